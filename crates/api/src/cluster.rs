@@ -1,0 +1,254 @@
+//! The `DatabaseCluster` resource.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterStatus, EngineProfile, Key, Metadata, Period, Quantity, Record, Settings};
+
+/// A replicated database. Its JSON is this with `apiVersion` and `kind` added.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DatabaseCluster {
+    /// Its name and bookkeeping.
+    pub metadata: Metadata,
+    /// What the user wants.
+    pub spec: ClusterSpec,
+    /// What is so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<ClusterStatus>,
+}
+
+impl DatabaseCluster {
+    /// The value of `kind`.
+    pub const KIND: &str = "DatabaseCluster";
+
+    /// The annotation that stops all action, failover too, when it is `"false"`.
+    pub const RECONCILE_ANNOTATION: &str = "quorate.dev/reconcile";
+
+    /// The stored record.
+    pub fn record(&self) -> Option<&Record> {
+        self.status.as_ref()?.record.as_ref()
+    }
+
+    /// Whether the user has told the operator to keep its hands off.
+    pub fn is_paused(&self) -> bool {
+        let reconcile = self.metadata.annotations.get(Self::RECONCILE_ANNOTATION);
+        reconcile.is_some_and(|value| value == "false")
+    }
+
+    /// The version to run: the one asked for, else the one pinned at creation, else the default.
+    pub fn version<'a>(&'a self, profile: &'a EngineProfile) -> &'a str {
+        let pinned = self.status.as_ref().and_then(|status| status.version.as_deref());
+        given(&self.spec.version).or(pinned).unwrap_or(profile.series[0])
+    }
+
+    /// The Secret with the administrator's name and password.
+    pub fn admin_secret(&self) -> Key {
+        match given(&self.spec.admin_secret_name) {
+            Some(name) => self.metadata.sibling(name.to_owned()),
+            None => self.own_secret("admin"),
+        }
+    }
+
+    /// The Secret that agents get: their certificate and the internal passwords.
+    pub fn agent_secret(&self) -> Key {
+        self.own_secret("agent")
+    }
+
+    /// The Secret that agents never get: the authority's key and the operator's certificate.
+    pub fn authority_secret(&self) -> Key {
+        self.own_secret("ca")
+    }
+
+    /// The key of a Secret that the operator makes for this cluster.
+    pub fn own_secret(&self, suffix: &str) -> Key {
+        self.metadata.sibling(format!("{}-{suffix}", self.metadata.name))
+    }
+}
+
+/// An empty string means the same as an absent field, as it does in Kubernetes.
+pub(crate) fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+/// The desired state of a replicated database.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClusterSpec {
+    /// The database to run: mysql.
+    pub engine: String,
+    /// How the members replicate. Each engine has a default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<String>,
+    /// A release series such as "8.4", or an exact version. The default is the tested series,
+    /// pinned in the status at creation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// How many members, the primary included.
+    #[serde(default = "default_members")]
+    pub members: u16,
+    /// What a commit waits for. The default is required from 3 members, else preferred.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub durability: Option<Durability>,
+    /// When a primary is given up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
+    /// Each member's volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+    /// Each member's processor and memory. The server's buffers are sized from the memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// Server settings, by the engine's own names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, Scalar>,
+    /// What becomes of volumes and passwords when the cluster is deleted. The default is Retain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_policy: Option<DeletionPolicy>,
+    /// A Secret with the administrator's `password`, and optionally `username`. The default is a
+    /// generated one, named after the cluster with `-admin` added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admin_secret_name: Option<String>,
+    /// How clients reach the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub services: Option<Services>,
+}
+
+fn default_members() -> u16 {
+    3
+}
+
+impl ClusterSpec {
+    /// The durability in force.
+    pub fn durability(&self) -> Durability {
+        let default = if self.members >= 3 { Durability::Required } else { Durability::Preferred };
+        self.durability.unwrap_or(default)
+    }
+
+    /// How long a member may be silent.
+    pub fn detect_after(&self) -> Duration {
+        let asked = self.failover.as_ref().and_then(|failover| failover.detect_after.as_ref());
+        asked.map_or(Duration::from_secs(2), Period::duration)
+    }
+
+    /// How far a replica may lag and still serve reads.
+    pub fn max_lag(&self) -> Duration {
+        let read_only = self.services.as_ref().and_then(|services| services.read_only.as_ref());
+        let asked = read_only.and_then(|service| service.max_lag.as_ref());
+        asked.map_or(Duration::from_secs(30), Period::duration)
+    }
+
+    /// Whether volumes and passwords go when their member or cluster does.
+    pub fn deletes_data(&self) -> bool {
+        self.deletion_policy == Some(DeletionPolicy::Delete)
+    }
+
+    /// The part that configures a server.
+    pub fn settings(&self) -> Settings {
+        let memory = self.resources.as_ref().and_then(|resources| {
+            resources.limits.get("memory").or(resources.requests.get("memory"))
+        });
+        Settings { parameters: self.parameters.clone(), memory_bytes: memory.map(Quantity::units) }
+    }
+}
+
+/// What a commit waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    /// A majority of members. Writes stop without one.
+    Required,
+    /// A majority of members while there is one; then the primary goes on alone.
+    Preferred,
+    /// Nothing. A failover can lose the newest writes.
+    Async,
+}
+
+/// When a primary is given up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Failover {
+    /// How long a primary may be silent. A crash is noticed at once. The default is 2s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detect_after: Option<Period>,
+}
+
+/// Each member's volume.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Storage {
+    /// Its size. The default is 10Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<Quantity>,
+    /// Its storage class. The default is the Kubernetes cluster's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class_name: Option<String>,
+}
+
+/// Each member's processor and memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resources {
+    /// The most that it may use.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Quantity>,
+    /// What is set aside for it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Quantity>,
+}
+
+/// What becomes of volumes and passwords.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    /// They are kept, and the same manifest brings the data back.
+    Retain,
+    /// They are deleted.
+    Delete,
+}
+
+/// How clients reach the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Services {
+    /// The route to the replicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_only: Option<ReadOnlyService>,
+}
+
+/// The route to the replicas.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ReadOnlyService {
+    /// A replica that lags by more gets no new clients. The default is 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_lag: Option<Period>,
+}
+
+/// A parameter's value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a single value: text, a number, true or false")]
+pub enum Scalar {
+    /// A switch. Each engine spells it its own way.
+    Bool(bool),
+    /// A number.
+    Number(serde_json::Number),
+    /// Text.
+    Text(String),
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => value.fmt(f),
+            // JSON's own form of a fraction may have an exponent, which servers do not read.
+            Self::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
+                Some(fraction) => fraction.fmt(f),
+                None => number.fmt(f),
+            },
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! How a platform starts an agent, and how the operator then talks to it.
+//!
+//! The operator holds one mutual TLS stream to each agent. Each message is a line of JSON: an
+//! [`crate::Assignment`] one way, an [`crate::Observation`] the other. An agent sends one when a
+//! stream opens, whenever its reading changes, and at least once a second.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Ordinal};
+
+/// The version of the messages between operator and agent.
+pub const PROTOCOL: u32 = 1;
+
+/// The longest line that either end accepts.
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+/// The name in every agent's certificate. Each cluster has its own authority.
+pub const AGENT_TLS_NAME: &str = "agent.quorate.dev";
+
+/// The keys of the Secrets that the operator makes, and so the files in [`Launch::secrets`].
+pub mod secret_keys {
+    /// The cluster's certificate authority.
+    pub const CA: &str = "ca.crt";
+    /// A certificate. An agent's is good for serving only, so it cannot give assignments.
+    pub const CERTIFICATE: &str = "tls.crt";
+    /// Its key.
+    pub const KEY: &str = "tls.key";
+    /// The password with which an agent controls its own server.
+    pub const AGENT_PASSWORD: &str = "agent-password";
+    /// The password with which members replicate from, copy and probe each other.
+    pub const PEER_PASSWORD: &str = "peer-password";
+    /// The administrator's name. A user's own Secret may leave it out.
+    pub const USERNAME: &str = "username";
+    /// The administrator's password.
+    pub const PASSWORD: &str = "password";
+}
+
+/// What never changes in an agent's life. It is the JSON argument of `quorate agent`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    /// The cluster's name.
+    pub cluster: String,
+    /// The member.
+    pub member: Ordinal,
+    /// The engine's name.
+    pub engine: String,
+    /// The folder that stands for the member's disk. All that the agent keeps is below it.
+    pub volume: PathBuf,
+    /// The folder with one file for each of [`secret_keys`].
+    pub secrets: PathBuf,
+    /// The folder with the engine's programs, if they are not on the PATH.
+    pub programs: Option<PathBuf>,
+    /// Where the agent listens.
+    pub agent: Address,
+    /// Where the server listens.
+    pub server: Address,
+}

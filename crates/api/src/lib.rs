@@ -1,0 +1,63 @@
+//! The words that every other part of Quorate shares.
+//!
+//! ```text
+//! DatabaseCluster ── spec      what the user wants
+//!                 └─ status ── Record    who leads and who votes; changed only by compare-and-swap
+//!                                │
+//!                     Assignment │ operator to agent: the record, and the member's role under it
+//!                    Observation │ agent to operator: what the server really does, and its History
+//! ```
+
+mod assignment;
+mod cluster;
+mod history;
+mod launch;
+mod member;
+mod metadata;
+mod observation;
+mod operation;
+mod period;
+mod profile;
+mod quantity;
+mod record;
+mod secret;
+mod status;
+mod validation;
+
+pub use assignment::{Assignment, CopyOrder, Leadership, Role, Settings};
+pub use cluster::{
+    ClusterSpec, DatabaseCluster, DeletionPolicy, Durability, Failover, ReadOnlyService, Resources,
+    Scalar, Services, Storage,
+};
+pub use history::{History, Intervals, Source};
+pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, secret_keys};
+pub use member::{Address, DiskId, Ordinal};
+pub use metadata::{Key, Metadata};
+pub use observation::{Activity, Breakage, Contact, Observation, Position, Replication, Server};
+pub use operation::{
+    DatabaseOperation, OperationPhase, OperationSpec, OperationStatus, Recover, Switchover,
+};
+pub use period::Period;
+pub use profile::{EngineProfile, Package};
+pub use quantity::Quantity;
+pub use record::{Cause, Change, Duty, Quorum, Record, Reign, Seat, Stage, Stamp, Step, Vote};
+pub use secret::Secret;
+pub use status::{
+    ClusterStatus, Condition, Endpoints, Event, EventType, MemberRole, MemberStatus, Phase, Pids,
+};
+pub use validation::{Invalid, MAX_NAME_LENGTH};
+
+/// The `apiVersion` of Quorate's resources.
+pub const API_VERSION: &str = "quorate.dev/v1beta1";
+
+/// Anything that a manifest can hold.
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a handful exist at a time")]
+pub enum Resource {
+    /// A `DatabaseCluster`.
+    Cluster(DatabaseCluster),
+    /// A `DatabaseOperation`.
+    Operation(DatabaseOperation),
+    /// A Kubernetes `Secret`.
+    Secret(Secret),
+}

@@ -1,0 +1,143 @@
+//! What an agent tells the operator.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DiskId, History, Ordinal, Record, Source};
+
+/// One consistent reading of a member. A member that did not answer has none: it is unknown.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Observation {
+    /// The agent's [`crate::PROTOCOL`].
+    pub protocol: u32,
+    /// Who reports.
+    pub member: Ordinal,
+    /// Its disk.
+    pub disk: DiskId,
+    /// The record of the highest assignment that it has stored.
+    pub record: Option<Record>,
+    /// Whether the role of that assignment was read back from the server, in this same reading.
+    pub confirmed: bool,
+    /// The state of the server process.
+    pub server: Server,
+    /// Its part in replication.
+    pub replication: Replication,
+    /// Whether clients may be sent to it. A replica stays ready while its primary is replaced.
+    pub ready: bool,
+    /// What keeps it from its role, in the server's own words where there are any.
+    pub problem: Option<String>,
+    /// Whether the running server was started with other settings than the assigned ones.
+    pub pending_restart: bool,
+    /// Whether the disk has room for a second copy of the data.
+    pub room_for_copy: bool,
+    /// The server's version, once it has run.
+    pub version: Option<String>,
+    /// The server's process ID.
+    pub pid: Option<u32>,
+}
+
+/// The state of a member's server process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Server {
+    /// The disk holds none of the cluster's data.
+    Empty,
+    /// There is data, and the server has exited or does not take connections yet.
+    Down,
+    /// The server has started, and has not exited. It has a position if it answered in time.
+    Running,
+}
+
+/// A member of a cluster with one primary and its replicas.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replication {
+    /// What it holds, if its server answered.
+    pub position: Option<Position>,
+    /// What it does.
+    pub activity: Activity,
+    /// What only the planner or a user can mend.
+    pub breakage: Option<Breakage>,
+    /// What it hears from the primary of its record, whatever its own role.
+    pub contact: Contact,
+    /// Whether it has seen a primary take writes since its agent started. If nobody has, the
+    /// whole cluster is starting.
+    pub saw_primary: bool,
+}
+
+/// What a member durably holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Position {
+    /// The source of this server's own writes.
+    pub source: Source,
+    /// Committed here.
+    pub applied: History,
+    /// Received from its present or last source, applied or not. Read after `applied`.
+    pub received: History,
+}
+
+impl Position {
+    /// All that it holds, applied or not.
+    pub fn held(&self) -> History {
+        self.applied.union(&self.received)
+    }
+}
+
+/// What a member does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Activity {
+    /// It neither leads nor receives.
+    Detached {
+        /// Whether that has lasted so long that a primary which counted on being in touch with it
+        /// has fenced itself.
+        quiet: bool,
+    },
+    /// It is the primary of its record.
+    Leading {
+        /// Whether its marker has met the quorum and clients can write.
+        serving: bool,
+        /// Whether too few voters are with it: their ports are closed, or they have not followed or
+        /// not acknowledged for `detect_after`.
+        starved: bool,
+    },
+    /// It was chosen, but cannot lead in this epoch: its server restarted, or its applier failed.
+    Resigned,
+    /// It is pointed at the primary of its record.
+    Following {
+        /// Whether it is connected to it.
+        receiving: bool,
+        /// The age of the oldest transaction that it has received and not applied.
+        lag: Duration,
+    },
+    /// It is taking a copy.
+    Copying,
+}
+
+/// Why a replica cannot go on by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Breakage {
+    /// It did not attach, because it holds transactions that its source lacks.
+    Diverged,
+    /// Its source no longer has the log that it needs.
+    LogGone,
+    /// It cannot apply what it received.
+    ApplierFailed,
+}
+
+/// What a member hears from its primary's server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Contact {
+    /// It has no primary, or has not listened for long enough.
+    Unknown,
+    /// The server answers, if only with an error.
+    Heard,
+    /// Its connection was closed, and a new one refused.
+    Refused,
+    /// Nothing came for `detect_after`.
+    Silent,
+}

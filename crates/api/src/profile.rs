@@ -1,0 +1,40 @@
+//! What the rest of Quorate may know about an engine.
+
+/// The constant facts about an engine.
+#[derive(Debug)]
+pub struct EngineProfile {
+    /// The value of `spec.engine`.
+    pub name: &'static str,
+    /// The name that people write.
+    pub title: &'static str,
+    /// The values of `spec.topology`, the default first.
+    pub topologies: &'static [&'static str],
+    /// The release series that the driver supports, the default first.
+    pub series: &'static [&'static str],
+    /// The largest `spec.members`.
+    pub max_members: u16,
+    /// The port that clients expect.
+    pub port: u16,
+    /// The administrator's name, unless the user's Secret gives another.
+    pub administrator: &'static str,
+    /// The server program. With `--version` it prints its version.
+    pub server: &'static str,
+    /// The client program.
+    pub client: &'static str,
+    /// Where a missing server comes from.
+    pub package: Package,
+    /// Why a parameter cannot be set by a user, if it cannot.
+    pub refuse_parameter: fn(name: &str, value: &crate::Scalar) -> Option<String>,
+    /// Why an administrator's name and password cannot be used, if they cannot. The reason does
+    /// not repeat the password.
+    pub refuse_administrator: fn(username: &str, password: &str) -> Option<String>,
+}
+
+/// The conda-forge packages of an engine.
+#[derive(Debug)]
+pub struct Package {
+    /// The server's package.
+    pub server: &'static str,
+    /// The client's package, which has the same versions.
+    pub client: &'static str,
+}

@@ -1,0 +1,138 @@
+//! Where members run, and how clients and people reach them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use quorate_api::{Address, DatabaseCluster, Endpoints, EngineProfile, Key, Ordinal};
+use quorate_planner::Routes;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// Why a platform could not do as asked. The text goes into the cluster's status, so it names the
+/// cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlatformError {
+    /// It stays so until a user acts: a port is taken, a program cannot be had.
+    #[error("{0}")]
+    Blocked(String),
+    /// It may pass by itself.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// What a platform has of one cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// Every member that has a volume or an agent.
+    pub members: BTreeMap<Ordinal, Placed>,
+    /// Where clients connect, once that is settled.
+    pub endpoints: Option<Endpoints>,
+}
+
+/// What a platform has of one member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placed {
+    /// Where its server listens, for its peers. It never changes.
+    pub server: Address,
+    /// The UID of its volume.
+    pub volume: Option<String>,
+    /// The UID of its pod, or of the process that is kept running for it.
+    pub instance: Option<String>,
+    /// Where its agent listens, or will listen once it has started.
+    pub agent: Option<Address>,
+    /// Its agent's process ID, on this machine.
+    pub agent_pid: Option<u32>,
+    /// Why its agent does not run.
+    pub problem: Option<PlatformError>,
+}
+
+/// Where members run. Every call may be repeated, and none decides anything.
+#[async_trait]
+pub trait Platform: Send + Sync {
+    /// Names each cluster for which [`Platform::observe`] may have a new answer. It never ends.
+    fn watch(&self) -> BoxStream<'static, Key>;
+
+    /// What exists. Cheap enough to call at every change.
+    async fn observe(&self, cluster: &DatabaseCluster) -> Result<Placement, PlatformError>;
+
+    /// Gives the member a volume and an agent, adopting those that a cluster of this name left.
+    /// The cluster's agent and administrator Secrets exist.
+    async fn ensure_member(
+        &self,
+        cluster: &DatabaseCluster,
+        profile: &'static EngineProfile,
+        member: Ordinal,
+    ) -> Result<(), PlatformError>;
+
+    /// Ends the agent with this instance UID, and its server. Already gone is success.
+    async fn remove_member(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+        instance: &str,
+    ) -> Result<(), PlatformError>;
+
+    /// Deletes the volume with this UID. Already gone is success.
+    async fn remove_volume(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+        volume: &str,
+    ) -> Result<(), PlatformError>;
+
+    /// Makes the endpoints exist and lead where `routes` says, unless newer routes of the cluster
+    /// with this UID are set. It is on the failover path, so it waits for no other call.
+    async fn set_routes(
+        &self,
+        cluster: &DatabaseCluster,
+        profile: &'static EngineProfile,
+        routes: &Routes,
+    ) -> Result<(), PlatformError>;
+
+    /// Takes the endpoints of a deleted cluster away.
+    async fn remove_routes(&self, cluster: &DatabaseCluster) -> Result<(), PlatformError>;
+}
+
+/// A stream of bytes both ways.
+pub trait Tunnel: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Tunnel for T {}
+
+/// What the engine's client needs in order to run on this machine.
+#[derive(Clone, Debug)]
+pub struct ClientAccess {
+    /// The client program.
+    pub program: PathBuf,
+    /// An address that leads to the endpoint, for as long as the [`Access`] lives.
+    pub address: Address,
+}
+
+/// How the command line reaches members.
+#[async_trait]
+pub trait Access: Send + Sync {
+    /// The lines that a member's agent and server wrote: the last `tail` or all, and with `follow`
+    /// the later ones too.
+    async fn logs(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+        tail: Option<usize>,
+        follow: bool,
+    ) -> Result<BoxStream<'static, String>, PlatformError>;
+
+    /// A connection to a member's agent.
+    async fn agent(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+    ) -> Result<Box<dyn Tunnel>, PlatformError>;
+
+    /// The way to the read-write endpoint, or to the read-only one.
+    async fn client(
+        &self,
+        cluster: &DatabaseCluster,
+        profile: &'static EngineProfile,
+        read_only: bool,
+    ) -> Result<ClientAccess, PlatformError>;
+}

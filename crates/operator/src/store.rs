@@ -1,0 +1,93 @@
+//! Where resources, Secrets and events are kept.
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use quorate_api::{DatabaseCluster, DatabaseOperation, Event, Key, Resource, Secret};
+
+/// Why a store could not do as asked.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Somebody else wrote first. Read again, and decide again.
+    #[error("{0} was changed by somebody else")]
+    Conflict(String),
+    /// The store will never accept this.
+    #[error("{0}")]
+    Refused(String),
+    /// The store did not answer, or failed. A write may have happened all the same.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// What an apply did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Applied {
+    /// The resource is new.
+    Created,
+    /// It differed.
+    Configured,
+    /// It was so already.
+    Unchanged,
+}
+
+/// A resource as it now is.
+#[derive(Clone, Debug)]
+pub enum Update {
+    /// A cluster exists, in this form.
+    Cluster(Box<DatabaseCluster>),
+    /// The cluster with this UID is gone.
+    ClusterGone(String),
+    /// An operation exists, in this form.
+    Operation(Box<DatabaseOperation>),
+    /// The operation with this UID is gone.
+    OperationGone(String),
+}
+
+/// Where resources, Secrets and events are kept. Every call has a deadline.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Every cluster, by name.
+    async fn clusters(&self) -> Result<Vec<DatabaseCluster>, StoreError>;
+
+    /// One cluster, never from a cache.
+    async fn cluster(&self, key: &Key) -> Result<Option<DatabaseCluster>, StoreError>;
+
+    /// One operation, never from a cache.
+    async fn operation(&self, key: &Key) -> Result<Option<DatabaseOperation>, StoreError>;
+
+    /// Every cluster and operation, then each change by anybody. It never ends.
+    fn watch(&self) -> BoxStream<'static, Update>;
+
+    /// Creates a resource, or replaces its spec, labels and annotations. Its status is ignored.
+    async fn apply(&self, resource: &Resource) -> Result<Applied, StoreError>;
+
+    /// Asks for the deletion of the cluster with this UID. It stays, with a deletion timestamp,
+    /// until the operator releases it.
+    async fn delete(&self, cluster: &DatabaseCluster) -> Result<(), StoreError>;
+
+    /// Lets the deleted cluster with this UID go, with its operations and events.
+    async fn release(&self, cluster: &DatabaseCluster) -> Result<(), StoreError>;
+
+    /// Durably replaces the status, if the UID and resource version are still those given.
+    async fn swap_status(&self, cluster: &DatabaseCluster) -> Result<DatabaseCluster, StoreError>;
+
+    /// The same for an operation.
+    async fn swap_operation_status(
+        &self,
+        operation: &DatabaseOperation,
+    ) -> Result<DatabaseOperation, StoreError>;
+
+    /// One Secret.
+    async fn secret(&self, key: &Key) -> Result<Option<Secret>, StoreError>;
+
+    /// Creates a Secret. It is a conflict if there is one of that name.
+    async fn create_secret(&self, secret: &Secret) -> Result<(), StoreError>;
+
+    /// Deletes the Secret with this UID. Already gone is success.
+    async fn delete_secret(&self, secret: &Secret) -> Result<(), StoreError>;
+
+    /// Notes an event.
+    async fn add_event(&self, cluster: &DatabaseCluster, event: &Event) -> Result<(), StoreError>;
+
+    /// A cluster's recent events, oldest first.
+    async fn events(&self, cluster: &DatabaseCluster) -> Result<Vec<Event>, StoreError>;
+}
