@@ -24,6 +24,8 @@ pub struct Assignment {
     pub role: Role,
     /// Where the members' servers listen.
     pub peers: BTreeMap<Ordinal, Address>,
+    /// The generation of the spec that the fields below come from.
+    pub generation: i64,
     /// How to configure the server.
     pub settings: Settings,
     /// How long a peer may be silent.

@@ -150,8 +150,12 @@ impl History {
 
     /// The epoch of its newest marker, or 0.
     pub fn last_marker(&self) -> u64 {
-        let markers = self.0.get(&Source::Markers);
-        markers.and_then(|numbers| numbers.0.last()).map_or(0, |range| range.1)
+        self.last(&Source::Markers)
+    }
+
+    /// The highest number that it holds of a source, or 0.
+    pub fn last(&self, source: &Source) -> u64 {
+        self.0.get(source).and_then(|numbers| numbers.0.last()).map_or(0, |range| range.1)
     }
 
     /// What either holds.

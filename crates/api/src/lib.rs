@@ -40,12 +40,14 @@ pub use operation::{
 pub use period::Period;
 pub use profile::{EngineProfile, Package};
 pub use quantity::Quantity;
-pub use record::{Cause, Change, Duty, Quorum, Record, Reign, Seat, Stage, Stamp, Step, Vote};
+pub use record::{
+    Accepted, Cause, Change, Duty, Quorum, Record, Reign, Seat, Stage, Stamp, Step, Vote,
+};
 pub use secret::Secret;
 pub use status::{
     ClusterStatus, Condition, Endpoints, Event, EventType, MemberRole, MemberStatus, Phase, Pids,
 };
-pub use validation::{Invalid, MAX_NAME_LENGTH};
+pub use validation::{Invalid, MAX_NAME_LENGTH, suggest};
 
 /// The `apiVersion` of Quorate's resources.
 pub const API_VERSION: &str = "quorate.dev/v1beta1";

@@ -18,6 +18,8 @@ pub struct Observation {
     pub disk: DiskId,
     /// The record of the highest assignment that it has stored.
     pub record: Option<Record>,
+    /// The generation of that assignment, which `pending_restart` and `problem` refer to.
+    pub generation: Option<i64>,
     /// Whether the role of that assignment was read back from the server, in this same reading.
     pub confirmed: bool,
     /// The state of the server process.

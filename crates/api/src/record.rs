@@ -35,9 +35,9 @@ pub struct Record {
     pub reigns: Vec<Reign>,
     /// Whether the cluster has once been as durable as asked. No route opens before that.
     pub formed: bool,
-    /// The UID of the last operation that was taken up, so that none is begun twice.
+    /// The last operation that was taken up, so that none is begun twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub request: Option<String>,
+    pub request: Option<Accepted>,
 }
 
 impl Record {
@@ -77,6 +77,15 @@ impl Record {
     pub fn needed(&self) -> usize {
         self.voters().count().saturating_sub(self.quorum.acks)
     }
+}
+
+/// An operation that was taken up.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Accepted {
+    /// Its UID.
+    pub id: String,
+    /// The member that is to lead when it is done.
+    pub member: Ordinal,
 }
 
 /// What a write needs before a client is told that it succeeded.

@@ -1,9 +1,31 @@
 //! What a resource must meet beyond its shape.
 
-use crate::{DatabaseCluster, DatabaseOperation, EngineProfile};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::cluster::given;
+use crate::{
+    ClusterSpec, DatabaseCluster, DatabaseOperation, EngineProfile, Metadata, Ordinal, Quantity,
+    Resources, Scalar, Secret, secret_keys,
+};
+
+mod names;
+#[cfg(test)]
+mod tests;
 
 /// The longest cluster name. It leaves room for every suffix within Kubernetes' 63 characters.
 pub const MAX_NAME_LENGTH: usize = 40;
+
+/// Below this a busy server passes for a dead one; above it a frozen one is never replaced in time.
+const DETECT_AFTER: RangeInclusive<Duration> =
+    Duration::from_millis(500)..=Duration::from_secs(600);
+
+/// Tools that hold numbers as floats, kubectl among them, round larger ones.
+const LARGEST_EXACT_NUMBER: u64 = 1 << 53;
+
+/// A smaller size is a slip in the unit: `512m` is half a byte.
+const SMALLEST_SIZE: u64 = 1 << 20;
 
 /// A field that cannot be accepted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,23 +37,282 @@ pub struct Invalid {
     pub problem: String,
 }
 
+impl Invalid {
+    /// Refuses a field.
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+/// The fix for a word that is not among `known`: the nearest of them, or else all of them.
+pub fn suggest(written: &str, known: &[&str]) -> String {
+    let written: String = written.chars().take(64).flat_map(char::to_lowercase).collect();
+    let likeness =
+        |word: &str| strsim::normalized_damerau_levenshtein(&written, &word.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) >= 0.6 => format!("did you mean {nearest:?}?"),
+        _ => format!("use one of: {}", known.join(", ")),
+    }
+}
+
 impl DatabaseCluster {
     /// Checks the name and the spec, and finds the engine's profile.
     pub fn validate(
         &self,
         profiles: &[&'static EngineProfile],
     ) -> Result<&'static EngineProfile, Invalid> {
-        let found = profiles.iter().find(|profile| profile.name == self.spec.engine);
-        found.copied().ok_or_else(|| Invalid {
-            field: "spec.engine".into(),
-            problem: "unknown engine".into(),
-        })
+        names::cluster("metadata.name", &self.metadata.name)?;
+        names::metadata(&self.metadata)?;
+        check_reconcile(&self.metadata)?;
+        let spec = &self.spec;
+        let Some(profile) = profiles.iter().find(|profile| profile.name == spec.engine) else {
+            let known: Vec<_> = profiles.iter().map(|profile| profile.name).collect();
+            let fix = suggest(&spec.engine, &known);
+            return Err(Invalid::new(
+                "spec.engine",
+                format!("unknown engine {:?}; {fix}", spec.engine),
+            ));
+        };
+        check_shape(spec, profile)?;
+        check_version(spec, profile)?;
+        check_periods(spec)?;
+        check_storage(spec)?;
+        spec.resources.as_ref().map_or(Ok(()), check_resources)?;
+        check_parameters(&spec.parameters, profile)?;
+        self.check_admin_secret_name()?;
+        Ok(profile)
+    }
+
+    /// Checks that the cluster which is `stored` can become this one. Both are valid.
+    pub fn validate_change(&self, stored: &Self, profile: &EngineProfile) -> Result<(), Invalid> {
+        let fixed = |field: &str, old: &str, new: &str| {
+            let problem = format!(
+                "cannot change from {old:?} to {new:?} on an existing cluster; \
+                 put {old:?} back, or make a cluster with another name"
+            );
+            if old == new { Ok(()) } else { Err(Invalid::new(field, problem)) }
+        };
+        let topology = |spec| given(spec).unwrap_or(profile.topologies[0]);
+        fixed("spec.engine", &stored.spec.engine, &self.spec.engine)?;
+        fixed("spec.topology", topology(&stored.spec.topology), topology(&self.spec.topology))?;
+        if let Some(version) = given(&self.spec.version) {
+            let series = |version| series_of(version, profile).unwrap_or(version);
+            fixed("spec.version", series(stored.version(profile)), series(version))?;
+        }
+        // Until there is a record no server has the password, so a mistyped name can be mended.
+        if stored.record().is_some() {
+            fixed("spec.adminSecretName", &stored.admin_secret().name, &self.admin_secret().name)?;
+        }
+        Ok(())
+    }
+
+    fn check_admin_secret_name(&self) -> Result<(), Invalid> {
+        const FIELD: &str = "spec.adminSecretName";
+        let Some(name) = given(&self.spec.admin_secret_name) else { return Ok(()) };
+        if [self.agent_secret(), self.authority_secret()].contains(&self.admin_secret()) {
+            let problem = format!("{name:?} is a Secret that the operator makes; use another name");
+            return Err(Invalid::new(FIELD, problem));
+        }
+        names::object(FIELD, name)
+    }
+}
+
+/// Any other spelling of "false" would leave the operator acting on a cluster believed paused.
+fn check_reconcile(metadata: &Metadata) -> Result<(), Invalid> {
+    let annotation = DatabaseCluster::RECONCILE_ANNOTATION;
+    match metadata.annotations.get(annotation).map(String::as_str) {
+        None | Some("true" | "false") => Ok(()),
+        Some(other) => Err(Invalid::new(
+            format!("metadata.annotations.{annotation}"),
+            format!("{other:?} is not understood; write \"false\" or \"true\""),
+        )),
+    }
+}
+
+fn check_shape(spec: &ClusterSpec, profile: &EngineProfile) -> Result<(), Invalid> {
+    let EngineProfile { title, topologies, max_members, .. } = profile;
+    if let Some(topology) = given(&spec.topology).filter(|asked| !topologies.contains(asked)) {
+        let fix = suggest(topology, topologies);
+        let problem = format!("{title} has no topology {topology:?}; {fix}");
+        return Err(Invalid::new("spec.topology", problem));
+    }
+    if !(1..=*max_members).contains(&spec.members) {
+        let problem = format!("{} is out of range; use 1 to {max_members} members", spec.members);
+        return Err(Invalid::new("spec.members", problem));
+    }
+    Ok(())
+}
+
+/// The supported series that `version` is, or is a patch release of.
+fn series_of<'a>(version: &str, profile: &'a EngineProfile) -> Option<&'a str> {
+    let is_patch = |rest: &str| {
+        let digits = rest.strip_prefix('.').unwrap_or_default();
+        digits.parse::<u16>().is_ok_and(|patch| patch.to_string() == digits)
+    };
+    let holds = |series: &&str| {
+        version.strip_prefix(series).is_some_and(|rest| rest.is_empty() || is_patch(rest))
+    };
+    profile.series.iter().copied().find(holds)
+}
+
+fn check_version(spec: &ClusterSpec, profile: &EngineProfile) -> Result<(), Invalid> {
+    match given(&spec.version) {
+        Some(version) if series_of(version, profile).is_none() => Err(Invalid::new(
+            "spec.version",
+            format!(
+                "{} {version:?} is not supported; use \"{}\", or a patch release such as \"{}.2\"",
+                profile.title,
+                profile.series.join("\" or \""),
+                profile.series[0],
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn check_periods(spec: &ClusterSpec) -> Result<(), Invalid> {
+    if !DETECT_AFTER.contains(&spec.detect_after()) {
+        let (asked, least, most) = (spec.detect_after(), DETECT_AFTER.start(), DETECT_AFTER.end());
+        let problem = format!("{asked:?} is out of range; use {least:?} to {most:?}");
+        return Err(Invalid::new("spec.failover.detectAfter", problem));
+    }
+    if spec.max_lag().is_zero() {
+        let problem = "no busy replica could meet zero; use a length of time such as 1s";
+        return Err(Invalid::new("spec.services.readOnly.maxLag", problem));
+    }
+    Ok(())
+}
+
+fn check_storage(spec: &ClusterSpec) -> Result<(), Invalid> {
+    let Some(storage) = &spec.storage else { return Ok(()) };
+    storage.size.as_ref().map_or(Ok(()), |size| check_size("spec.storage.size", size))?;
+    given(&storage.class_name).map_or(Ok(()), |name| names::object("spec.storage.className", name))
+}
+
+fn check_size(field: &str, size: &Quantity) -> Result<(), Invalid> {
+    if size.units() >= SMALLEST_SIZE {
+        return Ok(());
+    }
+    let (text, bytes) = (size.as_str(), size.value());
+    let problem =
+        format!("{text:?} means {bytes} bytes; give a size with a unit, like 512Mi or 10Gi");
+    Err(Invalid::new(field, problem))
+}
+
+fn check_resources(resources: &Resources) -> Result<(), Invalid> {
+    const KNOWN: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+    for (section, amounts) in [("limits", &resources.limits), ("requests", &resources.requests)] {
+        for (name, amount) in amounts {
+            let field = format!("spec.resources.{section}.{name}");
+            let is_extended = name.contains('/') || name.starts_with("hugepages-");
+            if !is_extended && !KNOWN.contains(&name.as_str()) {
+                let fix = suggest(name, &KNOWN);
+                return Err(Invalid::new(field, format!("unknown resource; {fix}")));
+            }
+            if name == "memory" {
+                check_size(&field, amount)?;
+            }
+            if let Some(limit) = resources.limits.get(name).filter(|l| l.value() < amount.value()) {
+                let (asked, limit) = (amount.as_str(), limit.as_str());
+                let problem = format!("{asked} is more than the limit of {limit}; lower it");
+                return Err(Invalid::new(field, problem));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_parameters(
+    parameters: &BTreeMap<String, Scalar>,
+    profile: &EngineProfile,
+) -> Result<(), Invalid> {
+    let mut spellings = BTreeMap::new();
+    for (name, value) in parameters {
+        let twin = spellings.insert(name.to_lowercase().replace('-', "_"), name);
+        let problem = if let Some(twin) = twin {
+            Some(format!("is the same parameter as {twin:?}; keep one of them"))
+        } else if matches!(value, Scalar::Number(number) if !is_exact(number)) {
+            Some("a number above 2^53 is rounded on its way; quote it".into())
+        } else {
+            (profile.refuse_parameter)(name, value)
+        };
+        if let Some(problem) = problem {
+            return Err(Invalid::new(format!("spec.parameters.{name}"), problem));
+        }
+    }
+    Ok(())
+}
+
+fn is_exact(number: &serde_json::Number) -> bool {
+    match number.as_i128() {
+        Some(whole) => whole.unsigned_abs() <= LARGEST_EXACT_NUMBER.into(),
+        None => number.as_f64().is_some_and(|float| float.abs() < LARGEST_EXACT_NUMBER as f64),
     }
 }
 
 impl DatabaseOperation {
     /// Checks the name and the spec.
     pub fn validate(&self) -> Result<(), Invalid> {
-        Ok(())
+        names::object("metadata.name", &self.metadata.name)?;
+        names::metadata(&self.metadata)?;
+        let spec = &self.spec;
+        names::cluster("spec.cluster", &spec.cluster)?;
+        if spec.switchover.is_some() == spec.recover.is_some() {
+            let problem = "give exactly one of switchover and recover, such as \"switchover: {}\"";
+            return Err(Invalid::new("spec", problem));
+        }
+        if spec.recover.as_ref().is_some_and(|recover| !recover.accept_data_loss) {
+            let problem = "must be true: acknowledged writes that the member lacks will be lost";
+            return Err(Invalid::new("spec.recover.acceptDataLoss", problem));
+        }
+        match self.named_member() {
+            Some((field, member)) if Ordinal::of(&spec.cluster, member).is_none() => {
+                let cluster = &spec.cluster;
+                let problem =
+                    format!("{member:?} is not a member of {cluster}; write it like {cluster}-1");
+                Err(Invalid::new(field, problem))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks that the operation which is `stored` can become this one.
+    pub fn validate_change(&self, stored: &Self) -> Result<(), Invalid> {
+        let mut allowed = stored.spec.clone();
+        allowed.cancel = self.spec.cancel;
+        if allowed == self.spec {
+            return Ok(());
+        }
+        Err(Invalid::new("spec", "only cancel may change; give a new operation a new name"))
+    }
+
+    /// The field that names a member, and that member.
+    pub fn named_member(&self) -> Option<(&'static str, &str)> {
+        match (&self.spec.switchover, &self.spec.recover) {
+            (Some(switchover), _) => Some(("spec.switchover.to", given(&switchover.to)?)),
+            (_, recover) => Some(("spec.recover.from", &recover.as_ref()?.from)),
+        }
+    }
+}
+
+impl Secret {
+    /// Checks the name and the keys.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        names::object("metadata.name", &self.metadata.name)?;
+        names::metadata(&self.metadata)?;
+        self.data.keys().try_for_each(|key| names::secret_key(key))
+    }
+
+    /// The administrator's name in this Secret, or the engine's usual one.
+    pub fn administrator<'a>(&'a self, profile: &EngineProfile) -> &'a str {
+        self.expose(secret_keys::USERNAME).unwrap_or(profile.administrator)
+    }
+
+    /// Why this cannot be the administrator's Secret, if it cannot.
+    pub fn refuse_as_administrator(&self, profile: &EngineProfile) -> Option<String> {
+        match self.expose(secret_keys::PASSWORD) {
+            Some(password) => (profile.refuse_administrator)(self.administrator(profile), password),
+            None => Some(format!("it has no key {:?}; add one", secret_keys::PASSWORD)),
+        }
     }
 }
