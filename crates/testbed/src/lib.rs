@@ -1,1 +1,32 @@
-//! testbed
+//! Drives the built `quorate` binary against real servers, as a user would.
+//!
+//! ```text
+//! Folder ── a state folder, and every process started for it
+//!   └─ Cluster ── status, events and addresses, read through the command line
+//!        ├─ Process ── kill, freeze, resume
+//!        └─ Login ─┬─ Session ── all SQL
+//!                  └─ Writer ── Ledger: which rows were acknowledged, and when
+//! ```
+//!
+//! Everything blocks, and everything has a deadline.
+
+mod checks;
+mod cluster;
+mod command;
+mod fault;
+mod files;
+mod folder;
+mod process;
+mod sql;
+mod wait;
+mod writer;
+
+pub use cluster::{Cluster, manifest};
+pub use command::{Outcome, Running};
+pub use fault::{Fault, Outage, occupy};
+pub use files::{files_below, files_holding};
+pub use folder::Folder;
+pub use process::Process;
+pub use sql::{Login, Session, insert_statement, row_text};
+pub use wait::{PATIENCE, eventually};
+pub use writer::{Ledger, Writer, next_row};

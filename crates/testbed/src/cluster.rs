@@ -1,0 +1,163 @@
+//! One cluster, as the command line shows it.
+
+use std::net::TcpStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use quorate_api::{
+    Address, ClusterStatus, DatabaseCluster, Endpoints, Event, MemberRole, MemberStatus, Pids,
+};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Folder, Login, Process, eventually};
+
+/// The manifest of a MySQL cluster, with these lines added to its spec.
+pub fn manifest(name: &str, spec: &[&str]) -> String {
+    let head = format!(
+        "apiVersion: {}\nkind: {}\nmetadata: {{name: {name}}}\nspec:\n  engine: mysql\n",
+        quorate_api::API_VERSION,
+        DatabaseCluster::KIND,
+    );
+    spec.iter().fold(head, |text, line| format!("{text}  {line}\n"))
+}
+
+/// A cluster in a [`Folder`].
+pub struct Cluster<'a> {
+    folder: &'a Folder,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Credentials {
+    username: String,
+    password: String,
+}
+
+impl<'a> Cluster<'a> {
+    /// The cluster of that name, which need not exist yet.
+    pub fn new(folder: &'a Folder, name: &str) -> Self {
+        Self { folder, name: name.to_owned() }
+    }
+
+    /// The resource, with its spec and status.
+    pub fn resource(&self) -> Result<DatabaseCluster> {
+        self.read("status")
+    }
+
+    /// Its status now.
+    pub fn status(&self) -> Result<ClusterStatus> {
+        self.resource()?.status.context("the cluster has no status yet")
+    }
+
+    /// Waits for a status that meets `condition`.
+    pub fn wait_until(
+        &self,
+        what: &str,
+        condition: impl Fn(&ClusterStatus) -> bool,
+    ) -> Result<ClusterStatus> {
+        eventually(what, || {
+            let status = self.status()?;
+            ensure!(condition(&status), "it is {:?}: {}", status.phase, status.message);
+            Ok(status)
+        })
+    }
+
+    /// Its events so far with that reason, oldest first.
+    pub fn events(&self, reason: &str) -> Result<Vec<Event>> {
+        let all: Vec<Event> = self.read("events")?;
+        Ok(all.into_iter().filter(|event| event.reason == reason).collect())
+    }
+
+    /// Waits for an event with that reason, and returns the newest.
+    pub fn event(&self, reason: &str) -> Result<Event> {
+        eventually(reason, || self.events(reason)?.pop().context("there is no such event"))
+    }
+
+    /// The epoch of its record.
+    pub fn epoch(&self) -> Result<u64> {
+        Ok(self.status()?.record.context("the cluster has no record")?.epoch)
+    }
+
+    /// The name of the member that takes writes.
+    pub fn primary(&self) -> Result<String> {
+        self.status()?.primary.context("the cluster has no primary")
+    }
+
+    /// The names of its replicas, of which there must be `N`.
+    pub fn replicas<const N: usize>(&self) -> Result<[String; N]> {
+        let members = self.status()?.members.into_iter();
+        let replicas = members.filter(|member| member.role == MemberRole::Replica);
+        let names: Vec<_> = replicas.map(|member| member.name).collect();
+        names.try_into().map_err(|names| anyhow::anyhow!("expected {N} replicas: {names:?}"))
+    }
+
+    /// One member's status.
+    pub fn member(&self, name: &str) -> Result<MemberStatus> {
+        let found = self.status()?.members.into_iter().find(|member| member.name == name);
+        found.with_context(|| format!("{name} is not a member"))
+    }
+
+    /// A member's agent.
+    pub fn agent(&self, member: &str) -> Result<Process> {
+        Ok(Process(self.pids(member)?.agent))
+    }
+
+    /// A member's server.
+    pub fn server(&self, member: &str) -> Result<Process> {
+        self.pids(member)?.server.map(Process).with_context(|| format!("{member} has no server"))
+    }
+
+    /// Waits until a member has started a server in place of `dead`.
+    pub fn wait_for_server_other_than(&self, member: &str, dead: Process) -> Result<()> {
+        eventually("a new server", || {
+            ensure!(self.server(member)? != dead, "{member} still reports the old one");
+            let address = self.direct(member)?.address;
+            Ok(TcpStream::connect((address.host, address.port)).map(drop)?)
+        })
+    }
+
+    /// The folder that stands for a member's disk.
+    pub fn volume(&self, member: &str) -> PathBuf {
+        self.folder.state().join("clusters").join(&self.name).join(member).join("volume")
+    }
+
+    /// Where clients connect.
+    pub fn endpoints(&self) -> Result<Endpoints> {
+        self.status()?.endpoints.context("the cluster has no endpoints")
+    }
+
+    /// The administrator's way to the primary.
+    pub fn read_write(&self) -> Result<Login> {
+        self.login(self.endpoints()?.read_write)
+    }
+
+    /// The administrator's way to the replicas.
+    pub fn read_only(&self) -> Result<Login> {
+        self.login(self.endpoints()?.read_only)
+    }
+
+    /// The administrator's way to one member, past the routes.
+    pub fn direct(&self, member: &str) -> Result<Login> {
+        self.login(self.member(member)?.address.context("the member has no address")?)
+    }
+
+    /// Runs a command that takes the cluster's name, and returns the output of its success.
+    pub fn run(&self, command: &str, arguments: &[&str]) -> Result<String> {
+        self.folder.run(&[&[command, &self.name], arguments].concat())
+    }
+
+    fn login(&self, address: Address) -> Result<Login> {
+        let Credentials { username, password } = self.read("credentials")?;
+        Ok(Login { address, username, password })
+    }
+
+    fn pids(&self, member: &str) -> Result<Pids> {
+        self.member(member)?.pids.with_context(|| format!("{member} has no processes"))
+    }
+
+    fn read<T: DeserializeOwned>(&self, command: &str) -> Result<T> {
+        let json = self.run(command, &["-o", "json"])?;
+        serde_json::from_str(&json).with_context(|| format!("reading the output of {command}"))
+    }
+}

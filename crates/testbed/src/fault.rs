@@ -1,0 +1,107 @@
+//! What can happen to a member.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use quorate_api::Address;
+
+use crate::{Cluster, Process};
+
+/// A fault that the platform mends by itself.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// The server is killed, and its agent sees it.
+    ServerKilled,
+    /// The agent is killed, and nothing is done to its server.
+    AgentKilled,
+    /// Agent and server are killed, so nobody reports it.
+    BothKilled,
+}
+
+/// A member that stays away until the outage is ended. A killed agent would be started again, so
+/// the agent is always frozen.
+#[must_use = "the member stays away until the outage is ended"]
+pub struct Outage {
+    /// The member's agent.
+    pub agent: Process,
+    /// The server that it had.
+    pub server: Process,
+    volume: PathBuf,
+}
+
+impl Outage {
+    /// Kills the server: its port refuses connections, and what it had not yet read is gone.
+    pub fn kill_server(&self) -> Result<()> {
+        self.server.kill()?;
+        self.server.wait_for_exit()
+    }
+
+    /// Lets the member go on. If its server was killed, its agent starts another.
+    pub fn end(self) -> Result<()> {
+        // The server first: a dead one cannot be reaped while its agent is frozen.
+        self.server.resume()?;
+        self.agent.resume()
+    }
+
+    /// Brings the member back with nothing on its disk.
+    pub fn end_with_wiped_disk(self) -> Result<()> {
+        self.kill_server()?;
+        fs::remove_dir_all(&self.volume)?;
+        self.agent.kill()
+    }
+}
+
+impl Cluster<'_> {
+    /// Makes `fault` happen to a member, and returns once its server has exited.
+    pub fn inflict(&self, member: &str, fault: Fault) -> Result<()> {
+        let (agent, server) = (self.agent(member)?, self.server(member)?);
+        match fault {
+            Fault::ServerKilled => server.kill()?,
+            Fault::AgentKilled => agent.kill()?,
+            Fault::BothKilled => {
+                agent.freeze()?;
+                server.kill()?;
+                agent.kill()?;
+            }
+        }
+        server.wait_for_exit()
+    }
+
+    /// Freezes a member's agent, which leaves its server running unwatched.
+    pub fn freeze_agent(&self, member: &str) -> Result<Outage> {
+        let (agent, server) = (self.agent(member)?, self.server(member)?);
+        agent.freeze()?;
+        Ok(Outage { agent, server, volume: self.volume(member) })
+    }
+
+    /// Freezes a member's agent and server.
+    pub fn freeze(&self, member: &str) -> Result<Outage> {
+        let outage = self.freeze_agent(member)?;
+        outage.server.freeze()?;
+        Ok(outage)
+    }
+
+    /// Kills a member's server, and keeps its agent from starting another.
+    pub fn stop(&self, member: &str) -> Result<Outage> {
+        let outage = self.freeze_agent(member)?;
+        outage.kill_server()?;
+        Ok(outage)
+    }
+
+    /// Kills a member's server and takes its port. Its agent goes on reporting, but can start no
+    /// server until the listener is dropped.
+    pub fn obstruct(&self, member: &str) -> Result<TcpListener> {
+        let address = self.direct(member)?.address;
+        let outage = self.stop(member)?;
+        let listener = occupy(&address)?;
+        outage.end()?;
+        Ok(listener)
+    }
+}
+
+/// Takes a port, as some other program might.
+pub fn occupy(address: &Address) -> Result<TcpListener> {
+    Ok(TcpListener::bind((address.host.as_str(), address.port))?)
+}

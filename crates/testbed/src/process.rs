@@ -1,0 +1,96 @@
+//! Finding, reading and signalling processes by their ID.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::eventually;
+
+/// A process on this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(pub u32);
+
+impl Process {
+    /// The live processes that inherited this `NAME=value` in their environment.
+    pub(crate) fn inheriting(variable: &str) -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Self);
+        all.filter(|process| process.words("environ").iter().any(|word| word == variable)).collect()
+    }
+
+    /// Ends it with no chance to tidy up.
+    pub fn kill(self) -> Result<()> {
+        self.signal(Signal::KILL)
+    }
+
+    /// Stops it in its tracks. Its sockets stay open, and their buffers go on receiving.
+    pub fn freeze(self) -> Result<()> {
+        self.signal(Signal::STOP)?;
+        eventually("a process to freeze", || {
+            ensure!(self.field("State")?.starts_with('T'), "{self:?} still runs");
+            Ok(())
+        })
+    }
+
+    /// Lets a frozen process go on.
+    pub fn resume(self) -> Result<()> {
+        self.signal(Signal::CONT)
+    }
+
+    /// Waits until it has exited, whether or not its parent has noticed.
+    pub fn wait_for_exit(self) -> Result<()> {
+        eventually("a process to exit", || {
+            // The first thread is a zombie while the others still hold the sockets.
+            let gone = self.field("State").ok().is_none_or(|state| state.starts_with('Z'))
+                && self.field("Threads").ok().is_none_or(|threads| threads == "1");
+            ensure!(gone, "{self:?} still runs");
+            Ok(())
+        })
+    }
+
+    /// Its command line.
+    pub fn arguments(self) -> Vec<String> {
+        self.words("cmdline")
+    }
+
+    /// The program that it runs.
+    pub fn program(self) -> Result<PathBuf> {
+        Ok(fs::read_link(self.file("exe"))?)
+    }
+
+    /// The user that it runs as.
+    pub fn user(self) -> Result<u32> {
+        self.number("Uid")
+    }
+
+    /// Its resident memory.
+    pub fn resident_bytes(self) -> Result<u64> {
+        Ok(u64::from(self.number("VmRSS")?) * 1024)
+    }
+
+    fn signal(self, signal: Signal) -> Result<()> {
+        let pid = Pid::from_raw(self.0.try_into()?).context("0 is not a process ID")?;
+        kill_process(pid, signal).with_context(|| format!("sending {signal:?} to {self:?}"))
+    }
+
+    fn file(self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.0)
+    }
+
+    fn words(self, file: &str) -> Vec<String> {
+        let bytes = fs::read(self.file(file)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    fn field(self, name: &str) -> Result<String> {
+        let status = fs::read_to_string(self.file("status"))?;
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        Ok(value.with_context(|| format!("{self:?} has no {name}"))?.trim().to_owned())
+    }
+
+    fn number(self, name: &str) -> Result<u32> {
+        Ok(self.field(name)?.split_whitespace().next().unwrap_or_default().parse()?)
+    }
+}

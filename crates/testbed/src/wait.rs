@@ -1,0 +1,23 @@
+//! Waiting for a condition.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+/// How long anything may take. It only bounds a failure, so it allows for a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Calls `probe` until it succeeds. After [`PATIENCE`], its last error says what was missing.
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match probe() {
+            Ok(found) => return Ok(found),
+            Err(error) if started.elapsed() > PATIENCE => {
+                return Err(error.context(format!("waited {PATIENCE:?} for {what}")));
+            }
+            Err(_) => thread::sleep(Duration::from_millis(100)),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! How long writes stop when the primary is replaced.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use comfy_table::Table;
+use comfy_table::presets::ASCII_MARKDOWN;
+use quorate_testbed::{Cluster, Fault, Folder, Writer};
+
+use crate::floor;
+use crate::series::Series;
+
+const FLOOR: &str = "scripted promotion (floor)";
+const TIMES_FLOOR: u32 = 4;
+const PAST_DETECTION: Duration = Duration::from_millis(500);
+const AGENT_MEGABYTES: f64 = 15.0;
+
+#[derive(Clone, Copy)]
+enum Disruption {
+    ServerCrash,
+    MemberLoss,
+    Switchover,
+    Freeze,
+}
+
+impl Disruption {
+    const ALL: [Self; 4] = [Self::ServerCrash, Self::MemberLoss, Self::Switchover, Self::Freeze];
+
+    fn title(self) -> &'static str {
+        match self {
+            Self::ServerCrash => "server crash",
+            Self::MemberLoss => "member loss",
+            Self::Switchover => "switchover",
+            Self::Freeze => "freeze",
+        }
+    }
+
+    fn target(self, floor: Duration, detect_after: Duration) -> Duration {
+        match self {
+            Self::Freeze => detect_after + PAST_DETECTION,
+            _ => floor * TIMES_FLOOR,
+        }
+    }
+
+    fn measure(self, cluster: &Cluster, series: &mut Series) -> Result<Duration> {
+        let (old, login) = (cluster.primary()?, cluster.read_write()?);
+        let writer = Writer::start(login.clone(), 1)?;
+        let mut outage = None;
+        match self {
+            Self::ServerCrash => cluster.inflict(&old, Fault::ServerKilled)?,
+            Self::MemberLoss => cluster.inflict(&old, Fault::BothKilled)?,
+            Self::Switchover => drop(cluster.run("switchover", &[])?),
+            Self::Freeze => outage = Some(cluster.freeze(&old)?),
+        }
+        let ledger = writer.finish()?;
+        outage.map_or(Ok(()), |outage| outage.end())?;
+        ensure!(cluster.settle()?.primary != Some(old), "the primary was not replaced");
+        series.add(&ledger, &login.connect()?.rows()?)
+    }
+}
+
+struct Measured {
+    floor: Series,
+    disruptions: [(Disruption, Series); 4],
+    detect_after: Duration,
+    largest_agent_bytes: u64,
+}
+
+/// Measures, prints the table, and fails if an acknowledged row was lost.
+pub fn run(binary: &Path, runs: u16) -> Result<()> {
+    let measured = Folder::with(binary, |folder| measure(folder, runs))?;
+    println!("Longest time between two acknowledged writes, in seconds, over {runs} runs:\n");
+    println!("{}\n", table(&measured));
+    let megabytes = measured.largest_agent_bytes as f64 / 1e6;
+    let met = yes_or_no(megabytes < AGENT_MEGABYTES);
+    println!("Largest agent: {megabytes:.1} MB resident. Under {AGENT_MEGABYTES} MB: {met}.");
+
+    let lost: usize = measured.disruptions.iter().map(|(_, series)| series.lost).sum();
+    ensure!(lost + measured.floor.lost == 0, "acknowledged rows were lost");
+    Ok(())
+}
+
+fn measure(folder: &Folder, runs: u16) -> Result<Measured> {
+    let cluster = folder.create("bench", &[])?;
+    let mysqld = cluster.server(&cluster.primary()?)?.program()?;
+    let mut measured = Measured {
+        floor: Series::default(),
+        disruptions: Disruption::ALL.map(|disruption| (disruption, Series::default())),
+        detect_after: cluster.resource()?.spec.detect_after(),
+        largest_agent_bytes: 0,
+    };
+    // Each round measures everything, so a change in the machine's load touches all rows alike.
+    for run in 1..=runs {
+        let progress = |title, gap: Duration| eprintln!("run {run}/{runs}: {title}: {gap:.3?}");
+        progress(FLOOR, floor::measure(folder, &mysqld, &mut measured.floor)?);
+        for (disruption, series) in &mut measured.disruptions {
+            progress(disruption.title(), disruption.measure(&cluster, series)?);
+            for member in cluster.status()?.members {
+                let resident = cluster.agent(&member.name)?.resident_bytes()?;
+                measured.largest_agent_bytes = measured.largest_agent_bytes.max(resident);
+            }
+        }
+    }
+    Ok(measured)
+}
+
+fn table(measured: &Measured) -> Table {
+    let mut table = Table::new();
+    table.load_style(ASCII_MARKDOWN);
+    table.set_header(["Fault", "Median", "Min", "Max", "Rows lost", "× floor", "Target", "Met"]);
+    table.add_row([vec![FLOOR.to_owned()], measured.floor.cells()].concat());
+    let floor = measured.floor.median();
+    for (disruption, series) in &measured.disruptions {
+        let target = disruption.target(floor, measured.detect_after);
+        let verdict = vec![
+            format!("{:.1}", series.median().div_duration_f64(floor)),
+            format!("{:.3}", target.as_secs_f64()),
+            yes_or_no(series.median() <= target).to_owned(),
+        ];
+        table.add_row([vec![disruption.title().to_owned()], series.cells(), verdict].concat());
+    }
+    table
+}
+
+fn yes_or_no(met: bool) -> &'static str {
+    if met { "yes" } else { "no" }
+}
