@@ -1,38 +1,86 @@
 //! Every decision, as pure functions: no I/O, no clock and no engine.
+//!
+//! ```text
+//! View ──► plan ──► the next Record, or what it waits for
+//!                      │ once stored
+//!                      ├─► role     what each agent is told
+//!                      ├─► routes   where clients go
+//!                      ├─► notices  events
+//!                      └─► report   phase, message and conditions
+//! ```
+//!
+//! A plan is at most one new record. The operator may die before or after storing it, and the next
+//! plan goes on from whichever is stored.
 
+mod choice;
+mod divergence;
+mod facts;
+mod failover;
+mod notices;
+mod origin;
+mod outcome;
+mod report;
+mod roles;
+mod seats;
+mod switchover;
 mod view;
-use quorate_api::*;
-use std::collections::*;
-pub use view::{Act, Goal, Request, View};
+mod voters;
+mod wait;
+
+use quorate_api::{Record, Stage};
+
+use crate::facts::Facts;
+pub use crate::notices::{Notice, notices};
+pub use crate::outcome::outcome;
+pub use crate::report::{Finding, MemberReport, Report, report};
+pub use crate::roles::{Routes, members, role, routes};
+pub use crate::view::{Act, Goal, Request, View};
+pub use crate::wait::Wait;
 
 /// What to do next.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// The record to swap in.
     pub record: Option<Record>,
+    /// Why there is no primary, when there is none and nothing can be done about it yet.
+    pub wait: Option<Wait>,
 }
 
 /// Decides the next record.
-pub fn plan(_view: &View) -> Plan {
-    Plan::default()
+pub fn plan(view: &View) -> Plan {
+    match decide(view) {
+        Ok(record) => Plan { record, wait: None },
+        Err(wait) => Plan { record: None, wait: Some(wait) },
+    }
 }
 
-/// What a member is to be under a record, if it has a seat.
-pub fn role(_record: &Record, _member: Ordinal) -> Option<Role> {
-    None
+fn decide(view: &View) -> Result<Option<Record>, Wait> {
+    if let Some(format) = origin::newer_format(view) {
+        return Err(Wait::NewerFormat(format));
+    }
+    if let Some(recovered) = origin::recover(view) {
+        return Ok(Some(recovered));
+    }
+    let Some(facts) = Facts::of(view) else {
+        return origin::establish(view).map(Some);
+    };
+    match facts.record.stage {
+        Stage::Creating { first } => origin::await_first_data(&facts, first).map(Some),
+        Stage::Fencing { cause } => choice::choose(&facts, cause).map(Some),
+        Stage::Promoting { .. } | Stage::Serving { .. } => Ok(lead(&facts)),
+    }
 }
 
-/// Where clients are sent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Routes {
-    /// The record that they derive from; zero before there is one.
-    pub stamp: Stamp,
-    /// Gets the writes. Connections to any other member through that endpoint are closed.
-    pub primary: Option<Ordinal>,
-    /// The members whose role is replica, ready or not.
-    pub replicas: BTreeSet<Ordinal>,
-    /// Those of them that get new readers.
-    pub readers: BTreeSet<Ordinal>,
-    /// Takes over next.
-    pub successor: Option<Ordinal>,
+/// The most urgent change to a cluster that has a primary.
+fn lead(facts: &Facts) -> Option<Record> {
+    failover::suspect(facts)
+        .map(|cause| failover::open(facts.record, cause))
+        .or_else(|| failover::serve(facts))
+        .or_else(|| switchover::advance(facts))
+        .or_else(|| seats::review(facts))
+        .or_else(|| voters::go_on_alone(facts))
+        .or_else(|| voters::finish_change(facts))
+        .or_else(|| switchover::begin(facts))
+        .or_else(|| voters::begin_change(facts))
+        .or_else(|| seats::forget_old_reigns(facts))
 }

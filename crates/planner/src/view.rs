@@ -51,3 +51,16 @@ pub struct View<'a> {
     /// How long the record's stage has been as it is. Safety never depends on it.
     pub stage_age: Duration,
 }
+
+impl<'a> View<'a> {
+    /// The member that is to lead when the request is done, once it has been taken up.
+    pub(crate) fn accepted(&self) -> Option<Ordinal> {
+        let accepted = self.record?.request.as_ref()?;
+        (accepted.id == self.request?.id).then_some(accepted.member)
+    }
+
+    /// The request, if it is still to be taken up.
+    pub(crate) fn fresh_request(&self) -> Option<&'a Request> {
+        self.request.filter(|request| !request.cancelled && self.accepted().is_none())
+    }
+}

@@ -1,0 +1,203 @@
+//! Choosing a primary among the fenced voters.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use quorate_api::{
+    Activity, Breakage, Cause, Duty, History, Observation, Ordinal, Position, Record, Reign,
+    Server, Stage, Vote,
+};
+
+use crate::facts::Facts;
+use crate::{Wait, divergence};
+
+/// How long a choice that is already safe waits for a member that would make it better.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The same after a start of the whole cluster, when that member may be in crash recovery.
+const PATIENCE_AT_START: Duration = Duration::from_secs(60);
+
+/// Bounds the record. A member whose reign was dropped is quarantined rather than copied over.
+const MAX_REIGNS: usize = 16;
+
+/// A voter that has stopped receiving, and what it held then.
+struct FencedVoter<'a> {
+    member: Ordinal,
+    seen: &'a Observation,
+    position: &'a Position,
+    counts: bool,
+    /// What came from primaries. A diverged voter still vouches for this much.
+    replicated: History,
+    can_lead: bool,
+}
+
+pub(crate) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
+    let mut fenced = fenced_voters(facts, cause);
+    let last = facts.record.reigns.last();
+    let is_last = |voter: &FencedVoter| {
+        last.is_some_and(|reign| reign.member == voter.member && reign.disk == voter.seen.disk)
+    };
+    let has_last = fenced.iter().any(is_last);
+    enough(facts, cause, &fenced, has_last)?;
+    if !has_last {
+        outwait_old_primary(facts, &fenced)?;
+    }
+    let cut_off = cause == Cause::Silent
+        || cause == Cause::Refused
+            && fenced.iter().any(|voter| !is_last(voter) && voter.seen.replication.saw_primary);
+    let others = fenced.iter().filter(|voter| voter.counts && !is_last(voter));
+    if cut_off && others.count() >= facts.record.needed() {
+        // It may hold the most, but its peers cannot reach it, and R others hold all that counts.
+        fenced.retain(|voter| !is_last(voter));
+    } else {
+        be_patient(facts, cause, cut_off)?;
+    }
+    let favourite = match cause {
+        Cause::Switchover { to } => Some(to),
+        _ => last.map(|reign| reign.member),
+    };
+    let winner = most_advanced(&fenced)?.into_iter().min_by_key(|voter| {
+        let leaves = !facts.view.goal.members.contains(&voter.member);
+        let must_apply = !voter.position.applied.contains(&voter.position.received);
+        (leaves, Some(voter.member) != favourite, must_apply, voter.member)
+    });
+    let winner = winner.ok_or_else(|| too_few(facts, &fenced))?;
+    Ok(crown(facts, cause, winner))
+}
+
+fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
+    let voters = facts.record.voters().filter(|(_, seat)| seat.vote.acknowledges());
+    let fenced = voters.filter_map(|(member, seat)| {
+        let (seen, position) = (facts.current(member)?, facts.confirmed_position(member)?);
+        let errant = match (&seat.duty, cause) {
+            (_, Cause::Creation | Cause::Recovery) => History::default(),
+            (Duty::Quarantine { errant }, _) => {
+                errant.union(&divergence::unexplained(facts, member, position))
+            }
+            _ => divergence::unexplained(facts, member, position),
+        };
+        Some(FencedVoter {
+            member,
+            seen,
+            position,
+            counts: seat.vote == Vote::Counted,
+            replicated: position.held().without(&errant),
+            can_lead: errant.is_empty()
+                && seen.replication.breakage != Some(Breakage::ApplierFailed),
+        })
+    });
+    fenced.collect()
+}
+
+/// Any R counted voters hold every acknowledged write, and leave the old primary too few to commit.
+/// The last chosen primary holds them all by itself.
+fn enough(facts: &Facts, cause: Cause, fenced: &[FencedVoter], has_last: bool) -> Result<(), Wait> {
+    if cause == Cause::RecordLost {
+        // Only a voter that accepts the fence proves that it had stored no later record.
+        let missing = unfenced(facts, fenced);
+        if !missing.is_empty() {
+            return Err(Wait::ForStoredRecords(missing));
+        }
+    }
+    if has_last || fenced.iter().filter(|voter| voter.counts).count() >= facts.record.needed() {
+        return Ok(());
+    }
+    Err(too_few(facts, fenced))
+}
+
+/// The voters that may yet be fenced: not those whose disk is known to be gone.
+fn unfenced(facts: &Facts, fenced: &[FencedVoter]) -> BTreeSet<Ordinal> {
+    let voters = facts.record.voters().filter(|(_, seat)| seat.vote.acknowledges());
+    voters
+        .map(|(member, _)| member)
+        .filter(|member| fenced.iter().all(|voter| voter.member != *member))
+        .filter(|m| !facts.view.observations.contains_key(m) || facts.seated(*m).is_some())
+        .collect()
+}
+
+fn too_few(facts: &Facts, fenced: &[FencedVoter]) -> Wait {
+    let missing = unfenced(facts, fenced);
+    let last = facts.record.reigns.last().map(|reign| reign.member);
+    Wait::ForFencedVoters {
+        have: fenced.iter().filter(|voter| voter.counts).map(|voter| voter.member).collect(),
+        needed: facts.record.needed(),
+        last_primary: last.filter(|member| missing.contains(member)),
+        missing,
+    }
+}
+
+/// Without acknowledgements to cut, only time stops an old primary that cannot be reached.
+fn outwait_old_primary(facts: &Facts, fenced: &[FencedVoter]) -> Result<(), Wait> {
+    let Some(last) = facts.record.reigns.last() else { return Ok(()) };
+    if facts.record.quorum.synchronous || facts.record.quorum.acks == 0 {
+        return Ok(());
+    }
+    // After a start of the whole cluster nothing has failed, and its newest writes are on its disk.
+    let starting = fenced.iter().all(|voter| !voter.seen.replication.saw_primary);
+    if starting && facts.view.stage_age < PATIENCE_AT_START {
+        return Err(Wait::ForMember(last.member));
+    }
+    let exited = facts.in_epoch(last.member).is_some_and(|seen| seen.server != Server::Running);
+    let quiet = fenced.iter().filter(|voter| {
+        voter.counts && voter.seen.replication.activity == Activity::Detached { quiet: true }
+    });
+    if exited || quiet.count() >= facts.record.needed() {
+        return Ok(());
+    }
+    Err(Wait::ForSelfFence(last.member))
+}
+
+/// Waits a moment for running members whose fence would change the choice, or spare a revision.
+fn be_patient(facts: &Facts, cause: Cause, cut_off: bool) -> Result<(), Wait> {
+    let last = facts.record.reigns.last().map(|reign| reign.member);
+    let matters = |member: Ordinal| match cause {
+        Cause::Switchover { to } => member == to || Some(member) == last,
+        Cause::Recovery => Some(member) == last,
+        _ => cut_off,
+    };
+    let late = facts.record.seats.keys().copied().filter(|m| matters(*m)).find(|member| {
+        let runs = facts.seated(*member).is_some_and(|seen| seen.server == Server::Running);
+        runs && facts.confirmed_position(*member).is_none()
+    });
+    match late {
+        Some(member) if facts.view.stage_age < PATIENCE => Err(Wait::ForMember(member)),
+        _ => Ok(()),
+    }
+}
+
+/// Those that can lead and hold the most: by last marker, then by what they received.
+fn most_advanced<'a, 'b>(fenced: &'a [FencedVoter<'b>]) -> Result<Vec<&'a FencedVoter<'b>>, Wait> {
+    let rank = |voter: &&FencedVoter| (voter.replicated.last_marker(), voter.replicated.count());
+    let Some(best) = fenced.iter().max_by_key(rank) else { return Ok(Vec::new()) };
+    let marker = best.replicated.last_marker();
+    let rivals = fenced.iter().filter(|voter| voter.replicated.last_marker() == marker);
+    if let Some(rival) = rivals.clone().find(|voter| !best.replicated.contains(&voter.replicated)) {
+        return Err(Wait::Unordered(best.member, rival.member));
+    }
+    let equals = rivals.filter(|voter| voter.can_lead && voter.replicated == best.replicated);
+    let equals: Vec<_> = equals.collect();
+    if equals.is_empty() { Err(Wait::BestCannotLead(best.member)) } else { Ok(equals) }
+}
+
+/// Records the choice, and attaches every member that is already known to be behind the winner.
+fn crown(facts: &Facts, cause: Cause, winner: &FencedVoter) -> Record {
+    let base = winner.position.held();
+    let mut next = facts.revise();
+    next.stage = Stage::Promoting { cause };
+    for (member, seat) in &mut next.seats {
+        let behind = facts.confirmed_position(*member).is_some_and(|p| base.contains(&p.held()));
+        if behind {
+            seat.duty = Duty::Follow;
+        }
+    }
+    next.reigns.push(Reign {
+        epoch: next.epoch,
+        member: winner.member,
+        disk: winner.seen.disk,
+        source: winner.position.source.clone(),
+        base,
+        lossy: false,
+    });
+    next.reigns.drain(..next.reigns.len().saturating_sub(MAX_REIGNS));
+    next
+}

@@ -1,0 +1,137 @@
+//! The questions that decisions ask about members, each answered in one place.
+
+use quorate_api::{
+    Activity, Duty, History, Observation, Ordinal, Position, Record, Reign, Seat, Server, Vote,
+};
+
+use crate::View;
+
+/// How many transactions a replica may lack and still be counted on. Readings are a moment apart,
+/// so a replica of a busy primary always seems to lack some.
+const CLOSE: u64 = 10_000;
+
+/// A view whose record is the newest that anybody is known to have.
+pub(crate) struct Facts<'a> {
+    pub view: &'a View<'a>,
+    pub record: &'a Record,
+}
+
+impl<'a> Facts<'a> {
+    pub fn of(view: &'a View<'a>) -> Option<Self> {
+        let record = view.record?;
+        let outranks = |other: &Record| other.stamp() >= record.stamp() && other != record;
+        let mut stored = view.observations.values().filter_map(|seen| seen.record.as_ref());
+        (!stored.any(outranks)).then_some(Self { view, record })
+    }
+
+    /// The record with its next revision, for a decision to change.
+    pub fn revise(&self) -> Record {
+        Record { revision: self.record.revision + 1, ..self.record.clone() }
+    }
+
+    /// What the member says, if it speaks for the disk in its seat.
+    pub fn seated(&self, member: Ordinal) -> Option<&'a Observation> {
+        let seat = self.record.seats.get(&member)?;
+        self.view.observations.get(&member).filter(|seen| seen.disk == seat.disk)
+    }
+
+    /// What it says, if it has stored this epoch.
+    pub fn in_epoch(&self, member: Ordinal) -> Option<&'a Observation> {
+        let epoch = self.record.epoch;
+        self.seated(member).filter(|seen| seen.record.as_ref().is_some_and(|r| r.epoch == epoch))
+    }
+
+    /// What it says, if it has stored this very record.
+    pub fn current(&self, member: Ordinal) -> Option<&'a Observation> {
+        let stamp = Some(self.record.stamp());
+        self.seated(member).filter(|seen| seen.record.as_ref().map(Record::stamp) == stamp)
+    }
+
+    /// Its position, read after it reached its role under this very record.
+    pub fn confirmed_position(&self, member: Ordinal) -> Option<&'a Position> {
+        self.current(member).filter(|seen| seen.confirmed)?.replication.position.as_ref()
+    }
+
+    /// Its latest position in this epoch.
+    pub fn position(&self, member: Ordinal) -> Option<&'a Position> {
+        self.in_epoch(member)?.replication.position.as_ref()
+    }
+
+    /// What the primary does, if it says.
+    pub fn primary_activity(&self) -> Option<Activity> {
+        Some(self.in_epoch(self.record.primary()?)?.replication.activity)
+    }
+
+    pub fn is_serving(&self) -> bool {
+        matches!(self.primary_activity(), Some(Activity::Leading { serving: true, .. }))
+    }
+
+    pub fn is_starved(&self) -> bool {
+        matches!(self.primary_activity(), Some(Activity::Leading { starved: true, .. }))
+    }
+
+    /// The least that the primary holds, if it has reported in this epoch.
+    pub fn primary_history(&self) -> Option<(&'a Reign, History)> {
+        let reign = self.record.reign()?;
+        Some((reign, reign.base.union(&self.position(reign.member)?.held())))
+    }
+
+    /// Every seat but the primary's.
+    pub fn replicas(&self) -> impl Iterator<Item = (Ordinal, &'a Seat)> + use<'a> {
+        let primary = self.record.primary();
+        let seats = self.record.seats.iter().map(|(member, seat)| (*member, seat));
+        seats.filter(move |(member, _)| Some(*member) != primary)
+    }
+
+    /// The replicas that acknowledge commits.
+    pub fn acknowledgers(&self) -> impl Iterator<Item = (Ordinal, &'a Seat)> + use<'a> {
+        self.replicas().filter(|(_, seat)| seat.vote.acknowledges())
+    }
+
+    /// Whether it was told to follow, and is seen to receive from the primary.
+    pub fn is_receiving(&self, member: Ordinal) -> bool {
+        let follows = self.record.seats.get(&member).is_some_and(|seat| seat.duty == Duty::Follow);
+        let activity = self.in_epoch(member).map(|seen| seen.replication.activity);
+        follows
+            && self.position(member).is_some()
+            && matches!(activity, Some(Activity::Following { receiving: true, .. }))
+    }
+
+    /// Whether commits could wait for it from now on without stalling.
+    pub fn keeps_up(&self, member: Ordinal) -> bool {
+        let (Some(position), Some((reign, primary))) =
+            (self.confirmed_position(member), self.primary_history())
+        else {
+            return false;
+        };
+        let held = position.held();
+        self.is_receiving(member)
+            && held.last_marker() == reign.epoch
+            && primary.without(&held).count() <= CLOSE
+    }
+
+    /// Whether nothing is known that keeps it from acknowledging within moments.
+    pub fn may_acknowledge(&self, member: Ordinal, seat: &Seat) -> bool {
+        let runs = |seen: &Observation| seen.server == Server::Running;
+        match seat.duty {
+            Duty::Follow => self.view.observations.get(&member).is_none_or(runs),
+            Duty::Hold => self.in_epoch(member).is_some_and(runs),
+            Duty::Copy(_) | Duty::Erase { .. } | Duty::Quarantine { .. } => false,
+        }
+    }
+
+    /// Whether it could be handed the primary role.
+    pub fn can_succeed(&self, member: Ordinal) -> bool {
+        let counts = self.record.seats.get(&member).is_some_and(|seat| seat.vote == Vote::Counted);
+        counts
+            && self.view.goal.members.contains(&member)
+            && self.is_receiving(member)
+            && self.in_epoch(member).is_some_and(|seen| seen.replication.breakage.is_none())
+    }
+
+    /// Who takes over next, unless another has received more by then.
+    pub fn successor(&self) -> Option<Ordinal> {
+        let able = self.replicas().map(|(member, _)| member).filter(|m| self.can_succeed(*m));
+        able.min_by_key(|member| (self.in_epoch(*member).is_none_or(|seen| !seen.ready), *member))
+    }
+}

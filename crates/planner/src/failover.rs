@@ -1,0 +1,53 @@
+//! The first and last steps of a failover: suspect, open, and serve.
+
+use quorate_api::{Activity, Cause, Contact, Duty, Observation, Record, Server, Stage, Vote};
+
+use crate::facts::Facts;
+
+/// Why the primary is to be replaced, if it is. A wrong suspicion costs a pause and nothing else.
+pub(crate) fn suspect(facts: &Facts) -> Option<Cause> {
+    let reign = facts.record.reign()?;
+    if facts.view.observations.get(&reign.member).is_some_and(|seen| seen.disk != reign.disk) {
+        return Some(Cause::DiskLost);
+    }
+    let knows_reign =
+        |seen: &&Observation| seen.record.as_ref().is_some_and(|record| record.reign().is_some());
+    let stopped = |seen: &Observation| {
+        seen.server != Server::Running || seen.replication.activity == Activity::Resigned
+    };
+    if facts.in_epoch(reign.member).filter(knows_reign).is_some_and(stopped) {
+        return Some(Cause::Stopped);
+    }
+    // Fewer than R witnesses could not replace it, so their word would only stop the cluster.
+    let witnesses = facts.replicas().filter(|(_, seat)| seat.vote == Vote::Counted);
+    let lost: Vec<_> = witnesses
+        .filter_map(|(member, _)| facts.in_epoch(member).filter(knows_reign))
+        .map(|seen| seen.replication.contact)
+        .filter(|contact| matches!(contact, Contact::Refused | Contact::Silent))
+        .collect();
+    let cause = if lost.contains(&Contact::Silent) { Cause::Silent } else { Cause::Refused };
+    (lost.len() >= facts.record.needed()).then_some(cause)
+}
+
+/// The next epoch, with no primary. Any step in progress is dropped with the old stage.
+pub(crate) fn open(record: &Record, cause: Cause) -> Record {
+    let mut next = record.clone();
+    next.epoch += 1;
+    next.revision += 1;
+    next.stage = Stage::Fencing { cause };
+    if let Some(ended) = next.reigns.last_mut() {
+        ended.lossy |= !record.quorum.is_lossless();
+    }
+    for seat in next.seats.values_mut() {
+        if !matches!(seat.duty, Duty::Quarantine { .. }) {
+            seat.duty = Duty::Hold;
+        }
+    }
+    next
+}
+
+/// Routes move once the primary reports that its marker has met the quorum.
+pub(crate) fn serve(facts: &Facts) -> Option<Record> {
+    let promoted = matches!(facts.record.stage, Stage::Promoting { .. }) && facts.is_serving();
+    promoted.then(|| Record { stage: Stage::Serving { step: None }, ..facts.revise() })
+}

@@ -1,0 +1,178 @@
+//! The events that a change of the record stands for.
+
+use quorate_api::{
+    Cause, Duty, EventType, History, Ordinal, Record, Seat, Source, Stage, Step, Vote,
+};
+
+/// An event, but for its time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// Whether it needs attention.
+    pub kind: EventType,
+    /// What, in one word.
+    pub reason: &'static str,
+    /// What, for people.
+    pub message: String,
+}
+
+fn normal(reason: &'static str, message: String) -> Notice {
+    Notice { kind: EventType::Normal, reason, message }
+}
+
+fn warning(reason: &'static str, message: String) -> Notice {
+    Notice { kind: EventType::Warning, reason, message }
+}
+
+/// "3 transactions (source:1-3)", leaving out Quorate's own empty ones, and cut to a line or two.
+pub(crate) fn transactions(history: &History) -> String {
+    const LONGEST: usize = 400;
+    let history = history.clone().only(|source| matches!(source, Source::Server(_)));
+    let mut set = history.to_string();
+    if set.len() > LONGEST {
+        set.truncate(set.floor_char_boundary(LONGEST));
+        set.push('…');
+    }
+    match history.count() {
+        0 => "only empty transactions".to_owned(),
+        1 => format!("1 transaction ({set})"),
+        count => format!("{count} transactions ({set})"),
+    }
+}
+
+/// What happened between one stored record and the next.
+pub fn notices(cluster: &str, old: Option<&Record>, new: &Record) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    if old.is_none_or(|old| old.epoch != new.epoch || old.stage != new.stage) {
+        notices.extend(stage(cluster, old, new));
+    }
+    let Some(old) = old else { return notices };
+    for (member, was) in &old.seats {
+        let name = member.name(cluster);
+        match new.seats.get(member) {
+            Some(is) => notices.extend(seat(cluster, &name, was, is)),
+            None => notices.push(normal("MemberRemoved", format!("{name} has left the cluster."))),
+        }
+    }
+    notices.extend(durability(old, new));
+    notices
+}
+
+fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<Notice> {
+    let name = |member: Ordinal| member.name(cluster);
+    let epoch = new.epoch;
+    let latest = name(new.reigns.last()?.member);
+    Some(match (old.map(|old| &old.stage), &new.stage) {
+        (_, Stage::Fencing { cause }) => {
+            let why = match cause {
+                Cause::Stopped => "its server stopped",
+                Cause::DiskLost => "its disk is lost",
+                Cause::Refused => "its port is closed",
+                Cause::Silent => "its replicas do not hear from it",
+                Cause::RecordLost => {
+                    let message = format!("Rebuilt the record from the members, in epoch {epoch}.");
+                    return Some(warning("RecordRebuilt", message));
+                }
+                Cause::Creation | Cause::Switchover { .. } | Cause::Recovery => return None,
+            };
+            warning("FailoverStarted", format!("Replacing {latest} in epoch {epoch}: {why}."))
+        }
+        (_, Stage::Promoting { .. }) => {
+            normal("PrimaryChosen", format!("{latest} is chosen as the primary of epoch {epoch}."))
+        }
+        (Some(Stage::Promoting { cause }), Stage::Serving { .. }) => {
+            let message = format!("{latest} is the primary and takes writes.");
+            match (cause, possible_loss(cluster, new)) {
+                (Cause::Creation, _) => return None,
+                (Cause::Recovery, _) => warning(
+                    "Recovered",
+                    format!(
+                        "{message} Writes that only other members hold are not in the cluster."
+                    ),
+                ),
+                (Cause::Switchover { .. }, _) => normal("SwitchoverCompleted", message),
+                (_, Some(loss)) => warning("FailoverCompleted", format!("{message} {loss}")),
+                (_, None) => normal("FailoverCompleted", message),
+            }
+        }
+        (Some(Stage::Serving { step: was }), Stage::Serving { step: is }) => match (was, is) {
+            (None, Some(Step::CatchUp { to } | Step::Pause { to })) => {
+                normal("SwitchoverStarted", format!("{latest} hands over to {}.", name(*to)))
+            }
+            (Some(Step::CatchUp { to } | Step::Pause { to }), None) => warning(
+                "SwitchoverAbandoned",
+                format!("{} did not take over, and {latest} stays the primary.", name(*to)),
+            ),
+            _ => return None,
+        },
+        _ => return None,
+    })
+}
+
+/// What a failover may have lost, when commits did not wait for a replica.
+fn possible_loss(cluster: &str, record: &Record) -> Option<String> {
+    let [.., ended, reign] = record.reigns.as_slice() else { return None };
+    (ended.lossy && ended.member != reign.member).then(|| {
+        format!(
+            "Commits did not wait for a replica, so any that {} acknowledged after {}:{} are lost. \
+             If it has any, it is quarantined when it returns, with their number.",
+            ended.member.name(cluster),
+            ended.source,
+            reign.base.last(&ended.source)
+        )
+    })
+}
+
+fn seat(cluster: &str, name: &str, was: &Seat, is: &Seat) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    let saved = |tail: &History| {
+        let message = format!(
+            "{name} had {} that no client saw acknowledged. They are saved in the folder \"tails\" \
+             of its volume, and it rejoins without them.",
+            transactions(tail)
+        );
+        (!tail.is_empty()).then(|| warning("TailSaved", message))
+    };
+    match (&was.duty, &is.duty) {
+        (Duty::Erase { tail }, _) if was.disk != is.disk => notices.extend(saved(tail)),
+        _ if was.disk != is.disk => notices.push(warning(
+            "DiskLost",
+            format!("{name} has a new disk. It rejoins, and votes again once it has caught up."),
+        )),
+        (Duty::Copy(order), Duty::Follow) => notices.extend(saved(&order.tail)),
+        (Duty::Quarantine { .. }, Duty::Follow) => notices.push(normal(
+            "QuarantineLifted",
+            format!("The primary now holds all that {name} does, so it follows again."),
+        )),
+        (Duty::Quarantine { .. }, _) => {}
+        (_, Duty::Quarantine { errant }) => notices.push(warning(
+            "ErrantGTIDsDetected",
+            format!(
+                "{name} is quarantined: it has {} that the primary lacks.",
+                transactions(errant)
+            ),
+        )),
+        (old, new @ Duty::Copy(order)) if old != new => notices.push(normal(
+            "CopyStarted",
+            format!("{name} copies the data from {}.", order.donor.name(cluster)),
+        )),
+        _ => {}
+    }
+    if was.vote != Vote::Counted && is.vote == Vote::Counted && is.duty == Duty::Follow {
+        notices.push(normal("VoterAdded", format!("{name} has caught up, and votes.")));
+    }
+    notices
+}
+
+fn durability(old: &Record, new: &Record) -> Option<Notice> {
+    match (old.quorum.is_lossless(), new.quorum.is_lossless()) {
+        (true, false) => Some(warning(
+            "DurabilityLowered",
+            "Commits no longer wait for a replica: losing the primary's disk loses writes.".into(),
+        )),
+        (false, true) if old.formed => Some(normal(
+            "DurabilityRestored",
+            "Replicas hold every acknowledged write, and commits wait for them.".into(),
+        )),
+        _ => None,
+    }
+}

@@ -1,0 +1,160 @@
+//! Where a record comes from when there is none to go on from: creation, rebuilding and recovery.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use quorate_api::{
+    Accepted, Cause, DiskId, Durability, Duty, Ordinal, Quorum, Record, Seat, Server, Source,
+    Stage, Vote,
+};
+
+use crate::facts::Facts;
+use crate::{Act, View, Wait, failover, roles};
+
+/// The highest record that any agent has stored.
+pub(crate) fn highest_stored<'a>(view: &View<'a>) -> Option<&'a Record> {
+    let stored = view.observations.values().filter_map(|seen| seen.record.as_ref());
+    stored.max_by_key(|record| record.stamp())
+}
+
+pub(crate) fn newer_format(view: &View) -> Option<u32> {
+    let formats = view.record.into_iter().chain(highest_stored(view)).map(|record| record.format);
+    formats.max().filter(|format| *format > Record::FORMAT)
+}
+
+/// Makes the first record of a new cluster, or rebuilds one that was lost or rolled back.
+pub(crate) fn establish(view: &View) -> Result<Record, Wait> {
+    match highest_stored(view) {
+        Some(highest) => rebuild(view, highest),
+        None => create(view),
+    }
+}
+
+fn unknown(view: &View, members: impl IntoIterator<Item = Ordinal>) -> BTreeSet<Ordinal> {
+    members.into_iter().filter(|member| !view.observations.contains_key(member)).collect()
+}
+
+/// Only a cluster whose every member is seen to be empty is new.
+fn create(view: &View) -> Result<Record, Wait> {
+    let silent = unknown(view, roles::members(view));
+    let first = view.goal.members.first().filter(|_| silent.is_empty());
+    let first = *first.ok_or(Wait::ForAgents(silent))?;
+    let with_data = view.observations.values().filter(|seen| seen.server != Server::Empty);
+    let with_data: BTreeSet<_> = with_data.map(|seen| seen.member).collect();
+    if !with_data.is_empty() {
+        return Err(Wait::DataWithoutRecord(with_data));
+    }
+    let mut record = blank(view, Stage::Creating { first });
+    for seen in view.observations.values().filter(|seen| view.goal.members.contains(&seen.member)) {
+        record.seats.insert(seen.member, unjudged(seen.disk, seen.member == first));
+    }
+    Ok(record)
+}
+
+fn blank(view: &View, stage: Stage) -> Record {
+    Record {
+        format: Record::FORMAT,
+        epoch: 0,
+        revision: 1,
+        stage,
+        quorum: Quorum { acks: 0, synchronous: view.goal.durability != Durability::Async },
+        seats: BTreeMap::new(),
+        reigns: Vec::new(),
+        formed: false,
+        request: None,
+    }
+}
+
+pub(crate) fn unjudged(disk: DiskId, votes: bool) -> Seat {
+    Seat { disk, vote: if votes { Vote::Counted } else { Vote::None }, duty: Duty::Hold }
+}
+
+pub(crate) fn await_first_data(facts: &Facts, first: Ordinal) -> Result<Record, Wait> {
+    if facts.confirmed_position(first).is_some() {
+        return Ok(failover::open(facts.record, Cause::Creation));
+    }
+    match facts.view.observations.get(&first) {
+        Some(seen) if facts.seated(first).is_none() => {
+            let mut next = facts.revise();
+            next.seats.insert(first, unjudged(seen.disk, true));
+            Ok(next)
+        }
+        _ => Err(Wait::ForFirstData(first)),
+    }
+}
+
+/// A later record that mattered is stored on one of these voters, so all of them must answer.
+fn rebuild(view: &View, highest: &Record) -> Result<Record, Wait> {
+    let was_wiped = |(member, seat): (Ordinal, &Seat)| {
+        view.observations.get(&member).is_some_and(|seen| seen.disk != seat.disk)
+    };
+    // A wiped voter may have been the only one to know of a newer voter.
+    let silent = match highest.voters().any(was_wiped) {
+        true => unknown(view, roles::members(view)),
+        false => unknown(view, highest.voters().map(|(member, _)| member)),
+    };
+    if !silent.is_empty() {
+        return Err(Wait::ForStoredRecords(silent));
+    }
+    let base = beyond_all(view, highest.clone());
+    Ok(match base.stage {
+        Stage::Creating { .. } => base,
+        _ => failover::open(&base, Cause::RecordLost),
+    })
+}
+
+/// Moves a record past every epoch and barrier that the members know of.
+fn beyond_all(view: &View, mut record: Record) -> Record {
+    // The lost record may have opened one more epoch than any agent heard of.
+    record.epoch += 1;
+    record.revision += 1;
+    for position in view.observations.values().filter_map(|s| s.replication.position.as_ref()) {
+        let held = position.held();
+        record.epoch = record.epoch.max(held.last_marker());
+        record.revision = record.revision.max(held.last(&Source::Barriers));
+    }
+    record
+}
+
+/// Why `recover` is not carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unrecoverable {
+    NoAnswer,
+    NoData,
+    NotNeeded { primary: Ordinal },
+}
+
+pub(crate) fn recoverable(view: &View, from: Ordinal) -> Result<DiskId, Unrecoverable> {
+    let seen = view.observations.get(&from).ok_or(Unrecoverable::NoAnswer)?;
+    if seen.server == Server::Empty {
+        return Err(Unrecoverable::NoData);
+    }
+    let healthy = |facts: &Facts| {
+        let with_it = facts.acknowledgers().filter(|(member, _)| facts.is_receiving(*member));
+        facts.is_serving() && !facts.is_starved() && with_it.count() >= facts.record.quorum.acks
+    };
+    match Facts::of(view).filter(healthy).and_then(|facts| facts.record.primary()) {
+        Some(primary) => Err(Unrecoverable::NotNeeded { primary }),
+        None => Ok(seen.disk),
+    }
+}
+
+/// Makes one member the only voter, on a user's word that losing writes is acceptable.
+pub(crate) fn recover(view: &View) -> Option<Record> {
+    let request = view.fresh_request()?;
+    let Act::Recover(from) = request.act else { return None };
+    let disk = recoverable(view, from).ok()?;
+    let base = match (Facts::of(view), highest_stored(view)) {
+        (Some(facts), _) => facts.record.clone(),
+        (None, Some(highest)) => beyond_all(view, highest.clone()),
+        (None, None) => beyond_all(view, blank(view, Stage::Creating { first: from })),
+    };
+    let mut next = failover::open(&base, Cause::Recovery);
+    next.seats.values_mut().for_each(|seat| seat.vote = Vote::None);
+    next.seats.insert(from, unjudged(disk, true));
+    // What the others hold beyond it may have been acknowledged, so none of it is a tail.
+    next.reigns.iter_mut().for_each(|reign| reign.lossy = true);
+    next.quorum.acks = 0;
+    next.formed = true;
+    next.request = Some(Accepted { id: request.id.clone(), member: from });
+    Some(next)
+}

@@ -1,0 +1,306 @@
+//! A cluster's health in words. Nothing here moves with the load, so a steady cluster is quiet.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use quorate_api::{
+    Activity, Breakage, Cause, Contact, Duty, MemberRole, Observation, Ordinal, Phase, Record,
+    Server, Stage, Step, Vote,
+};
+
+use crate::facts::Facts;
+use crate::notices::transactions;
+use crate::wait::{names, recover_hint};
+use crate::{View, Wait, roles, voters};
+
+/// A failover that takes longer is no longer in progress: it is waiting for something.
+const FAILOVER_TIME: Duration = Duration::from_secs(5);
+
+/// A cluster's health.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// The state in one word.
+    pub phase: Phase,
+    /// What it waits for, and what the user can do.
+    pub message: String,
+    /// Whether the primary takes writes.
+    pub available: bool,
+    /// Whether a majority of voters holds every acknowledged write.
+    pub durable: Finding,
+    /// Whether only a user can help.
+    pub stalled: bool,
+    /// Each member that is to run.
+    pub members: BTreeMap<Ordinal, MemberReport>,
+}
+
+/// A yes or no, with its reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// Yes or no.
+    pub holds: bool,
+    /// Why, in one word.
+    pub reason: &'static str,
+    /// Why, for people.
+    pub message: String,
+}
+
+/// A member's health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemberReport {
+    /// Its role.
+    pub role: MemberRole,
+    /// Whether clients may be sent to it.
+    pub ready: bool,
+    /// Whether it has transactions that the primary lacks.
+    pub quarantined: bool,
+}
+
+/// Something that keeps a cluster from being ready.
+pub(crate) struct Trouble {
+    pub message: String,
+    /// Whether it is a fault, rather than a step on the way to the spec.
+    fault: bool,
+}
+
+fn fault(message: String) -> Option<Trouble> {
+    Some(Trouble { message, fault: true })
+}
+
+fn progress(message: String) -> Option<Trouble> {
+    Some(Trouble { message, fault: false })
+}
+
+/// Describes a view of the spec's `generation`, given what [`crate::plan`] waits for in it.
+pub fn report(cluster: &str, generation: i64, view: &View, wait: Option<&Wait>) -> Report {
+    let facts = Facts::of(view);
+    let led = facts.as_ref().filter(|facts| facts.record.primary().is_some());
+    let members = roles::members(view);
+    let mut troubles = Vec::new();
+    troubles.extend(wait.and_then(|wait| fault(wait.explain(cluster))));
+    troubles.extend(led.and_then(|facts| leadership(cluster, facts)));
+    troubles.extend(members.iter().filter_map(|member| match led {
+        Some(facts) => trouble(cluster, facts, *member),
+        None => will_not_start(cluster, view.observations.get(member)?),
+    }));
+    if troubles.is_empty() {
+        let change = led.and_then(|facts| change(cluster, facts));
+        troubles.extend(change.or_else(|| settings(cluster, generation, view)));
+    }
+    let awaits_restart = (view.observations.values())
+        .any(|seen| seen.pending_restart && seen.generation == Some(generation));
+    let routes = roles::routes(view);
+    let available = routes.primary.is_some() && led.is_some_and(takes_writes);
+    let stuck = |seen: &Observation| {
+        seen.generation.is_none_or(|tried| tried == generation)
+            && will_not_start(cluster, seen).is_some()
+    };
+    let member = |member: Ordinal| {
+        let seen = facts.as_ref().and_then(|facts| facts.seated(member));
+        let seat = view.record.and_then(|record| record.seats.get(&member));
+        let (role, ready) = match routes.primary {
+            Some(primary) if primary == member => (MemberRole::Primary, available),
+            _ if routes.replicas.contains(&member) => {
+                (MemberRole::Replica, seen.is_some_and(|seen| seen.ready))
+            }
+            _ => (MemberRole::None, false),
+        };
+        let quarantined = seat.is_some_and(|seat| matches!(seat.duty, Duty::Quarantine { .. }));
+        (member, MemberReport { role, ready, quarantined })
+    };
+    let phase = phase(view, led.is_some(), available, &troubles);
+    let messages: Vec<_> = troubles.into_iter().map(|trouble| trouble.message).collect();
+    Report {
+        phase,
+        message: messages.join(" "),
+        available,
+        durable: durable(view.record),
+        stalled: wait.is_some_and(Wait::needs_user)
+            || awaits_restart
+            || view.observations.values().any(stuck),
+        members: members.into_iter().map(member).collect(),
+    }
+}
+
+fn takes_writes(facts: &Facts) -> bool {
+    let primary = facts.record.primary();
+    facts.is_serving() && !facts.is_starved() && primary.and_then(|p| facts.position(p)).is_some()
+}
+
+fn phase(view: &View, led: bool, available: bool, troubles: &[Trouble]) -> Phase {
+    let Some(record) = view.record else {
+        let has_data = view.observations.values().any(|seen| seen.server != Server::Empty);
+        return if has_data { Phase::Unavailable } else { Phase::Creating };
+    };
+    match &record.stage {
+        _ if !record.formed => Phase::Creating,
+        Stage::Fencing { cause } | Stage::Promoting { cause } if view.stage_age < FAILOVER_TIME => {
+            let planned = matches!(cause, Cause::Switchover { .. });
+            if planned { Phase::Updating } else { Phase::FailingOver }
+        }
+        Stage::Serving { step: Some(Step::Pause { .. }) } if led => Phase::Updating,
+        _ if !available => Phase::Unavailable,
+        _ if troubles.iter().any(|trouble| trouble.fault) => Phase::Degraded,
+        _ if troubles.is_empty() => Phase::Ready,
+        _ => Phase::Updating,
+    }
+}
+
+fn durable(record: Option<&Record>) -> Finding {
+    let no = |reason, message: &str| Finding { holds: false, reason, message: message.to_owned() };
+    let Some(record) = record.filter(|record| record.formed) else {
+        return no("Creating", "The cluster has not served yet.");
+    };
+    match (record.voters().count(), record.quorum.acks) {
+        _ if !record.quorum.synchronous => no("Async", "Commits wait for no replica."),
+        (1, _) => no("OneVoter", "Only the primary holds its writes."),
+        (_, 0) => no("Alone", "Too few replicas follow, so the primary goes on without them."),
+        (voters, acks) if acks < voters / 2 => {
+            no("Changing", "The voters are changing, and commits wait for less than a majority.")
+        }
+        (voters, acks) => Finding {
+            holds: true,
+            reason: "Majority",
+            message: format!("Each commit is on {} of {voters} voters.", acks + 1),
+        },
+    }
+}
+
+fn will_not_start(cluster: &str, seen: &Observation) -> Option<Trouble> {
+    let copying = seen.replication.activity == Activity::Copying;
+    let problem = seen.problem.as_ref().filter(|_| seen.server != Server::Running && !copying)?;
+    fault(format!("The server of {} will not start: {problem}", seen.member.name(cluster)))
+}
+
+/// Why the chosen primary takes no writes.
+fn leadership(cluster: &str, facts: &Facts) -> Option<Trouble> {
+    let primary = facts.record.primary()?;
+    let name = primary.name(cluster);
+    let acks = facts.record.quorum.acks;
+    let absent: Vec<_> = (facts.replicas().filter(|(_, seat)| seat.vote != Vote::None))
+        .filter(|(member, seat)| !seat.vote.acknowledges() || !facts.is_receiving(*member))
+        .map(|(member, _)| member)
+        .collect();
+    match (&facts.record.stage, facts.position(primary)) {
+        (Stage::Serving { step: Some(Step::Pause { to }) }, _) => progress(format!(
+            "Writes pause while {} receives the last ones from {name}.",
+            to.name(cluster)
+        )),
+        (_, None) => fault(unheard_primary(cluster, facts, primary)),
+        _ if facts.is_starved() && absent.is_empty() => fault(format!(
+            "Writes are blocked: {name} needs {acks} of its replicas with it, and does not hear \
+             from them. Check the network between the members."
+        )),
+        _ if facts.is_starved() => fault(format!(
+            "Writes are blocked: {name} needs {acks} of its replicas with it, and is waiting for \
+             {}. If they are gone for good, {}",
+            names(cluster, &absent),
+            recover_hint(cluster, Some(primary))
+        )),
+        _ if !facts.is_serving() => progress(format!(
+            "{name} applies what it has received, and takes writes once {acks} of its replicas follow."
+        )),
+        _ => None,
+    }
+}
+
+fn unheard_primary(cluster: &str, facts: &Facts, primary: Ordinal) -> String {
+    let name = primary.name(cluster);
+    let voters = || facts.replicas().filter(|(_, seat)| seat.vote == Vote::Counted).map(|(m, _)| m);
+    let contact = |member| facts.in_epoch(member).map(|seen| seen.replication.contact);
+    if voters().any(|member| contact(member) == Some(Contact::Heard)) {
+        return format!(
+            "The primary {name} does not report, but a replica hears from it, so it stays."
+        );
+    }
+    let silent = voters().filter(|member| contact(*member).is_none());
+    let missing: Vec<_> = std::iter::once(primary).chain(silent).collect();
+    format!(
+        "The primary {name} does not answer, and replacing it takes {} other voters: waiting for \
+         {}, which may hold acknowledged writes. If that is in vain, {}",
+        facts.record.needed(),
+        names(cluster, &missing),
+        recover_hint(cluster, voters().find(|member| contact(*member).is_some()))
+    )
+}
+
+/// What keeps one member from being a ready voter.
+pub(crate) fn trouble(cluster: &str, facts: &Facts, member: Ordinal) -> Option<Trouble> {
+    let name = member.name(cluster);
+    let seat = facts.record.seats.get(&member);
+    let joining = seat.is_none_or(|seat| seat.vote == Vote::None);
+    let step = |message| Some(Trouble { message, fault: !joining });
+    if let Some(Duty::Quarantine { errant }) = seat.map(|seat| &seat.duty) {
+        return fault(format!(
+            "{name} is quarantined: it has {} that the primary lacks. Its data is untouched; save \
+             what you need from it, then delete its volume to have it copied again.",
+            transactions(errant)
+        ));
+    }
+    let is_primary = facts.record.primary() == Some(member);
+    let Some(seen) = facts.view.observations.get(&member) else {
+        return match seat {
+            _ if is_primary => None,
+            Some(_) => fault(format!("{name} does not answer.")),
+            None => progress(format!("Waiting for {name} to start.")),
+        };
+    };
+    if let Some(trouble) = will_not_start(cluster, seen) {
+        return Some(trouble);
+    }
+    let because = seen.problem.as_ref().map_or(".".to_owned(), |problem| format!(": {problem}"));
+    let Some(seat) = seat else { return progress(format!("{name} is joining.")) };
+    match (&seat.duty, seen.replication.activity, seen.replication.breakage) {
+        _ if is_primary && seen.problem.is_some() => {
+            fault(format!("{name} has a problem{because}"))
+        }
+        _ if is_primary => None,
+        (Duty::Copy(order), ..) => {
+            step(format!("{name} is copying the data from {}{because}", order.donor.name(cluster)))
+        }
+        (Duty::Erase { .. }, ..) => step(format!("{name} is making room for a copy{because}")),
+        _ if seen.server == Server::Empty => step(format!("{name} waits for its turn to copy.")),
+        _ if seen.server == Server::Down => step(format!("The server of {name} is starting.")),
+        _ if seen.replication.position.is_none() => {
+            fault(format!("The server of {name} does not answer{because}"))
+        }
+        (Duty::Hold, ..) => step(format!("{name} is being compared with the primary{because}")),
+        (.., Some(Breakage::ApplierFailed)) => {
+            fault(format!("{name} cannot apply what it receives{because}"))
+        }
+        _ if !facts.is_receiving(member) => step(format!("{name} is not replicating yet{because}")),
+        _ if !seen.ready => step(format!("{name} is catching up with the primary.")),
+        _ if seat.vote != Vote::Counted => step(format!("{name} votes once it has caught up.")),
+        _ => None,
+    }
+}
+
+/// What is left to do when every member is well.
+fn change(cluster: &str, facts: &Facts) -> Option<Trouble> {
+    let goal = facts.view.goal;
+    let leavers: Vec<_> = facts.record.seats.keys().filter(|m| !goal.members.contains(m)).collect();
+    let wanted = voters::quorum_for(goal, goal.members.len());
+    match facts.record.step() {
+        Some(Step::CatchUp { to }) => {
+            progress(format!("{} catches up before it takes over.", to.name(cluster)))
+        }
+        _ if !leavers.is_empty() => progress(format!("Removing {}.", names(cluster, leavers))),
+        None if facts.record.quorum == wanted && facts.record.formed => None,
+        _ => progress("Waiting for the replicas to hold every write so far.".to_owned()),
+    }
+}
+
+/// Who does not run on the spec's settings.
+fn settings(cluster: &str, generation: i64, view: &View) -> Option<Trouble> {
+    let those = |test: &dyn Fn(&Observation) -> bool| {
+        let found = view.observations.values().filter(|seen| test(seen)).map(|seen| seen.member);
+        Some(found.collect::<Vec<_>>()).filter(|found| !found.is_empty())
+    };
+    if let Some(behind) = those(&|seen| seen.generation != Some(generation)) {
+        return progress(format!("Telling {} of the new spec.", names(cluster, &behind)));
+    }
+    let pending = those(&|seen| seen.pending_restart)?;
+    progress(format!(
+        "The new settings are not in effect on {}: a server reads them when it starts.",
+        names(cluster, &pending)
+    ))
+}

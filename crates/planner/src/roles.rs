@@ -1,0 +1,115 @@
+//! What follows from a stored record: who runs, in which role, and where clients go.
+
+use std::collections::BTreeSet;
+
+use quorate_api::{Duty, Leadership, Ordinal, Record, Role, Seat, Stage, Stamp, Step};
+
+use crate::facts::Facts;
+use crate::{View, origin};
+
+/// The members that are to have an agent.
+pub fn members(view: &View) -> BTreeSet<Ordinal> {
+    let mut members = view.goal.members.clone();
+    match Facts::of(view) {
+        Some(facts) => members.extend(facts.record.seats.keys()),
+        // Any volume may hold the newest record, or the newest data.
+        None => {
+            members.extend(view.existing);
+            members.extend(origin::highest_stored(view).iter().flat_map(|r| r.seats.keys()));
+        }
+    }
+    members
+}
+
+/// What a member is to be under a record, if it has a seat.
+pub fn role(record: &Record, member: Ordinal) -> Option<Role> {
+    let seat = record.seats.get(&member)?;
+    let Some(primary) = record.primary() else {
+        let is_first = record.stage == Stage::Creating { first: member };
+        return Some(if is_first { Role::Initialise } else { Role::Fenced });
+    };
+    Some(match &seat.duty {
+        _ if member == primary => Role::Primary(leadership(record)),
+        Duty::Follow if leaver(record) != Some(member) => {
+            Role::Replica { source: primary, acknowledge: seat.vote.acknowledges() }
+        }
+        Duty::Copy(order) => Role::Copy(order.clone()),
+        Duty::Erase { tail } => Role::Erase { tail: tail.clone() },
+        Duty::Follow | Duty::Hold | Duty::Quarantine { .. } => Role::Fenced,
+    })
+}
+
+fn leaver(record: &Record) -> Option<Ordinal> {
+    match record.step()? {
+        Step::Barrier(change) => change.leaver,
+        _ => None,
+    }
+}
+
+fn followers(record: &Record) -> impl Iterator<Item = (Ordinal, &Seat)> {
+    let apart = [record.primary(), leaver(record)];
+    let seats = record.seats.iter().map(|(member, seat)| (*member, seat));
+    seats.filter(move |(member, seat)| seat.duty == Duty::Follow && !apart.contains(&Some(*member)))
+}
+
+fn leadership(record: &Record) -> Leadership {
+    let change = match record.step() {
+        Some(Step::Barrier(change)) => Some(change),
+        _ => None,
+    };
+    let voters = followers(record).filter(|(_, seat)| seat.vote.acknowledges());
+    Leadership {
+        quorum: change.map_or(record.quorum, |change| change.quorum),
+        voters: voters.map(|(member, _)| member).collect(),
+        admitted: followers(record).map(|(_, seat)| seat.disk).collect(),
+        barrier: change.map(|change| change.barrier),
+        paused: matches!(record.step(), Some(Step::Pause { .. })),
+    }
+}
+
+/// Where clients are sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Routes {
+    /// The record that they derive from; zero before there is one.
+    pub stamp: Stamp,
+    /// Gets the writes. Connections to any other member through that endpoint are closed.
+    pub primary: Option<Ordinal>,
+    /// The members whose role is replica, ready or not.
+    pub replicas: BTreeSet<Ordinal>,
+    /// Those of them that get new readers.
+    pub readers: BTreeSet<Ordinal>,
+    /// Takes over next.
+    pub successor: Option<Ordinal>,
+}
+
+/// Where clients are sent under the view's record.
+pub fn routes(view: &View) -> Routes {
+    let mut routes = Routes {
+        stamp: Stamp { epoch: 0, revision: 0 },
+        primary: None,
+        replicas: BTreeSet::new(),
+        readers: BTreeSet::new(),
+        successor: None,
+    };
+    let Some(record) = view.record else { return routes };
+    routes.stamp = record.stamp();
+    if !record.formed {
+        return routes;
+    }
+    let facts = Facts { view, record };
+    let serving = matches!(record.stage, Stage::Serving { .. });
+    routes.primary = record.primary().filter(|_| serving);
+    routes.replicas = followers(record).map(|(member, _)| member).collect();
+    if !serving {
+        // Reads go on through a failover, on every member that is not known to have led.
+        let deposed = record.reigns.iter().rfind(|reign| reign.epoch < record.epoch);
+        let held = facts.acknowledgers().filter(|(member, seat)| {
+            seat.duty == Duty::Hold && deposed.is_none_or(|reign| reign.member != *member)
+        });
+        routes.replicas.extend(held.map(|(member, _)| member));
+    }
+    let is_ready = |member: &Ordinal| facts.seated(*member).is_some_and(|seen| seen.ready);
+    routes.readers = routes.replicas.iter().copied().filter(is_ready).collect();
+    routes.successor = facts.successor();
+    routes
+}

@@ -1,0 +1,134 @@
+//! What each member other than the primary is to do: follow, copy, or stay apart.
+
+use quorate_api::{
+    Breakage, CopyOrder, Duty, History, Observation, Ordinal, Record, Seat, Server, Stage, Step,
+    Vote,
+};
+
+use crate::divergence::{Verdict, judge};
+use crate::facts::Facts;
+use crate::origin;
+
+/// Seats new members and new disks, and gives each the duty that its history calls for.
+pub(crate) fn review(facts: &Facts) -> Option<Record> {
+    let goal = &facts.view.goal.members;
+    let mut next = facts.revise();
+    next.seats.retain(|member, seat| seat.vote != Vote::None || goal.contains(member));
+    for seen in facts.view.observations.values().filter(|seen| goal.contains(&seen.member)) {
+        next.seats.entry(seen.member).or_insert(origin::unjudged(seen.disk, false));
+    }
+    for (member, seat) in facts.replicas() {
+        let changed = match (facts.view.observations.get(&member), facts.current(member)) {
+            (Some(seen), _) if seen.disk != seat.disk => {
+                // A barrier that is under way says nothing about this disk.
+                if matches!(next.step(), Some(Step::Barrier(_))) && seat.vote != Vote::None {
+                    next.stage = Stage::Serving { step: None };
+                }
+                let vote = if seat.vote == Vote::None { Vote::None } else { Vote::Lost };
+                Some(Seat { disk: seen.disk, vote, duty: Duty::Hold })
+            }
+            (_, Some(seen)) => duty(facts, &next, seat, seen).map(|duty| Seat { duty, ..*seat }),
+            _ => None,
+        };
+        if let (Some(changed), Some(seat)) = (changed, next.seats.get_mut(&member)) {
+            *seat = changed;
+        }
+    }
+    (next.seats != facts.record.seats).then_some(next)
+}
+
+fn duty(facts: &Facts, next: &Record, seat: &Seat, seen: &Observation) -> Option<Duty> {
+    let breakage = seen.replication.breakage;
+    match &seat.duty {
+        Duty::Hold if seen.confirmed && seen.server == Server::Empty => {
+            copy(facts, next, seen, History::default())
+        }
+        Duty::Hold | Duty::Copy(_) if seen.confirmed => match verdict(facts, seen, false)? {
+            Verdict::Clean => Some(Duty::Follow),
+            Verdict::Tail(tail) => copy(facts, next, seen, tail),
+            Verdict::Errant(errant) => Some(Duty::Quarantine { errant }),
+        },
+        Duty::Copy(order) if seen.problem.is_some() && !can_donate(facts, order.donor) => {
+            Some(Duty::Hold)
+        }
+        Duty::Follow => match verdict(facts, seen, breakage != Some(Breakage::Diverged))? {
+            Verdict::Errant(errant) => Some(Duty::Quarantine { errant }),
+            Verdict::Tail(_) => Some(Duty::Hold),
+            Verdict::Clean if breakage == Some(Breakage::LogGone) => {
+                copy(facts, next, seen, History::default())
+            }
+            Verdict::Clean => None,
+        },
+        Duty::Quarantine { .. } if seen.confirmed => match verdict(facts, seen, false)? {
+            Verdict::Clean => Some(Duty::Follow),
+            Verdict::Tail(errant) | Verdict::Errant(errant) => Some(Duty::Quarantine { errant }),
+        },
+        _ => None,
+    }
+}
+
+/// While a member is `attached`, what it receives comes from the primary, reported yet or not.
+fn verdict(facts: &Facts, seen: &Observation, attached: bool) -> Option<Verdict> {
+    let position = seen.replication.position.as_ref()?;
+    let (reign, mut primary) = facts.primary_history()?;
+    if attached {
+        primary = primary.union(&position.received);
+    }
+    Some(judge(facts.record, reign, &primary, &position.held()))
+}
+
+/// Whether a copy of it holds every write that was acknowledged before this epoch.
+fn can_donate(facts: &Facts, donor: Ordinal) -> bool {
+    let (Some(reign), Some(position)) = (facts.record.reign(), facts.position(donor)) else {
+        return false;
+    };
+    let sound = || {
+        let ready = facts.in_epoch(donor).is_some_and(|seen| seen.ready);
+        ready && facts.is_receiving(donor) && position.applied.last_marker() == reign.epoch
+    };
+    position.applied.contains(&reign.base) && (donor == reign.member || sound())
+}
+
+fn copy(facts: &Facts, next: &Record, seen: &Observation, tail: History) -> Option<Duty> {
+    let held = seen.replication.position.as_ref().map(|position| position.held());
+    if !seen.room_for_copy
+        && held.as_ref().is_some_and(|held| others_hold(facts, seen.member, &held.without(&tail)))
+    {
+        return Some(Duty::Erase { tail });
+    }
+    // Only the primary is sure to hold what this member acknowledged in this epoch.
+    let any_will_do = held.is_none() || !tail.is_empty();
+    let replicas = facts.replicas().map(|(member, _)| member).filter(|_| any_will_do);
+    let is_busy = |donor: Ordinal| {
+        let mut others = next.seats.iter().filter(|(member, _)| **member != seen.member);
+        others.any(|(_, seat)| matches!(&seat.duty, Duty::Copy(order) if order.donor == donor))
+    };
+    let mut donors = replicas.chain(facts.record.primary());
+    let donor = donors.find(|donor| can_donate(facts, *donor) && !is_busy(*donor))?;
+    Some(Duty::Copy(CopyOrder { number: next.revision, donor, tail }))
+}
+
+/// Whether W other replicas hold the current marker and `history`, so that `member` can be spared.
+fn others_hold(facts: &Facts, member: Ordinal, history: &History) -> bool {
+    let others = facts.acknowledgers().filter(|(other, _)| *other != member);
+    let holders = others
+        .filter(|(other, _)| facts.is_receiving(*other))
+        .filter_map(|(other, _)| Some(facts.position(other)?.held()))
+        .filter(|held| held.last_marker() == facts.record.epoch && held.contains(history));
+    holders.count() >= facts.record.quorum.acks
+}
+
+/// Once every member holds the current marker, none can have a tail.
+pub(crate) fn forget_old_reigns(facts: &Facts) -> Option<Record> {
+    let old = facts.record.reigns.len().checked_sub(1).filter(|old| *old > 0)?;
+    let settled = |member: &Ordinal| {
+        let position = facts.position(*member);
+        position.is_some_and(|position| position.applied.last_marker() == facts.record.epoch)
+    };
+    let mut members = facts.record.seats.keys().chain(&facts.view.goal.members);
+    (facts.record.stage == Stage::Serving { step: None } && members.all(settled)).then(|| {
+        let mut next = facts.revise();
+        next.reigns.drain(..old);
+        next
+    })
+}

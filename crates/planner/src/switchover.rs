@@ -1,0 +1,73 @@
+//! Handing the primary role over: catch up, pause, then the steps of a failover.
+
+use std::time::Duration;
+
+use quorate_api::{Accepted, Activity, Cause, Ordinal, Record, Stage, Step};
+
+use crate::facts::Facts;
+use crate::{Act, failover};
+
+/// Writes pause only once the successor can apply its backlog in about this long.
+const CAUGHT_UP: Duration = Duration::from_secs(1);
+
+/// How long a successor gets to catch up while writes go on.
+pub(crate) const CATCH_UP_LIMIT: Duration = Duration::from_secs(300);
+
+/// How long writes may pause before the old primary takes them again.
+const PAUSE_LIMIT: Duration = Duration::from_secs(5);
+
+/// Starts one that was asked for, or one that frees the primary to leave the cluster.
+pub(crate) fn begin(facts: &Facts) -> Option<Record> {
+    let primary = facts.record.primary()?;
+    if facts.record.stage != (Stage::Serving { step: None }) || !facts.is_serving() {
+        return None;
+    }
+    let mut next = facts.revise();
+    let to = match facts.view.fresh_request().map(|request| (request, request.act)) {
+        Some((request, Act::Switchover(to))) => {
+            let to = to.or_else(|| facts.successor()).filter(|to| facts.can_succeed(*to))?;
+            next.request = Some(Accepted { id: request.id.clone(), member: to });
+            to
+        }
+        _ if !facts.view.goal.members.contains(&primary) => facts.successor()?,
+        _ => return None,
+    };
+    let step = if has_caught_up(facts, to) { Step::Pause { to } } else { Step::CatchUp { to } };
+    next.stage = Stage::Serving { step: Some(step) };
+    Some(next)
+}
+
+fn has_caught_up(facts: &Facts, to: Ordinal) -> bool {
+    let activity = facts.in_epoch(to).map(|seen| seen.replication.activity);
+    facts.keeps_up(to)
+        && matches!(activity, Some(Activity::Following { lag, .. }) if lag <= CAUGHT_UP)
+}
+
+pub(crate) fn advance(facts: &Facts) -> Option<Record> {
+    let with_step = |step| Some(Record { stage: Stage::Serving { step }, ..facts.revise() });
+    let (to, limit) = match *facts.record.step()? {
+        Step::CatchUp { to } => (to, CATCH_UP_LIMIT),
+        Step::Pause { to } => (to, PAUSE_LIMIT),
+        Step::Barrier(_) => return None,
+    };
+    let cancelled = facts.view.accepted().and(facts.view.request).is_some_and(|r| r.cancelled);
+    let failed = facts.record.seats.get(&to).is_none_or(|seat| !facts.may_acknowledge(to, seat))
+        || facts.in_epoch(to).is_some_and(|seen| seen.replication.breakage.is_some());
+    if cancelled || failed {
+        return with_step(None);
+    }
+    match facts.record.step()? {
+        Step::CatchUp { .. } if has_caught_up(facts, to) => with_step(Some(Step::Pause { to })),
+        Step::Pause { .. } if has_everything(facts, to) => {
+            Some(failover::open(facts.record, Cause::Switchover { to }))
+        }
+        _ if facts.view.stage_age > limit => with_step(None),
+        _ => None,
+    }
+}
+
+/// Whether it has received the paused primary's last write.
+fn has_everything(facts: &Facts, to: Ordinal) -> bool {
+    let last = facts.record.primary().and_then(|primary| facts.confirmed_position(primary));
+    last.zip(facts.position(to)).is_some_and(|(last, next)| next.held().contains(&last.held()))
+}

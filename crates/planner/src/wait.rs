@@ -1,0 +1,124 @@
+//! Why a cluster has no primary, and what its user can do.
+
+use std::collections::BTreeSet;
+
+use quorate_api::{Ordinal, Record};
+
+/// Why no primary can be chosen yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The record was written by a later release.
+    NewerFormat(u32),
+    /// Until these answer, the cluster cannot be known to be new.
+    ForAgents(BTreeSet<Ordinal>),
+    /// These have data, and nobody has a record of it.
+    DataWithoutRecord(BTreeSet<Ordinal>),
+    /// This member is making the first data.
+    ForFirstData(Ordinal),
+    /// The record is lost, and these may have stored a later one than the others.
+    ForStoredRecords(BTreeSet<Ordinal>),
+    /// Too few voters are fenced to be sure of every acknowledged write.
+    ForFencedVoters {
+        /// The fenced voters that count.
+        have: BTreeSet<Ordinal>,
+        /// R.
+        needed: usize,
+        /// The voters that may still come.
+        missing: BTreeSet<Ordinal>,
+        /// The one of them that would suffice alone.
+        last_primary: Option<Ordinal>,
+    },
+    /// This asynchronous primary cannot be reached, and may not have fenced itself yet.
+    ForSelfFence(Ordinal),
+    /// A choice would be safe, but this member would make it better.
+    ForMember(Ordinal),
+    /// Each of these has transactions that the other lacks.
+    Unordered(Ordinal, Ordinal),
+    /// Only this member holds the newest writes, and it is errant or cannot apply them.
+    BestCannotLead(Ordinal),
+}
+
+/// "a", "a and b", "a, b and c".
+pub(crate) fn names<'a>(cluster: &str, members: impl IntoIterator<Item = &'a Ordinal>) -> String {
+    let mut names: Vec<_> = members.into_iter().map(|member| member.name(cluster)).collect();
+    match names.pop() {
+        None => "no member".to_owned(),
+        Some(last) if names.is_empty() => last,
+        Some(last) => format!("{} and {last}", names.join(", ")),
+    }
+}
+
+/// The way out when waiting will not help.
+pub(crate) fn recover_hint(cluster: &str, from: Option<Ordinal>) -> String {
+    let from = from.map_or("MEMBER".to_owned(), |member| member.name(cluster));
+    format!(
+        "\"quorate recover {cluster} --dry-run\" shows what each member holds, and \
+         \"quorate recover {cluster} --from {from} --accept-data-loss\" goes on from one."
+    )
+}
+
+impl Wait {
+    /// Whether only a user can end it.
+    pub fn needs_user(&self) -> bool {
+        match self {
+            Self::NewerFormat(_) | Self::DataWithoutRecord(_) => true,
+            Self::ForFencedVoters { missing, .. } => missing.is_empty(),
+            _ => false,
+        }
+    }
+
+    /// What is blocked, on whom, and what the user can do.
+    pub fn explain(&self, cluster: &str) -> String {
+        let name = |member: &Ordinal| member.name(cluster);
+        let recover = recover_hint(cluster, None);
+        match self {
+            Self::NewerFormat(format) => format!(
+                "The record has format {format}, and this release reads up to {}. Upgrade quorate.",
+                Record::FORMAT
+            ),
+            Self::ForAgents(members) => {
+                format!("Waiting for {} to start.", names(cluster, members))
+            }
+            Self::DataWithoutRecord(members) => format!(
+                "There is data on {}, but no record of who led. Nothing was touched. {recover}",
+                names(cluster, members)
+            ),
+            Self::ForFirstData(member) => format!("{} is creating the database.", name(member)),
+            Self::ForStoredRecords(members) => format!(
+                "Rebuilding the record from the members: waiting for {}, which may know of a later \
+                 primary. If that is in vain, {recover}",
+                names(cluster, members)
+            ),
+            Self::ForFencedVoters { have, missing, .. } if missing.is_empty() => format!(
+                "No primary: too many disks are lost to be sure of every acknowledged write. {}",
+                recover_hint(cluster, have.first().copied())
+            ),
+            Self::ForFencedVoters { have, needed, missing, last_primary } => format!(
+                "No primary: waiting for {}, which may hold acknowledged writes. Choosing one takes \
+                 {needed} of the voters{}, and {} reported. If the rest are gone for good, {}",
+                names(cluster, missing),
+                last_primary.map(|last| format!(", or {} alone", name(&last))).unwrap_or_default(),
+                names(cluster, have),
+                recover_hint(cluster, have.first().copied())
+            ),
+            Self::ForSelfFence(member) => format!(
+                "{} cannot be reached, and its commits wait for nobody. Waiting until it must have \
+                 stopped taking writes.",
+                name(member)
+            ),
+            Self::ForMember(member) => {
+                format!("Waiting a moment for {} to report its position.", name(member))
+            }
+            Self::Unordered(one, other) => format!(
+                "No primary: {} and {} each have transactions that the other lacks. {recover}",
+                name(one),
+                name(other)
+            ),
+            Self::BestCannotLead(member) => format!(
+                "No primary: only {} has the newest writes, and it is diverged or cannot apply \
+                 them. Waiting for another member that has them. If none comes, {recover}",
+                name(member)
+            ),
+        }
+    }
+}
