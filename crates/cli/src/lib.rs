@@ -1,1 +1,23 @@
-//! cli
+//! The commands of Quorate.
+//!
+//! ```text
+//! files ─► manifest ─► admission ─► Store ─► wait ─► terminal
+//!                                     │
+//!          a Target gives the Store, and the Access to members
+//! ```
+//!
+//! Results go to standard output; progress, notices and errors go to standard error.
+
+mod admission;
+mod arguments;
+mod commands;
+mod error;
+mod manifest;
+mod render;
+mod session;
+mod target;
+mod terminal;
+mod wait;
+
+pub use arguments::Invocation;
+pub use target::{Claim, Machine, StateFolder, Target, TargetError};

@@ -1,0 +1,81 @@
+//! Kubernetes' rules for names. They hold locally too, so that one manifest serves both.
+
+use super::{Invalid, MAX_NAME_LENGTH};
+use crate::Metadata;
+
+const MAX_LABEL_LENGTH: usize = 63;
+const MAX_SUBDOMAIN_LENGTH: usize = 253;
+
+/// A DNS-1035 label, because Services are named after it.
+pub(super) fn cluster(field: &str, name: &str) -> Result<(), Invalid> {
+    let valid = is_dns_label(name) && name.starts_with(|first: char| first.is_ascii_lowercase());
+    let rule = "lower-case letters, digits and \"-\", with a letter first and no \"-\" last";
+    check(field, name, MAX_NAME_LENGTH, valid, rule)
+}
+
+/// The name of any other object.
+pub(super) fn object(field: &str, name: &str) -> Result<(), Invalid> {
+    let rule = "lower-case letters, digits, \"-\" and \".\", with a letter or digit at each end";
+    check(field, name, MAX_SUBDOMAIN_LENGTH, name.split('.').all(is_dns_label), rule)
+}
+
+/// The namespace, labels and annotations.
+pub(super) fn metadata(metadata: &Metadata) -> Result<(), Invalid> {
+    let Metadata { namespace, labels, annotations, .. } = metadata;
+    if !namespace.is_empty() {
+        let rule = "lower-case letters, digits and \"-\", with no \"-\" at either end";
+        check("metadata.namespace", namespace, MAX_LABEL_LENGTH, is_dns_label(namespace), rule)?;
+    }
+    for (section, entries) in [("labels", labels), ("annotations", annotations)] {
+        for (key, value) in entries {
+            let field = format!("metadata.{section}.{key}");
+            match key.split_once('/') {
+                Some((prefix, name)) => object(&field, prefix).and(word(&field, name))?,
+                None => word(&field, key)?,
+            }
+            if section == "labels" && !value.is_empty() {
+                word(&field, value)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The key is not quoted: in a mistyped Secret it may be a piece of a value.
+pub(super) fn secret_key(key: &str) -> Result<(), Invalid> {
+    let fits = (1..=MAX_SUBDOMAIN_LENGTH).contains(&key.len());
+    if fits && key.chars().all(is_word_character) && key != "." && !key.starts_with("..") {
+        return Ok(());
+    }
+    let problem = format!(
+        "a key is not valid; use at most {MAX_SUBDOMAIN_LENGTH} letters, digits, \"-\", \"_\" and \".\""
+    );
+    Err(Invalid::new("data", problem))
+}
+
+fn word(field: &str, text: &str) -> Result<(), Invalid> {
+    let rule = "letters, digits, \"-\", \"_\" and \".\", with a letter or digit at each end";
+    let valid = text.chars().all(is_word_character) && has_alphanumeric_ends(text);
+    check(field, text, MAX_LABEL_LENGTH, valid, rule)
+}
+
+fn check(field: &str, name: &str, limit: usize, valid: bool, rule: &str) -> Result<(), Invalid> {
+    let problem = match name.chars().count() {
+        length if length > limit => format!("has {length} characters; the limit is {limit}"),
+        _ if !valid => format!("{name:?} is not valid; use at most {limit} {rule}"),
+        _ => return Ok(()),
+    };
+    Err(Invalid::new(field, problem))
+}
+
+fn is_dns_label(text: &str) -> bool {
+    text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-')) && has_alphanumeric_ends(text)
+}
+
+fn is_word_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.".contains(character)
+}
+
+fn has_alphanumeric_ends(text: &str) -> bool {
+    text.starts_with(char::is_alphanumeric) && text.ends_with(char::is_alphanumeric)
+}

@@ -1,0 +1,129 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::Package;
+
+const PROFILE: EngineProfile = EngineProfile {
+    name: "mysql",
+    title: "MySQL",
+    topologies: &["replication", "group"],
+    series: &["8.4", "9.7"],
+    max_members: 9,
+    port: 3306,
+    administrator: "root",
+    server: "mysqld",
+    client: "mysql",
+    package: Package { server: "mysql-server", client: "mysql-client" },
+    refuse_parameter: |name, _| (name == "read_only").then(|| "is reserved".into()),
+    refuse_administrator: |_, _| None,
+};
+
+fn cluster(mut spec: Value) -> DatabaseCluster {
+    spec.as_object_mut().unwrap().entry("engine").or_insert("mysql".into());
+    serde_json::from_value(json!({"metadata": {"name": "shop"}, "spec": spec})).unwrap()
+}
+
+fn refusal(cluster: &DatabaseCluster) -> Option<String> {
+    cluster.validate(&[&PROFILE]).err().map(|invalid| invalid.to_string())
+}
+
+fn operation(spec: Value) -> DatabaseOperation {
+    serde_json::from_value(json!({"metadata": {"name": "move"}, "spec": spec})).unwrap()
+}
+
+#[test]
+fn values_at_their_limits_are_accepted() {
+    for spec in [
+        json!({"members": 1, "version": "", "topology": "", "adminSecretName": ""}),
+        json!({"members": 9, "version": "8.4.10", "failover": {"detectAfter": "500ms"}}),
+        json!({"failover": {"detectAfter": "10m"}, "parameters": {"a": 1u64 << 53, "b": -0.5}}),
+        json!({"resources": {"limits": {"cpu": 1}, "requests": {"cpu": "1000m"}}}),
+    ] {
+        assert_eq!(refusal(&cluster(spec)), None);
+    }
+}
+
+#[test]
+fn a_bad_value_is_refused_with_its_field_and_the_fix() {
+    let resources = |resources| json!({"resources": resources});
+    for (spec, field, fix) in [
+        (json!({"engine": "MySQL"}), "engine", "did you mean \"mysql\"?"),
+        (json!({"engine": "oracle"}), "engine", "use one of: mysql"),
+        (json!({"topology": "galera"}), "topology", "use one of: replication, group"),
+        (json!({"members": 0}), "members", "1 to 9"),
+        (json!({"members": 10}), "members", "1 to 9"),
+        (json!({"version": "8.40"}), "version", "use \"8.4\" or \"9.7\""),
+        (json!({"version": "8.4.x"}), "version", "\"8.4.2\""),
+        (json!({"version": "8.4."}), "version", "\"8.4.2\""),
+        (json!({"failover": {"detectAfter": "499ms"}}), "failover.detectAfter", "500ms to 600s"),
+        (json!({"failover": {"detectAfter": "1h"}}), "failover.detectAfter", "500ms to 600s"),
+        (json!({"services": {"readOnly": {"maxLag": "0s"}}}), "services.readOnly.maxLag", "1s"),
+        (json!({"storage": {"size": 10}}), "storage.size", "means 10 bytes"),
+        (resources(json!({"limits": {"memory": "512m"}})), "resources.limits.memory", "512Mi"),
+        (resources(json!({"limits": {"memroy": "1Gi"}})), "resources.limits.memroy", "\"memory\""),
+        (
+            resources(json!({"limits": {"cpu": 1}, "requests": {"cpu": 2}})),
+            "resources.requests.cpu",
+            "limit of 1",
+        ),
+        (json!({"parameters": {"read_only": true}}), "parameters.read_only", "is reserved"),
+        (json!({"parameters": {"a": (1u64 << 53) + 1}}), "parameters.a", "quote it"),
+        (json!({"parameters": {"a": -1e30}}), "parameters.a", "quote it"),
+        (json!({"parameters": {"a-b": 1, "a_b": 2}}), "parameters.a_b", "keep one"),
+        (json!({"adminSecretName": "shop-ca"}), "adminSecretName", "another name"),
+    ] {
+        let refusal = refusal(&cluster(spec)).unwrap();
+        assert!(refusal.starts_with(&format!("spec.{field}: ")), "{refusal}");
+        assert!(refusal.contains(fix), "{refusal}");
+    }
+}
+
+#[test]
+fn a_cluster_name_is_a_short_dns_label_and_the_refusal_states_the_limit() {
+    let named = |name: &str| {
+        let mut cluster = cluster(json!({}));
+        cluster.metadata.name = name.into();
+        refusal(&cluster)
+    };
+    assert_eq!(named(&"a".repeat(MAX_NAME_LENGTH)), None);
+    for name in ["", "Shop", "my_shop", "1shop", "shop-", "a.b", "../a", "café", &"a".repeat(41)] {
+        assert!(named(name).unwrap().contains("40"), "{name}");
+    }
+}
+
+#[test]
+fn a_pause_that_the_operator_would_not_understand_is_refused() {
+    let mut cluster = cluster(json!({}));
+    cluster.metadata.annotations.insert(DatabaseCluster::RECONCILE_ANNOTATION.into(), "no".into());
+    assert!(refusal(&cluster).unwrap().contains("write \"false\""));
+}
+
+#[test]
+fn engine_topology_and_series_are_fixed_but_their_spelling_is_not() {
+    let stored = cluster(json!({}));
+    let refused = |spec| cluster(spec).validate_change(&stored, &PROFILE).err().map(|e| e.field);
+    assert_eq!(refused(json!({"topology": "replication", "version": "8.4.3", "members": 5})), None);
+    assert_eq!(refused(json!({"engine": "postgres"})).unwrap(), "spec.engine");
+    assert_eq!(refused(json!({"topology": "group"})).unwrap(), "spec.topology");
+    assert_eq!(refused(json!({"version": "9.7"})).unwrap(), "spec.version");
+}
+
+#[test]
+fn an_operation_has_one_act_on_a_member_of_its_own_cluster() {
+    let refused = |spec| operation(spec).validate().err().map(|invalid| invalid.field);
+    assert_eq!(refused(json!({"cluster": "shop", "switchover": {}})), None);
+    assert_eq!(refused(json!({"cluster": "shop"})).unwrap(), "spec");
+    let foreign = json!({"cluster": "shop", "switchover": {"to": "blog-1"}});
+    assert_eq!(refused(foreign).unwrap(), "spec.switchover.to");
+    let unaccepted = json!({"cluster": "shop", "recover": {"from": "shop-1"}});
+    assert_eq!(refused(unaccepted).unwrap(), "spec.recover.acceptDataLoss");
+}
+
+#[test]
+fn only_cancel_may_change_in_an_operation() {
+    let stored = operation(json!({"cluster": "shop", "switchover": {}}));
+    let cancelled = operation(json!({"cluster": "shop", "switchover": {}, "cancel": true}));
+    let aimed = operation(json!({"cluster": "shop", "switchover": {"to": "shop-1"}}));
+    assert_eq!(cancelled.validate_change(&stored), Ok(()));
+    assert!(aimed.validate_change(&stored).is_err());
+}

@@ -1,0 +1,253 @@
+//! Checks a manifest against what is stored, before anything changes, and then stores it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use quorate_api::{
+    DatabaseCluster, DatabaseOperation, Invalid, Metadata, Resource, Secret, secret_keys,
+};
+use quorate_engines::PROFILES;
+use quorate_operator::{Applied, Store};
+use serde_json::{Value, json};
+
+use crate::error::Error;
+use crate::manifest::{Document, Manifest, Refusal};
+use crate::{session, terminal};
+
+/// The stored resources that bear on a manifest.
+#[derive(Default)]
+pub struct Stored {
+    /// Every cluster.
+    pub clusters: Vec<DatabaseCluster>,
+    operations: Vec<DatabaseOperation>,
+    secrets: Vec<Secret>,
+}
+
+impl Stored {
+    /// With no store, nothing is stored.
+    pub async fn load(store: Option<&dyn Store>, manifest: &Manifest) -> Result<Self, Error> {
+        let Some(store) = store else { return Ok(Self::default()) };
+        let mut stored = Self { clusters: store.clusters().await?, ..Self::default() };
+        for document in &manifest.documents {
+            match &document.resource {
+                Resource::Cluster(cluster) => {
+                    stored.secrets.extend(store.secret(&cluster.admin_secret()).await?);
+                }
+                Resource::Operation(operation) => {
+                    stored.operations.extend(store.operation(&operation.metadata.key()).await?);
+                }
+                Resource::Secret(secret) => {
+                    stored.secrets.extend(store.secret(&secret.metadata.key()).await?);
+                }
+            }
+        }
+        Ok(stored)
+    }
+
+    /// Every cluster as it will be once the manifest is applied.
+    pub fn outcome(&self, manifest: &Manifest) -> Vec<DatabaseCluster> {
+        let living = self.clusters.iter().filter(|c| c.metadata.deletion_timestamp.is_none());
+        let mut clusters: BTreeMap<_, _> = living.map(|c| (&c.metadata.name, c.clone())).collect();
+        for (_, cluster) in manifest.clusters() {
+            let status = self.cluster(&cluster.metadata).and_then(|stored| stored.status.clone());
+            clusters.insert(&cluster.metadata.name, DatabaseCluster { status, ..cluster.clone() });
+        }
+        clusters.into_values().collect()
+    }
+
+    /// Refuses what could be stored but not honoured.
+    pub fn admit(&self, manifest: &Manifest) -> Result<(), Refusal> {
+        let outcome = self.outcome(manifest);
+        manifest.documents.iter().try_for_each(|document| match &document.resource {
+            Resource::Secret(secret) => self.admit_secret(document, secret, &outcome),
+            Resource::Cluster(cluster) => {
+                self.admit_cluster(cluster, manifest).map_err(|invalid| document.refuse(invalid))
+            }
+            Resource::Operation(operation) => self
+                .admit_operation(operation, &outcome)
+                .map_err(|invalid| document.refuse(invalid)),
+        })
+    }
+
+    fn admit_cluster(&self, cluster: &DatabaseCluster, manifest: &Manifest) -> Result<(), Invalid> {
+        let profile = cluster.validate(PROFILES)?;
+        if let Some(stored) = self.cluster(&cluster.metadata) {
+            if stored.metadata.deletion_timestamp.is_some() {
+                let problem = "this cluster is being deleted; apply it again once it is gone";
+                return Err(Invalid::new("metadata.name", problem));
+            }
+            cluster.validate_change(stored, profile)?;
+        }
+        let name = cluster.admin_secret().name;
+        let kept = self.secret(&name).filter(|_| manifest.secret(&name).is_none());
+        match kept.and_then(|secret| secret.refuse_as_administrator(profile)) {
+            Some(reason) => {
+                Err(Invalid::new("spec.adminSecretName", unusable(&name, cluster, &reason)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn admit_secret(
+        &self,
+        document: &Document,
+        secret: &Secret,
+        outcome: &[DatabaseCluster],
+    ) -> Result<(), Refusal> {
+        let name = &secret.metadata.name;
+        let stored = self.secret(name);
+        let reserved = |owner: &str| {
+            let problem = format!(
+                "{name} is a Secret that the operator makes for {owner}; use another name, \
+                 and put it in spec.adminSecretName to bring your own password"
+            );
+            Err(document.refuse(Invalid::new("metadata.name", problem)))
+        };
+        // The label outlives a deleted cluster, whose kept data still needs these passwords.
+        if let Some(owner) = stored.and_then(|s| s.metadata.labels.get(Metadata::CLUSTER_LABEL)) {
+            return reserved(owner);
+        }
+        for cluster in outcome {
+            let owner = &cluster.metadata.name;
+            let is_administrator = cluster.admin_secret().name == *name;
+            let is_brought = cluster.spec.admin_secret_name.as_ref() == Some(name);
+            let is_internal = [cluster.agent_secret(), cluster.authority_secret()]
+                .iter()
+                .any(|k| k.name == *name);
+            if is_internal || (is_administrator && !is_brought) {
+                return reserved(owner);
+            }
+            let Some(profile) = cluster.validate(PROFILES).ok().filter(|_| is_brought) else {
+                continue;
+            };
+            if let Some(reason) = secret.refuse_as_administrator(profile) {
+                return Err(document.refuse_values(unusable(name, cluster, &reason)));
+            }
+            let differs = |stored: &Secret| {
+                stored.administrator(profile) != secret.administrator(profile)
+                    || stored.expose(secret_keys::PASSWORD) != secret.expose(secret_keys::PASSWORD)
+            };
+            if cluster.record().is_some() && stored.is_some_and(differs) {
+                return Err(document.refuse_values(format!(
+                    "{owner} was initialised with the username and password in {name}, and its \
+                     servers would keep them; put the earlier ones back"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn admit_operation(
+        &self,
+        operation: &DatabaseOperation,
+        outcome: &[DatabaseCluster],
+    ) -> Result<(), Invalid> {
+        if let Some(stored) = self.operation(&operation.metadata) {
+            return operation.validate_change(stored);
+        }
+        let name = &operation.spec.cluster;
+        let Some(cluster) = outcome.iter().find(|cluster| cluster.metadata.name == *name) else {
+            let problem = format!("there is no cluster {name:?}; apply it first");
+            return Err(Invalid::new("spec.cluster", problem));
+        };
+        if let Some((field, member)) = operation.named_member() {
+            session::member(cluster, member).map_err(|problem| Invalid::new(field, problem))?;
+        }
+        Ok(())
+    }
+
+    /// What applying the document would do, field by field.
+    pub fn preview(&self, document: &Document) -> String {
+        let (before, after) = match &document.resource {
+            Resource::Cluster(new) => {
+                let fields = |c: &DatabaseCluster| fields(&c.metadata, json!(c.spec));
+                (self.cluster(&new.metadata).map(fields), fields(new))
+            }
+            Resource::Operation(new) => {
+                let fields = |o: &DatabaseOperation| fields(&o.metadata, json!(o.spec));
+                (self.operation(&new.metadata).map(fields), fields(new))
+            }
+            Resource::Secret(new) => {
+                let stored = self.secret(&new.metadata.name);
+                let fields = |secret: &Secret| {
+                    let mut fields = fields(&secret.metadata, Value::Null);
+                    for key in secret.data.keys() {
+                        let is_kept =
+                            stored.is_none_or(|old| old.expose(key) == secret.expose(key));
+                        let shown = if is_kept { "(hidden)" } else { "(new, hidden)" };
+                        fields.insert(format!("data.{key}"), shown.into());
+                    }
+                    fields
+                };
+                (stored.map(fields), fields(new))
+            }
+        };
+        let verb = match &before {
+            None => "would be created",
+            Some(before) if *before == after => "is unchanged",
+            Some(_) => "would be changed",
+        };
+        let before = before.unwrap_or_default();
+        let paths: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+        let changes =
+            paths.into_iter().filter_map(|path| match (before.get(path), after.get(path)) {
+                (Some(old), Some(new)) if old != new => {
+                    Some(format!("\n  ~ {path}: {old} -> {new}"))
+                }
+                (Some(old), None) => Some(format!("\n  - {path}: {old}")),
+                (None, Some(new)) => Some(format!("\n  + {path}: {new}")),
+                _ => None,
+            });
+        format!("{} {verb}{}", document.title(), changes.collect::<String>())
+    }
+
+    fn cluster(&self, wanted: &Metadata) -> Option<&DatabaseCluster> {
+        self.clusters.iter().find(|cluster| cluster.metadata.name == wanted.name)
+    }
+
+    fn operation(&self, wanted: &Metadata) -> Option<&DatabaseOperation> {
+        self.operations.iter().find(|operation| operation.metadata.name == wanted.name)
+    }
+
+    fn secret(&self, name: &str) -> Option<&Secret> {
+        self.secrets.iter().find(|secret| secret.metadata.name == name)
+    }
+}
+
+fn unusable(secret: &str, cluster: &DatabaseCluster, reason: &str) -> String {
+    format!("{secret} cannot be the administrator's Secret of {}: {reason}", cluster.metadata.name)
+}
+
+/// What a user can set, by path.
+fn fields(metadata: &Metadata, spec: Value) -> BTreeMap<String, String> {
+    let mut fields = BTreeMap::new();
+    let mut open = vec![("spec".to_owned(), spec)];
+    for (section, entries) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)]
+    {
+        open.extend(entries.iter().map(|(k, v)| (format!("metadata.{section}.{k}"), json!(v))));
+    }
+    while let Some((path, value)) = open.pop() {
+        match value {
+            Value::Null => {}
+            Value::Object(entries) if !entries.is_empty() => {
+                open.extend(
+                    entries.into_iter().map(|(key, value)| (format!("{path}.{key}"), value)),
+                );
+            }
+            value => drop(fields.insert(path, value.to_string())),
+        }
+    }
+    fields
+}
+
+/// Stores an admitted manifest, and says what that did.
+pub async fn store(store: &dyn Store, manifest: &Manifest) -> Result<(), Error> {
+    for document in &manifest.documents {
+        let verb = match store.apply(&document.resource).await? {
+            Applied::Created => "created",
+            Applied::Configured => "configured",
+            Applied::Unchanged => "unchanged",
+        };
+        terminal::announce(format!("{} {verb}", document.title()));
+    }
+    Ok(())
+}

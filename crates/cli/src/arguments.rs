@@ -1,0 +1,279 @@
+//! The command line's grammar.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use quorate_api::{Launch, Period};
+
+use crate::error::Error;
+use crate::{Machine, commands, session::Session};
+
+/// Runs replicated databases that lose no acknowledged write.
+#[derive(Parser)]
+#[command(name = "quorate", version)]
+pub struct Invocation {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+impl Invocation {
+    /// Reads the process's arguments, or exits with 2.
+    pub fn from_arguments() -> Self {
+        Self::parse()
+    }
+
+    /// The agent to run instead of a command.
+    pub fn launch(&self) -> Option<Launch> {
+        match &self.command {
+            Command::Agent { launch } => Some(launch.as_ref().clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether its output goes to a log rather than to a person.
+    pub fn is_service(&self) -> bool {
+        matches!(self.command, Command::Agent { .. } | Command::Detached { .. })
+    }
+
+    /// Runs the command to its end.
+    pub fn run(self, machine: &dyn Machine) -> ExitCode {
+        let session = Session::new(machine, self.globals);
+        let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
+        let outcome = runtime.and_then(|runtime| {
+            let outcome = runtime.block_on(commands::run(&session, self.command));
+            // A download that was interrupted must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+        outcome.unwrap_or_else(Error::report)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Globals {
+    /// The state folder [default: ./.quorate]
+    #[arg(long, global = true, env = "QUORATE_DIR", value_name = "FOLDER")]
+    pub dir: Option<OsString>,
+    /// The namespace; never needed with a state folder
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// Answer yes to every question
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run clusters on this machine
+    Up(Up),
+    /// Stop everything in the state folder, and keep the data
+    Down {
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Create or change resources
+    Apply(Apply),
+    /// Delete a cluster
+    Delete {
+        /// The cluster
+        name: String,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Show the clusters, or one cluster's topology
+    Status {
+        /// The cluster
+        name: Option<String>,
+        /// Go on showing changes
+        #[arg(short, long)]
+        watch: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show what has happened to a cluster
+    Events {
+        /// The cluster
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show what a member's agent and server wrote
+    Logs {
+        /// The member, such as shop-0
+        member: String,
+        /// Go on showing new lines
+        #[arg(short, long)]
+        follow: bool,
+        /// Start so many lines before the end
+        #[arg(long, value_name = "N")]
+        tail: Option<usize>,
+    },
+    /// Show the administrator's name and password
+    Credentials {
+        /// The cluster
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Open the engine's client as the administrator
+    Connect {
+        /// The cluster
+        name: String,
+        /// Go to a replica
+        #[arg(long)]
+        read_only: bool,
+        /// Passed on to the client
+        #[arg(last = true, value_name = "CLIENT ARGUMENTS")]
+        arguments: Vec<OsString>,
+    },
+    /// Move the primary role to a replica, losing nothing
+    Switchover {
+        /// The cluster
+        name: String,
+        /// The new primary [default: the cluster's successor]
+        #[arg(long, value_name = "MEMBER")]
+        to: Option<String>,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Go on from one member when a majority is gone for good
+    Recover(Recover),
+    /// Run one member's server; a platform starts this
+    #[command(hide = true)]
+    Agent {
+        #[arg(value_parser = launch)]
+        launch: Box<Launch>,
+    },
+    /// Be the operator that `up --detach` leaves behind
+    #[command(name = commands::DETACHED, hide = true)]
+    Detached {
+        #[arg(long)]
+        bin_dir: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct Up {
+    /// Manifests to apply first; - is standard input [default: run what the folder holds]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// A manifest, given as apply takes it
+    #[arg(short = 'f', long = "filename", value_name = "FILE", hide = true)]
+    pub flagged_files: Vec<PathBuf>,
+    /// Run in the background, and return once every cluster is Ready
+    #[arg(short, long)]
+    pub detach: bool,
+    /// The folder with the server's programs [default: the PATH, else a download]
+    #[arg(long, value_name = "FOLDER")]
+    pub bin_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    /// The manifests; - is standard input
+    #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    pub files: Vec<PathBuf>,
+    /// Show what would be created or changed, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Args)]
+pub struct Recover {
+    /// The cluster
+    pub name: String,
+    /// The member whose data becomes the truth
+    #[arg(long, value_name = "MEMBER", required_unless_present = "dry_run")]
+    pub from: Option<String>,
+    /// Accept that acknowledged writes which this member lacks are lost
+    #[arg(long)]
+    pub accept_data_loss: bool,
+    /// Show what each member holds, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Waiting {
+    /// Return without waiting for the result
+    #[arg(long)]
+    pub no_wait: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Patience {
+    /// How long to wait, such as 90s or 5m
+    #[arg(long, default_value = "10m", value_parser = duration, value_name = "TIME")]
+    pub timeout: Duration,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Output {
+    /// The form of the output
+    #[arg(short = 'o', long = "output", default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    Period::try_from(text.to_owned()).map(|period| period.duration())
+}
+
+fn launch(json: &str) -> Result<Box<Launch>, serde_json::Error> {
+    serde_json::from_str(json)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Invocation, clap::Error> {
+        Invocation::try_parse_from(["quorate"].into_iter().chain(line.split(' ')))
+    }
+
+    #[test]
+    fn every_command_accepts_the_folder_the_namespace_and_yes() {
+        for command in [
+            "up a.yaml --detach --no-wait",
+            "down --timeout 5s",
+            "apply -f a.yaml - -f b.yaml --timeout 1m30s",
+            "delete shop",
+            "status -o json --watch",
+            "events shop",
+            "logs shop-0 -f --tail 5",
+            "credentials shop",
+            "connect shop --read-only",
+            "switchover shop --to shop-1",
+            "recover shop --dry-run",
+        ] {
+            let globals = parse(&format!("{command} --dir d -n team --yes")).unwrap().globals;
+            assert_eq!((globals.dir, globals.yes), (Some("d".into()), true), "{command}");
+        }
+    }
+
+    #[test]
+    fn incomplete_commands_are_refused_with_exit_code_2() {
+        for command in ["apply", "recover shop --accept-data-loss", "delete shop --timeout soon"] {
+            assert_eq!(parse(command).err().map(|error| error.exit_code()), Some(2), "{command}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! One function for each command.
+
+mod apply;
+mod delete;
+mod detached;
+mod inspect;
+mod operate;
+mod status;
+mod up;
+
+use std::process::ExitCode;
+
+pub use self::detached::DETACHED;
+use crate::arguments::Command;
+use crate::error::Error;
+use crate::session::Session;
+
+/// Runs a command.
+pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Error> {
+    match command {
+        Command::Up(arguments) => up::up(session, arguments).await,
+        Command::Down { patience } => up::down(session, patience.timeout).await,
+        Command::Detached { bin_dir } => detached::serve(session, bin_dir).await,
+        Command::Apply(arguments) => apply::apply(session, arguments).await,
+        Command::Delete { name, waiting } => delete::delete(session, &name, waiting).await,
+        Command::Status { name, watch, output } => {
+            status::status(session, name.as_deref(), watch, output.format).await
+        }
+        Command::Events { name, output } => inspect::events(session, &name, output.format).await,
+        Command::Logs { member, follow, tail } => {
+            inspect::logs(session, &member, tail, follow).await
+        }
+        Command::Credentials { name, output } => {
+            inspect::credentials(session, &name, output.format).await
+        }
+        Command::Connect { name, read_only, arguments } => {
+            return inspect::connect(session, &name, read_only, arguments).await;
+        }
+        Command::Switchover { name, to, waiting } => {
+            operate::switchover(session, &name, to, waiting).await
+        }
+        Command::Recover(arguments) => operate::recover(session, arguments).await,
+        Command::Agent { .. } => {
+            Err(Error::Failed("an agent is started by the binary itself".into()))
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

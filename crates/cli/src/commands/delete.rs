@@ -1,0 +1,45 @@
+//! `delete`: remove a cluster.
+
+use crate::arguments::Waiting;
+use crate::error::Error;
+use crate::render;
+use crate::session::Session;
+use crate::terminal::{announce, confirm, note};
+use crate::wait::{self, Goal};
+
+pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Result<(), Error> {
+    let (target, cluster) = session.cluster(name).await?;
+    let (place, destroys) = (target.name(), cluster.spec.deletes_data());
+    if cluster.is_paused() {
+        return Err(Error::Failed(render::paused(&cluster)).advise("Nothing was changed."));
+    }
+    if !waiting.no_wait {
+        session.require_operator(&*target).await?;
+    }
+    if destroys {
+        let consequence = format!(
+            "{name} in {place} has deletionPolicy Delete, so this destroys all of its data for good."
+        );
+        confirm(session.yes, &consequence)?;
+    }
+    note(format!("Deleting {name} in {place}"));
+    target.store().delete(&cluster).await?;
+    if waiting.no_wait {
+        announce(format!("databasecluster/{name} will be deleted"));
+        return Ok(());
+    }
+    let goal = Goal::Gone(Box::new(cluster));
+    let outcome = wait::until(&*target, &[goal], waiting.patience.timeout).await;
+    outcome.map_err(|error| error.advise("The deletion goes on whenever an operator runs."))?;
+    announce(format!("databasecluster/{name} deleted"));
+    announce(if destroys {
+        "Its data and the passwords that were made for it are gone.".to_owned()
+    } else {
+        format!(
+            "Its data and passwords are kept in {place}. The same manifest brings them back: {}. \
+             To destroy them, apply it with deletionPolicy: Delete, and delete again.",
+            session.quote("apply -f FILE"),
+        )
+    });
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! The operator as a process: in this one, or in another that outlives it.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use quorate_engines::PROFILES;
+use tokio::io::AsyncReadExt;
+
+use crate::error::Error;
+use crate::session::Session;
+use crate::terminal::{Interrupts, note};
+use crate::{Claim, StateFolder, wait};
+
+/// The hidden command that a detached operator runs.
+pub const DETACHED: &str = "detached-operator";
+
+/// An operator in its own session. It has claimed the folder, and begins when its input closes.
+pub struct Detached(Child);
+
+impl Detached {
+    /// Returns once the new process holds the claim.
+    pub async fn start(folder: &dyn StateFolder, bin_dir: Option<&Path>) -> Result<Self, Error> {
+        let path = folder.operator_log();
+        let mut child = spawn(folder, bin_dir).map_err(Error::cannot("start the operator"))?;
+        while folder.operator_pid() != Some(child.id()) {
+            if child.try_wait().map_err(Error::cannot("watch the operator"))?.is_some() {
+                let log = std::fs::read_to_string(&path).unwrap_or_default();
+                let last = log.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                let advice = format!("Nothing was applied. The log is {}.", path.display());
+                return Err(
+                    Error::Failed(format!("the operator did not start: {last}")).advise(&advice)
+                );
+            }
+            tokio::time::sleep(wait::PACE / 10).await;
+        }
+        Ok(Self(child))
+    }
+
+    /// Lets it begin, and gives its process ID.
+    pub fn release(self) -> u32 {
+        self.0.id()
+    }
+}
+
+fn spawn(folder: &dyn StateFolder, bin_dir: Option<&Path>) -> std::io::Result<Child> {
+    let log =
+        OpenOptions::new().create(true).append(true).mode(0o600).open(folder.operator_log())?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(DETACHED).arg("--dir").arg(folder.path());
+    if let Some(bin_dir) = bin_dir {
+        command.arg("--bin-dir").arg(bin_dir);
+    }
+    // A caller that reads one of its pipes to the end would wait for as long as the operator ran.
+    close_fds::set_fds_cloexec_threadsafe(3, &[]);
+    command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()
+}
+
+/// The other end of [`Detached`].
+pub async fn serve(session: &Session<'_>, bin_dir: Option<PathBuf>) -> Result<(), Error> {
+    rustix::process::setsid().map_err(|errno| Error::cannot("leave the terminal")(errno.into()))?;
+    let mut interrupts = Interrupts::catch()?;
+    let folder = session.folder()?;
+    let claim = folder.claim(bin_dir).await?;
+    tokio::io::stdin().read_to_end(&mut Vec::new()).await.map_err(Error::cannot("hear from up"))?;
+    operate_until(&*folder, &*claim, interrupts.next()).await
+}
+
+/// Runs the operator until `end`, and then stops every member.
+pub async fn operate_until<T>(
+    folder: &dyn StateFolder,
+    claim: &dyn Claim,
+    end: impl Future<Output = T>,
+) -> Result<T, Error> {
+    // A task of its own, so that a terminal which blocks never holds up a failover.
+    let mut operator =
+        tokio::spawn(quorate_operator::run(folder.store(), claim.platform(), PROFILES));
+    let outcome = tokio::select! {
+        outcome = end => {
+            operator.abort();
+            operator.await.ok();
+            Ok(outcome)
+        }
+        _ = &mut operator => Err(Error::Failed("the operator failed, so every member was stopped".into())),
+    };
+    note("Stopping every member");
+    claim.stop_all().await?;
+    outcome
+}

@@ -1,0 +1,117 @@
+//! `events`, `logs`, `credentials` and `connect`: look into one cluster.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+
+use futures::StreamExt;
+use quorate_api::{DatabaseCluster, Ordinal, secret_keys};
+use quorate_engines::{PROFILES, client_command};
+use rustix::process::{Pid, Signal, kill_process};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::arguments::Format;
+use crate::error::Error;
+use crate::session::{self, Session, admin_secret};
+use crate::terminal::print;
+use crate::{Target, render};
+
+pub async fn events(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
+    let (target, cluster) = session.cluster(name).await?;
+    let events = target.store().events(&cluster).await?;
+    match format {
+        Format::Json => print(format!("{:#}", json!(events))),
+        Format::Text if events.is_empty() => print(format!("{name} has no events yet.")),
+        Format::Text => print(render::events(&events)),
+    }
+}
+
+pub async fn logs(
+    session: &Session<'_>,
+    member: &str,
+    tail: Option<usize>,
+    follow: bool,
+) -> Result<(), Error> {
+    let target = session.target()?;
+    // A cluster's own name is an easy slip, and is answered with the names of its members.
+    let owners = Ordinal::split(member).map(|(owner, _)| owner).into_iter().chain([member]);
+    for owner in owners {
+        let Some(cluster) = target.store().cluster(&session.key(owner)).await? else { continue };
+        let ordinal = session::member(&cluster, member).map_err(Error::Refused)?;
+        let access = target.access();
+        let mut lines = access.logs(&cluster, ordinal, tail, follow).await?;
+        while let Some(line) = lines.next().await {
+            print(line)?;
+        }
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "{member:?} is not a member of any cluster in {}; {} lists a cluster's members",
+        target.name(),
+        session.quote("status NAME"),
+    )))
+}
+
+pub async fn credentials(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
+    let (target, cluster) = session.cluster(name).await?;
+    let (username, password) = administrator(&*target, &cluster).await?;
+    let password = password.expose_secret();
+    print(match format {
+        Format::Json => format!("{:#}", json!({"username": username, "password": password})),
+        Format::Text => render::labelled(&[("Username", username), ("Password", password.into())]),
+    })
+}
+
+/// Exits as the client does.
+pub async fn connect(
+    session: &Session<'_>,
+    name: &str,
+    read_only: bool,
+    arguments: Vec<OsString>,
+) -> Result<ExitCode, Error> {
+    let (target, cluster) = session.cluster(name).await?;
+    if !target.has_operator().await {
+        return Err(Error::Failed(session.no_operator(&*target)));
+    }
+    let profile = cluster.validate(PROFILES)?;
+    let (username, password) = administrator(&*target, &cluster).await?;
+    let access = target.access();
+    let way = access.client(&cluster, profile, read_only).await?;
+    let mut command = client_command(profile, &way.program, &way.address, &username, &password);
+    command.args(arguments);
+    let ended = attend(command.into()).await;
+    let ended = ended.map_err(Error::cannot(format!("run {}", way.program.display())))?;
+    let code = ended.code().unwrap_or(128 + ended.signal().unwrap_or_default());
+    Ok(u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+/// This process stays, because the way to the cluster may lead through it.
+async fn attend(mut command: tokio::process::Command) -> std::io::Result<std::process::ExitStatus> {
+    // The terminal sends Ctrl-C to the client as well, where it only cancels a query.
+    let _interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations = signal(SignalKind::terminate())?;
+    let mut client = command.spawn()?;
+    loop {
+        tokio::select! {
+            ended = client.wait() => return ended,
+            _ = terminations.recv() => {
+                if let Some(pid) = client.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+                    kill_process(pid, Signal::TERM)?;
+                }
+            }
+        }
+    }
+}
+
+async fn administrator(
+    target: &dyn Target,
+    cluster: &DatabaseCluster,
+) -> Result<(String, SecretString), Error> {
+    let profile = cluster.validate(PROFILES)?;
+    let secret = admin_secret(&*target.store(), cluster).await?;
+    let lacking = || Error::Failed(format!("the Secret {} has no password", secret.metadata.name));
+    let password = secret.data.get(secret_keys::PASSWORD).ok_or_else(lacking)?;
+    Ok((secret.administrator(profile).to_owned(), password.clone()))
+}

@@ -1,0 +1,205 @@
+//! `up` and `down`: run a state folder's clusters on this machine, and stop them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use quorate_api::{DatabaseCluster, Event, Resource};
+use quorate_engines::PROFILES;
+use quorate_operator::Store;
+
+use super::apply::introduce;
+use super::detached::{self, Detached};
+use crate::admission::{self, Stored};
+use crate::arguments::{Up, Waiting};
+use crate::error::Error;
+use crate::manifest::Manifest;
+use crate::session::Session;
+use crate::terminal::{Interrupts, announce, note};
+use crate::wait::{self, Goal};
+use crate::{StateFolder, render};
+
+/// What `up` is to bring about, once everything has been checked.
+struct Start<'a> {
+    session: &'a Session<'a>,
+    folder: &'a dyn StateFolder,
+    manifest: Manifest,
+    clusters: Vec<DatabaseCluster>,
+    bin_dir: Option<PathBuf>,
+    waiting: Waiting,
+}
+
+pub async fn up(session: &Session<'_>, arguments: Up) -> Result<(), Error> {
+    let Up { files, flagged_files, detach, bin_dir, waiting } = arguments;
+    let manifest = Manifest::read(&[files, flagged_files].concat(), session.namespace.as_deref())?;
+    let bin_dir = bin_dir.as_deref().map(resolve_bin_dir).transpose()?;
+    let existing = session.machine.open(&session.dir)?;
+    if let Some(pid) = existing.as_ref().and_then(|folder| folder.operator_pid()) {
+        return Err(Error::Failed(format!(
+            "an operator is already running in {} (process {pid}), so nothing was changed. \
+             Change its clusters with {}, or stop it with {}.",
+            session.dir.display(),
+            session.quote("apply -f FILE"),
+            session.quote("down"),
+        )));
+    }
+    let store = existing.as_ref().map(|folder| folder.store());
+    let stored = Stored::load(store.as_deref(), &manifest).await?;
+    stored.admit(&manifest)?;
+    let clusters = stored.outcome(&manifest);
+    if existing.is_none() && manifest.documents.is_empty() {
+        return Err(Error::Refused(session.no_folder()));
+    }
+    let remembered = existing.and_then(|folder| folder.bin_dir());
+    install(session, &clusters, bin_dir.as_deref().or(remembered.as_deref())).await?;
+
+    let folder = session.machine.create(&session.dir)?;
+    note(format!("Starting in {}", folder.name()));
+    let start = Start { session, folder: &*folder, manifest, clusters, bin_dir, waiting };
+    if detach { start.in_background().await } else { start.in_foreground().await }
+}
+
+pub async fn down(session: &Session<'_>, timeout: Duration) -> Result<(), Error> {
+    let folder = session.folder()?;
+    note(format!("Stopping everything in {}", folder.name()));
+    let late = |_| Error::Failed(format!("timed out after {timeout:?}; some of it may still run"));
+    tokio::time::timeout(timeout, folder.down()).await.map_err(late)??;
+    announce(stopped(session));
+    Ok(())
+}
+
+fn stopped(session: &Session<'_>) -> String {
+    format!("Everything is stopped, and the data is kept. {} starts it again.", session.quote("up"))
+}
+
+fn resolve_bin_dir(given: &Path) -> Result<PathBuf, Error> {
+    let refused = || {
+        let fix = "name the one that holds the server's programs";
+        Error::Refused(format!("--bin-dir: {} is not a folder; {fix}", given.display()))
+    };
+    std::path::absolute(given).ok().filter(|path| path.is_dir()).ok_or_else(refused)
+}
+
+/// Done here rather than left to the operator, so that a download shows its progress.
+async fn install(
+    session: &Session<'_>,
+    clusters: &[DatabaseCluster],
+    bin_dir: Option<&Path>,
+) -> Result<(), Error> {
+    let mut installed = BTreeSet::new();
+    for cluster in clusters {
+        let profile = cluster.validate(PROFILES)?;
+        let version = cluster.version(profile);
+        if installed.insert((profile.name, version)) {
+            session.machine.install(profile, version, bin_dir).await?.into_iter().for_each(note);
+        }
+    }
+    Ok(())
+}
+
+impl Start<'_> {
+    async fn in_foreground(&self) -> Result<(), Error> {
+        let mut interrupts = Interrupts::catch()?;
+        let claim = self.folder.claim(self.bin_dir.clone()).await?;
+        self.prepare().await?;
+        let attend = async {
+            self.await_ready().await?;
+            announce("Ctrl-C stops everything and keeps the data. Events follow.");
+            follow_events(&*self.folder.store()).await
+        };
+        let ended = async {
+            tokio::select! {
+                () = interrupts.next() => Ok(()),
+                failed = attend => failed.map(|never| match never {}),
+            }
+        };
+        let session = self.session;
+        let outcome = detached::operate_until(self.folder, &*claim, ended).await?;
+        outcome.inspect(|()| announce(stopped(session))).map_err(|error| {
+            error.advise(&format!(
+                "Nothing is left running, and the data is kept. Mend the cause, then run {}; \
+                 with --detach it keeps running while you do.",
+                session.quote("up FILE"),
+            ))
+        })
+    }
+
+    async fn in_background(&self) -> Result<(), Error> {
+        let session = self.session;
+        let operator = Detached::start(self.folder, self.bin_dir.as_deref()).await?;
+        let prepared = self.prepare().await;
+        let pid = operator.release();
+        let log = self.folder.operator_log();
+        let outcome = match prepared {
+            Ok(()) => {
+                let mut interrupts = Interrupts::catch()?;
+                tokio::select! {
+                    () = interrupts.next() => Err(Error::Failed("interrupted".into())),
+                    outcome = self.await_ready() => outcome,
+                }
+            }
+            failed => failed,
+        };
+        let (log, down) = (log.display(), session.quote("down"));
+        if let Err(error) = outcome {
+            return Err(error.advise(&match self.folder.operator_pid() {
+                Some(_) => format!(
+                    "The operator (process {pid}) and what it started are still running. Apply a \
+                     corrected manifest with {}, or stop everything with {down}.",
+                    session.quote("apply -f FILE"),
+                ),
+                None => format!(
+                    "Its log is {log}. Members may still be running: {} goes on with them, and \
+                     {down} stops them.",
+                    session.quote("up"),
+                ),
+            }));
+        }
+        announce(format!("The operator is process {pid}, and logs to {log}. Stop it with {down}."));
+        Ok(())
+    }
+
+    /// Runs between the claim and the operator's first look, so that it never acts on an old spec.
+    async fn prepare(&self) -> Result<(), Error> {
+        admission::store(&*self.folder.store(), &self.manifest).await
+    }
+
+    async fn await_ready(&self) -> Result<(), Error> {
+        if self.clusters.is_empty() {
+            note(format!(
+                "There are no clusters yet. Add one with {}.",
+                self.session.quote("apply -f FILE")
+            ));
+        }
+        if self.waiting.no_wait {
+            return Ok(());
+        }
+        let resources = self.manifest.documents.iter().map(|document| &document.resource);
+        let operations = resources.filter(|resource| matches!(resource, Resource::Operation(_)));
+        let mut goals: Vec<_> =
+            self.clusters.iter().map(|c| Goal::Ready(c.metadata.key())).collect();
+        goals.extend(operations.flat_map(|operation| wait::goals_of(operation, &[])));
+        let goals = wait::without_paused(goals, &self.clusters);
+        wait::until(self.folder, &goals, self.waiting.patience.timeout).await?;
+        introduce(self.session, self.folder, &goals).await
+    }
+}
+
+/// Prints each event from now on. A store that fails for a moment is no reason to stop databases.
+async fn follow_events(store: &dyn Store) -> Result<Infallible, Error> {
+    let since = jiff::Timestamp::now();
+    let mut shown: HashMap<String, Vec<Event>> = HashMap::new();
+    loop {
+        for cluster in store.clusters().await.unwrap_or_default() {
+            let Ok(events) = store.events(&cluster).await else { continue };
+            let shown = shown.entry(cluster.metadata.uid).or_default();
+            for event in events.iter().filter(|event| event.time >= since && !shown.contains(event))
+            {
+                announce(render::event(&cluster.metadata.name, event));
+            }
+            *shown = events;
+        }
+        tokio::time::sleep(5 * wait::PACE).await;
+    }
+}

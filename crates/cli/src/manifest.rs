@@ -1,0 +1,200 @@
+//! Reads manifests, and says where in them a fault is.
+
+mod fields;
+mod kinds;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use quorate_api::{DatabaseCluster, Invalid, Resource, Secret};
+
+use self::kinds::Content;
+use self::yaml::Node;
+
+/// Where a resource goes when neither it nor `-n` names a namespace.
+pub const DEFAULT_NAMESPACE: &str = "default";
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// The most of any one part of a refusal that is shown: it may quote a huge value.
+const MAX_SHOWN: usize = 400;
+
+/// Why a manifest cannot be accepted, and where.
+#[derive(Debug, thiserror::Error)]
+pub struct Refusal {
+    file: String,
+    line: Option<u64>,
+    invalid: Invalid,
+}
+
+impl Refusal {
+    fn of_file(file: &str, line: Option<u64>, problem: impl Into<String>) -> Self {
+        Self { file: file.into(), line, invalid: Invalid::new("", problem) }
+    }
+
+    fn of_field(file: &str, document: &Node, invalid: Invalid) -> Self {
+        Self { file: file.into(), line: Some(document.line_of(&invalid.field)), invalid }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.file)?;
+        if let Some(line) = self.line {
+            write!(f, ":{line}")?;
+        }
+        if !self.invalid.field.is_empty() {
+            write!(f, ": {}", shorten(&self.invalid.field).escape_debug())?;
+        }
+        write!(f, ": {}", shorten(&self.invalid.problem))
+    }
+}
+
+/// Cuts out the middle, because the fix comes last.
+fn shorten(text: &str) -> String {
+    if text.len() <= MAX_SHOWN {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(MAX_SHOWN / 4);
+    let tail = text.ceil_char_boundary(text.len() - MAX_SHOWN / 2);
+    format!("{}…{}", &text[..head], &text[tail..])
+}
+
+/// A valid resource, and where it was read.
+pub struct Document {
+    /// The resource, with its namespace filled in.
+    pub resource: Resource,
+    file: String,
+    node: Node,
+}
+
+impl Document {
+    /// Its name as kubectl prints it, such as `databasecluster/shop`.
+    pub fn title(&self) -> String {
+        let (kind, metadata) = kinds::identify(&self.resource);
+        format!("{}/{}", kind.to_lowercase(), metadata.name)
+    }
+
+    /// Points at the field that is at fault.
+    pub fn refuse(&self, invalid: Invalid) -> Refusal {
+        Refusal::of_field(&self.file, &self.node, invalid)
+    }
+
+    /// Refuses the values of a Secret, at whichever field holds them.
+    pub fn refuse_values(&self, problem: String) -> Refusal {
+        let field = if self.node.get("stringData").is_some() { "stringData" } else { "data" };
+        self.refuse(Invalid::new(field, problem))
+    }
+}
+
+/// The resources of some files, in the order to apply them: Secrets, clusters, operations.
+#[derive(Default)]
+pub struct Manifest {
+    /// No two of one kind have the same name.
+    pub documents: Vec<Document>,
+}
+
+impl Manifest {
+    /// Reads and validates every file; `-` is standard input.
+    pub fn read(files: &[PathBuf], namespace: Option<&str>) -> Result<Self, Refusal> {
+        let mut manifest = Self::default();
+        for path in files {
+            let (file, bytes) = if path == Path::new("-") {
+                ("standard input".to_owned(), head(io::stdin()))
+            } else {
+                (path.display().to_string(), File::open(path).and_then(head))
+            };
+            let unreadable =
+                |error| Refusal::of_file(&file, None, format!("cannot be read: {error}"));
+            manifest.add_file(&file, &bytes.map_err(unreadable)?, namespace)?;
+        }
+        Ok(manifest)
+    }
+
+    /// Its clusters.
+    pub fn clusters(&self) -> impl Iterator<Item = (&Document, &DatabaseCluster)> {
+        self.documents.iter().filter_map(|document| match &document.resource {
+            Resource::Cluster(cluster) => Some((document, cluster)),
+            _ => None,
+        })
+    }
+
+    /// Its Secret of that name.
+    pub fn secret(&self, name: &str) -> Option<(&Document, &Secret)> {
+        self.documents.iter().find_map(|document| match &document.resource {
+            Resource::Secret(secret) if secret.metadata.name == name => Some((document, secret)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn add_file(
+        &mut self,
+        file: &str,
+        bytes: &[u8],
+        namespace: Option<&str>,
+    ) -> Result<(), Refusal> {
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            let problem = format!("is too large; the limit is {} MiB", MAX_FILE_BYTES >> 20);
+            return Err(Refusal::of_file(file, None, problem));
+        }
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        if malformed {
+            let index = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+            let line = index.map(|index| index as u64 + 1);
+            return Err(Refusal::of_file(file, line, "is not UTF-8 text; save the file as UTF-8"));
+        }
+        let before = self.documents.len();
+        let broken = |yaml::Broken { line, problem }| Refusal::of_file(file, line, problem);
+        for node in yaml::parse(&text).map_err(broken)? {
+            self.add_document(file, node, namespace)?;
+        }
+        if self.documents.len() == before {
+            return Err(Refusal::of_file(file, None, "holds no resource; is it the right file?"));
+        }
+        self.documents.sort_by_key(|document| match document.resource {
+            Resource::Secret(_) => 0,
+            Resource::Cluster(_) => 1,
+            Resource::Operation(_) => 2,
+        });
+        Ok(())
+    }
+
+    fn add_document(
+        &mut self,
+        file: &str,
+        node: Node,
+        namespace: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let content = kinds::decode(&node, namespace);
+        let document = match content.map_err(|invalid| Refusal::of_field(file, &node, invalid))? {
+            Content::Resource(resource) => Document { resource, file: file.into(), node },
+            Content::List(items) => {
+                return items.into_iter().try_for_each(|i| self.add_document(file, i, namespace));
+            }
+        };
+        let (kind, metadata) = kinds::identify(&document.resource);
+        let is_twin = |other: &&Document| {
+            let (other_kind, other) = kinds::identify(&other.resource);
+            other_kind == kind && other.name == metadata.name
+        };
+        if let Some(Document { file, node, .. }) = self.documents.iter().find(is_twin) {
+            let title = document.title();
+            let problem = format!("{title} is also defined at {file}:{}; keep one", node.line);
+            return Err(document.refuse(Invalid::new("metadata.name", problem)));
+        }
+        self.documents.push(document);
+        Ok(())
+    }
+}
+
+/// One byte more than the limit, so that an endless input is refused too.
+fn head(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,180 @@
+//! Fills typed resources from a tree, reading each scalar as its field wants it.
+//!
+//! No message here quotes a value that was read as text, so none can show a password.
+
+use std::fmt;
+
+use quorate_api::{Invalid, suggest};
+use serde::de::value::StrDeserializer;
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, Visitor};
+
+use super::yaml::{Node, Value};
+
+/// Reads a `T`. An unknown field is refused, and an empty one is the same as an absent one.
+pub fn read<T: DeserializeOwned>(node: &Node) -> Result<T, Invalid> {
+    T::deserialize(node).map_err(|misfit| misfit.0)
+}
+
+/// A value that does not fit its field. The path grows as the error travels outward.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Misfit(Invalid);
+
+impl Misfit {
+    fn within(mut self, key: &str) -> Self {
+        let dot = if self.0.field.is_empty() { "" } else { "." };
+        self.0.field.insert_str(0, &format!("{key}{dot}"));
+        self
+    }
+}
+
+impl de::Error for Misfit {
+    fn custom<T: fmt::Display>(problem: T) -> Self {
+        Self(Invalid::new("", problem.to_string()))
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self(Invalid::new(field, "is required; add it, or check its indentation"))
+    }
+
+    fn unknown_field(field: &str, known: &'static [&'static str]) -> Self {
+        Self(Invalid::new(field, format!("unknown field; {}", suggest(field, known))))
+    }
+
+    fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
+        Self::custom(format!("unknown value {word:?}; {}", suggest(word, known)))
+    }
+}
+
+impl Node {
+    fn instead_of(&self, wanted: &str) -> Misfit {
+        de::Error::custom(match self.value {
+            Value::Null => format!("has no value; give it {wanted}, or remove it"),
+            Value::List(_) => format!("is a list; it must be {wanted}"),
+            Value::Map(_) => format!("is a mapping; it must be {wanted}"),
+            _ => format!("must be {wanted}"),
+        })
+    }
+
+    fn written(&self, wanted: &str) -> Result<&str, Misfit> {
+        match &self.value {
+            Value::Bool(_, text) | Value::Number(text) | Value::Text(text) => Ok(text),
+            _ => Err(self.instead_of(wanted)),
+        }
+    }
+
+    fn mapping(&self) -> Result<&[(String, Node)], Misfit> {
+        match &self.value {
+            Value::Map(entries) => Ok(entries),
+            _ => Err(self.instead_of("a mapping of \"key: value\", with a space after the colon")),
+        }
+    }
+}
+
+impl<'de> Deserializer<'de> for &Node {
+    type Error = Misfit;
+
+    /// Only parameters and quantities come here, and they are single values.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        match &self.value {
+            Value::Bool(value, _) => visitor.visit_bool(*value),
+            Value::Text(text) => visitor.visit_str(text),
+            // YAML versions disagree on 010 and 1_000; they agree on what JSON can write.
+            Value::Number(text) => match text.parse::<serde_json::Number>() {
+                Ok(number) => number.deserialize_any(visitor).map_err(de::Error::custom),
+                Err(_) => Err(de::Error::custom(format!(
+                    "{text} is ambiguous; write a plain decimal number, or quote it"
+                ))),
+            },
+            _ => Err(self.instead_of("a single value: text, a number, true or false")),
+        }
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        visitor.visit_str(self.written("text in quotes")?)
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        const WANTED: &str = "true or false";
+        match &self.value {
+            Value::Bool(value, _) => visitor.visit_bool(*value),
+            _ => visitor
+                .visit_bool(self.written(WANTED)?.parse().map_err(|_| self.instead_of(WANTED))?),
+        }
+    }
+
+    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        let text = self.written("a whole number")?;
+        let not_a_count =
+            |_| de::Error::custom(format!("{text:?} is not a count; write it like 3"));
+        visitor.visit_u16(text.parse().map_err(not_a_count)?)
+    }
+
+    /// Empty fields never get here, so whatever does is present.
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        words: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Misfit> {
+        let word = self.written(&format!("one of {}", words.join(", ")))?;
+        visitor.visit_enum(StrDeserializer::new(word))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        visitor.visit_map(Entries { rest: self.mapping()?.iter(), current: None })
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        known: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Misfit> {
+        let entries = self.mapping()?;
+        if let Some((unknown, _)) = entries.iter().find(|(key, _)| !known.contains(&key.as_str())) {
+            return Err(de::Error::unknown_field(unknown, known));
+        }
+        let rest = entries.iter().filter(|(_, node)| !matches!(node.value, Value::Null));
+        visitor.visit_map(Entries { rest, current: None })
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        visitor.visit_unit()
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 i64 u8 u32 u64 f32 f64 char bytes byte_buf unit unit_struct newtype_struct seq
+        tuple tuple_struct identifier
+    }
+}
+
+struct Entries<'a, I> {
+    rest: I,
+    current: Option<&'a (String, Node)>,
+}
+
+impl<'a, 'de, I: Iterator<Item = &'a (String, Node)>> MapAccess<'de> for Entries<'a, I> {
+    type Error = Misfit;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Misfit> {
+        self.current = self.rest.next();
+        self.current.map(|(key, _)| seed.deserialize(StrDeserializer::new(key))).transpose()
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Misfit> {
+        let (key, node) = self.current.ok_or_else(|| de::Error::custom("a value has no key"))?;
+        seed.deserialize(node).map_err(|misfit| misfit.within(key))
+    }
+}

@@ -1,0 +1,203 @@
+//! The kinds of document that a manifest may hold.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use quorate_api::{
+    API_VERSION, DatabaseCluster, DatabaseOperation, Invalid, Metadata, Resource, Secret,
+    secret_keys, suggest,
+};
+use quorate_engines::PROFILES;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::fields::read;
+use super::yaml::{Node, Value};
+
+const SECRET: &str = "Secret";
+const LIST: &str = "List";
+const CORE_VERSION: &str = "v1";
+
+/// What a store adds to metadata. It is skipped, so that printed resources can be applied again.
+const SET_BY_STORE: [&str; 9] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "finalizers",
+    "managedFields",
+    "selfLink",
+];
+
+/// What one document stands for.
+#[expect(clippy::large_enum_variant, reason = "one exists at a time")]
+pub enum Content {
+    Resource(Resource),
+    List(Vec<Node>),
+}
+
+#[derive(Deserialize)]
+struct Specified<S> {
+    metadata: Naming,
+    spec: S,
+    #[serde(rename = "status")]
+    _status: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SecretFields {
+    metadata: Naming,
+    #[serde(default)]
+    data: BTreeMap<String, SecretString>,
+    #[serde(default)]
+    string_data: BTreeMap<String, SecretString>,
+    #[serde(rename = "type")]
+    _type: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ListFields {
+    #[serde(rename = "items")]
+    _items: Option<IgnoredAny>,
+    #[serde(rename = "metadata")]
+    _metadata: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header {
+    api_version: String,
+    kind: String,
+}
+
+/// The part of metadata that users write.
+#[derive(Deserialize)]
+struct Naming {
+    name: String,
+    #[serde(default)]
+    namespace: String,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
+}
+
+impl Naming {
+    fn placed(self, flag: Option<&str>) -> Result<Metadata, Invalid> {
+        let Self { name, namespace, labels, annotations } = self;
+        let namespace = match flag {
+            _ if namespace.is_empty() => flag.unwrap_or(super::DEFAULT_NAMESPACE).to_owned(),
+            Some(flag) if flag != namespace => {
+                let problem = format!("is {namespace:?}, but -n says {flag:?}; drop one of them");
+                return Err(Invalid::new("metadata.namespace", problem));
+            }
+            _ => namespace,
+        };
+        Ok(Metadata { name, namespace, labels, annotations, ..Metadata::default() })
+    }
+}
+
+/// A resource's kind and metadata.
+pub fn identify(resource: &Resource) -> (&'static str, &Metadata) {
+    match resource {
+        Resource::Cluster(cluster) => (DatabaseCluster::KIND, &cluster.metadata),
+        Resource::Operation(operation) => (DatabaseOperation::KIND, &operation.metadata),
+        Resource::Secret(secret) => (SECRET, &secret.metadata),
+    }
+}
+
+/// Reads and validates one document. `namespace` is the one that the command line gave.
+pub fn decode(document: &Node, namespace: Option<&str>) -> Result<Content, Invalid> {
+    let (header, body) = split(document)?;
+    let Header { api_version, kind } = read(&header)?;
+    let version = match kind.as_str() {
+        DatabaseCluster::KIND | DatabaseOperation::KIND => API_VERSION,
+        SECRET | LIST => CORE_VERSION,
+        _ => {
+            let fix =
+                suggest(&kind, &[DatabaseCluster::KIND, DatabaseOperation::KIND, SECRET, LIST]);
+            return Err(Invalid::new("kind", format!("unknown kind {kind:?}; {fix}")));
+        }
+    };
+    if api_version != version {
+        let problem = format!("{api_version:?} is not known for a {kind}; write {version}");
+        return Err(Invalid::new("apiVersion", problem));
+    }
+    let resource = match kind.as_str() {
+        DatabaseCluster::KIND => {
+            let Specified { metadata, spec, .. } = read(&body)?;
+            let cluster =
+                DatabaseCluster { metadata: metadata.placed(namespace)?, spec, status: None };
+            cluster.validate(PROFILES)?;
+            Resource::Cluster(cluster)
+        }
+        DatabaseOperation::KIND => {
+            let Specified { metadata, spec, .. } = read(&body)?;
+            let metadata = metadata.placed(namespace)?;
+            let operation = DatabaseOperation { metadata, spec, status: None };
+            operation.validate()?;
+            Resource::Operation(operation)
+        }
+        SECRET => Resource::Secret(secret(&body, namespace)?),
+        _ => return items(&body).map(Content::List),
+    };
+    Ok(Content::Resource(resource))
+}
+
+/// Parts `apiVersion` and `kind` from the rest, and drops what a store set.
+fn split(document: &Node) -> Result<(Node, Node), Invalid> {
+    if !matches!(document.value, Value::Map(_)) {
+        let problem = "this is not a resource; write a mapping with apiVersion, kind and metadata";
+        return Err(Invalid::new("", problem));
+    }
+    let is_header =
+        |key: &str| ["apiVersion", "kind"].iter().any(|known| known.eq_ignore_ascii_case(key));
+    let (header, mut body): (Vec<_>, Vec<_>) =
+        document.entries().iter().cloned().partition(|(key, _)| is_header(key));
+    for (key, node) in &mut body {
+        if let ("metadata", Value::Map(entries)) = (key.as_str(), &mut node.value) {
+            entries.retain(|(field, _)| !SET_BY_STORE.contains(&field.as_str()));
+        }
+    }
+    let node = |entries| Node { line: document.line, value: Value::Map(entries) };
+    Ok((node(header), node(body)))
+}
+
+fn items(list: &Node) -> Result<Vec<Node>, Invalid> {
+    read::<ListFields>(list)?;
+    match list.get("items").map(|items| &items.value) {
+        Some(Value::List(items)) => Ok(items.clone()),
+        None | Some(Value::Null) => Ok(Vec::new()),
+        Some(_) => Err(Invalid::new("items", "must be a list; start each resource with \"- \"")),
+    }
+}
+
+fn secret(body: &Node, namespace: Option<&str>) -> Result<Secret, Invalid> {
+    let SecretFields { metadata, mut data, string_data, .. } = read(body).map_err(conceal_key)?;
+    for (key, value) in &mut data {
+        let encoded = value.expose_secret().replace(['\r', '\n'], "");
+        let text = BASE64_STANDARD.decode(encoded).ok().and_then(|raw| String::from_utf8(raw).ok());
+        let problem = "is not text in base64; put plain text under stringData instead";
+        *value = text.ok_or_else(|| Invalid::new(format!("data.{key}"), problem))?.into();
+    }
+    data.extend(string_data);
+    let secret = Secret { metadata: metadata.placed(namespace)?, data };
+    secret.validate()?;
+    Ok(secret)
+}
+
+/// In `{password: ab,cd}` the end of the password is read as a key, so it must not be named.
+fn conceal_key(invalid: Invalid) -> Invalid {
+    match invalid.field.split_once('.') {
+        Some((section @ ("data" | "stringData"), key))
+            if ![secret_keys::USERNAME, secret_keys::PASSWORD].contains(&key) =>
+        {
+            Invalid::new(section, format!("an entry {}", invalid.problem))
+        }
+        _ => invalid,
+    }
+}

@@ -1,0 +1,209 @@
+//! Turns YAML or JSON into a tree that remembers lines, and how each scalar was written.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{Error, ExternalMessageSource, NonFiniteFloatPolicy, Spanned};
+
+const MAX_DEPTH: usize = 32;
+const MAX_DOCUMENTS: usize = 1000;
+/// These two count what aliases expand to as well.
+const MAX_VALUES: usize = 100_000;
+const MAX_TEXT_BYTES: usize = 4 << 20;
+
+/// A value, and the line on which it or its key stands.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub line: u64,
+    pub value: Value,
+}
+
+/// Switches and numbers keep their spelling, because `8.10` is not `8.1` where text is wanted.
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    Bool(bool, String),
+    Number(String),
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+impl Node {
+    pub fn entries(&self) -> &[(String, Node)] {
+        match &self.value {
+            Value::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    /// The line of a dotted path, or of as much of it as is there. Keys may hold dots themselves.
+    pub fn line_of(&self, path: &str) -> u64 {
+        let below = |(key, node): &(String, Node)| {
+            Some(node.line_of(path.strip_prefix(key.as_str())?.strip_prefix('.')?))
+        };
+        let line = self.get(path).map(|node| node.line);
+        line.or_else(|| self.entries().iter().find_map(below)).unwrap_or(self.line)
+    }
+}
+
+/// Text that is not YAML, or is past a limit.
+pub struct Broken {
+    pub line: Option<u64>,
+    pub problem: String,
+}
+
+/// Every document that is not empty.
+pub fn parse(text: &str) -> Result<Vec<Node>, Broken> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        emit_comments: false,
+        reject_unsupported_tags: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_documents: MAX_DOCUMENTS,
+            max_nodes: MAX_VALUES,
+            max_total_scalar_bytes: MAX_TEXT_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    match serde_saphyr::from_multiple_with_options(text, options) {
+        Ok(documents) => Ok(documents.into_iter().map(|parsed| spell(parsed, text)).collect()),
+        Err(error) => Err(Broken {
+            line: error.location().map(|location| location.line()),
+            problem: explain(error.original_error()),
+        }),
+    }
+}
+
+/// The parser's own messages may quote the input, which may be a password, so only those that are
+/// known not to are passed on.
+fn explain(error: &Error) -> String {
+    const QUOTE: &str = "put quotes around a value that starts with a symbol or holds \": \"";
+    let too_deep = || format!("nested too deeply; the limit is {MAX_DEPTH} levels");
+    match error {
+        Error::DuplicateMappingKey { key, .. } => {
+            format!("duplicate key {:?}; keep one of them", key.as_deref().unwrap_or_default())
+        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => {
+            format!("too many documents; the limit is {MAX_DOCUMENTS} in a file")
+        }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => format!(
+            "too much once aliases are expanded; the limit is {MAX_VALUES} values and {} MiB",
+            MAX_TEXT_BYTES >> 20
+        ),
+        Error::UnknownAnchor { .. } => format!("an alias (*) has no anchor (&); {QUOTE}"),
+        Error::UnsupportedTag { .. } => {
+            format!("a value starts with \"!\", as a tag does; {QUOTE}")
+        }
+        Error::MergeValueNotMapOrSeqOfMaps { .. } => "\"<<\" can merge only mappings".into(),
+        Error::ExternalMessage { source, .. } => match source.as_ref() {
+            ExternalMessageSource::Parser(scan) => match scan.kind() {
+                ErrorKind::RecursionLimitExceeded => too_deep(),
+                ErrorKind::UnexpectedCharacter { .. } => {
+                    format!("not valid YAML: unexpected character; {QUOTE}")
+                }
+                _ => format!(
+                    "not valid YAML: {}; check the indentation (spaces only), and {QUOTE}",
+                    scan.info()
+                ),
+            },
+            _ => "not valid YAML".into(),
+        },
+        _ => format!("a key or value cannot be read; {QUOTE}"),
+    }
+}
+
+/// What the parser gives: types and places, but no spelling.
+enum Parsed {
+    Null,
+    Bool(bool),
+    Number,
+    Text(String),
+    List(Vec<Spanned<Parsed>>),
+    Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
+}
+
+fn spell(parsed: Spanned<Parsed>, source: &str) -> Node {
+    let written = || {
+        let span = parsed.defined.span();
+        let start = span.byte_offset().unwrap_or_default() as usize;
+        let end = start + span.byte_len().unwrap_or_default() as usize;
+        source.get(start..end).unwrap_or_default().to_owned()
+    };
+    let entry = |(key, value): (Spanned<String>, _)| {
+        (key.value, Node { line: key.defined.line(), ..spell(value, source) })
+    };
+    let value = match parsed.value {
+        Parsed::Null => Value::Null,
+        Parsed::Bool(value) => Value::Bool(value, written()),
+        Parsed::Number => Value::Number(written()),
+        Parsed::Text(text) => Value::Text(text),
+        Parsed::List(items) => Value::List(items.into_iter().map(|i| spell(i, source)).collect()),
+        Parsed::Map(entries) => Value::Map(entries.into_iter().map(entry).collect()),
+    };
+    Node { line: parsed.referenced.line(), value }
+}
+
+impl<'de> Deserialize<'de> for Parsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+macro_rules! visit_numbers {
+    ($($method:ident($number:ty)),*) => {
+        $(fn $method<E>(self, _: $number) -> Result<Parsed, E> {
+            Ok(Parsed::Number)
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Parsed;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    visit_numbers!(
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_i128(i128),
+        visit_u128(u128),
+        visit_f64(f64)
+    );
+
+    fn visit_unit<E>(self) -> Result<Parsed, E> {
+        Ok(Parsed::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Parsed, E> {
+        Ok(Parsed::Bool(value))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Parsed, E> {
+        Ok(Parsed::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Parsed, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Parsed::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Parsed, A::Error> {
+        let entries = std::iter::from_fn(|| entries.next_entry().transpose());
+        entries.collect::<Result<_, _>>().map(Parsed::Map)
+    }
+}

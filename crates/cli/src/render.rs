@@ -1,0 +1,276 @@
+//! Turns resources and observations into text and JSON. No I/O.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use quorate_api::{
+    API_VERSION, Activity, ClusterStatus, Condition, DatabaseCluster, DatabaseOperation, Event,
+    History, MemberStatus, Observation, Ordinal, Server, Vote,
+};
+use serde_json::{Value, json};
+
+/// What the members that answered said just now.
+pub type Observations = BTreeMap<Ordinal, Observation>;
+
+const UNKNOWN: &str = "unknown";
+const NOTHING: &str = "-";
+
+/// The status, if it describes the current spec.
+pub fn current_status(cluster: &DatabaseCluster) -> Option<&ClusterStatus> {
+    cluster
+        .status
+        .as_ref()
+        .filter(|status| status.observed_generation == cluster.metadata.generation)
+}
+
+/// The cluster as `kubectl get -o json` prints it.
+pub fn resource(cluster: &DatabaseCluster) -> Value {
+    let mut resource = json!(cluster);
+    resource["apiVersion"] = API_VERSION.into();
+    resource["kind"] = DatabaseCluster::KIND.into();
+    resource
+}
+
+/// The same for several.
+pub fn list(clusters: &[DatabaseCluster]) -> Value {
+    let items: Vec<_> = clusters.iter().map(resource).collect();
+    json!({"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": ""}, "items": items})
+}
+
+/// One row for each cluster. With no operator, what a status says may no longer be so.
+pub fn overview(clusters: &[DatabaseCluster], has_operator: bool, now: Timestamp) -> String {
+    let rows = clusters.iter().map(|cluster| {
+        let status = cluster.status.clone().unwrap_or_default();
+        let live = |text: String| if has_operator { text } else { UNKNOWN.into() };
+        let created = cluster.metadata.creation_timestamp;
+        [
+            cluster.metadata.name.clone(),
+            cluster.spec.engine.clone(),
+            or_nothing(version(cluster)),
+            live(format!("{}/{}", status.ready_members, cluster.spec.members)),
+            live(or_nothing(status.primary)),
+            phase(cluster, has_operator),
+            or_nothing(created.map(|created| age(now.duration_since(created).as_secs()))),
+        ]
+    });
+    table(["NAME", "ENGINE", "VERSION", "READY", "PRIMARY", "PHASE", "AGE"], rows)
+}
+
+/// One cluster: its state, its endpoints, and its members with the primary first.
+pub fn topology(cluster: &DatabaseCluster, seen: &Observations, has_operator: bool) -> String {
+    let status = cluster.status.clone().unwrap_or_default();
+    let engine = format!("{} {}", cluster.spec.engine, version(cluster).unwrap_or_default());
+    let mut facts = vec![
+        ("Cluster", format!("{} ({})", cluster.metadata.name, engine.trim_end())),
+        ("Phase", phase(cluster, has_operator)),
+    ];
+    if has_operator && !status.message.is_empty() {
+        facts.push(("Message", status.message.clone()));
+    }
+    if cluster.is_paused() {
+        facts.push(("Paused", paused(cluster)));
+    }
+    facts.push(("Durability", durability(cluster, Some(&status).filter(|_| has_operator))));
+    facts.extend(cluster.record().map(|record| ("Epoch", record.epoch.to_string())));
+    if let Some(endpoints) = status.endpoints.as_ref().filter(|_| has_operator) {
+        facts.push(("Read-write", endpoints.read_write.to_string()));
+        facts.push(("Read-only", endpoints.read_only.to_string()));
+    }
+    if status.members.is_empty() {
+        return labelled(&facts);
+    }
+    let mut members: Vec<_> = status.members.iter().collect();
+    members.sort_by_key(|member| status.primary.as_ref() != Some(&member.name));
+    let rows = members.into_iter().map(|member| member_row(cluster, member, seen, has_operator));
+    let header = ["MEMBER", "ROLE", "READY", "VOTE", "ADDRESS", "VERSION", "LAG", "NOTES"];
+    format!("{}\n\n{}", labelled(&facts), table(header, rows))
+}
+
+fn member_row(
+    cluster: &DatabaseCluster,
+    member: &MemberStatus,
+    seen: &Observations,
+    has_operator: bool,
+) -> [String; 8] {
+    let ordinal = Ordinal::of(&cluster.metadata.name, &member.name);
+    let observation = ordinal.and_then(|ordinal| seen.get(&ordinal));
+    let seat = ordinal.and_then(|ordinal| cluster.record()?.seats.get(&ordinal));
+    let successor = cluster.status.as_ref().and_then(|status| status.successor.as_ref());
+    let notes = [
+        (has_operator && successor == Some(&member.name)).then_some("successor"),
+        member.quarantined.then_some("quarantined"),
+        member.pending_restart.then_some("restart pending"),
+        trouble(observation),
+    ];
+    let ready = match observation {
+        None => UNKNOWN,
+        Some(observation) if observation.ready && member.ready => "yes",
+        Some(_) => "no",
+    };
+    let vote = match seat.map(|seat| seat.vote) {
+        Some(Vote::Counted) => "yes",
+        Some(Vote::Probation) => "probation",
+        Some(Vote::Lost) => "disk lost",
+        Some(Vote::None) | None => "no",
+    };
+    [
+        member.name.clone(),
+        if has_operator { format!("{:?}", member.role).to_lowercase() } else { UNKNOWN.into() },
+        ready.into(),
+        vote.into(),
+        or_nothing(member.address.as_ref()),
+        or_nothing(member.version.as_ref()),
+        lag(observation),
+        notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+    ]
+}
+
+/// A replica that receives nothing has nothing left to apply, which is not the same as no lag.
+fn lag(observation: Option<&Observation>) -> String {
+    let replication = observation.map(|observation| &observation.replication);
+    match replication.filter(|replication| replication.position.is_some()).map(|r| r.activity) {
+        Some(Activity::Leading { .. }) => NOTHING.into(),
+        Some(Activity::Following { receiving: true, lag }) => format!("{:.1}s", lag.as_secs_f64()),
+        _ => UNKNOWN.into(),
+    }
+}
+
+fn trouble(observation: Option<&Observation>) -> Option<&'static str> {
+    let Some(Observation { server, replication, .. }) = observation else {
+        return Some("agent does not answer");
+    };
+    match (server, replication.activity) {
+        (_, Activity::Copying) => Some("copying"),
+        (Server::Empty, _) => Some("no data"),
+        (Server::Down, _) => Some("server down"),
+        _ if replication.position.is_none() => Some("server does not answer"),
+        (_, Activity::Following { receiving: false, .. }) => Some("not receiving"),
+        _ => None,
+    }
+}
+
+/// What each member holds, and what it lacks of all that the answering members hold.
+pub fn positions(cluster: &DatabaseCluster, seen: &Observations) -> String {
+    let held = |observation: &Observation| Some(observation.replication.position.as_ref()?.held());
+    let all = seen.values().filter_map(held).fold(History::default(), |all, one| all.union(&one));
+    let mut members: Vec<_> = (0..cluster.spec.members).map(Ordinal).collect();
+    members.extend(cluster.record().iter().flat_map(|record| record.seats.keys()));
+    members.sort();
+    members.dedup();
+    let rows = members.into_iter().map(|member| {
+        let name = member.name(&cluster.metadata.name);
+        match seen.get(&member).and_then(held) {
+            Some(held) => {
+                let lacks = all.without(&held).count();
+                let [epoch, count, lacks] =
+                    [held.last_marker(), held.count(), lacks].map(|n| n.to_string());
+                [name, epoch, count, lacks, held.to_string()]
+            }
+            None => {
+                let why = trouble(seen.get(&member)).unwrap_or(UNKNOWN);
+                [name, UNKNOWN.into(), UNKNOWN.into(), UNKNOWN.into(), format!("({why})")]
+            }
+        }
+    });
+    table(["MEMBER", "EPOCH", "TRANSACTIONS", "LACKS", "POSITION"], rows)
+}
+
+fn phase(cluster: &DatabaseCluster, has_operator: bool) -> String {
+    let last = cluster.status.as_ref().map(|status| status.phase).unwrap_or_default();
+    match current_status(cluster) {
+        _ if !has_operator && last == quorate_api::Phase::Stopped => "Stopped".into(),
+        _ if !has_operator => "Unknown (no operator)".into(),
+        _ if cluster.metadata.deletion_timestamp.is_some() => "Terminating".into(),
+        Some(_) => format!("{last:?}"),
+        None => "Pending (not yet seen by the operator)".into(),
+    }
+}
+
+fn durability(cluster: &DatabaseCluster, status: Option<&ClusterStatus>) -> String {
+    let asked = format!("{:?}", cluster.spec.durability()).to_lowercase();
+    let mut conditions = status.into_iter().flat_map(|status| &status.conditions);
+    match conditions.find(|condition| condition.kind == Condition::DURABLE) {
+        Some(durable) if durable.status == "True" => format!("{asked}, and durable now"),
+        Some(durable) => with_message(format!("{asked}, and not durable now"), &durable.message),
+        None => asked,
+    }
+}
+
+fn version(cluster: &DatabaseCluster) -> Option<&str> {
+    let pinned = cluster.status.as_ref().and_then(|status| status.version.as_deref());
+    pinned.or(cluster.spec.version.as_deref())
+}
+
+/// Says that the operator keeps its hands off a cluster.
+pub fn paused(cluster: &DatabaseCluster) -> String {
+    format!(
+        "{} is paused, failover too, until its annotation {} is removed",
+        cluster.metadata.name,
+        DatabaseCluster::RECONCILE_ANNOTATION
+    )
+}
+
+/// An operation's state on one line.
+pub fn operation(operation: &DatabaseOperation) -> String {
+    let status = operation.status.clone().unwrap_or_default();
+    let state = format!("{}: {:?} {}", operation.metadata.name, status.phase, status.progress);
+    with_message(state.trim_end().into(), &status.message)
+}
+
+/// Events, oldest first.
+pub fn events(events: &[Event]) -> String {
+    let row = |event: &Event| {
+        [
+            clock(event.time),
+            format!("{:?}", event.kind),
+            event.reason.clone(),
+            event.message.clone(),
+        ]
+    };
+    table(["TIME", "TYPE", "REASON", "MESSAGE"], events.iter().map(row))
+}
+
+/// One event among those of several clusters.
+pub fn event(cluster: &str, Event { time, kind, reason, message }: &Event) -> String {
+    format!("{}  {cluster}  {kind:?}  {reason}: {message}", clock(*time))
+}
+
+/// A state, and the message that goes with it if there is one.
+pub fn with_message(state: String, message: &str) -> String {
+    if message.is_empty() { state } else { format!("{state}: {message}") }
+}
+
+/// Facts, one a line, with their values lined up.
+pub fn labelled(facts: &[(&str, String)]) -> String {
+    let lines = facts.iter().map(|(label, value)| format!("{:<13}{value}", format!("{label}:")));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
+
+fn or_nothing(value: Option<impl ToString>) -> String {
+    value.map_or(NOTHING.into(), |value| value.to_string())
+}
+
+fn clock(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T%.3f").to_string()
+}
+
+/// As kubectl gives it: the largest unit of which there are at least two.
+fn age(seconds: i64) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds.max(0) / size)
+}

@@ -1,0 +1,77 @@
+//! What the commands need of a platform. The binary implements it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use quorate_api::EngineProfile;
+use quorate_operator::{Access, Platform, Store};
+
+/// A platform's own error. Its text names the cause and the fix.
+pub type TargetError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where clusters are kept and run. Every command but `up` and `down` needs only this.
+#[async_trait]
+pub trait Target: Send + Sync {
+    /// What to call it in a message.
+    fn name(&self) -> String;
+
+    /// Its resources.
+    fn store(&self) -> Arc<dyn Store>;
+
+    /// The way to its members.
+    fn access(&self) -> Arc<dyn Access>;
+
+    /// Whether an operator is at work, so that statuses are current and changes take effect.
+    async fn has_operator(&self) -> bool;
+}
+
+/// A target on this machine, whose operator the commands themselves start and stop.
+#[async_trait]
+pub trait StateFolder: Target {
+    /// Its absolute path.
+    fn path(&self) -> &Path;
+
+    /// The process that has claimed it.
+    fn operator_pid(&self) -> Option<u32>;
+
+    /// Where a detached operator writes.
+    fn operator_log(&self) -> PathBuf;
+
+    /// The `--bin-dir` that an earlier run was given.
+    fn bin_dir(&self) -> Option<PathBuf>;
+
+    /// Makes this process its only operator. No status of an earlier run says Ready afterwards.
+    async fn claim(&self, bin_dir: Option<PathBuf>) -> Result<Box<dyn Claim>, TargetError>;
+
+    /// Stops its operator and every member, and keeps the data.
+    async fn down(&self) -> Result<(), TargetError>;
+}
+
+/// The right to run a state folder's members.
+#[async_trait]
+pub trait Claim: Send + Sync {
+    /// The platform to give the operator.
+    fn platform(&self) -> Arc<dyn Platform>;
+
+    /// Stops every member, once the operator has stopped.
+    async fn stop_all(&self) -> Result<(), TargetError>;
+}
+
+/// The machine that the commands run on.
+#[async_trait]
+pub trait Machine: Send + Sync {
+    /// Opens the state folder at `path`, if there is one.
+    fn open(&self, path: &Path) -> Result<Option<Arc<dyn StateFolder>>, TargetError>;
+
+    /// Opens the state folder at `path`, making it first if need be.
+    fn create(&self, path: &Path) -> Result<Arc<dyn StateFolder>, TargetError>;
+
+    /// Finds or installs an engine's programs. Returns a notice if they are not the version asked.
+    async fn install(
+        &self,
+        profile: &'static EngineProfile,
+        version: &str,
+        bin_dir: Option<&Path>,
+    ) -> Result<Option<String>, TargetError>;
+}

@@ -1,0 +1,91 @@
+//! Talks to the user. Nothing here panics when the other end has gone.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use futures::future::select_all;
+use indicatif::ProgressBar;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::error::Error;
+
+/// Prints what a command was asked for.
+pub fn print(text: impl Display) -> Result<(), Error> {
+    writeln!(io::stdout(), "{text}").map_err(Error::Print)
+}
+
+/// Prints what a change did. A closed pipe must not stop the change halfway.
+pub fn announce(text: impl Display) {
+    print(text).ok();
+}
+
+/// Prints beside the result, on standard error.
+pub fn note(text: impl Display) {
+    writeln!(io::stderr(), "{text}").ok();
+}
+
+/// Asks before something that cannot be undone.
+pub fn confirm(yes: bool, consequence: &str) -> Result<(), Error> {
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        let fix = "There is no terminal to ask on, so nothing was changed; add --yes to go ahead.";
+        return Err(Error::Refused(format!("{consequence} {fix}")));
+    }
+    write!(io::stderr(), "{consequence} Go ahead? [y/N] ").ok();
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).map_err(Error::cannot("read the answer"))?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::Refused("not confirmed, so nothing was changed".into())),
+    }
+}
+
+/// What a wait is waiting for: a spinner on a terminal, and one line for each change elsewhere.
+pub struct Progress {
+    spinner: ProgressBar,
+    shown: Vec<String>,
+}
+
+impl Progress {
+    /// Shows nothing until there is something to show.
+    pub fn new() -> Self {
+        Self { spinner: ProgressBar::new_spinner(), shown: Vec::new() }
+    }
+
+    /// Replaces what is shown.
+    pub fn show(&mut self, lines: Vec<String>) {
+        if self.spinner.is_hidden() {
+            lines.iter().filter(|line| !self.shown.contains(line)).for_each(note);
+        } else if lines != self.shown {
+            self.spinner.set_message(lines.join("\n  "));
+            self.spinner.enable_steady_tick(Duration::from_millis(100));
+        }
+        self.shown = lines;
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.spinner.finish_and_clear();
+    }
+}
+
+/// Ctrl-C, SIGTERM and SIGHUP. Once caught, they no longer end the process.
+pub struct Interrupts(Vec<Signal>);
+
+impl Interrupts {
+    /// Catches them from now on.
+    pub fn catch() -> Result<Self, Error> {
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        let signals = kinds.into_iter().map(signal).collect::<Result<_, _>>();
+        signals.map(Self).map_err(Error::cannot("catch signals"))
+    }
+
+    /// Waits for one.
+    pub async fn next(&mut self) {
+        select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+}

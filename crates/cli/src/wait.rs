@@ -1,0 +1,173 @@
+//! Waits until the operator has checked a result, and shows what it waits for.
+
+use std::time::{Duration, Instant};
+
+use quorate_api::{Condition, DatabaseCluster, Key, OperationPhase, Phase, Resource};
+
+use crate::error::Error;
+use crate::terminal::{self, Progress};
+use crate::{Target, render};
+
+/// How often a waiting command looks at the store.
+pub const PACE: Duration = Duration::from_millis(100);
+
+/// How long the operator gets to see that an earlier stall was mended from outside the spec, as by
+/// a new Secret or a freed port. The generation is the same then, so it cannot tell.
+const SECOND_LOOK: Duration = Duration::from_secs(6);
+
+/// Something that a command waits for.
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// The cluster is Ready on its current spec.
+    Ready(Key),
+    /// This cluster is gone.
+    Gone(Box<DatabaseCluster>),
+    /// The operation has succeeded.
+    Succeeded(Key),
+}
+
+/// How a goal stands.
+#[derive(Debug, PartialEq, Eq)]
+enum Standing {
+    Reached,
+    Pending(String),
+    /// Only a user can help.
+    Stalled(String),
+    Lost(String),
+}
+
+/// The goals that follow from storing a resource, given every cluster as it will be.
+pub fn goals_of(resource: &Resource, clusters: &[DatabaseCluster]) -> Vec<Goal> {
+    match resource {
+        Resource::Cluster(cluster) => vec![Goal::Ready(cluster.metadata.key())],
+        Resource::Operation(operation) if operation.spec.cancel => Vec::new(),
+        Resource::Operation(operation) => vec![Goal::Succeeded(operation.metadata.key())],
+        Resource::Secret(secret) => {
+            let users = clusters.iter().filter(|c| c.admin_secret().name == secret.metadata.name);
+            users.map(|cluster| Goal::Ready(cluster.metadata.key())).collect()
+        }
+    }
+}
+
+/// Returns once every goal is reached. It fails as soon as one cannot be, or nobody works on it.
+pub async fn until(target: &dyn Target, goals: &[Goal], timeout: Duration) -> Result<(), Error> {
+    let started = Instant::now();
+    let mut progress = Progress::new();
+    let mut stalled_all_along = vec![true; goals.len()];
+    loop {
+        // Asked first, so that an operator which finishes and then stops has not failed.
+        let has_operator = target.has_operator().await;
+        let mut pending = Vec::new();
+        for (goal, all_along) in goals.iter().zip(&mut stalled_all_along) {
+            let standing = look(target, goal).await?;
+            *all_along &= matches!(standing, Standing::Stalled(_));
+            match standing {
+                Standing::Reached => {}
+                Standing::Pending(line) => pending.push(line),
+                Standing::Stalled(line) if *all_along && started.elapsed() < SECOND_LOOK => {
+                    pending.push(line);
+                }
+                Standing::Stalled(line) | Standing::Lost(line) => return Err(Error::Failed(line)),
+            }
+        }
+        pending.sort();
+        pending.dedup();
+        let gave_up = |why: String| Err(Error::Failed(why).advise(&pending.join("\n")));
+        if pending.is_empty() {
+            return Ok(());
+        } else if !has_operator {
+            return gave_up(format!("the operator in {} has stopped", target.name()));
+        } else if started.elapsed() >= timeout {
+            return gave_up(format!("timed out after {timeout:?}"));
+        }
+        progress.show(pending);
+        tokio::time::sleep(PACE).await;
+    }
+}
+
+/// Leaves out the clusters that the operator was told not to touch, and says so.
+pub fn without_paused(mut goals: Vec<Goal>, clusters: &[DatabaseCluster]) -> Vec<Goal> {
+    for cluster in clusters.iter().filter(|cluster| cluster.is_paused()) {
+        let before = goals.len();
+        goals.retain(|goal| !matches!(goal, Goal::Ready(key) if key.name == cluster.metadata.name));
+        if goals.len() < before {
+            terminal::note(render::paused(cluster));
+        }
+    }
+    goals
+}
+
+async fn look(target: &dyn Target, goal: &Goal) -> Result<Standing, Error> {
+    let store = target.store();
+    let deleted = |key: &Key| Standing::Lost(format!("{} was deleted", key.name));
+    Ok(match goal {
+        Goal::Ready(key) => store.cluster(key).await?.map_or(deleted(key), |now| readiness(&now)),
+        Goal::Gone(cluster) => match store.cluster(&cluster.metadata.key()).await? {
+            Some(now) if now.metadata.uid == cluster.metadata.uid => {
+                Standing::Pending(format!("{} is being deleted", now.metadata.name))
+            }
+            _ => Standing::Reached,
+        },
+        Goal::Succeeded(key) => store.operation(key).await?.map_or(deleted(key), |operation| {
+            let line = render::operation(&operation);
+            match operation.phase() {
+                OperationPhase::Succeeded => Standing::Reached,
+                OperationPhase::Pending | OperationPhase::Running => Standing::Pending(line),
+                OperationPhase::Failed | OperationPhase::Cancelled => Standing::Lost(line),
+            }
+        }),
+    })
+}
+
+fn readiness(cluster: &DatabaseCluster) -> Standing {
+    let name = &cluster.metadata.name;
+    let Some(status) = render::current_status(cluster) else {
+        return Standing::Pending(format!("{name}: waiting for the operator"));
+    };
+    match status.phase {
+        Phase::Ready => Standing::Reached,
+        _ if status.is(Condition::STALLED) => {
+            Standing::Stalled(format!("{name} cannot go on: {}", status.message))
+        }
+        phase => {
+            Standing::Pending(render::with_message(format!("{name}: {phase:?}"), &status.message))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn standing(observed: i64, phase: &str, stalled: &str) -> Standing {
+        let condition = json!({
+            "type": "Stalled", "status": stalled, "reason": "", "message": "",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
+        let cluster = json!({
+            "metadata": {"name": "shop", "generation": 2},
+            "spec": {"engine": "mysql"},
+            "status": {
+                "observedGeneration": observed, "phase": phase, "message": "port 3306 is taken",
+                "conditions": [condition],
+            },
+        });
+        readiness(&serde_json::from_value(cluster).unwrap())
+    }
+
+    #[test]
+    fn a_status_of_an_earlier_spec_is_neither_ready_nor_stalled() {
+        assert!(matches!(standing(1, "Ready", "False"), Standing::Pending(_)));
+        assert!(matches!(standing(1, "Creating", "True"), Standing::Pending(_)));
+    }
+
+    #[test]
+    fn a_current_status_ends_the_wait_when_ready_or_stalled() {
+        assert_eq!(standing(2, "Ready", "False"), Standing::Reached);
+        assert!(matches!(standing(2, "Degraded", "False"), Standing::Pending(_)));
+        let stalled = Standing::Stalled("shop cannot go on: port 3306 is taken".into());
+        assert_eq!(standing(2, "Creating", "True"), stalled);
+    }
+}

@@ -1,0 +1,21 @@
+# Three MySQL members: one primary and two replicas.
+#
+#   quorate up examples/mysql.yaml
+apiVersion: quorate.dev/v1beta1
+kind: DatabaseCluster
+metadata:
+  name: shop
+spec:
+  engine: mysql
+  version: "8.4"
+  members: 3
+  # A commit waits until a majority has it, so a failover loses no acknowledged write.
+  durability: required
+  failover:
+    # How long a frozen primary may be silent. A crash is noticed at once.
+    detectAfter: 2s
+  storage:
+    size: 10Gi
+  # Server settings, by MySQL's own names.
+  parameters:
+    max_connections: 200

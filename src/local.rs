@@ -1,0 +1,98 @@
+//! The local platform, as the commands see it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use quorate_api::EngineProfile;
+use quorate_cli::{Claim, Machine, StateFolder, Target, TargetError};
+use quorate_local::{Folder, FolderError, LocalPlatform, Options};
+use quorate_operator::{Access, Platform, Store};
+
+pub struct ThisMachine;
+
+#[async_trait]
+impl Machine for ThisMachine {
+    fn open(&self, path: &Path) -> Result<Option<Arc<dyn StateFolder>>, TargetError> {
+        match Folder::open(path) {
+            Ok(folder) => Ok(Some(Arc::new(Opened(folder)))),
+            Err(FolderError::Missing(_)) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn create(&self, path: &Path) -> Result<Arc<dyn StateFolder>, TargetError> {
+        Ok(Arc::new(Opened(Folder::create(path)?)))
+    }
+
+    async fn install(
+        &self,
+        profile: &'static EngineProfile,
+        version: &str,
+        bin_dir: Option<&Path>,
+    ) -> Result<Option<String>, TargetError> {
+        Ok(quorate_local::install(profile, version, bin_dir).await?.notice)
+    }
+}
+
+struct Opened(Folder);
+
+#[async_trait]
+impl Target for Opened {
+    fn name(&self) -> String {
+        self.0.path().display().to_string()
+    }
+
+    fn store(&self) -> Arc<dyn Store> {
+        self.0.store()
+    }
+
+    fn access(&self) -> Arc<dyn Access> {
+        self.0.access()
+    }
+
+    async fn has_operator(&self) -> bool {
+        self.0.operator_pid().is_some()
+    }
+}
+
+#[async_trait]
+impl StateFolder for Opened {
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn operator_pid(&self) -> Option<u32> {
+        self.0.operator_pid()
+    }
+
+    fn operator_log(&self) -> PathBuf {
+        self.0.operator_log()
+    }
+
+    fn bin_dir(&self) -> Option<PathBuf> {
+        self.0.bin_dir()
+    }
+
+    async fn claim(&self, bin_dir: Option<PathBuf>) -> Result<Box<dyn Claim>, TargetError> {
+        let options = Options { bin_dir, agent_program: std::env::current_exe()? };
+        Ok(Box::new(Claimed(self.0.claim(options).await?)))
+    }
+
+    async fn down(&self) -> Result<(), TargetError> {
+        Ok(self.0.down().await?)
+    }
+}
+
+struct Claimed(Arc<LocalPlatform>);
+
+#[async_trait]
+impl Claim for Claimed {
+    fn platform(&self) -> Arc<dyn Platform> {
+        self.0.clone()
+    }
+
+    async fn stop_all(&self) -> Result<(), TargetError> {
+        Ok(self.0.stop_all().await?)
+    }
+}
