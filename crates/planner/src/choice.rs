@@ -21,6 +21,7 @@ const PATIENCE_AT_START: Duration = Duration::from_secs(60);
 const MAX_REIGNS: usize = 16;
 
 /// A voter that has stopped receiving, and what it held then.
+#[derive(Clone)]
 struct FencedVoter<'a> {
     member: Ordinal,
     seen: &'a Observation,
@@ -45,10 +46,14 @@ pub(crate) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
     let cut_off = cause == Cause::Silent
         || cause == Cause::Refused
             && fenced.iter().any(|voter| !is_last(voter) && voter.seen.replication.saw_primary);
-    let others = fenced.iter().filter(|voter| voter.counts && !is_last(voter));
-    if cut_off && others.count() >= facts.record.needed() {
+
+    let others: Vec<_> = fenced.iter().filter(|voter| !is_last(voter)).cloned().collect();
+    if cut_off
+        && others.iter().filter(|voter| voter.counts).count() >= facts.record.needed()
+        && most_advanced(&others).is_ok()
+    {
         // It may hold the most, but its peers cannot reach it, and R others hold all that counts.
-        fenced.retain(|voter| !is_last(voter));
+        fenced = others;
     } else {
         be_patient(facts, cause, cut_off)?;
     }

@@ -50,6 +50,16 @@ fn create(view: &View) -> Result<Record, Wait> {
     Ok(record)
 }
 
+/// Starts over when the first data was lost before any client came, and nobody has a copy.
+pub(crate) fn create_again(facts: &Facts) -> Option<Record> {
+    let mut voters = facts.record.voters();
+    if facts.record.formed || voters.any(|(member, _)| facts.seated(member).is_some()) {
+        return None;
+    }
+    let Record { epoch, revision, request, .. } = facts.revise();
+    Some(Record { epoch: epoch + 1, revision, request, ..create(facts.view).ok()? })
+}
+
 fn blank(view: &View, stage: Stage) -> Record {
     Record {
         format: Record::FORMAT,

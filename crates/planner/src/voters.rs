@@ -52,7 +52,10 @@ pub(crate) fn finish_change(facts: &Facts) -> Option<Record> {
     let remaining = || facts.acknowledgers().filter(|(member, _)| Some(*member) != change.leaver);
     let holders = remaining().filter(|(member, _)| holds(*member)).count();
     let mut next = Record { stage: Stage::Serving { step: None }, ..facts.revise() };
-    if holders >= change.quorum.acks && (holders > 0 || holds(facts.record.primary()?)) {
+    let primary = facts.record.primary()?;
+    let held = holders >= change.quorum.acks && (holders > 0 || holds(primary));
+    // A primary that is not heard from may be dead, and its replacement may need the leaver.
+    if held && facts.position(primary).is_some() {
         next.quorum = change.quorum;
         next.seats.retain(|member, _| Some(*member) != change.leaver);
         for seat in next.seats.values_mut().filter(|seat| seat.vote == Vote::Probation) {
@@ -62,17 +65,21 @@ pub(crate) fn finish_change(facts: &Facts) -> Option<Record> {
     }
     let hopeful = remaining().filter(|(member, seat)| facts.may_acknowledge(*member, seat)).count();
     let hopeless = hopeful < change.quorum.acks || facts.view.stage_age > BARRIER_LIMIT;
-    let stalls_writes = facts.is_starved() && facts.current(facts.record.primary()?).is_some();
+    let stalls_writes = facts.is_starved() && facts.current(primary).is_some();
     (hopeless || stalls_writes).then_some(next)
 }
 
 pub(crate) fn begin_change(facts: &Facts) -> Option<Record> {
-    if facts.record.stage != (Stage::Serving { step: None }) {
-        return None;
+    let refill = || give_vote(facts, Vote::Lost, Vote::Probation);
+    match facts.record.stage {
+        Stage::Serving { step: None } => {}
+        // The marker may have nobody to acknowledge it but voters with new disks.
+        Stage::Promoting { .. } => return refill(),
+        _ => return None,
     }
     form(facts)
         .or_else(|| stop_waiting_for_replicas(facts))
-        .or_else(|| give_vote(facts, Vote::Lost, Vote::Probation))
+        .or_else(refill)
         .or_else(|| strengthen(facts))
         // One more voter raises R by one, so any R of them still hold every acknowledged write.
         .or_else(|| give_vote(facts, Vote::None, Vote::Counted))
