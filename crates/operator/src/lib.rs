@@ -1,26 +1,32 @@
 //! The loop that observes, plans and acts. It carries out plans and chooses nothing.
+//!
+//! ```text
+//! dispatch ──► one conductor for each cluster ──► Store: swap the record, then the status
+//!                 ├─ a link to each agent         assignments out, observations in
+//!                 ├─ placer                       Secrets, members and volumes; may be slow
+//!                 ├─ router                       endpoints
+//!                 └─ announcer                    events
+//! ```
+//!
+//! Only the swap of the record is awaited on the failover path. All else runs beside it.
 
+mod announcer;
+mod conductor;
+mod credentials;
+mod dispatch;
+mod link;
+mod placer;
 mod platform;
+mod queue;
+mod router;
+mod status;
 mod store;
+mod teardown;
+mod tls;
+mod worker;
 
+pub use dispatch::run;
+pub use link::observe_members;
 pub use platform::{Access, ClientAccess, Placed, Placement, Platform, PlatformError, Tunnel};
 pub use quorate_planner::Routes;
 pub use store::{Applied, Store, StoreError, Update};
-
-/// Runs every cluster until the future is dropped.
-pub async fn run(
-    _store: std::sync::Arc<dyn Store>,
-    _platform: std::sync::Arc<dyn Platform>,
-    _profiles: &'static [&'static quorate_api::EngineProfile],
-) {
-}
-
-/// Asks each member's agent for one observation. A member that does not answer in time is left out.
-pub async fn observe_members(
-    _store: &dyn Store,
-    _access: &dyn Access,
-    _cluster: &quorate_api::DatabaseCluster,
-) -> Result<std::collections::BTreeMap<quorate_api::Ordinal, quorate_api::Observation>, StoreError>
-{
-    Ok(Default::default())
-}

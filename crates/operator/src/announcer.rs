@@ -1,0 +1,52 @@
+//! Writes a cluster's events, in order and off the failover path.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use quorate_api::{ClusterStatus, Condition, DatabaseCluster, Event, EventType, Phase};
+use quorate_planner::{Notice, notices};
+use tokio::sync::mpsc;
+
+use crate::Store;
+
+pub(crate) struct Announcer(mpsc::UnboundedSender<Event>);
+
+impl Announcer {
+    pub fn start(store: Arc<dyn Store>, cluster: DatabaseCluster) -> Self {
+        let (sender, mut events) = mpsc::unbounded_channel::<Event>();
+        tokio::spawn(async move {
+            while let Some(event) = events.recv().await {
+                let name = &cluster.metadata.name;
+                tracing::info!(cluster = name, reason = event.reason, "{}", event.message);
+                if let Err(error) = store.add_event(&cluster, &event).await {
+                    tracing::warn!(cluster = name, %error, "cannot store an event");
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    /// Announces what lies between two stored statuses.
+    pub fn changed(&self, cluster: &str, old: Option<&ClusterStatus>, new: &ClusterStatus) {
+        let old_record = old.and_then(|old| old.record.as_ref());
+        let record = new.record.as_ref().filter(|record| Some(*record) != old_record);
+        let of_record = record.into_iter().flat_map(|record| notices(cluster, old_record, record));
+        for Notice { kind, reason, message } in of_record.chain(health(old, new)) {
+            let event = Event { time: Timestamp::now(), kind, reason: reason.to_owned(), message };
+            // The task ends only when this sender is dropped.
+            self.0.send(event).ok();
+        }
+    }
+}
+
+fn health(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<Notice> {
+    let became = |phase| new.phase == phase && old.is_none_or(|old| old.phase != phase);
+    let stalled = new.is(Condition::STALLED) && old.is_none_or(|old| !old.is(Condition::STALLED));
+    let (kind, reason, message) = match () {
+        () if stalled => (EventType::Warning, "Stalled", new.message.as_str()),
+        () if became(Phase::Unavailable) => (EventType::Warning, "Unavailable", &*new.message),
+        () if became(Phase::Ready) => (EventType::Normal, "Ready", "Every member is ready."),
+        () => return None,
+    };
+    Some(Notice { kind, reason, message: message.to_owned() })
+}

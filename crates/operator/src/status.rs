@@ -1,0 +1,116 @@
+//! Puts the planner's report and the platform's facts into the form of a status.
+
+use jiff::Timestamp;
+use quorate_api::{
+    ClusterStatus, Condition, DatabaseCluster, EngineProfile, MemberRole, MemberStatus, Phase, Pids,
+};
+use quorate_planner::{Report, View};
+
+use crate::{Placement, PlatformError};
+
+/// What the operator knows beyond the planner's view.
+pub(crate) struct Circumstances<'a> {
+    pub cluster: &'a DatabaseCluster,
+    pub profile: &'a EngineProfile,
+    pub placement: &'a Placement,
+    pub problems: Vec<PlatformError>,
+    /// Whether the endpoints lead where they should, and nothing is left to remove.
+    pub carried_out: bool,
+}
+
+pub(crate) fn compose(known: &Circumstances, view: &View, report: &Report) -> ClusterStatus {
+    let cluster = known.cluster;
+    let name = &cluster.metadata.name;
+    let members = members(known, view, report);
+    let (phase, message) = headline(known, report);
+    let blocked = known.problems.iter().any(|problem| matches!(problem, PlatformError::Blocked(_)));
+    let stalled = phase != Phase::Ready && (report.stalled || blocked || cluster.is_paused());
+    let (word, why) = (format!("{phase:?}"), message.as_str());
+    let conditions = [
+        (Condition::READY, phase == Phase::Ready, word.as_str(), why),
+        (Condition::AVAILABLE, report.available, &word, if report.available { "" } else { why }),
+        (Condition::DURABLE, report.durable.holds, report.durable.reason, &report.durable.message),
+        (Condition::STALLED, stalled, &word, if stalled { why } else { "" }),
+    ];
+    let primary = members.iter().find(|member| member.role == MemberRole::Primary);
+    ClusterStatus {
+        phase,
+        observed_generation: cluster.metadata.generation,
+        version: Some(cluster.version(known.profile).to_owned()),
+        primary: primary.map(|member| member.name.clone()),
+        successor: quorate_planner::routes(view).successor.map(|member| member.name(name)),
+        replicas: members.len() as u16,
+        ready_members: members.iter().filter(|member| member.ready).count() as u16,
+        endpoints: known.placement.endpoints.clone(),
+        conditions: conditions.map(|parts| condition(cluster, parts)).into(),
+        record: view.record.cloned(),
+        members,
+        message,
+    }
+}
+
+fn headline(known: &Circumstances, report: &Report) -> (Phase, String) {
+    let mut sentences: Vec<_> = known.problems.iter().map(ToString::to_string).collect();
+    sentences.dedup();
+    let phase = match report.phase {
+        Phase::Ready if !sentences.is_empty() => Phase::Degraded,
+        Phase::Ready if !known.carried_out && !known.cluster.is_paused() => {
+            sentences.push("Bringing endpoints and members in line with the record.".to_owned());
+            Phase::Updating
+        }
+        phase => phase,
+    };
+    if known.cluster.is_paused() {
+        let annotation = DatabaseCluster::RECONCILE_ANNOTATION;
+        sentences.push(format!("Nothing is done, not even failover, while {annotation} is false."));
+    }
+    sentences.extend(Some(report.message.clone()).filter(|message| !message.is_empty()));
+    (phase, sentences.join(" "))
+}
+
+fn members(known: &Circumstances, view: &View, report: &Report) -> Vec<MemberStatus> {
+    let earlier = known.cluster.status.iter().flat_map(|status| &status.members);
+    let members = report.members.iter().map(|(member, health)| {
+        let name = member.name(&known.cluster.metadata.name);
+        let (seen, placed) = (view.observations.get(member), known.placement.members.get(member));
+        let earlier = earlier.clone().find(|earlier| earlier.name == name);
+        // A frozen member does not answer, but its processes are still those last reported.
+        let pids = placed.and_then(|placed| placed.agent_pid).map(|agent| {
+            let before = earlier.and_then(|e| e.pids).filter(|pids| pids.agent == agent);
+            Pids {
+                agent,
+                server: seen.map_or(before.and_then(|pids| pids.server), |seen| seen.pid),
+            }
+        });
+        MemberStatus {
+            role: health.role,
+            ready: health.ready,
+            quarantined: health.quarantined,
+            pending_restart: seen.is_some_and(|seen| seen.pending_restart),
+            address: placed.map(|placed| placed.server.clone()),
+            version: seen
+                .and_then(|seen| seen.version.clone())
+                .or_else(|| earlier?.version.clone()),
+            pids,
+            name,
+        }
+    });
+    members.collect()
+}
+
+fn condition(cluster: &DatabaseCluster, parts: (&str, bool, &str, &str)) -> Condition {
+    let (kind, holds, reason, message) = parts;
+    let status = if holds { "True" } else { "False" };
+    let mut earlier = cluster.status.iter().flat_map(|status| &status.conditions);
+    let unchanged = earlier.find(|earlier| earlier.kind == kind && earlier.status == status);
+    // Whole seconds, as Kubernetes stores it.
+    let now = || Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+    Condition {
+        kind: kind.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+        observed_generation: cluster.metadata.generation,
+        last_transition_time: unchanged.map_or_else(now, |earlier| earlier.last_transition_time),
+    }
+}

@@ -1,0 +1,89 @@
+//! Removing members, and whole clusters.
+
+use std::time::Duration;
+
+use quorate_api::{DatabaseCluster, Ordinal};
+
+use crate::dispatch::Context;
+use crate::{Placed, PlatformError, credentials};
+
+const RETRY: Duration = Duration::from_millis(200);
+
+/// Whether the store itself, and no cache, still has this cluster with this spec. A stale view of
+/// a deleted cluster would otherwise remove the members of a new one with its name.
+async fn is_current(context: &Context, cluster: &DatabaseCluster) -> Result<bool, PlatformError> {
+    let stored = context.store.cluster(&cluster.metadata.key()).await?;
+    Ok(stored.is_some_and(|stored| {
+        stored.metadata.uid == cluster.metadata.uid && stored.spec == cluster.spec
+    }))
+}
+
+/// Takes one step toward the removal of each: the agent first, then the volume if it is to go.
+/// Returns whether nothing was left to do. `members` must have been observed before this call.
+pub(crate) async fn remove_members<'a>(
+    context: &Context,
+    cluster: &DatabaseCluster,
+    members: impl Iterator<Item = (&'a Ordinal, &'a Placed)>,
+) -> Result<bool, PlatformError> {
+    let deletes_data = cluster.spec.deletes_data();
+    let doomed: Vec<_> = members
+        .filter(|(_, placed)| placed.instance.is_some() || deletes_data && placed.volume.is_some())
+        .collect();
+    if doomed.is_empty() {
+        return Ok(true);
+    }
+    if !is_current(context, cluster).await? {
+        return Ok(false);
+    }
+    let platform = &context.platform;
+    let removals = doomed.into_iter().map(|(member, placed)| async move {
+        match (&placed.instance, &placed.volume) {
+            (Some(instance), _) => platform.remove_member(cluster, *member, instance).await,
+            (None, Some(volume)) => platform.remove_volume(cluster, *member, volume).await,
+            (None, None) => Ok(()),
+        }
+    });
+    futures::future::try_join_all(removals).await.map(|_| false)
+}
+
+/// Removes a deleted cluster, and lets it go once that is seen to be done.
+pub(crate) async fn run(context: &Context, cluster: &DatabaseCluster) {
+    loop {
+        match step(context, cluster).await {
+            Ok(true) => return,
+            Ok(false) => {}
+            Err(error) => tracing::warn!(cluster = cluster.metadata.name, %error, "cannot delete"),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+async fn step(context: &Context, deleted: &DatabaseCluster) -> Result<bool, PlatformError> {
+    let stored = context.store.cluster(&deleted.metadata.key()).await?;
+    let Some(cluster) = stored.filter(|stored| stored.metadata.uid == deleted.metadata.uid) else {
+        return Ok(true);
+    };
+    if cluster.is_paused() {
+        return Ok(false);
+    }
+    context.platform.remove_routes(&cluster).await?;
+    let placement = context.platform.observe(&cluster).await?;
+    if !remove_members(context, &cluster, placement.members.iter()).await? {
+        return Ok(false);
+    }
+    if cluster.spec.deletes_data() {
+        // The authority goes last: a Secret that it signed must not outlive it.
+        for key in [cluster.own_secret("admin"), cluster.agent_secret(), cluster.authority_secret()]
+        {
+            let secret = context.store.secret(&key).await?;
+            let secret = secret.filter(|secret| credentials::is_ours(&cluster, secret));
+            if let Some(secret) = secret
+                && is_current(context, &cluster).await?
+            {
+                context.store.delete_secret(&secret).await?;
+            }
+        }
+    }
+    context.store.release(&cluster).await?;
+    Ok(true)
+}

@@ -1,0 +1,75 @@
+//! Work that runs beside a conductor, always toward the latest wish.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::PlatformError;
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+
+/// Wakes the receivers only if the value is new.
+pub(crate) fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|held| {
+        let is_new = *held != value;
+        *held = value;
+        is_new
+    });
+}
+
+/// The last wish that was tried, and how that went.
+pub(crate) type Attempt<W> = Option<(W, Result<(), PlatformError>)>;
+
+/// Carries out each new wish, and tries a failed one again until it works or is replaced.
+pub(crate) struct Worker<W> {
+    wish: watch::Sender<Option<W>>,
+    pub attempt: watch::Receiver<Attempt<W>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
+    pub fn start<F>(work: impl Fn(W) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<(), PlatformError>> + Send,
+    {
+        let (wish, mut wishes) = watch::channel(None::<W>);
+        let (attempts, attempt) = watch::channel(None);
+        let task = tokio::spawn(async move {
+            let mut pause = FIRST_RETRY;
+            loop {
+                let wish = wishes.borrow_and_update().clone();
+                let mut failed = false;
+                if let Some(wish) = wish {
+                    let result = work(wish.clone()).await;
+                    failed = result.is_err();
+                    update(&attempts, Some((wish, result)));
+                }
+                pause = if failed { SLOWEST_RETRY.min(pause * 2) } else { FIRST_RETRY / 2 };
+                tokio::select! {
+                    changed = wishes.changed() => if changed.is_err() { return },
+                    () = tokio::time::sleep(pause), if failed => {}
+                }
+            }
+        });
+        Self { wish, attempt, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Sets what to work toward; with `None`, nothing more is done.
+    pub fn wish(&self, wish: Option<W>) {
+        update(&self.wish, wish);
+    }
+
+    /// Whether the latest wish was carried out.
+    pub fn is_done(&self) -> bool {
+        let wish = self.wish.borrow();
+        matches!(&*self.attempt.borrow(), Some((done, Ok(()))) if Some(done) == wish.as_ref())
+    }
+
+    /// Why the last attempt failed, if it did and `still_applies` to its wish.
+    pub fn problem(&self, still_applies: impl Fn(&W) -> bool) -> Option<PlatformError> {
+        let attempt = self.attempt.borrow();
+        attempt.as_ref().filter(|(wish, _)| still_applies(wish))?.1.clone().err()
+    }
+}
