@@ -1,0 +1,279 @@
+//! A cluster's two endpoints: ports that stay the same and lead wherever the routes say.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use quorate_api::{Endpoints, Ordinal, Stamp};
+use quorate_operator::{PlatformError, Routes};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::copy_bidirectional_with_sizes;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::locked;
+use crate::ports::{self, Purpose};
+
+/// How long a new connection waits for a member that takes it.
+const HOLD: Duration = Duration::from_secs(10);
+
+/// The pause after a member refused, or the system had no descriptor to spare.
+const RETRY: Duration = Duration::from_millis(50);
+
+/// How often a taken port is tried.
+const REBIND: Duration = Duration::from_millis(250);
+
+const BUFFER_BYTES: usize = 32 << 10;
+
+/// One permit for each client that this process can afford. The others wait in the listen queue,
+/// so that clients never take the descriptors which a failover needs.
+static CLIENTS: LazyLock<Semaphore> = LazyLock::new(|| {
+    const ENOUGH: u64 = 1 << 20;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.unwrap_or(ENOUGH);
+    let wanted = maximum.unwrap_or(ENOUGH).min(ENOUGH).max(current);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    let descriptors = raised.map_or(current, |()| wanted).min(ENOUGH);
+    let reserved = (descriptors / 2).min(512);
+    Semaphore::new(((descriptors - reserved) / 2) as usize)
+});
+
+/// A server, for as long as an endpoint leads to it.
+#[derive(Clone)]
+struct Target {
+    port: u16,
+    dropped: CancellationToken,
+}
+
+/// Where one endpoint leads.
+#[derive(Default)]
+struct Route {
+    /// The servers that keep their connections, by port.
+    kept: BTreeMap<u16, CancellationToken>,
+    /// Those of them that get new ones.
+    open: Vec<Target>,
+}
+
+impl Route {
+    fn lead_to(&mut self, open: &[u16], kept: &[u16]) {
+        let left = self.kept.extract_if(.., |port, _| !open.contains(port) && !kept.contains(port));
+        left.for_each(|(_, dropped)| dropped.cancel());
+        let target = |&port| Target { port, dropped: self.kept.entry(port).or_default().clone() };
+        self.open = open.iter().map(target).collect();
+    }
+}
+
+struct Endpoint {
+    cluster: String,
+    purpose: Purpose,
+    port: u16,
+    route: watch::Sender<Route>,
+    /// Why it does not listen.
+    problem: Mutex<Option<PlatformError>>,
+}
+
+impl Endpoint {
+    fn listen(&self) -> Option<TcpListener> {
+        let listener = ports::bind(self.port).and_then(|socket| socket.listen(4096));
+        let explain = |cause| self.purpose.explain(&self.cluster, self.port, cause);
+        *locked(&self.problem) = listener.as_ref().err().map(explain);
+        listener.ok()
+    }
+}
+
+/// Listens until it is dropped.
+pub struct Forwarder {
+    read_write: Arc<Endpoint>,
+    read_only: Arc<Endpoint>,
+    /// The cluster UID and the stamp of the routes in force.
+    newest: Option<(String, Stamp)>,
+    tasks: TaskTracker,
+    closing: DropGuard,
+}
+
+impl Forwarder {
+    /// Opens both ports. One that is taken is opened once it is free, and `freed` is called then.
+    pub fn open(
+        cluster: &str,
+        [read_write, read_only]: [u16; 2],
+        freed: impl Fn() + Clone + Send + 'static,
+    ) -> Self {
+        let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+        let open = |purpose, port| {
+            let (route, problem) = Default::default();
+            let endpoint =
+                Arc::new(Endpoint { cluster: cluster.into(), purpose, port, route, problem });
+            let mut listener = endpoint.listen();
+            let (served, freed) = (endpoint.clone(), freed.clone());
+            let (clients, closed) = (tasks.clone(), closing.clone());
+            tasks.spawn(closing.clone().run_until_cancelled_owned(async move {
+                loop {
+                    if let Some(listener) = &listener {
+                        accept(listener, &served, &clients, &closed).await;
+                    }
+                    sleep(REBIND).await;
+                    listener = served.listen().inspect(|_| freed());
+                }
+            }));
+            endpoint
+        };
+        Self {
+            read_write: open(Purpose::ReadWrite, read_write),
+            read_only: open(Purpose::ReadOnly, read_only),
+            newest: None,
+            tasks,
+            closing: closing.drop_guard(),
+        }
+    }
+
+    /// Where clients connect, or why they cannot.
+    pub fn endpoints(&self) -> Result<Endpoints, PlatformError> {
+        let address = |endpoint: &Endpoint| {
+            locked(&endpoint.problem).clone().map_or(Ok(ports::address(endpoint.port)), Err)
+        };
+        Ok(Endpoints {
+            read_write: address(&self.read_write)?,
+            read_only: address(&self.read_only)?,
+        })
+    }
+
+    /// Follows `routes`, unless newer ones of the cluster with this UID are in force.
+    pub fn route(&mut self, uid: &str, routes: &Routes, port: impl Fn(Ordinal) -> Option<u16>) {
+        match &self.newest {
+            Some((known, stamp)) if known == uid && routes.stamp < *stamp => return,
+            Some((known, _)) if known != uid => self.lead_to(&[], &[], &[]),
+            _ => {}
+        }
+        self.newest = Some((uid.to_owned(), routes.stamp));
+        let primary = routes.primary.and_then(&port);
+        let readers: Vec<_> = routes.readers.iter().copied().filter_map(&port).collect();
+        let replicas = routes.replicas.iter().copied().filter_map(&port);
+        self.lead_to(primary.as_slice(), &readers, &replicas.chain(primary).collect::<Vec<_>>());
+    }
+
+    fn lead_to(&self, primary: &[u16], readers: &[u16], readable: &[u16]) {
+        self.read_write.route.send_modify(|route| route.lead_to(primary, &[]));
+        self.read_only.route.send_modify(|route| route.lead_to(readers, readable));
+    }
+
+    /// Returns once the ports are free and every connection is closed.
+    pub async fn close(self) {
+        drop(self.closing);
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+async fn accept(
+    listener: &TcpListener,
+    endpoint: &Endpoint,
+    clients: &TaskTracker,
+    closing: &CancellationToken,
+) {
+    let mut turn = 0usize;
+    while let Ok(permit) = CLIENTS.acquire().await {
+        let Ok((client, _)) = listener.accept().await else {
+            sleep(RETRY).await;
+            continue;
+        };
+        turn = turn.wrapping_add(1);
+        let route = endpoint.route.subscribe();
+        clients.spawn(closing.clone().run_until_cancelled_owned(async move {
+            if let Err(error) = forward(client, route, turn).await {
+                tracing::debug!("a forwarded connection ended: {error}");
+            }
+            drop(permit);
+        }));
+    }
+}
+
+async fn forward(
+    mut client: TcpStream,
+    mut route: watch::Receiver<Route>,
+    mut turn: usize,
+) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let deadline = Instant::now() + HOLD;
+    loop {
+        let (mut server, target) = tokio::select! {
+            connected = timeout_at(deadline, connect(&mut route, &mut turn)) => connected??,
+            () = hang_up(&client) => return Ok(()),
+        };
+        // The kernel accepts connections for a frozen or dying server. Until a byte has passed,
+        // the client can still be given to another.
+        let greeted = target.dropped.run_until_cancelled(async {
+            tokio::select! {
+                biased;
+                spoke = speaks(&server) => spoke,
+                _ = speaks(&client) => true,
+            }
+        });
+        match greeted.await {
+            Some(true) => return relay(&mut client, &mut server, &target).await,
+            Some(false) => pause(&mut route).await,
+            None => {}
+        }
+        if Instant::now() >= deadline {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+    }
+}
+
+async fn relay(client: &mut TcpStream, server: &mut TcpStream, target: &Target) -> io::Result<()> {
+    tokio::select! {
+        // Not one more byte passes once the route has changed.
+        biased;
+        () = target.dropped.cancelled() => Ok(()),
+        copied = copy_bidirectional_with_sizes(client, server, BUFFER_BYTES, BUFFER_BYTES) => {
+            copied.map(drop)
+        }
+    }
+}
+
+/// Tries the route's servers in turn until one accepts, and follows each change of it at once.
+async fn connect(
+    route: &mut watch::Receiver<Route>,
+    turn: &mut usize,
+) -> io::Result<(TcpStream, Target)> {
+    loop {
+        let open = route.borrow_and_update().open.clone();
+        if open.is_empty() {
+            route.changed().await.map_err(io::Error::other)?;
+            continue;
+        }
+        for _ in &open {
+            let target = &open[*turn % open.len()];
+            *turn = turn.wrapping_add(1);
+            let connecting = TcpStream::connect(ports::socket_address(target.port));
+            if let Some(Ok(server)) = target.dropped.run_until_cancelled(connecting).await {
+                server.set_nodelay(true)?;
+                return Ok((server, target.clone()));
+            }
+        }
+        pause(route).await;
+    }
+}
+
+/// Waits before another try, but no longer than until the route changes.
+async fn pause(route: &mut watch::Receiver<Route>) {
+    tokio::select! {
+        Ok(()) = route.changed() => {}
+        () = sleep(RETRY) => {}
+    }
+}
+
+/// Waits for a first byte, and leaves it unread. False if the other end closes instead.
+async fn speaks(stream: &TcpStream) -> bool {
+    matches!(stream.peek(&mut [0]).await, Ok(1))
+}
+
+/// Returns if a client leaves without having said anything.
+async fn hang_up(client: &TcpStream) {
+    if speaks(client).await {
+        std::future::pending().await
+    }
+}

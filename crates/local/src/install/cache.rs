@@ -1,0 +1,94 @@
+//! The user's cache of installed servers, which all state folders share.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::conda::CondaError;
+use super::version::{Wanted, within};
+use crate::lock::Lock;
+use crate::unblock;
+
+/// Written last. Programs have their folder's path built in, so an install cannot be made
+/// elsewhere and renamed into place.
+pub const COMPLETE: &str = ".complete";
+
+pub struct Cache {
+    pub root: PathBuf,
+}
+
+impl Cache {
+    pub fn of_user() -> Result<Self, CondaError> {
+        Ok(Self { root: dirs::cache_dir().ok_or(CondaError::FindCache)?.join("quorate") })
+    }
+
+    /// Where packages and their index are kept.
+    pub fn downloads(&self) -> PathBuf {
+        self.root.join("downloads")
+    }
+
+    fn engine(&self, wanted: Wanted<'_>) -> PathBuf {
+        self.root.join("servers").join(wanted.profile.name)
+    }
+
+    pub fn prefix(&self, wanted: Wanted<'_>, version: &str) -> Prefix {
+        Prefix(self.engine(wanted).join(version))
+    }
+
+    /// The program folder of each complete install of the series, the best first.
+    pub async fn installed(&self, wanted: Wanted<'_>) -> Vec<PathBuf> {
+        let engine = self.engine(wanted);
+        let complete = unblock(move || {
+            let entries = fs::read_dir(engine).into_iter().flatten().flatten();
+            let complete = entries.filter(|entry| Prefix(entry.path()).is_complete());
+            complete.filter_map(|entry| entry.file_name().into_string().ok()).collect::<Vec<_>>()
+        });
+        let mut versions = complete.await;
+        versions.retain(|version| within(version, wanted.series));
+        versions.sort_by_key(|version| wanted.rank(version));
+        versions.iter().rev().map(|version| self.prefix(wanted, version).programs()).collect()
+    }
+
+    /// Waits until no other install is under way, and calls `waiting` if one is.
+    pub async fn lock(&self, waiting: impl FnOnce()) -> Result<Lock, CondaError> {
+        let mut waiting = Some(waiting);
+        loop {
+            let root = self.root.clone();
+            let taken = unblock(move || {
+                fs::create_dir_all(&root)?;
+                Lock::try_take(&root.canonicalize()?.join("install.lock"))
+            });
+            match taken.await.map_err(|cause| CondaError::Write(self.root.clone(), cause))? {
+                Some(lock) => return Ok(lock),
+                None => waiting.take().map_or((), |waiting| waiting()),
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}
+
+/// The folder of one installed version.
+#[derive(Clone)]
+pub struct Prefix(PathBuf);
+
+impl Prefix {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn programs(&self) -> PathBuf {
+        self.0.join("bin")
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.0.join(COMPLETE).exists()
+    }
+
+    /// It blocks.
+    pub fn mark_complete(&self) -> io::Result<()> {
+        // Or a power cut could leave the mark without the files.
+        rustix::fs::syncfs(fs::File::open(&self.0)?)?;
+        fs::write(self.0.join(COMPLETE), "")
+    }
+}

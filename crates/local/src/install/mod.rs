@@ -1,0 +1,206 @@
+//! Finds an engine's programs on this machine, or installs them.
+
+mod cache;
+mod conda;
+#[cfg(test)]
+mod tests;
+mod version;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use quorate_api::EngineProfile;
+use quorate_operator::PlatformError;
+use tokio::time::Instant;
+
+use self::cache::Cache;
+use self::version::Wanted;
+use crate::{locked, unblock};
+
+/// Why an engine's programs cannot be had.
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    /// The driver does not support the version.
+    #[error("{wanted} is not supported; set spec.version to one of: {supported}")]
+    Series {
+        /// The engine and the version.
+        wanted: String,
+        /// The series that it does support.
+        supported: String,
+    },
+    /// The folder that the user named will not do.
+    #[error("--bin-dir {} does not hold {wanted}: {problem}; give --bin-dir a folder that does", dir.display())]
+    BinDir {
+        /// The folder.
+        dir: PathBuf,
+        /// The engine and the series.
+        wanted: String,
+        /// What is there instead.
+        problem: String,
+    },
+    /// Nothing on this machine will do, and the install failed.
+    #[error(
+        "cannot install {wanted} from conda-forge: {problem}; try again, or install it yourself and name its folder with --bin-dir"
+    )]
+    Download {
+        /// The engine and the series.
+        wanted: String,
+        /// The step that failed, and its causes.
+        problem: String,
+    },
+}
+
+impl From<InstallError> for PlatformError {
+    fn from(error: InstallError) -> Self {
+        Self::Blocked(error.to_string())
+    }
+}
+
+/// An engine's programs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Programs {
+    /// The absolute path of the folder that holds the server.
+    pub dir: PathBuf,
+    /// The server's exact version.
+    pub version: String,
+    /// For the user, if that is not the version which was asked for.
+    pub notice: Option<String>,
+}
+
+/// Finds the server of `version`, which is a series or one version of it: in `bin_dir` if that is
+/// given, else on the PATH, in the user's cache, or on conda-forge. A version that cannot be had
+/// gives the newest of its series, with a notice.
+///
+/// A download shows its progress on standard error. It needs rustls' default provider to be set.
+pub async fn install(
+    profile: &'static EngineProfile,
+    version: &str,
+    bin_dir: Option<&Path>,
+) -> Result<Programs, InstallError> {
+    locate(Wanted::new(profile, version)?, profile.server, bin_dir).await
+}
+
+/// The engine's client. Any version of the series will do, and `bin_dir` need not have one.
+pub(crate) async fn client(
+    profile: &'static EngineProfile,
+    version: &str,
+    bin_dir: Option<&Path>,
+) -> Result<PathBuf, InstallError> {
+    let wanted = Wanted::new(profile, version)?;
+    let bin_dir = bin_dir.filter(|dir| dir.join(profile.client).exists());
+    let found =
+        locate(Wanted { version: wanted.series, ..wanted }, profile.client, bin_dir).await?;
+    Ok(found.dir.join(profile.client))
+}
+
+/// A folder of programs, and their version.
+type Found = (PathBuf, String);
+
+async fn locate(
+    wanted: Wanted<'_>,
+    program: &'static str,
+    bin_dir: Option<&Path>,
+) -> Result<Programs, InstallError> {
+    let ((dir, version), why_not) = match bin_dir {
+        Some(dir) => (in_bin_dir(wanted, program, dir).await?, "is not in --bin-dir".to_owned()),
+        None => anywhere(wanted, program).await?,
+    };
+    let (title, asked) = (wanted.profile.title, wanted.version);
+    let notice = format!("{title} {asked} {why_not}; using {version} instead");
+    Ok(Programs { notice: (!wanted.is_met_by(&version)).then_some(notice), dir, version })
+}
+
+async fn in_bin_dir(wanted: Wanted<'_>, program: &str, dir: &Path) -> Result<Found, InstallError> {
+    let refuse =
+        |problem| InstallError::BinDir { dir: dir.into(), wanted: wanted.title(), problem };
+    let dir = tokio::fs::canonicalize(dir).await.map_err(|cause| refuse(cause.to_string()))?;
+    let version = wanted.ask(&dir, program).await.map_err(refuse)?;
+    Ok((dir, version))
+}
+
+/// The best that can be had, and what to say if that is not what is wanted.
+async fn anywhere(
+    wanted: Wanted<'_>,
+    program: &'static str,
+) -> Result<(Found, String), InstallError> {
+    let cache = Cache::of_user();
+    let on_path = unblock(move || which::which_all(program).map(Vec::from_iter)).await;
+    let on_path =
+        on_path.into_iter().flatten().filter_map(|found| std::path::absolute(found.parent()?).ok());
+    let cached = match &cache {
+        Ok(cache) => cache.installed(wanted).await,
+        Err(_) => Vec::new(),
+    };
+    let at_hand = match best_among(wanted, program, on_path.chain(cached).collect()).await {
+        Some(found) if wanted.is_met_by(&found.1) => return Ok((found, String::new())),
+        other => other,
+    };
+    let downloaded = async { conda::install(&cache?, wanted, at_hand.as_ref()).await }.await;
+    match (downloaded, at_hand) {
+        (Ok(found), _) => Ok((found, "is not on conda-forge".to_owned())),
+        (Err(error), Some(found)) => Ok((found, format!("could not be installed ({error})"))),
+        (Err(error), None) => {
+            Err(InstallError::Download { wanted: wanted.title(), problem: error.to_string() })
+        }
+    }
+}
+
+/// The first folder with the wanted version, or else the one with the newest of its series.
+async fn best_among(wanted: Wanted<'_>, program: &str, dirs: Vec<PathBuf>) -> Option<Found> {
+    let mut others = Vec::new();
+    for dir in dirs {
+        match wanted.ask(&dir, program).await {
+            Ok(version) if wanted.is_met_by(&version) => return Some((dir, version)),
+            Ok(version) => others.push((dir, version)),
+            Err(problem) => tracing::debug!("passing over {}: {problem}", dir.display()),
+        }
+    }
+    others.into_iter().max_by_key(|(_, version)| wanted.rank(version))
+}
+
+/// How long a failed install is remembered before it is tried again.
+const RETRY: Duration = Duration::from_secs(10);
+
+type Attempt = Shared<BoxFuture<'static, Result<Programs, (PlatformError, Instant)>>>;
+
+/// The installs of one run. Members share one, and it goes on if they stop waiting for it.
+pub(crate) struct Installs {
+    bin_dir: Option<PathBuf>,
+    attempts: Mutex<BTreeMap<(&'static str, String), Attempt>>,
+}
+
+impl Installs {
+    pub fn new(bin_dir: Option<PathBuf>) -> Self {
+        Self { bin_dir, attempts: Mutex::default() }
+    }
+
+    pub async fn programs(
+        &self,
+        profile: &'static EngineProfile,
+        version: &str,
+    ) -> Result<Programs, PlatformError> {
+        self.attempt(profile, version.to_owned()).await.map_err(|(error, _)| error)
+    }
+
+    fn attempt(&self, profile: &'static EngineProfile, version: String) -> Attempt {
+        let mut attempts = locked(&self.attempts);
+        attempts.retain(|_, attempt| {
+            !matches!(attempt.peek(), Some(Err((_, failed))) if failed.elapsed() > RETRY)
+        });
+        let attempt = attempts.entry((profile.name, version.clone())).or_insert_with(|| {
+            let bin_dir = self.bin_dir.clone();
+            let attempt = async move {
+                let installed = install(profile, &version, bin_dir.as_deref()).await;
+                installed.map_err(|error| (error.into(), Instant::now()))
+            };
+            let attempt = attempt.boxed().shared();
+            tokio::spawn(attempt.clone());
+            attempt
+        });
+        attempt.clone()
+    }
+}

@@ -1,0 +1,63 @@
+use super::*;
+use crate::tests::{PROFILE, fixture};
+
+fn wanted(version: &str) -> Wanted<'_> {
+    Wanted::new(PROFILE, version).unwrap()
+}
+
+#[test]
+fn a_banner_counts_only_for_the_right_product_and_series() {
+    for (banner, version) in [
+        ("/opt/my 5.7 builds/mysqld  Ver 8.4.2 for Linux on x86_64 (conda-forge)", Some("8.4.2")),
+        ("/usr/sbin/mysqld  Ver 8.4.7-0ubuntu0.25.04.1 for Linux on x86_64", Some("8.4.7")),
+        ("mysqld  Ver 8.4.3-commercial for Linux", Some("8.4.3")),
+        ("/opt/8.4.2/mysqld  Ver 8.0.36 for Linux", None),
+        ("mysqld  Ver 8.40.1 for Linux", None),
+        ("mysqld  Ver 10.11.6-MariaDB-0+deb12u1 for debian-linux-gnu", None),
+        ("mysqld  Ver 8.4.2-MariaDB for Linux", None),
+        ("", None),
+    ] {
+        assert_eq!(wanted("8.4").read("mysqld", banner).ok().as_deref(), version, "{banner}");
+    }
+}
+
+#[tokio::test]
+async fn the_first_that_meets_the_wish_is_chosen_and_else_the_newest_of_the_series() {
+    let dirs = ["missing", "8.0.36", "8.4.3-Fork", "8.4.2", "8.4.10"].map(fixture);
+    for (asked, chosen) in
+        [("8.4", "8.4.2"), ("8.4.10", "8.4.10"), ("8.4.1", "8.4.10"), ("8.4.3", "8.4.10")]
+    {
+        let found = best_among(wanted(asked), PROFILE.server, dirs.to_vec()).await;
+        assert_eq!(found, Some((fixture(chosen), chosen.to_owned())), "{asked}");
+    }
+    assert_eq!(best_among(wanted("8.4"), PROFILE.server, dirs[..3].to_vec()).await, None);
+}
+
+#[tokio::test]
+async fn a_bin_dir_is_used_or_refused_and_never_passed_over() {
+    let from = async |version, dir| install(PROFILE, version, Some(&fixture(dir))).await;
+    assert_eq!(from("8.4", "8.4.2").await.unwrap().notice, None);
+    let notice = from("8.4.99", "8.4.2").await.unwrap().notice.unwrap();
+    assert_eq!(notice, "Standin 8.4.99 is not in --bin-dir; using 8.4.2 instead");
+    for (dir, why) in [("8.0.36", "is version 8.0.36"), (".", "cannot run standind")] {
+        let refusal = from("8.4", dir).await.unwrap_err().to_string();
+        assert!(refusal.contains(why), "{refusal}");
+    }
+    assert!(matches!(from("9.1", "8.4.2").await, Err(InstallError::Series { .. })));
+    let client = client(PROFILE, "8.4.99", Some(&fixture("8.4.2"))).await.unwrap();
+    assert_eq!(client, fixture("8.4.2/standin"));
+}
+
+#[tokio::test]
+async fn the_cache_offers_only_finished_installs_of_the_series() {
+    let root = tempfile::TempDir::new().unwrap();
+    let cache = Cache { root: root.path().to_owned() };
+    let prefix = |version| cache.prefix(wanted("8.4"), version);
+    std::fs::create_dir_all(prefix("8.4.11").programs()).unwrap();
+    for finished in ["8.0.36", "8.4.2", "8.4.10"].map(prefix) {
+        std::fs::create_dir_all(finished.programs()).unwrap();
+        std::fs::write(finished.path().join(cache::COMPLETE), "").unwrap();
+    }
+    let offered = ["8.4.10", "8.4.2"].map(|version| prefix(version).programs());
+    assert_eq!(cache.installed(wanted("8.4")).await, offered);
+}

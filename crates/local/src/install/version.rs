@@ -1,0 +1,86 @@
+//! Which version is wanted, and which one a program is.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use quorate_api::EngineProfile;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use super::InstallError;
+
+const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
+
+/// A version that a manifest asks for.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub profile: &'static EngineProfile,
+    pub series: &'static str,
+    /// The series again, or one version of it.
+    pub version: &'a str,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(profile: &'static EngineProfile, version: &'a str) -> Result<Self, InstallError> {
+        match profile.series.iter().find(|series| within(version, series)) {
+            Some(series) => Ok(Self { profile, series, version }),
+            None => Err(InstallError::Series {
+                wanted: format!("{} {version}", profile.title),
+                supported: profile.series.join(", "),
+            }),
+        }
+    }
+
+    /// The series as people write it.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.profile.title, self.series)
+    }
+
+    pub fn is_met_by(&self, version: &str) -> bool {
+        within(version, self.version)
+    }
+
+    /// Orders versions of the series: the wanted ones above all others, then the newest.
+    pub fn rank(&self, version: &str) -> (bool, Vec<u64>) {
+        let numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+        (self.is_met_by(version), numbers.collect())
+    }
+
+    /// The version of the program `name` in `dir`, or why it will not do.
+    pub async fn ask(&self, dir: &Path, name: &str) -> Result<String, String> {
+        let mut command = Command::new(dir.join(name));
+        command.arg("--version").stdin(Stdio::null()).kill_on_drop(true);
+        let output = timeout(ANSWER_DEADLINE, command.output())
+            .await
+            .map_err(|_| format!("{name} --version does not answer"))?
+            .map_err(|cause| format!("cannot run {name}: {cause}"))?;
+        if !output.status.success() {
+            let words = String::from_utf8_lossy(&output.stderr);
+            return Err(format!("{name} --version failed ({}): {}", output.status, words.trim()));
+        }
+        self.read(name, &String::from_utf8_lossy(&output.stdout))
+    }
+
+    /// The version in what `name --version` printed, or why it will not do.
+    pub fn read(&self, name: &str, banner: &str) -> Result<String, String> {
+        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
+        // The banner may begin with the program's path, which can hold anything.
+        let words = banner.rsplit_once(&format!("{name} ")).map_or(banner, |(_, after)| after);
+        let word = words.split_whitespace().find(is_version);
+        let word = word.ok_or_else(|| format!("{name} --version shows no version"))?;
+        let version = word.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or(word);
+        // A fork that keeps the program's name adds its own, with a capital, to the version.
+        let is_fork = |tag: &str| tag.starts_with(char::is_uppercase) && tag != self.profile.title;
+        if within(version, self.series) && !word.split('-').any(is_fork) {
+            Ok(version.to_owned())
+        } else {
+            Err(format!("its {name} is version {word}"))
+        }
+    }
+}
+
+/// Whether `version` is `prefix`, or a release of it.
+pub fn within(version: &str, prefix: &str) -> bool {
+    version.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}

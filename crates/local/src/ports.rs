@@ -1,0 +1,152 @@
+//! The loopback ports of each cluster: chosen once, stored, and checked before they are used.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
+
+use quorate_api::{Address, Ordinal};
+use quorate_operator::{PlatformError, StoreError};
+use rand::seq::SliceRandom;
+use rusqlite::{Connection, OptionalExtension};
+use tokio::net::TcpSocket;
+
+use crate::locked;
+use crate::store::{Database, Outcome};
+
+/// Above the ports that well-known programs expect to find free.
+const CANDIDATES: RangeInclusive<u16> = 10_000..=u16::MAX;
+
+/// What listens on a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    ReadWrite,
+    ReadOnly,
+    Server(Ordinal),
+    Agent(Ordinal),
+}
+
+impl Purpose {
+    /// Its stored name.
+    fn key(self) -> String {
+        match self {
+            Self::ReadWrite => "read-write".to_owned(),
+            Self::ReadOnly => "read-only".to_owned(),
+            Self::Server(member) => member.name("server"),
+            Self::Agent(member) => member.name("agent"),
+        }
+    }
+
+    /// Says why the port of `cluster` for this purpose could not be had.
+    pub fn explain(self, cluster: &str, port: u16, cause: &io::Error) -> PlatformError {
+        let owner = match self {
+            Self::ReadWrite | Self::ReadOnly => format!("the {} endpoint of {cluster}", self.key()),
+            Self::Server(member) => format!("the server of {}", member.name(cluster)),
+            Self::Agent(member) => format!("the agent of {}", member.name(cluster)),
+        };
+        if cause.kind() == io::ErrorKind::AddrInUse {
+            PlatformError::Blocked(format!(
+                "port {port}, for {owner}, is taken by another program; stop that program \
+                 (\"ss -ltnp sport = :{port}\" names it) and quorate goes on by itself"
+            ))
+        } else {
+            PlatformError::Failed(format!("cannot listen on port {port} for {owner}: {cause}"))
+        }
+    }
+}
+
+pub fn socket_address(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+pub fn address(port: u16) -> Address {
+    Address { host: Ipv4Addr::LOCALHOST.to_string(), port }
+}
+
+/// Fails if anything listens on the port. Until it listens itself, it is in nobody's way.
+pub fn bind(port: u16) -> io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(socket_address(port))?;
+    Ok(socket)
+}
+
+/// The port that was chosen for this purpose, if one was.
+pub fn stored(db: &Connection, cluster: &str, purpose: Purpose) -> Outcome<Option<u16>> {
+    let query = "SELECT port FROM ports WHERE cluster = ? AND purpose = ?";
+    Ok(db.query_row(query, [cluster, &purpose.key()], |row| row.get(0)).optional()?)
+}
+
+/// Every chosen port. Only the claimant changes them, so it answers from memory.
+pub struct Ports {
+    database: Arc<Database>,
+    chosen: Mutex<BTreeMap<(String, String), u16>>,
+}
+
+impl Ports {
+    pub async fn load(database: Arc<Database>) -> Result<Self, StoreError> {
+        let chosen = database.read(|db| {
+            let mut statement = db.prepare("SELECT cluster, purpose, port FROM ports")?;
+            let rows = statement.query_map([], |row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)));
+            Ok(rows?.collect::<Result<_, _>>()?)
+        });
+        Ok(Self { chosen: Mutex::new(chosen.await?), database })
+    }
+
+    pub fn get(&self, cluster: &str, purpose: Purpose) -> Option<u16> {
+        locked(&self.chosen).get(&(cluster.to_owned(), purpose.key())).copied()
+    }
+
+    /// The port for this purpose, chosen now if there is none.
+    pub async fn ensure(&self, cluster: &str, purpose: Purpose) -> Result<u16, StoreError> {
+        if let Some(port) = self.get(cluster, purpose) {
+            return Ok(port);
+        }
+        let name = cluster.to_owned();
+        let port = self.database.write(move |db| match stored(db, &name, purpose)? {
+            Some(port) => Ok(port),
+            None => choose(db, &name, purpose),
+        });
+        let port = port.await?;
+        locked(&self.chosen).insert((cluster.to_owned(), purpose.key()), port);
+        Ok(port)
+    }
+
+    pub async fn forget(&self, cluster: &str, purposes: [Purpose; 2]) -> Result<(), StoreError> {
+        for purpose in purposes {
+            let key = (cluster.to_owned(), purpose.key());
+            locked(&self.chosen).remove(&key);
+            let delete = "DELETE FROM ports WHERE cluster = ? AND purpose = ?";
+            self.database.write(move |db| Ok(db.execute(delete, key)?)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn choose(db: &Connection, cluster: &str, purpose: Purpose) -> Outcome<u16> {
+    // The kernel lends these to outgoing connections, so one could be taken whenever we are down.
+    // They are the last resort, on a machine that lends out every port.
+    let ephemeral = ephemeral_ports()?;
+    let (mut lent, mut quiet): (Vec<_>, Vec<_>) =
+        CANDIDATES.partition(|port| ephemeral.contains(port));
+    for ports in [&mut quiet, &mut lent] {
+        let (drawn, _) = ports.partial_shuffle(&mut rand::rng(), 500);
+        for port in drawn.iter().copied().filter(|port| bind(*port).is_ok()) {
+            let insert = "INSERT OR IGNORE INTO ports VALUES (?, ?, ?)";
+            if db.execute(insert, (port, cluster, purpose.key()))? == 1 {
+                return Ok(port);
+            }
+        }
+    }
+    Err(StoreError::Unavailable(format!("found no free port on 127.0.0.1 for {cluster}")))?
+}
+
+fn ephemeral_ports() -> io::Result<RangeInclusive<u16>> {
+    let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range")?;
+    let mut bounds = text.split_whitespace().map(str::parse);
+    match (bounds.next(), bounds.next()) {
+        (Some(Ok(first)), Some(Ok(last))) => Ok(first..=last),
+        _ => Err(io::Error::other(format!("{text:?} is not a range of ports"))),
+    }
+}

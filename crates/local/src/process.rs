@@ -1,0 +1,187 @@
+//! Processes, held by descriptor so that a signal never reaches one that reuses an ID.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use quorate_api::Launch;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, setsid};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::time::timeout;
+
+use crate::unblock;
+
+/// How long an agent gets to stop its server and itself.
+pub const STOP_DEADLINE: Duration = Duration::from_secs(30);
+
+/// One process, whoever its parent is.
+pub struct Process {
+    pid: u32,
+    descriptor: AsyncFd<OwnedFd>,
+}
+
+impl Process {
+    /// Takes hold of a process, if it exists and `meant` is still true once it is held.
+    pub fn open_if(pid: u32, meant: impl FnOnce() -> bool) -> io::Result<Option<Self>> {
+        let Some(id) = Pid::from_raw(pid.cast_signed()) else { return Ok(None) };
+        let descriptor = match pidfd_open(id, PidfdFlags::empty()) {
+            Ok(descriptor) => descriptor,
+            // Which of them means "gone" depends on the kernel, and on how far gone.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        #[expect(unsafe_code, reason = "tokio has no safe way to wait on a descriptor")]
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
+        let descriptor =
+            unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE)? };
+        Ok(meant().then_some(Self { pid, descriptor }))
+    }
+
+    fn signal(&self, signal: Signal) {
+        match pidfd_send_signal(self.descriptor.get_ref(), signal) {
+            Ok(()) | Err(Errno::SRCH) => {}
+            Err(error) => tracing::warn!("cannot signal process {}: {error}", self.pid),
+        }
+    }
+
+    /// Returns once all its threads have ended, and so its files and ports are closed.
+    async fn exited(&self) {
+        // This fails only while the runtime shuts down.
+        if self.descriptor.readable().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    async fn kill(&self) {
+        self.signal(Signal::KILL);
+        self.exited().await;
+    }
+
+    /// Asks it to stop, even if it is frozen, and kills it after `deadline`.
+    pub async fn stop(&self, deadline: Duration) {
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+        if timeout(deadline, self.exited()).await.is_err() {
+            tracing::warn!("process {} did not stop in {deadline:?}; killing it", self.pid);
+            self.kill().await;
+        }
+    }
+}
+
+/// An agent. It leads a session, in which its server is found. Dropping this leaves it running.
+pub struct Agent {
+    process: Process,
+    /// None if it was adopted: then the system reaps it.
+    child: Option<Child>,
+}
+
+impl Agent {
+    /// Starts an agent in the state folder `root`. It blocks.
+    pub fn spawn(program: &Path, launch: &Launch, root: &Path, log: File) -> io::Result<Self> {
+        let mut command = Command::new(program);
+        command.arg("agent").arg(serde_json::to_string(launch)?).current_dir(root);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        #[expect(unsafe_code, reason = "the standard library has no stable way to start a session")]
+        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+        unsafe {
+            command.pre_exec(|| Ok(setsid().map(drop)?));
+        }
+        let mut child = command.spawn()?;
+        // A child's ID is not reused before it is reaped.
+        let held = Process::open_if(child.id(), || true);
+        match held.and_then(|process| process.ok_or(Errno::SRCH.into())) {
+            Ok(process) => Ok(Self { process, child: Some(child) }),
+            Err(error) => child.kill().and_then(|()| child.wait()).and(Err(error)),
+        }
+    }
+
+    /// The agents that run in the state folder `root`. It blocks.
+    ///
+    /// The kernel is asked, and no file of IDs kept, because an operator can die between starting
+    /// an agent and writing that down.
+    pub fn running_in(root: &Path) -> io::Result<Vec<(Launch, Self)>> {
+        let mut agents = Vec::new();
+        for pid in pids()? {
+            if let Some(launch) = launch_of(pid, root)
+                && let Some(process) = Process::open_if(pid, || launch_of(pid, root).is_some())?
+            {
+                agents.push((launch, Self { process, child: None }));
+            }
+        }
+        Ok(agents)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid
+    }
+
+    pub async fn exited(&self) {
+        self.process.exited().await;
+    }
+
+    /// Stops it gracefully, and returns once its server is gone too.
+    pub async fn stop(&mut self) {
+        // A frozen server could not shut down.
+        self.session().await.iter().for_each(|process| process.signal(Signal::CONT));
+        self.process.stop(STOP_DEADLINE).await;
+        self.kill().await;
+    }
+
+    /// Ends whatever is left of it and its server. Says how it ended, if it is our child.
+    pub async fn kill(&mut self) -> Option<ExitStatus> {
+        self.process.kill().await;
+        let status = self.child.take().and_then(|mut child| child.wait().ok());
+        for process in self.session().await {
+            process.kill().await;
+        }
+        status
+    }
+
+    /// The other processes of its session.
+    async fn session(&self) -> Vec<Process> {
+        let leader = self.pid();
+        let is_inside = move |pid| session_of(pid) == Some(leader);
+        let found = unblock(move || {
+            let inside = pids()?.filter(|pid| *pid != leader && is_inside(*pid));
+            let held = inside.map(|pid| Process::open_if(pid, || is_inside(pid)));
+            held.filter_map(Result::transpose).collect::<io::Result<Vec<_>>>()
+        });
+        let found = found.await.unwrap_or_else(|error| {
+            tracing::warn!("cannot look for the server of process {leader}: {error}");
+            Vec::new()
+        });
+        // An ID is not reused while its session has a process. So if another process has the
+        // agent's ID, what was found is that one's. The signal asks whether ours still exists.
+        let reused = session_of(leader).is_some()
+            && pidfd_send_signal(self.process.descriptor.get_ref(), Signal::CONT).is_err();
+        if reused { Vec::new() } else { found }
+    }
+}
+
+fn pids() -> io::Result<impl Iterator<Item = u32>> {
+    let entries = fs::read_dir("/proc")?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+fn session_of(pid: u32) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // After the program's name, which may hold anything: state, parent, group, session.
+    let stat = String::from_utf8_lossy(&stat);
+    stat.rsplit_once(')')?.1.split_whitespace().nth(3)?.parse().ok()
+}
+
+/// What a process was started with, if it is an agent of the state folder `root`.
+fn launch_of(pid: u32, root: &Path) -> Option<Launch> {
+    if fs::read_link(format!("/proc/{pid}/cwd")).ok()? != root || session_of(pid)? != pid {
+        return None;
+    }
+    let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+    let (_, launch) = command.strip_suffix('\0')?.rsplit_once("\0agent\0")?;
+    serde_json::from_str(launch).ok()
+}

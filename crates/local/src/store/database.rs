@@ -1,0 +1,193 @@
+//! The SQLite file: its format, its connections and its transactions.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use quorate_operator::StoreError;
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use crate::{locked, unblock};
+
+/// Step `n` takes format `n` to format `n + 1`. The format covers the whole state folder.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE resources (
+        position INTEGER PRIMARY KEY,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        body TEXT NOT NULL,
+        UNIQUE (kind, name)
+    );
+    CREATE TABLE last_version (version INTEGER NOT NULL);
+    INSERT INTO last_version VALUES (0);
+    CREATE TABLE events (position INTEGER PRIMARY KEY, cluster_uid TEXT NOT NULL, body TEXT NOT NULL);
+    CREATE INDEX events_by_cluster ON events (cluster_uid, position);
+    CREATE TABLE ports (
+        port INTEGER PRIMARY KEY,
+        cluster TEXT NOT NULL,
+        purpose TEXT NOT NULL,
+        UNIQUE (cluster, purpose)
+    );
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+"];
+
+/// How long a write waits for another process's.
+const BUSY_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Why a transaction was given up.
+#[derive(Debug, thiserror::Error)]
+pub enum DatabaseError {
+    #[error(transparent)]
+    Query(#[from] rusqlite::Error),
+    #[error("an entry is unreadable: {0}")]
+    Decode(#[from] serde_json::Error),
+    #[error(transparent)]
+    System(#[from] io::Error),
+    #[error(transparent)]
+    Declined(#[from] StoreError),
+}
+
+pub type Outcome<T> = Result<T, DatabaseError>;
+
+impl DatabaseError {
+    fn at(self, path: &Path) -> StoreError {
+        match self {
+            Self::Declined(error) => error,
+            error => StoreError::Unavailable(format!("cannot use {}: {error}", path.display())),
+        }
+    }
+}
+
+/// One process's handle on the file.
+pub struct Database {
+    path: PathBuf,
+    writer: Mutex<Connection>,
+    /// Apart from the writer, so that a read never waits for the disk or for another process.
+    reader: Mutex<Connection>,
+    commits: Mutex<u64>,
+    committed: Condvar,
+}
+
+impl Database {
+    /// Makes the file unless it exists. Nobody ever sees it half made.
+    pub fn create(path: &Path) -> Result<(), StoreError> {
+        let create = || -> Outcome<()> {
+            // A temporary file has mode 0600, and SQLite gives its side files the same.
+            let draft = tempfile::NamedTempFile::new_in(path.with_file_name("."))?.into_temp_path();
+            let mut connection = connect(&draft)?;
+            migrate(&mut connection, path)?;
+            connection.pragma_update(None, "journal_mode", "WAL")?;
+            drop(connection);
+            match draft.persist_noclobber(path) {
+                Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error)?,
+                _ => Ok(()),
+            }
+        };
+        if path.exists() { Ok(()) } else { create().map_err(|error| error.at(path)) }
+    }
+
+    pub fn open(path: &Path) -> Result<Arc<Self>, StoreError> {
+        let open = || -> Outcome<Self> {
+            let mut writer = connect(path)?;
+            migrate(&mut writer, path)?;
+            Ok(Self {
+                path: path.to_owned(),
+                writer: Mutex::new(writer),
+                reader: Mutex::new(connect(path)?),
+                commits: Mutex::new(0),
+                committed: Condvar::new(),
+            })
+        };
+        open().map(Arc::new).map_err(|error| error.at(path))
+    }
+
+    /// Reads from one snapshot, on the calling thread.
+    pub fn read_now<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> Outcome<T>,
+    ) -> Result<T, StoreError> {
+        self.transact(&self.reader, TransactionBehavior::Deferred, query)
+    }
+
+    /// Reads from one snapshot.
+    pub async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        query: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let database = self.clone();
+        unblock(move || database.read_now(query)).await
+    }
+
+    /// Makes a change, whole and durably or not at all, with no other writer in between.
+    pub async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let database = self.clone();
+        unblock(move || {
+            let done =
+                database.transact(&database.writer, TransactionBehavior::Immediate, change)?;
+            *locked(&database.commits) += 1;
+            database.committed.notify_all();
+            Ok(done)
+        })
+        .await
+    }
+
+    /// Blocks until this handle has made more than `seen` commits, or for `limit`. Gives the count.
+    pub fn wait_for_commit(&self, seen: u64, limit: Duration) -> u64 {
+        let commits = locked(&self.commits);
+        let woken = self.committed.wait_timeout_while(commits, limit, |commits| *commits == seen);
+        woken.map_or(seen, |(commits, _)| *commits)
+    }
+
+    fn transact<T>(
+        &self,
+        connection: &Mutex<Connection>,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Connection) -> Outcome<T>,
+    ) -> Result<T, StoreError> {
+        let run = |connection: &mut Connection| -> Outcome<T> {
+            let transaction = connection.transaction_with_behavior(behavior)?;
+            let done = work(&transaction)?;
+            transaction.commit()?;
+            Ok(done)
+        };
+        run(&mut locked(connection)).map_err(|error| error.at(&self.path))
+    }
+}
+
+fn connect(path: &Path) -> Outcome<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_timeout(BUSY_DEADLINE)?;
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    // A deleted password is overwritten.
+    connection.pragma_update(None, "secure_delete", "ON")?;
+    Ok(connection)
+}
+
+fn migrate(connection: &mut Connection, path: &Path) -> Outcome<()> {
+    let newest = MIGRATIONS.len() as u32;
+    let pending = |connection: &Connection| -> Outcome<&[&str]> {
+        let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        Ok(MIGRATIONS.get(format as usize..).ok_or_else(|| {
+            StoreError::Refused(format!(
+                "{} has format {format}, and this quorate reads up to format {newest}; \
+                 use a newer quorate",
+                path.display()
+            ))
+        })?)
+    };
+    if pending(connection)?.is_empty() {
+        return Ok(());
+    }
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for step in pending(&transaction)? {
+        transaction.execute_batch(step)?;
+    }
+    transaction.pragma_update(None, "user_version", newest)?;
+    Ok(transaction.commit()?)
+}
