@@ -1,11 +1,124 @@
-//! The parent of one database server.
+//! The parent of one database server. It converges on its stored assignment, with or without an
+//! operator, and reports what the server really does.
+//!
+//! ```text
+//! streams ── Assignment ─► volume ─┬─► supply   makes, copies and erases the data
+//!    ▲                             ├─► keeper   runs the server, and steps it toward its role:
+//!    │                             │            fence, lead or follow
+//!    └────── Observation ── agent ◄┴── contact  listens to the other members' servers
+//! ```
+//!
+//! All of it runs on one thread, so what happens between two awaits happens at once.
 
+mod agent;
+mod contact;
+mod duty;
+mod fence;
+mod follow;
+mod keeper;
+mod lead;
+mod process;
+mod pulse;
+mod streams;
+mod supply;
+mod tail;
+mod volume;
+
+use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
+use std::rc::Rc;
+use std::{fs, io};
 
-use quorate_api::Launch;
+use quorate_api::{Address, Launch, secret_keys};
+use quorate_engines::{Administrator, Setup};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 
-/// Runs the agent until it is told to stop.
+use crate::agent::Agent;
+use crate::volume::Volume;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("cannot set up the process: {0}")]
+    Start(#[from] io::Error),
+    #[error("cannot read {}: {source}", path.display())]
+    ReadSecret { path: PathBuf, source: io::Error },
+    #[error("this build has no engine named {0:?}")]
+    FindEngine(String),
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: Address, source: io::Error },
+    #[error(transparent)]
+    Tls(#[from] streams::Error),
+    #[error(transparent)]
+    Volume(#[from] volume::Error),
+}
+
+/// Runs the agent until SIGTERM or SIGINT. The server does not outlive the calling thread.
 pub fn run(launch: Launch) -> ExitCode {
-    tracing::error!("this build has no driver for {}", launch.engine);
-    ExitCode::FAILURE
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Error::Start).and_then(|runtime| {
+        let outcome = tokio::task::LocalSet::new().block_on(&runtime, serve(launch));
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(launch: Launch) -> Result<(), Error> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let secret = |key| read_secret(&launch.secrets, key);
+    let acceptor = streams::acceptor(
+        &secret(secret_keys::CA)?,
+        &secret(secret_keys::CERTIFICATE)?,
+        &secret(secret_keys::KEY)?,
+    )?;
+    let named = launch.secrets.join(secret_keys::USERNAME).exists();
+    let setup = Setup {
+        programs: launch.programs.as_ref().map(path::absolute).transpose()?,
+        address: launch.server.clone(),
+        agent_password: secret(secret_keys::AGENT_PASSWORD)?.into(),
+        peer_password: secret(secret_keys::PEER_PASSWORD)?.into(),
+        administrator: Administrator {
+            username: named.then(|| secret(secret_keys::USERNAME)).transpose()?,
+            password: secret(secret_keys::PASSWORD)?.into(),
+        },
+    };
+    let engine = quorate_engines::open(&launch.engine, setup)
+        .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
+    let volume = Volume::open(&path::absolute(&launch.volume)?, &|data| engine.holds_data(data))?;
+    let listener = TcpListener::bind((launch.agent.host.as_str(), launch.agent.port))
+        .await
+        .map_err(|source| Error::Listen { address: launch.agent.clone(), source })?;
+    tracing::info!(disk = %volume.disk(), "{} has started", launch.member.name(&launch.cluster));
+
+    let agent = Rc::new(Agent::new(launch.member, engine, volume));
+    let signals = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        agent.stop();
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = keeper::keep(&agent) => Ok(outcome?),
+        never = streams::serve(listener, acceptor, agent.clone()) => match never {},
+        never = contact::listen(&agent) => match never {},
+        never = supply::measure_room(&agent) => match never {},
+        never = agent.tick() => match never {},
+        () = signals => Ok(()),
+    }
+}
+
+fn read_secret(folder: &Path, key: &str) -> Result<String, Error> {
+    let path = folder.join(key);
+    fs::read_to_string(&path).map_err(|source| Error::ReadSecret { path, source })
 }

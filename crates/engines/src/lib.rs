@@ -1,39 +1,98 @@
 //! The database drivers: all SQL, and all that Quorate knows about each engine.
+//!
+//! ```text
+//! Engine ── commands that make data and serve it
+//!        ├─ Session   to the member's own server: read it, and change one thing at a time
+//!        └─ Peer      to another member's server: read only
+//! ```
+//!
+//! A driver decides nothing. The agent chooses which step comes next, and reads the result back.
 
+mod engine;
 mod mysql;
 
 use std::path::Path;
 use std::process::Command;
 
 use quorate_api::{Address, EngineProfile};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
+
+pub use engine::{
+    Administrator, Engine, Error, Link, Offer, Peer, Probe, Purpose, Reading, Session, Setup,
+    Upstream,
+};
 
 /// The engines that this build can run.
 pub const PROFILES: &[&EngineProfile] = &[&mysql::PROFILE];
 
+const DRIVERS: &[Driver] = &[mysql::DRIVER];
+
+/// What an engine's folder provides beside its profile.
+struct Driver {
+    name: &'static str,
+    open: fn(Setup) -> Box<dyn Engine>,
+    /// The client's arguments for an address and a user.
+    login: fn(&Address, &str) -> Vec<String>,
+    /// The variable that the client takes a password from.
+    password_variable: &'static str,
+    /// The argument that makes the client ask for one.
+    password_prompt: &'static str,
+}
+
+fn driver(name: &str) -> Option<&'static Driver> {
+    DRIVERS.iter().find(|driver| driver.name == name)
+}
+
+/// The driver of the engine with that name, for one member.
+pub fn open(name: &str, setup: Setup) -> Option<Box<dyn Engine>> {
+    driver(name).map(|driver| (driver.open)(setup))
+}
+
 /// The engine's own client, set to log in. The password is in its environment.
 pub fn client_command(
-    _engine: &EngineProfile,
+    engine: &EngineProfile,
     program: &Path,
     address: &Address,
     username: &str,
     password: &SecretString,
 ) -> Command {
     let mut command = Command::new(program);
-    command.args([
-        "--protocol=tcp",
-        "-h",
-        &address.host,
-        "-P",
-        &address.port.to_string(),
-        "-u",
-        username,
-    ]);
-    command.env("MYSQL_PWD", password.expose_secret());
+    if let Some(driver) = driver(engine.name) {
+        command.args((driver.login)(address, username));
+        command.env(driver.password_variable, secrecy::ExposeSecret::expose_secret(password));
+    }
     command
 }
 
 /// A command line to show to people. It asks for the password.
 pub fn connect_hint(engine: &EngineProfile, address: &Address, username: &str) -> String {
-    format!("{} -h {} -P {} -u {username} -p", engine.client, address.host, address.port)
+    let mut words = vec![engine.client.to_owned()];
+    if let Some(driver) = driver(engine.name) {
+        words.extend((driver.login)(address, username));
+        words.push(driver.password_prompt.to_owned());
+    }
+    words.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_client_gets_its_password_from_the_environment() {
+        let address = Address { host: "127.0.0.1".into(), port: 4000 };
+        for profile in PROFILES {
+            let command =
+                client_command(profile, Path::new("c"), &address, "ann", &"s3cret".into());
+            assert!(command.get_args().all(|word| !word.to_string_lossy().contains("s3cret")));
+            assert!(command.get_envs().any(|(_, value)| value.is_some_and(|v| v == "s3cret")));
+        }
+    }
+
+    #[test]
+    fn the_hint_can_be_typed_as_it_is() {
+        let address = Address { host: "127.0.0.1".into(), port: 4000 };
+        let hint = connect_hint(&mysql::PROFILE, &address, "root");
+        assert_eq!(hint, "mysql -h 127.0.0.1 -P 4000 -u root -p");
+    }
 }

@@ -1,6 +1,28 @@
 //! MySQL with GTIDs and lossless semi-synchronous replication.
 
-use quorate_api::{EngineProfile, Package};
+mod accounts;
+mod connection;
+mod gtid;
+mod options;
+mod parameters;
+mod peer;
+mod reading;
+mod session;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use async_trait::async_trait;
+use quorate_api::{Address, EngineProfile, Package, Settings};
+
+use self::connection::Connection;
+use self::options::Run;
+use crate::{Driver, Engine, Error, Peer, Purpose, Session, Setup};
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
     name: "mysql",
@@ -13,6 +35,110 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     server: "mysqld",
     client: "mysql",
     package: Package { server: "mysql-server", client: "mysql-client" },
-    refuse_parameter: |_, _| None,
-    refuse_administrator: |_, _| None,
+    refuse_parameter: parameters::refuse,
+    refuse_administrator: accounts::refuse_administrator,
 };
+
+pub(crate) const DRIVER: Driver = Driver {
+    name: PROFILE.name,
+    open: |setup| Box::new(MySql(setup)),
+    login: |address, username| {
+        let words = ["-h", &address.host, "-P", &address.port.to_string(), "-u", username];
+        words.map(str::to_owned).into()
+    },
+    password_variable: "MYSQL_PWD",
+    password_prompt: "-p",
+};
+
+struct MySql(Setup);
+
+impl MySql {
+    /// `mysqld` with these options and no others.
+    fn mysqld(&self, data: &Path, options: &str) -> io::Result<Command> {
+        let file = data.with_extension("cnf");
+        write_private(&file, options)?;
+        let folder = self.0.programs.clone().unwrap_or_default();
+        let mut command = Command::new(folder.join(PROFILE.server));
+        command.arg(path_option("--defaults-file=", &file)).arg(path_option("--datadir=", data));
+        if rustix::process::geteuid().is_root() {
+            command.arg("--user=root");
+        }
+        Ok(command)
+    }
+}
+
+#[async_trait(?Send)]
+impl Engine for MySql {
+    fn holds_data(&self, data: &Path) -> io::Result<bool> {
+        data.join("mysql.ibd").try_exists()
+    }
+
+    fn initialise(
+        &self,
+        data: &Path,
+        settings: &Settings,
+        purpose: Purpose,
+    ) -> Result<Command, Error> {
+        // This run does not listen, and it replaces the account that has no password.
+        let script = data.with_extension("sql");
+        write_private(&script, &accounts::first_accounts(&self.0)?)?;
+        let mut command =
+            self.mysqld(data, &options::render(settings, purpose, Run::Initialise)?)?;
+        command.arg("--initialize-insecure").arg(path_option("--init-file=", &script));
+        Ok(command)
+    }
+
+    fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
+        // The lock names a process ID, which another process may have by now.
+        match fs::remove_file(data.join(options::SOCKET).with_added_extension("lock")) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+        let run = Run::Serve { address: &self.0.address, server_id: server_id(data)? };
+        Ok(self.mysqld(data, &options::render(settings, purpose, run)?)?)
+    }
+
+    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
+        let Some((_, rest)) = line.split_once("[ERROR] ") else {
+            // The loader and the option parser write before the log has its format.
+            return line.contains("mysqld: ").then_some(line);
+        };
+        let message = rest.splitn(3, "] ").last().filter(|_| rest.starts_with('[')).unwrap_or(rest);
+        let afterword = message == "Aborting" || message.contains("You can remove all files");
+        (!afterword).then_some(message)
+    }
+
+    async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
+        // A socket's path may have 107 bytes, and the folder's own can be longer.
+        let folder = File::open(data)?;
+        let socket = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), options::SOCKET);
+        let connection = Connection::local(socket, &self.0).await?;
+        Ok(Box::new(session::Local::new(connection, data, &self.0.peer_password)))
+    }
+
+    async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error> {
+        Ok(Box::new(peer::Remote(Connection::remote(address, &self.0).await?)))
+    }
+}
+
+/// A replica skips transactions that bear its own ID, so each copy of the data draws a new one.
+fn server_id(data: &Path) -> io::Result<u32> {
+    let file = data.join("server-id");
+    if let Some(id) = fs::read_to_string(&file).ok().and_then(|text| text.parse().ok()) {
+        return Ok(id);
+    }
+    let id = rand::random_range(1..=u32::MAX);
+    write_private(&file, &id.to_string())?.sync_all()?;
+    Ok(id)
+}
+
+fn write_private(path: &Path, text: &str) -> io::Result<File> {
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    file.write_all(text.as_bytes())?;
+    Ok(file)
+}
+
+fn path_option(name: &str, path: &Path) -> OsString {
+    [name.as_ref(), path.as_os_str()].into_iter().collect()
+}

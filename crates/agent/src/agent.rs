@@ -1,0 +1,304 @@
+//! What the parts of the agent share, and the observation that is made from it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use quorate_api::{
+    Activity, Assignment, Breakage, Contact, Observation, Ordinal, PROTOCOL, Position, Replication,
+    Role, Server, Settings,
+};
+use quorate_engines::Engine;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use crate::contact::Touch;
+use crate::pulse::{BEAT, Pulse};
+use crate::streams::Inbox;
+use crate::volume::{Refusal, Volume};
+
+/// How long a reading stands for the server.
+const FRESH: Duration = Duration::from_secs(1);
+
+/// What a cut-off asynchronous primary gets, beyond `detect_after`, to fence itself.
+const QUIET_MARGIN: Duration = Duration::from_secs(1);
+
+/// What a reading of the server says about its role.
+#[derive(Clone)]
+pub(crate) struct Finding {
+    pub(crate) confirmed: bool,
+    /// There is none for a member that neither leads nor follows.
+    pub(crate) activity: Option<Activity>,
+    pub(crate) breakage: Option<Breakage>,
+    pub(crate) ready: bool,
+    pub(crate) problem: Option<String>,
+}
+
+/// A finding, with the reading and the assignment that it came from.
+pub(crate) struct Report {
+    pub(crate) assignment: Option<Rc<Assignment>>,
+    pub(crate) at: Instant,
+    pub(crate) position: Position,
+    pub(crate) finding: Finding,
+}
+
+/// The server process, from its start to its exit.
+pub(crate) struct Life {
+    pub(crate) pid: Option<u32>,
+    pub(crate) settings: Settings,
+    /// There is none until it takes connections.
+    pub(crate) report: Option<Report>,
+    /// Why the last step toward its role failed.
+    pub(crate) obstacle: Option<String>,
+}
+
+/// All that the parts of the agent have found out.
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub(crate) life: Option<Life>,
+    pub(crate) version: Option<String>,
+    /// Why the server does not start.
+    pub(crate) start_problem: Option<String>,
+    /// Why data cannot be made or copied.
+    pub(crate) supply_problem: Option<String>,
+    /// Why the last assignment could not be stored.
+    pub(crate) store_problem: Option<String>,
+    pub(crate) cramped: bool,
+    /// What was heard from the primary of that epoch.
+    pub(crate) contact: Option<(u64, Ordinal, Contact)>,
+    pub(crate) saw_primary: bool,
+    /// On a primary, what it knows of each other member.
+    pub(crate) touch: BTreeMap<Ordinal, Touch>,
+    /// Since when the server is known not to receive.
+    pub(crate) detached_since: Option<Instant>,
+}
+
+impl Facts {
+    /// The last word on the server, while it runs.
+    pub(crate) fn report(&self) -> Option<&Report> {
+        self.life.as_ref()?.report.as_ref()
+    }
+}
+
+pub(crate) struct Agent {
+    pub(crate) member: Ordinal,
+    pub(crate) engine: Box<dyn Engine>,
+    pub(crate) volume: RefCell<Volume>,
+    pub(crate) pulse: Pulse,
+    /// Makes the keeper take its next step now.
+    pub(crate) nudge: Notify,
+    facts: RefCell<Facts>,
+    stopping: Cell<bool>,
+    changed: Notify,
+    observation: watch::Sender<Option<Observation>>,
+}
+
+impl Agent {
+    pub(crate) fn new(member: Ordinal, engine: Box<dyn Engine>, volume: Volume) -> Self {
+        let agent = Self {
+            member,
+            engine,
+            volume: volume.into(),
+            pulse: Pulse::new(),
+            nudge: Notify::new(),
+            facts: RefCell::default(),
+            stopping: Cell::new(false),
+            changed: Notify::new(),
+            observation: watch::Sender::new(None),
+        };
+        agent.note(|facts| facts.detached_since = Some(Instant::now()));
+        agent
+    }
+
+    pub(crate) fn assignment(&self) -> Option<Rc<Assignment>> {
+        self.volume.borrow().assignment()
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        self.assignment().map(|assignment| assignment.settings.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn facts(&self) -> std::cell::Ref<'_, Facts> {
+        self.facts.borrow()
+    }
+
+    /// Changes the facts, and tells the operators and all who wait.
+    pub(crate) fn note(&self, change: impl FnOnce(&mut Facts)) {
+        change(&mut self.facts.borrow_mut());
+        let observation = Some(self.observe());
+        self.observation.send_if_modified(|sent| std::mem::replace(sent, observation) != *sent);
+        self.changed.notify_waiters();
+    }
+
+    /// Waits until `check` gives something. It is asked at each change, and at each beat.
+    pub(crate) async fn when<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            match check() {
+                Some(found) => return found,
+                None => changed.await,
+            }
+        }
+    }
+
+    pub(crate) async fn until(&self, mut holds: impl FnMut() -> bool) {
+        self.when(|| holds().then_some(())).await;
+    }
+
+    /// Keeps up with what changes by time alone.
+    pub(crate) async fn tick(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(BEAT).await;
+            self.pulse.beat();
+            self.note(|_| {});
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopping.set(true);
+        self.nudge.notify_one();
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping.get()
+    }
+
+    /// What it hears from the primary of that assignment.
+    pub(crate) fn contact(&self, assignment: &Assignment) -> Contact {
+        let record = &assignment.record;
+        let current = self.facts().contact.filter(|&(epoch, primary, _)| {
+            epoch == record.epoch && Some(primary) == record.primary()
+        });
+        current.map_or(Contact::Unknown, |(_, _, contact)| contact)
+    }
+
+    fn observe(&self) -> Observation {
+        let (volume, facts) = (self.volume.borrow(), self.facts());
+        let assignment = volume.assignment();
+        let assigned = assignment.as_deref();
+        let role = assigned.map(|assignment| &assignment.role);
+        let detect_after = assigned.map(|assignment| assignment.detect_after);
+        let life = facts.life.as_ref();
+        let last = facts.report();
+        let server = match last {
+            _ if !volume.has_data() => Server::Empty,
+            Some(_) => Server::Running,
+            None => Server::Down,
+        };
+
+        // What was found under another epoch or duty says nothing about this one.
+        let relevant = last.filter(|report| continues(report.assignment.as_deref(), assigned));
+        let fresh = relevant.filter(|report| report.at.elapsed() < FRESH);
+        let confirmed = match fresh {
+            Some(report) => report.finding.confirmed && report.assignment == assignment,
+            None => server == Server::Empty && role == Some(&Role::Fenced),
+        };
+        // A slow answer is no reason to move clients away. No answer for `detect_after` is.
+        let patience = FRESH + detect_after.unwrap_or_default();
+        let answers = last.filter(|report| report.at.elapsed() < patience);
+        let copying = matches!(role, Some(Role::Copy(order)) if !volume.has_copied(order.number));
+        let activity = match (role, relevant.and_then(|report| report.finding.activity)) {
+            _ if copying => Activity::Copying,
+            (Some(Role::Primary(_)), _) if last.is_none() => Activity::Resigned,
+            (_, Some(activity)) => activity,
+            (_, None) => {
+                let since = facts.detached_since.zip(detect_after);
+                let quiet = since.is_some_and(|(at, limit)| at.elapsed() >= limit + QUIET_MARGIN);
+                Activity::Detached { quiet }
+            }
+        };
+        let mute = last.is_some() && answers.is_none();
+        let problem = (facts.store_problem.clone())
+            .or_else(|| facts.supply_problem.clone())
+            .or_else(|| facts.start_problem.clone())
+            .or_else(|| last.and(life).and_then(|life| life.obstacle.clone()))
+            .or_else(|| mute.then(|| "the server does not answer".to_owned()))
+            .or_else(|| relevant.and_then(|report| report.finding.problem.clone()));
+
+        Observation {
+            protocol: PROTOCOL,
+            member: self.member,
+            disk: volume.disk(),
+            record: assigned.map(|assignment| assignment.record.clone()),
+            generation: assigned.map(|assignment| assignment.generation),
+            confirmed,
+            server,
+            replication: Replication {
+                position: fresh.map(|report| report.position.clone()),
+                activity,
+                breakage: relevant.and_then(|report| report.finding.breakage),
+                contact: assigned.map_or(Contact::Unknown, |assignment| self.contact(assignment)),
+                saw_primary: facts.saw_primary,
+            },
+            ready: !copying && answers.is_some_and(|report| report.finding.ready),
+            problem,
+            pending_restart: last
+                .and(life)
+                .zip(assigned)
+                .is_some_and(|(life, assignment)| life.settings != assignment.settings),
+            room_for_copy: !facts.cramped,
+            version: facts.version.clone(),
+            pid: life.and_then(|life| life.pid),
+        }
+    }
+}
+
+/// Whether two assignments ask for the same kind of role in the same epoch.
+pub(crate) fn continues(old: Option<&Assignment>, new: Option<&Assignment>) -> bool {
+    let kind = |a: &Assignment| (a.record.epoch, std::mem::discriminant(&a.role));
+    old.map(kind) == new.map(kind)
+}
+
+impl Inbox for Agent {
+    fn deliver(&self, offered: Assignment) {
+        let mut volume = self.volume.borrow_mut();
+        match volume.judge(self.member, &offered) {
+            // These are everyday races with an operator that has not heard the latest.
+            Err(refusal @ (Refusal::Older | Refusal::Stranger)) => {
+                return tracing::debug!("refused an assignment: {refusal}");
+            }
+            Err(refusal) => return tracing::warn!("refused an assignment: {refusal}"),
+            Ok(()) if volume.assignment().as_deref() == Some(&offered) => return,
+            Ok(()) => {}
+        }
+        // Storing would bring back the identity of a disk that has just been wiped.
+        if !volume.is_intact(&|data| self.engine.holds_data(data)) {
+            return;
+        }
+        let (epoch, revision) = (offered.record.epoch, offered.record.revision);
+        tracing::info!(epoch, revision, "assigned: {}", describe(&offered.role));
+        let mut facts = self.facts.borrow_mut();
+        if volume.assignment().is_some_and(|old| old.settings != offered.settings) {
+            // The new settings have not failed yet.
+            (facts.start_problem, facts.supply_problem) = (None, None);
+        }
+        let failure = volume.assign(offered).err();
+        facts.store_problem = failure.map(|error| format!("cannot store its assignment: {error}"));
+        drop((volume, facts));
+        self.nudge.notify_one();
+        self.changed.notify_waiters();
+        // A running server is read at once, and that reading carries the news.
+        if self.facts().report().is_none() {
+            self.note(|_| {});
+        }
+    }
+
+    fn observations(&self) -> watch::Receiver<Option<Observation>> {
+        self.observation.subscribe()
+    }
+}
+
+fn describe(role: &Role) -> String {
+    match role {
+        Role::Initialise => "make the first data".to_owned(),
+        Role::Fenced => "stay fenced".to_owned(),
+        Role::Primary(terms) if terms.paused => "pause".to_owned(),
+        Role::Primary(terms) => format!("lead, with {} of its replicas", terms.quorum.acks),
+        Role::Replica { source, .. } => format!("follow member {}", source.0),
+        Role::Copy(order) => format!("copy member {}", order.donor.0),
+        Role::Erase { .. } => "erase the data".to_owned(),
+    }
+}

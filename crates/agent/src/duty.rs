@@ -1,0 +1,231 @@
+//! Steps one life of the server toward its role: read it, change what is wrong, read it again.
+//!
+//! A step is short and is never cancelled, so no statement of an older assignment can land after
+//! a newer one was confirmed. What can take long runs beside the steps, or is only a question.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use quorate_api::{Assignment, Contact, Duty as SeatDuty, Role, Stage, Step};
+use quorate_engines::{Error, Link, Reading, Session};
+use tokio::time::{Instant, timeout};
+
+use crate::agent::{Agent, Finding, Report, continues};
+use crate::fence::Exposure;
+use crate::follow::Following;
+use crate::lead::Reign;
+use crate::pulse::soon;
+
+/// The time between readings when nothing is awaited.
+const AT_EASE: Duration = Duration::from_millis(250);
+
+/// The longest time between readings when something is.
+const ALERT: Duration = Duration::from_millis(50);
+
+/// How long a replica stays ready while it attaches again.
+const REATTACH: Duration = Duration::from_secs(5);
+
+/// How often an applier that fails is tried again.
+const APPLIER_RETRY: Duration = Duration::from_secs(1);
+
+/// How a step ended.
+pub(crate) enum Progress {
+    /// It changed the server, so the reading is out of date.
+    Acted,
+    /// It changed nothing, and expects news at any moment.
+    Waiting(Finding),
+    /// It changed nothing.
+    Settled(Finding),
+}
+
+/// What the agent remembers about one life of its server.
+pub(crate) struct Duty {
+    pub(crate) agent: Rc<Agent>,
+    pub(crate) exposure: Rc<Exposure>,
+    /// The last epoch in which it confirmed a fence.
+    pub(crate) fenced_in: Option<u64>,
+    /// The last epoch in which it was told to stop receiving.
+    pub(crate) detached_in: Option<u64>,
+    pub(crate) reign: Option<Reign>,
+    pub(crate) following: Following,
+    /// When it last was ready as a replica, or had an excuse.
+    ready_at: Option<Instant>,
+    /// When the applier was last started, and how often since it last got anywhere.
+    applier_starts: Option<(Instant, u64, u32)>,
+}
+
+impl Duty {
+    pub(crate) fn new(agent: Rc<Agent>, exposure: Rc<Exposure>) -> Self {
+        Self {
+            agent,
+            exposure,
+            fenced_in: None,
+            detached_in: None,
+            reign: None,
+            following: Following::default(),
+            ready_at: None,
+            applier_starts: None,
+        }
+    }
+
+    pub(crate) async fn pursue(&mut self) -> Infallible {
+        let agent = self.agent.clone();
+        let (mut session, mut previous) = (None, None);
+        // When the present effort began, and how many steps in a row have acted.
+        let (mut since, mut acts) = (Instant::now(), 0);
+        loop {
+            let assignment = agent.assignment();
+            if assignment != previous {
+                if !continues(previous.as_deref(), assignment.as_deref()) {
+                    self.following = Following::default();
+                }
+                (since, acts, previous) = (Instant::now(), 0, assignment.clone());
+            }
+            let step = assignment.as_ref().and_then(|assignment| assignment.record.step());
+            let watched = matches!(step, Some(Step::Pause { .. } | Step::Barrier(_)));
+            let pause = match self.step(&mut session, assignment.as_deref()).await {
+                Ok((_, Progress::Acted)) => {
+                    acts += 1;
+                    if acts < 10 {
+                        continue;
+                    }
+                    ALERT
+                }
+                Ok((reading, Progress::Waiting(finding))) => {
+                    acts = 0;
+                    self.report(assignment, reading, finding);
+                    soon(since, ALERT)
+                }
+                Ok((reading, Progress::Settled(finding))) => {
+                    acts = 0;
+                    self.report(assignment, reading, finding);
+                    if watched { soon(since, ALERT) } else { AT_EASE }
+                }
+                Err(error) => {
+                    session = None;
+                    self.stumble(&error);
+                    soon(since, ALERT)
+                }
+            };
+            let _ = timeout(pause, agent.nudge.notified()).await;
+        }
+    }
+
+    async fn step(
+        &mut self,
+        session: &mut Option<Box<dyn Session>>,
+        assignment: Option<&Assignment>,
+    ) -> Result<(Reading, Progress), Error> {
+        let session = match session {
+            Some(open) => open,
+            None => {
+                let data = self.agent.volume.borrow().data();
+                session.insert(self.agent.engine.session(&data).await?)
+            }
+        };
+        let session = session.as_mut();
+        let reading = session.read().await?;
+        self.agent.note(|facts| match reading.link() {
+            Link::Stopped => facts.detached_since = facts.detached_since.or(Some(Instant::now())),
+            _ => facts.detached_since = None,
+        });
+        let progress = match assignment.filter(|_| !self.agent.is_stopping()).map(|a| (a, &a.role))
+        {
+            Some((assignment, Role::Primary(terms))) => {
+                self.ready_at = None;
+                self.lead(session, &reading, assignment, terms).await?
+            }
+            Some((assignment, &Role::Replica { source, acknowledge })) => {
+                self.follow(session, &reading, assignment, source, acknowledge).await?
+            }
+            _ => self.fence(session, &reading, assignment).await?,
+        };
+        Ok((reading, progress))
+    }
+
+    fn report(&self, assignment: Option<Rc<Assignment>>, reading: Reading, finding: Finding) {
+        self.agent.note(|facts| {
+            (facts.version, facts.start_problem) = (Some(reading.version), None);
+            if let Some(life) = &mut facts.life {
+                let at = Instant::now();
+                life.report = Some(Report { assignment, at, position: reading.position, finding });
+                life.obstacle = None;
+            }
+        });
+    }
+
+    fn stumble(&self, error: &Error) {
+        // A server that is starting or dying has no socket, and its exit will tell the rest.
+        if matches!(error, Error::Refused | Error::Connect(_) | Error::Files(_)) {
+            return;
+        }
+        let text = Some(error.to_string());
+        self.agent.note(|facts| {
+            if let Some(life) = facts.life.as_mut().filter(|life| life.obstacle != text) {
+                tracing::warn!("{error}");
+                if life.report.is_none() {
+                    facts.start_problem.clone_from(&text);
+                }
+                life.obstacle = text;
+            }
+        });
+    }
+
+    /// Starts the applier if it has stopped. Gives its error once it has failed again at the same
+    /// place: one failure may be a lock or a kill.
+    pub(crate) async fn keep_applying(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+    ) -> Result<Option<String>, Error> {
+        let applied = reading.position.applied.count();
+        let starts =
+            self.applier_starts.filter(|&(_, at, _)| at == applied && reading.has_backlog());
+        let Some(upstream) = reading.upstream.as_ref().filter(|upstream| !upstream.applying) else {
+            return Ok(None);
+        };
+        let count = starts.map_or(0, |(_, _, count)| count);
+        let failure = upstream.applier_error.clone().filter(|_| count >= 2);
+        if failure.is_none() || starts.is_some_and(|(at, ..)| at.elapsed() >= APPLIER_RETRY) {
+            self.applier_starts = Some((Instant::now(), applied, count + 1));
+            if let Err(error) = session.start_applying().await {
+                return match error {
+                    Error::Statement { message, .. } if count >= 2 => Ok(Some(message)),
+                    other => Err(other),
+                };
+            }
+        }
+        Ok(failure)
+    }
+
+    /// Settles whether a member that does not lead is ready, and lets clients in only then.
+    /// `current` says whether it keeps up, if it is attached.
+    pub(crate) async fn serve_reads(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+        assignment: Option<&Assignment>,
+        current: Option<bool>,
+    ) -> Result<bool, Error> {
+        let fit = assignment.filter(|assignment| {
+            let seat = assignment.record.seats.get(&assignment.member);
+            seat.is_some_and(|seat| matches!(seat.duty, SeatDuty::Hold | SeatDuty::Follow))
+        });
+        self.ready_at = match (fit, current) {
+            (None, _) | (_, Some(false)) => None,
+            (_, Some(true)) => Some(Instant::now()),
+            (Some(assignment), None) => {
+                let excused = !matches!(assignment.record.stage, Stage::Serving { .. })
+                    || matches!(self.agent.contact(assignment), Contact::Refused | Contact::Silent);
+                let kept = self.ready_at.filter(|at| excused || at.elapsed() < REATTACH);
+                kept.map(|at| if excused { Instant::now() } else { at })
+            }
+        };
+        let ready = self.ready_at.is_some();
+        if reading.online != ready {
+            session.set_online(ready).await?;
+        }
+        Ok(ready)
+    }
+}

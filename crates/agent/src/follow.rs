@@ -1,0 +1,174 @@
+//! Attaches a replica to its source, and keeps it attached.
+
+use std::time::Duration;
+
+use quorate_api::{Activity, Address, Assignment, Breakage, Contact, Ordinal};
+use quorate_engines::{Error, Link, Offer, Peer, Reading, Session};
+use tokio::time::{Instant, timeout};
+
+use crate::agent::Finding;
+use crate::duty::{Duty, Progress};
+
+/// How long a link that was started may take to come up.
+const LINK_WAIT: Duration = Duration::from_secs(3);
+
+/// How long a source may take to answer, if `detect_after` is shorter.
+const OFFER_WAIT: Duration = Duration::from_millis(700);
+
+/// What a replica remembers while it follows in one epoch.
+#[derive(Default)]
+pub(crate) struct Following {
+    /// The connection for asking the source, until it is attached.
+    source: Option<Box<dyn Peer>>,
+    /// When the link was last started, and whether to acknowledge.
+    started: Option<(Instant, bool)>,
+    /// How many starts in a row have not lasted.
+    failures: u32,
+    /// Why it does not attach, as the source last showed.
+    refusal: Option<(Breakage, String)>,
+}
+
+impl Duty {
+    pub(crate) async fn follow(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+        assignment: &Assignment,
+        source: Ordinal,
+        acknowledge: bool,
+    ) -> Result<Progress, Error> {
+        if !self.stand_down(session, reading).await? {
+            return Ok(Progress::Acted);
+        }
+        self.detached_in = None;
+        let address = assignment.peers.get(&source);
+        let ours = reading.upstream.as_ref().filter(|upstream| {
+            Some(&upstream.address) == address && upstream.disk == Some(assignment.disk)
+        });
+        // Only a link that was started in this epoch has had its history checked.
+        let started = self.following.started.filter(|&(_, then)| then == acknowledge).map(|s| s.0);
+        let attached = ours.filter(|upstream| {
+            started.is_some()
+                && upstream.link == Link::Connected
+                && upstream.acknowledging == acknowledge
+        });
+        let young = started.is_some_and(|at| at.elapsed() < LINK_WAIT);
+        let stopped = reading.link() == Link::Stopped;
+        if !stopped && attached.is_none() && !(ours.is_some() && young) {
+            session.stop_receiving().await?;
+            return Ok(Progress::Acted);
+        }
+
+        let needs_applier = reading.has_backlog() || !stopped;
+        let failure =
+            if needs_applier { self.keep_applying(session, reading).await? } else { None };
+        let mut problem = failure.clone();
+        if attached.is_some() && !young {
+            self.following.failures = 0;
+        } else if stopped && failure.is_none() {
+            match address {
+                Some(address) => {
+                    match self.attach(session, reading, assignment, address, acknowledge).await? {
+                        true => return Ok(Progress::Acted),
+                        false if self.following.failures > 2 => {
+                            problem = ours.and_then(|upstream| upstream.link_error.clone());
+                        }
+                        false => {}
+                    }
+                }
+                None => problem = Some("its assignment has no address for the primary".to_owned()),
+            }
+        }
+
+        let refusal = self.following.refusal.clone();
+        let breakage = failure.map(|_| Breakage::ApplierFailed).or(refusal.as_ref().map(|r| r.0));
+        let contact = self.agent.contact(assignment);
+        let lag = ours.filter(|_| reading.has_backlog()).map_or(Duration::ZERO, |ours| ours.lag);
+        let receiving = attached.is_some() && contact != Contact::Silent;
+        let applying = attached.is_some_and(|upstream| upstream.applying);
+        let current = match breakage {
+            Some(_) => Some(false),
+            None => (receiving && applying).then_some(lag <= assignment.max_lag),
+        };
+        let diverged = breakage == Some(Breakage::Diverged);
+        let finding = Finding {
+            confirmed: applying,
+            activity: ours.filter(|_| !diverged).map(|_| Activity::Following { receiving, lag }),
+            breakage,
+            ready: self.serve_reads(session, reading, Some(assignment), current).await?,
+            problem: problem.or(refusal.map(|refusal| refusal.1)),
+        };
+        let hopeless = breakage.is_some() || matches!(contact, Contact::Refused | Contact::Silent);
+        Ok(if applying || hopeless {
+            Progress::Settled(finding)
+        } else {
+            Progress::Waiting(finding)
+        })
+    }
+
+    /// Starts the link, if the source holds all that we do and lets us in. Says whether it did.
+    async fn attach(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+        assignment: &Assignment,
+        address: &Address,
+        acknowledge: bool,
+    ) -> Result<bool, Error> {
+        let rest = Duration::from_millis(4 << self.following.failures.min(8));
+        if self.following.started.is_some_and(|(at, _)| at.elapsed() < rest) {
+            return Ok(false);
+        }
+        let Some(offer) = self.ask_source(assignment, address).await else { return Ok(false) };
+        let held = reading.position.held();
+        let (extra, missing) = (held.without(&offer.held), offer.purged.without(&held));
+        self.following.refusal = if !extra.is_empty() {
+            Some((
+                Breakage::Diverged,
+                format!("it has transactions that the primary lacks ({extra})"),
+            ))
+        } else if !missing.is_empty() {
+            Some((
+                Breakage::LogGone,
+                format!("the primary has purged logs that it needs ({missing})"),
+            ))
+        } else {
+            None
+        };
+        // Only a running applier keeps what was received when the source is changed.
+        let keeps = reading.upstream.as_ref().is_some_and(|old| old.applying && old.disk.is_some());
+        if self.following.refusal.is_some() || !offer.admitted || (reading.has_backlog() && !keeps)
+        {
+            return Ok(false);
+        }
+        self.agent.note(|facts| facts.detached_since = None);
+        self.following.started = Some((Instant::now(), acknowledge));
+        self.following.failures += 1;
+        self.following.source = None;
+        session.follow(address, assignment.disk, acknowledge).await?;
+        Ok(true)
+    }
+
+    /// The source's offer, unless it is slow, or a newer assignment comes first.
+    async fn ask_source(&mut self, assignment: &Assignment, address: &Address) -> Option<Offer> {
+        let (agent, kept) = (&self.agent, &mut self.following.source);
+        let question = async {
+            let mut source = match kept.take() {
+                Some(source) => source,
+                None => agent.engine.peer(address).await?,
+            };
+            let offer = source.offer(assignment.disk).await?;
+            *kept = Some(source);
+            Ok::<_, Error>(offer)
+        };
+        let superseded =
+            || agent.is_stopping() || agent.assignment().as_deref() != Some(assignment);
+        tokio::select! {
+            biased;
+            () = agent.until(superseded) => None,
+            answer = timeout(OFFER_WAIT.max(assignment.detect_after), question) => {
+                answer.ok()?.inspect_err(|error| tracing::debug!("asking the source: {error}")).ok()
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Keeps one server running on the data, and takes it away only to change the data.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use quorate_engines::Purpose;
+use tokio::time::{Instant, timeout};
+
+use crate::agent::{Agent, Life};
+use crate::duty::Duty;
+use crate::fence::{self, Exposure};
+use crate::process::Process;
+use crate::{supply, volume};
+
+/// How long a server may take to stop cleanly.
+const STOP_DEADLINE: Duration = Duration::from_secs(20);
+
+/// A server that ran for this long is started again at once.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// The time to wait after so many failures in a row.
+pub(crate) fn back_off(failures: u32) -> Duration {
+    match failures {
+        0 | 1 => Duration::ZERO,
+        _ => Duration::from_millis(250 << (failures - 2).min(5)),
+    }
+}
+
+/// Returns once the agent has been told to stop, and the server has.
+pub(crate) async fn keep(agent: &Rc<Agent>) -> Result<(), volume::Error> {
+    let holds_data = |data: &std::path::Path| agent.engine.holds_data(data);
+    let mut server = None;
+    while !agent.is_stopping() {
+        let delivery = tokio::select! {
+            () = run_server(agent, &mut server) => return Ok(()),
+            delivery = supply::prepare(agent) => Some(delivery),
+            () = agent.until(|| !agent.volume.borrow().is_intact(&holds_data)) => None,
+        };
+        // Its data has gone or is about to, so there is nothing to stop cleanly for.
+        if let Some(mut process) = server.take() {
+            agent.note(|facts| facts.life.iter_mut().for_each(|life| life.disown()));
+            process.kill().await;
+        }
+        match delivery {
+            Some(delivery) => delivery.put_in_place(agent)?,
+            None => {
+                agent.volume.borrow_mut().reopen(&holds_data)?;
+                tracing::warn!("files have gone from the volume, so this is a new disk");
+            }
+        }
+        note_exit(agent);
+        agent.note(|facts| (facts.start_problem, facts.supply_problem) = (None, None));
+    }
+    Ok(())
+}
+
+impl Life {
+    /// Withdraws the last confirmation, for a server that is about to end.
+    fn disown(&mut self) {
+        if let Some(report) = &mut self.report {
+            (report.finding.confirmed, report.finding.ready) = (false, false);
+        }
+    }
+}
+
+fn note_exit(agent: &Agent) {
+    agent.note(|facts| {
+        facts.life = None;
+        facts.detached_since.get_or_insert_with(Instant::now);
+    });
+}
+
+/// Starts the server again and again, until the agent stops.
+async fn run_server(agent: &Rc<Agent>, slot: &mut Option<Process>) {
+    let mut failures = 0;
+    loop {
+        agent.until(|| agent.is_stopping() || agent.volume.borrow().has_data()).await;
+        if agent.is_stopping() {
+            return;
+        }
+        let (settings, started) = (agent.settings(), Instant::now());
+        let data = agent.volume.borrow().data();
+        let command = agent.engine.serve(&data, &settings, Purpose::Member);
+        let problem =
+            match command.map_err(|e| e.to_string()).and_then(|c| Process::spawn(agent, c)) {
+                Err(problem) => Some(problem),
+                Ok(process) => {
+                    let process = slot.insert(process);
+                    let life = Life {
+                        pid: process.id(),
+                        settings: settings.clone(),
+                        report: None,
+                        obstacle: None,
+                    };
+                    agent.note(|facts| facts.life = Some(life));
+                    attend(agent, process).await;
+                    let ran = agent.facts().report().is_some();
+                    note_exit(agent);
+                    if agent.is_stopping() {
+                        return;
+                    }
+                    // Being killed once while it starts is a crash like any other.
+                    let crashed = ran || (process.was_killed().await && failures < 2);
+                    let words = process.last_words().await;
+                    if crashed {
+                        tracing::warn!("the server has exited, and is started again");
+                    }
+                    (!crashed).then_some(words)
+                }
+            };
+        if let Some(problem) = problem.filter(|_| agent.settings() == settings) {
+            tracing::error!("the server does not start: {problem}");
+            agent.note(|facts| facts.start_problem = Some(problem));
+        }
+        failures = if started.elapsed() < STEADY { failures + 1 } else { 1 };
+        let news = agent.until(|| agent.is_stopping() || agent.settings() != settings);
+        let _ = timeout(back_off(failures), news).await;
+    }
+}
+
+/// Steps a server toward its role, and returns once it has exited.
+async fn attend(agent: &Rc<Agent>, process: &mut Process) {
+    let exposure = Rc::new(Exposure::default());
+    let mut duty = Duty::new(agent.clone(), exposure.clone());
+    tokio::select! {
+        biased;
+        _ = process.exited() => {}
+        () = agent.until(|| agent.is_stopping() && exposure.is_sealed()) => {
+            agent.note(|facts| facts.life.iter_mut().for_each(|life| life.disown()));
+            process.terminate(STOP_DEADLINE).await;
+        }
+        reason = fence::overdue(agent, &exposure) => {
+            tracing::warn!("killing the server, because {reason}");
+            process.kill().await;
+        }
+        never = duty.pursue() => match never {},
+    }
+}

@@ -1,0 +1,253 @@
+//! Promotes a server, holds it to its terms, and closes it when its voters are gone.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use quorate_api::{Activity, Assignment, Breakage, Leadership, Ordinal, Quorum, Source};
+use quorate_engines::{Error, Link, Reading, Session};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::agent::{Agent, Finding};
+use crate::duty::{Duty, Progress};
+
+/// The pause after a marker or barrier could not be written.
+const MARK_RETRY: Duration = Duration::from_millis(100);
+
+/// What a primary remembers during its epoch.
+pub(crate) struct Reign {
+    epoch: u64,
+    /// Whether it has applied all that it received, and left its source.
+    promoted: bool,
+    /// Its quorum and voters, and since when it has had them.
+    terms: Option<(Quorum, BTreeSet<Ordinal>, Instant)>,
+    /// The marker or barrier that is being written.
+    marking: Option<JoinHandle<()>>,
+    /// Since when a commit has waited, and how many were applied then.
+    stalled: Option<(Instant, u64)>,
+    starved_since: Option<Instant>,
+}
+
+impl Reign {
+    pub(crate) fn is_marking(&mut self) -> bool {
+        // Forgotten only here, so that the reading which follows is later than its end.
+        let marking = self.marking.is_some();
+        self.marking.take_if(|job| job.is_finished());
+        marking
+    }
+
+    /// Whether too few voters are with it, or none has acknowledged for too long.
+    fn weigh(&mut self, agent: &Agent, reading: &Reading, limit: Duration) -> bool {
+        let applied = reading.position.applied.count();
+        let stalled = self.stalled.filter(|&(_, then)| then == applied);
+        self.stalled = reading.waiting.then(|| stalled.unwrap_or((Instant::now(), applied)));
+        let too_few = self.terms.as_ref().is_some_and(|(quorum, voters, since)| {
+            let present = voters.iter().filter(|&voter| {
+                let touch = agent.facts().touch.get(voter).copied().unwrap_or_default();
+                let heard = touch.followed.map_or(*since, |at| at.max(*since));
+                *voter != agent.member && !touch.refused && !agent.pulse.is_overdue(heard, limit)
+            });
+            present.count() < quorum.acks
+        });
+        let starved = too_few || self.is_stalled(agent, limit);
+        self.starved_since = starved.then(|| self.starved_since.unwrap_or_else(Instant::now));
+        starved
+    }
+
+    fn is_stalled(&self, agent: &Agent, limit: Duration) -> bool {
+        self.stalled.is_some_and(|(since, _)| agent.pulse.is_overdue(since, limit))
+    }
+}
+
+impl Drop for Reign {
+    fn drop(&mut self) {
+        // It must not find the server's next life.
+        self.marking.iter().for_each(JoinHandle::abort);
+    }
+}
+
+/// Whether an asynchronous primary must not commit. Its successor counts on this by the clock, so
+/// there is no allowance here for an agent that was itself frozen.
+pub(crate) fn is_cut_off(agent: &Agent, assignment: &Assignment, terms: &Leadership) -> bool {
+    let facts = agent.facts();
+    let followed = terms.voters.iter().filter_map(|voter| facts.touch.get(voter)?.followed);
+    let in_touch = followed.filter(|at| at.elapsed() < assignment.detect_after).count();
+    !terms.quorum.synchronous && in_touch < terms.quorum.acks
+}
+
+fn leading(serving: bool, starved: bool, confirmed: bool) -> Finding {
+    let activity = Some(Activity::Leading { serving, starved });
+    Finding { confirmed, activity, breakage: None, ready: serving, problem: None }
+}
+
+impl Duty {
+    pub(crate) async fn lead(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+        assignment: &Assignment,
+        terms: &Leadership,
+    ) -> Result<Progress, Error> {
+        let epoch = assignment.record.epoch;
+        if self.fenced_in != Some(epoch) {
+            return Ok(match self.fence(session, reading, Some(assignment)).await? {
+                Progress::Settled(finding) => Progress::Settled(Finding {
+                    activity: Some(Activity::Resigned),
+                    ready: false,
+                    ..finding
+                }),
+                other => other,
+            });
+        }
+        if self.reign.as_ref().is_none_or(|reign| reign.epoch != epoch) {
+            // A reader's lock could hold up the applier.
+            session.shut_out_clients().await?;
+            self.reign = Some(Reign {
+                epoch,
+                promoted: false,
+                terms: None,
+                marking: None,
+                stalled: None,
+                starved_since: None,
+            });
+        }
+        if reading.link() != Link::Stopped {
+            session.stop_receiving().await?;
+            return Ok(Progress::Acted);
+        }
+        let promoted = self.reign.as_ref().is_some_and(|reign| reign.promoted);
+        if !promoted && reading.has_backlog() {
+            return self.drain(session, reading).await;
+        }
+        if !promoted && reading.upstream.is_some() {
+            session.forget_source().await?;
+        }
+        if self.take_up(session, reading, epoch, terms).await? || !promoted {
+            self.reign.iter_mut().for_each(|reign| reign.promoted = true);
+            return Ok(Progress::Acted);
+        }
+        self.rule(session, reading, assignment, terms).await
+    }
+
+    /// Waits for the applier. If it cannot finish, the server gives up the epoch.
+    async fn drain(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+    ) -> Result<Progress, Error> {
+        Ok(match self.keep_applying(session, reading).await? {
+            None => Progress::Waiting(leading(false, false, false)),
+            problem => {
+                self.fenced_in = None;
+                Progress::Settled(Finding {
+                    activity: Some(Activity::Resigned),
+                    breakage: Some(Breakage::ApplierFailed),
+                    problem,
+                    ..leading(false, false, false)
+                })
+            }
+        })
+    }
+
+    /// Sets what a commit needs and who may replicate. Says whether anything had to change.
+    async fn take_up(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+        epoch: u64,
+        terms: &Leadership,
+    ) -> Result<bool, Error> {
+        let acks = if terms.quorum.synchronous { terms.quorum.acks } else { 0 };
+        let strangers =
+            reading.admitted != terms.admitted || !reading.attached.is_subset(&terms.admitted);
+        // Stricter first: a commit must never count on one who is no longer to count.
+        if reading.acks < acks {
+            session.require_acks(acks).await?;
+        }
+        if strangers {
+            self.exposure.raise(epoch);
+            session.admit(&terms.admitted).await?;
+        } else if reading.acks > acks {
+            session.require_acks(acks).await?;
+        }
+        Ok(strangers || reading.acks != acks)
+    }
+
+    /// Leads on terms that this reading shows to be in force.
+    async fn rule(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+        assignment: &Assignment,
+        terms: &Leadership,
+    ) -> Result<Progress, Error> {
+        let (agent, epoch, limit) =
+            (self.agent.clone(), assignment.record.epoch, assignment.detect_after);
+        let Some(reign) = &mut self.reign else { return Ok(Progress::Acted) };
+        if reign.terms.as_ref().is_none_or(|t| (t.0, &t.1) != (terms.quorum, &terms.voters)) {
+            reign.terms = Some((terms.quorum, terms.voters.clone(), Instant::now()));
+        }
+        let starved = reign.weigh(&agent, reading, limit);
+        let famished =
+            reign.starved_since.is_some_and(|since| agent.pulse.is_overdue(since, limit));
+        // A copy waits for the commits in progress, and they wait for the member that is copying.
+        if famished && reading.donating && reign.is_stalled(&agent, limit) {
+            self.exposure.wedge("its commits wait for a replica whose copy waits for them");
+        }
+
+        // A commit is applied only once it has been acknowledged.
+        let applied = &reading.position.applied;
+        let marked = applied.holds(&Source::Markers, epoch);
+        let barrier = terms.barrier.filter(|&number| !applied.holds(&Source::Barriers, number));
+        let due = if marked {
+            barrier.map(|n| (Source::Barriers, n))
+        } else {
+            Some((Source::Markers, epoch))
+        };
+        // With too few replicas it would only wait, and keep a new one from taking its copy.
+        let writes = !terms.paused && reading.acknowledgers >= reading.acks;
+        if !reign.is_marking()
+            && let Some((source, number)) = due.clone().filter(|_| writes)
+        {
+            self.exposure.raise(epoch);
+            reign.marking = Some(tokio::task::spawn_local(mark(agent.clone(), source, number)));
+        }
+
+        let cut_off = is_cut_off(&agent, assignment, terms);
+        let serving =
+            marked && !terms.paused && !cut_off && !(famished && terms.quorum.synchronous);
+        if serving && !(reading.writable && reading.online) {
+            self.exposure.open(epoch);
+            session.open_for_writes().await?;
+            tracing::info!(epoch, "open for writes");
+            agent.note(|facts| facts.saw_primary = true);
+            return Ok(Progress::Acted);
+        }
+        if !serving && reading.online {
+            if !terms.paused {
+                tracing::warn!("closing its clients, because too few voters are with it");
+            }
+            session.shut_out_clients().await?;
+            return Ok(Progress::Acted);
+        }
+        // Read-only would wait for the commits of a starved primary, which are to go on waiting.
+        let sealed = (terms.paused || cut_off || !marked) && self.seal(session, reading).await?;
+        if reading.writable && (terms.paused || cut_off || !marked) {
+            return Ok(Progress::Acted);
+        }
+        let finding = leading(serving, starved, sealed || !terms.paused);
+        let busy = if terms.paused { !sealed } else { due.is_some() || cut_off };
+        Ok(if busy && !famished { Progress::Waiting(finding) } else { Progress::Settled(finding) })
+    }
+}
+
+/// Writes a marker or a barrier on a session of its own, since that may wait for ever.
+async fn mark(agent: std::rc::Rc<Agent>, source: Source, number: u64) {
+    let data = agent.volume.borrow().data();
+    let written = async { agent.engine.session(&data).await?.mark(&source, number).await };
+    if let Err(error) = written.await {
+        tracing::warn!("{error}");
+        tokio::time::sleep(MARK_RETRY).await;
+    }
+    agent.nudge.notify_one();
+}

@@ -1,0 +1,128 @@
+//! A child process that cannot outlive its agent.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::process::Child;
+use tokio::task::JoinHandle;
+
+use crate::agent::Agent;
+
+/// How many of its last complaints explain a failure.
+const COMPLAINTS: usize = 4;
+
+pub(crate) struct Process {
+    child: Child,
+    output: Option<JoinHandle<()>>,
+    complaints: Rc<RefCell<VecDeque<String>>>,
+}
+
+impl Process {
+    /// Starts it, and passes its output on to standard error.
+    pub(crate) fn spawn(agent: &Rc<Agent>, mut command: Command) -> Result<Self, String> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let (child, reader) = (|| {
+            let (reader, writer) = io::pipe()?;
+            // Through its input it holds the volume's lock, until the very end of its life.
+            command.stdin(agent.volume.borrow().share_lock()?);
+            command.stdout(writer.try_clone()?).stderr(writer);
+            // A terminal's Ctrl-C must not reach it: a primary has to be fenced first.
+            command.process_group(0);
+            die_with_parent(&mut command);
+            let child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
+            io::Result::Ok((child, pipe::Receiver::from_owned_fd(reader.into())?))
+        })()
+        .map_err(|error| format!("cannot run {program}: {error}"))?;
+
+        let complaints = Rc::<RefCell<VecDeque<String>>>::default();
+        let (agent, kept) = (agent.clone(), complaints.clone());
+        let output = tokio::task::spawn_local(async move {
+            let mut lines = BufReader::new(reader).split(b'\n');
+            while let Ok(Some(line)) = lines.next_segment().await {
+                let line = format!("{}\n", String::from_utf8_lossy(&line));
+                let _ = io::stderr().write_all(line.as_bytes());
+                let mut kept = kept.borrow_mut();
+                kept.extend(agent.engine.complaint(line.trim_end()).map(str::to_owned));
+                if kept.len() > COMPLAINTS {
+                    kept.pop_front();
+                }
+            }
+        });
+        Ok(Self { child, output: Some(output), complaints })
+    }
+
+    /// Its ID, until it has been waited for.
+    pub(crate) fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
+    /// Waits for its end. There is no status if the system cannot give one.
+    pub(crate) async fn exited(&mut self) -> Option<ExitStatus> {
+        self.child.wait().await.ok()
+    }
+
+    pub(crate) async fn kill(&mut self) {
+        if let Err(error) = self.child.kill().await {
+            tracing::warn!("cannot kill the server: {error}");
+        }
+    }
+
+    /// Asks it to stop, and kills it after `deadline`.
+    pub(crate) async fn terminate(&mut self, deadline: Duration) {
+        if let Some(pid) = self.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = rustix::process::kill_process(pid, Signal::TERM);
+        }
+        if tokio::time::timeout(deadline, self.exited()).await.is_err() {
+            tracing::warn!("the server did not stop in {deadline:?}, so it is killed");
+            self.kill().await;
+        }
+        self.drain().await;
+    }
+
+    /// Whether it ended by SIGKILL, which says nothing about whether it can start.
+    pub(crate) async fn was_killed(&mut self) -> bool {
+        self.exited().await.and_then(|status| status.signal()) == Some(Signal::KILL.as_raw())
+    }
+
+    /// Waits for its end, and gives the reason in its own words if it had any.
+    pub(crate) async fn last_words(&mut self) -> String {
+        let status = self.exited().await;
+        self.drain().await;
+        let complaints = Vec::from(self.complaints.take());
+        match status {
+            Some(status) if complaints.is_empty() => format!("the server ended with {status}"),
+            _ => complaints.join("; "),
+        }
+    }
+
+    async fn drain(&mut self) {
+        if let Some(output) = self.output.take() {
+            // A child of its own may keep the pipe open.
+            let _ = tokio::time::timeout(Duration::from_millis(500), output).await;
+        }
+    }
+}
+
+#[allow(unsafe_code, reason = "the signal can only be set between fork and exec")]
+fn die_with_parent(command: &mut Command) {
+    let parent = rustix::process::getpid();
+    let arrange = move || {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // The parent may have died before that.
+        if rustix::process::getppid() == Some(parent) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::Other.into())
+        }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(arrange) };
+}

@@ -1,0 +1,81 @@
+//! Time as an agent can vouch for it.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// How often the agent takes its pulse.
+pub(crate) const BEAT: Duration = Duration::from_millis(50);
+
+/// A gap between beats that means that the agent was not running.
+const STALL: Duration = Duration::from_millis(300);
+
+/// How long it listens again after that, at most.
+const LISTEN_AGAIN: Duration = Duration::from_secs(1);
+
+/// Notices when the agent itself was frozen or starved, so that it does not blame a peer.
+pub(crate) struct Pulse {
+    last: Cell<Instant>,
+    awake_since: Cell<Instant>,
+}
+
+impl Pulse {
+    pub(crate) fn new() -> Self {
+        Self { last: Instant::now().into(), awake_since: Instant::now().into() }
+    }
+
+    pub(crate) fn beat(&self) {
+        let now = Instant::now();
+        if now - self.last.replace(now) > STALL {
+            self.awake_since.set(now);
+        }
+    }
+
+    /// When somebody last heard at `since` has been silent for `limit`.
+    pub(crate) fn due(&self, since: Instant, limit: Duration) -> Instant {
+        self.beat();
+        (since + limit).max(self.awake_since.get() + limit.min(LISTEN_AGAIN))
+    }
+
+    pub(crate) fn is_overdue(&self, since: Instant, limit: Duration) -> bool {
+        self.due(since, limit) <= Instant::now()
+    }
+}
+
+/// How long to wait before looking again for something awaited since then: little at first.
+pub(crate) fn soon(since: Instant, longest: Duration) -> Duration {
+    (since.elapsed() / 20).max(Duration::from_millis(2)).min(longest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_secs(2);
+
+    async fn listen(pulse: &Pulse, time: Duration) {
+        for _ in 0..time.as_millis() / BEAT.as_millis() {
+            tokio::time::advance(BEAT).await;
+            pulse.beat();
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_is_overdue_at_the_limit() {
+        let (pulse, heard) = (Pulse::new(), Instant::now());
+        listen(&pulse, LIMIT - BEAT).await;
+        assert!(!pulse.is_overdue(heard, LIMIT));
+        listen(&pulse, BEAT).await;
+        assert!(pulse.is_overdue(heard, LIMIT));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_agent_that_was_frozen_listens_again_first() {
+        let (pulse, heard) = (Pulse::new(), Instant::now());
+        tokio::time::advance(LIMIT * 5).await;
+        assert!(!pulse.is_overdue(heard, LIMIT));
+        listen(&pulse, LISTEN_AGAIN).await;
+        assert!(pulse.is_overdue(heard, LIMIT));
+    }
+}

@@ -1,0 +1,124 @@
+//! The mutual TLS streams that bring assignments and carry observations away.
+
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use quorate_api::{Assignment, MAX_MESSAGE_BYTES, Observation};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
+use rustls::{RootCertStore, ServerConfig};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+/// The longest time between two observations.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// How long the other end may take to shake hands, or to take a line.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot read the agent's certificates or key: {0}")]
+    Read(#[from] pem::Error),
+    #[error("cannot use the cluster's certificate authority: {0}")]
+    Trust(#[from] VerifierBuilderError),
+    #[error("cannot use the agent's certificate: {0}")]
+    Configure(#[from] rustls::Error),
+}
+
+/// The agent, as its streams see it.
+pub(crate) trait Inbox {
+    fn deliver(&self, assignment: Assignment);
+    fn observations(&self) -> watch::Receiver<Option<Observation>>;
+}
+
+/// The cryptography of the streams. It becomes the default, for the drivers' clients.
+fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
+    let provider = rustls::crypto::ring::default_provider();
+    // The caller may have set one already.
+    let _ = provider.clone().install_default();
+    provider.into()
+}
+
+/// Takes only clients with a client certificate from the cluster's authority.
+pub(crate) fn acceptor(ca: &str, certificate: &str, key: &str) -> Result<TlsAcceptor, Error> {
+    let provider = provider();
+    let mut roots = RootCertStore::empty();
+    for root in CertificateDer::pem_slice_iter(ca.as_bytes()) {
+        roots.add(root?)?;
+    }
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+    let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>()?;
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(clients.build()?)
+        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
+    Ok(Arc::new(config).into())
+}
+
+pub(crate) async fn serve(
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    inbox: Rc<dyn Inbox>,
+) -> Infallible {
+    loop {
+        match listener.accept().await {
+            Ok((socket, from)) => {
+                let (acceptor, inbox) = (acceptor.clone(), inbox.clone());
+                tokio::task::spawn_local(async move {
+                    match converse(socket, &acceptor, &*inbox).await {
+                        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                            tracing::warn!("closed the stream from {from}: {error}");
+                        }
+                        ending => tracing::debug!("the stream from {from} ended: {ending:?}"),
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a stream: {error}");
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+        }
+    }
+}
+
+async fn converse(socket: TcpStream, acceptor: &TlsAcceptor, inbox: &dyn Inbox) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let (reader, mut writer) = tokio::io::split(timeout(PATIENCE, acceptor.accept(socket)).await??);
+    let receive = async {
+        let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+        while let Some(line) = lines.next().await {
+            inbox.deliver(serde_json::from_str(&line.map_err(io::Error::other)?)?);
+        }
+        Ok(())
+    };
+    let send = async {
+        let mut observations = inbox.observations();
+        loop {
+            let line = observations.borrow_and_update().as_ref().map(serde_json::to_string);
+            if let Some(line) = line {
+                timeout(PATIENCE, writer.write_all((line? + "\n").as_bytes())).await??;
+                timeout(PATIENCE, writer.flush()).await??;
+            }
+            let _ = timeout(HEARTBEAT, observations.changed()).await;
+        }
+    };
+    tokio::select! {
+        ending = receive => ending,
+        ending = send => ending,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,311 @@
+//! The member's disk: its identity, its highest assignment and its data.
+//!
+//! ```text
+//! lock         held by the agent and by every process that it starts
+//! state.json   replaced whole, and flushed before anything acts on it
+//! data/        the database; it only ever arrives complete, by a rename
+//! incoming/    complete data that is about to replace it
+//! work/        unfinished data, and data on its way out
+//! tails/       transactions that were given up
+//! ```
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use quorate_api::{Assignment, DiskId, Ordinal, Record};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+const STATE: &str = "state.json";
+const DATA: &str = "data";
+const INCOMING: &str = "incoming";
+const WORK: &str = "work";
+
+/// How long the server of an agent that just died may take to follow it.
+const LOCK_WAIT: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5 });
+
+/// Tells whether a folder holds a database.
+pub(crate) type HoldsData<'a> = &'a dyn Fn(&Path) -> io::Result<bool>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("another agent or its server is using {}: stop it first", .0.display())]
+    Lock(PathBuf),
+    #[error("cannot use the volume: {0}")]
+    Access(#[from] io::Error),
+    #[error("{} is damaged ({source}): remove it, and the member rejoins as a new disk", path.display())]
+    Parse { path: PathBuf, source: serde_json::Error },
+    #[error("{} has format {format}, and this build reads {FORMAT}: use a newer Quorate", path.display())]
+    Format { path: PathBuf, format: u32 },
+}
+
+/// Why an assignment was not taken.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("it is for another member or disk")]
+    Stranger,
+    #[error("its record has format {0}, which is newer than this build")]
+    Format(u32),
+    #[error("its record is older than the stored one")]
+    Older,
+    #[error("its record differs from the stored one of the same revision")]
+    Different,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct State {
+    format: u32,
+    disk: DiskId,
+    data: Data,
+    /// The number of the last copy order that was carried out.
+    copied: Option<u64>,
+    assignment: Option<Assignment>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Data {
+    Absent,
+    /// `incoming` is to replace `data`, or just has.
+    Arriving,
+    Present,
+}
+
+impl State {
+    fn new_disk(data: Data) -> Self {
+        Self { format: FORMAT, disk: DiskId(rand::random()), data, copied: None, assignment: None }
+    }
+}
+
+pub(crate) struct Volume {
+    root: PathBuf,
+    lock: File,
+    state: State,
+    assignment: Option<Rc<Assignment>>,
+}
+
+impl Volume {
+    /// Takes the volume, and finishes or undoes what a crash interrupted.
+    pub(crate) fn open(root: &Path, holds_data: HoldsData<'_>) -> Result<Self, Error> {
+        let state = State::new_disk(Data::Absent);
+        let mut volume = Self { root: root.to_owned(), lock: lock(root)?, state, assignment: None };
+        volume.load(holds_data)?;
+        Ok(volume)
+    }
+
+    /// Looks at the volume afresh, after it was found not to be intact.
+    pub(crate) fn reopen(&mut self, holds_data: HoldsData<'_>) -> Result<(), Error> {
+        self.lock.unlock()?;
+        self.lock = lock(&self.root)?;
+        self.load(holds_data)
+    }
+
+    fn load(&mut self, holds_data: HoldsData<'_>) -> Result<(), Error> {
+        for leftover in fs::read_dir(self.root.join(WORK)).into_iter().flatten() {
+            drop(Workspace(leftover?.path()));
+        }
+        let mut stored = read_state(&self.root.join(STATE))?;
+        if let Some(state) = stored.as_mut().filter(|state| state.data == Data::Arriving) {
+            self.swap()?;
+            state.data = Data::Present;
+        }
+        self.discard(INCOMING)?;
+        let data = if holds_data(&self.data())? { Data::Present } else { Data::Absent };
+        // Data that has gone took its acknowledged writes along. Data that has appeared is unknown.
+        let state = stored.filter(|state| state.data == data);
+        let state = state.unwrap_or_else(|| State::new_disk(data));
+        if data == Data::Absent && fs::read_dir(self.data()).is_ok_and(|mut d| d.next().is_some()) {
+            fs::rename(self.data(), self.root.join(format!("remains-{}", state.disk)))?;
+        }
+        Ok(self.store(state)?)
+    }
+
+    fn store(&mut self, state: State) -> io::Result<()> {
+        write_durably(&self.root.join(STATE), &state)?;
+        self.assignment = state.assignment.clone().map(Rc::new);
+        self.state = state;
+        Ok(())
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(crate) fn data(&self) -> PathBuf {
+        self.root.join(DATA)
+    }
+
+    pub(crate) fn disk(&self) -> DiskId {
+        self.state.disk
+    }
+
+    pub(crate) fn has_data(&self) -> bool {
+        self.state.data != Data::Absent
+    }
+
+    pub(crate) fn has_copied(&self, order: u64) -> bool {
+        self.state.copied == Some(order)
+    }
+
+    pub(crate) fn assignment(&self) -> Option<Rc<Assignment>> {
+        self.assignment.clone()
+    }
+
+    /// A handle that keeps the volume locked for as long as a child holds it.
+    pub(crate) fn share_lock(&self) -> io::Result<File> {
+        self.lock.try_clone()
+    }
+
+    /// Whether the state and the data are still there. Not being able to tell is not a loss.
+    pub(crate) fn is_intact(&self, holds_data: HoldsData<'_>) -> bool {
+        self.root.join(STATE).try_exists().unwrap_or(true)
+            && (!self.has_data() || holds_data(&self.data()).unwrap_or(true))
+    }
+
+    /// Whether `member` may act on that assignment.
+    pub(crate) fn judge(&self, member: Ordinal, offered: &Assignment) -> Result<(), Refusal> {
+        let (record, stored) = (&offered.record, self.assignment.as_ref().map(|a| &a.record));
+        if offered.member != member || offered.disk != self.disk() {
+            Err(Refusal::Stranger)
+        } else if record.format > Record::FORMAT {
+            Err(Refusal::Format(record.format))
+        } else if stored.is_some_and(|stored| record.stamp() < stored.stamp()) {
+            Err(Refusal::Older)
+        } else if stored.is_some_and(|stored| record.stamp() == stored.stamp() && record != stored)
+        {
+            Err(Refusal::Different)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn assign(&mut self, assignment: Assignment) -> io::Result<()> {
+        self.store(State { assignment: Some(assignment), ..self.state.clone() })
+    }
+
+    pub(crate) fn workspace(&self) -> io::Result<Workspace> {
+        let path = self.root.join(WORK).join(format!("{:08x}", rand::random::<u32>()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        Ok(Workspace(path))
+    }
+
+    /// Puts complete, flushed data in the place of any other. No server may be running.
+    pub(crate) fn install(&mut self, folder: &Path, copied: Option<u64>) -> io::Result<()> {
+        fs::rename(folder, self.root.join(INCOMING))?;
+        sync(&self.root)?;
+        self.store(State { data: Data::Arriving, copied, ..self.state.clone() })?;
+        self.swap()?;
+        self.store(State { data: Data::Present, ..self.state.clone() })
+    }
+
+    /// Deletes the data, and becomes a new disk. No server may be running.
+    pub(crate) fn erase(&mut self) -> io::Result<()> {
+        self.discard(DATA)?;
+        self.store(State::new_disk(Data::Absent))
+    }
+
+    fn swap(&self) -> io::Result<()> {
+        if self.root.join(INCOMING).try_exists()? {
+            self.discard(DATA)?;
+            fs::rename(self.root.join(INCOMING), self.data())?;
+        }
+        sync(&self.root)
+    }
+
+    fn discard(&self, name: &str) -> io::Result<()> {
+        let folder = self.root.join(name);
+        if folder.try_exists()? {
+            fs::rename(folder, self.workspace()?.data())?;
+        }
+        Ok(())
+    }
+}
+
+/// A folder on the volume that is deleted when it is dropped.
+pub(crate) struct Workspace(PathBuf);
+
+impl Workspace {
+    /// Where to build data. It does not exist yet.
+    pub(crate) fn data(&self) -> PathBuf {
+        self.0.join(DATA)
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        // Deleting a database takes long. What is left over goes at the next start.
+        let path = std::mem::take(&mut self.0);
+        let _ = std::thread::Builder::new().spawn(move || fs::remove_dir_all(path));
+    }
+}
+
+fn lock(root: &Path) -> Result<File, Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(root)?;
+    let file = File::options().read(true).append(true).create(true).open(root.join("lock"))?;
+    let started = Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(_) if started.elapsed() >= LOCK_WAIT => return Err(Error::Lock(root.to_owned())),
+            Err(_) => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}
+
+fn read_state(path: &Path) -> Result<Option<State>, Error> {
+    #[derive(Deserialize)]
+    struct Head {
+        format: u32,
+    }
+    if !path.try_exists()? {
+        return Ok(None);
+    }
+    let text = fs::read(path)?;
+    let damaged = |source| Error::Parse { path: path.to_owned(), source };
+    let Head { format } = serde_json::from_slice(&text).map_err(damaged)?;
+    if format > FORMAT {
+        return Err(Error::Format { path: path.to_owned(), format });
+    }
+    serde_json::from_slice(&text).map_err(damaged)
+}
+
+/// Replaces a JSON file, so that a crash leaves the old one or the new one.
+pub(crate) fn write_durably(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(&serde_json::to_vec(value)?)?;
+    file.sync_data()?;
+    fs::rename(draft, path)?;
+    path.parent().map_or(Ok(()), sync)
+}
+
+/// Flushes a file, or a folder's list of names.
+pub(crate) fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Calls `visit` for a folder and all that is in it.
+pub(crate) fn walk(
+    path: &Path,
+    visit: &mut impl FnMut(&Path, &fs::Metadata) -> io::Result<()>,
+) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(path)?;
+    if metadata.is_dir() {
+        for entry in fs::read_dir(path)? {
+            match walk(&entry?.path(), visit) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                other => other?,
+            }
+        }
+    }
+    visit(path, &metadata)
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,260 @@
+//! What the agent needs from an engine that has one primary and its replicas.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use quorate_api::{Address, DiskId, History, Position, Settings, Source};
+use secrecy::SecretString;
+
+/// Why a driver could not do a step. No text here holds a password.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing listens.
+    #[error("the server refused the connection")]
+    Refused,
+    /// The connection could not be made, or broke.
+    #[error("no connection to the server: {0}")]
+    Connect(String),
+    /// The server answered with an error.
+    #[error("cannot {step}: {message}")]
+    Statement {
+        /// What was tried.
+        step: &'static str,
+        /// The server's words.
+        message: String,
+    },
+    /// The donor is giving a copy to another member.
+    #[error("the donor is busy with another copy")]
+    Busy,
+    /// The server's answer made no sense.
+    #[error("cannot understand the server's answer: {0}")]
+    Parse(String),
+    /// The settings or the credentials cannot be used.
+    #[error("cannot configure the server: {0}")]
+    Configure(String),
+    /// A file beside the data could not be read or written.
+    #[error("cannot use the server's files: {0}")]
+    Files(#[from] io::Error),
+}
+
+/// What a driver knows of its member.
+pub struct Setup {
+    /// The folder with the engine's programs, if they are not on the PATH.
+    pub programs: Option<PathBuf>,
+    /// Where the server listens.
+    pub address: Address,
+    /// The password of the agent's own account.
+    pub agent_password: SecretString,
+    /// The password that members use with each other.
+    pub peer_password: SecretString,
+    /// The account that new data is made with.
+    pub administrator: Administrator,
+}
+
+/// The account that users get.
+pub struct Administrator {
+    /// Its name, unless it is the engine's usual one.
+    pub username: Option<String>,
+    /// Its password.
+    pub password: SecretString,
+}
+
+/// What a data folder and its server are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The member's data.
+    Member,
+    /// Only to fetch a copy into another folder. It does not listen on the network.
+    Recipient,
+}
+
+/// One engine, on one member. It may keep small files beside a data folder, under the same stem.
+#[async_trait(?Send)]
+pub trait Engine {
+    /// Whether the folder holds a database.
+    fn holds_data(&self, data: &Path) -> io::Result<bool>;
+
+    /// The command that makes new data, with its accounts, in a folder that does not exist yet.
+    fn initialise(
+        &self,
+        data: &Path,
+        settings: &Settings,
+        purpose: Purpose,
+    ) -> Result<Command, Error>;
+
+    /// The command that serves the data: read-only, closed to clients and not replicating.
+    /// SIGTERM stops it cleanly.
+    fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error>;
+
+    /// The message in a line of those commands' output, if it says why they fail.
+    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str>;
+
+    /// Logs in to the server of that data.
+    async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error>;
+
+    /// Logs in to another member's server.
+    async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error>;
+}
+
+/// The state of the member's own server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    /// What it holds.
+    pub position: Position,
+    /// Its version.
+    pub version: String,
+    /// Whether anybody could write.
+    pub writable: bool,
+    /// Whether ordinary clients can log in.
+    pub online: bool,
+    /// Whether a transaction has its number and is not committed yet.
+    pub committing: bool,
+    /// How many acknowledgements a commit waits for.
+    pub acks: usize,
+    /// How many connected replicas acknowledge.
+    pub acknowledgers: usize,
+    /// Whether a commit is waiting for them.
+    pub waiting: bool,
+    /// The disks that may replicate from it.
+    pub admitted: BTreeSet<DiskId>,
+    /// The disks that do.
+    pub attached: BTreeSet<DiskId>,
+    /// Whether a member is taking a copy of it.
+    pub donating: bool,
+    /// Where it replicates from, or last did.
+    pub upstream: Option<Upstream>,
+}
+
+impl Reading {
+    /// Whether it has received transactions that it has not applied.
+    pub fn has_backlog(&self) -> bool {
+        !self.position.applied.contains(&self.position.received)
+    }
+
+    /// Its connection to a source.
+    pub fn link(&self) -> Link {
+        self.upstream.as_ref().map_or(Link::Stopped, |upstream| upstream.link)
+    }
+}
+
+/// A server's replication from another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upstream {
+    /// The source.
+    pub address: Address,
+    /// The disk that it logs in as, if it is set up as [`Session::follow`] does it.
+    pub disk: Option<DiskId>,
+    /// The connection.
+    pub link: Link,
+    /// Whether it acknowledges what it receives.
+    pub acknowledging: bool,
+    /// Whether the applier runs.
+    pub applying: bool,
+    /// The age of what is being applied.
+    pub lag: Duration,
+    /// Why the connection last failed.
+    pub link_error: Option<String>,
+    /// Why the applier stopped, unless it was told to.
+    pub applier_error: Option<String>,
+}
+
+/// A replica's connection to its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// It receives nothing, and will not until it is told to.
+    Stopped,
+    /// It is trying.
+    Connecting,
+    /// It receives.
+    Connected,
+}
+
+/// A connection to the member's own server. Each step may be repeated.
+///
+/// A step whose future is dropped may still take effect later, so a caller that needs an order
+/// awaits each one.
+#[async_trait(?Send)]
+pub trait Session {
+    /// Reads the server.
+    async fn read(&mut self) -> Result<Reading, Error>;
+
+    /// Ends every client's session and lets no new one write. A waiting commit goes on waiting,
+    /// and its client is never told that it succeeded.
+    async fn shut_out_clients(&mut self) -> Result<(), Error>;
+
+    /// Forbids all writes. It returns once the commits in progress have ended, or fails.
+    async fn make_read_only(&mut self) -> Result<(), Error>;
+
+    /// Lets clients in, to write.
+    async fn open_for_writes(&mut self) -> Result<(), Error>;
+
+    /// Says whether ordinary clients may log in to a read-only server.
+    async fn set_online(&mut self, online: bool) -> Result<(), Error>;
+
+    /// Sets how many acknowledgements a commit waits for. Zero releases those that wait.
+    async fn require_acks(&mut self, acks: usize) -> Result<(), Error>;
+
+    /// Lets exactly these disks replicate, and disconnects any other. On a read-only server, shut
+    /// the clients out first.
+    async fn admit(&mut self, disks: &BTreeSet<DiskId>) -> Result<(), Error>;
+
+    /// Commits a marker or a barrier, even when read-only. It may wait for ever.
+    async fn mark(&mut self, source: &Source, number: u64) -> Result<(), Error>;
+
+    /// Starts to replicate, and keeps all that was received. It does not try again by itself.
+    async fn follow(
+        &mut self,
+        source: &Address,
+        disk: DiskId,
+        acknowledge: bool,
+    ) -> Result<(), Error>;
+
+    /// Stops receiving, and goes on applying.
+    async fn stop_receiving(&mut self) -> Result<(), Error>;
+
+    /// Starts to apply what was received.
+    async fn start_applying(&mut self) -> Result<(), Error>;
+
+    /// Ends replication. It refuses while anything received is not applied.
+    async fn forget_source(&mut self) -> Result<(), Error>;
+
+    /// The log files that hold those transactions, relative to the data folder.
+    async fn logs_holding(&mut self, transactions: &History) -> Result<Vec<PathBuf>, Error>;
+
+    /// On a recipient: fetches the donor's data into a new folder, as that of a new server.
+    async fn fetch_copy(&mut self, donor: &Address, into: &Path) -> Result<(), Error>;
+}
+
+/// A connection to another member's server.
+#[async_trait(?Send)]
+pub trait Peer {
+    /// Reads the server after it has held the question for `hold`. A close ends the wait at once.
+    async fn probe(&mut self, hold: Duration) -> Result<Probe, Error>;
+
+    /// What the server has for a replica on that disk.
+    async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error>;
+}
+
+/// What another member's server is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    /// Whether clients can write to it.
+    pub writable: bool,
+    /// The server that it is receiving from.
+    pub follows: Option<Source>,
+}
+
+/// What a source has for a replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    /// All that it holds: received, logged or applied.
+    pub held: History,
+    /// The part that is no longer in its log.
+    pub purged: History,
+    /// Whether it lets the replica in.
+    pub admitted: bool,
+}

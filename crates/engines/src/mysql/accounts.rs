@@ -1,0 +1,125 @@
+//! The accounts on a server: the administrator's, three fixed ones, and one for each replica.
+
+use quorate_api::DiskId;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::PROFILE;
+use super::connection::literal;
+use crate::{Error, Setup};
+
+/// What the names of our accounts begin with.
+const OURS: &str = "quorate_";
+pub(super) const AGENT: &str = "quorate_agent";
+pub(super) const CLONE: &str = "quorate_clone";
+pub(super) const PROBE: &str = "quorate_probe";
+pub(super) const REPLICA: &str = "quorate_replica_";
+
+/// The user that the process list shows for replication's threads.
+pub(super) const SYSTEM: &str = "system user";
+
+const MAX_NAME_LENGTH: usize = 32;
+const MAX_PASSWORD_BYTES: usize = 255;
+
+/// The name that a disk replicates under.
+pub(super) fn replica(disk: DiskId) -> String {
+    format!("{REPLICA}{disk}")
+}
+
+/// The disk that replicates under that name.
+pub(super) fn disk(user: &str) -> Option<DiskId> {
+    user.strip_prefix(REPLICA)?.to_owned().try_into().ok()
+}
+
+/// Whether a user in the process list is a client, rather than Quorate or the server itself.
+pub(super) fn is_client(user: &str) -> bool {
+    let fixed = [AGENT, CLONE, PROBE, SYSTEM, "event_scheduler", "unauthenticated user"];
+    !fixed.contains(&user) && disk(user).is_none()
+}
+
+pub(super) fn refuse_administrator(username: &str, password: &str) -> Option<String> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    if !(1..=MAX_NAME_LENGTH).contains(&username.len())
+        || !username.chars().all(plain)
+        || username.starts_with('-')
+    {
+        Some(format!(
+            "the username must be 1 to {MAX_NAME_LENGTH} letters, digits, \"_\", \"-\" or \".\", \
+             and not begin with \"-\""
+        ))
+    } else if username.starts_with(OURS) || username.starts_with("mysql.") || !is_client(username) {
+        Some(format!("the username {username} is kept for Quorate or MySQL: choose another"))
+    } else if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) {
+        Some(format!("the password must have 1 to {MAX_PASSWORD_BYTES} bytes"))
+    } else if password.contains(char::is_control) {
+        Some("the password has a line break or another control character: remove it".to_owned())
+    } else {
+        None
+    }
+}
+
+/// The script that gives new data its accounts.
+pub(super) fn first_accounts(setup: &Setup) -> Result<String, Error> {
+    let name = setup.administrator.username.as_deref().unwrap_or(PROFILE.administrator);
+    let password = &setup.administrator.password;
+    if let Some(reason) = refuse_administrator(name, password.expose_secret()) {
+        return Err(Error::Configure(reason));
+    }
+    let account = |user: &str, host: &str, password: &SecretString, grants: &[&str]| {
+        let (user, password) = (format!("'{user}'@'{host}'"), literal(password.expose_secret()));
+        let grants = grants.iter().map(|grant| match grant.strip_suffix(" WITH GRANT OPTION") {
+            Some(grant) => format!("GRANT {grant} TO {user} WITH GRANT OPTION;\n"),
+            None => format!("GRANT {grant} TO {user};\n"),
+        });
+        format!("CREATE USER {user} IDENTIFIED WITH caching_sha2_password BY {password};\n")
+            + &grants.collect::<String>()
+    };
+    let everything = ["ALL ON *.* WITH GRANT OPTION"];
+    // CONNECTION_ADMIN lets an account in while the server is closed to clients.
+    let to_clone = ["BACKUP_ADMIN, CONNECTION_ADMIN ON *.*"];
+    let to_probe = [
+        "CONNECTION_ADMIN ON *.*",
+        "SELECT ON performance_schema.replication_connection_status",
+        "SELECT (User, Repl_slave_priv) ON mysql.user",
+    ];
+    Ok([
+        "SET NAMES utf8mb4;\nSET sql_log_bin = 0, sql_mode = '';\nDROP USER root@localhost;\n",
+        &account(name, "%", password, &everything),
+        &account(AGENT, "localhost", &setup.agent_password, &everything),
+        &account(CLONE, "%", &setup.peer_password, &to_clone),
+        &account(PROBE, "%", &setup.peer_password, &to_probe),
+    ]
+    .concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn awkward_passwords_are_taken() {
+        assert_eq!(refuse_administrator("root", "a'b\"c\\ `$#: é;"), None);
+    }
+
+    #[test]
+    fn a_refusal_does_not_repeat_the_password() {
+        for (name, password) in [
+            ("root", "s3cret\n"),
+            ("root", &"s3cret".repeat(50)),
+            ("root", ""),
+            ("", "s3cret"),
+            ("a'b", "s3cret"),
+            (AGENT, "s3cret"),
+            ("mysql.sys", "s3cret"),
+        ] {
+            assert!(!refuse_administrator(name, password).unwrap().contains("s3cret"));
+        }
+    }
+
+    #[test]
+    fn a_replica_account_fits_the_server_and_names_its_disk() {
+        let name = replica(DiskId(u64::MAX));
+        assert!(name.len() <= MAX_NAME_LENGTH);
+        assert_eq!(disk(&name), Some(DiskId(u64::MAX)));
+        assert!(!is_client(&name) && is_client("quorate_shop"));
+    }
+}

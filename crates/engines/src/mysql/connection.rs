@@ -1,0 +1,160 @@
+//! A connection that runs SQL and turns what goes wrong into our errors.
+
+use std::io;
+
+use mysql_async::prelude::{FromValue, Queryable};
+use mysql_async::{Conn, IoError, OptsBuilder, Row, SslOpts};
+use quorate_api::Address;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::accounts;
+use crate::{Error, Setup};
+
+const PARSE_ERROR: u16 = 1064;
+const NO_SUCH_THREAD: u16 = 1094;
+const TOO_MANY_CLONES: u16 = 3634;
+
+/// Undoes the global settings that would change what our statements do.
+const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', completion_type = 0, \
+    transaction_read_only = OFF, max_execution_time = 0, sql_select_limit = 1000000, \
+    sql_big_selects = 1, lock_wait_timeout = 1, wait_timeout = 31536000, long_query_time = 3600";
+
+pub(super) struct Connection {
+    conn: Conn,
+    /// The one password that our statements hold.
+    peer_password: SecretString,
+}
+
+impl Connection {
+    /// As the agent, through the server's socket.
+    pub(super) async fn local(socket: String, setup: &Setup) -> Result<Self, Error> {
+        let options = OptsBuilder::default().socket(Some(socket));
+        Self::open(options, accounts::AGENT, &setup.agent_password, setup).await
+    }
+
+    /// As a probe. It is encrypted, but each server's certificate is its own and proves nothing.
+    pub(super) async fn remote(address: &Address, setup: &Setup) -> Result<Self, Error> {
+        let tls = SslOpts::default()
+            .with_danger_accept_invalid_certs(true)
+            .with_danger_skip_domain_validation(true);
+        let options = OptsBuilder::default()
+            .ip_or_hostname(&address.host)
+            .tcp_port(address.port)
+            .ssl_opts(tls);
+        Self::open(options, accounts::PROBE, &setup.peer_password, setup).await
+    }
+
+    async fn open(
+        options: OptsBuilder,
+        user: &str,
+        password: &SecretString,
+        setup: &Setup,
+    ) -> Result<Self, Error> {
+        let options = options
+            .user(Some(user))
+            .pass(Some(password.expose_secret()))
+            .prefer_socket(false)
+            // Given, so that the client does not ask the server for them.
+            .max_allowed_packet(Some(16 << 20))
+            .wait_timeout(Some(31_536_000))
+            .init(vec![SESSION]);
+        let peer_password = setup.peer_password.clone();
+        let conn = Conn::new(options).await.map_err(|e| explain("log in", e, &peer_password))?;
+        Ok(Self { conn, peer_password })
+    }
+
+    pub(super) fn version(&self) -> String {
+        let (major, minor, patch) = self.conn.server_version();
+        format!("{major}.{minor}.{patch}")
+    }
+
+    /// Runs statements in order until one fails, and returns the rows of the last.
+    pub(super) async fn run(&mut self, step: &'static str, sql: &str) -> Result<Vec<Row>, Error> {
+        let mut rows = Vec::new();
+        // One at a time: the client does not report an error that follows a result.
+        for statement in sql.split(";\n") {
+            let result = self.conn.query(statement).await;
+            rows = result.map_err(|error| explain(step, error, &self.peer_password))?;
+        }
+        Ok(rows)
+    }
+
+    /// The row of a query that has one.
+    pub(super) async fn row(&mut self, step: &'static str, sql: &str) -> Result<Row, Error> {
+        let row = self.run(step, sql).await?.pop();
+        row.ok_or_else(|| Error::Parse(format!("no row when asked to {step}")))
+    }
+
+    /// The ID and the user of each session, with whether it has been told to end.
+    pub(super) async fn sessions(&mut self) -> Result<Vec<(u64, String, bool)>, Error> {
+        let rows = self.run("list the sessions", "SHOW PROCESSLIST").await?;
+        let session = |row: &Row| {
+            let killed = column::<String>(row, "Command")? == "Killed";
+            Ok((column(row, "Id")?, column(row, "User")?, killed))
+        };
+        rows.iter().map(session).collect()
+    }
+
+    /// Ends the sessions of the chosen users.
+    pub(super) async fn kill(&mut self, chosen: impl Fn(&str) -> bool) -> Result<(), Error> {
+        for (id, user, killed) in self.sessions().await? {
+            if killed || !chosen(&user) {
+                continue;
+            }
+            match self.conn.query_drop(format!("KILL {id}")).await {
+                Err(mysql_async::Error::Server(error)) if error.code == NO_SUCH_THREAD => {}
+                other => other.map_err(|e| explain("end a session", e, &self.peer_password))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn explain(step: &'static str, error: mysql_async::Error, password: &SecretString) -> Error {
+    match error {
+        mysql_async::Error::Server(error) => {
+            let message = match error.code {
+                TOO_MANY_CLONES => return Error::Busy,
+                _ if error.message.contains("Too many concurrent clone") => return Error::Busy,
+                // It would quote a piece of the statement.
+                PARSE_ERROR => "this server does not know the statement".to_owned(),
+                _ => error.message.replace(password.expose_secret(), "<password>"),
+            };
+            Error::Statement { step, message: format!("{message} (error {})", error.code) }
+        }
+        mysql_async::Error::Io(IoError::Io(error)) => match error.kind() {
+            io::ErrorKind::ConnectionRefused => Error::Refused,
+            _ => Error::Connect(error.to_string()),
+        },
+        mysql_async::Error::Driver(mysql_async::DriverError::ConnectionClosed) => {
+            Error::Connect("it was closed".to_owned())
+        }
+        other => Error::Statement { step, message: other.to_string() },
+    }
+}
+
+/// A column of a row, by name.
+pub(super) fn column<T: FromValue>(row: &Row, name: &str) -> Result<T, Error> {
+    let value = row.get_opt(name).and_then(Result::ok);
+    value.ok_or_else(|| Error::Parse(format!("{name} is missing or of another type")))
+}
+
+/// Text as an SQL string, for a session with an empty `sql_mode`.
+pub(super) fn literal(text: &str) -> String {
+    mysql_async::Value::from(text).as_sql(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_quotes_a_statement_loses_the_password() {
+        for (code, message) in [(PARSE_ERROR, "near 's3cr"), (1105, "bad value 's3cret'")] {
+            let error =
+                mysql_async::ServerError { code, message: message.into(), state: "".into() };
+            let text = explain("follow", error.into(), &"s3cret".into()).to_string();
+            assert!(!text.contains("s3cr") && text.contains(&code.to_string()), "{text}");
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The server's option file: our defaults, then the user's parameters, then what we insist on.
+
+use quorate_api::{Address, Scalar, Settings};
+
+use super::parameters;
+use crate::{Error, Purpose};
+
+/// The socket, in the data folder.
+pub(super) const SOCKET: &str = "mysqld.sock";
+
+/// What the names of the relay logs begin with.
+pub(super) const RELAY_LOG: &str = "relay";
+
+const MIB: u64 = 1 << 20;
+
+/// Small, so that nine members fit on a laptop.
+const DEFAULTS: &str = "\
+character_set_server=utf8mb4
+performance_schema=OFF
+loose_mysqlx=OFF
+secure_file_priv=NULL
+innodb_log_buffer_size=8M
+max_binlog_size=128M
+replica_net_timeout=10
+rpl_stop_replica_timeout=5
+";
+
+const EVERY_SERVER: &str = "\
+plugin_load_add=mysql_clone.so;semisync_source.so;semisync_replica.so
+persisted_globals_load=OFF
+skip_name_resolve=ON
+pid_file=mysqld.pid
+";
+
+/// The semi-sync timeout is millions of years: a commit never goes on without its replicas.
+const MEMBER: &str = "\
+super_read_only=ON
+offline_mode=ON
+skip_replica_start=ON
+gtid_mode=ON
+enforce_gtid_consistency=ON
+log_bin=binlog
+sync_binlog=1
+sync_relay_log=1
+relay_log_recovery=OFF
+innodb_flush_log_at_trx_commit=1
+replica_preserve_commit_order=ON
+rpl_semi_sync_source_wait_point=AFTER_SYNC
+rpl_semi_sync_source_wait_no_replica=ON
+rpl_semi_sync_source_timeout=1000000000000000000
+clone_donor_timeout_after_network_failure=0
+";
+
+/// A recipient's own data is thrown away, and it needs no keys.
+const RECIPIENT: &str = "\
+skip_networking=ON
+skip_log_bin
+innodb_dedicated_server=OFF
+innodb_buffer_pool_size=32M
+loose_innodb_redo_log_capacity=8M
+innodb_doublewrite=OFF
+auto_generate_certs=OFF
+caching_sha2_password_auto_generate_rsa_keys=OFF
+loose_sha256_password_auto_generate_rsa_keys=OFF
+require_secure_transport=OFF
+";
+
+/// What `mysqld` is started to do.
+#[derive(Clone, Copy)]
+pub(super) enum Run<'a> {
+    Initialise,
+    Serve { address: &'a Address, server_id: u32 },
+}
+
+/// The text of the option file. Of two lines for one option, the later counts.
+pub(super) fn render(settings: &Settings, purpose: Purpose, run: Run<'_>) -> Result<String, Error> {
+    let mut file = format!("[mysqld]\n{DEFAULTS}{}", buffers(settings.memory_bytes));
+    for (name, value) in &settings.parameters {
+        if let Some(reason) = parameters::refuse(name, value) {
+            return Err(Error::Configure(format!("parameter {name:?}: {reason}")));
+        }
+        let name = parameters::spelling(name);
+        // No plugin is loaded while data is made, so their options are unknown then.
+        let lenient = matches!(run, Run::Initialise) && !name.starts_with("loose_");
+        let value = match value {
+            Scalar::Bool(true) => "ON".to_owned(),
+            Scalar::Bool(false) => "OFF".to_owned(),
+            other => quoted(&other.to_string()),
+        };
+        file += &format!("{}{name}={value}\n", if lenient { "loose_" } else { "" });
+    }
+    if let Run::Serve { address, server_id } = run {
+        file += &format!("{EVERY_SERVER}socket={SOCKET}\nserver_id={server_id}\n");
+        if purpose == Purpose::Member {
+            let (host, port) = (quoted(&address.host), address.port);
+            file += &format!("{MEMBER}relay_log={RELAY_LOG}\nbind_address={host}\nport={port}\n");
+        }
+    }
+    if purpose == Purpose::Recipient {
+        file += RECIPIENT;
+    }
+    Ok(file)
+}
+
+/// Three quarters of what the server itself leaves, in a size that InnoDB will not round up.
+fn buffers(memory_bytes: Option<u64>) -> String {
+    let share = memory_bytes.map_or(0, |bytes| (bytes / MIB).saturating_sub(384) / 4 * 3);
+    let instances = if share >= 8192 { 8 } else { 1 };
+    let pool = (share - share % (128 * instances)).max(64);
+    let redo = (pool / 4).clamp(32, 2048);
+    format!(
+        "innodb_buffer_pool_size={pool}M\ninnodb_buffer_pool_instances={instances}\n\
+         loose_innodb_redo_log_capacity={redo}M\n"
+    )
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn file(parameters: &[(&str, Scalar)]) -> Result<String, Error> {
+        let parameters = parameters.iter().map(|(name, value)| ((*name).into(), value.clone()));
+        let settings = Settings { parameters: parameters.collect(), memory_bytes: None };
+        let address = Address { host: "127.0.0.1".into(), port: 4000 };
+        render(&settings, Purpose::Member, Run::Serve { address: &address, server_id: 7 })
+    }
+
+    #[test]
+    fn parameters_are_spelt_as_the_server_reads_them_and_override_our_defaults() {
+        let file = file(&[
+            ("Performance-Schema", Scalar::Bool(true)),
+            ("init_connect", Scalar::Text(r#"SET @a = "\" # b"#.into())),
+        ])
+        .unwrap();
+        assert!(file.contains(r#"init_connect="SET @a = \"\\\" # b""#), "{file}");
+        let last = file.lines().rfind(|line| line.starts_with("performance_schema"));
+        assert_eq!(last, Some("performance_schema=ON"));
+    }
+
+    #[test]
+    fn users_cannot_set_what_a_member_depends_on() {
+        let ours = MEMBER.lines().filter_map(|line| line.split_once('='));
+        for (name, _) in ours.filter(|(name, _)| !name.starts_with("clone_")) {
+            assert!(file(&[(name, Scalar::Bool(false))]).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_buffer_pool_leaves_room_for_the_server() {
+        for (memory, pool) in
+            [(None, 64), (Some(256), 64), (Some(2048), 1152), (Some(16384), 11264)]
+        {
+            let options = buffers(memory.map(|mebibytes| mebibytes * MIB));
+            assert!(
+                options.starts_with(&format!("innodb_buffer_pool_size={pool}M\n")),
+                "{options}"
+            );
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_parameter_is_one_line_or_refused(name in "[a-c\n=#!_]{1,4}", value in "(?s).{0,8}") {
+            if let Ok(text) = file(&[(&name, Scalar::Text(value))]) {
+                prop_assert_eq!(text.lines().count(), file(&[]).unwrap().lines().count() + 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Which server parameters a user may set.
+
+use quorate_api::Scalar;
+
+/// The server takes these before any option's name.
+const MODIFIERS: &[&str] = &["loose_", "skip_", "enable_", "disable_", "maximum_"];
+
+/// Our own options, by reason. A name that ends in `*` stands for all that begin so.
+const RESERVED: &[(&str, &str)] = &[
+    (
+        "acknowledged writes would be lost in a crash; choose with spec.durability",
+        "sync_binlog sync_relay_log innodb_flush_log_at_trx_commit relay_log_recovery \
+         rpl_semi_sync_* semisync_* binlog_error_action innodb_force_recovery",
+    ),
+    (
+        "it follows from each member's role",
+        "read_only super_read_only offline_mode transaction_read_only innodb_read_only \
+         replica_start init_replica",
+    ),
+    (
+        "every member must log and apply every transaction in the same way",
+        "gtid_mode enforce_gtid_consistency gtid_purged gtid_next server_id server_id_bits \
+         server_uuid log_bin sql_log_bin log_replica_updates binlog_format binlog_order_commits \
+         binlog_do_db binlog_ignore_db replicate_* replica_skip_errors replica_exec_mode \
+         replica_preserve_commit_order sql_replica_skip_counter source_retry_count \
+         source_info_* relay_log_info_* relay_log_space_limit group_replication*",
+    ),
+    ("Quorate chooses where a member listens", "port bind_address socket networking name_resolve"),
+    (
+        "a member keeps all its files in its data folder, and logs to its agent",
+        "datadir basedir pid_file log_error log_bin_index log_bin_basename relay_log \
+         relay_log_index relay_log_basename innodb_data_home_dir innodb_log_group_home_dir \
+         innodb_undo_directory innodb_doublewrite_dir innodb_directories chroot",
+    ),
+    (
+        "the agent starts and configures the server",
+        "user daemonize initialize initialize_insecure init_file defaults_* no_defaults \
+         print_defaults help version validate_config persisted_globals_load plugin_load clone \
+         clone_valid_donor_list",
+    ),
+    ("it would give passwords away or switch them off", "grant_tables log_raw"),
+    (
+        "members could no longer log in to each other",
+        "default_password_lifetime auto_generate_certs ssl",
+    ),
+];
+
+/// A name as the option file has it.
+pub(super) fn spelling(name: &str) -> String {
+    name.to_ascii_lowercase().replace('-', "_")
+}
+
+/// Why a user cannot set that parameter to that value.
+pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(plain) {
+        return Some(
+            "a parameter's name begins with a letter, and has only letters, digits, \"_\", \"-\" \
+             and \".\""
+                .to_owned(),
+        );
+    }
+    if value.to_string().contains(char::is_control) {
+        return Some("the value must be one line, with no control characters".to_owned());
+    }
+    let spelt = spelling(name).replace("master", "source").replace("slave", "replica");
+    // The server reads `anything.port` as `port`.
+    let reason = [Some(spelt.as_str()), spelt.split_once('.').map(|(_, option)| option)]
+        .into_iter()
+        .flatten()
+        .find_map(reserved)?;
+    Some(format!("Quorate sets it, because {reason}. Remove it"))
+}
+
+fn reserved(mut name: &str) -> Option<&'static str> {
+    while let Some(rest) = MODIFIERS.iter().find_map(|modifier| name.strip_prefix(modifier)) {
+        name = rest;
+    }
+    let matches = |pattern: &str| match pattern.strip_suffix('*') {
+        Some(beginning) => name.starts_with(beginning),
+        None => name == pattern,
+    };
+    let found = RESERVED.iter().find(|(_, names)| names.split_whitespace().any(matches));
+    found.map(|(reason, _)| *reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_options_are_refused_in_every_spelling_that_the_server_takes() {
+        for name in [
+            "sync_binlog",
+            "Sync-Binlog",
+            "loose-sync_binlog",
+            "skip-log-bin",
+            "loose_disable_log_bin",
+            "enable-read-only",
+            "log_slave_updates",
+            "skip_slave_start",
+            "rpl_semi_sync_master_timeout",
+            "skip-grant-tables",
+            "x.read_only",
+            "replicate-ignore-db",
+        ] {
+            let reason = refuse(name, &Scalar::Bool(true));
+            assert!(reason.is_some_and(|reason| reason.contains("because")), "{name}");
+        }
+    }
+
+    #[test]
+    fn ordinary_options_are_taken() {
+        for name in [
+            "max_connections",
+            "performance-schema",
+            "log_bin_trust_function_creators",
+            "validate_password.length",
+            "replica_parallel_workers",
+        ] {
+            assert_eq!(refuse(name, &Scalar::Text("1".into())), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn nothing_can_add_a_line_to_the_option_file() {
+        for name in ["", "a\nport", "!include x", "[client]", "a=b", "--port", "a b"] {
+            assert!(refuse(name, &Scalar::Bool(true)).is_some(), "{name:?}");
+        }
+        assert!(refuse("sql_mode", &Scalar::Text("x\nport=1".into())).is_some());
+    }
+}

@@ -1,0 +1,54 @@
+//! Questions to another member's server.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use quorate_api::DiskId;
+
+use super::connection::{Connection, column};
+use super::{gtid, reading};
+use crate::{Error, Offer, Peer, Probe};
+
+const CHANNEL: &str =
+    "FROM performance_schema.replication_connection_status WHERE CHANNEL_NAME = ''";
+
+pub(super) struct Remote(pub(super) Connection);
+
+#[async_trait(?Send)]
+impl Peer for Remote {
+    async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
+        let sql = format!(
+            "DO SLEEP({:.3});\nSELECT NOT (@@read_only OR @@offline_mode) AS writable, \
+             (SELECT SOURCE_UUID {CHANNEL} AND SERVICE_STATE = 'ON') AS follows",
+            hold.as_secs_f64()
+        );
+        let row = self.0.row("probe a member", &sql).await?;
+        let follows = column::<Option<String>>(&row, "follows")?;
+        Ok(Probe {
+            writable: column(&row, "writable")?,
+            follows: follows.as_deref().map(gtid::source),
+        })
+    }
+
+    async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error> {
+        const STEP: &str = "read the source's history";
+        // A transaction moves from received or owned to executed, so executed is read last.
+        let received = format!("SELECT RECEIVED_TRANSACTION_SET AS received {CHANNEL}");
+        let on_the_way = match self.0.run(STEP, &received).await?.pop() {
+            // What its applier owns may be only the first half of a transaction.
+            Some(row) => reading::history(&row, "received")?,
+            // A commit that waits for an acknowledgement is in the log, and may be ours already.
+            None => {
+                let row = self.0.row(STEP, "SELECT @@global.gtid_owned AS owned").await?;
+                gtid::parse_owned(&column::<String>(&row, "owned")?)?
+            }
+        };
+        let sql = "SELECT @@global.gtid_executed AS applied, @@global.gtid_purged AS purged";
+        let row = self.0.row(STEP, sql).await?;
+        Ok(Offer {
+            held: reading::history(&row, "applied")?.union(&on_the_way),
+            purged: reading::history(&row, "purged")?,
+            admitted: reading::admitted(&mut self.0).await?.contains(&disk),
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads the state of the member's own server.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use mysql_async::Row;
+use quorate_api::{Address, DiskId, History, Position};
+
+use super::connection::{Connection, column};
+use super::{accounts, gtid};
+use crate::{Error, Link, Reading, Upstream};
+
+const STEP: &str = "read the server's state";
+
+const VARIABLES: &str = "SELECT @@global.gtid_owned <> '' AS committing, \
+    @@global.gtid_executed AS applied, @@server_uuid AS uuid, \
+    NOT (@@super_read_only AND @@read_only) AS unguarded, NOT @@offline_mode AS online, \
+    @@read_only AS read_only, @@rpl_semi_sync_source_wait_for_replica_count AS acks";
+
+pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> {
+    let variables = connection.row(STEP, VARIABLES).await?;
+    let replica = connection.run(STEP, "SHOW REPLICA STATUS").await?.pop();
+    let status = connection.run(STEP, "SHOW GLOBAL STATUS LIKE 'Rpl\\_semi\\_sync%'").await?;
+    let status =
+        status.iter().map(|row| Ok((column(row, "Variable_name")?, column(row, "Value")?)));
+    let status: BTreeMap<String, String> = status.collect::<Result<_, Error>>()?;
+    let semi_sync = |name: &str| {
+        let value = status.get(&format!("Rpl_semi_sync_{name}"));
+        value.ok_or_else(|| Error::Parse("the semi-sync plugins are not loaded".to_owned()))
+    };
+    let sessions = connection.sessions().await?;
+    let acknowledging = semi_sync("replica_status")? == "ON";
+    let online = column(&variables, "online")?;
+    // Open to clients but read-only for them is no way to lead, and reads as closed.
+    let half_open = column(&variables, "unguarded")? && column(&variables, "read_only")?;
+    Ok(Reading {
+        position: Position {
+            source: gtid::source(&column::<String>(&variables, "uuid")?),
+            applied: history(&variables, "applied")?,
+            received: match &replica {
+                Some(row) => history(row, "Retrieved_Gtid_Set")?,
+                None => History::default(),
+            },
+        },
+        version: connection.version(),
+        writable: column(&variables, "unguarded")?,
+        online: online && !half_open,
+        committing: column(&variables, "committing")?,
+        acks: if semi_sync("source_status")? == "ON" { column(&variables, "acks")? } else { 0 },
+        acknowledgers: semi_sync("source_clients")?.parse().unwrap_or(0),
+        waiting: semi_sync("source_wait_sessions")? != "0",
+        admitted: admitted(connection).await?,
+        attached: sessions.iter().filter_map(|(_, user, _)| accounts::disk(user)).collect(),
+        donating: sessions.iter().any(|(_, user, _)| user == accounts::CLONE),
+        upstream: replica.map(|row| upstream(&row, acknowledging)).transpose()?,
+    })
+}
+
+/// The disks whose accounts are complete.
+pub(super) async fn admitted(connection: &mut Connection) -> Result<BTreeSet<DiskId>, Error> {
+    let sql = format!(
+        "SELECT User FROM mysql.user WHERE User LIKE '{}%' AND Repl_slave_priv = 'Y'",
+        accounts::REPLICA
+    );
+    let rows = connection.run("list the replicas' accounts", &sql).await?;
+    let users = rows.iter().map(|row| column(row, "User")).collect::<Result<Vec<String>, _>>()?;
+    Ok(users.iter().filter_map(|user| accounts::disk(user)).collect())
+}
+
+/// A column that holds a GTID set.
+pub(super) fn history(row: &Row, name: &str) -> Result<History, Error> {
+    gtid::parse(&column::<String>(row, name)?)
+}
+
+fn upstream(row: &Row, acknowledging: bool) -> Result<Upstream, Error> {
+    let text = |name| column::<String>(row, name);
+    let error = |name| text(name).map(|text| Some(text).filter(|text| !text.is_empty()));
+    let by_gtid: bool = column(row, "Auto_Position")?;
+    Ok(Upstream {
+        address: Address { host: text("Source_Host")?, port: column(row, "Source_Port")? },
+        disk: accounts::disk(&text("Source_User")?).filter(|_| by_gtid),
+        link: match text("Replica_IO_Running")?.as_str() {
+            "No" => Link::Stopped,
+            "Yes" => Link::Connected,
+            _ => Link::Connecting,
+        },
+        acknowledging,
+        applying: text("Replica_SQL_Running")? == "Yes",
+        lag: Duration::from_secs(column::<Option<u64>>(row, "Seconds_Behind_Source")?.unwrap_or(0)),
+        link_error: error("Last_IO_Error")?,
+        applier_error: error("Last_SQL_Error")?,
+    })
+}

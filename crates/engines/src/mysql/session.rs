@@ -1,0 +1,229 @@
+//! The steps that change the member's own server.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use quorate_api::{Address, DiskId, History, Source};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::connection::{Connection, column, literal};
+use super::{accounts, gtid, options, reading};
+use crate::{Error, Link, Reading, Session};
+
+pub(super) struct Local {
+    connection: Connection,
+    data: PathBuf,
+    peer_password: SecretString,
+}
+
+impl Local {
+    pub(super) fn new(connection: Connection, data: &Path, peer_password: &SecretString) -> Self {
+        Self { connection, data: data.to_owned(), peer_password: peer_password.clone() }
+    }
+
+    async fn run(&mut self, step: &'static str, sql: &str) -> Result<(), Error> {
+        self.connection.run(step, sql).await.map(drop)
+    }
+
+    /// The statements that turn the present accounts of replicas into the wanted ones.
+    async fn account_changes(&mut self, wanted: &BTreeSet<DiskId>) -> Result<Vec<String>, Error> {
+        let present = reading::admitted(&mut self.connection).await?;
+        let account = |disk: &DiskId| format!("'{}'@'%'", accounts::replica(*disk));
+        let leavers: Vec<_> = present.difference(wanted).map(account).collect();
+        let joiners: Vec<_> = wanted.difference(&present).map(account).collect();
+        let mut changes = Vec::new();
+        if !leavers.is_empty() {
+            changes.push(format!("DROP USER IF EXISTS {}", leavers.join(", ")));
+        }
+        if !joiners.is_empty() {
+            // The probe has the same password, and its hash saves the time of making new ones.
+            let sql = format!(
+                "SELECT HEX(authentication_string) AS hash FROM mysql.user WHERE User = '{}'",
+                accounts::PROBE
+            );
+            let hash: String =
+                column(&self.connection.row("read an account", &sql).await?, "hash")?;
+            let identified =
+                |account| format!("{account} IDENTIFIED WITH caching_sha2_password AS 0x{hash}");
+            let users: Vec<_> = joiners.iter().map(identified).collect();
+            changes.push(format!("CREATE USER IF NOT EXISTS {}", users.join(", ")));
+            changes.push(format!(
+                "GRANT REPLICATION SLAVE, CONNECTION_ADMIN ON *.* TO {}",
+                joiners.join(", ")
+            ));
+        }
+        Ok(changes)
+    }
+}
+
+#[async_trait(?Send)]
+impl Session for Local {
+    async fn read(&mut self) -> Result<Reading, Error> {
+        reading::read(&mut self.connection).await
+    }
+
+    async fn shut_out_clients(&mut self) -> Result<(), Error> {
+        // Administrators can log in despite offline_mode. Their new sessions start read-only, or
+        // each would leave one more waiting commit behind until no replica could connect.
+        let sql = "SET GLOBAL transaction_read_only = ON, GLOBAL offline_mode = ON";
+        self.run("close the server to clients", sql).await?;
+        self.connection.kill(accounts::is_client).await
+    }
+
+    async fn make_read_only(&mut self) -> Result<(), Error> {
+        self.run("make the server read-only", "SET GLOBAL super_read_only = ON").await
+    }
+
+    async fn open_for_writes(&mut self) -> Result<(), Error> {
+        const STEP: &str = "open the server to clients";
+        self.run(STEP, "SET GLOBAL transaction_read_only = OFF").await?;
+        // Those who came in meanwhile would stay read-only.
+        self.connection.kill(accounts::is_client).await?;
+        self.run(STEP, "SET GLOBAL read_only = OFF, GLOBAL offline_mode = OFF").await
+    }
+
+    async fn set_online(&mut self, online: bool) -> Result<(), Error> {
+        let sql =
+            format!("SET GLOBAL transaction_read_only = OFF, GLOBAL offline_mode = {}", !online);
+        self.run("set who may log in", &sql).await
+    }
+
+    async fn require_acks(&mut self, acks: usize) -> Result<(), Error> {
+        let sql = match acks {
+            0 => "SET GLOBAL rpl_semi_sync_source_enabled = OFF".to_owned(),
+            _ => format!(
+                "SET GLOBAL rpl_semi_sync_source_wait_for_replica_count = {acks}, \
+                 GLOBAL rpl_semi_sync_source_enabled = ON"
+            ),
+        };
+        self.run("set the acknowledgements that a commit needs", &sql).await
+    }
+
+    async fn admit(&mut self, disks: &BTreeSet<DiskId>) -> Result<(), Error> {
+        const STEP: &str = "change the replicas' accounts";
+        let changes = self.account_changes(disks).await?;
+        if !changes.is_empty() {
+            // Accounts cannot change under super_read_only. read_only stays as it is.
+            let row = self.connection.row(STEP, "SELECT @@super_read_only AS guarded").await?;
+            let sql = format!(
+                "SET SESSION sql_log_bin = OFF, GLOBAL super_read_only = OFF;\n{}",
+                changes.join(";\n")
+            );
+            let changed = self.run(STEP, &sql).await;
+            if column(&row, "guarded")? {
+                self.make_read_only().await?;
+            }
+            self.run(STEP, "SET SESSION sql_log_bin = ON").await?;
+            changed?;
+        }
+        let stranger = |user: &str| accounts::disk(user).is_some_and(|disk| !disks.contains(&disk));
+        self.connection.kill(stranger).await
+    }
+
+    async fn mark(&mut self, source: &Source, number: u64) -> Result<(), Error> {
+        let gtid = literal(&gtid::print(source, number));
+        let sql = format!("SET gtid_next = {gtid};\nBEGIN;\nCOMMIT;\nSET gtid_next = AUTOMATIC");
+        self.run("write a marker", &sql).await
+    }
+
+    async fn follow(
+        &mut self,
+        source: &Address,
+        disk: DiskId,
+        acknowledge: bool,
+    ) -> Result<(), Error> {
+        // Changing the source deletes the relay logs, unless the applier runs.
+        let upstream = self.read().await?.upstream;
+        let in_place = upstream.as_ref().is_some_and(|old| old.applying && old.disk.is_some());
+        if upstream.is_some() && !in_place {
+            self.forget_source().await?;
+        }
+        // One try only: the server pauses between tries, and is slow to stop while it does.
+        let sql = format!(
+            "SET GLOBAL rpl_semi_sync_replica_enabled = {acknowledge};\n\
+             CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = {}, SOURCE_USER = '{}', \
+             SOURCE_PASSWORD = {}, SOURCE_SSL = 1, SOURCE_RETRY_COUNT = 1, \
+             SOURCE_CONNECT_RETRY = 1, SOURCE_HEARTBEAT_PERIOD = 1{};\n\
+             START REPLICA",
+            literal(&source.host),
+            source.port,
+            accounts::replica(disk),
+            literal(self.peer_password.expose_secret()),
+            if in_place { "" } else { ", SOURCE_AUTO_POSITION = 1" },
+        );
+        self.run("start replication", &sql).await
+    }
+
+    async fn stop_receiving(&mut self) -> Result<(), Error> {
+        self.run("stop receiving", "STOP REPLICA IO_THREAD").await
+    }
+
+    async fn start_applying(&mut self) -> Result<(), Error> {
+        self.run("start the applier", "START REPLICA SQL_THREAD").await
+    }
+
+    async fn forget_source(&mut self) -> Result<(), Error> {
+        const STEP: &str = "end replication";
+        let status = self.connection.run(STEP, "SHOW REPLICA STATUS").await?.pop();
+        let state = status.map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
+        let idle = state.transpose()?.is_none_or(|state| state.contains("has read all relay log"));
+        let reading = self.read().await?;
+        if reading.has_backlog() || reading.link() != Link::Stopped {
+            let message = "not all that was received is applied yet".to_owned();
+            return Err(Error::Statement { step: STEP, message });
+        }
+        // Asked to stop in half a transaction, the applier waits a minute for the other half.
+        if reading.committing || !idle {
+            self.connection.kill(|user| user == accounts::SYSTEM).await?;
+        }
+        self.run(STEP, "STOP REPLICA;\nRESET REPLICA ALL").await
+    }
+
+    async fn logs_holding(&mut self, transactions: &History) -> Result<Vec<PathBuf>, Error> {
+        const STEP: &str = "find the logs of the tail";
+        let applied = self.read().await?.position.applied;
+        let mut files = Vec::new();
+        let mut sought = transactions.without(&transactions.without(&applied));
+        // Each log begins with all that the earlier ones hold.
+        for log in self.connection.run(STEP, "SHOW BINARY LOGS").await?.iter().rev() {
+            if sought.is_empty() {
+                break;
+            }
+            let name: String = column(log, "Log_name")?;
+            let sql = format!("SHOW BINLOG EVENTS IN {} LIMIT 1, 1", literal(&name));
+            let earlier = reading::history(&self.connection.row(STEP, &sql).await?, "Info")?;
+            let here = sought.without(&earlier);
+            if !here.is_empty() {
+                files.push(name.into());
+                sought = sought.without(&here);
+            }
+        }
+        if !applied.contains(transactions) {
+            for entry in fs::read_dir(&self.data)? {
+                let name = PathBuf::from(entry?.file_name());
+                if name.file_stem().is_some_and(|stem| stem == options::RELAY_LOG) {
+                    files.push(name);
+                }
+            }
+        }
+        files.sort();
+        Ok(files)
+    }
+
+    async fn fetch_copy(&mut self, donor: &Address, into: &Path) -> Result<(), Error> {
+        // A clone has no auto.cnf and no logs, so it starts as a new server.
+        let sql = format!(
+            "SET GLOBAL clone_valid_donor_list = {};\nSET SESSION lock_wait_timeout = 3600;\n\
+             CLONE INSTANCE FROM '{}'@{}:{} IDENTIFIED BY {} DATA DIRECTORY = {} REQUIRE SSL",
+            literal(&donor.to_string()),
+            accounts::CLONE,
+            literal(&donor.host),
+            donor.port,
+            literal(self.peer_password.expose_secret()),
+            literal(&into.to_string_lossy()),
+        );
+        self.run("copy the data", &sql).await
+    }
+}
