@@ -11,6 +11,7 @@ use tracing_subscriber::EnvFilter;
 fn main() -> ExitCode {
     let invocation = Invocation::from_arguments();
     // It fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
     rustls::crypto::ring::default_provider().install_default().ok();
     start_logging(if invocation.is_service() { "warn,quorate=info" } else { "error" });
     match invocation.launch() {

@@ -1,5 +1,8 @@
 //! Checks a manifest against what is stored, before anything changes, and then stores it.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_api::{
@@ -75,6 +78,7 @@ impl Stored {
                 let problem = "this cluster is being deleted; apply it again once it is gone";
                 return Err(Invalid::new("metadata.name", problem));
             }
+            same_namespace(&cluster.metadata, &stored.metadata)?;
             cluster.validate_change(stored, profile)?;
         }
         let name = cluster.admin_secret().name;
@@ -105,6 +109,9 @@ impl Stored {
         // The label outlives a deleted cluster, whose kept data still needs these passwords.
         if let Some(owner) = stored.and_then(|s| s.metadata.labels.get(Metadata::CLUSTER_LABEL)) {
             return reserved(owner);
+        }
+        if let Some(stored) = stored {
+            same_namespace(&secret.metadata, &stored.metadata).map_err(|e| document.refuse(e))?;
         }
         for cluster in outcome {
             let owner = &cluster.metadata.name;
@@ -149,6 +156,9 @@ impl Stored {
             let problem = format!("there is no cluster {name:?}; apply it first");
             return Err(Invalid::new("spec.cluster", problem));
         };
+        if !operation.metadata.namespace.is_empty() {
+            same_namespace(&operation.metadata, &cluster.metadata)?;
+        }
         if let Some((field, member)) = operation.named_member() {
             session::member(cluster, member).map_err(|problem| Invalid::new(field, problem))?;
         }
@@ -211,6 +221,23 @@ impl Stored {
     fn secret(&self, name: &str) -> Option<&Secret> {
         self.secrets.iter().find(|secret| secret.metadata.name == name)
     }
+}
+
+/// A state folder finds resources by name alone, and would refuse this halfway through a manifest.
+fn same_namespace(given: &Metadata, found: &Metadata) -> Result<(), Invalid> {
+    let [asked, home] = [given, found].map(|metadata| match metadata.namespace.as_str() {
+        "" => session::DEFAULT_NAMESPACE,
+        named => named,
+    });
+    if asked == home {
+        return Ok(());
+    }
+    let problem = format!(
+        "{} is in namespace {home}, and on one machine names are unique across namespaces; \
+         write {home}, or use another name",
+        found.name
+    );
+    Err(Invalid::new("metadata.namespace", problem))
 }
 
 fn unusable(secret: &str, cluster: &DatabaseCluster, reason: &str) -> String {

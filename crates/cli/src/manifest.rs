@@ -3,7 +3,7 @@
 mod fields;
 mod kinds;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod yaml;
 
 use std::fmt;
@@ -15,9 +15,6 @@ use quorate_api::{DatabaseCluster, Invalid, Resource, Secret};
 
 use self::kinds::Content;
 use self::yaml::Node;
-
-/// Where a resource goes when neither it nor `-n` names a namespace.
-pub const DEFAULT_NAMESPACE: &str = "default";
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -67,7 +64,7 @@ fn shorten(text: &str) -> String {
 
 /// A valid resource, and where it was read.
 pub struct Document {
-    /// The resource, with its namespace filled in.
+    /// Its namespace is empty, which leaves it to the store, unless it or `-n` names one.
     pub resource: Resource,
     file: String,
     node: Node,
@@ -132,7 +129,7 @@ impl Manifest {
         })
     }
 
-    pub(crate) fn add_file(
+    fn add_file(
         &mut self,
         file: &str,
         bytes: &[u8],

@@ -1,7 +1,7 @@
 //! Turns resources and observations into text and JSON. No I/O.
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::BTreeMap;
 

@@ -8,8 +8,10 @@ use quorate_operator::Store;
 
 use crate::arguments::Globals;
 use crate::error::Error;
-use crate::manifest::DEFAULT_NAMESPACE;
 use crate::{Machine, StateFolder, Target};
+
+/// Where a resource is when nothing names a namespace.
+pub const DEFAULT_NAMESPACE: &str = "default";
 
 const DEFAULT_FOLDER: &str = ".quorate";
 

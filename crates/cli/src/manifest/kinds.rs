@@ -90,7 +90,7 @@ impl Naming {
     fn placed(self, flag: Option<&str>) -> Result<Metadata, Invalid> {
         let Self { name, namespace, labels, annotations } = self;
         let namespace = match flag {
-            _ if namespace.is_empty() => flag.unwrap_or(super::DEFAULT_NAMESPACE).to_owned(),
+            _ if namespace.is_empty() => flag.unwrap_or_default().to_owned(),
             Some(flag) if flag != namespace => {
                 let problem = format!("is {namespace:?}, but -n says {flag:?}; drop one of them");
                 return Err(Invalid::new("metadata.namespace", problem));
@@ -185,7 +185,10 @@ fn secret(body: &Node, namespace: Option<&str>) -> Result<Secret, Invalid> {
         *value = text.ok_or_else(|| Invalid::new(format!("data.{key}"), problem))?.into();
     }
     data.extend(string_data);
-    let secret = Secret { metadata: metadata.placed(namespace)?, data };
+    let mut metadata = metadata.placed(namespace)?;
+    // kubectl copies the values into this annotation, and annotations get printed.
+    metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    let secret = Secret { metadata, data };
     secret.validate()?;
     Ok(secret)
 }
@@ -198,6 +201,8 @@ fn conceal_key(invalid: Invalid) -> Invalid {
         {
             Invalid::new(section, format!("an entry {}", invalid.problem))
         }
-        _ => invalid,
+        Some(("data" | "stringData" | "metadata", _)) => invalid,
+        _ if invalid.field.chars().all(char::is_alphabetic) => invalid,
+        _ => Invalid::new("", invalid.problem),
     }
 }

@@ -65,6 +65,7 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Broken> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         emit_comments: false,
+        legacy_octal_numbers: true,
         reject_unsupported_tags: true,
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         budget: serde_saphyr::budget! {
@@ -91,7 +92,12 @@ fn explain(error: &Error) -> String {
     let too_deep = || format!("nested too deeply; the limit is {MAX_DEPTH} levels");
     match error {
         Error::DuplicateMappingKey { key, .. } => {
-            format!("duplicate key {:?}; keep one of them", key.as_deref().unwrap_or_default())
+            let key = key.as_deref().unwrap_or_default();
+            let fix = match key {
+                "apiVersion" | "kind" => "put a line with \"---\" between resources",
+                _ => "keep one of them",
+            };
+            format!("duplicate key {key:?}; {fix}")
         }
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
         Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => {

@@ -1,0 +1,91 @@
+use super::*;
+use crate::manifest::tests::{cluster, read, shop};
+use crate::render::tests::running;
+
+const OWN: &str = "adminSecretName: own";
+
+fn secret(name: &str, values: &str) -> String {
+    format!(
+        "---\napiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\nstringData: {{{values}}}\n"
+    )
+}
+
+/// A cluster with the password "hunter2" in its own Secret.
+fn stored(is_initialised: bool) -> Stored {
+    let status = running().status.filter(|_| is_initialised);
+    let own = read(secret("own", "password: hunter2")).unwrap().secret("own").unwrap().1.clone();
+    let clusters = vec![DatabaseCluster { status, ..cluster(shop(OWN)) }];
+    Stored { clusters, secrets: vec![own], ..Stored::default() }
+}
+
+fn refusal(stored: &Stored, text: &str) -> Option<String> {
+    stored.admit(&read(text).unwrap()).err().map(|refusal| refusal.to_string())
+}
+
+#[test]
+fn the_password_and_its_secret_are_fixed_once_a_cluster_is_initialised() {
+    for (text, place) in [
+        (secret("own", "password: hunter3"), "m.yaml:5: stringData: "),
+        (secret("own", "password: hunter2, username: boss"), "m.yaml:5: stringData: "),
+        (shop("adminSecretName: other"), "m.yaml:6: spec.adminSecretName: "),
+        (shop(""), "m.yaml:4: spec.adminSecretName: "),
+    ] {
+        assert_eq!(refusal(&stored(false), &text), None);
+        let refusal = refusal(&stored(true), &text).unwrap();
+        assert!(refusal.starts_with(place) && !refusal.contains("hunter"), "{refusal}");
+    }
+    assert_eq!(refusal(&stored(true), &(shop(OWN) + &secret("own", "password: hunter2"))), None);
+}
+
+#[test]
+fn an_unusable_password_is_refused_before_the_cluster_exists() {
+    for values in ["password: ''", "pasword: hunter2"] {
+        let refusal = refusal(&Stored::default(), &(shop(OWN) + &secret("own", values))).unwrap();
+        assert!(refusal.contains("cannot be the administrator's Secret of shop"), "{refusal}");
+    }
+}
+
+#[test]
+fn the_operators_own_secrets_cannot_be_replaced_even_after_their_cluster_is_deleted() {
+    for name in ["shop-admin", "shop-agent", "shop-ca"] {
+        let text = shop("") + &secret(name, "password: x");
+        assert!(refusal(&Stored::default(), &text).unwrap().contains("the operator makes"));
+    }
+    let mut kept = Stored { clusters: Vec::new(), ..stored(true) };
+    kept.secrets[0].metadata.labels.insert(Metadata::CLUSTER_LABEL.into(), "shop".into());
+    assert!(refusal(&kept, &secret("own", "password: x")).unwrap().contains("the operator makes"));
+}
+
+#[test]
+fn a_name_that_another_namespace_has_is_refused() {
+    let placed = |namespace| shop(OWN).replace("shop}", &format!("shop, namespace: {namespace}}}"));
+    assert_eq!(refusal(&stored(true), &placed("default")), None);
+    assert!(refusal(&stored(true), &placed("team")).unwrap().contains("in namespace default"));
+}
+
+#[test]
+fn an_operation_needs_its_cluster_and_its_member() {
+    let switchover = |to: &str| {
+        let head = "apiVersion: quorate.dev/v1beta1\nkind: DatabaseOperation\nmetadata: {name: go}";
+        format!("{head}\nspec: {{cluster: shop, switchover: {{to: {to}}}}}")
+    };
+    assert_eq!(refusal(&stored(true), &switchover("shop-2")), None);
+    assert!(refusal(&stored(true), &switchover("shop-3")).unwrap().ends_with("shop-1, shop-2"));
+    assert!(refusal(&Stored::default(), &switchover("shop-2")).unwrap().contains("no cluster"));
+}
+
+#[test]
+fn a_preview_names_each_changed_field_and_no_password() {
+    let previews = |text: String| {
+        let documents = read(text).unwrap().documents;
+        documents.iter().map(|document| stored(false).preview(document)).collect::<Vec<_>>()
+    };
+    assert_eq!(previews(shop(OWN)), ["databasecluster/shop is unchanged"]);
+    let changed = shop("members: 5\nparameters: {a: 1}") + &secret("own", "password: hunter3");
+    let expected = [
+        "secret/own would be changed\n  ~ data.password: (hidden) -> (new, hidden)",
+        "databasecluster/shop would be changed\n  - spec.adminSecretName: \"own\"\n  \
+         ~ spec.members: 3 -> 5\n  + spec.parameters.a: 1",
+    ];
+    assert_eq!(previews(changed), expected);
+}
