@@ -71,10 +71,15 @@ impl Authority {
         let identity = self.sign("operator.quorate.dev", ExtendedKeyUsagePurpose::ClientAuth)?;
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(self.certificate.as_bytes())?)?;
-        let config = ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(
-            vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?],
-            PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
-        )?;
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_client_auth_cert(
+                vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?],
+                PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
+            )?;
         Ok(Arc::new(config).into())
     }
 }
