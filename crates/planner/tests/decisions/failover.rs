@@ -1,0 +1,96 @@
+//! Who is suspected, and who is chosen.
+
+use std::time::Duration;
+
+use quorate_api::{Activity, Cause, Contact, Durability, History, Ordinal, Stage};
+use quorate_planner::{Plan, Wait};
+
+use crate::scene::{Scene, source, writes};
+
+#[test]
+fn healthy_cluster_needs_no_plan() {
+    for members in 1..=9 {
+        assert_eq!(Scene::serving(members, Durability::Required).plan(), Plan::default());
+    }
+}
+
+#[test]
+fn primary_that_only_the_operator_cannot_reach_stays() {
+    let mut scene = Scene::three();
+    scene.silence(0);
+    scene.seen(1).replication.contact = Contact::Silent;
+    assert_eq!(scene.plan(), Plan::default());
+    scene.seen(2).replication.contact = Contact::Silent;
+    assert_eq!(scene.advance().stage, Stage::Fencing { cause: Cause::Silent });
+}
+
+#[test]
+fn stale_replica_is_not_promoted_alone() {
+    let mut scene = Scene::three();
+    scene.silence(1);
+    scene.fail_over(&[2]);
+    scene.stage_age = Duration::MAX;
+    assert!(matches!(scene.plan().wait, Some(Wait::ForFencedVoters { needed: 2, .. })));
+}
+
+#[test]
+fn replica_that_received_most_wins_though_it_applied_least() {
+    let mut scene = Scene::three();
+    (scene.position(2).applied, scene.position(2).received) = (writes(1), writes(11));
+    scene.fail_over(&[1, 2]);
+    assert_eq!(scene.advance().primary(), Some(Ordinal(2)));
+}
+
+#[test]
+fn errant_replica_is_passed_over_and_blocks_if_it_alone_has_the_newest() {
+    let forged = History::from_iter([(source(1), 1, 1)]);
+    let mut scene = Scene::three();
+    scene.fail_over(&[1, 2]);
+    scene.position(1).applied = writes(10).union(&forged);
+    assert_eq!(scene.plan().record.and_then(|record| record.primary()), Some(Ordinal(2)));
+    scene.position(1).applied = writes(11).union(&forged);
+    assert_eq!(scene.plan().wait, Some(Wait::BestCannotLead(Ordinal(1))));
+}
+
+#[test]
+fn primary_cut_off_from_its_peers_is_not_chosen_again() {
+    let mut scene = Scene::three();
+    scene.position(0).applied = writes(11);
+    scene.seen(1).replication.contact = Contact::Silent;
+    scene.seen(2).replication.contact = Contact::Silent;
+    scene.advance();
+    scene.deliver(&[0]);
+    assert_eq!(scene.plan().record, None);
+    scene.deliver(&[1, 2]);
+    assert_eq!(scene.advance().primary(), Some(Ordinal(1)));
+}
+
+#[test]
+fn async_failover_waits_out_a_primary_that_cannot_be_reached() {
+    let mut scene = Scene::serving(3, Durability::Async);
+    scene.fail_over(&[1, 2]);
+    assert_eq!(scene.plan().wait, Some(Wait::ForSelfFence(Ordinal(0))));
+    for member in [1, 2] {
+        scene.seen(member).replication.activity = Activity::Detached { quiet: true };
+    }
+    assert_eq!(scene.advance().primary(), Some(Ordinal(1)));
+}
+
+#[test]
+fn only_preferred_goes_on_without_its_replica() {
+    for (durability, acks) in [(Durability::Preferred, Some(0)), (Durability::Required, None)] {
+        let mut scene = Scene::serving(2, durability);
+        scene.crash(1);
+        assert_eq!(scene.plan().record.map(|record| record.quorum.acks), acks);
+    }
+}
+
+#[test]
+fn lost_record_is_rebuilt_only_when_every_voter_answers() {
+    let mut scene = Scene::three();
+    scene.record = None;
+    let late = scene.silence(2);
+    assert_eq!(scene.plan().wait, Some(Wait::ForStoredRecords([Ordinal(2)].into())));
+    scene.observations.insert(Ordinal(2), late);
+    assert!(scene.advance().epoch > 2);
+}

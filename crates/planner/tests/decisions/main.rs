@@ -1,0 +1,6 @@
+//! The planner's decisions and words, one situation at a time.
+
+mod failover;
+mod scene;
+mod seats;
+mod words;

@@ -1,0 +1,182 @@
+//! A cluster called "shop" that a test bends, and then plans for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use quorate_api::{
+    Activity, Contact, DiskId, Durability, Duty, History, Observation, Ordinal, Position, Quorum,
+    Record, Reign, Replication, Seat, Server, Source, Stage, Vote,
+};
+use quorate_planner::{Act, Goal, Plan, Report, Request, View};
+
+pub struct Scene {
+    pub goal: Goal,
+    pub record: Option<Record>,
+    pub observations: BTreeMap<Ordinal, Observation>,
+    pub request: Option<Request>,
+    pub stage_age: Duration,
+}
+
+pub fn source(member: u16) -> Source {
+    Source::Server(format!("s{member}"))
+}
+
+/// The first marker, and so many writes of member 0.
+pub fn writes(count: u64) -> History {
+    History::from_iter([(Source::Markers, 1, 1), (source(0), 1, count)])
+}
+
+impl Scene {
+    /// Member 0 leads in epoch 1, and all hold its ten writes.
+    pub fn serving(members: u16, durability: Durability) -> Self {
+        let disk = |member: u16| DiskId(member.into());
+        let seat = |member| Seat { disk: disk(member), vote: Vote::Counted, duty: Duty::Follow };
+        let (member, base) = (Ordinal(0), History::default());
+        let record = Record {
+            format: Record::FORMAT,
+            epoch: 1,
+            revision: 9,
+            stage: Stage::Serving { step: None },
+            quorum: Quorum {
+                acks: usize::from(members / 2),
+                synchronous: durability != Durability::Async,
+            },
+            seats: (0..members).map(|member| (Ordinal(member), seat(member))).collect(),
+            reigns: vec![Reign {
+                epoch: 1,
+                member,
+                disk: disk(0),
+                source: source(0),
+                base,
+                lossy: false,
+            }],
+            formed: true,
+            request: None,
+        };
+        let observe = |member| Observation {
+            protocol: quorate_api::PROTOCOL,
+            member: Ordinal(member),
+            disk: disk(member),
+            record: Some(record.clone()),
+            generation: Some(1),
+            confirmed: true,
+            server: Server::Running,
+            replication: Replication {
+                position: Some(Position {
+                    source: source(member),
+                    applied: writes(10),
+                    received: History::default(),
+                }),
+                activity: match member {
+                    0 => Activity::Leading { serving: true, starved: false },
+                    _ => Activity::Following { receiving: true, lag: Duration::ZERO },
+                },
+                breakage: None,
+                contact: Contact::Heard,
+                saw_primary: true,
+            },
+            ready: true,
+            problem: None,
+            pending_restart: false,
+            room_for_copy: true,
+            version: None,
+            pid: None,
+        };
+        Self {
+            goal: Goal { members: (0..members).map(Ordinal).collect(), durability },
+            observations: (0..members).map(|member| (Ordinal(member), observe(member))).collect(),
+            record: Some(record),
+            request: None,
+            stage_age: Duration::ZERO,
+        }
+    }
+
+    pub fn three() -> Self {
+        Self::serving(3, Durability::Required)
+    }
+
+    pub fn seen(&mut self, member: u16) -> &mut Observation {
+        self.observations.get_mut(&Ordinal(member)).expect("it answers")
+    }
+
+    pub fn position(&mut self, member: u16) -> &mut Position {
+        self.seen(member).replication.position.as_mut().expect("its server runs")
+    }
+
+    pub fn silence(&mut self, member: u16) -> Observation {
+        self.observations.remove(&Ordinal(member)).expect("it answers")
+    }
+
+    pub fn crash(&mut self, member: u16) {
+        let seen = self.seen(member);
+        (seen.server, seen.confirmed, seen.ready) = (Server::Down, false, false);
+        seen.replication.position = None;
+    }
+
+    pub fn ask(&mut self, act: Act) {
+        self.request = Some(Request { id: "request".into(), act, cancelled: false });
+    }
+
+    /// These members store the record and reach their role under it.
+    pub fn deliver(&mut self, members: &[u16]) {
+        let record = self.record().clone();
+        for &member in members {
+            let seen = self.seen(member);
+            seen.replication.activity = match record.primary() {
+                Some(primary) if primary.0 == member => {
+                    Activity::Leading { serving: true, starved: false }
+                }
+                Some(_) if record.seats[&Ordinal(member)].duty == Duty::Follow => {
+                    Activity::Following { receiving: true, lag: Duration::ZERO }
+                }
+                _ => Activity::Detached { quiet: false },
+            };
+            seen.replication.contact = Contact::Unknown;
+            (seen.record, seen.confirmed) = (Some(record.clone()), seen.server != Server::Down);
+        }
+    }
+
+    /// Member 0 crashes, the next epoch opens, and these members are fenced.
+    pub fn fail_over(&mut self, fenced: &[u16]) -> Observation {
+        let before = self.seen(0).clone();
+        self.crash(0);
+        self.advance();
+        self.silence(0);
+        self.deliver(fenced);
+        before
+    }
+
+    pub fn look<T>(&self, at: impl FnOnce(&View) -> T) -> T {
+        at(&View {
+            goal: &self.goal,
+            record: self.record.as_ref(),
+            observations: &self.observations,
+            existing: &self.goal.members,
+            request: self.request.as_ref(),
+            stage_age: self.stage_age,
+        })
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.look(quorate_planner::plan)
+    }
+
+    pub fn report(&self) -> Report {
+        self.look(|view| quorate_planner::report("shop", 1, view, self.plan().wait.as_ref()))
+    }
+
+    /// Stores the plan, which must be a new record.
+    pub fn advance(&mut self) -> &Record {
+        let plan = self.plan();
+        self.record = Some(plan.record.clone().unwrap_or_else(|| panic!("no record in {plan:?}")));
+        self.record()
+    }
+
+    pub fn record(&self) -> &Record {
+        self.record.as_ref().expect("there is a record")
+    }
+
+    pub fn duty(&self, member: u16) -> &Duty {
+        &self.record().seats[&Ordinal(member)].duty
+    }
+}

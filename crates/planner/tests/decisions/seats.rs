@@ -1,0 +1,85 @@
+//! What becomes of a member that returns.
+
+use quorate_api::{DiskId, Durability, Duty, History, Ordinal, Server, Source, Vote};
+
+use crate::scene::{Scene, source, writes};
+
+/// Member 0 comes back with `history`, after member 1 took over.
+fn returned(durability: Durability, history: History) -> Scene {
+    let mut scene = Scene::serving(3, durability);
+    let old = scene.seen(0).clone();
+    scene.crash(0);
+    scene.advance();
+    scene.deliver(&[0, 1, 2]);
+    scene.advance();
+    scene.deliver(&[0, 1, 2]);
+    for member in [1, 2] {
+        scene.position(member).applied =
+            writes(10).union(&History::from_iter([(Source::Markers, 2, 2)]));
+    }
+    scene.advance();
+    *scene.seen(0) = old;
+    scene.position(0).applied = history;
+    scene.deliver(&[0, 1, 2]);
+    scene
+}
+
+fn eleventh() -> History {
+    writes(11).without(&writes(10))
+}
+
+#[test]
+fn deposed_primary_with_nothing_extra_follows() {
+    let mut scene = returned(Durability::Required, writes(10));
+    scene.advance();
+    assert_eq!(scene.duty(0), &Duty::Follow);
+}
+
+#[test]
+fn tail_is_saved_and_the_old_data_kept_while_there_is_room() {
+    let mut scene = returned(Durability::Required, writes(11));
+    scene.advance();
+    assert!(matches!(scene.duty(0), Duty::Copy(order) if order.tail == eleventh()));
+}
+
+#[test]
+fn full_disk_is_erased_only_while_another_replica_holds_the_marker() {
+    let mut scene = returned(Durability::Required, writes(11));
+    scene.seen(0).room_for_copy = false;
+    let duty = |scene: &Scene| scene.plan().record.map(|next| next.seats[&Ordinal(0)].duty.clone());
+    assert_eq!(duty(&scene), Some(Duty::Erase { tail: eleventh() }));
+    scene.silence(2);
+    assert!(matches!(duty(&scene), Some(Duty::Copy(_))));
+}
+
+#[test]
+fn tail_under_async_is_errant() {
+    let mut scene = returned(Durability::Async, writes(11));
+    scene.advance();
+    assert_eq!(scene.duty(0), &Duty::Quarantine { errant: eleventh() });
+}
+
+#[test]
+fn replica_ahead_of_the_primarys_report_is_left_alone() {
+    let mut scene = Scene::three();
+    scene.position(1).applied = writes(50);
+    assert_eq!(scene.plan().record, None);
+}
+
+#[test]
+fn write_on_a_replica_quarantines_it() {
+    let forged = History::from_iter([(source(1), 1, 3)]);
+    let mut scene = Scene::three();
+    scene.position(1).applied = writes(10).union(&forged);
+    scene.advance();
+    assert_eq!(scene.duty(1), &Duty::Quarantine { errant: forged });
+}
+
+#[test]
+fn wiped_voter_stays_one_of_the_voters_and_does_not_count() {
+    let mut scene = Scene::three();
+    let seen = scene.seen(2);
+    (seen.disk, seen.server, seen.record) = (DiskId(99), Server::Empty, None);
+    let record = scene.advance();
+    assert_eq!((record.seats[&Ordinal(2)].vote, record.needed()), (Vote::Lost, 2));
+}

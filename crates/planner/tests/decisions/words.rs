@@ -1,0 +1,99 @@
+//! What users are told.
+
+use std::time::Duration;
+
+use quorate_api::{Activity, Durability, OperationPhase, OperationStatus, Ordinal, Phase};
+use quorate_planner::Act;
+
+use crate::scene::{Scene, writes};
+
+fn outcome(scene: &Scene) -> OperationStatus {
+    let outcome = scene.look(|view| quorate_planner::outcome("shop", view, &scene.report()));
+    outcome.expect("there is a request")
+}
+
+#[test]
+fn report_does_not_move_with_the_load() {
+    let mut scene = Scene::three();
+    let idle = scene.report();
+    scene.position(0).applied = writes(5000);
+    scene.seen(1).replication.activity =
+        Activity::Following { receiving: true, lag: Duration::from_secs(3) };
+    assert_eq!((idle.phase, idle.message.as_str()), (Phase::Ready, ""));
+    assert_eq!(scene.report(), idle);
+}
+
+#[test]
+fn stuck_failover_names_whom_it_waits_for_and_the_way_out() {
+    let mut scene = Scene::three();
+    scene.silence(1);
+    scene.fail_over(&[2]);
+    scene.stage_age = Duration::from_secs(60);
+    let report = scene.report();
+    assert_eq!(report.phase, Phase::Unavailable);
+    assert!(report.message.contains("waiting for shop-0 and shop-1"), "{}", report.message);
+    assert!(report.message.contains("recover shop --from shop-2"), "{}", report.message);
+}
+
+#[test]
+fn cluster_is_not_ready_until_every_member_has_the_spec() {
+    let mut scene = Scene::three();
+    scene.seen(2).generation = Some(0);
+    assert_eq!(scene.report().phase, Phase::Updating);
+}
+
+#[test]
+fn server_that_will_not_start_stalls_only_the_spec_that_it_tried() {
+    let mut scene = Scene::three();
+    scene.crash(2);
+    scene.seen(2).problem = Some("unknown variable 'x'".into());
+    let report = scene.report();
+    assert!(report.stalled && report.message.contains("unknown variable 'x'"));
+    scene.seen(2).generation = Some(0);
+    assert!(!scene.report().stalled);
+}
+
+#[test]
+fn switchover_succeeds_only_once_the_successor_serves() {
+    let mut scene = Scene::three();
+    scene.ask(Act::Switchover(Some(Ordinal(2))));
+    for _pause_open_choose in 0..3 {
+        scene.advance();
+        assert_eq!(outcome(&scene).phase, OperationPhase::Running);
+        scene.deliver(&[0, 1, 2]);
+    }
+    assert_eq!(scene.advance().primary(), Some(Ordinal(2)));
+    assert_eq!(outcome(&scene).phase, OperationPhase::Succeeded);
+}
+
+#[test]
+fn switchover_to_a_member_that_is_down_fails_with_the_reason() {
+    let mut scene = Scene::three();
+    scene.silence(2);
+    scene.ask(Act::Switchover(Some(Ordinal(2))));
+    assert_eq!(scene.plan().record, None);
+    let status = outcome(&scene);
+    assert_eq!(status.phase, OperationPhase::Failed);
+    assert!(status.message.contains("shop-2 does not answer"), "{}", status.message);
+}
+
+#[test]
+fn recovery_of_a_healthy_cluster_is_refused() {
+    let mut scene = Scene::three();
+    scene.ask(Act::Recover(Ordinal(1)));
+    assert_eq!(scene.plan().record, None);
+    assert_eq!(outcome(&scene).phase, OperationPhase::Failed);
+}
+
+#[test]
+fn async_failover_says_from_where_on_writes_may_be_lost() {
+    let mut scene = Scene::serving(3, Durability::Async);
+    scene.crash(0);
+    scene.advance();
+    scene.deliver(&[0, 1, 2]);
+    let chosen = scene.advance().clone();
+    scene.deliver(&[1, 2]);
+    let notices = quorate_planner::notices("shop", Some(&chosen), scene.advance());
+    assert_eq!(notices[0].reason, "FailoverCompleted");
+    assert!(notices[0].message.contains("after s0:10"), "{}", notices[0].message);
+}
