@@ -10,6 +10,9 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess
 
 use super::yaml::{Node, Value};
 
+/// A float holds every whole number of this length exactly.
+const EXACT_DIGITS: usize = f64::DIGITS as usize;
+
 /// Reads a `T`. An unknown field is refused, and an empty one is the same as an absent one.
 pub fn read<T: DeserializeOwned>(node: &Node) -> Result<T, Invalid> {
     T::deserialize(node).map_err(|misfit| misfit.0)
@@ -78,7 +81,13 @@ impl<'de> Deserializer<'de> for &Node {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
         match &self.value {
             Value::Bool(value, _) => visitor.visit_bool(*value),
-            Value::Text(text) => visitor.visit_str(text),
+            // "200" and 200 are one setting, so that adding quotes is no change to a cluster.
+            Value::Text(text) => match text.parse::<i64>() {
+                Ok(whole) if whole.to_string() == *text && text.len() <= EXACT_DIGITS => {
+                    visitor.visit_i64(whole)
+                }
+                _ => visitor.visit_str(text),
+            },
             // YAML versions disagree on 010 and 1_000; they agree on what JSON can write.
             Value::Number(text) => match text.parse::<serde_json::Number>() {
                 Ok(number) => number.deserialize_any(visitor).map_err(de::Error::custom),

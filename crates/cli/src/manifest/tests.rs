@@ -65,6 +65,7 @@ fn a_spec_reads_the_same_however_it_was_typed() {
         ),
         ("version: 8.0", "version: \"8.0\""),
         ("members: \"5\"", "members: 5"),
+        ("parameters: {a: \"200\"}", "parameters: {a: 200}"),
         ("members:\nparameters:\nstorage: null\nfailover: ~", ""),
         ("parameters: {a: ON, b: off, c: yes}", "parameters: {a: true, b: false, c: true}"),
         (
@@ -138,6 +139,8 @@ fn a_bad_document_is_refused_with_the_cause() {
         (with("apiVersion", "apiversion"), "m.yaml:1: apiversion: unknown field; did you mean"),
         (shop("") + "---\n" + &shop(""), "m.yaml:10: metadata.name: databasecluster/shop is also"),
         (shop("") + &shop(""), "m.yaml:7: duplicate key \"apiVersion\"; put a line with"),
+        (format!("```yaml\n{}```", shop("")), "m.yaml:1: not valid YAML: a Markdown fence"),
+        (with("apiVersion: ", "apiVersion:\u{a0}"), "m.yaml:1: not valid YAML: a no-break space"),
         ("just words".into(), "m.yaml:1: this is not a resource"),
         ("# nothing\n---\n".into(), "m.yaml: holds no resource"),
     ] {

@@ -78,11 +78,25 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Broken> {
     };
     match serde_saphyr::from_multiple_with_options(text, options) {
         Ok(documents) => Ok(documents.into_iter().map(|parsed| spell(parsed, text)).collect()),
-        Err(error) => Err(Broken {
-            line: error.location().map(|location| location.line()),
-            problem: explain(error.original_error()),
-        }),
+        Err(error) => {
+            let line = error.location().map(|location| location.line());
+            let problem = explain(error.original_error());
+            Err(line.and_then(|line| pasted(text, line)).unwrap_or(Broken { line, problem }))
+        }
     }
+}
+
+/// What copying from a web page leaves behind. The parser stumbles there, or on the next line.
+fn pasted(text: &str, stumbled: u64) -> Option<Broken> {
+    let mut near = (1..=stumbled).zip(text.lines()).filter(|(number, _)| number + 1 >= stumbled);
+    near.find_map(|(number, line)| {
+        let cause = match line {
+            _ if line.starts_with("```") => "a Markdown fence; remove the lines with ```",
+            _ if line.contains('\u{a0}') => "a no-break space; type an ordinary space instead",
+            _ => return None,
+        };
+        Some(Broken { line: Some(number), problem: format!("not valid YAML: {cause}") })
+    })
 }
 
 /// The parser's own messages may quote the input, which may be a password, so only those that are
