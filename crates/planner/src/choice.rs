@@ -104,7 +104,11 @@ fn enough(facts: &Facts, cause: Cause, fenced: &[FencedVoter], has_last: bool) -
             return Err(Wait::ForStoredRecords(missing));
         }
     }
-    if has_last || fenced.iter().filter(|voter| voter.counts).count() >= facts.record.needed() {
+    // After a lost record, the lost disks may have been the only ones to know of a later primary.
+    let is_latest = cause != Cause::RecordLost || facts.record.quorum.acks == 0;
+    if has_last && is_latest
+        || fenced.iter().filter(|voter| voter.counts).count() >= facts.record.needed()
+    {
         return Ok(());
     }
     Err(too_few(facts, fenced))

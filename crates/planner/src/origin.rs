@@ -108,8 +108,24 @@ fn rebuild(view: &View, highest: &Record) -> Result<Record, Wait> {
     let base = beyond_all(view, highest.clone());
     Ok(match base.stage {
         Stage::Creating { .. } => base,
-        _ => failover::open(&base, Cause::RecordLost),
+        _ => failover::open(&allow_for_lost_changes(base), Cause::RecordLost),
     })
+}
+
+/// What weakens the quorum is recorded first, so the lost record may have done it, and its
+/// assignments may still arrive. Assuming that it did only raises R.
+fn allow_for_lost_changes(mut record: Record) -> Record {
+    let voters = record.voters().count();
+    if voters > 2 {
+        record.quorum.acks = record.quorum.acks.min((voters - 1) / 2);
+    }
+    for seat in record.seats.values_mut().filter(|seat| seat.duty == Duty::Follow) {
+        seat.vote = match seat.vote {
+            Vote::None | Vote::Counted => Vote::Counted,
+            Vote::Lost | Vote::Probation => Vote::Probation,
+        };
+    }
+    record
 }
 
 /// Moves a record past every epoch and barrier that the members know of.
