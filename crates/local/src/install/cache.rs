@@ -14,6 +14,9 @@ use crate::unblock;
 /// elsewhere and renamed into place.
 pub const COMPLETE: &str = ".complete";
 
+/// For how long a version that conda-forge lacked is not looked for again.
+const MISS_LIFETIME: Duration = Duration::from_hours(24);
+
 pub struct Cache {
     pub root: PathBuf,
 }
@@ -48,6 +51,21 @@ impl Cache {
         versions.retain(|version| within(version, wanted.series));
         versions.sort_by_key(|version| wanted.rank(version));
         versions.iter().rev().map(|version| self.prefix(wanted, version).programs()).collect()
+    }
+
+    fn miss(&self, wanted: Wanted<'_>) -> PathBuf {
+        self.engine(wanted).join(format!("{}.missing", wanted.version))
+    }
+
+    /// Notes that conda-forge lacks the version, because finding that out takes seconds.
+    pub async fn note_miss(&self, wanted: Wanted<'_>) -> io::Result<()> {
+        tokio::fs::create_dir_all(self.engine(wanted)).await?;
+        tokio::fs::write(self.miss(wanted), "").await
+    }
+
+    pub async fn missed_lately(&self, wanted: Wanted<'_>) -> bool {
+        let noted = tokio::fs::metadata(self.miss(wanted)).await.and_then(|note| note.modified());
+        noted.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MISS_LIFETIME))
     }
 
     /// Waits until no other install is under way, and calls `waiting` if one is.

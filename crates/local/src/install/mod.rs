@@ -139,7 +139,7 @@ async fn anywhere(
         Some(found) if wanted.is_met_by(&found.1) => return Ok((found, String::new())),
         other => other,
     };
-    let downloaded = async { conda::install(&cache?, wanted, at_hand.as_ref()).await }.await;
+    let downloaded = async { download(&cache?, wanted, at_hand.as_ref()).await }.await;
     match (downloaded, at_hand) {
         (Ok(found), _) => Ok((found, "is not on conda-forge".to_owned())),
         (Err(error), Some(found)) => Ok((found, format!("could not be installed ({error})"))),
@@ -147,6 +147,26 @@ async fn anywhere(
             Err(InstallError::Download { wanted: wanted.title(), problem: error.to_string() })
         }
     }
+}
+
+/// The best on conda-forge, unless the one `at_hand` is as good.
+async fn download(
+    cache: &Cache,
+    wanted: Wanted<'_>,
+    at_hand: Option<&Found>,
+) -> Result<Found, conda::CondaError> {
+    if let Some(found) = at_hand
+        && cache.missed_lately(wanted).await
+    {
+        return Ok(found.clone());
+    }
+    let found = conda::install(cache, wanted, at_hand).await?;
+    if !wanted.is_met_by(&found.1)
+        && let Err(error) = cache.note_miss(wanted).await
+    {
+        tracing::debug!("cannot note that {} is missing: {error}", wanted.version);
+    }
+    Ok(found)
 }
 
 /// The first folder with the wanted version, or else the one with the newest of its series.

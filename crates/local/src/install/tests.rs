@@ -61,3 +61,13 @@ async fn the_cache_offers_only_finished_installs_of_the_series() {
     let offered = ["8.4.10", "8.4.2"].map(|version| prefix(version).programs());
     assert_eq!(cache.installed(wanted("8.4")).await, offered);
 }
+
+#[tokio::test]
+async fn a_version_that_was_just_found_missing_is_not_looked_for_again() {
+    let root = tempfile::TempDir::new().unwrap();
+    let cache = Cache { root: root.path().to_owned() };
+    cache.note_miss(wanted("8.4.99")).await.unwrap();
+    assert!(cache.missed_lately(wanted("8.4.99")).await);
+    assert!(!cache.missed_lately(wanted("8.4.98")).await);
+    assert_eq!(cache.installed(wanted("8.4")).await, [] as [PathBuf; 0]);
+}

@@ -23,7 +23,9 @@ pub struct Wanted<'a> {
 
 impl<'a> Wanted<'a> {
     pub fn new(profile: &'static EngineProfile, version: &'a str) -> Result<Self, InstallError> {
-        match profile.series.iter().find(|series| within(version, series)) {
+        // It becomes part of a file's name.
+        let is_plain = version.chars().all(|c| c.is_ascii_digit() || c == '.');
+        match profile.series.iter().find(|series| is_plain && within(version, series)) {
             Some(series) => Ok(Self { profile, series, version }),
             None => Err(InstallError::Series {
                 wanted: format!("{} {version}", profile.title),

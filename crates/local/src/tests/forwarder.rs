@@ -195,17 +195,15 @@ async fn endpoints_return_on_their_ports_as_soon_as_those_are_free() {
     platform.remove_routes(&cluster).await.unwrap();
     platform.stop_all().await.unwrap();
     drop(platform);
-    // Another test's fork may hold the old socket until it runs its program.
+    // Another test's fork may hold the old sockets until it runs its program.
     let port = endpoints.read_only.port;
-    let stranger = soon(async {
-        loop {
-            match TcpListener::bind(ports::socket_address(port)).await {
-                Ok(listener) => break listener,
-                Err(_) => tokio::time::sleep(Duration::from_millis(1)).await,
-            }
+    soon(async {
+        while ports::bind(port).and(ports::bind(endpoints.read_write.port)).is_err() {
+            tokio::task::yield_now().await;
         }
-    });
-    let stranger = stranger.await;
+    })
+    .await;
+    let stranger = ports::bind(port).unwrap().listen(1).unwrap();
 
     let platform = scratch.claim().await;
     let refusal = platform.set_routes(&cluster, PROFILE, &routes(1, None, &[], &[])).await;
