@@ -86,7 +86,10 @@ fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
             seen,
             position,
             counts: seat.vote == Vote::Counted,
-            replicated: position.held().without(&errant),
+            replicated: match divergence::is_in_doubt(facts, position) {
+                true => position.held(),
+                false => position.held().without(&errant),
+            },
             can_lead: errant.is_empty()
                 && seen.replication.breakage != Some(Breakage::ApplierFailed),
         })

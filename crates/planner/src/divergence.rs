@@ -1,6 +1,6 @@
 //! Telling a member that is behind from one with a tail, and both from one that is errant.
 
-use quorate_api::{History, Ordinal, Position, Record, Reign, Source};
+use quorate_api::{Duty, History, Ordinal, Position, Record, Reign, Source};
 
 use crate::facts::Facts;
 
@@ -45,6 +45,20 @@ pub(crate) fn judge(record: &Record, reign: &Reign, primary: &History, held: &Hi
     }
 }
 
+/// Whether the primary that it last followed was chosen by a record that was then lost.
+fn has_lost_reign(facts: &Facts, position: &Position) -> bool {
+    facts.record.reigns.last().is_some_and(|last| last.epoch < position.held().last_marker())
+}
+
+fn all_voters_are_fenced(facts: &Facts) -> bool {
+    facts.record.voters().all(|(member, _)| facts.confirmed_position(member).is_some())
+}
+
+/// Whether what is [`unexplained`] may yet be acknowledged writes, whose other holders are gone.
+pub(crate) fn is_in_doubt(facts: &Facts, position: &Position) -> bool {
+    has_lost_reign(facts, position) && !all_voters_are_fenced(facts)
+}
+
 /// What a member holds that no primary can have given it. This needs no primary to compare with.
 pub(crate) fn unexplained(facts: &Facts, member: Ordinal, position: &Position) -> History {
     let reigns = &facts.record.reigns;
@@ -53,11 +67,31 @@ pub(crate) fn unexplained(facts: &Facts, member: Ordinal, position: &Position) -
     if followed == reigns.last() && followed.is_none_or(|reign| reign.source == position.source) {
         return History::default();
     }
-    let own = position.applied.without(&position.received);
-    let own = own.only(|source| is_server(source) && followed.is_none_or(|r| r.source != *source));
-    let own = reigns.iter().fold(own, |rest, reign| rest.without(&reign.base));
+    let mut own = position.applied.without(&position.received);
+    own = own.only(|source| is_server(source) && followed.is_none_or(|r| r.source != *source));
+    own = reigns.iter().fold(own, |rest, reign| rest.without(&reign.base));
+    if own.is_empty() {
+        return own;
+    }
+    let positions = || {
+        let seen = facts.view.observations.values();
+        seen.filter_map(|seen| Some((seen.member, seen.replication.position.as_ref()?)))
+    };
+    let others = || positions().filter(|(other, _)| *other != member);
+    let mut on_replicas = History::default();
+    if has_lost_reign(facts, position) {
+        // Any member may have led then. One that alone holds the marker did.
+        let led = all_voters_are_fenced(facts)
+            && others().all(|(_, other)| other.held().last_marker() != marker);
+        own = own.only(|source| !led && *source == position.source);
+    } else {
+        // A copy takes its donor's errant transactions along, so two holders prove nothing.
+        on_replicas = own.clone().only(|source| positions().any(|(_, it)| it.source == *source));
+    }
     // A primary can commit under any source, and a copy does not show what was received.
-    let others = facts.view.observations.values().filter(|seen| seen.member != member);
-    let others = others.filter_map(|seen| seen.replication.position.as_ref());
-    others.fold(own, |rest, other| if rest.is_empty() { rest } else { rest.without(&other.held()) })
+    let witnesses = others().filter(|(other, _)| {
+        let seat = facts.record.seats.get(other);
+        seat.is_some_and(|it| it.vote.acknowledges() && !matches!(it.duty, Duty::Quarantine { .. }))
+    });
+    witnesses.fold(own, |rest, (_, other)| rest.without(&other.held())).union(&on_replicas)
 }

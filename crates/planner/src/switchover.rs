@@ -29,12 +29,18 @@ pub(crate) fn begin(facts: &Facts) -> Option<Record> {
             next.request = Some(Accepted { id: request.id.clone(), member: to });
             to
         }
+        // Until a cancelled request leaves the queue, it would cancel this one too.
+        _ if is_cancelled(facts) => return None,
         _ if !facts.view.goal.members.contains(&primary) => facts.successor()?,
         _ => return None,
     };
     let step = if has_caught_up(facts, to) { Step::Pause { to } } else { Step::CatchUp { to } };
     next.stage = Stage::Serving { step: Some(step) };
     Some(next)
+}
+
+fn is_cancelled(facts: &Facts) -> bool {
+    facts.view.accepted().and(facts.view.request).is_some_and(|request| request.cancelled)
 }
 
 fn has_caught_up(facts: &Facts, to: Ordinal) -> bool {
@@ -50,10 +56,10 @@ pub(crate) fn advance(facts: &Facts) -> Option<Record> {
         Step::Pause { to } => (to, PAUSE_LIMIT),
         Step::Barrier(_) => return None,
     };
-    let cancelled = facts.view.accepted().and(facts.view.request).is_some_and(|r| r.cancelled);
+
     let failed = facts.record.seats.get(&to).is_none_or(|seat| !facts.may_acknowledge(to, seat))
         || facts.in_epoch(to).is_some_and(|seen| seen.replication.breakage.is_some());
-    if cancelled || failed {
+    if is_cancelled(facts) || failed {
         return with_step(None);
     }
     match facts.record.step()? {
