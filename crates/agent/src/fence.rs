@@ -102,22 +102,26 @@ impl Duty {
         Ok(true)
     }
 
-    /// Undoes all that belongs to a primary. Says whether this reading shows none of it.
+    /// Undoes what belongs to a primary. Says whether this reading shows none of it.
     pub(crate) async fn stand_down(
         &mut self,
         session: &mut dyn Session,
         reading: &Reading,
+        applies: bool,
     ) -> Result<bool, Error> {
         if !self.seal(session, reading).await? {
             return Ok(false);
         }
-        if self.reign.take().is_none() && reading.acks == 0 {
-            return Ok(true);
+        if self.reign.take().is_some() {
+            session.set_online(false).await?;
         }
-        // Safe only now that no commit can be waiting. The applier's would wait too.
-        session.require_acks(0).await?;
-        session.set_online(false).await?;
-        Ok(false)
+        // An applier's commits would wait for replicas too. Ending that is safe only now that no
+        // client's can be waiting, and it can take a second, which a failover should not wait for.
+        let waits = applies && reading.acks > 0;
+        if waits {
+            session.require_acks(0).await?;
+        }
+        Ok(!waits)
     }
 
     pub(crate) async fn fence(
@@ -133,7 +137,7 @@ impl Duty {
             session.stop_receiving().await?;
             return Ok(Progress::Acted);
         }
-        if !self.stand_down(session, reading).await? {
+        if !self.stand_down(session, reading, reading.has_backlog()).await? {
             return Ok(Progress::Acted);
         }
         let failure =

@@ -14,11 +14,13 @@ use crate::duty::{Duty, Progress};
 /// The pause after a marker or barrier could not be written.
 const MARK_RETRY: Duration = Duration::from_millis(100);
 
+/// When a new primary removes its idle applier. That is slow, and clients need not wait for it.
+const TIDY_AFTER: Duration = Duration::from_millis(400);
+
 /// What a primary remembers during its epoch.
 pub(crate) struct Reign {
     epoch: u64,
-    /// Whether it has applied all that it received, and left its source.
-    promoted: bool,
+    since: Instant,
     /// Its quorum and voters, and since when it has had them.
     terms: Option<(Quorum, BTreeSet<Ordinal>, Instant)>,
     /// The marker or barrier that is being written.
@@ -99,12 +101,13 @@ impl Duty {
                 other => other,
             });
         }
-        if self.reign.as_ref().is_none_or(|reign| reign.epoch != epoch) {
+        let fresh = self.reign.as_ref().is_none_or(|reign| reign.epoch != epoch);
+        if fresh {
             // A reader's lock could hold up the applier.
             session.shut_out_clients().await?;
             self.reign = Some(Reign {
                 epoch,
-                promoted: false,
+                since: Instant::now(),
                 terms: None,
                 marking: None,
                 stalled: None,
@@ -115,15 +118,15 @@ impl Duty {
             session.stop_receiving().await?;
             return Ok(Progress::Acted);
         }
-        let promoted = self.reign.as_ref().is_some_and(|reign| reign.promoted);
-        if !promoted && reading.has_backlog() {
+        if reading.has_backlog() {
             return self.drain(session, reading).await;
         }
-        if !promoted && reading.upstream.is_some() {
-            session.forget_source().await?;
+        if self.take_up(session, reading, epoch, terms).await? || fresh {
+            return Ok(Progress::Acted);
         }
-        if self.take_up(session, reading, epoch, terms).await? || !promoted {
-            self.reign.iter_mut().for_each(|reign| reign.promoted = true);
+        let settled = self.reign.as_ref().is_some_and(|reign| reign.since.elapsed() > TIDY_AFTER);
+        if settled && reading.upstream.is_some() {
+            session.forget_source().await?;
             return Ok(Progress::Acted);
         }
         self.rule(session, reading, assignment, terms).await

@@ -54,28 +54,21 @@ mod tests {
 
     const LIMIT: Duration = Duration::from_secs(2);
 
-    async fn listen(pulse: &Pulse, time: Duration) {
-        for _ in 0..time.as_millis() / BEAT.as_millis() {
-            tokio::time::advance(BEAT).await;
-            pulse.beat();
-        }
+    /// A pulse whose last beat was at `last`, of an agent that had run for long by then.
+    fn pulse(last: Instant) -> Pulse {
+        Pulse { last: last.into(), awake_since: (last - LIMIT * 10).into() }
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn silence_is_overdue_at_the_limit() {
-        let (pulse, heard) = (Pulse::new(), Instant::now());
-        listen(&pulse, LIMIT - BEAT).await;
-        assert!(!pulse.is_overdue(heard, LIMIT));
-        listen(&pulse, BEAT).await;
-        assert!(pulse.is_overdue(heard, LIMIT));
+    #[test]
+    fn silence_is_due_at_the_limit() {
+        let heard = Instant::now() - LIMIT;
+        assert_eq!(pulse(Instant::now() + LIMIT * 5).due(heard, LIMIT), heard + LIMIT);
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn an_agent_that_was_frozen_listens_again_first() {
-        let (pulse, heard) = (Pulse::new(), Instant::now());
-        tokio::time::advance(LIMIT * 5).await;
-        assert!(!pulse.is_overdue(heard, LIMIT));
-        listen(&pulse, LISTEN_AGAIN).await;
-        assert!(pulse.is_overdue(heard, LIMIT));
+    #[test]
+    fn an_agent_that_was_frozen_listens_again_first() {
+        let woke = Instant::now();
+        let heard = woke - LIMIT * 5;
+        assert!(pulse(heard).due(heard, LIMIT) >= woke + LISTEN_AGAIN);
     }
 }

@@ -1,1 +1,98 @@
-//! x
+use quorate_api::{AGENT_TLS_NAME, DiskId};
+use rcgen::ExtendedKeyUsagePurpose::{self as Usage, ClientAuth, ServerAuth};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustls::ClientConfig;
+use tokio::io::AsyncReadExt;
+use tokio_rustls::TlsConnector;
+
+use super::*;
+use crate::volume::tests::assignment;
+
+type Authority = CertifiedIssuer<'static, KeyPair>;
+type Identity = (rcgen::Certificate, KeyPair);
+
+fn authority() -> Authority {
+    let mut parameters = CertificateParams::default();
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap()
+}
+
+fn issue(authority: &Authority, usage: Usage) -> Identity {
+    let mut parameters = CertificateParams::new([AGENT_TLS_NAME.to_owned()]).unwrap();
+    parameters.extended_key_usages = vec![usage];
+    let key = KeyPair::generate().unwrap();
+    (parameters.signed_by(&key, authority).unwrap(), key)
+}
+
+#[derive(Default)]
+struct Delivered(std::cell::RefCell<Vec<Assignment>>, watch::Sender<Option<Observation>>);
+
+impl Inbox for Delivered {
+    fn deliver(&self, assignment: Assignment) {
+        self.0.borrow_mut().push(assignment);
+    }
+
+    fn observations(&self) -> watch::Receiver<Option<Observation>> {
+        self.1.subscribe()
+    }
+}
+
+/// How many assignments reach the agent when a client sends `padding` and then one.
+async fn delivered(cluster: &Authority, client: Option<Identity>, padding: usize) -> usize {
+    let (certificate, key) = issue(cluster, ServerAuth);
+    let acceptor = acceptor(&cluster.pem(), &certificate.pem(), &key.serialize_pem()).unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(cluster.der().clone()).unwrap();
+    let config = ClientConfig::builder_with_provider(provider());
+    let config =
+        config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    let config = match client {
+        Some((certificate, key)) => {
+            let key = key.serialize_der().try_into().unwrap();
+            config.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
+        }
+        None => config.with_no_client_auth(),
+    };
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let send = async {
+        let connector = TlsConnector::from(Arc::new(config));
+        let mut stream = connector.connect(AGENT_TLS_NAME.try_into().unwrap(), socket).await?;
+        let json = serde_json::to_string(&assignment(DiskId(1), 1, 1))?;
+        stream.write_all(format!("{}{json}\n", " ".repeat(padding)).as_bytes()).await?;
+        stream.shutdown().await?;
+        stream.read_to_end(&mut Vec::new()).await
+    };
+    let inbox = Delivered::default();
+    let _ = tokio::join!(send, converse(listener.accept().await.unwrap().0, &acceptor, &inbox));
+    inbox.0.take().len()
+}
+
+#[tokio::test]
+async fn the_operator_can_give_assignments() {
+    let cluster = authority();
+    assert_eq!(delivered(&cluster, Some(issue(&cluster, ClientAuth)), 0).await, 1);
+}
+
+#[tokio::test]
+async fn a_client_without_a_certificate_cannot() {
+    assert_eq!(delivered(&authority(), None, 0).await, 0);
+}
+
+#[tokio::test]
+async fn the_operator_of_another_cluster_cannot() {
+    assert_eq!(delivered(&authority(), Some(issue(&authority(), ClientAuth)), 0).await, 0);
+}
+
+#[tokio::test]
+async fn a_member_cannot() {
+    let cluster = authority();
+    assert_eq!(delivered(&cluster, Some(issue(&cluster, ServerAuth)), 0).await, 0);
+}
+
+#[tokio::test]
+async fn a_line_past_the_limit_ends_the_stream() {
+    let cluster = authority();
+    assert_eq!(delivered(&cluster, Some(issue(&cluster, ClientAuth)), MAX_MESSAGE_BYTES).await, 0);
+}

@@ -1,1 +1,180 @@
-//! x
+use std::collections::BTreeMap;
+
+use quorate_api::{Quorum, Role, Settings, Stage};
+use tempfile::TempDir;
+
+use super::*;
+
+const MEMBER: Ordinal = Ordinal(1);
+
+pub(crate) fn assignment(disk: DiskId, epoch: u64, revision: u64) -> Assignment {
+    let record = Record {
+        format: Record::FORMAT,
+        epoch,
+        revision,
+        stage: Stage::Serving { step: None },
+        quorum: Quorum { acks: 1, synchronous: true },
+        seats: BTreeMap::new(),
+        reigns: Vec::new(),
+        formed: true,
+        request: None,
+    };
+    Assignment {
+        record,
+        member: MEMBER,
+        disk,
+        role: Role::Fenced,
+        peers: BTreeMap::new(),
+        generation: 1,
+        settings: Settings::default(),
+        detect_after: Duration::from_secs(2),
+        max_lag: Duration::from_secs(30),
+    }
+}
+
+fn holds_rows(data: &Path) -> io::Result<bool> {
+    data.join("rows").try_exists()
+}
+
+fn open(root: &TempDir) -> Result<Volume, Error> {
+    Volume::open(root.path(), &holds_rows)
+}
+
+fn write_rows(folder: &Path, rows: &str) {
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("rows"), rows).unwrap();
+}
+
+fn rows(volume: &Volume) -> String {
+    fs::read_to_string(volume.data().join("rows")).unwrap()
+}
+
+/// A volume with data and an assignment of epoch 2, revision 5.
+fn in_use() -> (TempDir, Volume) {
+    let root = TempDir::new().unwrap();
+    let mut volume = open(&root).unwrap();
+    let workspace = volume.workspace().unwrap();
+    write_rows(&workspace.data(), "old");
+    volume.install(&workspace.data(), None).unwrap();
+    volume.assign(assignment(volume.disk(), 2, 5)).unwrap();
+    (root, volume)
+}
+
+#[test]
+fn disk_and_assignment_outlive_the_agent() {
+    let (root, volume) = in_use();
+    let disk = volume.disk();
+    drop(volume);
+    let volume = open(&root).unwrap();
+    assert_eq!(volume.assignment().as_deref(), Some(&assignment(disk, 2, 5)));
+    assert_eq!((volume.disk(), rows(&volume).as_str()), (disk, "old"));
+}
+
+#[test]
+fn only_a_newer_or_the_same_record_for_this_disk_is_taken() {
+    let (_root, volume) = in_use();
+    let judge = |epoch, revision, change: fn(&mut Assignment)| {
+        let mut offered = assignment(volume.disk(), epoch, revision);
+        change(&mut offered);
+        volume.judge(MEMBER, &offered)
+    };
+    assert_eq!(judge(2, 6, |_| {}), Ok(()));
+    assert_eq!(judge(3, 1, |_| {}), Ok(()));
+    assert_eq!(judge(2, 5, |a| a.settings.memory_bytes = Some(1)), Ok(()));
+    assert_eq!(judge(2, 4, |_| {}), Err(Refusal::Older));
+    assert_eq!(judge(1, 9, |_| {}), Err(Refusal::Older));
+    assert_eq!(judge(2, 5, |a| a.record.formed = false), Err(Refusal::Different));
+    assert_eq!(judge(2, 6, |a| a.disk.0 ^= 1), Err(Refusal::Stranger));
+    assert_eq!(judge(2, 6, |a| a.member.0 += 1), Err(Refusal::Stranger));
+    assert_eq!(judge(2, 6, |a| a.record.format = 99), Err(Refusal::Format(99)));
+}
+
+#[test]
+fn a_volume_that_lost_its_data_is_a_new_disk() {
+    let wipes: [fn(&Path) -> io::Result<()>; 3] = [
+        |root| fs::remove_dir_all(root.join(DATA)),
+        |root| fs::remove_file(root.join(DATA).join("rows")),
+        |root| fs::rename(root, root.with_extension("gone")),
+    ];
+    for wipe in wipes {
+        let (root, mut volume) = in_use();
+        let disk = volume.disk();
+        wipe(root.path()).unwrap();
+        assert!(!volume.is_intact(&holds_rows));
+        volume.reopen(&holds_rows).unwrap();
+        assert!(volume.disk() != disk && !volume.has_data() && volume.assignment().is_none());
+        assert!(volume.is_intact(&holds_rows));
+        let _ = fs::remove_dir_all(root.path().with_extension("gone"));
+    }
+}
+
+#[test]
+fn what_is_left_of_damaged_data_is_kept() {
+    let (root, mut volume) = in_use();
+    fs::rename(volume.data().join("rows"), volume.data().join("log")).unwrap();
+    volume.reopen(&holds_rows).unwrap();
+    assert!(root.path().join(format!("remains-{}/log", volume.disk())).exists());
+}
+
+#[test]
+fn data_without_state_is_kept_as_a_new_disk() {
+    let (root, mut volume) = in_use();
+    let disk = volume.disk();
+    fs::remove_file(root.path().join(STATE)).unwrap();
+    volume.reopen(&holds_rows).unwrap();
+    assert!(volume.disk() != disk && volume.has_data());
+    assert_eq!(rows(&volume), "old");
+}
+
+#[test]
+fn a_crash_at_any_point_of_a_swap_leaves_the_old_data_or_the_copy() {
+    for steps in 0..4 {
+        let (root, mut volume) = in_use();
+        let disk = volume.disk();
+        write_rows(&root.path().join(INCOMING), "new");
+        if steps > 0 {
+            let state = State { data: Data::Arriving, copied: Some(7), ..volume.state.clone() };
+            volume.store(state).unwrap();
+        }
+        if steps > 1 {
+            volume.discard(DATA).unwrap();
+        }
+        if steps > 2 {
+            volume.swap().unwrap();
+        }
+        drop(volume);
+        let volume = open(&root).unwrap();
+        assert_eq!(rows(&volume), if steps > 0 { "new" } else { "old" });
+        assert_eq!((volume.disk(), volume.has_copied(7)), (disk, steps > 0));
+    }
+}
+
+#[test]
+fn erasing_draws_a_new_disk_and_spares_the_tails() {
+    let (root, mut volume) = in_use();
+    let disk = volume.disk();
+    write_rows(&root.path().join("tails"), "tail");
+    volume.erase().unwrap();
+    assert!(volume.disk() != disk && !volume.data().exists());
+    assert!(root.path().join("tails/rows").exists());
+}
+
+#[test]
+fn a_volume_stays_locked_while_a_server_holds_it() {
+    let (root, volume) = in_use();
+    let server = volume.share_lock().unwrap();
+    drop(volume);
+    assert!(matches!(open(&root), Err(Error::Lock(_))));
+    drop(server);
+    assert!(open(&root).is_ok());
+}
+
+#[test]
+fn newer_or_damaged_state_is_refused_and_left_alone() {
+    for (text, words) in [(r#"{"format":2}"#, "format 2"), ("{", "damaged")] {
+        let root = TempDir::new().unwrap();
+        fs::write(root.path().join(STATE), text).unwrap();
+        assert!(open(&root).is_err_and(|error| error.to_string().contains(words)));
+        assert_eq!(fs::read_to_string(root.path().join(STATE)).unwrap(), text);
+    }
+}

@@ -1,6 +1,7 @@
 //! A connection that runs SQL and turns what goes wrong into our errors.
 
 use std::io;
+use std::time::Instant;
 
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, IoError, OptsBuilder, Row, SslOpts};
@@ -13,6 +14,8 @@ use crate::{Error, Setup};
 const PARSE_ERROR: u16 = 1064;
 const NO_SUCH_THREAD: u16 = 1094;
 const TOO_MANY_CLONES: u16 = 3634;
+
+pub(super) const SESSIONS: &str = "SHOW PROCESSLIST";
 
 /// Undoes the global settings that would change what our statements do.
 const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', completion_type = 0, \
@@ -68,42 +71,58 @@ impl Connection {
         format!("{major}.{minor}.{patch}")
     }
 
-    /// Runs statements in order until one fails, and returns the rows of the last.
+    /// Runs statements, one on each line, in one round trip, until one fails. Gives each one's rows.
+    async fn exchange(&mut self, step: &'static str, sql: &str) -> Result<Vec<Vec<Row>>, Error> {
+        let started = Instant::now();
+        let answers = async {
+            let mut result = self.conn.query_iter(sql).await?;
+            let mut answers = Vec::new();
+            for _ in sql.lines() {
+                answers.push(result.collect().await?);
+            }
+            result.drop_result().await.map(|()| answers)
+        };
+        let answers = answers.await;
+        tracing::trace!(took = ?started.elapsed(), "{step}");
+        answers.map_err(|error| explain(step, error, &self.peer_password))
+    }
+
+    /// The rows of several queries, which run in this order.
+    pub(super) async fn ask<const N: usize>(
+        &mut self,
+        step: &'static str,
+        queries: [&str; N],
+    ) -> Result<[Vec<Row>; N], Error> {
+        let mut answers = self.exchange(step, &queries.join(";\n")).await?.into_iter();
+        Ok(queries.map(|_| answers.next().unwrap_or_default()))
+    }
+
+    /// Runs statements, one on each line, and gives the rows of the last.
     pub(super) async fn run(&mut self, step: &'static str, sql: &str) -> Result<Vec<Row>, Error> {
-        let mut rows = Vec::new();
-        // One at a time: the client does not report an error that follows a result.
-        for statement in sql.split(";\n") {
-            let result = self.conn.query(statement).await;
-            rows = result.map_err(|error| explain(step, error, &self.peer_password))?;
-        }
-        Ok(rows)
+        Ok(self.exchange(step, sql).await?.pop().unwrap_or_default())
     }
 
     /// The row of a query that has one.
     pub(super) async fn row(&mut self, step: &'static str, sql: &str) -> Result<Row, Error> {
-        let row = self.run(step, sql).await?.pop();
-        row.ok_or_else(|| Error::Parse(format!("no row when asked to {step}")))
+        only(self.run(step, sql).await?)
     }
 
-    /// The ID and the user of each session, with whether it has been told to end.
-    pub(super) async fn sessions(&mut self) -> Result<Vec<(u64, String, bool)>, Error> {
-        let rows = self.run("list the sessions", "SHOW PROCESSLIST").await?;
-        let session = |row: &Row| {
-            let killed = column::<String>(row, "Command")? == "Killed";
-            Ok((column(row, "Id")?, column(row, "User")?, killed))
-        };
-        rows.iter().map(session).collect()
-    }
-
-    /// Ends the sessions of the chosen users.
-    pub(super) async fn kill(&mut self, chosen: impl Fn(&str) -> bool) -> Result<(), Error> {
-        for (id, user, killed) in self.sessions().await? {
-            if killed || !chosen(&user) {
+    /// Runs the statements, then ends the sessions of the chosen users.
+    pub(super) async fn kill(
+        &mut self,
+        step: &'static str,
+        first: &[&str],
+        chosen: impl Fn(&str) -> bool,
+    ) -> Result<(), Error> {
+        for session in self.run(step, &[first, &[SESSIONS]].concat().join(";\n")).await? {
+            let text = |name| column::<String>(&session, name);
+            if text("Command")? == "Killed" || !chosen(&text("User")?) {
                 continue;
             }
+            let id: u64 = column(&session, "Id")?;
             match self.conn.query_drop(format!("KILL {id}")).await {
                 Err(mysql_async::Error::Server(error)) if error.code == NO_SUCH_THREAD => {}
-                other => other.map_err(|e| explain("end a session", e, &self.peer_password))?,
+                other => other.map_err(|e| explain(step, e, &self.peer_password))?,
             }
         }
         Ok(())
@@ -131,6 +150,11 @@ fn explain(step: &'static str, error: mysql_async::Error, password: &SecretStrin
         }
         other => Error::Statement { step, message: other.to_string() },
     }
+}
+
+/// The row of an answer that has one.
+pub(super) fn only(mut rows: Vec<Row>) -> Result<Row, Error> {
+    rows.pop().ok_or_else(|| Error::Parse("a row is missing".to_owned()))
 }
 
 /// A column of a row, by name.

@@ -60,6 +60,9 @@ impl MySql {
         let folder = self.0.programs.clone().unwrap_or_default();
         let mut command = Command::new(folder.join(PROFILE.server));
         command.arg(path_option("--defaults-file=", &file)).arg(path_option("--datadir=", data));
+        // OpenSSL would parse the system's authorities for each connection to a source, which
+        // takes longer than the rest of a failover. The server checks no certificate against them.
+        command.env("SSL_CERT_FILE", "/dev/null");
         if rustix::process::geteuid().is_root() {
             command.arg("--user=root");
         }

@@ -13,14 +13,15 @@ pub(super) const RELAY_LOG: &str = "relay";
 
 const MIB: u64 = 1 << 20;
 
-/// Small, so that nine members fit on a laptop.
+/// Small, so that nine members fit on a laptop. Small logs also shorten a failover: a source reads
+/// its log from the beginning for each replica that attaches.
 const DEFAULTS: &str = "\
 character_set_server=utf8mb4
 performance_schema=OFF
 loose_mysqlx=OFF
 secure_file_priv=NULL
 innodb_log_buffer_size=8M
-max_binlog_size=128M
+max_binlog_size=16M
 replica_net_timeout=10
 rpl_stop_replica_timeout=5
 ";

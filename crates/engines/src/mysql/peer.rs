@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_api::DiskId;
 
-use super::connection::{Connection, column};
+use super::connection::{Connection, column, only};
 use super::{gtid, reading};
 use crate::{Error, Offer, Peer, Probe};
 
@@ -31,24 +31,26 @@ impl Peer for Remote {
     }
 
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error> {
-        const STEP: &str = "read the source's history";
         // A transaction moves from received or owned to executed, so executed is read last.
-        let received = format!("SELECT RECEIVED_TRANSACTION_SET AS received {CHANNEL}");
-        let on_the_way = match self.0.run(STEP, &received).await?.pop() {
+        let queries = [
+            &format!("SELECT RECEIVED_TRANSACTION_SET AS received {CHANNEL}"),
+            "SELECT @@global.gtid_owned AS owned",
+            "SELECT @@global.gtid_executed AS applied, @@global.gtid_purged AS purged",
+            reading::ACCOUNTS,
+        ];
+        let [mut channel, owned, row, accounts] =
+            self.0.ask("read the source's history", queries).await?;
+        let on_the_way = match channel.pop() {
             // What its applier owns may be only the first half of a transaction.
-            Some(row) => reading::history(&row, "received")?,
+            Some(channel) => reading::history(&channel, "received")?,
             // A commit that waits for an acknowledgement is in the log, and may be ours already.
-            None => {
-                let row = self.0.row(STEP, "SELECT @@global.gtid_owned AS owned").await?;
-                gtid::parse_owned(&column::<String>(&row, "owned")?)?
-            }
+            None => gtid::parse_owned(&column::<String>(&only(owned)?, "owned")?)?,
         };
-        let sql = "SELECT @@global.gtid_executed AS applied, @@global.gtid_purged AS purged";
-        let row = self.0.row(STEP, sql).await?;
+        let row = only(row)?;
         Ok(Offer {
             held: reading::history(&row, "applied")?.union(&on_the_way),
             purged: reading::history(&row, "purged")?,
-            admitted: reading::admitted(&mut self.0).await?.contains(&disk),
+            admitted: reading::disks(&accounts).contains(&disk),
         })
     }
 }

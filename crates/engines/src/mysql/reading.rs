@@ -6,11 +6,12 @@ use std::time::Duration;
 use mysql_async::Row;
 use quorate_api::{Address, DiskId, History, Position};
 
-use super::connection::{Connection, column};
+use super::connection::{Connection, SESSIONS, column, only};
 use super::{accounts, gtid};
 use crate::{Error, Link, Reading, Upstream};
 
-const STEP: &str = "read the server's state";
+/// The accounts that can replicate.
+pub(super) const ACCOUNTS: &str = "SELECT User FROM mysql.user WHERE Repl_slave_priv = 'Y'";
 
 const VARIABLES: &str = "SELECT @@global.gtid_owned <> '' AS committing, \
     @@global.gtid_executed AS applied, @@server_uuid AS uuid, \
@@ -18,9 +19,16 @@ const VARIABLES: &str = "SELECT @@global.gtid_owned <> '' AS committing, \
     @@read_only AS read_only, @@rpl_semi_sync_source_wait_for_replica_count AS acks";
 
 pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> {
-    let variables = connection.row(STEP, VARIABLES).await?;
-    let replica = connection.run(STEP, "SHOW REPLICA STATUS").await?.pop();
-    let status = connection.run(STEP, "SHOW GLOBAL STATUS LIKE 'Rpl\\_semi\\_sync%'").await?;
+    let queries = [
+        VARIABLES,
+        "SHOW REPLICA STATUS",
+        "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync%'",
+        ACCOUNTS,
+        SESSIONS,
+    ];
+    let [variables, mut replica, status, accounts, sessions] =
+        connection.ask("read the server's state", queries).await?;
+    let (variables, replica) = (only(variables)?, replica.pop());
     let status =
         status.iter().map(|row| Ok((column(row, "Variable_name")?, column(row, "Value")?)));
     let status: BTreeMap<String, String> = status.collect::<Result<_, Error>>()?;
@@ -28,7 +36,6 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         let value = status.get(&format!("Rpl_semi_sync_{name}"));
         value.ok_or_else(|| Error::Parse("the semi-sync plugins are not loaded".to_owned()))
     };
-    let sessions = connection.sessions().await?;
     let acknowledging = semi_sync("replica_status")? == "ON";
     let online = column(&variables, "online")?;
     // Open to clients but read-only for them is no way to lead, and reads as closed.
@@ -49,22 +56,20 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         acks: if semi_sync("source_status")? == "ON" { column(&variables, "acks")? } else { 0 },
         acknowledgers: semi_sync("source_clients")?.parse().unwrap_or(0),
         waiting: semi_sync("source_wait_sessions")? != "0",
-        admitted: admitted(connection).await?,
-        attached: sessions.iter().filter_map(|(_, user, _)| accounts::disk(user)).collect(),
-        donating: sessions.iter().any(|(_, user, _)| user == accounts::CLONE),
+        admitted: disks(&accounts),
+        attached: disks(&sessions),
+        donating: users(&sessions).any(|user| user == accounts::CLONE),
         upstream: replica.map(|row| upstream(&row, acknowledging)).transpose()?,
     })
 }
 
-/// The disks whose accounts are complete.
-pub(super) async fn admitted(connection: &mut Connection) -> Result<BTreeSet<DiskId>, Error> {
-    let sql = format!(
-        "SELECT User FROM mysql.user WHERE User LIKE '{}%' AND Repl_slave_priv = 'Y'",
-        accounts::REPLICA
-    );
-    let rows = connection.run("list the replicas' accounts", &sql).await?;
-    let users = rows.iter().map(|row| column(row, "User")).collect::<Result<Vec<String>, _>>()?;
-    Ok(users.iter().filter_map(|user| accounts::disk(user)).collect())
+/// The disks of the replicas' accounts among the rows' users.
+pub(super) fn disks(rows: &[Row]) -> BTreeSet<DiskId> {
+    users(rows).filter_map(|user| accounts::disk(&user)).collect()
+}
+
+fn users(rows: &[Row]) -> impl Iterator<Item = String> {
+    rows.iter().filter_map(|row| column(row, "User").ok())
 }
 
 /// A column that holds a GTID set.

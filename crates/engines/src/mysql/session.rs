@@ -8,9 +8,11 @@ use async_trait::async_trait;
 use quorate_api::{Address, DiskId, History, Source};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::connection::{Connection, column, literal};
+use super::connection::{Connection, column, literal, only};
 use super::{accounts, gtid, options, reading};
 use crate::{Error, Link, Reading, Session};
+
+const READ_ONLY: &str = "SET GLOBAL super_read_only = ON";
 
 pub(super) struct Local {
     connection: Connection,
@@ -26,36 +28,29 @@ impl Local {
     async fn run(&mut self, step: &'static str, sql: &str) -> Result<(), Error> {
         self.connection.run(step, sql).await.map(drop)
     }
+}
 
-    /// The statements that turn the present accounts of replicas into the wanted ones.
-    async fn account_changes(&mut self, wanted: &BTreeSet<DiskId>) -> Result<Vec<String>, Error> {
-        let present = reading::admitted(&mut self.connection).await?;
-        let account = |disk: &DiskId| format!("'{}'@'%'", accounts::replica(*disk));
-        let leavers: Vec<_> = present.difference(wanted).map(account).collect();
-        let joiners: Vec<_> = wanted.difference(&present).map(account).collect();
-        let mut changes = Vec::new();
-        if !leavers.is_empty() {
-            changes.push(format!("DROP USER IF EXISTS {}", leavers.join(", ")));
-        }
-        if !joiners.is_empty() {
-            // The probe has the same password, and its hash saves the time of making new ones.
-            let sql = format!(
-                "SELECT HEX(authentication_string) AS hash FROM mysql.user WHERE User = '{}'",
-                accounts::PROBE
-            );
-            let hash: String =
-                column(&self.connection.row("read an account", &sql).await?, "hash")?;
-            let identified =
-                |account| format!("{account} IDENTIFIED WITH caching_sha2_password AS 0x{hash}");
-            let users: Vec<_> = joiners.iter().map(identified).collect();
-            changes.push(format!("CREATE USER IF NOT EXISTS {}", users.join(", ")));
-            changes.push(format!(
-                "GRANT REPLICATION SLAVE, CONNECTION_ADMIN ON *.* TO {}",
-                joiners.join(", ")
-            ));
-        }
-        Ok(changes)
+/// The statements that turn the present accounts of replicas into the wanted ones.
+fn account_changes(
+    present: &BTreeSet<DiskId>,
+    wanted: &BTreeSet<DiskId>,
+    hash: &str,
+) -> Vec<String> {
+    let account = |disk: &DiskId| format!("'{}'@'%'", accounts::replica(*disk));
+    let leavers: Vec<_> = present.difference(wanted).map(account).collect();
+    let joiners: Vec<_> = wanted.difference(present).map(account).collect();
+    let mut changes = Vec::new();
+    if !leavers.is_empty() {
+        changes.push(format!("DROP USER IF EXISTS {}", leavers.join(", ")));
     }
+    if !joiners.is_empty() {
+        let identified = |user| format!("{user} IDENTIFIED WITH caching_sha2_password AS 0x{hash}");
+        let users: Vec<_> = joiners.iter().map(identified).collect();
+        changes.push(format!("CREATE USER IF NOT EXISTS {}", users.join(", ")));
+        let joiners = joiners.join(", ");
+        changes.push(format!("GRANT REPLICATION SLAVE, CONNECTION_ADMIN ON *.* TO {joiners}"));
+    }
+    changes
 }
 
 #[async_trait(?Send)]
@@ -68,19 +63,18 @@ impl Session for Local {
         // Administrators can log in despite offline_mode. Their new sessions start read-only, or
         // each would leave one more waiting commit behind until no replica could connect.
         let sql = "SET GLOBAL transaction_read_only = ON, GLOBAL offline_mode = ON";
-        self.run("close the server to clients", sql).await?;
-        self.connection.kill(accounts::is_client).await
+        self.connection.kill("close the server to clients", &[sql], accounts::is_client).await
     }
 
     async fn make_read_only(&mut self) -> Result<(), Error> {
-        self.run("make the server read-only", "SET GLOBAL super_read_only = ON").await
+        self.run("make the server read-only", READ_ONLY).await
     }
 
     async fn open_for_writes(&mut self) -> Result<(), Error> {
         const STEP: &str = "open the server to clients";
-        self.run(STEP, "SET GLOBAL transaction_read_only = OFF").await?;
         // Those who came in meanwhile would stay read-only.
-        self.connection.kill(accounts::is_client).await?;
+        let sql = "SET GLOBAL transaction_read_only = OFF";
+        self.connection.kill(STEP, &[sql], accounts::is_client).await?;
         self.run(STEP, "SET GLOBAL read_only = OFF, GLOBAL offline_mode = OFF").await
     }
 
@@ -103,23 +97,28 @@ impl Session for Local {
 
     async fn admit(&mut self, disks: &BTreeSet<DiskId>) -> Result<(), Error> {
         const STEP: &str = "change the replicas' accounts";
-        let changes = self.account_changes(disks).await?;
-        if !changes.is_empty() {
-            // Accounts cannot change under super_read_only. read_only stays as it is.
-            let row = self.connection.row(STEP, "SELECT @@super_read_only AS guarded").await?;
-            let sql = format!(
-                "SET SESSION sql_log_bin = OFF, GLOBAL super_read_only = OFF;\n{}",
-                changes.join(";\n")
-            );
-            let changed = self.run(STEP, &sql).await;
-            if column(&row, "guarded")? {
-                self.make_read_only().await?;
-            }
-            self.run(STEP, "SET SESSION sql_log_bin = ON").await?;
-            changed?;
+        // The probe has the same password, and its hash saves the time of making new ones.
+        let probe = format!(
+            "SELECT HEX(authentication_string) AS hash, @@super_read_only AS guarded \
+             FROM mysql.user WHERE User = '{}'",
+            accounts::PROBE
+        );
+        let [present, probe] = self.connection.ask(STEP, [reading::ACCOUNTS, &probe]).await?;
+        let probe = only(probe)?;
+        let changes =
+            account_changes(&reading::disks(&present), disks, &column::<String>(&probe, "hash")?);
+        // Accounts cannot change under super_read_only. read_only stays as it is.
+        let mut statements = vec!["SET SESSION sql_log_bin = OFF, GLOBAL super_read_only = OFF"];
+        statements.extend(changes.iter().map(String::as_str));
+        if column(&probe, "guarded")? {
+            statements.push(READ_ONLY);
+        }
+        statements.push("SET SESSION sql_log_bin = ON");
+        if changes.is_empty() {
+            statements.clear();
         }
         let stranger = |user: &str| accounts::disk(user).is_some_and(|disk| !disks.contains(&disk));
-        self.connection.kill(stranger).await
+        self.connection.kill(STEP, &statements, stranger).await
     }
 
     async fn mark(&mut self, source: &Source, number: u64) -> Result<(), Error> {
@@ -166,8 +165,13 @@ impl Session for Local {
 
     async fn forget_source(&mut self) -> Result<(), Error> {
         const STEP: &str = "end replication";
-        let status = self.connection.run(STEP, "SHOW REPLICA STATUS").await?.pop();
-        let state = status.map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
+        let queries = [
+            "SHOW REPLICA STATUS",
+            "SELECT 1 FROM performance_schema.replication_applier_status_by_coordinator \
+             WHERE PROCESSING_TRANSACTION <> ''",
+        ];
+        let [mut status, halves] = self.connection.ask(STEP, queries).await?;
+        let state = status.pop().map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
         let idle = state.transpose()?.is_none_or(|state| state.contains("has read all relay log"));
         let reading = self.read().await?;
         if reading.has_backlog() || reading.link() != Link::Stopped {
@@ -175,8 +179,8 @@ impl Session for Local {
             return Err(Error::Statement { step: STEP, message });
         }
         // Asked to stop in half a transaction, the applier waits a minute for the other half.
-        if reading.committing || !idle {
-            self.connection.kill(|user| user == accounts::SYSTEM).await?;
+        if !idle || !halves.is_empty() {
+            self.connection.kill(STEP, &[], |user| user == accounts::SYSTEM).await?;
         }
         self.run(STEP, "STOP REPLICA;\nRESET REPLICA ALL").await
     }
