@@ -14,6 +14,7 @@ pub use self::detached::DETACHED;
 use crate::arguments::Command;
 use crate::error::Error;
 use crate::session::Session;
+use crate::terminal::while_read;
 
 /// Runs a command.
 pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Error> {
@@ -24,11 +25,11 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
         Command::Apply(arguments) => apply::apply(session, arguments).await,
         Command::Delete { name, waiting } => delete::delete(session, &name, waiting).await,
         Command::Status { name, watch, output } => {
-            status::status(session, name.as_deref(), watch, output.format).await
+            while_read(status::status(session, name.as_deref(), watch, output.format)).await
         }
         Command::Events { name, output } => inspect::events(session, &name, output.format).await,
         Command::Logs { member, follow, tail } => {
-            inspect::logs(session, &member, tail, follow).await
+            while_read(inspect::logs(session, &member, tail, follow)).await
         }
         Command::Credentials { name, output } => {
             inspect::credentials(session, &name, output.format).await

@@ -32,6 +32,7 @@ impl Error {
     /// Adds a line that says where things stand.
     pub fn advise(self, advice: &str) -> Self {
         match self {
+            Self::Refused(message) => Self::Refused(format!("{message}\n{advice}")),
             Self::Failed(message) => Self::Failed(format!("{message}\n{advice}")),
             other => other,
         }

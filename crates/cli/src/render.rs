@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use quorate_api::{
     API_VERSION, Activity, ClusterStatus, Condition, DatabaseCluster, DatabaseOperation, Event,
-    History, MemberStatus, Observation, Ordinal, Server, Vote,
+    History, MemberStatus, Observation, Ordinal, Phase, Server, Vote,
 };
 use serde_json::{Value, json};
 
@@ -46,7 +46,8 @@ pub fn list(clusters: &[DatabaseCluster]) -> Value {
 pub fn overview(clusters: &[DatabaseCluster], has_operator: bool, now: Timestamp) -> String {
     let rows = clusters.iter().map(|cluster| {
         let status = cluster.status.clone().unwrap_or_default();
-        let live = |text: String| if has_operator { text } else { UNKNOWN.into() };
+        let is_known = has_operator || is_stopped(cluster);
+        let live = |text: String| if is_known { text } else { UNKNOWN.into() };
         let created = cluster.metadata.creation_timestamp;
         [
             cluster.metadata.name.clone(),
@@ -81,7 +82,7 @@ pub fn topology(cluster: &DatabaseCluster, seen: &Observations, has_operator: bo
         facts.push(("Read-write", endpoints.read_write.to_string()));
         facts.push(("Read-only", endpoints.read_only.to_string()));
     }
-    if status.members.is_empty() {
+    if status.members.is_empty() || is_stopped(cluster) {
         return labelled(&facts);
     }
     let mut members: Vec<_> = status.members.iter().collect();
@@ -180,13 +181,17 @@ pub fn positions(cluster: &DatabaseCluster, seen: &Observations) -> String {
     table(["MEMBER", "EPOCH", "TRANSACTIONS", "LACKS", "POSITION"], rows)
 }
 
+/// The one phase that stays true with no operator.
+fn is_stopped(cluster: &DatabaseCluster) -> bool {
+    cluster.status.as_ref().is_some_and(|status| status.phase == Phase::Stopped)
+}
+
 fn phase(cluster: &DatabaseCluster, has_operator: bool) -> String {
-    let last = cluster.status.as_ref().map(|status| status.phase).unwrap_or_default();
     match current_status(cluster) {
-        _ if !has_operator && last == quorate_api::Phase::Stopped => "Stopped".into(),
+        _ if !has_operator && is_stopped(cluster) => "Stopped".into(),
         _ if !has_operator => "Unknown (no operator)".into(),
         _ if cluster.metadata.deletion_timestamp.is_some() => "Terminating".into(),
-        Some(_) => format!("{last:?}"),
+        Some(status) => format!("{:?}", status.phase),
         None => "Pending (not yet seen by the operator)".into(),
     }
 }

@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use futures::future::select_all;
 use indicatif::ProgressBar;
+use tokio::io::Interest;
+use tokio::net::unix::pipe;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::error::Error;
@@ -13,6 +16,21 @@ use crate::error::Error;
 /// Prints what a command was asked for.
 pub fn print(text: impl Display) -> Result<(), Error> {
     writeln!(io::stdout(), "{text}").map_err(Error::Print)
+}
+
+/// Runs work that prints until it is stopped, and stops it when nobody reads any more. Waiting for
+/// a write to fail would take for ever while there is nothing new to print.
+pub async fn while_read(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    let closed = async {
+        // A file cannot be watched, and has no reader to lose.
+        let output = io::stdout().as_fd().try_clone_to_owned();
+        let pipe = output.and_then(pipe::Sender::from_owned_fd_unchecked).ok()?;
+        pipe.ready(Interest::ERROR).await.ok().map(drop)
+    };
+    tokio::select! {
+        outcome = work => outcome,
+        Some(()) = closed => Ok(()),
+    }
 }
 
 /// Prints what a change did. A closed pipe must not stop the change halfway.

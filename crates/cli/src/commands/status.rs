@@ -36,7 +36,7 @@ pub async fn status(
             print(&frame.1)?;
             if !has_operator {
                 let reason = session.no_operator(target);
-                note(format!("warning: the status is not current: {reason}"));
+                note(format!("warning: the status is not kept current, because {reason}"));
             }
         }
         if !watch {
