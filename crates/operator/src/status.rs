@@ -60,6 +60,10 @@ fn headline(known: &Circumstances, report: &Report) -> (Phase, String) {
         }
         phase => phase,
     };
+    let was = known.cluster.status.as_ref().map(|status| status.phase);
+    // Until it has been Ready once, there is nothing to update.
+    let creating = phase == Phase::Updating && was == Some(Phase::Creating);
+    let phase = if creating { Phase::Creating } else { phase };
     if known.cluster.is_paused() {
         let annotation = DatabaseCluster::RECONCILE_ANNOTATION;
         sentences.push(format!("Nothing is done, not even failover, while {annotation} is false."));

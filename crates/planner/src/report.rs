@@ -122,8 +122,16 @@ pub fn report(cluster: &str, generation: i64, view: &View, wait: Option<&Wait>) 
 }
 
 fn takes_writes(facts: &Facts) -> bool {
-    let primary = facts.record.primary();
-    facts.is_serving() && !facts.is_starved() && primary.and_then(|p| facts.position(p)).is_some()
+    facts.is_serving() && !facts.is_starved() && primary_answers(facts)
+}
+
+/// One slow reading is no fault: the agent says when its server has been silent for too long.
+fn answers(seen: &Observation) -> bool {
+    seen.replication.position.is_some() || seen.problem.is_none()
+}
+
+fn primary_answers(facts: &Facts) -> bool {
+    facts.record.primary().and_then(|primary| facts.in_epoch(primary)).is_some_and(answers)
 }
 
 fn phase(view: &View, led: bool, available: bool, troubles: &[Trouble]) -> Phase {
@@ -180,12 +188,12 @@ fn leadership(cluster: &str, facts: &Facts) -> Option<Trouble> {
         .filter(|(member, seat)| !seat.vote.acknowledges() || !facts.is_receiving(*member))
         .map(|(member, _)| member)
         .collect();
-    match (&facts.record.stage, facts.position(primary)) {
-        (Stage::Serving { step: Some(Step::Pause { to }) }, _) => progress(format!(
+    match facts.record.step() {
+        Some(Step::Pause { to }) => progress(format!(
             "Writes pause while {} receives the last ones from {name}.",
             to.name(cluster)
         )),
-        (_, None) => fault(unheard_primary(cluster, facts, primary)),
+        _ if !primary_answers(facts) => fault(unheard_primary(cluster, facts, primary)),
         _ if facts.is_starved() && absent.is_empty() => fault(format!(
             "Writes are blocked: {name} needs {acks} of its replicas with it, and does not hear \
              from them. Check the network between the members."
@@ -197,7 +205,7 @@ fn leadership(cluster: &str, facts: &Facts) -> Option<Trouble> {
             recover_hint(cluster, Some(primary))
         )),
         _ if !facts.is_serving() => progress(format!(
-            "{name} applies what it has received, and takes writes once {acks} of its replicas follow."
+            "{name} applies what it has received, and takes writes once its quorum follows."
         )),
         _ => None,
     }
@@ -249,7 +257,11 @@ pub(crate) fn trouble(cluster: &str, facts: &Facts, member: Ordinal) -> Option<T
     }
     let because = seen.problem.as_ref().map_or(".".to_owned(), |problem| format!(": {problem}"));
     let Some(seat) = seat else { return progress(format!("{name} is joining.")) };
-    match (&seat.duty, seen.replication.activity, seen.replication.breakage) {
+    let role = |record: &Record| (record.epoch, roles::role(record, member));
+    let attached = seen.record.as_ref().map(role) == Some(role(facts.record))
+        && matches!(seen.replication.activity, Activity::Following { receiving: true, .. });
+    let cut_off = matches!(seen.replication.contact, Contact::Refused | Contact::Silent);
+    match (&seat.duty, seen.replication.breakage) {
         _ if is_primary && seen.problem.is_some() => {
             fault(format!("{name} has a problem{because}"))
         }
@@ -260,14 +272,15 @@ pub(crate) fn trouble(cluster: &str, facts: &Facts, member: Ordinal) -> Option<T
         (Duty::Erase { .. }, ..) => step(format!("{name} is making room for a copy{because}")),
         _ if seen.server == Server::Empty => step(format!("{name} waits for its turn to copy.")),
         _ if seen.server == Server::Down => step(format!("The server of {name} is starting.")),
-        _ if seen.replication.position.is_none() => {
-            fault(format!("The server of {name} does not answer{because}"))
-        }
+        _ if !answers(seen) => fault(format!("{name} has a problem{because}")),
         (Duty::Hold, ..) => step(format!("{name} is being compared with the primary{because}")),
         (.., Some(Breakage::ApplierFailed)) => {
             fault(format!("{name} cannot apply what it receives{because}"))
         }
-        _ if !facts.is_receiving(member) => step(format!("{name} is not replicating yet{because}")),
+        _ if !attached && (seen.problem.is_some() || cut_off) => {
+            fault(format!("{name} is not replicating from the primary{because}"))
+        }
+        _ if !attached => progress(format!("{name} is attaching to the primary.")),
         _ if !seen.ready => step(format!("{name} is catching up with the primary.")),
         _ if seat.vote != Vote::Counted => step(format!("{name} votes once it has caught up.")),
         _ => None,

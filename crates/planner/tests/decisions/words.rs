@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Durability, OperationPhase, OperationStatus, Ordinal, Phase};
+use quorate_api::{Activity, Durability, OperationPhase, OperationStatus, Ordinal, Phase, Vote};
 use quorate_planner::Act;
 
 use crate::scene::{Scene, writes};
@@ -40,6 +40,24 @@ fn cluster_is_not_ready_until_every_member_has_the_spec() {
     let mut scene = Scene::three();
     scene.seen(2).generation = Some(0);
     assert_eq!(scene.report().phase, Phase::Updating);
+}
+
+#[test]
+fn cluster_is_not_ready_until_a_new_voter_acknowledges() {
+    let mut scene = Scene::three();
+    let stored = scene.seen(2).record.as_mut().unwrap();
+    stored.revision -= 1;
+    stored.seats.get_mut(&Ordinal(2)).unwrap().vote = Vote::None;
+    assert_eq!(scene.report().phase, Phase::Updating);
+}
+
+#[test]
+fn one_slow_reading_does_not_change_the_report() {
+    let mut scene = Scene::three();
+    let before = scene.report();
+    scene.seen(0).replication.position = None;
+    scene.seen(1).replication.position = None;
+    assert_eq!(scene.report(), before);
 }
 
 #[test]
