@@ -76,7 +76,7 @@ pub fn report(cluster: &str, generation: i64, view: &View, wait: Option<&Wait>) 
     let led = facts.as_ref().filter(|facts| facts.record.primary().is_some());
     let members = roles::members(view);
     let mut troubles = Vec::new();
-    troubles.extend(wait.and_then(|wait| fault(wait.explain(cluster))));
+    troubles.extend(wait.and_then(|wait| fault(explain(cluster, view, wait))));
     troubles.extend(led.and_then(|facts| leadership(cluster, facts)));
     troubles.extend(members.iter().filter_map(|member| match led {
         Some(facts) => trouble(cluster, facts, *member),
@@ -118,6 +118,19 @@ pub fn report(cluster: &str, generation: i64, view: &View, wait: Option<&Wait>) 
             || awaits_restart
             || view.observations.values().any(stuck),
         members: members.into_iter().map(member).collect(),
+    }
+}
+
+/// Members that are merely starting are no reason to speak of giving up on them.
+fn explain(cluster: &str, view: &View, wait: &Wait) -> String {
+    let starts = |member| view.observations.get(member).is_some_and(|seen| seen.problem.is_none());
+    match wait {
+        Wait::ForFencedVoters { missing, .. }
+            if !missing.is_empty() && missing.iter().all(starts) =>
+        {
+            format!("Choosing a primary: waiting for {} to report.", names(cluster, missing))
+        }
+        _ => wait.explain(cluster),
     }
 }
 
@@ -313,7 +326,8 @@ fn settings(cluster: &str, generation: i64, view: &View) -> Option<Trouble> {
     }
     let pending = those(&|seen| seen.pending_restart)?;
     progress(format!(
-        "The new settings are not in effect on {}: a server reads them when it starts.",
+        "The new settings are not in effect on {}: a server reads them when it starts. Restart \
+         them, or take the change back.",
         names(cluster, &pending)
     ))
 }
