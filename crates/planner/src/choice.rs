@@ -47,15 +47,13 @@ pub(crate) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
         || cause == Cause::Refused
             && fenced.iter().any(|voter| !is_last(voter) && voter.seen.replication.saw_primary);
 
-    let others: Vec<_> = fenced.iter().filter(|voter| !is_last(voter)).cloned().collect();
-    if cut_off
-        && others.iter().filter(|voter| voter.counts).count() >= facts.record.needed()
-        && most_advanced(&others).is_ok()
-    {
-        // It may hold the most, but its peers cannot reach it, and R others hold all that counts.
-        fenced = others;
-    } else {
-        be_patient(facts, cause, cut_off)?;
+    // It may hold the most, but its peers cannot reach it.
+    match cut_off.then(|| without(facts, &fenced, is_last)).flatten() {
+        Some(others) => fenced = others,
+        None => be_patient(facts, cause, cut_off)?,
+    }
+    if most_advanced(&fenced).is_err() {
+        fenced = without(facts, &fenced, |voter| !voter.can_lead).unwrap_or(fenced);
     }
     let favourite = match cause {
         Cause::Switchover { to } => Some(to),
@@ -68,6 +66,17 @@ pub(crate) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
     });
     let winner = winner.ok_or_else(|| too_few(facts, &fenced))?;
     Ok(crown(facts, cause, winner))
+}
+
+/// The others, if one of them can be chosen: any R hold all that counts.
+fn without<'a>(
+    facts: &Facts,
+    fenced: &[FencedVoter<'a>],
+    spare: impl Fn(&FencedVoter) -> bool,
+) -> Option<Vec<FencedVoter<'a>>> {
+    let others: Vec<_> = fenced.iter().filter(|voter| !spare(voter)).cloned().collect();
+    let counted = others.iter().filter(|voter| voter.counts).count();
+    (counted >= facts.record.needed() && most_advanced(&others).is_ok()).then_some(others)
 }
 
 fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
