@@ -1,1 +1,119 @@
-//! model
+//! The real planner among modelled agents, servers and operators.
+//!
+//! ```text
+//! World ── Action ──► World        members, the record, and a Ledger of what clients were told
+//!   ├─ checker     every order of a scenario's steps and faults, with stateright
+//!   ├─ simulator   one long random order for each seed
+//!   └─ recovery    from any state: stop the faults, run fairly, and see where it ends
+//! ```
+//!
+//! `docs/verification.md` has the properties, the bounds and what is left out.
+
+mod agent;
+mod checker;
+mod engine;
+mod flaw;
+mod ledger;
+mod log;
+mod member;
+mod operator;
+mod reading;
+mod recovery;
+mod scenario;
+mod scenarios;
+mod set;
+mod simulator;
+mod stored;
+mod world;
+
+use std::ops::Range;
+
+pub use crate::ledger::Violation;
+use crate::scenario::Scenario;
+
+const MAX_MEMBERS: usize = 9;
+
+/// An execution that breaks a promise.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The checker found it.
+    #[error("{trace}\n{violation:?} in the scenario {scenario}")]
+    Check {
+        /// The scenario's name, which is also its test's.
+        scenario: String,
+        /// What went wrong.
+        violation: Violation,
+        /// The steps that lead there.
+        trace: String,
+    },
+    /// The simulator found it.
+    #[error("{trace}\n{violation:?} with seed {seed}")]
+    Simulate {
+        /// Repeats the run.
+        seed: u64,
+        /// What went wrong.
+        violation: Violation,
+        /// The steps that lead there.
+        trace: String,
+    },
+}
+
+/// Goes deeper than the tests: searches every scenario `extra_records` past its bound on records,
+/// then simulates `seeds`. Each part that passes is told to `progress` in one line.
+pub fn explore(
+    extra_records: u64,
+    seeds: Range<u64>,
+    mut progress: impl FnMut(&str),
+) -> Result<(), Error> {
+    for (name, prepare) in scenarios::ALL {
+        let mut scenario = prepare(None);
+        scenario.revisions += extra_records;
+        progress(&format!("{name}: {} states", check(name, scenario)?));
+    }
+    let tally = simulate(seeds.clone())?;
+    progress(&format!("seeds {seeds:?}: {} writes in {} epochs", tally.writes, tally.epochs));
+    Ok(())
+}
+
+/// The number of states, if all are sound.
+fn check(name: &str, scenario: Scenario) -> Result<usize, Error> {
+    let outcome = checker::search(scenario, None);
+    outcome.counterexample.map_or(Ok(outcome.states), |found| {
+        Err(Error::Check { scenario: name.into(), violation: found.violation, trace: found.trace })
+    })
+}
+
+fn simulate(seeds: Range<u64>) -> Result<simulator::Tally, Error> {
+    let mut total = simulator::Tally::default();
+    for seed in seeds {
+        let tally = simulator::run(seed, None)?;
+        (total.writes, total.epochs) = (total.writes + tally.writes, total.epochs + tally.epochs);
+    }
+    Ok(total)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sixty for each size and durability.
+    const SEEDS: u64 = 1620;
+
+    #[test]
+    fn random_runs_of_every_size_and_durability_keep_every_promise() {
+        let tally = simulate(0..SEEDS).unwrap_or_else(|error| panic!("{error}"));
+        println!("{} writes in {} epochs", tally.writes, tally.epochs);
+        assert!(
+            tally.writes as u64 > SEEDS && tally.epochs > 2 * SEEDS,
+            "the runs did next to nothing"
+        );
+    }
+
+    #[test]
+    fn a_failing_run_names_a_seed_that_repeats_it() {
+        let flaw = Some(flaw::Flaw::ChooseBeforeR);
+        let error = (0..SEEDS).find_map(|seed| simulator::run(seed, flaw).err()).unwrap();
+        let Error::Simulate { seed, .. } = error else { panic!("{error}") };
+        assert_eq!(simulator::run(seed, flaw).err().unwrap().to_string(), error.to_string());
+    }
+}

@@ -1,0 +1,171 @@
+//! What an agent does with its assignments.
+
+use quorate_api::{Breakage, CopyOrder, Leadership, Role, Server};
+
+use crate::flaw::Flaw;
+use crate::log::Transaction;
+use crate::member::{Lead, Mode};
+use crate::stored::index;
+use crate::world::World;
+
+impl World {
+    pub fn store(&mut self, m: usize, at: usize) {
+        let flaw = self.flaw;
+        let member = &mut self.members[m];
+        let record = member.inbox.remove(at);
+        // What it would refuse from now on may as well never arrive.
+        if flaw == Some(Flaw::AcceptOlderAssignment) {
+            member.inbox.extend(member.stored.clone());
+            member.inbox.sort_by_key(|record| record.stamp());
+        } else {
+            member.inbox.retain(|later| later.stamp() > record.stamp());
+        }
+        let unchanged = member
+            .stored
+            .as_ref()
+            .is_some_and(|old| old.epoch == record.epoch && old.role(m) == record.role(m));
+        member.confirmed &= unchanged;
+        match (flaw, record.role(m)) {
+            (Some(Flaw::BarrierBeforeTerms), Some(Role::Primary(terms))) => {
+                self.write_barrier(m, terms);
+            }
+            (Some(Flaw::ReadPositionBeforeStopping), Some(Role::Fenced)) => {
+                member.fenced_in = member.is_running().then_some(record.epoch);
+            }
+            _ => {}
+        }
+        self.members[m].stored = Some(record);
+    }
+
+    pub fn can_reach(&self, m: usize) -> bool {
+        let member = &self.members[m];
+        let Some(role) = member.role().filter(|_| !member.confirmed) else { return false };
+        match role {
+            Role::Erase { .. } => true,
+            _ if member.server == Server::Down => false,
+            Role::Initialise | Role::Fenced => true,
+            Role::Primary(_) => member.is_running() && member.mode != Mode::Resigned,
+            Role::Replica { source, .. } => {
+                let source = index(*source);
+                let news = member.breakage != Some(Breakage::Diverged) || !self.diverges(m, source);
+                member.is_running() && self.reaches(m, source) && news
+            }
+            Role::Copy(order) => {
+                member.mode != Mode::Detached
+                    || member.order == order.number
+                    || self.reaches(m, index(order.donor))
+            }
+        }
+    }
+
+    pub fn reach(&mut self, m: usize) {
+        let Some(record) = self.members[m].stored.clone() else { return };
+        match record.role(m) {
+            Some(Role::Initialise) => {
+                self.members[m].server = Server::Running;
+                self.fence(m, record.epoch);
+            }
+            Some(Role::Fenced) => self.fence(m, record.epoch),
+            Some(Role::Primary(terms)) => self.take_lead(m, record.epoch, terms),
+            Some(Role::Replica { source, acknowledge }) => {
+                self.attach(m, index(*source), *acknowledge);
+            }
+            Some(Role::Copy(order)) => self.copy(m, order),
+            Some(Role::Erase { tail }) => {
+                self.note_discard(m, tail);
+                self.members[m].wipe();
+            }
+            None => {}
+        }
+    }
+
+    fn fence(&mut self, m: usize, epoch: u64) {
+        if self.breaks(Flaw::StopGracefully) {
+            self.release_waiting(m);
+        }
+        let member = &mut self.members[m];
+        member.detach();
+        member.confirmed = true;
+        member.fenced_in = Some(epoch);
+    }
+
+    fn take_lead(&mut self, m: usize, epoch: u64, terms: &Leadership) {
+        let unmarked = self.breaks(Flaw::WriteNoMarker);
+        let member = &mut self.members[m];
+        let going_on = member.lead().filter(|lead| lead.epoch == epoch).cloned();
+        if going_on.is_none() && member.fenced_in != Some(epoch) {
+            member.detach();
+            member.mode = Mode::Resigned;
+            return;
+        }
+        let begins = going_on.is_none();
+        let (established, mut waiting) =
+            going_on.map_or((unmarked, Vec::new()), |lead| (lead.established, lead.waiting));
+        if terms.paused {
+            waiting.retain(|(transaction, _)| transaction.writer().is_none());
+        }
+        member.mode = Mode::Leading(Lead {
+            epoch,
+            quorum: terms.quorum,
+            voters: terms.voters.iter().copied().map(index).collect(),
+            paused: terms.paused,
+            established,
+            waiting,
+        });
+        member.admitted = terms.admitted.iter().copied().collect();
+        (member.confirmed, member.lagging, member.saw_primary) = (true, false, true);
+        if begins && !unmarked {
+            member.begin_commit(Transaction::Marker(epoch as u16));
+        }
+        self.write_barrier(m, terms);
+    }
+
+    fn write_barrier(&mut self, m: usize, terms: &Leadership) {
+        let barrier = terms.barrier.map(|number| Transaction::Barrier(number as u16));
+        if let Some(barrier) = barrier.filter(|&barrier| !self.members[m].holds(barrier)) {
+            self.members[m].begin_commit(barrier);
+        }
+    }
+
+    fn diverges(&self, m: usize, source: usize) -> bool {
+        !self.breaks(Flaw::AttachUnchecked)
+            && !self.members[m].log.iter().all(|&held| self.members[source].holds(held))
+    }
+
+    fn attach(&mut self, m: usize, source: usize, acknowledge: bool) {
+        let careless = self.breaks(Flaw::RepointDiscardsRelayLog);
+        let diverges = self.diverges(m, source);
+        let member = &mut self.members[m];
+        let pointed = matches!(member.mode, Mode::Following { source: old, .. } if old == source);
+        if careless && !pointed {
+            member.log.truncate(member.applied);
+        }
+        member.detach();
+        if diverges {
+            member.breakage = Some(Breakage::Diverged);
+            return;
+        }
+        member.mode = Mode::Following { source, acknowledge };
+        (member.confirmed, member.saw_primary, member.fenced_in) = (true, true, None);
+        self.note_attach(m);
+    }
+
+    fn copy(&mut self, m: usize, order: &CopyOrder) {
+        let member = &mut self.members[m];
+        if member.mode != Mode::Detached {
+            return member.detach();
+        }
+        member.confirmed = true;
+        if member.order == order.number {
+            return;
+        }
+        self.note_discard(m, &order.tail);
+        let donor = &self.members[index(order.donor)];
+        let (log, admitted) = (donor.log[..donor.applied].to_vec(), donor.admitted.clone());
+        let member = &mut self.members[m];
+        (member.applied, member.copied) = (log.len(), log.len());
+        (member.log, member.admitted, member.order) = (log, admitted, order.number);
+        (member.server, member.breakage, member.fenced_in) = (Server::Running, None, None);
+        member.writer.generation += 1;
+    }
+}

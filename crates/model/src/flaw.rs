@@ -1,0 +1,252 @@
+//! Rules broken on purpose, to show that the checker notices.
+//!
+//! The planner has no switches. A flaw in a decision lies to it or alters what it returns, here. A
+//! flaw in an agent, a server or an operator is a branch in that part of the model.
+
+use std::collections::BTreeMap;
+
+use quorate_api::{
+    Activity, Cause, Durability, Duty, History, Observation, Ordinal, Position, Record, Role,
+    Source, Stage, Step, Vote,
+};
+use quorate_planner::{Goal, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(not(test), expect(dead_code, reason = "only tests break rules"))]
+pub enum Flaw {
+    // The steps of a failover.
+    ChooseBeforeR,
+    ReadPositionBeforeStopping,
+    ChooseByCountOfWrites,
+    ChooseByApplied,
+    ServeBeforeMarker,
+    WriteNoMarker,
+    // The record and its assignments.
+    SwapUnconditionally,
+    AcceptOlderAssignment,
+    RebuildFromSomeVoters,
+    RebuildFromOldReadings,
+    RebuildInSameEpoch,
+    // Changes of the voters.
+    AddVoterOnPrimaryFirst,
+    LowerOnPrimaryFirst,
+    ChangeInRecordFirst,
+    BarrierBeforeTerms,
+    BarrierNotAwaited,
+    TwoChangesAtOnce,
+    JoinerAcknowledges,
+    ShareOneAccount,
+    LeaverStaysAdmitted,
+    // Who counts toward R.
+    WipedCountsAtOnce,
+    GrowthOnProbation,
+    DivergedDoesNotCount,
+    QuarantinedCountsAsEmpty,
+    LastPrimaryIsNotEnough,
+    // What may be discarded.
+    EraseAtOnce,
+    UnsyncedBinlog,
+    UnsyncedRelayLog,
+    RepointDiscardsRelayLog,
+    // Durability.
+    AloneThoughReplaceable,
+    RequiredGoesOnAlone,
+    TimeOutIntoAsync,
+    StopGracefully,
+    NeverFenceItself,
+    PromoteWithoutWaiting,
+    // Divergence.
+    AttachUnchecked,
+    OverlookErrant,
+    SaveNoTail,
+    EveryReignLossless,
+    EveryReignLossy,
+}
+
+type Observations = BTreeMap<Ordinal, Observation>;
+
+pub fn role(flaw: Option<Flaw>, record: &Record, member: Ordinal) -> Option<Role> {
+    let mut role = quorate_planner::role(record, member)?;
+    match (flaw, &mut role) {
+        (Some(Flaw::JoinerAcknowledges), Role::Replica { acknowledge, .. }) => *acknowledge = true,
+        (Some(Flaw::LeaverStaysAdmitted), Role::Primary(terms)) => {
+            terms.admitted.extend(record.seats.values().map(|seat| seat.disk));
+        }
+        (Some(Flaw::SaveNoTail), Role::Copy(order)) => order.tail = History::default(),
+        _ => {}
+    }
+    Some(role)
+}
+
+pub fn plan(flaw: Option<Flaw>, view: &View) -> Option<Record> {
+    let Some(flaw) = flaw else { return quorate_planner::plan(view).record };
+    let (mut record, mut observations) = (view.record.cloned(), view.observations.clone());
+    let mut goal = view.goal.clone();
+    misinform(flaw, &mut goal, record.as_mut(), &mut observations);
+    let told = View { goal: &goal, record: record.as_ref(), observations: &observations, ..*view };
+    let next = overrule(flaw, view).or_else(|| quorate_planner::plan(&told).record)?;
+    let rebuilds = next.stage == Stage::Fencing { cause: Cause::RecordLost };
+    match view.record.filter(|_| !rebuilds) {
+        Some(old) => alter(flaw, view, old, next),
+        None => alter_rebuilt(flaw, view, next),
+    }
+}
+
+fn positions(observations: &mut Observations) -> impl Iterator<Item = &mut Position> {
+    observations.values_mut().filter_map(|seen| seen.replication.position.as_mut())
+}
+
+fn held(seen: &Observation) -> History {
+    seen.replication.position.as_ref().map(Position::held).unwrap_or_default()
+}
+
+fn highest(observations: &Observations) -> Option<&Observation> {
+    let stored = observations.values().filter(|seen| seen.record.is_some());
+    stored.max_by_key(|seen| seen.record.as_ref().map(Record::stamp))
+}
+
+fn is_choosing(record: &Record) -> bool {
+    matches!(record.stage, Stage::Fencing { .. })
+}
+
+fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mut Observations) {
+    let Some(record) = record else {
+        if let Some(known) = highest(seen).cloned().filter(|_| flaw == Flaw::RebuildFromSomeVoters)
+        {
+            for (member, seat) in known.record.iter().flat_map(Record::voters) {
+                let echo = Observation { member, disk: seat.disk, ..known.clone() };
+                seen.entry(member).or_insert(echo);
+            }
+        }
+        return;
+    };
+    match flaw {
+        Flaw::ChooseBeforeR if is_choosing(record) => {
+            let stored = seen.values_mut().filter_map(|seen| seen.record.as_mut());
+            stored.chain([record]).for_each(|record| record.quorum.acks += 1);
+        }
+        Flaw::ChooseByApplied if is_choosing(record) => {
+            positions(seen).for_each(|position| position.received = History::default());
+        }
+        Flaw::DivergedDoesNotCount if is_choosing(record) => {
+            let best = seen.values().map(held).max_by_key(|it| (it.last_marker(), it.count()));
+            seen.retain(|_, seen| best.as_ref().is_some_and(|best| best.contains(&held(seen))));
+        }
+        Flaw::QuarantinedCountsAsEmpty if is_choosing(record) => {
+            for (member, seat) in &record.seats {
+                let position = seen.get_mut(member).and_then(|it| it.replication.position.as_mut());
+                if let (Duty::Quarantine { .. }, Some(position)) = (&seat.duty, position) {
+                    (position.applied, position.received) = Default::default();
+                }
+            }
+        }
+        Flaw::BarrierNotAwaited => {
+            let Some(Step::Barrier(change)) = record.step() else { return };
+            let primary = record.primary().and_then(|primary| seen.get(&primary));
+            if primary.is_some_and(|it| it.confirmed && it.record.as_ref() == Some(record)) {
+                let barrier =
+                    History::from_iter([(Source::Barriers, change.barrier, change.barrier)]);
+                positions(seen).for_each(|it| it.received = it.received.union(&barrier));
+            }
+        }
+        Flaw::OverlookErrant => {
+            let has_led = |source: &Source| record.reigns.iter().any(|it| it.source == *source);
+            for position in positions(seen).filter(|position| !has_led(&position.source)) {
+                position.applied = position.applied.clone().only(|it| *it != position.source);
+            }
+        }
+        Flaw::PromoteWithoutWaiting => {
+            for seen in seen.values_mut() {
+                if let Activity::Detached { quiet } = &mut seen.replication.activity {
+                    *quiet = true;
+                }
+            }
+        }
+        Flaw::RequiredGoesOnAlone => goal.durability = Durability::Preferred,
+        _ => {}
+    }
+}
+
+/// A decision taken in the planner's place.
+fn overrule(flaw: Flaw, view: &View) -> Option<Record> {
+    let mut next = view.record.filter(|_| flaw == Flaw::AloneThoughReplaceable)?.clone();
+    let activity = view.observations.get(&next.primary()?)?.replication.activity;
+    let starved = activity == Activity::Leading { serving: true, starved: true };
+    (starved && next.quorum.acks > 0).then(|| {
+        (next.revision, next.quorum.acks) = (next.revision + 1, 0);
+        next
+    })
+}
+
+fn alter_rebuilt(flaw: Flaw, view: &View, mut next: Record) -> Option<Record> {
+    match flaw {
+        // Under its true cause, the choice would wait for every voter once more.
+        Flaw::RebuildFromSomeVoters => next.stage = Stage::Fencing { cause: Cause::Stopped },
+        Flaw::RebuildInSameEpoch => {
+            next = highest(view.observations)?.record.clone()?;
+            next.revision += 1;
+        }
+        _ => {}
+    }
+    Some(next)
+}
+
+fn alter(flaw: Flaw, view: &View, old: &Record, mut next: Record) -> Option<Record> {
+    let chooses = is_choosing(old) && next.primary().is_some();
+    let fenced = || {
+        let all = view.observations.values();
+        all.filter(|seen| seen.confirmed && seen.record.as_ref() == Some(old))
+    };
+    let mut revote = |was: Vote, planned: Vote, instead: Vote| {
+        for (member, seat) in next.seats.iter_mut().filter(|(_, seat)| seat.vote == planned) {
+            if old.seats.get(member).is_some_and(|seat| seat.vote == was) {
+                seat.vote = instead;
+            }
+        }
+    };
+    match flaw {
+        Flaw::WipedCountsAtOnce => revote(Vote::Lost, Vote::Probation, Vote::Counted),
+        Flaw::GrowthOnProbation => revote(Vote::None, Vote::Counted, Vote::Probation),
+        Flaw::ChooseBeforeR if is_choosing(old) => next.quorum = old.quorum,
+        Flaw::ChooseByCountOfWrites if chooses => {
+            let writes = |seen: &&Observation| {
+                held(seen).only(|source| matches!(source, Source::Server(_))).count()
+            };
+            let longest = fenced().max_by_key(writes)?;
+            let reign = next.reigns.last_mut()?;
+            (reign.member, reign.disk, reign.base) = (longest.member, longest.disk, held(longest));
+            reign.source = longest.replication.position.clone()?.source;
+            next.seats.values_mut().for_each(|seat| seat.duty = Duty::Hold);
+        }
+        Flaw::LastPrimaryIsNotEnough if chooses => {
+            let counts = |seen: &&Observation| {
+                old.seats.get(&seen.member).is_some_and(|seat| seat.vote == Vote::Counted)
+            };
+            return (fenced().filter(counts).count() >= old.needed()).then_some(next);
+        }
+        Flaw::ChangeInRecordFirst => {
+            if let Some(Step::Barrier(change)) = next.step().cloned() {
+                next.seats.retain(|member, _| Some(*member) != change.leaver);
+                (next.quorum, next.stage) = (change.quorum, Stage::Serving { step: None });
+            }
+        }
+        Flaw::TwoChangesAtOnce if next.voters().count() < old.voters().count() => {
+            next.seats.retain(|member, _| view.goal.members.contains(member));
+        }
+        Flaw::EraseAtOnce => {
+            for seat in next.seats.values_mut() {
+                match &seat.duty {
+                    Duty::Copy(order) if !order.tail.is_empty() => {
+                        seat.duty = Duty::Erase { tail: order.tail.clone() };
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Flaw::EveryReignLossless | Flaw::EveryReignLossy => {
+            next.reigns.iter_mut().for_each(|reign| reign.lossy = flaw == Flaw::EveryReignLossy);
+        }
+        _ => {}
+    }
+    Some(next)
+}

@@ -1,0 +1,159 @@
+//! One member: its disk, its server and its agent.
+
+use std::fmt;
+
+use quorate_api::{Breakage, DiskId, Quorum, Role, Server};
+
+use crate::log::{Transaction, Writer};
+use crate::set::Set;
+use crate::stored::Stored;
+
+#[derive(Clone, PartialEq, Hash)]
+pub struct Member {
+    /// Whether the platform has made it.
+    pub exists: bool,
+    pub disk: DiskId,
+    pub writer: Writer,
+    pub server: Server,
+    /// All that it durably holds.
+    pub log: Vec<Transaction>,
+    /// How much of the log is committed here. The rest is a replica's relay log, or a primary's
+    /// commits that still wait.
+    pub applied: usize,
+    /// How much of the log came with a copy, and so cannot be sent on.
+    pub copied: usize,
+    /// The last copy order that it carried out.
+    pub order: u64,
+    /// The disks that may replicate from it.
+    pub admitted: Vec<DiskId>,
+    /// Assignments on their way to this disk, oldest first.
+    pub inbox: Vec<Stored>,
+    pub stored: Option<Stored>,
+    pub confirmed: bool,
+    /// The epoch of the last fence that this run of the server confirmed.
+    pub fenced_in: Option<u64>,
+    pub mode: Mode,
+    pub breakage: Option<Breakage>,
+    /// The asynchronous primaries that still believe that they are in touch with it.
+    pub in_touch: Set,
+    /// Whether its applier has fallen behind.
+    pub lagging: bool,
+    pub saw_primary: bool,
+}
+
+/// What a server does, whatever its agent has since been told.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Mode {
+    Detached,
+    Resigned,
+    Following { source: usize, acknowledge: bool },
+    Leading(Lead),
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Lead {
+    pub epoch: u64,
+    pub quorum: Quorum,
+    pub voters: Set,
+    pub paused: bool,
+    /// Whether the marker has met the quorum.
+    pub established: bool,
+    /// The commits that wait, each with the replicas that have acknowledged it.
+    pub waiting: Vec<(Transaction, Set)>,
+}
+
+impl Member {
+    /// A member that the platform has yet to make.
+    pub fn absent(member: usize) -> Self {
+        Self {
+            exists: false,
+            disk: DiskId((member as u64) << 16),
+            writer: Writer { member: member as u8, generation: 0 },
+            server: Server::Empty,
+            log: Vec::new(),
+            applied: 0,
+            copied: 0,
+            order: 0,
+            admitted: Vec::new(),
+            inbox: Vec::new(),
+            stored: None,
+            confirmed: false,
+            fenced_in: None,
+            mode: Mode::Detached,
+            breakage: None,
+            in_touch: Set::NONE,
+            lagging: false,
+            saw_primary: false,
+        }
+    }
+
+    /// Gives it an empty disk with a new ID.
+    pub fn wipe(&mut self) {
+        *self = Self {
+            exists: self.exists,
+            disk: DiskId(self.disk.0 + 1),
+            writer: Writer { generation: self.writer.generation + 1, ..self.writer },
+            in_touch: self.in_touch,
+            ..Self::absent(self.writer.member.into())
+        };
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.server == Server::Running
+    }
+
+    pub fn holds(&self, transaction: Transaction) -> bool {
+        self.log.contains(&transaction)
+    }
+
+    pub fn has_errant(&self) -> bool {
+        self.log.iter().any(|transaction| transaction.is_errant())
+    }
+
+    pub fn role(&self) -> Option<&Role> {
+        self.stored.as_ref()?.role(self.writer.member.into())
+    }
+
+    pub fn lead(&self) -> Option<&Lead> {
+        match &self.mode {
+            Mode::Leading(lead) => Some(lead),
+            _ => None,
+        }
+    }
+
+    /// The part of the log that a replica can be sent.
+    pub fn binlog(&self) -> &[Transaction] {
+        if self.lead().is_some() { &self.log } else { &self.log[..self.applied] }
+    }
+
+    /// The number that its next write gets.
+    pub fn next_number(&self) -> u16 {
+        self.log.iter().filter(|logged| logged.writer() == Some(self.writer)).count() as u16 + 1
+    }
+
+    /// Logs a primary's commit, which then waits for the quorum.
+    pub fn begin_commit(&mut self, transaction: Transaction) {
+        if let Mode::Leading(lead) = &mut self.mode {
+            lead.waiting.push((transaction, Set::NONE));
+            self.log.push(transaction);
+        }
+    }
+
+    /// Stops leading and receiving. Commits that waited are committed here, and no client is told.
+    pub fn detach(&mut self) {
+        if self.lead().is_some() {
+            self.applied = self.log.len();
+        }
+        self.mode = Mode::Detached;
+        self.breakage = None;
+    }
+}
+
+impl fmt::Debug for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (applied, rest) = self.log.split_at(self.applied);
+        let stamp = self.stored.as_ref().map(|record| (record.epoch, record.revision));
+        write!(f, "{} {:?} {applied:?}+{rest:?} {:?}", self.writer.member, self.server, self.mode)?;
+        write!(f, " stored={stamp:?} confirmed={} breakage={:?}", self.confirmed, self.breakage)
+    }
+}

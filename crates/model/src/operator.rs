@@ -1,0 +1,100 @@
+//! Any number of operators, each with its own partial view, running the real planner.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use ahash::AHashMap;
+use quorate_planner::{Goal, Request, View};
+
+use crate::flaw;
+use crate::reading::{Reading, Timers};
+use crate::stored::{Stored, fingerprint, ordinal};
+use crate::world::World;
+
+/// A function's results by the fingerprint of its arguments.
+pub struct Memo<T>(Mutex<AHashMap<u64, T>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> Memo<T> {
+    pub fn get_or(&self, key: u64, compute: impl FnOnce() -> T) -> T {
+        let results = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = results().get(&key) {
+            return known.clone();
+        }
+        let result = compute();
+        results().insert(key, result.clone());
+        result
+    }
+}
+
+/// An operator with a stale record fails its swap, so only views of the stored one matter.
+#[derive(Default)]
+pub struct Operator {
+    plans: Memo<Option<Stored>>,
+}
+
+impl Operator {
+    /// What an operator that has these readings would swap in.
+    pub fn plan(&self, world: &World, readings: &[&Reading], timers: Timers) -> Option<Stored> {
+        let existing = world.those(|_, member| member.exists);
+        let aged = timers != Timers::Fresh;
+        let known = (world.flaw, world.wish, &world.record, world.room_for_copy);
+        self.plans.get_or(fingerprint((known, existing, readings, aged)), || {
+            let wish = world.wish;
+            let members = (0..wish.members).map(ordinal).collect();
+            let id = wish.requests.to_string();
+            let request = wish.act.map(|act| Request { id, act, cancelled: wish.cancelled });
+            let observed = readings.iter().map(|reading| reading.observation(world.room_for_copy));
+            let view = View {
+                goal: &Goal { members, durability: wish.durability },
+                record: world.record.as_deref(),
+                observations: &observed.map(|it| (it.member, it)).collect::<BTreeMap<_, _>>(),
+                existing: &existing.iter().map(ordinal).collect(),
+                request: request.as_ref(),
+                stage_age: if aged { Duration::from_secs(86_400) } else { Duration::ZERO },
+            };
+            flaw::plan(world.flaw, &view).map(|record| Stored::new(record, world.flaw))
+        })
+    }
+
+    /// What an operator that has just heard from everybody it can reach would swap in.
+    pub fn informed_plan(&self, world: &World, timers: Timers) -> Option<Stored> {
+        let readings = world.readings(timers);
+        self.plan(world, &readings.iter().collect::<Vec<_>>(), timers)
+    }
+
+    /// Adds every record that some operator could swap in: each member's reading may be the
+    /// latest, a stale one or missing.
+    pub fn possible_plans(&self, world: &World, timers: Timers, plans: &mut Vec<Stored>) {
+        let latest = world.readings(timers);
+        let mut views = vec![Vec::new()];
+        for m in 0..world.members.len() {
+            let known = views.len();
+            for reading in latest.iter().chain(&world.stale) {
+                if usize::from(reading.writer.member) == m {
+                    views.extend_from_within(..known);
+                    views.iter_mut().rev().take(known).for_each(|view| view.push(reading));
+                }
+            }
+        }
+        for plan in views.iter().filter_map(|view| self.plan(world, view, timers)) {
+            if !plans.contains(&plan) {
+                plans.push(plan);
+            }
+        }
+    }
+}
+
+impl World {
+    /// The latest word of each agent that the operators can reach.
+    pub fn readings(&self, timers: Timers) -> Vec<Reading> {
+        let answering = self.those(|m, member| member.exists && !self.hidden.has(m));
+        answering.iter().map(|m| self.reading(m, timers)).collect()
+    }
+}

@@ -1,0 +1,231 @@
+//! Liveness: from a given state, stop the faults, run a fair schedule and see where it ends.
+
+use quorate_api::{Cause, Durability, Duty, Quorum, Role, Server, Stage, Vote};
+
+use crate::ledger::{Violation, has_unknown_reign};
+use crate::operator::{Memo, Operator};
+use crate::reading::Timers;
+use crate::set::Set;
+use crate::stored::{Stored, fingerprint, index};
+use crate::world::{Action, World};
+
+/// Far more swaps than forming the largest cluster takes. A run that needs more is going round.
+const PATIENCE: usize = 120;
+
+/// Where a fair run ended.
+#[derive(Clone)]
+struct Ending {
+    /// The promises that it broke on the way.
+    violations: Vec<Violation>,
+    commits: bool,
+    restored: bool,
+    /// The members whose data only a user can judge.
+    quarantined: Set,
+}
+
+impl World {
+    /// Lets these members take every step that needs no timer, until none is left.
+    pub fn hurry(&mut self, members: Set, on_step: &mut impl FnMut(&Action)) {
+        loop {
+            let mut steps = members.iter().flat_map(|m| self.steps_of(m));
+            let next = steps.find(|step| match *step {
+                // The operator sends only the stored record again.
+                Action::Store(m, at) => {
+                    self.allows(step) && self.record.as_ref() == Some(&self.members[m].inbox[at])
+                }
+                Action::Apply(_) | Action::Lapse(_) | Action::Start(_) => false,
+                _ => self.allows(step),
+            });
+            drop(steps);
+            let Some(step) = next else { return };
+            on_step(&step);
+            self.act(&step);
+        }
+    }
+
+    /// Lets every member do all that it can.
+    pub fn run_members(&mut self, on_step: &mut impl FnMut(&Action)) {
+        let all = self.those(|_, _| true);
+        self.hurry(all, on_step);
+        for step in all.iter().map(Action::Lapse) {
+            self.try_act(&step, on_step);
+        }
+    }
+
+    pub fn try_act(&mut self, action: &Action, on_step: &mut impl FnMut(&Action)) {
+        if self.allows(action) {
+            on_step(action);
+            self.act(action);
+        }
+    }
+
+    /// Ends every fault, except that the members in `gone` are never heard of again.
+    fn end_faults(&mut self, gone: Set, on_step: &mut impl FnMut(&Action)) {
+        (self.prepared, self.stale) = (None, Vec::new());
+        self.try_act(&Action::Partition { apart: gone, hidden: gone }, on_step);
+        for m in self.those(|m, _| !gone.has(m)).iter() {
+            self.try_act(&Action::Start(m), on_step);
+            self.try_act(&Action::Apply(m), on_step);
+        }
+    }
+
+    fn gone(&self) -> Set {
+        self.those(|m, member| member.server == Server::Down || self.hidden.has(m))
+    }
+
+    /// Whether the members outside `excused` are enough to go on with, by the design's own terms.
+    fn must_recover(&self, gone: Set, quarantined: Set) -> bool {
+        let unborn = self.those(|_, member| member.server != Server::Empty) == Set::NONE;
+        let Some(record) = self.last_record.as_ref().filter(|record| record.formed || !unborn)
+        else {
+            return gone == Set::NONE;
+        };
+        let usable = self.those(|m, it| !gone.has(m) && !quarantined.has(m) && !it.has_errant());
+        let intact = |m: usize| {
+            let member = &self.members[m];
+            // An order to erase costs the disk its vote, as a wipe does.
+            let mut orders = member.inbox.iter().chain(&member.stored);
+            usable.has(m)
+                && record.seat(m).is_some_and(|seat| seat.disk == member.disk)
+                && !orders.any(|order| matches!(order.role(m), Some(Role::Erase { .. })))
+        };
+        let voters = || record.voters().map(|(m, seat)| (index(m), seat));
+        let counts = |vote| vote == Vote::Counted || self.ledger.majority_suffices;
+        let counted = voters().filter(|&(m, seat)| counts(seat.vote) && intact(m)).count();
+        let majority = voters().count() / 2 + 1;
+        let last_primary = record.reigns.last().is_some_and(|reign| {
+            voters().any(|(m, _)| m == index(reign.member))
+                && intact(index(reign.member))
+                && self.members[index(reign.member)].disk == reign.disk
+        });
+        let rebuilds =
+            self.record.is_none() || record.stage == Stage::Fencing { cause: Cause::RecordLost };
+        if (rebuilds || !record.formed) && gone != Set::NONE {
+            return false;
+        }
+        // A lost disk may have been the last to know of a later primary.
+        let doubtful = record.seats.iter().filter(|(m, seat)| {
+            !intact(index(**m)) || matches!(seat.vote, Vote::Lost | Vote::Probation)
+        });
+        if rebuilds && doubtful.count() > record.quorum.acks.min((voters().count() - 1) / 2) {
+            return false;
+        }
+        // With nobody gone, empty disks can be filled to make up the majority.
+        let helpers = match gone {
+            Set::NONE => voters().filter(|&(m, _)| usable.has(m)).count(),
+            _ => counted,
+        };
+        let needed = if self.ledger.majority_suffices { majority } else { record.needed() };
+        helpers >= majority && (counted >= needed || last_primary)
+    }
+
+    fn is_restored(&self, record: &Stored, quarantined: Set) -> bool {
+        let Some(primary) = record.primary().map(index) else { return false };
+        let wish = self.wish;
+        let wanted =
+            Quorum { acks: wish.members / 2, synchronous: wish.durability != Durability::Async };
+        let in_place = |m: usize| {
+            let member = &self.members[m];
+            let follows = self.source_of(m) == Some(primary)
+                && self.next_for(m).is_none()
+                && !member.has_errant();
+            member.confirmed && member.stored.as_ref() == Some(record) && (m == primary || follows)
+        };
+        let whole = record.stage == Stage::Serving { step: None }
+            && record.formed
+            && record.quorum == wanted
+            && record.seats.keys().copied().map(index).eq(0..wish.members)
+            && record.seats.values().all(|seat| seat.vote == Vote::Counted);
+        // A quarantined member waits for a user, and changes of the voters may wait with it.
+        let mut wanted = (0..wish.members).filter(|&m| !quarantined.has(m));
+        (whole || quarantined != Set::NONE) && wanted.all(in_place)
+    }
+
+    fn ending(&self, at_rest: bool) -> Ending {
+        let record = self.record.as_ref();
+        let quarantined = self.those(|m, member| {
+            let unexplained = self.ledger.record_lost
+                && member.next_number() > 1
+                && record.is_some_and(|record| has_unknown_reign(member, record));
+            let seat = record.and_then(|record| record.seat(m));
+            unexplained || seat.is_some_and(|seat| matches!(seat.duty, Duty::Quarantine { .. }))
+        });
+        let primary = record.and_then(|record| record.primary()).map(index);
+        let commits = at_rest && primary.is_some_and(|m| !self.hidden.has(m) && self.commits(m));
+        Ending {
+            violations: self.ledger.violations.clone(),
+            commits,
+            restored: commits && record.is_some_and(|it| self.is_restored(it, quarantined)),
+            quarantined,
+        }
+    }
+}
+
+/// Runs fair schedules, and remembers where they end.
+#[derive(Default)]
+pub struct Fair {
+    pub operator: Operator,
+    endings: Memo<Ending>,
+}
+
+impl Fair {
+    /// Timers run out only when nothing else can happen, and an operation ends after that.
+    fn operators_step(&self, world: &World) -> Option<Action> {
+        let mut timers = [Timers::Fresh, Timers::Expired].into_iter();
+        let plan = timers.find_map(|timers| self.operator.informed_plan(world, timers));
+        plan.map(Action::Swap).or(world.wish.act.map(|_| Action::EndRequest))
+    }
+
+    /// Runs until `done` or until nothing is left to do. False if it came to neither.
+    pub fn run_until(
+        &self,
+        world: &mut World,
+        done: impl Fn(&World) -> bool,
+        on_step: &mut impl FnMut(&Action),
+    ) -> bool {
+        for _ in 0..PATIENCE {
+            if done(world) {
+                return true;
+            }
+            world.run_members(on_step);
+            let Some(step) = self.operators_step(world) else { return true };
+            world.try_act(&step, on_step);
+        }
+        false
+    }
+
+    /// What goes wrong if faults stop now: first with the members that are down or cut off gone
+    /// for good, then with all of them back.
+    pub fn verdict(&self, world: &World) -> Vec<Violation> {
+        let gone = Some(world.gone()).filter(|&gone| gone != Set::NONE);
+        gone.into_iter().chain([Set::NONE]).flat_map(|gone| self.judge(world, gone)).collect()
+    }
+
+    fn judge(&self, start: &World, gone: Set) -> Vec<Violation> {
+        let mut world = start.clone();
+        world.end_faults(gone, &mut |_| {});
+        world.run_members(&mut |_| {});
+        let ending = self.endings.get_or(fingerprint(&world), || {
+            let at_rest = self.run_until(&mut world, |_| false, &mut |_| {});
+            world.ending(at_rest)
+        });
+        let (reached, violation) = match gone {
+            Set::NONE => (ending.restored, Violation::NotRestored),
+            _ => (ending.commits, Violation::NoPrimary),
+        };
+        let stuck = !reached && start.must_recover(gone, ending.quarantined);
+        ending.violations.into_iter().chain(stuck.then_some(violation)).collect()
+    }
+
+    /// The fair run that earned `start` this violation, for people.
+    pub fn explain(&self, start: &World, violation: Violation) -> String {
+        let gone = Some(start.gone()).filter(|&gone| self.judge(start, gone).contains(&violation));
+        let gone = gone.unwrap_or_default();
+        let mut text = format!("faults stop, with {gone:?} gone for good\n");
+        let mut note = |step: &Action| text += &format!("{step:?}\n");
+        let mut world = start.clone();
+        world.end_faults(gone, &mut note);
+        self.run_until(&mut world, |_| false, &mut note);
+        format!("{text}{world:?}")
+    }
+}

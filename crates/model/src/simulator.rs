@@ -1,0 +1,145 @@
+//! Long random runs of the same world, at sizes that no search could finish.
+
+use quorate_api::Durability;
+use quorate_planner::Act;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::flaw::Flaw;
+use crate::ledger::Violation;
+use crate::reading::Timers;
+use crate::scenario::Scenario;
+use crate::set::Set;
+use crate::stored::{Stored, ordinal};
+use crate::world::{Action, World};
+use crate::{Error, MAX_MEMBERS};
+
+const DURABILITIES: [Durability; 3] =
+    [Durability::Required, Durability::Preferred, Durability::Async];
+const STEPS: usize = 600;
+/// How often the run is forked to see whether it would recover.
+const STEPS_PER_VERDICT: usize = 100;
+
+/// What a run got through.
+#[derive(Default)]
+pub struct Tally {
+    pub writes: usize,
+    pub epochs: u64,
+}
+
+struct Run {
+    random: StdRng,
+    scenario: Scenario,
+    /// One step in so many is a fault or a user's act.
+    calm: u32,
+    /// Each run has only some kinds of them, so that the rare kinds get to meet.
+    kinds: Vec<u8>,
+}
+
+/// Runs one seed. It also decides the size and the durability to start from.
+pub fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, Error> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let members = seed as usize % MAX_MEMBERS + 1;
+    let durability = DURABILITIES[seed as usize / MAX_MEMBERS % DURABILITIES.len()];
+    let begin = if random.random_ratio(1, 8) { Scenario::unborn } else { Scenario::formed };
+    let mut scenario = begin(members, durability, flaw);
+    scenario.start.room_for_copy = random.random();
+    let kinds = (0..Run::KINDS).filter(|_| random.random()).collect();
+    let mut run = Run { calm: random.random_range(8..60), random, scenario, kinds };
+
+    let mut world = run.scenario.start.clone();
+    let mut trace = Vec::new();
+    for step in 1..=STEPS {
+        if let Some(action) = run.choose(&world) {
+            world.try_act(&action, &mut |action| trace.push(action.clone()));
+        }
+        let fair = &run.scenario.fair;
+        let fail = |violation: Violation, ending: String| {
+            let steps: String = trace.iter().map(|step| format!("{step:?}\n")).collect();
+            let start = &run.scenario.start;
+            Error::Simulate { seed, violation, trace: format!("{start:?}{steps}{world:?}{ending}") }
+        };
+        if let Some(&violation) = world.ledger.violations.first() {
+            return Err(fail(violation, String::new()));
+        }
+        if step % STEPS_PER_VERDICT == 0
+            && let Some(&violation) = fair.verdict(&world).first()
+        {
+            return Err(fail(violation, fair.explain(&world, violation)));
+        }
+    }
+    Ok(Tally {
+        writes: trace.iter().filter(|step| matches!(step, Action::Write(_))).count(),
+        epochs: world.last_record.map_or(0, |record| record.epoch),
+    })
+}
+
+impl Run {
+    const KINDS: u8 = 17;
+
+    fn choose(&mut self, world: &World) -> Option<Action> {
+        if self.random.random_ratio(1, self.calm) {
+            return self.disturb(world);
+        }
+        let members = 0..world.members.len();
+        let mut steps: Vec<_> = match self.random.random_range(0..40) {
+            0..6 => return self.plan(world, false).map(Action::Swap),
+            6..8 => members.map(Action::Write).collect(),
+            8 => members.map(Action::Start).chain([Action::HEAL, Action::SwapPrepared]).collect(),
+            _ => {
+                let steps = members.flat_map(|m| world.steps_of(m));
+                steps.filter(|step| !matches!(step, Action::Start(_))).collect()
+            }
+        };
+        steps.retain(|step| world.allows(step));
+        steps.choose(&mut self.random).cloned()
+    }
+
+    fn disturb(&mut self, world: &World) -> Option<Action> {
+        let anybody = self.random.random_range(0..world.members.len());
+        let primary = world.those(|_, member| member.lead().is_some()).iter().last();
+        Some(match self.kinds.choose(&mut self.random)? {
+            0 => Action::Crash(anybody),
+            1 => Action::Crash(primary?),
+            2 => Action::Wipe(anybody),
+            3 => Action::WriteErrant(anybody),
+            4 => Action::Lag(anybody),
+            5 => Action::isolate(primary?),
+            6 => Action::Partition { apart: self.some(world, 2), hidden: self.some(world, 4) },
+            7 => Action::KeepReading(anybody),
+            8 => Action::Prepare(self.plan(world, false)?),
+            9 => Action::Swap(self.plan(world, true)?),
+            10 => Action::LoseRecord,
+            11 => Action::Scale(self.random.random_range(1..=MAX_MEMBERS)),
+            12 => Action::SetDurability(*DURABILITIES.choose(&mut self.random)?),
+            13 => {
+                let to = self.random.random::<bool>().then_some(ordinal(anybody));
+                Action::Request(Act::Switchover(to))
+            }
+            14 => Action::Request(Act::Recover(ordinal(anybody))),
+            15 => Action::Cancel,
+            _ => Action::EndRequest,
+        })
+    }
+
+    /// About one member in `one_in`.
+    fn some(&mut self, world: &World, one_in: u32) -> Set {
+        (0..world.members.len()).filter(|_| self.random.random_ratio(1, one_in)).collect()
+    }
+
+    fn plan(&mut self, world: &World, alarmed: bool) -> Option<Stored> {
+        let timers = match (alarmed, self.random.random_ratio(1, 4)) {
+            (true, _) => Timers::FalseAlarm,
+            (false, true) => Timers::Expired,
+            (false, false) => Timers::Fresh,
+        };
+        let (unheard, behind) = (self.some(world, 10), self.some(world, 3));
+        let latest = world.readings(timers);
+        let heard = (0..world.members.len()).filter(|&m| !unheard.has(m)).filter_map(|m| {
+            let stale = world.stale.iter().filter(|_| behind.has(m));
+            stale.chain(&latest).find(|reading| usize::from(reading.writer.member) == m)
+        });
+        self.scenario.fair.operator.plan(world, &heard.collect::<Vec<_>>(), timers)
+    }
+}

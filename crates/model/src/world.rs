@@ -1,0 +1,301 @@
+//! The whole state of a cluster, and all that can happen to it.
+
+use std::fmt;
+
+use quorate_api::{Durability, Server};
+use quorate_planner::Act;
+
+use crate::flaw::Flaw;
+use crate::ledger::Ledger;
+use crate::log::Transaction;
+use crate::member::{Member, Mode};
+use crate::reading::Reading;
+use crate::set::Set;
+use crate::stored::Stored;
+
+#[derive(Clone, PartialEq, Hash)]
+pub struct World {
+    /// The one rule that is broken, if any.
+    pub flaw: Option<Flaw>,
+    pub wish: Wish,
+    pub record: Option<Stored>,
+    /// The last record that was stored, even if it was then lost.
+    pub last_record: Option<Stored>,
+    /// What a slow operator has planned and not yet swapped in.
+    pub prepared: Option<Stored>,
+    /// Old readings that some operator may still take for the latest.
+    pub stale: Vec<Reading>,
+    pub members: Vec<Member>,
+    /// These members reach each other and none of the rest.
+    pub apart: Set,
+    /// No operator reaches these.
+    pub hidden: Set,
+    /// Whether the disks have room for a second copy of the data.
+    pub room_for_copy: bool,
+    pub ledger: Ledger,
+}
+
+/// What the user has asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct Wish {
+    pub members: usize,
+    pub durability: Durability,
+    /// How many operations there have been, and the last one.
+    pub requests: u8,
+    pub act: Option<Act>,
+    pub cancelled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    // What a healthy cluster does by itself.
+    /// The platform makes a member, or removes one that has no seat.
+    Provide(usize),
+    /// An agent stores the assignment at this place in its inbox.
+    Store(usize, usize),
+    /// An agent brings its server to the stored role.
+    Reach(usize),
+    /// A replica receives one transaction.
+    Receive(usize),
+    /// A lagging replica catches up.
+    Apply(usize),
+    /// A primary notices that it has lost touch with this member.
+    Lapse(usize),
+    Start(usize),
+    Swap(Stored),
+    /// The slow operator's swap arrives.
+    SwapPrepared,
+
+    // What users do.
+    Write(usize),
+    Scale(usize),
+    SetDurability(Durability),
+    Request(Act),
+    Cancel,
+    /// The operation leaves the queue, done or failed.
+    EndRequest,
+
+    // Faults.
+    Crash(usize),
+    Wipe(usize),
+    WriteErrant(usize),
+    Lag(usize),
+    Partition {
+        apart: Set,
+        hidden: Set,
+    },
+    /// An operator stops hearing from the member, and goes on believing its last reading.
+    KeepReading(usize),
+    /// An operator plans this record, and stalls.
+    Prepare(Stored),
+    LoseRecord,
+}
+
+impl Action {
+    pub const HEAL: Self = Self::Partition { apart: Set::NONE, hidden: Set::NONE };
+
+    /// Cuts a member off from its peers and the operators.
+    pub fn isolate(member: usize) -> Self {
+        Self::Partition { apart: Set::of(&[member]), hidden: Set::of(&[member]) }
+    }
+}
+
+impl World {
+    /// A cluster that has been asked for, and of which nothing exists.
+    pub fn new(members: usize, durability: Durability) -> Self {
+        Self {
+            flaw: None,
+            wish: Wish { members, durability, requests: 0, act: None, cancelled: false },
+            record: None,
+            last_record: None,
+            prepared: None,
+            stale: Vec::new(),
+            members: (0..members).map(Member::absent).collect(),
+            apart: Set::NONE,
+            hidden: Set::NONE,
+            room_for_copy: true,
+            ledger: Ledger::default(),
+        }
+    }
+
+    pub fn breaks(&self, flaw: Flaw) -> bool {
+        self.flaw == Some(flaw)
+    }
+
+    pub fn those(&self, test: impl Fn(usize, &Member) -> bool) -> Set {
+        (0..self.members.len()).filter(|&m| test(m, &self.members[m])).collect()
+    }
+
+    /// The steps that one member may take next, in the order that a prompt member takes them.
+    pub fn steps_of(&self, m: usize) -> impl Iterator<Item = Action> {
+        let inbox = (0..self.members[m].inbox.len()).rev().map(move |at| Action::Store(m, at));
+        let work = [Action::Reach(m), Action::Receive(m), Action::Provide(m)];
+        inbox.chain(work).chain([Action::Apply(m), Action::Lapse(m), Action::Start(m)])
+    }
+
+    /// Whether the action can happen now and would change something.
+    pub fn allows(&self, action: &Action) -> bool {
+        let member = |m: usize| &self.members[m];
+        match *action {
+            Action::Write(m)
+            | Action::Crash(m)
+            | Action::Wipe(m)
+            | Action::WriteErrant(m)
+            | Action::Lag(m)
+            | Action::KeepReading(m)
+                if m >= self.members.len() =>
+            {
+                false
+            }
+            Action::Provide(m) => member(m).exists != self.is_wanted(m),
+            Action::Store(m, at) => at < member(m).inbox.len() && !self.hidden.has(m),
+            Action::Reach(m) => self.can_reach(m),
+            Action::Receive(m) => self.next_for(m).is_some(),
+            Action::Apply(m) => member(m).lagging && member(m).is_running(),
+            Action::Lapse(m) => member(m).in_touch != self.touching(m),
+            Action::Start(m) => member(m).server == Server::Down,
+            Action::SwapPrepared => self.prepared.is_some(),
+            Action::Write(m) => {
+                self.serves(m) && member(m).stored.as_ref().is_some_and(|record| record.formed)
+            }
+            Action::Cancel => self.wish.act.is_some() && !self.wish.cancelled,
+            Action::EndRequest => self.wish.act.is_some(),
+            Action::Crash(m) => member(m).is_running(),
+            Action::Wipe(m) | Action::KeepReading(m) => member(m).exists,
+            // Until it has its primary's marker, a former primary's own write looks like a tail.
+            Action::WriteErrant(m) => self.source_of(m).is_some_and(|source| {
+                let marker = member(source).lead().map(|l| Transaction::Marker(l.epoch as u16));
+                !member(m).lagging && marker.is_some_and(|marker| member(m).holds(marker))
+            }),
+            Action::Lag(m) => {
+                !member(m).lagging && matches!(member(m).mode, Mode::Following { .. })
+            }
+            Action::LoseRecord => self.record.is_some(),
+            Action::Partition { apart, hidden } => (apart, hidden) != (self.apart, self.hidden),
+            Action::Swap(_)
+            | Action::Prepare(_)
+            | Action::Scale(_)
+            | Action::SetDurability(_)
+            | Action::Request(_) => true,
+        }
+    }
+
+    /// Carries out an action that is allowed, and checks the state that it leads to.
+    pub fn act(&mut self, action: &Action) {
+        match *action {
+            Action::Provide(m) => self.provide(m),
+            Action::Store(m, at) => self.store(m, at),
+            Action::Reach(m) => self.reach(m),
+            Action::Receive(m) => self.receive(m),
+            Action::Apply(m) => self.members[m].lagging = false,
+            Action::Lapse(m) => self.members[m].in_touch = self.touching(m),
+            Action::Start(m) => self.members[m].server = Server::Running,
+            Action::Swap(ref record) => self.swap(record.clone()),
+            Action::SwapPrepared => {
+                if let Some(record) = self.prepared.take() {
+                    self.swap(record);
+                }
+            }
+            Action::Write(m) => {
+                let member = &mut self.members[m];
+                member.begin_commit(Transaction::Write(member.writer, member.next_number()));
+            }
+            Action::Scale(members) => {
+                self.wish.members = members;
+                self.members.extend((self.members.len()..members).map(Member::absent));
+                self.ledger.required &= members > 1;
+            }
+            Action::SetDurability(durability) => {
+                self.wish.durability = durability;
+                self.ledger.required = false;
+            }
+            Action::Request(act) => {
+                let requests = self.wish.requests + 1;
+                self.wish = Wish { requests, act: Some(act), cancelled: false, ..self.wish };
+            }
+            Action::Cancel => self.wish.cancelled = true,
+            Action::EndRequest => self.wish.act = None,
+            Action::Crash(m) => self.crash(m),
+            Action::Wipe(m) => {
+                self.members[m].wipe();
+                self.ledger.wipes += 1;
+            }
+            Action::WriteErrant(m) => {
+                let member = &mut self.members[m];
+                member.log.push(Transaction::Errant(member.writer, member.next_number()));
+            }
+            Action::Lag(m) => self.members[m].lagging = true,
+            Action::Partition { apart, hidden } => (self.apart, self.hidden) = (apart, hidden),
+            Action::KeepReading(m) => self.keep_reading(m),
+            Action::Prepare(ref record) => self.prepare(record),
+            Action::LoseRecord => {
+                (self.record, self.prepared, self.ledger.record_lost) = (None, None, true);
+                // An operator that finds no record reads every member anew.
+                if !self.breaks(Flaw::RebuildFromOldReadings) {
+                    self.stale.clear();
+                }
+            }
+        }
+        self.run_servers();
+        self.audit();
+    }
+
+    fn is_wanted(&self, m: usize) -> bool {
+        let stored = self.members.iter().filter_map(|member| member.stored.as_ref());
+        let seats = |record: &Stored| record.seat(m).is_some();
+        m < self.wish.members
+            || self.record.as_ref().map_or_else(
+                || self.members[m].exists || stored.max_by_key(|it| it.stamp()).is_some_and(seats),
+                seats,
+            )
+    }
+
+    fn provide(&mut self, m: usize) {
+        let member = &mut self.members[m];
+        if member.exists {
+            member.wipe();
+        }
+        member.exists = !member.exists;
+    }
+
+    fn swap(&mut self, record: Stored) {
+        // The slow operator's compare-and-swap will now fail.
+        if !self.breaks(Flaw::SwapUnconditionally) {
+            self.prepared = None;
+        }
+        self.note_swap(&record);
+        self.send(&record);
+        self.last_record = Some(record.clone());
+        self.record = Some(record);
+    }
+
+    fn prepare(&mut self, record: &Stored) {
+        let early = self.record.as_ref().is_some_and(|old| match self.flaw {
+            Some(Flaw::AddVoterOnPrimaryFirst) => record.voters().count() > old.voters().count(),
+            Some(Flaw::LowerOnPrimaryFirst) => record.quorum.acks < old.quorum.acks,
+            _ => false,
+        });
+        if early {
+            self.send(record);
+        }
+        self.prepared = Some(record.clone());
+    }
+
+    fn send(&mut self, record: &Stored) {
+        for (m, member) in self.members.iter_mut().enumerate() {
+            let its = member.exists && record.seat(m).is_some_and(|seat| seat.disk == member.disk);
+            let newer = member.stored.as_ref().is_none_or(|old| old.stamp() < record.stamp());
+            if its && newer && !member.inbox.contains(record) {
+                member.inbox.push(record.clone());
+            }
+        }
+    }
+}
+
+impl fmt::Debug for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "  {:?} apart={:?} hidden={:?}", self.wish, self.apart, self.hidden)?;
+        writeln!(f, "  {:?}\n  {:?}", self.record, self.ledger)?;
+        self.members.iter().filter(|member| member.exists).try_for_each(|m| writeln!(f, "  {m:?}"))
+    }
+}
