@@ -1,7 +1,8 @@
 //! The questions that decisions ask about members, each answered in one place.
 
 use quorate_api::{
-    Activity, Duty, History, Observation, Ordinal, Position, Record, Reign, Seat, Server, Vote,
+    Activity, Duty, History, Observation, Ordinal, Position, Record, Reign, Seat, Server, Stage,
+    Vote,
 };
 
 use crate::View;
@@ -105,8 +106,10 @@ impl<'a> Facts<'a> {
             return false;
         };
         let held = position.held();
+        // A new primary writes its marker only once somebody can acknowledge it.
+        let marker_is_due = matches!(self.record.stage, Stage::Promoting { .. });
         self.is_receiving(member)
-            && held.last_marker() == reign.epoch
+            && (marker_is_due || held.last_marker() == reign.epoch)
             && primary.without(&held).count() <= CLOSE
     }
 
