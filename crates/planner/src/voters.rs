@@ -26,13 +26,13 @@ pub(crate) fn go_on_alone(facts: &Facts) -> Option<Record> {
     }
     // A primary that is not heard from may be dead, and W = 0 would bar its replacement.
     facts.position(facts.record.primary()?)?;
-    let hopeful = facts.acknowledgers().filter(|(m, seat)| facts.may_acknowledge(*m, seat));
-    let hopeful: Vec<_> = hopeful.collect();
-    let standing_by = hopeful
-        .iter()
-        .filter(|(member, seat)| seat.vote == Vote::Counted && facts.position(*member).is_some());
-    let lacking = facts.is_starved() || hopeful.len() < acks;
-    (lacking && standing_by.count() < facts.record.needed()).then(|| {
+    let standing_by = facts.acknowledgers().filter(|(member, seat)| {
+        facts.may_acknowledge(*member, seat)
+            && seat.vote == Vote::Counted
+            && facts.position(*member).is_some()
+    });
+    // Only its own word shows that it outlived its replicas: its last report may be from before.
+    (facts.is_starved() && standing_by.count() < facts.record.needed()).then(|| {
         let mut next = facts.revise();
         next.quorum.acks = 0;
         if let Stage::Serving { step } = &mut next.stage {

@@ -81,6 +81,8 @@ fn only_preferred_goes_on_without_its_replica() {
     for (durability, acks) in [(Durability::Preferred, Some(0)), (Durability::Required, None)] {
         let mut scene = Scene::serving(2, durability);
         scene.crash(1);
+        assert_eq!(scene.plan().record, None, "the primary may have died with it");
+        scene.seen(0).replication.activity = Activity::Leading { serving: true, starved: true };
         assert_eq!(scene.plan().record.map(|record| record.quorum.acks), acks);
     }
 }
