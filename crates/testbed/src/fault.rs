@@ -48,7 +48,11 @@ impl Outage {
     /// Brings the member back with nothing on its disk.
     pub fn end_with_wiped_disk(self) -> Result<()> {
         self.kill_server()?;
-        fs::remove_dir_all(&self.volume)?;
+        // The folder stays, or the platform would start the next agent by itself, too early.
+        for entry in fs::read_dir(&self.volume)? {
+            let path = entry?.path();
+            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+        }
         self.agent.kill()
     }
 }

@@ -163,8 +163,9 @@ impl Folder {
     }
 
     fn report(&self) {
-        for cluster in fs::read_dir(self.state().join("clusters")).into_iter().flatten().flatten() {
-            let name = cluster.file_name().to_string_lossy().into_owned();
+        let entries = fs::read_dir(self.state().join("clusters")).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        for name in names.filter(|name| !name.starts_with('.')) {
             for arguments in [&["status", &name, "-o", "json"][..], &["events", &name]] {
                 match self.attempt(arguments) {
                     Ok(outcome) => eprintln!("==> {outcome}"),
