@@ -107,7 +107,6 @@ impl Duty {
         &mut self,
         session: &mut dyn Session,
         reading: &Reading,
-        applies: bool,
     ) -> Result<bool, Error> {
         if !self.seal(session, reading).await? {
             return Ok(false);
@@ -117,7 +116,8 @@ impl Duty {
         }
         // An applier's commits would wait for replicas too. Ending that is safe only now that no
         // client's can be waiting, and it can take a second, which a failover should not wait for.
-        let waits = applies && reading.acks > 0;
+        let waits =
+            reading.acks > 0 && (reading.has_backlog() || reading.link() == Link::Connected);
         if waits {
             session.require_acks(0).await?;
         }
@@ -137,7 +137,7 @@ impl Duty {
             session.stop_receiving().await?;
             return Ok(Progress::Acted);
         }
-        if !self.stand_down(session, reading, reading.has_backlog()).await? {
+        if !self.stand_down(session, reading).await? {
             return Ok(Progress::Acted);
         }
         let failure =

@@ -37,7 +37,7 @@ impl Duty {
         source: Ordinal,
         acknowledge: bool,
     ) -> Result<Progress, Error> {
-        if !self.stand_down(session, reading, true).await? {
+        if !self.stand_down(session, reading).await? {
             return Ok(Progress::Acted);
         }
         self.detached_in = None;

@@ -77,6 +77,13 @@ pub(crate) fn is_cut_off(agent: &Agent, assignment: &Assignment, terms: &Leaders
     !terms.quorum.synchronous && in_touch < terms.quorum.acks
 }
 
+fn is_donor(assignment: &Assignment) -> bool {
+    let mut duties = assignment.record.seats.values().map(|seat| &seat.duty);
+    duties.any(
+        |duty| matches!(duty, quorate_api::Duty::Copy(order) if order.donor == assignment.member),
+    )
+}
+
 fn leading(serving: bool, starved: bool, confirmed: bool) -> Finding {
     let activity = Some(Activity::Leading { serving, starved });
     Finding { confirmed, activity, breakage: None, ready: serving, problem: None }
@@ -121,12 +128,14 @@ impl Duty {
         if reading.has_backlog() {
             return self.drain(session, reading).await;
         }
-        if self.take_up(session, reading, epoch, terms).await? || fresh {
+        // Before its first write, only the applier can be committing: half a transaction, with locks.
+        let torn = reading.committing && self.exposure.is_sealed();
+        let settled = self.reign.as_ref().is_some_and(|reign| reign.since.elapsed() > TIDY_AFTER);
+        if reading.upstream.is_some() && (torn || settled) {
+            session.forget_source().await?;
             return Ok(Progress::Acted);
         }
-        let settled = self.reign.as_ref().is_some_and(|reign| reign.since.elapsed() > TIDY_AFTER);
-        if settled && reading.upstream.is_some() {
-            session.forget_source().await?;
+        if self.take_up(session, reading, epoch, terms).await? || fresh {
             return Ok(Progress::Acted);
         }
         self.rule(session, reading, assignment, terms).await
@@ -194,7 +203,8 @@ impl Duty {
         let famished =
             reign.starved_since.is_some_and(|since| agent.pulse.is_overdue(since, limit));
         // A copy waits for the commits in progress, and they wait for the member that is copying.
-        if famished && reading.donating && reign.is_stalled(&agent, limit) {
+        // Only a restart ends their wait without telling anybody that they succeeded.
+        if famished && reign.is_stalled(&agent, limit) && is_donor(assignment) {
             self.exposure.wedge("its commits wait for a replica whose copy waits for them");
         }
 
@@ -208,7 +218,8 @@ impl Duty {
             Some((Source::Markers, epoch))
         };
         // With too few replicas it would only wait, and keep a new one from taking its copy.
-        let writes = !terms.paused && reading.acknowledgers >= reading.acks;
+        // One that does not acknowledge yet counts: it gets its vote by receiving the marker.
+        let writes = !terms.paused && reading.attached.len() >= reading.acks;
         if !reign.is_marking()
             && let Some((source, number)) = due.clone().filter(|_| writes)
         {

@@ -115,16 +115,12 @@ pub struct Reading {
     pub committing: bool,
     /// How many acknowledgements a commit waits for.
     pub acks: usize,
-    /// How many connected replicas acknowledge.
-    pub acknowledgers: usize,
     /// Whether a commit is waiting for them.
     pub waiting: bool,
     /// The disks that may replicate from it.
     pub admitted: BTreeSet<DiskId>,
     /// The disks that do.
     pub attached: BTreeSet<DiskId>,
-    /// Whether a member is taking a copy of it.
-    pub donating: bool,
     /// Where it replicates from, or last did.
     pub upstream: Option<Upstream>,
 }

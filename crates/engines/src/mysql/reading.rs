@@ -54,22 +54,16 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         online: online && !half_open,
         committing: column(&variables, "committing")?,
         acks: if semi_sync("source_status")? == "ON" { column(&variables, "acks")? } else { 0 },
-        acknowledgers: semi_sync("source_clients")?.parse().unwrap_or(0),
         waiting: semi_sync("source_wait_sessions")? != "0",
         admitted: disks(&accounts),
         attached: disks(&sessions),
-        donating: users(&sessions).any(|user| user == accounts::CLONE),
         upstream: replica.map(|row| upstream(&row, acknowledging)).transpose()?,
     })
 }
 
 /// The disks of the replicas' accounts among the rows' users.
 pub(super) fn disks(rows: &[Row]) -> BTreeSet<DiskId> {
-    users(rows).filter_map(|user| accounts::disk(&user)).collect()
-}
-
-fn users(rows: &[Row]) -> impl Iterator<Item = String> {
-    rows.iter().filter_map(|row| column(row, "User").ok())
+    rows.iter().filter_map(|row| accounts::disk(&column::<String>(row, "User").ok()?)).collect()
 }
 
 /// A column that holds a GTID set.
