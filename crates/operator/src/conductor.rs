@@ -137,6 +137,10 @@ impl Conductor {
         if old.map(|r| (r.epoch, &r.stage)) != new.map(|r| (r.epoch, &r.stage)) {
             self.stage_began = Instant::now();
         }
+        // A record is rebuilt only from what the agents say after it was lost.
+        if new.map(Record::stamp) < old.map(Record::stamp) {
+            self.links.clear();
+        }
         self.cluster = cluster;
     }
 
