@@ -228,8 +228,8 @@ impl Duty {
         }
 
         let cut_off = is_cut_off(&agent, assignment, terms);
-        let serving =
-            marked && !terms.paused && !cut_off && !(famished && terms.quorum.synchronous);
+        let read_only = terms.paused || cut_off || !marked;
+        let serving = !(read_only || (famished && terms.quorum.synchronous));
         if serving && !(reading.writable && reading.online) {
             self.exposure.open(epoch);
             session.open_for_writes().await?;
@@ -245,8 +245,8 @@ impl Duty {
             return Ok(Progress::Acted);
         }
         // Read-only would wait for the commits of a starved primary, which are to go on waiting.
-        let sealed = (terms.paused || cut_off || !marked) && self.seal(session, reading).await?;
-        if reading.writable && (terms.paused || cut_off || !marked) {
+        let sealed = read_only && self.seal(session, reading).await?;
+        if reading.writable && read_only {
             return Ok(Progress::Acted);
         }
         let finding = leading(serving, starved, sealed || !terms.paused);

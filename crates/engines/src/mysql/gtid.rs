@@ -140,7 +140,8 @@ mod tests {
 
         #[test]
         fn only_blank_text_is_empty(ending in "[-:,#a1é ]{0,12}") {
-            prop_assert!(!parse_owned(&format!("{A}{ending}")).is_ok_and(|set| set.is_empty()));
+            let parsed = parse_owned(&format!("{A}{ending}"));
+            prop_assert!(!parsed.is_ok_and(|set| set.is_empty()));
         }
     }
 }
