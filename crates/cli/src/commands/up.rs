@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quorate_api::{DatabaseCluster, Event, Resource};
+use quorate_api::{Condition, DatabaseCluster, Event, Resource};
 use quorate_engines::PROFILES;
 use quorate_operator::Store;
 
@@ -104,7 +104,15 @@ impl Start<'_> {
         let claim = self.folder.claim(self.bin_dir.clone()).await?;
         self.prepare().await?;
         let attend = async {
-            self.await_ready().await?;
+            if let Err(error) = self.await_ready().await {
+                if !self.folder.store().clusters().await?.iter().any(is_in_service) {
+                    return Err(error);
+                }
+                let status = self.session.quote("status");
+                note(format!(
+                    "warning: {error}\nEverything keeps running; follow it with {status}."
+                ));
+            }
             announce("Ctrl-C stops everything and keeps the data. Events follow.");
             follow_events(&*self.folder.store()).await
         };
@@ -186,6 +194,15 @@ impl Start<'_> {
     }
 }
 
+/// Whether stopping it would be an outage: it takes writes, or did and is on its way back.
+fn is_in_service(cluster: &DatabaseCluster) -> bool {
+    let has_served = cluster.record().is_some_and(|record| record.formed);
+    cluster.status.as_ref().is_some_and(|status| {
+        status.is(Condition::AVAILABLE) && status.endpoints.is_some()
+            || has_served && !status.is(Condition::STALLED)
+    })
+}
+
 /// Prints each event from now on. A store that fails for a moment is no reason to stop databases.
 async fn follow_events(store: &dyn Store) -> Result<Infallible, Error> {
     let since = jiff::Timestamp::now();
@@ -201,5 +218,40 @@ async fn follow_events(store: &dyn Store) -> Result<Infallible, Error> {
             *shown = events;
         }
         tokio::time::sleep(5 * wait::PACE).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::render::tests::running;
+
+    fn with(conditions: &[&str], edit: fn(&mut quorate_api::ClusterStatus)) -> DatabaseCluster {
+        let holds = |kind| {
+            json!({
+                "type": kind, "status": "True", "reason": "", "message": "",
+                "lastTransitionTime": "2026-01-01T00:00:00Z",
+            })
+        };
+        let mut cluster = running();
+        let status = cluster.status.as_mut().unwrap();
+        status.conditions = serde_json::from_value(conditions.iter().map(holds).collect()).unwrap();
+        edit(status);
+        cluster
+    }
+
+    #[test]
+    fn a_failed_wait_stops_no_cluster_that_takes_writes_or_is_coming_back() {
+        assert!(is_in_service(&with(&["Available", "Stalled"], |_| {})));
+        assert!(is_in_service(&with(&[], |_| {})));
+    }
+
+    #[test]
+    fn a_failed_wait_stops_a_cluster_that_never_served_or_cannot() {
+        assert!(!is_in_service(&with(&[], |status| status.record = None)));
+        assert!(!is_in_service(&with(&["Stalled"], |_| {})));
+        assert!(!is_in_service(&with(&["Available", "Stalled"], |status| status.endpoints = None)));
     }
 }
