@@ -165,6 +165,20 @@ impl Stored {
         Ok(())
     }
 
+    /// Fails if a later change has replaced a spec of the manifest: Ready then speaks of that one.
+    pub fn confirm(&self, manifest: &Manifest) -> Result<(), Error> {
+        for (document, cluster) in manifest.clusters() {
+            if self.cluster(&cluster.metadata).is_none_or(|now| now.spec != cluster.spec) {
+                return Err(Error::Failed(format!(
+                    "another change to {} replaced this one. If this manifest is applied again:\n{}",
+                    cluster.metadata.name,
+                    self.preview(document),
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// What applying the document would do, field by field.
     pub fn preview(&self, document: &Document) -> String {
         let (before, after) = match &document.resource {

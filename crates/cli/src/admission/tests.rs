@@ -89,3 +89,10 @@ fn a_preview_names_each_changed_field_and_no_password() {
     ];
     assert_eq!(previews(changed), expected);
 }
+
+#[test]
+fn a_spec_that_another_change_replaced_is_not_reported_as_applied() {
+    assert!(stored(true).confirm(&read(shop(OWN)).unwrap()).is_ok());
+    let replaced = stored(true).confirm(&read(shop("members: 5")).unwrap()).unwrap_err();
+    assert!(replaced.to_string().contains("spec.members: 3 -> 5"), "{replaced}");
+}

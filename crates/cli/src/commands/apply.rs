@@ -53,6 +53,7 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
             format!("The change is stored, but {}", session.no_operator(target))
         }));
     }
+    Stored::load(Some(&*target.store()), &manifest).await?.confirm(&manifest)?;
     introduce(session, target, &goals).await
 }
 
