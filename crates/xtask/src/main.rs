@@ -17,6 +17,18 @@ enum Task {
     /// Measure against real servers.
     #[command(subcommand)]
     Bench(Benchmark),
+    /// Model-check and simulate the planner more deeply than the tests do.
+    Explore {
+        /// How many records to search beyond each scenario's bound.
+        #[arg(long, default_value_t = 1)]
+        extra_records: u64,
+        /// The simulator's first seed.
+        #[arg(long, default_value_t = 0)]
+        first_seed: u64,
+        /// How many seeds to simulate.
+        #[arg(long, default_value_t = 20_000)]
+        seeds: u64,
+    },
 }
 
 #[derive(Subcommand)]
@@ -36,8 +48,15 @@ struct Options {
 }
 
 fn main() -> Result<()> {
-    let Task::Bench(Benchmark::Failover(options)) = Task::parse();
-    failover::run(&options.binary.map_or_else(build_release, Ok)?, options.runs)
+    match Task::parse() {
+        Task::Bench(Benchmark::Failover(options)) => {
+            failover::run(&options.binary.map_or_else(build_release, Ok)?, options.runs)
+        }
+        Task::Explore { extra_records, first_seed, seeds } => {
+            let seeds = first_seed..first_seed.saturating_add(seeds);
+            Ok(quorate_model::explore(extra_records, seeds, |line| println!("{line}"))?)
+        }
+    }
 }
 
 fn build_release() -> Result<PathBuf> {
