@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::manifest::{Document, Manifest, Refusal};
-use crate::{session, terminal};
+use crate::{render, session, terminal};
 
 /// The stored resources that bear on a manifest.
 #[derive(Default)]
@@ -156,6 +156,10 @@ impl Stored {
             let problem = format!("there is no cluster {name:?}; apply it first");
             return Err(Invalid::new("spec.cluster", problem));
         };
+        // It would spring on the user whenever the annotation is removed.
+        if cluster.is_paused() {
+            return Err(Invalid::new("spec.cluster", render::paused(cluster)));
+        }
         if !operation.metadata.namespace.is_empty() {
             same_namespace(&operation.metadata, &cluster.metadata)?;
         }

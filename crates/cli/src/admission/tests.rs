@@ -64,7 +64,7 @@ fn a_name_that_another_namespace_has_is_refused() {
 }
 
 #[test]
-fn an_operation_needs_its_cluster_and_its_member() {
+fn an_operation_needs_its_member_and_a_cluster_that_is_not_paused() {
     let switchover = |to: &str| {
         let head = "apiVersion: quorate.dev/v1beta1\nkind: DatabaseOperation\nmetadata: {name: go}";
         format!("{head}\nspec: {{cluster: shop, switchover: {{to: {to}}}}}")
@@ -72,6 +72,10 @@ fn an_operation_needs_its_cluster_and_its_member() {
     assert_eq!(refusal(&stored(true), &switchover("shop-2")), None);
     assert!(refusal(&stored(true), &switchover("shop-3")).unwrap().ends_with("shop-1, shop-2"));
     assert!(refusal(&Stored::default(), &switchover("shop-2")).unwrap().contains("no cluster"));
+    let mut paused = stored(true);
+    let annotations = &mut paused.clusters[0].metadata.annotations;
+    annotations.insert(DatabaseCluster::RECONCILE_ANNOTATION.into(), "false".into());
+    assert!(refusal(&paused, &switchover("shop-2")).unwrap().contains("is paused"));
 }
 
 #[test]
