@@ -72,6 +72,7 @@ pub async fn connect(
     arguments: Vec<OsString>,
 ) -> Result<ExitCode, Error> {
     let (target, cluster) = session.cluster(name).await?;
+    check_endpoint(&cluster, read_only)?;
     if !target.has_operator().await {
         return Err(Error::Failed(session.no_operator(&*target)));
     }
@@ -85,6 +86,17 @@ pub async fn connect(
     let ended = ended.map_err(Error::cannot(format!("run {}", way.program.display())))?;
     let code = ended.code().unwrap_or(128 + ended.signal().unwrap_or_default());
     Ok(u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+/// The client would wait for a replica, and then report only a lost connection.
+fn check_endpoint(cluster: &DatabaseCluster, read_only: bool) -> Result<(), Error> {
+    if read_only && cluster.spec.members == 1 {
+        return Err(Error::Refused(format!(
+            "--read-only: {} has one member, and so no replica; leave the flag out",
+            cluster.metadata.name
+        )));
+    }
+    Ok(())
 }
 
 /// This process stays, because the way to the cluster may lead through it.
@@ -114,4 +126,18 @@ async fn administrator(
     let lacking = || Error::Failed(format!("the Secret {} has no password", secret.metadata.name));
     let password = secret.data.get(secret_keys::PASSWORD).ok_or_else(lacking)?;
     Ok((secret.administrator(profile).to_owned(), password.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_cluster_with_replicas_has_a_read_only_endpoint() {
+        let mut cluster = render::tests::running();
+        assert!(check_endpoint(&cluster, true).is_ok());
+        cluster.spec.members = 1;
+        assert!(check_endpoint(&cluster, false).is_ok());
+        assert!(matches!(check_endpoint(&cluster, true), Err(Error::Refused(_))));
+    }
 }
