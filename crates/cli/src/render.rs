@@ -220,6 +220,21 @@ pub fn paused(cluster: &DatabaseCluster) -> String {
     )
 }
 
+/// Says which member does not run the version that the spec asks for, if one does not.
+pub fn other_version(cluster: &DatabaseCluster) -> Option<String> {
+    let asked = cluster.spec.version.as_deref().filter(|asked| !asked.is_empty())?;
+    cluster.status.as_ref()?.members.iter().find_map(|member| {
+        let runs = member.version.as_ref()?;
+        (!format!("{runs}.").starts_with(&format!("{asked}."))).then(|| {
+            format!(
+                "{} runs {runs}, not {asked}. A member changes version only when it starts again, \
+                 and only if that version can be had.",
+                member.name
+            )
+        })
+    })
+}
+
 /// An operation's state on one line.
 pub fn operation(operation: &DatabaseOperation) -> String {
     let status = operation.status.clone().unwrap_or_default();

@@ -84,6 +84,9 @@ async fn ways_in(session: &Session<'_>, target: &dyn Target, name: &str) -> Resu
     let cluster = session.cluster_in(target, name).await?;
     let profile = cluster.validate(PROFILES)?;
     let secret = admin_secret(&*target.store(), &cluster).await?;
+    if let Some(difference) = render::other_version(&cluster) {
+        note(format!("warning: {difference}"));
+    }
     let mut facts = Vec::new();
     if let Some(endpoints) = cluster.status.as_ref().and_then(|status| status.endpoints.as_ref()) {
         facts.extend([

@@ -102,3 +102,14 @@ fn positions_show_what_each_member_lacks_and_never_zero_for_a_silent_one() {
     let lacks: Vec<_> = text.lines().filter_map(|line| line.split_whitespace().nth(3)).collect();
     assert_eq!(lacks, ["LACKS", "3", "0", "unknown"]);
 }
+
+#[test]
+fn a_member_on_another_version_than_the_spec_asks_for_is_named() {
+    let asking = |version: &str| {
+        let mut cluster = running();
+        cluster.spec.version = Some(version.into());
+        other_version(&cluster)
+    };
+    assert_eq!((asking("8.4"), asking("8.4.2")), (None, None));
+    assert!(asking("8.4.20").unwrap().starts_with("shop-0 runs 8.4.2, not 8.4.20."));
+}
