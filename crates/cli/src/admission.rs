@@ -33,7 +33,9 @@ impl Stored {
         for document in &manifest.documents {
             match &document.resource {
                 Resource::Cluster(cluster) => {
-                    stored.secrets.extend(store.secret(&cluster.admin_secret()).await?);
+                    for key in [cluster.admin_secret(), cluster.agent_secret()] {
+                        stored.secrets.extend(store.secret(&key).await?);
+                    }
                 }
                 Resource::Operation(operation) => {
                     stored.operations.extend(store.operation(&operation.metadata.key()).await?);
@@ -133,7 +135,7 @@ impl Stored {
                 stored.administrator(profile) != secret.administrator(profile)
                     || stored.expose(secret_keys::PASSWORD) != secret.expose(secret_keys::PASSWORD)
             };
-            if cluster.record().is_some() && stored.is_some_and(differs) {
+            if self.is_initialised(cluster) && stored.is_some_and(differs) {
                 return Err(document.refuse_values(format!(
                     "{owner} was initialised with the username and password in {name}, and its \
                      servers would keep them; put the earlier ones back"
@@ -141,6 +143,14 @@ impl Stored {
             }
         }
         Ok(())
+    }
+
+    /// A deleted cluster leaves its agents' Secret behind exactly when it leaves its data.
+    fn is_initialised(&self, cluster: &DatabaseCluster) -> bool {
+        match self.cluster(&cluster.metadata) {
+            Some(stored) => stored.record().is_some(),
+            None => self.secret(&cluster.agent_secret().name).is_some(),
+        }
     }
 
     fn admit_operation(

@@ -100,3 +100,15 @@ fn a_spec_that_another_change_replaced_is_not_reported_as_applied() {
     let replaced = stored(true).confirm(&read(shop("members: 5")).unwrap()).unwrap_err();
     assert!(replaced.to_string().contains("spec.members: 3 -> 5"), "{replaced}");
 }
+
+#[test]
+fn the_password_stays_fixed_while_a_deleted_clusters_data_is_kept() {
+    let again = |password| shop(OWN) + &secret("own", &format!("password: {password}"));
+    let mut deleted = Stored { clusters: Vec::new(), ..stored(true) };
+    assert_eq!(refusal(&deleted, &again("hunter3")), None);
+    let mut left_behind = deleted.secrets[0].clone();
+    left_behind.metadata.name = "shop-agent".into();
+    deleted.secrets.push(left_behind);
+    assert_eq!(refusal(&deleted, &again("hunter2")), None);
+    assert!(refusal(&deleted, &again("hunter3")).unwrap().contains("put the earlier ones back"));
+}
