@@ -67,9 +67,9 @@ fn decide(view: &View) -> Result<Option<Record>, Wait> {
     match facts.record.stage {
         Stage::Creating { first } => origin::await_first_data(&facts, first).map(Some),
         Stage::Fencing { cause } => match origin::create_again(&facts) {
-Some(record) => Ok(Some(record)),
-None => choice::choose(&facts, cause).map(Some),
-},
+            Some(record) => Ok(Some(record)),
+            None => choice::choose(&facts, cause).map(Some),
+        },
         Stage::Promoting { .. } | Stage::Serving { .. } => Ok(lead(&facts)),
     }
 }
