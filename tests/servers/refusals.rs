@@ -13,7 +13,7 @@ fn bad_manifests_and_a_second_up_are_refused_and_change_nothing() -> Result<()> 
         for (bad, cause) in [
             (manifest("shop", &["membres: 2"]), "membres"),
             (manifest("shop", &["members: 10"]), "spec.members"),
-            (manifest("shop", &["members: [2"]), "line"),
+            (manifest("shop", &["members: [2"]), "manifest.yaml:6"),
             (format!("{grown}---\n{}", manifest("Bad_Name", &[])), "metadata.name"),
         ] {
             folder.submit(&["apply", "-f"], &bad)?.failure(2, &["manifest.yaml", cause])?;
