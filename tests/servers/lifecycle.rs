@@ -113,3 +113,23 @@ fn an_ordinary_user_with_an_empty_home_gets_a_cluster_that_fails_over() -> Resul
         Ok(())
     })
 }
+
+#[test]
+fn kept_data_is_not_ready_with_a_password_that_it_does_not_accept() -> Result<()> {
+    with_shop(&["members: 1"], |folder, shop| {
+        let ledger = shop.write_some()?;
+        shop.run("delete", &["--yes"])?;
+        let secret =
+            "apiVersion: v1\nkind: Secret\nmetadata: {name: own}\nstringData: {password: new}\n";
+        folder.apply(secret)?;
+        let other = manifest("shop", &["members: 1", "adminSecretName: own"]);
+        folder.submit(&["apply", "--no-wait", "-f"], &other)?.success()?;
+        let status =
+            shop.wait_until("a complaint", |status| status.message.contains("password"))?;
+        assert_eq!(status.phase, quorate_api::Phase::Degraded);
+
+        shop.run("delete", &["--yes"])?;
+        folder.apply(&manifest("shop", &["members: 1"]))?;
+        shop.verify(&ledger).map(drop)
+    })
+}

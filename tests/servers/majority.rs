@@ -51,8 +51,7 @@ fn a_lone_replica_waits_until_it_is_recovered_from() -> Result<()> {
         let ledger = shop.write_some()?;
         let old_outage = shop.freeze(&old)?;
 
-        let status = shop.wait_until_unavailable_for(&[&old, &lost])?;
-        assert!(status.message.contains("recover"), "{}", status.message);
+        shop.wait_until_unavailable_for(&[&old, &lost, "quorate recover"])?;
         assert!(!shop.direct(&survivor)?.takes_writes());
         recover_only_with_consent(folder, shop, &survivor)?;
 

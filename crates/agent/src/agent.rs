@@ -52,6 +52,8 @@ pub(crate) struct Life {
     pub(crate) report: Option<Report>,
     /// Why the last step toward its role failed.
     pub(crate) obstacle: Option<String>,
+    /// Whether it lets the administrator in, once that is known.
+    pub(crate) accepts_login: Option<bool>,
 }
 
 /// All that the parts of the agent have found out.
@@ -211,12 +213,15 @@ impl Agent {
             }
         };
         let mute = last.is_some() && answers.is_none();
+        let leads = matches!(activity, Activity::Leading { .. });
+        let locked_out = leads && life.is_some_and(|life| life.accepts_login == Some(false));
         let problem = (facts.store_problem.clone())
             .or_else(|| facts.supply_problem.clone())
             .or_else(|| facts.start_problem.clone())
             .or_else(|| last.and(life).and_then(|life| life.obstacle.clone()))
             .or_else(|| mute.then(|| "the server does not answer".to_owned()))
-            .or_else(|| relevant.and_then(|report| report.finding.problem.clone()));
+            .or_else(|| relevant.and_then(|report| report.finding.problem.clone()))
+            .or_else(|| locked_out.then(|| crate::administrator::REFUSED.to_owned()));
 
         Observation {
             protocol: PROTOCOL,

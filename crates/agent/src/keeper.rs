@@ -91,6 +91,7 @@ async fn run_server(agent: &Rc<Agent>, slot: &mut Option<Process>) {
                         settings: settings.clone(),
                         report: None,
                         obstacle: None,
+                        accepts_login: None,
                     };
                     agent.note(|facts| facts.life = Some(life));
                     attend(agent, process).await;

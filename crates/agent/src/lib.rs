@@ -10,6 +10,7 @@
 //!
 //! All of it runs on one thread, so what happens between two awaits happens at once.
 
+mod administrator;
 mod agent;
 mod contact;
 mod duty;
@@ -30,7 +31,7 @@ use std::rc::Rc;
 use std::{fs, io};
 
 use quorate_api::{Address, Launch, secret_keys};
-use quorate_engines::{Administrator, Setup};
+use quorate_engines::Setup;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -79,16 +80,12 @@ async fn serve(launch: Launch) -> Result<(), Error> {
         &secret(secret_keys::CERTIFICATE)?,
         &secret(secret_keys::KEY)?,
     )?;
-    let named = launch.secrets.join(secret_keys::USERNAME).exists();
     let setup = Setup {
         programs: launch.programs.as_ref().map(path::absolute).transpose()?,
         address: launch.server.clone(),
         agent_password: secret(secret_keys::AGENT_PASSWORD)?.into(),
         peer_password: secret(secret_keys::PEER_PASSWORD)?.into(),
-        administrator: Administrator {
-            username: named.then(|| secret(secret_keys::USERNAME)).transpose()?,
-            password: secret(secret_keys::PASSWORD)?.into(),
-        },
+        administrator: administrator::read(&launch.secrets)?,
     };
     let engine = quorate_engines::open(&launch.engine, setup)
         .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
@@ -113,6 +110,7 @@ async fn serve(launch: Launch) -> Result<(), Error> {
         never = streams::serve(listener, acceptor, agent.clone()) => match never {},
         never = contact::listen(&agent) => match never {},
         never = supply::measure_room(&agent) => match never {},
+        never = administrator::check(&agent, &launch.secrets) => match never {},
         never = agent.tick() => match never {},
         () = signals => Ok(()),
     }

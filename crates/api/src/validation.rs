@@ -99,8 +99,10 @@ impl DatabaseCluster {
             let series = |version| series_of(version, profile).unwrap_or(version);
             fixed("spec.version", series(stored.version(profile)), series(version))?;
         }
-        // Until there is a record no server has the password, so a mistyped name can be mended.
+        // Until there is a record no server has run, so a slip in these can be mended.
         if stored.record().is_some() {
+            let version = stored.version(profile);
+            fixed("spec.version", version, given(&self.spec.version).unwrap_or(version))?;
             fixed("spec.adminSecretName", &stored.admin_secret().name, &self.admin_secret().name)?;
         }
         Ok(())

@@ -27,6 +27,9 @@ pub enum Error {
         /// The server's words.
         message: String,
     },
+    /// The server does not take the name and password.
+    #[error("cannot log in: {0}")]
+    Denied(String),
     /// The donor is giving a copy to another member.
     #[error("the donor is busy with another copy")]
     Busy,
@@ -95,6 +98,9 @@ pub trait Engine {
 
     /// Logs in to the server of that data.
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error>;
+
+    /// Whether the server of that data lets this administrator in.
+    async fn accepts(&self, data: &Path, administrator: &Administrator) -> Result<bool, Error>;
 
     /// Logs in to another member's server.
     async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error>;

@@ -1,9 +1,11 @@
 //! Gives each cluster a task of its own, so that none waits on another.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use quorate_api::{DatabaseCluster, DatabaseOperation, EngineProfile, Key, Metadata};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -33,8 +35,12 @@ pub(crate) fn is_newer(new: &Metadata, known: &Metadata) -> bool {
     }
 }
 
+/// Keeps a conductor that fails at once from taking the processor from the others.
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
 struct Running {
-    uid: String,
+    /// As last seen, for a conductor that has to be started again.
+    cluster: DatabaseCluster,
     inbox: mpsc::UnboundedSender<News>,
     _task: AbortOnDropHandle<()>,
 }
@@ -44,6 +50,7 @@ struct Dispatcher {
     clusters: HashMap<Key, Running>,
     /// By UID. An operation can be seen before its cluster is.
     operations: HashMap<String, DatabaseOperation>,
+    panicked: mpsc::UnboundedSender<Key>,
 }
 
 /// Runs every cluster until the future is dropped.
@@ -54,13 +61,18 @@ pub async fn run(
 ) {
     let (mut updates, mut moves) = (store.watch(), platform.watch());
     let context = Context { store, platform, profiles };
+    let (panicked, mut panics) = mpsc::unbounded_channel();
     let mut dispatcher =
-        Dispatcher { context, clusters: HashMap::new(), operations: HashMap::new() };
+        Dispatcher { context, clusters: HashMap::new(), operations: HashMap::new(), panicked };
     loop {
         tokio::select! {
             Some(update) = updates.next() => dispatcher.update(update),
             Some(cluster) = moves.next() => dispatcher.tell(&cluster, News::Placement),
-            else => return,
+            Some(cluster) = panics.recv() => {
+                if let Some(running) = dispatcher.clusters.remove(&cluster) {
+                    dispatcher.start(running.cluster);
+                }
+            }
         }
     }
 }
@@ -77,14 +89,17 @@ impl Dispatcher {
         match update {
             Update::Cluster(cluster) => {
                 let key = cluster.metadata.key();
-                match self.clusters.get(&key) {
-                    Some(running) if running.uid == cluster.metadata.uid => {
+                match self.clusters.get_mut(&key) {
+                    Some(running) if running.cluster.metadata.uid == cluster.metadata.uid => {
+                        running.cluster.clone_from(&cluster);
                         self.tell(&key, News::Cluster(cluster));
                     }
                     _ => self.start(*cluster),
                 }
             }
-            Update::ClusterGone(uid) => self.clusters.retain(|_, running| running.uid != uid),
+            Update::ClusterGone(uid) => {
+                self.clusters.retain(|_, running| running.cluster.metadata.uid != uid)
+            }
             Update::Operation(operation) => {
                 self.tell(&operation.cluster(), News::Operation(operation.clone()));
                 self.operations.insert(operation.metadata.uid.clone(), *operation);
@@ -98,10 +113,19 @@ impl Dispatcher {
     }
 
     fn start(&mut self, cluster: DatabaseCluster) {
-        let (key, uid) = (cluster.metadata.key(), cluster.metadata.uid.clone());
+        let key = cluster.metadata.key();
         let (inbox, news) = mpsc::unbounded_channel();
-        let task = tokio::spawn(conductor::run(self.context.clone(), cluster, news));
-        let running = Running { uid, inbox, _task: AbortOnDropHandle::new(task) };
+        let conduct = conductor::run(self.context.clone(), cluster.clone(), news);
+        let (panicked, failed) = (self.panicked.clone(), key.clone());
+        let task = tokio::spawn(async move {
+            // Its state goes with it. Unnoticed, a panic would leave the cluster with no failover.
+            if AssertUnwindSafe(conduct).catch_unwind().await.is_err() {
+                tracing::error!(cluster = %failed, "its loop has failed, and is started again");
+                tokio::time::sleep(RESTART_PAUSE).await;
+                panicked.send(failed).ok();
+            }
+        });
+        let running = Running { cluster, inbox, _task: AbortOnDropHandle::new(task) };
         self.clusters.insert(key.clone(), running);
         for operation in self.operations.values().filter(|operation| operation.cluster() == key) {
             self.tell(&key, News::Operation(Box::new(operation.clone())));

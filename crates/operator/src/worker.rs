@@ -1,7 +1,9 @@
 //! Work that runs beside a conductor, always toward the latest wish.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -42,7 +44,10 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
                 let wish = wishes.borrow_and_update().clone();
                 let mut failed = false;
                 if let Some(wish) = wish {
-                    let result = work(wish.clone()).await;
+                    let result = AssertUnwindSafe(work(wish.clone())).catch_unwind().await;
+                    let bug =
+                        || PlatformError::Failed("The operator hit a bug; see its log.".into());
+                    let result = result.unwrap_or_else(|_| Err(bug()));
                     failed = result.is_err();
                     update(&attempts, Some((wish, result)));
                 }
@@ -71,5 +76,26 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
     pub fn problem(&self, still_applies: impl Fn(&W) -> bool) -> Option<PlatformError> {
         let attempt = self.attempt.borrow();
         attempt.as_ref().filter(|(wish, _)| still_applies(wish))?.1.clone().err()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_that_panics_is_reported_and_tried_again() {
+        let tries = AtomicU32::new(0);
+        let mut worker = Worker::start(move |()| {
+            let first = tries.fetch_add(1, Ordering::Relaxed) == 0;
+            async move { if first { panic!("on purpose") } else { Ok(()) } }
+        });
+        worker.wish(Some(()));
+        worker.attempt.changed().await.unwrap();
+        assert!(matches!(worker.problem(|()| true), Some(PlatformError::Failed(_))));
+        worker.attempt.changed().await.unwrap();
+        assert!(worker.is_done());
     }
 }

@@ -10,7 +10,7 @@ use quorate_api::{
 
 use crate::facts::Facts;
 use crate::notices::transactions;
-use crate::wait::{names, recover_hint};
+use crate::wait::{last_resort, names};
 use crate::{View, Wait, roles, voters};
 
 /// A failover that takes longer is no longer in progress: it is waiting for something.
@@ -130,7 +130,7 @@ fn explain(cluster: &str, view: &View, wait: &Wait) -> String {
         {
             format!("Choosing a primary: waiting for {} to report.", names(cluster, missing))
         }
-        _ => wait.explain(cluster),
+        _ => wait.explain(cluster, view.stage_age),
     }
 }
 
@@ -213,9 +213,9 @@ fn leadership(cluster: &str, facts: &Facts) -> Option<Trouble> {
         )),
         _ if facts.is_starved() => fault(format!(
             "Writes are blocked: {name} needs {acks} of its replicas with it, and is waiting for \
-             {}. If they are gone for good, {}",
+             {}.{}",
             names(cluster, &absent),
-            recover_hint(cluster, Some(primary))
+            last_resort(cluster, Some(primary), facts.view.stage_age)
         )),
         _ if !facts.is_serving() => progress(format!(
             "{name} applies what it has received, and takes writes once its quorum follows."
@@ -237,10 +237,14 @@ fn unheard_primary(cluster: &str, facts: &Facts, primary: Ordinal) -> String {
     let missing: Vec<_> = std::iter::once(primary).chain(silent).collect();
     format!(
         "The primary {name} does not answer, and replacing it takes {} other voters: waiting for \
-         {}, which may hold acknowledged writes. If that is in vain, {}",
+         {}, which may hold acknowledged writes.{}",
         facts.record.needed(),
         names(cluster, &missing),
-        recover_hint(cluster, voters().find(|member| contact(*member).is_some()))
+        last_resort(
+            cluster,
+            voters().find(|member| contact(*member).is_some()),
+            facts.view.stage_age
+        )
     )
 }
 
@@ -327,7 +331,7 @@ fn settings(cluster: &str, generation: i64, view: &View) -> Option<Trouble> {
     let pending = those(&|seen| seen.pending_restart)?;
     progress(format!(
         "The new settings are not in effect on {}: a server reads them when it starts. Restart \
-         them, or take the change back.",
+         them (on one machine: \"quorate down\", then \"quorate up\"), or take the change back.",
         names(cluster, &pending)
     ))
 }

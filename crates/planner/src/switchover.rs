@@ -72,8 +72,9 @@ pub(crate) fn advance(facts: &Facts) -> Option<Record> {
     }
 }
 
-/// Whether it has received the paused primary's last write.
+/// Whether it has received the paused primary's last write, and is alive to say so.
 fn has_everything(facts: &Facts, to: Ordinal) -> bool {
     let last = facts.record.primary().and_then(|primary| facts.confirmed_position(primary));
-    last.zip(facts.position(to)).is_some_and(|(last, next)| next.held().contains(&last.held()))
+    last.zip(facts.confirmed_position(to))
+        .is_some_and(|(last, next)| next.held().contains(&last.held()))
 }

@@ -1,6 +1,7 @@
 //! Why a cluster has no primary, and what its user can do.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use quorate_api::{Ordinal, Record};
 
@@ -48,13 +49,23 @@ pub(crate) fn names<'a>(cluster: &str, members: impl IntoIterator<Item = &'a Ord
     }
 }
 
-/// The way out when waiting will not help.
-pub(crate) fn recover_hint(cluster: &str, from: Option<Ordinal>) -> String {
+/// How long a wait lasts before giving up on members, and their writes, is worth mentioning.
+const LONG: Duration = Duration::from_secs(10);
+
+fn recover_hint(cluster: &str, from: Option<Ordinal>) -> String {
     let from = from.map_or("MEMBER".to_owned(), |member| member.name(cluster));
     format!(
         "\"quorate recover {cluster} --dry-run\" shows what each member holds, and \
          \"quorate recover {cluster} --from {from} --accept-data-loss\" goes on from one."
     )
+}
+
+/// A last sentence for a wait that may be in vain. An ordinary start never gets it.
+pub(crate) fn last_resort(cluster: &str, from: Option<Ordinal>, waited: Duration) -> String {
+    if waited < LONG {
+        return String::new();
+    }
+    format!(" If that is in vain, {}", recover_hint(cluster, from))
 }
 
 impl Wait {
@@ -68,7 +79,7 @@ impl Wait {
     }
 
     /// What is blocked, on whom, and what the user can do.
-    pub fn explain(&self, cluster: &str) -> String {
+    pub fn explain(&self, cluster: &str, waited: Duration) -> String {
         let name = |member: &Ordinal| member.name(cluster);
         let recover = recover_hint(cluster, None);
         match self {
@@ -86,8 +97,9 @@ impl Wait {
             Self::ForFirstData(member) => format!("{} is creating the database.", name(member)),
             Self::ForStoredRecords(members) => format!(
                 "Rebuilding the record from the members: waiting for {}, which may know of a later \
-                 primary. If that is in vain, {recover}",
-                names(cluster, members)
+                 primary.{}",
+                names(cluster, members),
+                last_resort(cluster, None, waited)
             ),
             Self::ForFencedVoters { have, missing, .. } if missing.is_empty() => format!(
                 "No primary: too many disks are lost to be sure of every acknowledged write. {}",
@@ -95,11 +107,11 @@ impl Wait {
             ),
             Self::ForFencedVoters { have, needed, missing, last_primary } => format!(
                 "No primary: waiting for {}, which may hold acknowledged writes. Choosing one takes \
-                 {needed} of the voters{}, and {} reported. If the rest are gone for good, {}",
+                 {needed} of the voters{}, and {} reported.{}",
                 names(cluster, missing),
                 last_primary.map(|last| format!(", or {} alone", name(&last))).unwrap_or_default(),
                 names(cluster, have),
-                recover_hint(cluster, have.first().copied())
+                last_resort(cluster, have.first().copied(), waited)
             ),
             Self::ForSelfFence(member) => format!(
                 "{} cannot be reached, and its commits wait for nobody. Waiting until it must have \
@@ -116,8 +128,9 @@ impl Wait {
             ),
             Self::BestCannotLead(member) => format!(
                 "No primary: only {} has the newest writes, and it is diverged or cannot apply \
-                 them. Waiting for another member that has them. If none comes, {recover}",
-                name(member)
+                 them. Waiting for another member that has them.{}",
+                name(member),
+                last_resort(cluster, None, waited)
             ),
         }
     }

@@ -1,6 +1,9 @@
 //! A connection that runs SQL and turns what goes wrong into our errors.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::time::Instant;
 
 use mysql_async::prelude::{FromValue, Queryable};
@@ -8,12 +11,15 @@ use mysql_async::{Conn, IoError, OptsBuilder, Row, SslOpts};
 use quorate_api::Address;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::accounts;
+use super::{accounts, options};
 use crate::{Error, Setup};
 
+const ACCESS_DENIED: u16 = 1045;
 const PARSE_ERROR: u16 = 1064;
 const NO_SUCH_THREAD: u16 = 1094;
 const TOO_MANY_CLONES: u16 = 3634;
+
+const LOG_IN: &str = "log in";
 
 pub(super) const SESSIONS: &str = "SHOW PROCESSLIST";
 
@@ -29,10 +35,22 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// As the agent, through the server's socket.
-    pub(super) async fn local(socket: String, setup: &Setup) -> Result<Self, Error> {
-        let options = OptsBuilder::default().socket(Some(socket));
-        Self::open(options, accounts::AGENT, &setup.agent_password, setup).await
+    /// Through the socket of the server of that data.
+    pub(super) async fn local(
+        data: &Path,
+        user: &str,
+        password: &SecretString,
+        setup: &Setup,
+    ) -> Result<Self, Error> {
+        // A socket's path may have 107 bytes, and the folder's own can be longer.
+        let folder = File::open(data)?;
+        let socket = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), options::SOCKET);
+        Self::open(OptsBuilder::default().socket(Some(socket)), user, password, setup).await
+    }
+
+    /// Says goodbye, so that the server logs no aborted connection.
+    pub(super) async fn close(self) {
+        self.conn.disconnect().await.ok();
     }
 
     /// As a probe. It is encrypted, but each server's certificate is its own and proves nothing.
@@ -62,7 +80,7 @@ impl Connection {
             .wait_timeout(Some(31_536_000))
             .init(vec![SESSION]);
         let peer_password = setup.peer_password.clone();
-        let conn = Conn::new(options).await.map_err(|e| explain("log in", e, &peer_password))?;
+        let conn = Conn::new(options).await.map_err(|e| explain(LOG_IN, e, &peer_password))?;
         Ok(Self { conn, peer_password })
     }
 
@@ -133,6 +151,7 @@ fn explain(step: &'static str, error: mysql_async::Error, password: &SecretStrin
     match error {
         mysql_async::Error::Server(error) => {
             let message = match error.code {
+                ACCESS_DENIED if step == LOG_IN => return Error::Denied(error.message),
                 TOO_MANY_CLONES => return Error::Busy,
                 _ if error.message.contains("Too many concurrent clone") => return Error::Busy,
                 // It would quote a piece of the statement.

@@ -12,7 +12,6 @@ mod session;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -22,7 +21,7 @@ use quorate_api::{Address, EngineProfile, Package, Settings};
 
 use self::connection::Connection;
 use self::options::Run;
-use crate::{Driver, Engine, Error, Peer, Purpose, Session, Setup};
+use crate::{Administrator, Driver, Engine, Error, Peer, Purpose, Session, Setup};
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
     name: "mysql",
@@ -112,11 +111,18 @@ impl Engine for MySql {
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
-        // A socket's path may have 107 bytes, and the folder's own can be longer.
-        let folder = File::open(data)?;
-        let socket = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), options::SOCKET);
-        let connection = Connection::local(socket, &self.0).await?;
+        let connection =
+            Connection::local(data, accounts::AGENT, &self.0.agent_password, &self.0).await?;
         Ok(Box::new(session::Local::new(connection, data, &self.0.peer_password)))
+    }
+
+    async fn accepts(&self, data: &Path, administrator: &Administrator) -> Result<bool, Error> {
+        let name = administrator.username.as_deref().unwrap_or(PROFILE.administrator);
+        match Connection::local(data, name, &administrator.password, &self.0).await {
+            Err(Error::Denied(_)) => return Ok(false),
+            connection => connection?.close().await,
+        }
+        Ok(true)
     }
 
     async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error> {

@@ -96,3 +96,14 @@ fn lost_record_is_rebuilt_only_when_every_voter_answers() {
     scene.observations.insert(Ordinal(2), late);
     assert!(scene.advance().epoch > 2);
 }
+
+#[test]
+fn primary_is_not_deposed_for_a_successor_that_has_stopped_answering() {
+    let mut scene = Scene::three();
+    scene.ask(quorate_planner::Act::Switchover(Some(Ordinal(2))));
+    scene.advance();
+    scene.deliver(&[0, 1]);
+    assert_eq!(scene.plan().record, None);
+    scene.stage_age = Duration::from_secs(6);
+    assert_eq!(scene.advance().primary(), Some(Ordinal(0)));
+}

@@ -28,6 +28,7 @@ fn stuck_failover_names_whom_it_waits_for_and_the_way_out() {
     let mut scene = Scene::three();
     scene.silence(1);
     scene.fail_over(&[2]);
+    assert!(!scene.report().message.contains("recover"));
     scene.stage_age = Duration::from_secs(60);
     let report = scene.report();
     assert_eq!(report.phase, Phase::Unavailable);
