@@ -16,8 +16,10 @@ mod contact;
 mod duty;
 mod fence;
 mod follow;
+mod handover;
 mod keeper;
 mod lead;
+mod probes;
 mod process;
 mod pulse;
 mod streams;
@@ -30,12 +32,14 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::{fs, io};
 
+use futures::future::OptionFuture;
 use quorate_api::{Address, Launch, secret_keys};
 use quorate_engines::Setup;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::Agent;
+use crate::streams::Inbox;
 use crate::volume::Volume;
 
 #[derive(Debug, thiserror::Error)]
@@ -90,9 +94,8 @@ async fn serve(launch: Launch) -> Result<(), Error> {
     let engine = quorate_engines::open(&launch.engine, setup)
         .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
     let volume = Volume::open(&path::absolute(&launch.volume)?, &|data| engine.holds_data(data))?;
-    let listener = TcpListener::bind((launch.agent.host.as_str(), launch.agent.port))
-        .await
-        .map_err(|source| Error::Listen { address: launch.agent.clone(), source })?;
+    let listener = listen(&launch.agent).await?;
+    let probes = OptionFuture::from(launch.probes.as_ref().map(listen)).await.transpose()?;
     tracing::info!(disk = %volume.disk(), "{} has started", launch.member.name(&launch.cluster));
 
     let agent = Rc::new(Agent::new(launch.member, engine, volume));
@@ -101,6 +104,9 @@ async fn serve(launch: Launch) -> Result<(), Error> {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
+        if launch.hands_over {
+            handover::wait(&agent).await;
+        }
         tracing::info!("stopping");
         agent.stop();
         std::future::pending().await
@@ -108,12 +114,18 @@ async fn serve(launch: Launch) -> Result<(), Error> {
     tokio::select! {
         outcome = keeper::keep(&agent) => Ok(outcome?),
         never = streams::serve(listener, acceptor, agent.clone()) => match never {},
+        never = probes::serve(probes, agent.observations()) => match never {},
         never = contact::listen(&agent) => match never {},
         never = supply::measure_room(&agent) => match never {},
         never = administrator::check(&agent, &launch.secrets) => match never {},
         never = agent.tick() => match never {},
         () = signals => Ok(()),
     }
+}
+
+async fn listen(address: &Address) -> Result<TcpListener, Error> {
+    let bound = TcpListener::bind((address.host.as_str(), address.port)).await;
+    bound.map_err(|source| Error::Listen { address: address.clone(), source })
 }
 
 fn read_secret(folder: &Path, key: &str) -> Result<String, Error> {

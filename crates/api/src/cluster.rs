@@ -7,7 +7,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterStatus, EngineProfile, Key, Metadata, Period, Quantity, Record, Settings};
+use crate::{
+    ClusterStatus, EngineProfile, Invalid, Key, Metadata, Period, Quantity, ReadOnlyService,
+    Record, ServiceSpec, Services, Settings,
+};
 
 /// A replicated database. Its JSON is this with `apiVersion` and `kind` added.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +22,9 @@ pub struct DatabaseCluster {
     /// What is so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<ClusterStatus>,
+    /// Why the stored spec could not be read. `spec` is then only a stand-in.
+    #[serde(skip)]
+    pub unreadable: Option<Invalid>,
 }
 
 impl DatabaseCluster {
@@ -75,7 +81,7 @@ pub(crate) fn given(field: &Option<String>) -> Option<&str> {
 }
 
 /// The desired state of a replicated database.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClusterSpec {
     /// The database to run: mysql.
@@ -87,6 +93,9 @@ pub struct ClusterSpec {
     /// pinned in the status at creation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// The server's image on Kubernetes. The default is the vendor's stock image for the version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// How many members, the primary included.
     #[serde(default = "default_members")]
     pub members: u16,
@@ -115,6 +124,10 @@ pub struct ClusterSpec {
     /// How clients reach the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub services: Option<Services>,
+    /// A PodTemplateSpec that is merged over each member's pod on Kubernetes. The server's
+    /// container is named `database`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_template: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 fn default_members() -> u16 {
@@ -122,6 +135,24 @@ fn default_members() -> u16 {
 }
 
 impl ClusterSpec {
+    /// The spec that names an engine and nothing else.
+    pub fn of_engine(engine: &str) -> Self {
+        Self { engine: engine.to_owned(), members: default_members(), ..Self::default() }
+    }
+
+    /// What was asked of the read-only Service, or of the read-write one.
+    pub fn service(&self, read_only: bool) -> ServiceSpec {
+        let asked = self.services.clone().and_then(|services| match read_only {
+            true => {
+                services.read_only.map(|ReadOnlyService { name, kind, annotations, .. }| {
+                    ServiceSpec { name, kind, annotations }
+                })
+            }
+            false => services.read_write,
+        });
+        asked.unwrap_or_default()
+    }
+
     /// The durability in force.
     pub fn durability(&self) -> Durability {
         let default = if self.members >= 3 { Durability::Required } else { Durability::Preferred };
@@ -207,24 +238,6 @@ pub enum DeletionPolicy {
     Retain,
     /// They are deleted.
     Delete,
-}
-
-/// How clients reach the cluster.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Services {
-    /// The route to the replicas.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub read_only: Option<ReadOnlyService>,
-}
-
-/// The route to the replicas.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct ReadOnlyService {
-    /// A replica that lags by more gets no new clients. The default is 30s.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_lag: Option<Period>,
 }
 
 /// A parameter's value.

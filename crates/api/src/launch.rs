@@ -57,4 +57,10 @@ pub struct Launch {
     pub agent: Address,
     /// Where the server listens.
     pub server: Address,
+    /// Where the agent answers `/readyz` and `/livez`, if the platform asks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probes: Option<Address>,
+    /// Whether a primary that is told to stop first waits for the operator to move its role.
+    #[serde(default)]
+    pub hands_over: bool,
 }

@@ -21,13 +21,13 @@ mod profile;
 mod quantity;
 mod record;
 mod secret;
+mod services;
 mod status;
 mod validation;
 
 pub use assignment::{Assignment, CopyOrder, Leadership, Role, Settings};
 pub use cluster::{
-    ClusterSpec, DatabaseCluster, DeletionPolicy, Durability, Failover, ReadOnlyService, Resources,
-    Scalar, Services, Storage,
+    ClusterSpec, DatabaseCluster, DeletionPolicy, Durability, Failover, Resources, Scalar, Storage,
 };
 pub use history::{History, Intervals, Source};
 pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, secret_keys};
@@ -44,6 +44,7 @@ pub use record::{
     Accepted, Cause, Change, Duty, Quorum, Record, Reign, Seat, Stage, Stamp, Step, Vote,
 };
 pub use secret::Secret;
+pub use services::{ReadOnlyService, ServiceSpec, ServiceType, Services};
 pub use status::{
     ClusterStatus, Condition, Endpoints, Event, EventType, MemberRole, MemberStatus, Phase, Pids,
 };

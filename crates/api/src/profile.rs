@@ -15,6 +15,10 @@ pub struct EngineProfile {
     pub max_members: u16,
     /// The port that clients expect.
     pub port: u16,
+    /// The vendor's stock image, without its tag, which is the version.
+    pub image: &'static str,
+    /// The user that owns the data in that image.
+    pub uid: u32,
     /// The administrator's name, unless the user's Secret gives another.
     pub administrator: &'static str,
     /// The server program. With `--version` it prints its version.

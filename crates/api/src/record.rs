@@ -67,6 +67,16 @@ impl Record {
         }
     }
 
+    /// Whether clients cannot write until there is a later record.
+    pub fn pauses_writes(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Fencing { .. }
+                | Stage::Promoting { .. }
+                | Stage::Serving { step: Some(Step::Pause { .. }) }
+        )
+    }
+
     /// The N members that the quorum is reckoned over, the primary among them.
     pub fn voters(&self) -> impl Iterator<Item = (Ordinal, &Seat)> {
         let voting = self.seats.iter().filter(|(_, seat)| seat.vote != Vote::None);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Record};
+use crate::{Address, ClusterSpec, Record};
 
 /// The state of a replicated database, as read back from its members.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,10 @@ pub struct ClusterStatus {
     pub members: Vec<MemberStatus>,
     /// Ready, Available, Durable and Stalled. Stalled is true while only a user can help.
     pub conditions: Vec<Condition>,
+    /// The last spec that was accepted. It stays in force while a later one is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+    pub accepted_spec: Option<ClusterSpec>,
     /// Who leads and who votes. All of it but `epoch` is the operator's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]

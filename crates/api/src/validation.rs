@@ -61,6 +61,7 @@ impl DatabaseCluster {
         &self,
         profiles: &[&'static EngineProfile],
     ) -> Result<&'static EngineProfile, Invalid> {
+        self.unreadable.clone().map_or(Ok(()), Err)?;
         names::cluster("metadata.name", &self.metadata.name)?;
         names::metadata(&self.metadata)?;
         check_reconcile(&self.metadata)?;

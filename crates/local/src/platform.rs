@@ -219,15 +219,17 @@ impl Platform for LocalPlatform {
             let agent = supervisor.and(self.ports.get(name, Purpose::Agent(member)));
             let placed = Placed {
                 server: ports::address(self.port(name, Purpose::Server(member)).await?),
+                peer: None,
                 volume: volumes.remove(&member),
                 instance: supervisor.map(|supervisor| supervisor.instance.clone()),
                 agent: agent.map(ports::address),
                 agent_pid: state.pid,
+                draining: false,
                 problem: state.problem,
             };
             members.insert(member, placed);
         }
-        Ok(Placement { members, endpoints })
+        Ok(Placement { members, endpoints, ..Placement::default() })
     }
 
     async fn ensure_member(
@@ -248,6 +250,8 @@ impl Platform for LocalPlatform {
             programs: Some(programs.dir),
             agent: ports::address(self.port(name, Purpose::Agent(member)).await?),
             server: ports::address(self.port(name, Purpose::Server(member)).await?),
+            probes: None,
+            hands_over: false,
         };
         let recipe = self.recipe(launch, self.secrets(cluster, profile).await?);
         let (supervisor, is_first) = self.supervise(recipe)?;

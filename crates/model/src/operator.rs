@@ -52,7 +52,7 @@ impl Operator {
             let request = wish.act.map(|act| Request { id, act, cancelled: wish.cancelled });
             let observed = readings.iter().map(|reading| reading.observation(world.room_for_copy));
             let view = View {
-                goal: &Goal { members, durability: wish.durability },
+                goal: &Goal { members, draining: [].into(), durability: wish.durability },
                 record: world.record.as_deref(),
                 observations: &observed.map(|it| (it.member, it)).collect::<BTreeMap<_, _>>(),
                 existing: &existing.iter().map(ordinal).collect(),

@@ -7,7 +7,7 @@ use quorate_api::{ClusterStatus, Condition, DatabaseCluster, Event, EventType, P
 use quorate_planner::{Notice, notices};
 use tokio::sync::mpsc;
 
-use crate::Store;
+use crate::{PlatformError, Store};
 
 pub(crate) struct Announcer(mpsc::UnboundedSender<Event>);
 
@@ -27,11 +27,29 @@ impl Announcer {
     }
 
     /// Announces what lies between two stored statuses.
-    pub fn changed(&self, cluster: &str, old: Option<&ClusterStatus>, new: &ClusterStatus) {
+    pub fn changed(
+        &self,
+        cluster: &str,
+        old: Option<&ClusterStatus>,
+        new: &ClusterStatus,
+        problems: &[PlatformError],
+    ) {
         let old_record = old.and_then(|old| old.record.as_ref());
         let record = new.record.as_ref().filter(|record| Some(*record) != old_record);
         let of_record = record.into_iter().flat_map(|record| notices(cluster, old_record, record));
-        for Notice { kind, reason, message } in of_record.chain(health(old, new)) {
+        let said = |problem: &str| old.is_some_and(|old| old.message.contains(problem));
+        let of_platform = problems.iter().filter_map(|problem| match problem {
+            PlatformError::Blocked(text) | PlatformError::Failed(text) if !said(text) => {
+                Some(Notice {
+                    kind: EventType::Warning,
+                    reason: "Obstructed",
+                    message: text.clone(),
+                })
+            }
+            _ => None,
+        });
+        for Notice { kind, reason, message } in of_record.chain(of_platform).chain(health(old, new))
+        {
             let event = Event { time: Timestamp::now(), kind, reason: reason.to_owned(), message };
             // The task ends only when this sender is dropped.
             self.0.send(event).ok();

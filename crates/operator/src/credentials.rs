@@ -2,6 +2,7 @@
 
 use quorate_api::{DatabaseCluster, EngineProfile, Key, Metadata, Secret, secret_keys};
 use rand::distr::{Alphanumeric, SampleString};
+use tokio_rustls::TlsConnector;
 
 use crate::tls::{self, Authority, TlsError};
 use crate::{PlatformError, Store, StoreError};
@@ -18,8 +19,18 @@ impl From<StoreError> for PlatformError {
     }
 }
 
-pub(crate) fn unusable(secret: &Key) -> impl Fn(TlsError) -> PlatformError {
-    move |error| PlatformError::Blocked(format!("Secret {} is unusable: {error}.", secret.name))
+fn unusable(secret: &Key) -> impl Fn(TlsError) -> StoreError {
+    move |error| StoreError::Refused(format!("Secret {} is unusable: {error}.", secret.name))
+}
+
+/// The means to dial a cluster's agents, once it has an authority.
+pub(crate) async fn connector(
+    store: &dyn Store,
+    cluster: &DatabaseCluster,
+) -> Result<Option<TlsConnector>, StoreError> {
+    let key = cluster.authority_secret();
+    let secret = store.secret(&key).await?.filter(|secret| is_ours(cluster, secret));
+    secret.map(|secret| Authority::read(&secret)?.connector()).transpose().map_err(unusable(&key))
 }
 
 fn password() -> String {
@@ -46,7 +57,7 @@ impl Credentials<'_> {
             let made = tls::new_authority(&self.cluster.metadata.name)?;
             Ok(vec![(secret_keys::CERTIFICATE, made.certificate), (secret_keys::KEY, made.key)])
         };
-        Authority::read(&self.ensure(&key, make).await?).map_err(unusable(&key))
+        Ok(Authority::read(&self.ensure(&key, make).await?).map_err(unusable(&key))?)
     }
 
     pub async fn ensure_agent(&self, authority: &Authority) -> Result<(), PlatformError> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use quorate_api::{DatabaseCluster, DatabaseOperation, EngineProfile, Key, Metadata};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Platform, Store, Update, conductor};
@@ -17,6 +17,7 @@ pub(crate) struct Context {
     pub store: Arc<dyn Store>,
     pub platform: Arc<dyn Platform>,
     pub profiles: &'static [&'static EngineProfile],
+    pub leads: watch::Receiver<bool>,
 }
 
 /// What a conductor is told.
@@ -53,14 +54,16 @@ struct Dispatcher {
     panicked: mpsc::UnboundedSender<Key>,
 }
 
-/// Runs every cluster until the future is dropped.
+/// Runs every cluster until the future is dropped. While `leads` is false it takes part in
+/// failovers only, so that losing the operator that leads costs no wait.
 pub async fn run(
     store: Arc<dyn Store>,
     platform: Arc<dyn Platform>,
     profiles: &'static [&'static EngineProfile],
+    leads: watch::Receiver<bool>,
 ) {
     let (mut updates, mut moves) = (store.watch(), platform.watch());
-    let context = Context { store, platform, profiles };
+    let context = Context { store, platform, profiles, leads };
     let (panicked, mut panics) = mpsc::unbounded_channel();
     let mut dispatcher =
         Dispatcher { context, clusters: HashMap::new(), operations: HashMap::new(), panicked };

@@ -10,11 +10,13 @@
 //!
 //! Only the swap of the record is awaited on the failover path. All else runs beside it.
 
+mod admission;
 mod announcer;
 mod conductor;
 mod credentials;
 mod dispatch;
 mod link;
+mod orders;
 mod placer;
 mod platform;
 mod queue;

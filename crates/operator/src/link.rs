@@ -17,8 +17,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::codec::{Framed, LinesCodec};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::tls::Authority;
-use crate::{Access, Store, StoreError, Tunnel};
+use crate::{Access, Store, StoreError, Tunnel, credentials};
 
 /// An agent reports every second. After this long without a word, its member is unknown.
 pub(crate) const SILENCE: Duration = Duration::from_secs(3);
@@ -177,12 +176,9 @@ pub async fn observe_members(
     cluster: &DatabaseCluster,
 ) -> Result<BTreeMap<Ordinal, Observation>, StoreError> {
     const PATIENCE: Duration = Duration::from_millis(1500);
-    let key = cluster.authority_secret();
-    let Some(secret) = store.secret(&key).await? else { return Ok(BTreeMap::new()) };
-    let connector = Authority::read(&secret).and_then(|authority| authority.connector());
-    let connector = &connector.map_err(|error| {
-        StoreError::Refused(crate::credentials::unusable(&key)(error).to_string())
-    })?;
+    let Some(connector) = &credentials::connector(store, cluster).await? else {
+        return Ok(BTreeMap::new());
+    };
     let listed = cluster.status.iter().flat_map(|status| &status.members);
     let members = listed.filter_map(|member| Ordinal::of(&cluster.metadata.name, &member.name));
     let readings = members.map(|member| {

@@ -20,6 +20,8 @@ pub(crate) struct Layout {
     pub cluster: DatabaseCluster,
     pub members: BTreeSet<Ordinal>,
     pub placement: Placement,
+    /// If not, nothing is made or removed, and only the authority is read.
+    pub acts: bool,
 }
 
 /// Starts the placer. It sets `connector` as soon as the cluster's authority is known.
@@ -32,6 +34,9 @@ pub(crate) fn start(
     Worker::start(move |layout: Layout| {
         let (context, connector, secured) = (context.clone(), connector.clone(), secured.clone());
         async move {
+            if !layout.acts {
+                return connect(&context, &layout.cluster, &connector).await;
+            }
             let incomplete = layout.members.iter().any(|member| {
                 layout.placement.members.get(member).is_none_or(|placed| placed.instance.is_none())
             });
@@ -44,6 +49,19 @@ pub(crate) fn start(
     })
 }
 
+async fn connect(
+    context: &Context,
+    cluster: &DatabaseCluster,
+    connector: &SetOnce<TlsConnector>,
+) -> Result<(), PlatformError> {
+    if !connector.initialized() {
+        let found = credentials::connector(&*context.store, cluster).await?;
+        let waiting = || PlatformError::Waiting("Waiting for the cluster's Secrets.".to_owned());
+        connector.set(found.ok_or_else(waiting)?).ok();
+    }
+    Ok(())
+}
+
 async fn secure(
     context: &Context,
     profile: &EngineProfile,
@@ -54,8 +72,7 @@ async fn secure(
     let has_volumes = layout.placement.members.values().any(|placed| placed.volume.is_some());
     let credentials = Credentials { store: &*context.store, cluster, has_volumes };
     let authority = credentials.authority().await?;
-    let key = cluster.authority_secret();
-    connector.set(authority.connector().map_err(credentials::unusable(&key))?).ok();
+    connect(context, cluster, connector).await?;
     credentials.ensure_agent(&authority).await?;
     credentials.ensure_admin(profile).await
 }
@@ -65,12 +82,12 @@ async fn place(
     profile: &'static EngineProfile,
     layout: &Layout,
 ) -> Result<(), PlatformError> {
-    let Layout { cluster, members, placement } = layout;
+    let Layout { cluster, members, placement, .. } = layout;
     let ensured =
         members.iter().map(|member| context.platform.ensure_member(cluster, profile, *member));
     // One member that cannot be placed keeps no other from it.
     let ensured = join_all(ensured).await;
     let surplus = placement.members.iter().filter(|(member, _)| !members.contains(member));
     teardown::remove_members(context, cluster, surplus).await?;
-    ensured.into_iter().collect()
+    ensured.into_iter().filter_map(Result::err).min().map_or(Ok(()), Err)
 }

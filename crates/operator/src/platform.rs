@@ -10,8 +10,8 @@ use quorate_planner::Routes;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 /// Why a platform could not do as asked. The text goes into the cluster's status, so it names the
-/// cause and the fix.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// cause and the fix. The most serious sorts first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum PlatformError {
     /// It stays so until a user acts: a port is taken, a program cannot be had.
     #[error("{0}")]
@@ -19,6 +19,9 @@ pub enum PlatformError {
     /// It may pass by itself.
     #[error("{0}")]
     Failed(String),
+    /// Nothing is wrong, but it takes time.
+    #[error("{0}")]
+    Waiting(String),
 }
 
 /// What a platform has of one cluster.
@@ -28,13 +31,17 @@ pub struct Placement {
     pub members: BTreeMap<Ordinal, Placed>,
     /// Where clients connect, once that is settled.
     pub endpoints: Option<Endpoints>,
+    /// Changes when anything else does that members or routes may have to be mended for.
+    pub fingerprint: u64,
 }
 
 /// What a platform has of one member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placed {
-    /// Where its server listens, for its peers. It never changes.
+    /// Where its server listens. It never changes.
     pub server: Address,
+    /// A more direct way there for its peers, while there is one.
+    pub peer: Option<Address>,
     /// The UID of its volume.
     pub volume: Option<String>,
     /// The UID of its pod, or of the process that is kept running for it.
@@ -43,7 +50,9 @@ pub struct Placed {
     pub agent: Option<Address>,
     /// Its agent's process ID, on this machine.
     pub agent_pid: Option<u32>,
-    /// Why its agent does not run.
+    /// Whether the platform is about to stop it.
+    pub draining: bool,
+    /// Why its agent does not run, or clients are not sent to it.
     pub problem: Option<PlatformError>,
 }
 

@@ -13,6 +13,8 @@ pub(crate) struct Routing {
     pub cluster: DatabaseCluster,
     pub routes: Routes,
     pub placement: Placement,
+    /// A platform leaves all but the routes themselves to the operator that leads.
+    pub leads: bool,
 }
 
 pub(crate) fn start(context: Context, profile: &'static EngineProfile) -> Worker<Routing> {

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use quorate_api::{
-    ClusterStatus, Condition, DatabaseCluster, EngineProfile, MemberRole, MemberStatus, Phase, Pids,
+    ClusterStatus, Condition, DatabaseCluster, EngineProfile, Invalid, MemberRole, MemberStatus,
+    Phase, Pids,
 };
 use quorate_planner::{Report, View};
 
@@ -13,7 +14,8 @@ pub(crate) struct Circumstances<'a> {
     pub cluster: &'a DatabaseCluster,
     pub profile: &'a EngineProfile,
     pub placement: &'a Placement,
-    pub problems: Vec<PlatformError>,
+    /// The most serious first.
+    pub problems: &'a [PlatformError],
     /// Whether the endpoints lead where they should, and nothing is left to remove.
     pub carried_out: bool,
 }
@@ -43,17 +45,40 @@ pub(crate) fn compose(known: &Circumstances, view: &View, report: &Report) -> Cl
         ready_members: members.iter().filter(|member| member.ready).count() as u16,
         endpoints: known.placement.endpoints.clone(),
         conditions: conditions.map(|parts| condition(cluster, parts)).into(),
+        accepted_spec: Some(cluster.spec.clone()),
         record: view.record.cloned(),
         members,
         message,
     }
 }
 
+/// The status of a cluster that has never had a spec to run.
+pub(crate) fn refused(cluster: &DatabaseCluster, invalid: &Invalid) -> ClusterStatus {
+    let message = format!("The spec is refused: {invalid}.");
+    let conditions = [(Condition::READY, false), (Condition::STALLED, true)];
+    ClusterStatus {
+        observed_generation: cluster.metadata.generation,
+        conditions: conditions
+            .map(|(kind, holds)| condition(cluster, (kind, holds, "Invalid", &message)))
+            .into(),
+        record: cluster.record().cloned(),
+        message,
+        ..ClusterStatus::default()
+    }
+}
+
 fn headline(known: &Circumstances, report: &Report) -> (Phase, String) {
-    let mut sentences: Vec<_> = known.problems.iter().map(ToString::to_string).collect();
-    sentences.dedup();
+    let is_fault = |problem: &&PlatformError| !matches!(problem, PlatformError::Waiting(_));
+    let faulty = known.problems.iter().any(|problem| is_fault(&problem));
+    // What merely takes time is worth a word only when nothing else is said.
+    let told = known
+        .problems
+        .iter()
+        .filter(|problem| is_fault(problem) || !faulty && report.message.is_empty());
+    let mut sentences: Vec<_> = told.map(ToString::to_string).collect();
     let phase = match report.phase {
-        Phase::Ready if !sentences.is_empty() => Phase::Degraded,
+        Phase::Ready | Phase::Updating if faulty => Phase::Degraded,
+        Phase::Ready if !sentences.is_empty() => Phase::Updating,
         Phase::Ready if !known.carried_out && !known.cluster.is_paused() => {
             sentences.push("Bringing endpoints and members in line with the record.".to_owned());
             Phase::Updating

@@ -14,7 +14,8 @@ const RETRY: Duration = Duration::from_millis(200);
 async fn is_current(context: &Context, cluster: &DatabaseCluster) -> Result<bool, PlatformError> {
     let stored = context.store.cluster(&cluster.metadata.key()).await?;
     Ok(stored.is_some_and(|stored| {
-        stored.metadata.uid == cluster.metadata.uid && stored.spec == cluster.spec
+        stored.metadata.uid == cluster.metadata.uid
+            && stored.metadata.generation == cluster.metadata.generation
     }))
 }
 
@@ -49,6 +50,7 @@ pub(crate) async fn remove_members<'a>(
 /// Removes a deleted cluster, and lets it go once that is seen to be done.
 pub(crate) async fn run(context: &Context, cluster: &DatabaseCluster) {
     loop {
+        context.leads.clone().wait_for(|leads| *leads).await.ok();
         match step(context, cluster).await {
             Ok(true) => return,
             Ok(false) => {}

@@ -68,8 +68,12 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
 
     /// Whether the latest wish was carried out.
     pub fn is_done(&self) -> bool {
-        let wish = self.wish.borrow();
-        matches!(&*self.attempt.borrow(), Some((done, Ok(()))) if Some(done) == wish.as_ref())
+        self.has_done(|done| Some(done) == self.wish.borrow().as_ref())
+    }
+
+    /// Whether the last attempt worked, and was at a wish that is `good_enough`.
+    pub fn has_done(&self, good_enough: impl Fn(&W) -> bool) -> bool {
+        matches!(&*self.attempt.borrow(), Some((done, Ok(()))) if good_enough(done))
     }
 
     /// Why the last attempt failed, if it did and `still_applies` to its wish.

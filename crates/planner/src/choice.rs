@@ -60,7 +60,7 @@ pub(crate) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
         _ => last.map(|reign| reign.member),
     };
     let winner = most_advanced(&fenced)?.into_iter().min_by_key(|voter| {
-        let leaves = !facts.view.goal.members.contains(&voter.member);
+        let leaves = !facts.view.goal.may_lead(voter.member);
         let must_apply = !voter.position.applied.contains(&voter.position.received);
         (leaves, Some(voter.member) != favourite, must_apply, voter.member)
     });

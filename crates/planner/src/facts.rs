@@ -127,7 +127,7 @@ impl<'a> Facts<'a> {
     pub fn can_succeed(&self, member: Ordinal) -> bool {
         let counts = self.record.seats.get(&member).is_some_and(|seat| seat.vote == Vote::Counted);
         counts
-            && self.view.goal.members.contains(&member)
+            && self.view.goal.may_lead(member)
             && self.is_receiving(member)
             && self.in_epoch(member).is_some_and(|seen| seen.replication.breakage.is_none())
     }

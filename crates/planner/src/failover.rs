@@ -51,3 +51,8 @@ pub(crate) fn serve(facts: &Facts) -> Option<Record> {
     let promoted = matches!(facts.record.stage, Stage::Promoting { .. }) && facts.is_serving();
     promoted.then(|| Record { stage: Stage::Serving { step: None }, ..facts.revise() })
 }
+
+/// Whether a change of the record belongs to a failover, or to a switchover that has paused writes.
+pub(crate) fn is_part(old: &Record, new: &Record) -> bool {
+    old.pauses_writes() || new.epoch > old.epoch || new.quorum.acks < old.quorum.acks
+}

@@ -42,6 +42,8 @@ pub use crate::wait::Wait;
 pub struct Plan {
     /// The record to swap in.
     pub record: Option<Record>,
+    /// Whether writes may be waiting for it, so that any operator is to store it, Lease or none.
+    pub urgent: bool,
     /// Why there is no primary, when there is none and nothing can be done about it yet.
     pub wait: Option<Wait>,
 }
@@ -49,8 +51,14 @@ pub struct Plan {
 /// Decides the next record.
 pub fn plan(view: &View) -> Plan {
     match decide(view) {
-        Ok(record) => Plan { record, wait: None },
-        Err(wait) => Plan { record: None, wait: Some(wait) },
+        Ok(record) => {
+            let urgent = view
+                .record
+                .zip(record.as_ref())
+                .is_some_and(|(old, new)| failover::is_part(old, new));
+            Plan { record, urgent, wait: None }
+        }
+        Err(wait) => Plan { record: None, urgent: false, wait: Some(wait) },
     }
 }
 

@@ -65,6 +65,12 @@ fn unswitched(cluster: &str, view: &View, to: Option<Ordinal>, report: &Report) 
         Some(to) if !view.goal.members.contains(&to) => {
             format!("{} is not a member of {cluster}.", to.name(cluster))
         }
+        Some(to) if !view.goal.may_lead(to) => {
+            format!(
+                "{} is about to be stopped: its pod is being deleted, or its node is cordoned.",
+                to.name(cluster)
+            )
+        }
         Some(to) => match report::trouble(cluster, &facts, to) {
             Some(trouble) => format!("It cannot take over. {}", trouble.message),
             None => return pending(report),

@@ -209,7 +209,7 @@ fn leadership(cluster: &str, facts: &Facts) -> Option<Trouble> {
         _ if !primary_answers(facts) => fault(unheard_primary(cluster, facts, primary)),
         _ if facts.is_starved() && absent.is_empty() => fault(format!(
             "Writes are blocked: {name} needs {acks} of its replicas with it, and does not hear \
-             from them. Check the network between the members."
+             from them. They are down, or the network between the members is."
         )),
         _ if facts.is_starved() => fault(format!(
             "Writes are blocked: {name} needs {acks} of its replicas with it, and is waiting for \

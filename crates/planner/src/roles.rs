@@ -80,11 +80,16 @@ pub struct Routes {
     pub readers: BTreeSet<Ordinal>,
     /// Takes over next.
     pub successor: Option<Ordinal>,
+    /// How many members must be left when a platform takes some away by choice.
+    pub keep: usize,
 }
 
 /// Where clients are sent under the view's record.
 pub fn routes(view: &View) -> Routes {
+    let size = view.goal.members.len().max(view.record.map_or(0, |record| record.voters().count()));
     let mut routes = Routes {
+        // A majority, but one member can always go, or its node could never be drained.
+        keep: (size / 2 + 1).min(size.saturating_sub(1)),
         stamp: Stamp { epoch: 0, revision: 0 },
         primary: None,
         replicas: BTreeSet::new(),

@@ -16,7 +16,7 @@ pub(crate) const CATCH_UP_LIMIT: Duration = Duration::from_secs(300);
 /// How long writes may pause before the old primary takes them again.
 const PAUSE_LIMIT: Duration = Duration::from_secs(5);
 
-/// Starts one that was asked for, or one that frees the primary to leave the cluster.
+/// Starts one that was asked for, or one that frees the primary to leave or to be stopped.
 pub(crate) fn begin(facts: &Facts) -> Option<Record> {
     let primary = facts.record.primary()?;
     if facts.record.stage != (Stage::Serving { step: None }) || !facts.is_serving() {
@@ -31,7 +31,7 @@ pub(crate) fn begin(facts: &Facts) -> Option<Record> {
         }
         // Until a cancelled request leaves the queue, it would cancel this one too.
         _ if is_cancelled(facts) => return None,
-        _ if !facts.view.goal.members.contains(&primary) => facts.successor()?,
+        _ if !facts.view.goal.may_lead(primary) => facts.successor()?,
         _ => return None,
     };
     let step = if has_caught_up(facts, to) { Step::Pause { to } } else { Step::CatchUp { to } };

@@ -10,8 +10,17 @@ use quorate_api::{Durability, Observation, Ordinal, Record};
 pub struct Goal {
     /// The members.
     pub members: BTreeSet<Ordinal>,
+    /// Those of them that are about to be stopped, and so should not lead.
+    pub draining: BTreeSet<Ordinal>,
     /// What a commit waits for.
     pub durability: Durability,
+}
+
+impl Goal {
+    /// Whether a member is here to stay.
+    pub(crate) fn may_lead(&self, member: Ordinal) -> bool {
+        self.members.contains(&member) && !self.draining.contains(&member)
+    }
 }
 
 /// The operation at the head of the queue.

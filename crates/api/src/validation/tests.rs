@@ -10,6 +10,8 @@ const PROFILE: EngineProfile = EngineProfile {
     series: &["8.4", "9.7"],
     max_members: 9,
     port: 3306,
+    image: "image",
+    uid: 999,
     administrator: "root",
     server: "mysqld",
     client: "mysql",

@@ -74,8 +74,9 @@ pub async fn operate_until<T>(
     end: impl Future<Output = T>,
 ) -> Result<T, Error> {
     // A task of its own, so that a terminal which blocks never holds up a failover.
-    let mut operator =
-        tokio::spawn(quorate_operator::run(folder.store(), claim.platform(), PROFILES));
+    let (_, always_leads) = tokio::sync::watch::channel(true);
+    let run = quorate_operator::run(folder.store(), claim.platform(), PROFILES, always_leads);
+    let mut operator = tokio::spawn(run);
     let outcome = tokio::select! {
         outcome = end => {
             operator.abort();

@@ -130,8 +130,12 @@ pub fn decode(document: &Node, namespace: Option<&str>) -> Result<Content, Inval
     let resource = match kind.as_str() {
         DatabaseCluster::KIND => {
             let Specified { metadata, spec, .. } = read(&body)?;
-            let cluster =
-                DatabaseCluster { metadata: metadata.placed(namespace)?, spec, status: None };
+            let cluster = DatabaseCluster {
+                metadata: metadata.placed(namespace)?,
+                spec,
+                status: None,
+                unreadable: None,
+            };
             cluster.validate(PROFILES)?;
             Resource::Cluster(cluster)
         }

@@ -30,6 +30,8 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     series: &["8.4", "8.0"],
     max_members: 9,
     port: 3306,
+    image: "mysql",
+    uid: 999,
     administrator: "root",
     server: "mysqld",
     client: "mysql",

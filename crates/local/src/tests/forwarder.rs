@@ -18,7 +18,14 @@ struct Routed {
 fn routes(revision: u64, primary: Option<u16>, replicas: &[u16], readers: &[u16]) -> Routes {
     let set = |members: &[u16]| members.iter().copied().map(Ordinal).collect();
     let (stamp, primary) = (Stamp { epoch: 1, revision }, primary.map(Ordinal));
-    Routes { stamp, primary, replicas: set(replicas), readers: set(readers), successor: None }
+    Routes {
+        stamp,
+        primary,
+        replicas: set(replicas),
+        readers: set(readers),
+        successor: None,
+        keep: 0,
+    }
 }
 
 impl Routed {

@@ -26,6 +26,8 @@ pub const PROFILE: &EngineProfile = &EngineProfile {
     series: &["8.4"],
     max_members: 9,
     port: 3306,
+    image: "image",
+    uid: 999,
     administrator: "admin",
     server: "standind",
     client: "standin",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Cause, Contact, Durability, History, Ordinal, Stage};
+use quorate_api::{Activity, Cause, Contact, Durability, History, Ordinal, Stage, Step};
 use quorate_planner::{Plan, Wait};
 
 use crate::scene::{Scene, source, writes};
@@ -106,4 +106,31 @@ fn primary_is_not_deposed_for_a_successor_that_has_stopped_answering() {
     assert_eq!(scene.plan().record, None);
     scene.stage_age = Duration::from_secs(6);
     assert_eq!(scene.advance().primary(), Some(Ordinal(0)));
+}
+
+#[test]
+fn draining_primary_hands_over_only_to_a_member_that_stays() {
+    let mut scene = Scene::three();
+    scene.goal.draining = [0, 1, 2].map(Ordinal).into();
+    assert_eq!(scene.plan(), Plan::default());
+    scene.goal.draining.remove(&Ordinal(2));
+    assert!(!scene.plan().urgent);
+    assert_eq!(scene.advance().step(), Some(&Step::Pause { to: Ordinal(2) }));
+}
+
+#[test]
+fn every_step_of_a_failover_is_urgent() {
+    let mut scene = Scene::three();
+    scene.crash(0);
+    for _open_choose_serve in 0..3 {
+        assert!(scene.plan().urgent);
+        scene.advance();
+        scene.deliver(&[1, 2]);
+    }
+}
+
+#[test]
+fn evictions_leave_a_majority_but_can_always_take_one_member() {
+    let keep = |size| Scene::serving(size, Durability::Required).look(quorate_planner::routes).keep;
+    assert_eq!([1, 2, 3, 4, 5, 9].map(keep), [0, 1, 2, 3, 3, 5]);
 }

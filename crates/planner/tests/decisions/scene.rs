@@ -83,7 +83,11 @@ impl Scene {
             pid: None,
         };
         Self {
-            goal: Goal { members: (0..members).map(Ordinal).collect(), durability },
+            goal: Goal {
+                members: (0..members).map(Ordinal).collect(),
+                draining: [].into(),
+                durability,
+            },
             observations: (0..members).map(|member| (Ordinal(member), observe(member))).collect(),
             record: Some(record),
             request: None,

@@ -1,0 +1,178 @@
+//! The latest known pods, claims, Services and budgets of each cluster, and the nodes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::StreamExt;
+use futures::future::join_all;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::{Api, Client, Resource, ResourceExt};
+use quorate_api::{Key, Metadata};
+use tokio::sync::{broadcast, oneshot};
+use tokio::task::JoinSet;
+
+use crate::watch::{Change, Watched, changes};
+use crate::{Scope, names};
+
+/// Objects of one kind, by name.
+pub(crate) type Named<K> = BTreeMap<String, Arc<K>>;
+
+/// All that bears one cluster's label.
+#[derive(Clone, Default)]
+pub(crate) struct Objects {
+    pub pods: Named<Pod>,
+    pub claims: Named<PersistentVolumeClaim>,
+    pub services: Named<Service>,
+    pub budgets: Named<PodDisruptionBudget>,
+}
+
+/// What matters about a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NodeState {
+    pub cordoned: bool,
+    pub ready: bool,
+}
+
+#[derive(Default)]
+struct Contents {
+    clusters: HashMap<Key, Objects>,
+    nodes: HashMap<String, NodeState>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Cache {
+    contents: Arc<Mutex<Contents>>,
+    changed: broadcast::Sender<Key>,
+}
+
+/// Starts watches, and collects the signs that each has listed.
+struct Filler<'a> {
+    cache: Cache,
+    client: &'a Client,
+    scope: &'a Scope,
+    tasks: JoinSet<()>,
+    listed: Vec<oneshot::Receiver<()>>,
+}
+
+impl Filler<'_> {
+    fn follow<K: Watched>(
+        &mut self,
+        api: Api<K>,
+        labels: &str,
+        note: impl Fn(&Cache, Arc<K>, bool) + Send + 'static,
+    ) {
+        let (sender, receiver) = oneshot::channel();
+        let (cache, mut changes, mut sender) =
+            (self.cache.clone(), changes(api, labels), Some(sender));
+        self.listed.push(receiver);
+        self.tasks.spawn(async move {
+            while let Some(change) = changes.next().await {
+                match change {
+                    Change::Is(object) => note(&cache, object, true),
+                    Change::Gone(object) => note(&cache, object, false),
+                    Change::Listed => drop(sender.take()),
+                }
+            }
+        });
+    }
+
+    fn index<K>(&mut self, shelf: fn(&mut Objects) -> &mut Named<K>)
+    where
+        K: Watched + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        for namespace in self.scope.parts() {
+            let client = self.client.clone();
+            let api = match namespace {
+                Some(namespace) => Api::namespaced(client, namespace),
+                None => Api::all(client),
+            };
+            self.follow(api, Metadata::CLUSTER_LABEL, move |cache, object, exists| {
+                cache.note(shelf, object, exists)
+            });
+        }
+    }
+}
+
+impl Cache {
+    /// Returns once everything has been listed. It stays current while the tasks live.
+    pub async fn start(client: &Client, scope: &Scope) -> (Self, JoinSet<()>) {
+        let cache = Self { contents: Arc::default(), changed: broadcast::channel(4096).0 };
+        let mut filler = Filler { cache, client, scope, tasks: JoinSet::new(), listed: Vec::new() };
+        filler.index(|objects| &mut objects.pods);
+        filler.index(|objects| &mut objects.claims);
+        filler.index(|objects| &mut objects.services);
+        filler.index(|objects| &mut objects.budgets);
+        filler.follow(Api::all(client.clone()), "", Self::note_node);
+        join_all(filler.listed).await;
+        (filler.cache, filler.tasks)
+    }
+
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn objects(&self, cluster: &Key) -> Objects {
+        self.contents().clusters.get(cluster).cloned().unwrap_or_default()
+    }
+
+    pub fn node_of(&self, pod: &Pod) -> Option<NodeState> {
+        self.contents().nodes.get(node_name(pod)?).copied()
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Key> {
+        self.changed.subscribe()
+    }
+
+    fn note<K: Watched>(
+        &self,
+        shelf: fn(&mut Objects) -> &mut Named<K>,
+        object: Arc<K>,
+        exists: bool,
+    ) {
+        let Some(cluster) = names::cluster_of(object.meta()) else { return };
+        let mut contents = self.contents();
+        let objects = contents.clusters.entry(cluster.clone()).or_default();
+        let (named, name) = (shelf(objects), object.name_any());
+        if exists {
+            named.insert(name, object);
+        } else if named.get(&name).is_some_and(|known| known.uid() == object.uid()) {
+            named.remove(&name);
+        }
+        let Objects { pods, claims, services, budgets } = objects;
+        if pods.len() + claims.len() + services.len() + budgets.len() == 0 {
+            contents.clusters.remove(&cluster);
+        }
+        // Nobody listens before the operator has started.
+        self.changed.send(cluster).ok();
+    }
+
+    fn note_node(&self, node: Arc<Node>, exists: bool) {
+        let mut conditions =
+            node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let state = NodeState {
+            cordoned: node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true),
+            ready: exists
+                && conditions.any(|found| found.type_ == "Ready" && found.status == "True"),
+        };
+        let (mut contents, name) = (self.contents(), node.name_any());
+        let was = if exists {
+            contents.nodes.insert(name.clone(), state)
+        } else {
+            contents.nodes.remove(&name)
+        };
+        if was == Some(state) {
+            return;
+        }
+        for (cluster, objects) in &contents.clusters {
+            if objects.pods.values().any(|pod| node_name(pod) == Some(&name)) {
+                self.changed.send(cluster.clone()).ok();
+            }
+        }
+    }
+}
+
+pub(crate) fn node_name(pod: &Pod) -> Option<&String> {
+    pod.spec.as_ref()?.node_name.as_ref()
+}

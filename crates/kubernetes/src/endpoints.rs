@@ -1,0 +1,99 @@
+//! A cluster's Services and its disruption budget.
+
+use std::fmt::Debug;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::{Patch, PatchParams};
+use kube::{Resource, ResourceExt};
+use quorate_api::{DatabaseCluster, EngineProfile};
+use quorate_operator::{PlatformError, Routes};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::cache::Named;
+use crate::client::{self, call};
+use crate::members::check_owner;
+use crate::{KubernetesPlatform, names, objects};
+
+trait Kind:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+{
+}
+
+impl Kind for Service {}
+impl Kind for PodDisruptionBudget {}
+
+/// Whether `found` has all that `wanted` sets. The server adds defaults, and leaves out `false`.
+fn covers(found: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(name, value)| covers(&found[name], value)),
+        Value::Array(items) => {
+            items.iter().enumerate().all(|(index, item)| covers(&found[index], item))
+        }
+        _ => found == wanted || (found.is_null() && *wanted == false),
+    }
+}
+
+impl KubernetesPlatform {
+    pub(crate) async fn ensure_endpoints(
+        &self,
+        cluster: &DatabaseCluster,
+        profile: &EngineProfile,
+        routes: &Routes,
+    ) -> Result<(), PlatformError> {
+        let known = self.objects(cluster);
+        let services = objects::services(cluster, profile)?;
+        let budget = objects::budget(cluster, routes.keep)?;
+        let mut kept = vec![];
+        // One that cannot be made keeps no other from it.
+        let mut outcomes = Vec::new();
+        for service in &services {
+            outcomes.push(self.keep(cluster, &known.services, service).await);
+            kept.push(service.name_any());
+        }
+        outcomes.push(self.keep(cluster, &known.budgets, &budget).await);
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+        self.remove_endpoints(cluster, &kept).await
+    }
+
+    /// Deletes the cluster's Services, but for those named.
+    pub(crate) async fn remove_endpoints(
+        &self,
+        cluster: &DatabaseCluster,
+        kept: &[String],
+    ) -> Result<(), PlatformError> {
+        for (name, service) in self.objects(cluster).services {
+            if !kept.contains(&name) && service.metadata.deletion_timestamp.is_none() {
+                let uid = service.uid().unwrap_or_default();
+                client::delete(&self.api::<Service>(cluster), "Service", &name, &uid).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn keep<K: Kind>(
+        &self,
+        cluster: &DatabaseCluster,
+        known: &Named<K>,
+        wanted: &K,
+    ) -> Result<(), PlatformError> {
+        let (api, name) = (self.api::<K>(cluster), wanted.name_any());
+        if known.get(&name).is_some_and(|found| covers(&json!(**found), &json!(wanted))) {
+            return Ok(());
+        }
+        let step = format!("apply {} {name}", K::kind(&()));
+        if let Some(found) = call(&step, api.get_opt(&name)).await? {
+            check_owner(cluster, &found)?;
+        }
+        let params = PatchParams::apply(names::FIELD_MANAGER).force();
+        call(&step, api.patch(&name, &params, &Patch::Apply(wanted))).await?;
+        Ok(())
+    }
+}

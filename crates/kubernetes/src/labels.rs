@@ -1,0 +1,111 @@
+//! Role labels, which the Services select by. They derive whole from the routes, and two pods are
+//! never labelled primary, whatever another operator does meanwhile.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Resource, ResourceExt};
+use quorate_api::{DatabaseCluster, Metadata, Ordinal, Stamp};
+use quorate_operator::Routes;
+use serde_json::json;
+
+use crate::client::{Failure, hurry};
+use crate::{KubernetesPlatform, names, resources};
+
+const PRIMARY: &str = "primary";
+
+struct Labels {
+    role: &'static str,
+    successor: Option<&'static str>,
+}
+
+fn stamp(pod: &Pod) -> Option<Stamp> {
+    let (epoch, revision) =
+        names::annotation(pod.meta(), names::STAMP_ANNOTATION)?.split_once('.')?;
+    Some(Stamp { epoch: epoch.parse().ok()?, revision: revision.parse().ok()? })
+}
+
+/// The labels to give a pod, unless it has them or later ones.
+fn due(cluster: &DatabaseCluster, routes: &Routes, pod: &Pod) -> Option<Labels> {
+    let member = Ordinal::of(&cluster.metadata.name, &pod.name_any())?;
+    let role = match routes.primary == Some(member) {
+        true => PRIMARY,
+        false if routes.replicas.contains(&member) => "replica",
+        false => "none",
+    };
+    let successor = (routes.successor == Some(member)).then_some("true");
+    let stamp = stamp(pod).unwrap_or(Stamp { epoch: 0, revision: 0 });
+    // Each new epoch touches every pod, which fails any patch that was planned before it.
+    let same = names::label(pod.meta(), names::ROLE_LABEL) == Some(role)
+        && names::label(pod.meta(), names::SUCCESSOR_LABEL) == successor
+        && stamp.epoch == routes.stamp.epoch;
+    (!same && stamp <= routes.stamp).then_some(Labels { role, successor })
+}
+
+impl KubernetesPlatform {
+    pub(crate) async fn label_pods(
+        &self,
+        cluster: &DatabaseCluster,
+        routes: &Routes,
+    ) -> Result<(), Failure> {
+        /// Pods change under us when their node reports, or the other operator is first.
+        const ATTEMPTS: usize = 5;
+        if self.objects(cluster).pods.values().all(|pod| due(cluster, routes, pod).is_none()) {
+            return Ok(());
+        }
+        for _ in 1..ATTEMPTS {
+            match self.relabel(cluster, routes).await {
+                Err(Failure::Conflict(_) | Failure::NotFound(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        self.relabel(cluster, routes).await
+    }
+
+    async fn relabel(&self, cluster: &DatabaseCluster, routes: &Routes) -> Result<(), Failure> {
+        let api = self.api::<Pod>(cluster);
+        let ours = ListParams::default().labels(&format!(
+            "{}={}",
+            Metadata::CLUSTER_LABEL,
+            cluster.metadata.name
+        ));
+        let mut pods = hurry("list pods", api.list(&ours)).await?.items;
+        pods.retain(|pod| names::is_owned(cluster, pod.meta()));
+        let changes = pods.iter().filter_map(|pod| Some((pod, due(cluster, routes, pod)?)));
+        let (crowned, others): (Vec<_>, Vec<_>) =
+            changes.partition(|(_, labels)| labels.role == PRIMARY);
+        let patch = |(pod, labels): (&Pod, Labels)| {
+            let Stamp { epoch, revision } = routes.stamp;
+            let (api, name) = (&api, pod.name_any());
+            let patch = Patch::Merge(json!({"metadata": {
+                "resourceVersion": pod.resource_version(),
+                "labels": {names::ROLE_LABEL: labels.role, names::SUCCESSOR_LABEL: labels.successor},
+                "annotations": {names::STAMP_ANNOTATION: format!("{epoch}.{revision}")},
+            }}));
+            async move {
+                hurry(
+                    &format!("label pod {name}"),
+                    api.patch(&name, &PatchParams::default(), &patch),
+                )
+                .await
+            }
+        };
+        let may_crown =
+            async { Ok(!crowned.is_empty() && self.is_epoch(cluster, routes.stamp.epoch).await?) };
+        let (_, may_crown) =
+            futures::try_join!(try_join_all(others.into_iter().map(patch)), may_crown)?;
+        if may_crown {
+            try_join_all(crowned.into_iter().map(patch)).await?;
+        }
+        Ok(())
+    }
+
+    /// Asked after the pods were listed: a pod that is newer than the last stamping has no stamp
+    /// to fail a patch from an earlier epoch.
+    async fn is_epoch(&self, cluster: &DatabaseCluster, epoch: u64) -> Result<bool, Failure> {
+        let of = &cluster.metadata;
+        let api = resources::api(&self.client, DatabaseCluster::KIND, Some(&of.namespace));
+        let stored = hurry(&format!("read {}", of.name), api.get(&of.name)).await?;
+        Ok(stored.data["status"]["record"]["epoch"] == epoch)
+    }
+}

@@ -1,0 +1,69 @@
+//! What Quorate's objects are called, and how they are known to be ours.
+
+use kube::api::ObjectMeta;
+use quorate_api::{Address, DatabaseCluster, Key, Metadata, Ordinal};
+
+pub(crate) const ROLE_LABEL: &str = "quorate.dev/role";
+pub(crate) const SUCCESSOR_LABEL: &str = "quorate.dev/successor";
+
+/// The record that a pod's labels derive from, as `epoch.revision`.
+pub(crate) const STAMP_ANNOTATION: &str = "quorate.dev/stamp";
+
+/// A digest of the part of the spec that an object was made from.
+pub(crate) const DIGEST_ANNOTATION: &str = "quorate.dev/digest";
+
+pub(crate) const FINALIZER: &str = "quorate.dev/members";
+pub(crate) const FIELD_MANAGER: &str = "quorate-operator";
+
+/// The container of the agent and its server.
+pub(crate) const CONTAINER: &str = "database";
+
+/// The static agent in the operator's image.
+pub(crate) const AGENT_PROGRAM: &str = "/usr/local/bin/quorate-agent";
+
+pub(crate) const AGENT_PORT: u16 = 7460;
+pub(crate) const PROBE_PORT: u16 = 7461;
+
+const CLAIM_PREFIX: &str = "data-";
+
+pub(crate) fn claim(cluster: &DatabaseCluster, member: Ordinal) -> String {
+    format!("{CLAIM_PREFIX}{}", member.name(&cluster.metadata.name))
+}
+
+pub(crate) fn member_of_claim(cluster: &DatabaseCluster, claim: &str) -> Option<Ordinal> {
+    Ordinal::of(&cluster.metadata.name, claim.strip_prefix(CLAIM_PREFIX)?)
+}
+
+pub(crate) fn members_service(cluster: &DatabaseCluster) -> String {
+    format!("{}-members", cluster.metadata.name)
+}
+
+/// The Service of the read-only endpoint, or of the read-write one.
+pub(crate) fn endpoint_service(cluster: &DatabaseCluster, read_only: bool) -> String {
+    let asked = cluster.spec.service(read_only).name.filter(|name| !name.is_empty());
+    asked.unwrap_or(format!("{}-{}", cluster.metadata.name, if read_only { "ro" } else { "rw" }))
+}
+
+/// Without the cluster's domain, which each pod's search list supplies.
+pub(crate) fn in_dns(cluster: &DatabaseCluster, name: &str, port: u16) -> Address {
+    Address { host: format!("{name}.{}.svc", cluster.metadata.namespace), port }
+}
+
+/// The cluster that an object is labelled with.
+pub(crate) fn cluster_of(object: &ObjectMeta) -> Option<Key> {
+    let name = object.labels.as_ref()?.get(Metadata::CLUSTER_LABEL)?.clone();
+    Some(Key { namespace: object.namespace.clone()?, name })
+}
+
+/// Whether this very cluster, and no earlier one of its name, owns the object.
+pub(crate) fn is_owned(cluster: &DatabaseCluster, object: &ObjectMeta) -> bool {
+    object.owner_references.iter().flatten().any(|owner| owner.uid == cluster.metadata.uid)
+}
+
+pub(crate) fn annotation<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    object.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+pub(crate) fn label<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    object.labels.as_ref()?.get(key).map(String::as_str)
+}

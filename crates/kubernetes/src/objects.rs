@@ -1,0 +1,138 @@
+//! The objects that a cluster is made of, as pure functions of its spec.
+
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use quorate_api::{API_VERSION, DatabaseCluster, EngineProfile, Metadata, Ordinal, ServiceSpec};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+pub(crate) use self::pod::pod;
+use crate::client::Failure;
+use crate::names;
+
+const DEFAULT_SIZE: &str = "10Gi";
+
+pub(crate) fn typed<K: DeserializeOwned>(object: Value) -> Result<K, Failure> {
+    serde_json::from_value(object)
+        .map_err(|error| Failure::Refused(format!("Cannot build a request: {error}.")))
+}
+
+fn digest(of: &Value) -> String {
+    Sha256::digest(of.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn selector(cluster: &DatabaseCluster) -> Value {
+    json!({Metadata::CLUSTER_LABEL: cluster.metadata.name})
+}
+
+/// The metadata of something that may outlive the cluster.
+fn labelled(cluster: &DatabaseCluster, name: &str) -> Value {
+    json!({
+        "name": name,
+        "namespace": cluster.metadata.namespace,
+        "labels": {
+            Metadata::CLUSTER_LABEL: cluster.metadata.name,
+            "app.kubernetes.io/name": cluster.spec.engine,
+            "app.kubernetes.io/managed-by": "quorate",
+        },
+    })
+}
+
+/// The metadata of something that goes with the cluster.
+fn owned(cluster: &DatabaseCluster, name: &str) -> Value {
+    let mut metadata = labelled(cluster, name);
+    metadata["ownerReferences"] = json!([{
+        "apiVersion": API_VERSION, "kind": DatabaseCluster::KIND,
+        "name": cluster.metadata.name, "uid": cluster.metadata.uid, "controller": true,
+    }]);
+    metadata
+}
+
+/// Marks an object with a digest of itself, so that it is written again only when it differs.
+fn sealed<K: DeserializeOwned>(mut object: Value) -> Result<K, Failure> {
+    object["metadata"]["annotations"][names::DIGEST_ANNOTATION] = digest(&object).into();
+    typed(object)
+}
+
+pub(crate) fn storage_class(cluster: &DatabaseCluster) -> Option<&str> {
+    cluster.spec.storage.as_ref()?.class_name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub(crate) fn storage_size(cluster: &DatabaseCluster) -> &str {
+    let size = cluster.spec.storage.as_ref().and_then(|storage| storage.size.as_ref());
+    size.map_or(DEFAULT_SIZE, |size| size.as_str())
+}
+
+/// It has no owner: a foreground delete would take it despite the finalizer.
+pub(crate) fn claim(
+    cluster: &DatabaseCluster,
+    member: Ordinal,
+) -> Result<PersistentVolumeClaim, Failure> {
+    typed(json!({
+        "metadata": labelled(cluster, &names::claim(cluster, member)),
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": storage_class(cluster),
+            "resources": {"requests": {"storage": storage_size(cluster)}},
+        },
+    }))
+}
+
+/// The headless Service, the read-write one and the read-only one.
+pub(crate) fn services(
+    cluster: &DatabaseCluster,
+    profile: &EngineProfile,
+) -> Result<[Service; 3], Failure> {
+    let service = |name: String, asked: ServiceSpec, role: Option<&str>| {
+        let mut object = json!({
+            "metadata": owned(cluster, &name),
+            "spec": {
+                "type": asked.kind.unwrap_or_default(),
+                "selector": selector(cluster),
+                "ports": [{"name": profile.name, "port": profile.port, "targetPort": profile.port, "protocol": "TCP"}],
+                // The label alone decides who gets writes. A probe would be a second late, and a
+                // primary that is being deleted has to serve until it has handed over.
+                "publishNotReadyAddresses": role != Some("replica"),
+            },
+        });
+        object["metadata"]["annotations"] = json!(asked.annotations);
+        match role {
+            Some(role) => object["spec"]["selector"][names::ROLE_LABEL] = role.into(),
+            None => object["spec"]["clusterIP"] = "None".into(),
+        }
+        sealed(object)
+    };
+    let endpoint = |read_only, role| {
+        service(
+            names::endpoint_service(cluster, read_only),
+            cluster.spec.service(read_only),
+            Some(role),
+        )
+    };
+    Ok([
+        service(names::members_service(cluster), ServiceSpec::default(), None)?,
+        endpoint(false, "primary")?,
+        endpoint(true, "replica")?,
+    ])
+}
+
+/// Keeps so many pods from being evicted.
+pub(crate) fn budget(
+    cluster: &DatabaseCluster,
+    keep: usize,
+) -> Result<PodDisruptionBudget, Failure> {
+    sealed(json!({
+        "metadata": owned(cluster, &cluster.metadata.name),
+        "spec": {
+            "minAvailable": keep,
+            "selector": {"matchLabels": selector(cluster)},
+            // A pod that is not Ready may still acknowledge commits, so it too needs the budget.
+            "unhealthyPodEvictionPolicy": if keep == 0 { "AlwaysAllow" } else { "IfHealthyBudget" },
+        },
+    }))
+}

@@ -1,0 +1,197 @@
+//! A member's pod: the vendor's image, with the agent copied in as its first process.
+
+use k8s_openapi::DeepMerge;
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use quorate_api::{Address, DatabaseCluster, EngineProfile, Launch, Ordinal, secret_keys};
+use serde_json::{Value, json};
+
+use super::{digest, owned, selector, typed};
+use crate::client::Failure;
+use crate::names;
+
+const PROGRAMS: &str = "/quorate/bin";
+const SECRETS: &str = "/quorate/secrets";
+const DATA: &str = "/quorate/data";
+
+/// Time for a primary to hand over, and then for its server to stop cleanly.
+const GRACE_SECONDS: u32 = 60;
+
+fn image(cluster: &DatabaseCluster, profile: &EngineProfile) -> String {
+    let asked = cluster.spec.image.clone().filter(|image| !image.is_empty());
+    asked.unwrap_or_else(|| format!("{}:{}", profile.image, cluster.version(profile)))
+}
+
+/// Of what the user asked for, and nothing else: a new operator makes no pod out of date.
+pub(super) fn pod_digest(cluster: &DatabaseCluster, profile: &EngineProfile) -> String {
+    let spec = &cluster.spec;
+    digest(&json!([
+        image(cluster, profile),
+        spec.resources,
+        spec.pod_template,
+        cluster.admin_secret().name
+    ]))
+}
+
+pub(crate) fn pod(
+    cluster: &DatabaseCluster,
+    profile: &EngineProfile,
+    member: Ordinal,
+    agent_image: &str,
+) -> Result<Pod, Failure> {
+    let mut pod: PodTemplateSpec = typed(json!({"spec": defaults(cluster, profile, agent_image)}))?;
+    pod.merge_from(template(cluster)?);
+    // Last, so that no template can take away what makes it this member.
+    pod.merge_from(typed(identity(cluster, profile, member))?);
+    let mut metadata = pod.metadata.unwrap_or_default();
+    metadata.labels.get_or_insert_default().remove(names::SUCCESSOR_LABEL);
+    Ok(Pod { metadata, spec: pod.spec, status: None })
+}
+
+/// The user's template. The types drop a field that they do not know, so that is looked for.
+fn template(cluster: &DatabaseCluster) -> Result<PodTemplateSpec, Failure> {
+    let Some(written) = &cluster.spec.pod_template else { return Ok(PodTemplateSpec::default()) };
+    let written = json!(written);
+    let refuse = |field: String, problem: String| {
+        Failure::Refused(format!("spec.podTemplate{field}: {problem}."))
+    };
+    let template: PodTemplateSpec = serde_path_to_error::deserialize(&written)
+        .map_err(|error| refuse(format!(".{}", error.path()), error.into_inner().to_string()))?;
+    match dropped(&written, &json!(template)) {
+        Some(field) => {
+            Err(refuse(field, "a pod has no such field; correct or remove it".to_owned()))
+        }
+        None => Ok(template),
+    }
+}
+
+/// The path of a field that is in `written` and not in `read`.
+fn dropped(written: &Value, read: &Value) -> Option<String> {
+    match written {
+        Value::Object(fields) => {
+            fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
+                let below =
+                    read.get(name).map_or(Some(String::new()), |read| dropped(value, read))?;
+                Some(format!(".{name}{below}"))
+            })
+        }
+        Value::Array(items) => (items.iter().enumerate())
+            .find_map(|(index, item)| Some(format!("[{index}]{}", dropped(item, &read[index])?))),
+        _ => None,
+    }
+}
+
+fn defaults(cluster: &DatabaseCluster, profile: &EngineProfile, agent_image: &str) -> Value {
+    let confined = json!({
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": true,
+    });
+    let probe = |path: &str, period: u32, failures: u32| {
+        json!({
+            "httpGet": {"path": path, "port": "probes"},
+            "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures,
+        })
+    };
+    let peers = json!({"matchLabels": selector(cluster)});
+    json!({
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        // The image's entrypoint, which would drop root, is bypassed.
+        "securityContext": {
+            "runAsNonRoot": true, "runAsUser": profile.uid, "runAsGroup": profile.uid,
+            "fsGroup": profile.uid, "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
+            "weight": 100,
+            "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers},
+        }]}},
+        "topologySpreadConstraints": [{
+            "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": peers,
+        }],
+        "initContainers": [{
+            "name": "agent",
+            "image": agent_image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": [names::AGENT_PROGRAM, "install", PROGRAMS],
+            // The same as the server's, which keeps the pod's quality of service and its quota.
+            "resources": cluster.spec.resources,
+            "securityContext": confined,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [{"name": "programs", "mountPath": PROGRAMS}],
+        }],
+        "containers": [{
+            "name": names::CONTAINER,
+            "image": image(cluster, profile),
+            "ports": [
+                {"name": profile.name, "containerPort": profile.port},
+                {"name": "agent", "containerPort": names::AGENT_PORT},
+                {"name": "probes", "containerPort": names::PROBE_PORT},
+            ],
+            "readinessProbe": probe("/readyz", 1, 2),
+            // Of the agent alone: a server may be in crash recovery for hours.
+            "livenessProbe": probe("/livez", 10, 6),
+            "resources": cluster.spec.resources,
+            "securityContext": confined,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [
+                {"name": "programs", "mountPath": PROGRAMS, "readOnly": true},
+                {"name": "secrets", "mountPath": SECRETS, "readOnly": true},
+                {"name": "data", "mountPath": DATA},
+                {"name": "tmp", "mountPath": "/tmp"},
+            ],
+        }],
+        "volumes": [{"name": "programs", "emptyDir": {}}, {"name": "tmp", "emptyDir": {}}],
+    })
+}
+
+fn identity(cluster: &DatabaseCluster, profile: &EngineProfile, member: Ordinal) -> Value {
+    let name = member.name(&cluster.metadata.name);
+    let everywhere = |port| Address { host: "0.0.0.0".to_owned(), port };
+    let launch = Launch {
+        cluster: cluster.metadata.name.clone(),
+        member,
+        engine: profile.name.to_owned(),
+        // Below the mount, whose own mode and contents are not ours.
+        volume: format!("{DATA}/volume").into(),
+        secrets: SECRETS.into(),
+        programs: None,
+        agent: everywhere(names::AGENT_PORT),
+        server: everywhere(profile.port),
+        probes: Some(everywhere(names::PROBE_PORT)),
+        hands_over: true,
+    };
+    let admin = |key: &str, optional: bool| {
+        let items = [json!({"key": key, "path": key})];
+        json!({"secret": {"name": cluster.admin_secret().name, "items": items, "optional": optional}})
+    };
+    let mut metadata = owned(cluster, &name);
+    metadata["labels"][names::ROLE_LABEL] = "none".into();
+    metadata["annotations"] = json!({
+        names::DIGEST_ANNOTATION: pod_digest(cluster, profile),
+        "kubectl.kubernetes.io/default-container": names::CONTAINER,
+    });
+    json!({
+        "metadata": metadata,
+        "spec": {
+            "hostname": name,
+            "subdomain": names::members_service(cluster),
+            "restartPolicy": "Always",
+            "containers": [{
+                "name": names::CONTAINER,
+                "command": [format!("{PROGRAMS}/quorate-agent")],
+                "args": ["run", json!(launch).to_string()],
+            }],
+            "volumes": [
+                {"name": "data", "persistentVolumeClaim": {"claimName": names::claim(cluster, member)}},
+                {"name": "secrets", "projected": {"defaultMode": 0o440, "sources": [
+                    {"secret": {"name": cluster.agent_secret().name}},
+                    admin(secret_keys::PASSWORD, false),
+                    admin(secret_keys::USERNAME, true),
+                ]}},
+            ],
+        },
+    })
+}

@@ -1,0 +1,114 @@
+//! Quorate's resources, to and from the objects that the API server holds.
+//!
+//! They are read as plain JSON first, so that one malformed object cannot fail a list or a watch.
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
+use kube::{Api, Client};
+use quorate_api::{
+    API_VERSION, ClusterSpec, ClusterStatus, DatabaseCluster, DatabaseOperation, Invalid, Metadata,
+    Record, Secret,
+};
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub(crate) fn kind(name: &str) -> ApiResource {
+    let (group, version) = API_VERSION.split_once('/').unwrap_or_default();
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, name))
+}
+
+/// The resources of one kind, in one namespace or in all.
+pub(crate) fn api(client: &Client, name: &str, namespace: Option<&str>) -> Api<DynamicObject> {
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind(name)),
+        None => Api::all_with(client.clone(), &kind(name)),
+    }
+}
+
+pub(crate) fn metadata(object: &ObjectMeta) -> Metadata {
+    serde_json::to_value(object).and_then(serde_json::from_value).unwrap_or_default()
+}
+
+/// What a user or the operator sets.
+pub(crate) fn object_meta(metadata: &Metadata) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(metadata.name.clone()),
+        namespace: Some(metadata.namespace.clone()),
+        labels: Some(metadata.labels.clone()),
+        annotations: Some(metadata.annotations.clone()),
+        ..ObjectMeta::default()
+    }
+}
+
+fn part<T: DeserializeOwned>(object: &DynamicObject, name: &str) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(&object.data[name]).map_err(|error| {
+        let field = format!("{name}.{}", error.path());
+        Invalid::new(field.trim_end_matches('.'), error.into_inner().to_string())
+    })
+}
+
+/// A cluster, unless a later release wrote its record in a form that this one cannot read.
+pub(crate) fn cluster(object: &DynamicObject) -> Option<DatabaseCluster> {
+    let status = match part::<Option<ClusterStatus>>(object, "status") {
+        Ok(status) => status,
+        Err(_)
+            if object.data["status"]["record"]["format"].as_u64() > Some(Record::FORMAT.into()) =>
+        {
+            tracing::error!(
+                cluster = object.metadata.name,
+                "its record is of a later release; upgrade quorate"
+            );
+            return None;
+        }
+        // The same as a wiped one: the record is rebuilt from the agents.
+        Err(_) => None,
+    };
+    let (spec, unreadable) = match part(object, "spec") {
+        Ok(spec) => (spec, None),
+        Err(invalid) => {
+            let engine = object.data["spec"]["engine"].as_str().unwrap_or_default();
+            (ClusterSpec::of_engine(engine), Some(invalid))
+        }
+    };
+    Some(DatabaseCluster { metadata: metadata(&object.metadata), spec, status, unreadable })
+}
+
+/// An operation, if it can be read. Its definition lets no other be stored.
+pub(crate) fn operation(object: &DynamicObject) -> Option<DatabaseOperation> {
+    let status = part(object, "status").unwrap_or_default();
+    Some(DatabaseOperation {
+        metadata: metadata(&object.metadata),
+        spec: part(object, "spec").ok()?,
+        status,
+    })
+}
+
+pub(crate) fn with_spec(name: &str, metadata: &Metadata, spec: Value) -> DynamicObject {
+    let object = DynamicObject::new(&metadata.name, &kind(name));
+    DynamicObject {
+        metadata: object_meta(metadata),
+        data: serde_json::json!({ "spec": spec }),
+        ..object
+    }
+}
+
+/// Values that are not text are left out: none of ours, and no password, is binary.
+pub(crate) fn secret(object: core::Secret) -> Secret {
+    let text = |(key, ByteString(bytes))| Some((key, String::from_utf8(bytes).ok()?.into()));
+    let data = object.data.into_iter().flatten().filter_map(text).collect();
+    Secret { metadata: metadata(&object.metadata), data }
+}
+
+pub(crate) fn secret_object(secret: &Secret) -> core::Secret {
+    let data = secret
+        .data
+        .iter()
+        .map(|(key, value)| (key.clone(), ByteString(value.expose_secret().into())));
+    core::Secret {
+        metadata: object_meta(&secret.metadata),
+        data: Some(data.collect()),
+        ..Default::default()
+    }
+}

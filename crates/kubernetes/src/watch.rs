@@ -1,0 +1,95 @@
+//! A list and a watch as one stream of changes, with nothing missed when the watch breaks.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+/// A watch on a connection that died silently is noticed only when its time is up.
+const WATCH_SECONDS: u32 = 25;
+
+/// Short and fixed: an operator that is blind for long after an outage cannot fail over.
+const RETRY: Duration = Duration::from_millis(500);
+
+pub(crate) enum Change<K> {
+    Is(Arc<K>),
+    Gone(Arc<K>),
+    /// All that existed at the start has been given.
+    Listed,
+}
+
+pub(crate) trait Watched:
+    Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static
+{
+}
+
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watched for K {}
+
+/// What was given so far, by UID, so that a new list can show what has gone meanwhile.
+struct Known<K> {
+    objects: HashMap<String, Arc<K>>,
+    relisted: HashSet<String>,
+    listed: bool,
+}
+
+impl<K: Watched> Known<K> {
+    fn insert(&mut self, mut object: K) -> Change<K> {
+        object.meta_mut().managed_fields = None;
+        let object = Arc::new(object);
+        self.objects.insert(object.uid().unwrap_or_default(), object.clone());
+        Change::Is(object)
+    }
+
+    fn changes(&mut self, event: Event<K>) -> Vec<Change<K>> {
+        match event {
+            Event::Init => {
+                self.relisted.clear();
+                Vec::new()
+            }
+            Event::InitApply(object) => {
+                self.relisted.extend(object.uid());
+                vec![self.insert(object)]
+            }
+            Event::InitDone => {
+                let relisted = std::mem::take(&mut self.relisted);
+                let gone = self.objects.extract_if(|uid, _| !relisted.contains(uid));
+                let first = !std::mem::replace(&mut self.listed, true);
+                gone.map(|(_, object)| Change::Gone(object))
+                    .chain(first.then_some(Change::Listed))
+                    .collect()
+            }
+            Event::Apply(object) => vec![self.insert(object)],
+            Event::Delete(object) => {
+                self.objects.remove(&object.uid().unwrap_or_default());
+                vec![Change::Gone(Arc::new(object))]
+            }
+        }
+    }
+}
+
+/// The objects that match `labels`, then each change. It never ends.
+pub(crate) fn changes<K: Watched>(api: Api<K>, labels: &str) -> BoxStream<'static, Change<K>> {
+    let url = api.resource_url().to_owned();
+    let config = watcher::Config::default().labels(labels).timeout(WATCH_SECONDS);
+    let mut known = Known { objects: HashMap::new(), relisted: HashSet::new(), listed: false };
+    let mut complained = false;
+    let batches = watcher::watcher(api, config).then(move |event| {
+        if let (Err(error), false) = (&event, std::mem::replace(&mut complained, event.is_err())) {
+            tracing::warn!(url, %error, "cannot watch");
+        }
+        let batch = event.map(|event| known.changes(event)).ok();
+        async move {
+            if batch.is_none() {
+                tokio::time::sleep(RETRY).await;
+            }
+            stream::iter(batch.unwrap_or_default())
+        }
+    });
+    batches.flatten().boxed()
+}

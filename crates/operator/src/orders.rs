@@ -1,0 +1,147 @@
+//! Passes a stored record on: to the agents, the router and the placer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use quorate_api::{Assignment, ClusterStatus, DatabaseCluster, EngineProfile, Ordinal, Record};
+use quorate_planner::View;
+use tokio::sync::{SetOnce, watch};
+use tokio_rustls::TlsConnector;
+
+use crate::admission::Admitted;
+use crate::dispatch::Context;
+use crate::link::{Link, Observations};
+use crate::placer::{self, Layout};
+use crate::router::{self, Routing};
+use crate::worker::Worker;
+use crate::{Placement, PlatformError};
+
+/// All who carry out one cluster's plans.
+pub(crate) struct Orders {
+    connector: Arc<SetOnce<TlsConnector>>,
+    links: BTreeMap<Ordinal, Link>,
+    observations: watch::Sender<Observations>,
+    placer: Worker<Layout>,
+    router: Worker<Routing>,
+}
+
+impl Orders {
+    pub fn start(
+        context: &Context,
+        profile: &'static EngineProfile,
+    ) -> (Self, watch::Receiver<Observations>) {
+        let connector = Arc::new(SetOnce::new());
+        let (observations, observed) = watch::channel(Observations::new());
+        let placer = placer::start(context.clone(), profile, connector.clone());
+        let router = router::start(context.clone(), profile);
+        (Self { connector, links: BTreeMap::new(), observations, placer, router }, observed)
+    }
+
+    /// An operator that does not lead gives assignments and routes, but places nothing.
+    pub fn give(&mut self, admitted: &Admitted, placement: &Placement, view: &View, leads: bool) {
+        let agent = |member| placement.members.get(&member)?.agent.as_ref();
+        self.links.retain(|member, link| agent(*member) == Some(&link.address));
+        for member in placement.members.keys().copied() {
+            if let (Some(address), Some(connector)) = (agent(member), self.connector.get()) {
+                self.links.entry(member).or_insert_with(|| {
+                    Link::open(
+                        connector.clone(),
+                        member,
+                        address.clone(),
+                        self.observations.clone(),
+                    )
+                });
+            }
+        }
+        let acts = !admitted.cluster.is_paused();
+        for (member, link) in &self.links {
+            let record = view.record.filter(|_| acts);
+            link.assign(
+                record.and_then(|record| assignment(&admitted.cluster, placement, record, *member)),
+            );
+        }
+        let cluster = without_status(admitted);
+        self.router.wish(acts.then(|| Routing {
+            cluster: cluster.clone(),
+            routes: quorate_planner::routes(view),
+            placement: placement.clone(),
+            leads,
+        }));
+        self.placer.wish(Some(Layout {
+            cluster,
+            members: quorate_planner::members(view),
+            placement: placement.clone(),
+            acts: acts && leads,
+        }));
+    }
+
+    /// Forgets what the agents have said. They are dialled again with the next orders.
+    pub fn hang_up(&mut self) {
+        self.links.clear();
+    }
+
+    /// Returns when there is more to report, or agents can be dialled at last.
+    pub async fn progress(&mut self) {
+        tokio::select! {
+            _ = self.placer.attempt.changed() => {}
+            _ = self.router.attempt.changed() => {}
+            _ = self.connector.wait(), if !self.connector.initialized() => {}
+        }
+    }
+
+    /// What keeps this generation of the spec from being placed and routed.
+    pub fn problems(&self, generation: Option<i64>) -> impl Iterator<Item = PlatformError> {
+        let placing =
+            self.placer.problem(|layout| layout.cluster.metadata.generation == generation);
+        let routing =
+            self.router.problem(|routing| routing.cluster.metadata.generation == generation);
+        placing.into_iter().chain(routing)
+    }
+
+    /// Whether this generation has been placed, and writes go to this primary.
+    pub fn are_carried_out(&self, generation: Option<i64>, primary: Option<Ordinal>) -> bool {
+        self.placer
+            .has_done(|layout| layout.acts && layout.cluster.metadata.generation == generation)
+            && self.router.has_done(|routing| {
+                routing.routes.primary == primary
+                    && routing.cluster.metadata.generation == generation
+            })
+    }
+
+    /// Whether the endpoints lead exactly where the latest orders say.
+    pub fn are_routed(&self) -> bool {
+        self.router.is_done()
+    }
+}
+
+/// The cluster as a platform needs it, which a write of the status leaves the same.
+fn without_status(Admitted { cluster, profile, .. }: &Admitted) -> DatabaseCluster {
+    let version = Some(cluster.version(profile).to_owned());
+    let mut metadata = cluster.metadata.clone();
+    metadata.resource_version.clear();
+    let status = Some(ClusterStatus { version, ..ClusterStatus::default() });
+    DatabaseCluster { metadata, spec: cluster.spec.clone(), status, unreadable: None }
+}
+
+fn assignment(
+    cluster: &DatabaseCluster,
+    placement: &Placement,
+    record: &Record,
+    member: Ordinal,
+) -> Option<Assignment> {
+    let peers = placement
+        .members
+        .iter()
+        .map(|(peer, placed)| (*peer, placed.peer.as_ref().unwrap_or(&placed.server).clone()));
+    Some(Assignment {
+        role: quorate_planner::role(record, member)?,
+        disk: record.seats.get(&member)?.disk,
+        record: record.clone(),
+        member,
+        peers: peers.collect(),
+        generation: cluster.metadata.generation.unwrap_or_default(),
+        settings: cluster.spec.settings(),
+        detect_after: cluster.spec.detect_after(),
+        max_lag: cluster.spec.max_lag(),
+    })
+}
