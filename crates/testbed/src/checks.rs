@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use quorate_api::{ClusterStatus, Phase};
 
-use crate::{Cluster, Ledger, Login, Writer, eventually};
+use crate::{Cluster, Ledger, Login, Platform, eventually};
 
-impl Cluster<'_> {
+impl<P: Platform> Cluster<'_, P> {
     /// Waits until the cluster is Ready with the same rows on every member and only its primary is
     /// writable, then checks that no acknowledged row is missing.
     pub fn verify(&self, ledger: &Ledger) -> Result<ClusterStatus> {
@@ -18,7 +18,7 @@ impl Cluster<'_> {
 
     /// Writes some rows, and returns which.
     pub fn write_some(&self) -> Result<Ledger> {
-        Writer::start(self.read_write()?, 1)?.finish()
+        self.writer(1)?.finish()
     }
 
     /// Waits until the cluster takes no writes and says that it waits for each of `members`.
@@ -40,13 +40,13 @@ impl Cluster<'_> {
     /// Waits until the cluster is Ready with the same rows on every member and only its primary is
     /// writable. Nothing may be writing.
     pub fn settle(&self) -> Result<ClusterStatus> {
-        let login = self.read_write()?;
         // A status can be older than the fault, so the servers have to bear it out.
         let (status, writable) = eventually("a Ready cluster with equal data", || {
             let status = self.status()?;
             ensure!(status.phase == Phase::Ready, "it is {:?}: {}", status.phase, status.message);
-            let writable = read_members(&status, &login)?;
+            let writable = read_members(self.platform(), &status, &self.read_write()?)?;
             ensure!(!writable.is_empty(), "no member is writable");
+            self.platform().check_routes(self, &status)?;
             ensure!(self.status()?.record == status.record, "the record is still changing");
             Ok((status, writable))
         })?;
@@ -57,11 +57,15 @@ impl Cluster<'_> {
 }
 
 /// Names the writable members, provided that all members have the same rows.
-fn read_members(status: &ClusterStatus, login: &Login) -> Result<Vec<String>> {
+fn read_members(
+    platform: &impl Platform,
+    status: &ClusterStatus,
+    login: &Login,
+) -> Result<Vec<String>> {
     let mut contents = BTreeSet::new();
     let mut writable = Vec::new();
     for member in &status.members {
-        let address = member.address.clone().context("a member has no address")?;
+        let address = platform.reach(member.address.clone().context("a member has no address")?)?;
         let mut session = Login { address, ..login.clone() }.connect()?;
         contents.insert(session.rows()?);
         if session.is_writable()? {

@@ -10,7 +10,7 @@ use quorate_api::{
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Folder, Login, Process, eventually};
+use crate::{Folder, Login, Platform, Process, Writer, eventually};
 
 /// The manifest of a MySQL cluster, with these lines added to its spec.
 pub fn manifest(name: &str, spec: &[&str]) -> String {
@@ -22,9 +22,9 @@ pub fn manifest(name: &str, spec: &[&str]) -> String {
     spec.iter().fold(head, |text, line| format!("{text}  {line}\n"))
 }
 
-/// A cluster in a [`Folder`].
-pub struct Cluster<'a> {
-    folder: &'a Folder,
+/// A cluster on either platform.
+pub struct Cluster<'a, P = Folder> {
+    platform: &'a P,
     name: String,
 }
 
@@ -34,10 +34,20 @@ struct Credentials {
     password: String,
 }
 
-impl<'a> Cluster<'a> {
+impl<'a, P: Platform> Cluster<'a, P> {
     /// The cluster of that name, which need not exist yet.
-    pub fn new(folder: &'a Folder, name: &str) -> Self {
-        Self { folder, name: name.to_owned() }
+    pub fn new(platform: &'a P, name: &str) -> Self {
+        Self { platform, name: name.to_owned() }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where it runs.
+    pub fn platform(&self) -> &'a P {
+        self.platform
     }
 
     /// The resource, with its spec and status.
@@ -98,6 +108,49 @@ impl<'a> Cluster<'a> {
         found.with_context(|| format!("{name} is not a member"))
     }
 
+    /// Where clients connect.
+    pub fn endpoints(&self) -> Result<Endpoints> {
+        self.status()?.endpoints.context("the cluster has no endpoints")
+    }
+
+    /// The administrator's way to the primary.
+    pub fn read_write(&self) -> Result<Login> {
+        self.login(self.endpoints()?.read_write)
+    }
+
+    /// The administrator's way to the replicas.
+    pub fn read_only(&self) -> Result<Login> {
+        self.login(self.endpoints()?.read_only)
+    }
+
+    /// The administrator's way to one member, past the routes.
+    pub fn direct(&self, member: &str) -> Result<Login> {
+        self.login(self.member(member)?.address.context("the member has no address")?)
+    }
+
+    /// Starts writing through the read-write endpoint, and returns once writes flow.
+    pub fn writer(&self, connections: usize) -> Result<Writer> {
+        Writer::with_timeouts(self.read_write()?, connections, self.platform.writer_timeouts())
+    }
+
+    /// Runs a command that takes the cluster's name, and returns the output of its success.
+    pub fn run(&self, command: &str, arguments: &[&str]) -> Result<String> {
+        self.platform.quorate(&[&[command, &self.name], arguments].concat())
+    }
+
+    fn login(&self, address: Address) -> Result<Login> {
+        let Credentials { username, password } = self.read("credentials")?;
+        Ok(Login { address: self.platform.reach(address)?, username, password })
+    }
+
+    fn read<T: DeserializeOwned>(&self, command: &str) -> Result<T> {
+        let json = self.run(command, &["-o", "json"])?;
+        serde_json::from_str(&json).with_context(|| format!("reading the output of {command}"))
+    }
+}
+
+/// What only a cluster on this machine has.
+impl Cluster<'_> {
     /// A member's agent.
     pub fn agent(&self, member: &str) -> Result<Process> {
         Ok(Process(self.pids(member)?.agent))
@@ -119,45 +172,10 @@ impl<'a> Cluster<'a> {
 
     /// The folder that stands for a member's disk.
     pub fn volume(&self, member: &str) -> PathBuf {
-        self.folder.state().join("clusters").join(&self.name).join(member).join("volume")
-    }
-
-    /// Where clients connect.
-    pub fn endpoints(&self) -> Result<Endpoints> {
-        self.status()?.endpoints.context("the cluster has no endpoints")
-    }
-
-    /// The administrator's way to the primary.
-    pub fn read_write(&self) -> Result<Login> {
-        self.login(self.endpoints()?.read_write)
-    }
-
-    /// The administrator's way to the replicas.
-    pub fn read_only(&self) -> Result<Login> {
-        self.login(self.endpoints()?.read_only)
-    }
-
-    /// The administrator's way to one member, past the routes.
-    pub fn direct(&self, member: &str) -> Result<Login> {
-        self.login(self.member(member)?.address.context("the member has no address")?)
-    }
-
-    /// Runs a command that takes the cluster's name, and returns the output of its success.
-    pub fn run(&self, command: &str, arguments: &[&str]) -> Result<String> {
-        self.folder.run(&[&[command, &self.name], arguments].concat())
-    }
-
-    fn login(&self, address: Address) -> Result<Login> {
-        let Credentials { username, password } = self.read("credentials")?;
-        Ok(Login { address, username, password })
+        self.platform.state().join("clusters").join(&self.name).join(member).join("volume")
     }
 
     fn pids(&self, member: &str) -> Result<Pids> {
         self.member(member)?.pids.with_context(|| format!("{member} has no processes"))
-    }
-
-    fn read<T: DeserializeOwned>(&self, command: &str) -> Result<T> {
-        let json = self.run(command, &["-o", "json"])?;
-        serde_json::from_str(&json).with_context(|| format!("reading the output of {command}"))
     }
 }

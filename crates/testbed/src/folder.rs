@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::files::read_text;
-use crate::{Cluster, Outcome, Process, Running, eventually, files_below};
+use crate::{Cluster, Outcome, Platform, Process, Running, eventually, files_below, take_turn};
 
 /// Every process of a folder inherits this, so none is missed and no other is ever signalled.
 const MARK: &str = "TESTBED_FOLDER";
@@ -26,11 +26,9 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Runs `work` on a fresh folder, and prints the state of its clusters if that fails. Folders
-    /// of one binary take turns, because two sets of servers would starve each other.
+    /// Runs `work` on a fresh folder, and prints the state of its clusters if that fails.
     pub fn with<T>(binary: &Path, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let turn = File::open(binary).with_context(|| format!("opening {}", binary.display()))?;
-        turn.lock()?;
+        let turn = take_turn(binary)?;
         let scratch = TempDir::with_prefix("quorate-")?;
         let mut folder = Self { scratch, new_user: None, _turn: turn };
         // Any user can reach this copy, and a build meanwhile does not change it.
@@ -178,6 +176,12 @@ impl Folder {
             let end = lines[lines.len().saturating_sub(60)..].join("\n");
             eprintln!("==> {}\n{end}", file.display());
         }
+    }
+}
+
+impl Platform for Folder {
+    fn quorate(&self, arguments: &[&str]) -> Result<String> {
+        self.run(arguments)
     }
 }
 

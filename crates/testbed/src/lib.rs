@@ -1,7 +1,7 @@
 //! Drives the built `quorate` binary against real servers, as a user would.
 //!
 //! ```text
-//! Folder ── a state folder, and every process started for it
+//! Platform ── a Folder with every process started for it, or a namespace on Kubernetes
 //!   └─ Cluster ── status, events and addresses, read through the command line
 //!        ├─ Process ── kill, freeze, resume
 //!        └─ Login ─┬─ Session ── all SQL
@@ -16,6 +16,7 @@ mod command;
 mod fault;
 mod files;
 mod folder;
+mod platform;
 mod process;
 mod sql;
 mod wait;
@@ -26,7 +27,8 @@ pub use command::{Outcome, Running};
 pub use fault::{Fault, Outage, occupy};
 pub use files::{files_below, files_holding};
 pub use folder::Folder;
+pub use platform::{Platform, take_turn};
 pub use process::Process;
-pub use sql::{Login, Session, insert_statement, row_text};
+pub use sql::{Login, Session, Timeouts, insert_statement, row_text};
 pub use wait::{PATIENCE, eventually};
 pub use writer::{Ledger, Writer, next_row};

@@ -14,9 +14,6 @@ use crate::PATIENCE;
 
 const ROWS_TABLE: &str = "testbed.numbered";
 
-/// A frozen server's port accepts connections, and then says nothing.
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Runtime::new().expect("the system can start a few threads"));
 
@@ -28,6 +25,22 @@ pub fn insert_statement(row: u64) -> String {
 /// The text in a numbered row, by which it can be found in a raw log.
 pub fn row_text(row: u64) -> String {
     format!("This is row {row}.")
+}
+
+/// How long a client waits.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// For a connection, logged in.
+    pub connect: Duration,
+    /// For the answer to a statement.
+    pub read: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        // A frozen server's port accepts connections, and then says nothing.
+        Self { connect: Duration::from_secs(10), read: PATIENCE }
+    }
 }
 
 /// Where to connect, and as whom.
@@ -44,6 +57,11 @@ pub struct Login {
 impl Login {
     /// Opens a connection.
     pub fn connect(&self) -> Result<Session> {
+        self.connect_within(Timeouts::default())
+    }
+
+    /// Opens a connection that gives up after these times.
+    pub fn connect_within(&self, timeouts: Timeouts) -> Result<Session> {
         let options = OptsBuilder::default()
             .ip_or_hostname(&self.address.host)
             .tcp_port(self.address.port)
@@ -51,8 +69,9 @@ impl Login {
             .pass(Some(&self.password))
             // Otherwise the client moves to the server's socket file, past the route under test.
             .prefer_socket(false);
-        let connection = within(CONNECT_DEADLINE, Conn::new(options));
-        Ok(Session(connection.with_context(|| format!("connecting to {}", self.address))?))
+        let connection = within(timeouts.connect, Conn::new(options))
+            .with_context(|| format!("connecting to {}", self.address))?;
+        Ok(Session { connection, deadline: timeouts.read })
     }
 
     /// Whether a client finds a writable server here.
@@ -62,17 +81,20 @@ impl Login {
 }
 
 /// One connection.
-pub struct Session(Conn);
+pub struct Session {
+    connection: Conn,
+    deadline: Duration,
+}
 
 impl Session {
     /// Runs statements.
     pub fn execute(&mut self, sql: &str) -> Result<()> {
-        within(PATIENCE, self.0.query_drop(sql)).with_context(|| sql.to_owned())
+        within(self.deadline, self.connection.query_drop(sql)).with_context(|| sql.to_owned())
     }
 
     /// Runs a query.
     pub fn query<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
-        within(PATIENCE, self.0.query(sql)).with_context(|| sql.to_owned())
+        within(self.deadline, self.connection.query(sql)).with_context(|| sql.to_owned())
     }
 
     /// Runs a query, and returns its first row.
@@ -82,7 +104,8 @@ impl Session {
 
     /// Whether the other end has closed the connection. One that merely hangs is not closed.
     pub fn is_closed(&mut self) -> bool {
-        within(PATIENCE, self.0.ping()).is_err_and(|error| error.is::<mysql_async::Error>())
+        within(self.deadline, self.connection.ping())
+            .is_err_and(|error| error.is::<mysql_async::Error>())
     }
 
     /// Creates the table of numbered rows.
@@ -109,6 +132,11 @@ impl Session {
     /// The port that the server itself listens on, which tells where a route led.
     pub fn server_port(&mut self) -> Result<u16> {
         self.value("SELECT @@GLOBAL.port")
+    }
+
+    /// The name of the server's host, which on Kubernetes is the member's.
+    pub fn server_host(&mut self) -> Result<String> {
+        self.value("SELECT @@GLOBAL.hostname")
     }
 
     /// Keeps a replica from applying new rows for as long as this session lasts.

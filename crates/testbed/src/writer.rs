@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use quorate_api::Address;
 
-use crate::{Login, Session, eventually};
+use crate::{Login, Session, Timeouts, eventually};
 
 /// The pause after each attempt, whatever came of it.
 const PACE: Duration = Duration::from_millis(10);
@@ -70,6 +70,7 @@ struct Notes {
 
 struct Shared {
     notes: Mutex<Notes>,
+    timeouts: Timeouts,
     stopping: AtomicBool,
 }
 
@@ -92,7 +93,7 @@ impl Shared {
     /// A row is never sent twice, because one that failed may have been committed all the same.
     fn write_one(&self, session: Option<Session>) -> Result<Session> {
         let login = self.notes().login.clone();
-        let mut session = session.map_or_else(|| login.connect(), Ok)?;
+        let mut session = session.map_or_else(|| login.connect_within(self.timeouts), Ok)?;
         let (row, sent) = (next_row(), Instant::now());
         session.insert(row)?;
         self.notes().ledger.0.push(Acknowledgement { row, sent, answered: Instant::now() });
@@ -109,8 +110,17 @@ pub struct Writer {
 impl Writer {
     /// Starts writing, and returns once writes flow.
     pub fn start(login: Login, connections: usize) -> Result<Self> {
+        Self::with_timeouts(login, connections, Timeouts::default())
+    }
+
+    pub(crate) fn with_timeouts(
+        login: Login,
+        connections: usize,
+        timeouts: Timeouts,
+    ) -> Result<Self> {
         let notes = Notes { login, ledger: Ledger::default(), last_error: "none".into() };
-        let shared = Arc::new(Shared { notes: Mutex::new(notes), stopping: false.into() });
+        let shared =
+            Arc::new(Shared { notes: Mutex::new(notes), timeouts, stopping: false.into() });
         let spawn = |shared: Arc<Shared>| thread::spawn(move || shared.write_until_stopped());
         let threads = (0..connections).map(|_| spawn(shared.clone())).collect();
         let writer = Self { shared, threads };

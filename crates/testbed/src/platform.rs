@@ -1,0 +1,38 @@
+//! Where a cluster runs, as far as a user of both platforms has to know.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use quorate_api::{Address, ClusterStatus};
+
+use crate::{Cluster, Timeouts};
+
+/// A state folder on this machine, or a namespace on Kubernetes.
+pub trait Platform: Sized {
+    /// Runs `quorate` against it, and returns the standard output of its success.
+    fn quorate(&self, arguments: &[&str]) -> Result<String>;
+
+    /// The way from this thread to an address that a status gives.
+    fn reach(&self, address: Address) -> Result<Address> {
+        Ok(address)
+    }
+
+    /// How long a [`crate::Writer`] waits before it connects again.
+    fn writer_timeouts(&self) -> Timeouts {
+        Timeouts::default()
+    }
+
+    /// Checks routes that may lag behind a Ready status.
+    fn check_routes(&self, _cluster: &Cluster<Self>, _status: &ClusterStatus) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Waits until nobody else tests this binary, because two sets of servers would starve each
+/// other. The turn lasts until it is dropped.
+pub fn take_turn(binary: &Path) -> Result<File> {
+    let turn = File::open(binary).with_context(|| format!("opening {}", binary.display()))?;
+    turn.lock()?;
+    Ok(turn)
+}
