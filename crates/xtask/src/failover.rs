@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use comfy_table::Table;
-use comfy_table::presets::ASCII_MARKDOWN;
-use quorate_testbed::{Cluster, Fault, Folder, Writer};
+use quorate_testbed::{Cluster, Fault, Folder};
 
 use crate::floor;
-use crate::series::Series;
+use crate::series::{Series, gap_table, yes_or_no};
 
 const FLOOR: &str = "scripted promotion (floor)";
 const TIMES_FLOOR: u32 = 4;
@@ -44,8 +43,7 @@ impl Disruption {
     }
 
     fn measure(self, cluster: &Cluster, series: &mut Series) -> Result<Duration> {
-        let (old, login) = (cluster.primary()?, cluster.read_write()?);
-        let writer = Writer::start(login.clone(), 1)?;
+        let (old, writer) = (cluster.primary()?, cluster.writer(1)?);
         let mut outage = None;
         match self {
             Self::ServerCrash => cluster.inflict(&old, Fault::ServerKilled)?,
@@ -55,8 +53,7 @@ impl Disruption {
         }
         let ledger = writer.finish()?;
         outage.map_or(Ok(()), |outage| outage.end())?;
-        ensure!(cluster.settle()?.primary != Some(old), "the primary was not replaced");
-        series.add(&ledger, &login.connect()?.rows()?)
+        series.add_replacement(cluster, old, &ledger)
     }
 }
 
@@ -70,8 +67,7 @@ struct Measured {
 /// Measures, prints the table, and fails if an acknowledged row was lost.
 pub fn run(binary: &Path, runs: u16) -> Result<()> {
     let measured = Folder::with(binary, |folder| measure(folder, runs))?;
-    println!("Longest time between two acknowledged writes, in seconds, over {runs} runs:\n");
-    println!("{}\n", table(&measured));
+    println!("{}\n", table(&measured, runs));
     let megabytes = measured.largest_agent_bytes as f64 / 1e6;
     let met = yes_or_no(megabytes < AGENT_MEGABYTES);
     println!("Largest agent: {megabytes:.1} MB resident. Under {AGENT_MEGABYTES} MB: {met}.");
@@ -105,24 +101,14 @@ fn measure(folder: &Folder, runs: u16) -> Result<Measured> {
     Ok(measured)
 }
 
-fn table(measured: &Measured) -> Table {
-    let mut table = Table::new();
-    table.load_style(ASCII_MARKDOWN);
-    table.set_header(["Fault", "Median", "Min", "Max", "Rows lost", "× floor", "Target", "Met"]);
-    table.add_row([vec![FLOOR.to_owned()], measured.floor.cells()].concat());
+fn table(measured: &Measured, runs: u16) -> Table {
+    let mut table = gap_table(runs, &["× floor", "Target", "Met"]);
+    table.add_row(measured.floor.cells(FLOOR));
     let floor = measured.floor.median();
     for (disruption, series) in &measured.disruptions {
-        let target = disruption.target(floor, measured.detect_after);
-        let verdict = vec![
-            format!("{:.1}", series.median().div_duration_f64(floor)),
-            format!("{:.3}", target.as_secs_f64()),
-            yes_or_no(series.median() <= target).to_owned(),
-        ];
-        table.add_row([vec![disruption.title().to_owned()], series.cells(), verdict].concat());
+        let ratio = vec![format!("{:.1}", series.median().div_duration_f64(floor))];
+        let verdict = series.verdict(disruption.target(floor, measured.detect_after));
+        table.add_row([series.cells(disruption.title()), ratio, verdict].concat());
     }
     table
-}
-
-fn yes_or_no(met: bool) -> &'static str {
-    if met { "yes" } else { "no" }
 }

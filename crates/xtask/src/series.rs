@@ -3,8 +3,27 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use quorate_testbed::Ledger;
+use anyhow::{Context, Result, ensure};
+use comfy_table::Table;
+use comfy_table::presets::ASCII_MARKDOWN;
+use quorate_testbed::{Cluster, Ledger, Platform};
+
+/// Prints a title, and starts the table under it: a series' cells, then these columns.
+pub fn gap_table(runs: u16, more: &[&str]) -> Table {
+    println!("Longest time between two acknowledged writes, in seconds, over {runs} runs:\n");
+    let mut table = Table::new();
+    table.load_style(ASCII_MARKDOWN);
+    table.set_header([&["Fault", "Median", "Min", "Max", "Rows lost"], more].concat());
+    table
+}
+
+pub fn yes_or_no(met: bool) -> &'static str {
+    if met { "yes" } else { "no" }
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.3}", time.as_secs_f64())
+}
 
 /// The write gaps of several runs, and the rows that they lost.
 #[derive(Default)]
@@ -24,16 +43,31 @@ impl Series {
         Ok(gap)
     }
 
+    /// Adds a run in which the primary `old` was replaced, once the cluster has settled.
+    pub fn add_replacement(
+        &mut self,
+        cluster: &Cluster<impl Platform>,
+        old: String,
+        ledger: &Ledger,
+    ) -> Result<Duration> {
+        ensure!(cluster.settle()?.primary != Some(old), "the primary was not replaced");
+        self.add(ledger, &cluster.read_write()?.connect()?.rows()?)
+    }
+
     pub fn median(&self) -> Duration {
         let count = self.gaps.len();
         (self.gaps[(count - 1) / 2] + self.gaps[count / 2]) / 2
     }
 
-    /// The median, shortest and longest gap in seconds, and the rows lost.
-    pub fn cells(&self) -> Vec<String> {
-        let gaps = [self.median(), self.gaps[0], self.gaps[self.gaps.len() - 1]];
-        let seconds = gaps.iter().map(|gap| format!("{:.3}", gap.as_secs_f64()));
-        seconds.chain([self.lost.to_string()]).collect()
+    /// The title, the median, shortest and longest gap in seconds, and the rows lost.
+    pub fn cells(&self, title: &str) -> Vec<String> {
+        let gaps = [self.median(), self.gaps[0], self.gaps[self.gaps.len() - 1]].map(seconds);
+        [&[title.to_owned()], &gaps[..], &[self.lost.to_string()]].concat()
+    }
+
+    /// The target, and whether the median meets it.
+    pub fn verdict(&self, target: Duration) -> Vec<String> {
+        vec![seconds(target), yes_or_no(self.median() <= target).to_owned()]
     }
 }
 
