@@ -70,7 +70,8 @@ impl Process {
         Ok(u64::from(self.number("VmRSS")?) * 1024)
     }
 
-    fn signal(self, signal: Signal) -> Result<()> {
+    /// Sends it any signal.
+    pub fn signal(self, signal: Signal) -> Result<()> {
         let pid = Pid::from_raw(self.0.try_into()?).context("0 is not a process ID")?;
         kill_process(pid, signal).with_context(|| format!("sending {signal:?} to {self:?}"))
     }

@@ -1,0 +1,57 @@
+//! Building the workspace's programs.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// How a program is built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Profile {
+    /// Quickly.
+    Dev,
+    /// Optimised.
+    Release,
+}
+
+impl Profile {
+    /// Judged by the folder that Cargo put `program` in.
+    pub(crate) fn of(program: &Path) -> Self {
+        let is_release = program.parent().is_some_and(|folder| folder.ends_with("release"));
+        if is_release { Self::Release } else { Self::Dev }
+    }
+}
+
+/// Builds the `quorate` binary, and gives its path.
+pub fn build_quorate(profile: Profile) -> Result<PathBuf> {
+    build("build", "quorate", profile, &[])
+}
+
+/// Builds an agent that runs in any image, whatever its C library.
+pub(crate) fn build_static_agent(profile: Profile) -> Result<PathBuf> {
+    build("rustc", "quorate-agent", profile, &["--", "-C", "target-feature=+crt-static"])
+}
+
+/// It has no deadline, because it may have to wait for the user's other builds.
+fn build(verb: &str, name: &str, profile: Profile, rest: &[&str]) -> Result<PathBuf> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or(env!("CARGO").into()));
+    cargo
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))
+        .args([verb, "--package", name, "--bin", name, "--message-format=json-render-diagnostics"])
+        .args((profile == Profile::Release).then_some("--release"))
+        .args(rest);
+    // Cargo set these for our own package. Build scripts watch them, and would all run again.
+    for (variable, _) in env::vars_os() {
+        let text = variable.to_string_lossy();
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|ours| text.starts_with(ours)) {
+            cargo.env_remove(variable);
+        }
+    }
+    let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "{name} did not build");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let programs = messages.filter_map(|each| Some(each.ok()?["executable"].as_str()?.into()));
+    programs.last().with_context(|| format!("cargo did not say where it put {name}"))
+}

@@ -1,0 +1,67 @@
+//! `cargo xtask testbed`: a Kubernetes cluster to try Quorate on.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use quorate_lab::{Lab, Profile, Shared};
+
+#[derive(Subcommand)]
+pub enum Testbed {
+    /// Start three nodes with the operator installed, or give the running ones a fresh build.
+    Up {
+        /// Install an optimised build.
+        #[arg(long)]
+        release: bool,
+    },
+    /// Run a command with the cluster's kubeconfig, network and DNS.
+    Run {
+        /// Any program. kubectl, helm, quorate and mysql are on its PATH.
+        program: OsString,
+        /// Its arguments.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Remove the cluster and all of its data.
+    Down,
+    /// The process that `up` leaves behind.
+    #[command(hide = true)]
+    Own { folder: PathBuf },
+}
+
+impl Testbed {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Up { release } => up(if release { Profile::Release } else { Profile::Dev }),
+            Self::Run { program, arguments } => {
+                Err(Lab::attach()?.command(program).args(arguments).exec()).context("cannot run it")
+            }
+            Self::Down => {
+                let removed = Shared::find()?.down()?;
+                println!(
+                    "{}",
+                    if removed { "Removed the test bed" } else { "There is no test bed" }
+                );
+                Ok(())
+            }
+            Self::Own { folder } => Shared::own(folder),
+        }
+    }
+}
+
+fn up(profile: Profile) -> Result<()> {
+    // Not by its path, which the build may have given to a new file by then.
+    let mut owner = Command::new("/proc/self/exe");
+    owner.arg0("xtask").args(["testbed", "own"]);
+    let lab = Shared::find()?.up(owner, profile)?;
+    println!(
+        "The test bed is ready, with its logs in {}
+  cargo xtask testbed run kubectl apply -f examples/mysql.yaml
+  cargo xtask testbed down",
+        lab.log_folder()?.display()
+    );
+    Ok(())
+}
