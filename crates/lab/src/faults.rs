@@ -29,9 +29,16 @@ impl Lab {
         network::heal(&site.hub(), Node::named(site, node)?.name())
     }
 
+    /// The API server's process.
+    pub fn api_server(&self) -> Result<Process> {
+        hub::api_server(self.site()?)
+    }
+
     /// Kills the API server.
     pub fn stop_api_server(&self) -> Result<()> {
-        hub::stop_api_server(self.site()?)
+        let server = self.api_server()?;
+        server.kill()?;
+        server.wait_for_exit()
     }
 
     /// Starts the API server unless it runs, and waits until it is ready.

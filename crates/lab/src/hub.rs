@@ -1,7 +1,7 @@
 //! The control plane and DNS, as plain processes on the hub.
 
 use anyhow::Result;
-use quorate_testbed::eventually;
+use quorate_testbed::{Process, eventually};
 
 use crate::network::{API_PORT, DOMAIN, HUB, SERVICES};
 use crate::pki::{ADMIN, CONTEXT};
@@ -69,10 +69,8 @@ pub fn start_api_server(site: &Site) -> Result<()> {
     eventually("the API server", || site.kubectl(&["get", "--raw=/readyz"])).map(drop)
 }
 
-pub fn stop_api_server(site: &Site) -> Result<()> {
-    let server = site.hub().process(API_SERVER)?;
-    server.kill()?;
-    server.wait_for_exit()
+pub fn api_server(site: &Site) -> Result<Process> {
+    site.hub().process(API_SERVER)
 }
 
 /// Names outside the cluster do not exist, and resolvers are told so at once.

@@ -115,7 +115,8 @@ impl Lab {
         self.await_operator()
     }
 
-    fn await_operator(&self) -> Result<()> {
+    /// Waits until every replica of the operator is up to date and Ready.
+    pub fn await_operator(&self) -> Result<()> {
         let timeout = format!("--timeout={}s", PATIENCE.as_secs());
         self.on_operator(&["rollout", "status", &timeout]).map(drop).with_context(|| {
             let pods = self.kubectl(&["describe", "pods", "--namespace", OPERATOR_NAMESPACE]);
