@@ -4,38 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use quorate_api::EngineProfile;
-use quorate_cli::{Claim, Machine, StateFolder, Target, TargetError};
-use quorate_local::{Folder, FolderError, LocalPlatform, Options};
+use quorate_cli::{Claim, StateFolder, Target, TargetError};
+use quorate_local::{Folder, LocalPlatform, Options};
 use quorate_operator::{Access, Platform, Store};
 
-pub struct ThisMachine;
-
-#[async_trait]
-impl Machine for ThisMachine {
-    fn open(&self, path: &Path) -> Result<Option<Arc<dyn StateFolder>>, TargetError> {
-        match Folder::open(path) {
-            Ok(folder) => Ok(Some(Arc::new(Opened(folder)))),
-            Err(FolderError::Missing(_)) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn create(&self, path: &Path) -> Result<Arc<dyn StateFolder>, TargetError> {
-        Ok(Arc::new(Opened(Folder::create(path)?)))
-    }
-
-    async fn install(
-        &self,
-        profile: &'static EngineProfile,
-        version: &str,
-        bin_dir: Option<&Path>,
-    ) -> Result<Option<String>, TargetError> {
-        Ok(quorate_local::install(profile, version, bin_dir).await?.notice)
-    }
-}
-
-struct Opened(Folder);
+pub struct Opened(pub Folder);
 
 #[async_trait]
 impl Target for Opened {

@@ -1,6 +1,8 @@
 //! The `quorate` binary: joins the commands, the agent and the platforms.
 
+mod kubernetes;
 mod local;
+mod machine;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -17,7 +19,7 @@ fn main() -> ExitCode {
     match invocation.launch() {
         // Before any runtime is built: an agent keeps to one thread, and so stays small.
         Some(launch) => quorate_agent::run(launch),
-        None => invocation.run(&local::ThisMachine),
+        None => invocation.run(&machine::ThisMachine),
     }
 }
 

@@ -48,7 +48,9 @@ pub use services::{ReadOnlyService, ServiceSpec, ServiceType, Services};
 pub use status::{
     ClusterStatus, Condition, Endpoints, Event, EventType, MemberRole, MemberStatus, Phase, Pids,
 };
-pub use validation::{Invalid, MAX_NAME_LENGTH, suggest};
+pub use validation::{
+    DETECT_AFTER, Invalid, MAX_LABEL_LENGTH, MAX_NAME_LENGTH, check_namespace, suggest,
+};
 
 /// The `apiVersion` of Quorate's resources.
 pub const API_VERSION: &str = "quorate.dev/v1beta1";

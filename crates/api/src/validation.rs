@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use self::placement::{check_image, check_pod_template};
 use crate::cluster::given;
 use crate::{
     ClusterSpec, DatabaseCluster, DatabaseOperation, EngineProfile, Metadata, Ordinal, Quantity,
@@ -11,14 +12,17 @@ use crate::{
 };
 
 mod names;
+mod placement;
 #[cfg(test)]
 mod tests;
+
+pub use self::names::{MAX_LABEL_LENGTH, check_namespace};
 
 /// The longest cluster name. It leaves room for every suffix within Kubernetes' 63 characters.
 pub const MAX_NAME_LENGTH: usize = 40;
 
 /// Below this a busy server passes for a dead one; above it a frozen one is never replaced in time.
-const DETECT_AFTER: RangeInclusive<Duration> =
+pub const DETECT_AFTER: RangeInclusive<Duration> =
     Duration::from_millis(500)..=Duration::from_secs(600);
 
 /// Tools that hold numbers as floats, kubectl among them, round larger ones.
@@ -81,6 +85,9 @@ impl DatabaseCluster {
         spec.resources.as_ref().map_or(Ok(()), check_resources)?;
         check_parameters(&spec.parameters, profile)?;
         self.check_admin_secret_name()?;
+        self.check_services()?;
+        check_image(spec)?;
+        check_pod_template(spec)?;
         Ok(profile)
     }
 

@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use quorate_api::{Launch, Period};
+use quorate_api::{Launch, Period, check_namespace};
 
 use crate::error::Error;
 use crate::{Machine, commands, session::Session};
+
+const IMAGE: &str = concat!("quorate:", env!("CARGO_PKG_VERSION"));
 
 /// Runs replicated databases that lose no acknowledged write.
 #[derive(Parser)]
@@ -37,7 +40,10 @@ impl Invocation {
 
     /// Whether its output goes to a log rather than to a person.
     pub fn is_service(&self) -> bool {
-        matches!(self.command, Command::Agent { .. } | Command::Detached { .. })
+        matches!(
+            self.command,
+            Command::Agent { .. } | Command::Detached { .. } | Command::Operator { .. }
+        )
     }
 
     /// Runs the command to its end.
@@ -60,8 +66,14 @@ pub struct Globals {
     /// The state folder [default: ./.quorate]
     #[arg(long, global = true, env = "QUORATE_DIR", value_name = "FOLDER")]
     pub dir: Option<OsString>,
-    /// The namespace; never needed with a state folder
-    #[arg(short, long, global = true)]
+    /// The kubeconfig [default: KUBECONFIG, else ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The namespace; never needed with a state folder [default: the context's]
+    #[arg(short, long, global = true, value_parser = namespace)]
     pub namespace: Option<String>,
     /// Answer yes to every question
     #[arg(short, long, global = true)]
@@ -144,6 +156,22 @@ pub enum Command {
     },
     /// Go on from one member when a majority is gone for good
     Recover(Recover),
+    /// Print what installs Quorate on Kubernetes, for "kubectl apply -f -"
+    Manifests {
+        /// The operator's image
+        #[arg(long, default_value = IMAGE, value_parser = NonEmptyStringValueParser::new())]
+        image: String,
+        #[command(flatten)]
+        watched: Watched,
+    },
+    /// Run the clusters of a Kubernetes cluster; its Deployment starts this
+    Operator {
+        /// The image that members' pods copy their agent from
+        #[arg(long, default_value = IMAGE, value_name = "IMAGE")]
+        agent_image: String,
+        #[command(flatten)]
+        watched: Watched,
+    },
     /// Run one member's server; a platform starts this
     #[command(hide = true)]
     Agent {
@@ -205,6 +233,13 @@ pub struct Recover {
     pub waiting: Waiting,
 }
 
+#[derive(Args)]
+pub struct Watched {
+    /// The only namespaces to run clusters in [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = namespace, value_name = "A,B")]
+    pub watch_namespaces: Vec<String>,
+}
+
 #[derive(Args, Clone, Copy)]
 pub struct Waiting {
     /// Return without waiting for the result
@@ -236,6 +271,10 @@ pub enum Format {
 
 fn duration(text: &str) -> Result<Duration, String> {
     Period::try_from(text.to_owned()).map(|period| period.duration())
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    check_namespace("", text).map(|()| text.to_owned()).map_err(|invalid| invalid.problem)
 }
 
 fn launch(json: &str) -> Result<Box<Launch>, serde_json::Error> {

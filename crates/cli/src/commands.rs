@@ -4,6 +4,7 @@ mod apply;
 mod delete;
 mod detached;
 mod inspect;
+mod install;
 mod operate;
 mod status;
 mod up;
@@ -41,6 +42,10 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
             operate::switchover(session, &name, to, waiting).await
         }
         Command::Recover(arguments) => operate::recover(session, arguments).await,
+        Command::Manifests { image, watched } => install::manifests(session, &image, watched),
+        Command::Operator { agent_image, watched } => {
+            install::operator(session, agent_image, watched).await
+        }
         Command::Agent { .. } => {
             Err(Error::Failed("an agent is started by the binary itself".into()))
         }

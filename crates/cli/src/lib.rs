@@ -20,4 +20,4 @@ mod terminal;
 mod wait;
 
 pub use arguments::Invocation;
-pub use target::{Claim, Machine, StateFolder, Target, TargetError};
+pub use target::{Claim, Kubernetes, Machine, StateFolder, Target, TargetError};

@@ -8,7 +8,7 @@ use quorate_operator::Store;
 
 use crate::arguments::Globals;
 use crate::error::Error;
-use crate::{Machine, StateFolder, Target};
+use crate::{Kubernetes, Machine, StateFolder, Target};
 
 /// Where a resource is when nothing names a namespace.
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -21,6 +21,8 @@ pub struct Session<'a> {
     pub machine: &'a dyn Machine,
     /// Where the state folder is, or would be.
     pub dir: PathBuf,
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
     /// The namespace that `-n` gave.
     pub namespace: Option<String>,
     /// Whether questions are answered already.
@@ -29,9 +31,16 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// An empty `QUORATE_DIR` is the same as none.
-    pub fn new(machine: &'a dyn Machine, Globals { dir, namespace, yes }: Globals) -> Self {
+    pub fn new(machine: &'a dyn Machine, globals: Globals) -> Self {
+        let Globals { dir, kubeconfig, context, namespace, yes } = globals;
         let dir = dir.filter(|dir| !dir.is_empty()).unwrap_or(DEFAULT_FOLDER.into()).into();
-        Self { machine, dir, namespace, yes }
+        Self { machine, dir, kubeconfig, context, namespace, yes }
+    }
+
+    /// The Kubernetes cluster that the options lead to.
+    pub async fn kubernetes(&self) -> Result<Box<dyn Kubernetes>, Error> {
+        let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
+        Ok(self.machine.kubernetes(self.kubeconfig.as_deref(), context, namespace).await?)
     }
 
     /// The state folder, which must exist.

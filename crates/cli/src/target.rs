@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use quorate_api::EngineProfile;
 use quorate_operator::{Access, Platform, Store};
 
@@ -58,6 +59,24 @@ pub trait Claim: Send + Sync {
     async fn stop_all(&self) -> Result<(), TargetError>;
 }
 
+/// A Kubernetes cluster. An empty list of namespaces stands for all of them.
+#[async_trait]
+pub trait Kubernetes: Send + Sync {
+    /// The namespace of whatever names none.
+    fn namespace(&self) -> &str;
+
+    /// These namespaces as a target, if the server answers and Quorate is installed.
+    async fn target(&self, namespaces: Vec<String>) -> Result<Arc<dyn Target>, TargetError>;
+
+    /// Is a replica of the operator for these namespaces, until `stop`.
+    async fn operate(
+        &self,
+        namespaces: Vec<String>,
+        agent_image: String,
+        stop: BoxFuture<'_, ()>,
+    ) -> Result<(), TargetError>;
+}
+
 /// The machine that the commands run on.
 #[async_trait]
 pub trait Machine: Send + Sync {
@@ -66,6 +85,22 @@ pub trait Machine: Send + Sync {
 
     /// Opens the state folder at `path`, making it first if need be.
     fn create(&self, path: &Path) -> Result<Arc<dyn StateFolder>, TargetError>;
+
+    /// The YAML that installs the operator in `namespace`. With no `watched`, it watches all.
+    fn manifests(
+        &self,
+        image: &str,
+        namespace: &str,
+        watched: Vec<String>,
+    ) -> Result<String, TargetError>;
+
+    /// Finds a Kubernetes cluster as kubectl would. It sends nothing yet.
+    async fn kubernetes(
+        &self,
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+        namespace: Option<&str>,
+    ) -> Result<Box<dyn Kubernetes>, TargetError>;
 
     /// Finds or installs an engine's programs. Returns a notice if they are not the version asked.
     async fn install(

@@ -6,22 +6,32 @@
 //!                         └─ PodDisruptionBudget
 //! ```
 
+mod access;
 mod cache;
 mod client;
+mod connection;
 mod diagnosis;
 mod endpoints;
 mod events;
+mod install;
 mod labels;
 mod lease;
 mod members;
 mod names;
 mod objects;
+mod operator;
 mod platform;
+mod remote;
 mod resources;
 mod store;
 mod watch;
 
+pub use access::Pods;
 pub use client::Scope;
+pub use connection::{Connection, ConnectionError};
+pub use install::Installation;
 pub use lease::Lease;
+pub use operator::{OperatorError, operate};
 pub use platform::KubernetesPlatform;
+pub use remote::{Remote, RemoteError};
 pub use store::KubernetesStore;

@@ -25,7 +25,7 @@ mod tests;
 mod volume;
 
 pub use folder::{Folder, FolderError, Options};
-pub use install::{InstallError, Programs, install};
+pub use install::{InstallError, Programs, client, install};
 pub use platform::LocalPlatform;
 
 /// Runs blocking work off the async threads.

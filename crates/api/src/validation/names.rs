@@ -1,16 +1,27 @@
 //! Kubernetes' rules for names. They hold locally too, so that one manifest serves both.
 
+use std::collections::BTreeMap;
+
 use super::{Invalid, MAX_NAME_LENGTH};
 use crate::Metadata;
 
-const MAX_LABEL_LENGTH: usize = 63;
+/// The longest name of a Service or a namespace.
+pub const MAX_LABEL_LENGTH: usize = 63;
 const MAX_SUBDOMAIN_LENGTH: usize = 253;
 
 /// A DNS-1035 label, because Services are named after it.
 pub(super) fn cluster(field: &str, name: &str) -> Result<(), Invalid> {
+    dns_1035_label(field, name, MAX_NAME_LENGTH)
+}
+
+pub(super) fn service(field: &str, name: &str) -> Result<(), Invalid> {
+    dns_1035_label(field, name, MAX_LABEL_LENGTH)
+}
+
+fn dns_1035_label(field: &str, name: &str, limit: usize) -> Result<(), Invalid> {
     let valid = is_dns_label(name) && name.starts_with(|first: char| first.is_ascii_lowercase());
     let rule = "lower-case letters, digits and \"-\", with a letter first and no \"-\" last";
-    check(field, name, MAX_NAME_LENGTH, valid, rule)
+    check(field, name, limit, valid, rule)
 }
 
 /// The name of any other object.
@@ -19,26 +30,34 @@ pub(super) fn object(field: &str, name: &str) -> Result<(), Invalid> {
     check(field, name, MAX_SUBDOMAIN_LENGTH, name.split('.').all(is_dns_label), rule)
 }
 
+/// Checks the name of a namespace.
+pub fn check_namespace(field: &str, name: &str) -> Result<(), Invalid> {
+    let rule = "lower-case letters, digits and \"-\", with no \"-\" at either end";
+    check(field, name, MAX_LABEL_LENGTH, is_dns_label(name), rule)
+}
+
 /// The namespace, labels and annotations.
 pub(super) fn metadata(metadata: &Metadata) -> Result<(), Invalid> {
     let Metadata { namespace, labels, annotations, .. } = metadata;
     if !namespace.is_empty() {
-        let rule = "lower-case letters, digits and \"-\", with no \"-\" at either end";
-        check("metadata.namespace", namespace, MAX_LABEL_LENGTH, is_dns_label(namespace), rule)?;
+        check_namespace("metadata.namespace", namespace)?;
     }
-    for (section, entries) in [("labels", labels), ("annotations", annotations)] {
-        for (key, value) in entries {
-            let field = format!("metadata.{section}.{key}");
-            match key.split_once('/') {
-                Some((prefix, name)) => object(&field, prefix).and(word(&field, name))?,
-                None => word(&field, key)?,
-            }
-            if section == "labels" && !value.is_empty() {
-                word(&field, value)?;
-            }
+    keys("metadata.labels", labels)?;
+    for (key, value) in labels.iter().filter(|(_, value)| !value.is_empty()) {
+        word(&format!("metadata.labels.{key}"), value)?;
+    }
+    keys("metadata.annotations", annotations)
+}
+
+/// The keys of labels or annotations.
+pub(super) fn keys(section: &str, entries: &BTreeMap<String, String>) -> Result<(), Invalid> {
+    entries.keys().try_for_each(|key| {
+        let field = format!("{section}.{key}");
+        match key.split_once('/') {
+            Some((prefix, name)) => object(&field, prefix).and(word(&field, name)),
+            None => word(&field, key),
         }
-    }
-    Ok(())
+    })
 }
 
 /// The key is not quoted: in a mistyped Secret it may be a piece of a value.

@@ -85,7 +85,7 @@ pub async fn install(
 }
 
 /// The engine's client. Any version of the series will do, and `bin_dir` need not have one.
-pub(crate) async fn client(
+pub async fn client(
     profile: &'static EngineProfile,
     version: &str,
     bin_dir: Option<&Path>,

@@ -1,0 +1,137 @@
+//! How commands reach members from outside: through the API server.
+
+use std::io;
+use std::net::Ipv4Addr;
+
+use futures::stream::BoxStream;
+use futures::{AsyncBufReadExt, StreamExt, future};
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{LogParams, PostParams};
+use kube::{Api, Client};
+use quorate_api::{Address, DatabaseCluster, EngineProfile, MemberRole, Ordinal};
+use quorate_operator::{PlatformError, Tunnel};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use crate::client::{Failure, call};
+use crate::{names, objects};
+
+/// Pod logs and port-forwards.
+#[derive(Clone)]
+pub struct Pods {
+    pub(crate) client: Client,
+}
+
+impl Pods {
+    fn api(&self, cluster: &DatabaseCluster) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &cluster.metadata.namespace)
+    }
+
+    /// What a member's agent and server wrote since its container started.
+    pub async fn logs(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+        tail: Option<usize>,
+        follow: bool,
+    ) -> Result<BoxStream<'static, String>, PlatformError> {
+        let (api, name) = (self.api(cluster), member.name(&cluster.metadata.name));
+        let params = LogParams {
+            container: Some(names::CONTAINER.to_owned()),
+            tail_lines: tail.and_then(|lines| lines.try_into().ok()),
+            follow,
+            ..LogParams::default()
+        };
+        let log = call(&format!("read the log of {name}"), api.log_stream(&name, &params)).await?;
+        let whole = log.lines().take_while(|line| future::ready(line.is_ok()));
+        Ok(whole.map(Result::unwrap_or_default).boxed())
+    }
+
+    /// A connection to a member's agent. It is `Blocked` if the user may not port-forward.
+    pub async fn agent(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+    ) -> Result<Box<dyn Tunnel>, PlatformError> {
+        let pod = member.name(&cluster.metadata.name);
+        Ok(forward(&self.api(cluster), &pod, names::AGENT_PORT).await?)
+    }
+
+    /// A loopback address that leads to the primary, or to a ready replica, until the process ends.
+    pub async fn server(
+        &self,
+        cluster: &DatabaseCluster,
+        profile: &EngineProfile,
+        read_only: bool,
+    ) -> Result<Address, PlatformError> {
+        let (api, pod, port) = (self.api(cluster), serving(cluster, read_only)?, profile.port);
+        // The client would report only a lost connection. A trial one would count against the host.
+        self.require_forwarding(cluster, &pod).await?;
+        let cannot_listen =
+            |cause: io::Error| PlatformError::Failed(format!("cannot listen on loopback: {cause}"));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
+        let local = listener.local_addr().map_err(cannot_listen)?;
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                near.set_nodelay(true).ok();
+                match forward(&api, &pod, port).await {
+                    Ok(mut far) => drop(tokio::spawn(async move {
+                        tokio::io::copy_bidirectional(&mut near, &mut far).await
+                    })),
+                    Err(failure) => tracing::error!("{failure}"),
+                }
+            }
+        });
+        Ok(Address { host: local.ip().to_string(), port: local.port() })
+    }
+
+    async fn require_forwarding(
+        &self,
+        cluster: &DatabaseCluster,
+        pod: &str,
+    ) -> Result<(), Failure> {
+        let question: SelfSubjectAccessReview =
+            objects::typed(json!({"spec": {"resourceAttributes": {
+                "namespace": cluster.metadata.namespace, "name": pod,
+                "verb": "get", "resource": "pods", "subresource": "portforward",
+            }}}))?;
+        let (api, params) = (Api::all(self.client.clone()), PostParams::default());
+        let answer = call("ask for your rights", api.create(&params, &question)).await?;
+        if answer.status.is_some_and(|status| status.allowed) { Ok(()) } else { Err(forbidden()) }
+    }
+}
+
+fn forbidden() -> Failure {
+    Failure::Refused(
+        "You may not port-forward; it takes get and create on pods/portforward.".into(),
+    )
+}
+
+async fn forward(api: &Api<Pod>, pod: &str, port: u16) -> Result<Box<dyn Tunnel>, Failure> {
+    let attempt = async {
+        match api.portforward(pod, &[port]).await {
+            Err(kube::Error::UpgradeConnection(
+                kube::client::UpgradeConnectionError::ProtocolSwitch(code),
+            )) if code == 403 => Ok(Err(forbidden())),
+            outcome => outcome.map(Ok),
+        }
+    };
+    let mut forwarder = call(&format!("port-forward to {pod}"), attempt).await??;
+    let closed = || Failure::Unavailable(format!("The port-forward to {pod} has closed."));
+    Ok(Box::new(forwarder.take_stream(port).ok_or_else(closed)?))
+}
+
+/// The pod of the primary, or of a ready replica.
+fn serving(cluster: &DatabaseCluster, read_only: bool) -> Result<String, PlatformError> {
+    let status = cluster.status.clone().unwrap_or_default();
+    let (role, wanted) = match read_only {
+        true => (MemberRole::Replica, "ready replica"),
+        false => (MemberRole::Primary, "ready primary"),
+    };
+    let found = status.members.into_iter().find(|member| member.role == role && member.ready);
+    found.map(|member| member.name).ok_or_else(|| {
+        let words = format!("{} has no {wanted} now. {}", cluster.metadata.name, status.message);
+        PlatformError::Failed(words.trim_end().to_owned())
+    })
+}

@@ -1,0 +1,112 @@
+//! Finds the API server, in a kubeconfig or from inside a pod.
+
+use std::path::Path;
+
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Client, Config};
+
+/// Why there is no way to an API server.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectionError {
+    /// None was named, and the usual one does not exist.
+    #[error("no kubeconfig was found; name one with --kubeconfig or KUBECONFIG")]
+    Missing,
+    /// The parser's words are left out: they quote the file, which holds keys.
+    #[error("the kubeconfig is not valid; \"kubectl config view\" says where")]
+    Parse,
+    /// It has no such context.
+    #[error("the kubeconfig has no {wanted}; name one with --context. It has: {known}")]
+    Context {
+        /// The context that was looked for.
+        wanted: String,
+        /// Those that it has.
+        known: String,
+    },
+    /// It cannot be read, or lacks something.
+    #[error("the kubeconfig cannot be used: {0}; mend it, or name another with --kubeconfig")]
+    Load(KubeconfigError),
+    /// Its credentials do not work.
+    #[error("the kubeconfig's credentials cannot be used: {0}")]
+    Client(Box<kube::Error>),
+}
+
+impl From<KubeconfigError> for ConnectionError {
+    fn from(error: KubeconfigError) -> Self {
+        match error {
+            KubeconfigError::Parse(_) => Self::Parse,
+            other => Self::Load(other),
+        }
+    }
+}
+
+/// The way to one API server.
+pub struct Connection {
+    config: Config,
+    /// None from inside a pod.
+    context: Option<String>,
+}
+
+impl Connection {
+    /// Chooses as kubectl does. It sends nothing yet.
+    pub async fn find(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+        namespace: Option<&str>,
+    ) -> Result<Self, ConnectionError> {
+        let found = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Err(error) if kubeconfig.is_none() && is_absent(&error) => None,
+            read => Some(read?),
+        };
+        let mut connection = match (found, context) {
+            (Some(found), _) => Self::of_context(found, context).await?,
+            (None, Some(_)) => return Err(ConnectionError::Missing),
+            (None, None) => {
+                let config = Config::incluster().map_err(|_| ConnectionError::Missing)?;
+                Self { config, context: None }
+            }
+        };
+        // Callers have deadlines, and read again before they write again.
+        connection.config.default_retry = false;
+        if let Some(namespace) = namespace {
+            namespace.clone_into(&mut connection.config.default_namespace);
+        }
+        Ok(connection)
+    }
+
+    async fn of_context(file: Kubeconfig, asked: Option<&str>) -> Result<Self, ConnectionError> {
+        let context = asked.map(str::to_owned).or(file.current_context.clone());
+        let context = context.filter(|name| !name.is_empty());
+        let known: Vec<_> = file.contexts.iter().map(|known| known.name.as_str()).collect();
+        if context.as_deref().is_none_or(|name| !known.contains(&name)) {
+            return Err(ConnectionError::Context {
+                wanted: context
+                    .map_or("current context".into(), |name| format!("context {name:?}")),
+                known: if known.is_empty() { "none".into() } else { known.join(", ") },
+            });
+        }
+        let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
+        Ok(Self { config: Config::from_custom_kubeconfig(file, &options).await?, context })
+    }
+
+    /// The namespace of whatever names none.
+    pub fn namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    /// What to call it in a message.
+    pub fn name(&self) -> String {
+        self.context.as_ref().map_or("this Kubernetes cluster".into(), |it| format!("context {it}"))
+    }
+
+    /// A client that shares its connections with no other.
+    pub(crate) fn client(&self) -> Result<Client, ConnectionError> {
+        Client::try_from(self.config.clone()).map_err(|error| ConnectionError::Client(error.into()))
+    }
+}
+
+fn is_absent(error: &KubeconfigError) -> bool {
+    match error {
+        KubeconfigError::ReadConfig(cause, _) => cause.kind() == std::io::ErrorKind::NotFound,
+        other => matches!(other, KubeconfigError::FindPath),
+    }
+}

@@ -1,0 +1,205 @@
+//! The CustomResourceDefinitions. They refuse what a schema can; the operator checks the rest.
+
+use std::collections::BTreeSet;
+
+use quorate_api::{
+    ClusterSpec, ClusterStatus, DETECT_AFTER, DatabaseCluster, DatabaseOperation, EngineProfile,
+    MAX_LABEL_LENGTH, MAX_NAME_LENGTH, OperationSpec, OperationStatus,
+};
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+
+use super::object;
+use super::schema::{self, PRESERVE, constrain};
+use crate::resources;
+
+const RULES: &str = "x-kubernetes-validations";
+
+const DNS_LABEL: &str = "[a-z]([-a-z0-9]*[a-z0-9])?";
+const PERIOD: &str = "^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$";
+const QUANTITY: &str = "^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$";
+
+/// The server prices a rule by the longest text that it might meet.
+const SHORT_TEXT: usize = 64;
+
+pub(super) fn all(profiles: &[&EngineProfile]) -> [Value; 2] {
+    [cluster(profiles), operation()]
+}
+
+fn cluster(profiles: &[&EngineProfile]) -> Value {
+    let mut root = root::<ClusterSpec, ClusterStatus>("A replicated database.");
+    root["properties"]["metadata"]["properties"] = json!({"name": cluster_name()});
+    for (path, constraints) in engine_bounds(profiles).into_iter().chain(common_bounds()) {
+        constrain(&mut root, path, constraints);
+    }
+    let version = json!({
+        "schema": {"openAPIV3Schema": root},
+        "subresources": {
+            "status": {},
+            "scale": {"specReplicasPath": ".spec.members", "statusReplicasPath": ".status.replicas"},
+        },
+        "additionalPrinterColumns": columns(&[
+            ("Engine", "string", ".spec.engine"),
+            ("Version", "string", ".status.version"),
+            ("Ready", "integer", ".status.readyMembers"),
+            ("Primary", "string", ".status.primary"),
+        ]),
+    });
+    definition(DatabaseCluster::KIND, "dbc", version)
+}
+
+fn cluster_name() -> Value {
+    json!({"type": "string", "maxLength": MAX_NAME_LENGTH, "pattern": format!("^{DNS_LABEL}$")})
+}
+
+fn engine_bounds(profiles: &[&EngineProfile]) -> [(&'static str, Value); 5] {
+    let engines: Vec<_> = profiles.iter().map(|profile| profile.name).collect();
+    let topologies = profiles.iter().flat_map(|profile| profile.topologies);
+    let topologies: BTreeSet<_> = topologies.chain([&""]).collect();
+    let versions = profiles.iter().map(|EngineProfile { name, title, series, .. }| {
+        let pattern = format!("^(({})([.][0-9]+)?)?$", series.join("|").replace('.', "[.]"));
+        json!({
+            "rule": format!(
+                "self.engine != '{name}' || !has(self.version) || self.version.matches('{pattern}')"
+            ),
+            "fieldPath": ".version",
+            "message": format!(
+                "this version of {title} is not supported; use \"{}\", or a patch release of it",
+                series.join("\" or \""),
+            ),
+        })
+    });
+    let members = json!({
+        "default": ClusterSpec::of_engine("").members,
+        "minimum": 1,
+        "maximum": profiles.iter().map(|profile| profile.max_members).max(),
+    });
+    let fixed = rule("self == oldSelf", "cannot change; make a cluster with another name");
+    [
+        ("spec", json!({RULES: versions.collect::<Value>()})),
+        ("spec.engine", json!({"enum": engines, RULES: [fixed]})),
+        ("spec.topology", json!({"enum": topologies})),
+        ("spec.version", json!({"maxLength": SHORT_TEXT})),
+        ("spec.members", members),
+    ]
+}
+
+fn common_bounds() -> [(&'static str, Value); 8] {
+    let period = |bounds: &str, message: &str| {
+        let within = rule(&format!("self.matches('{PERIOD}') && {bounds}"), message);
+        json!({"pattern": PERIOD, "maxLength": SHORT_TEXT, RULES: [within]})
+    };
+    let (least, most) = (DETECT_AFTER.start(), DETECT_AFTER.end());
+    let detect_after = period(
+        &format!(
+            "duration(self) >= duration('{least:?}') && duration(self) <= duration('{most:?}')"
+        ),
+        &format!("use a length of time from {least:?} to {most:?}"),
+    );
+    let max_lag = period("duration(self) > duration('0s')", "use a length of time such as 30s");
+    let size = json!({PRESERVE: null, "x-kubernetes-int-or-string": true, "pattern": QUANTITY});
+    // Not int-or-string, which would refuse `cpu: 0.5`.
+    let amount = json!({"pattern": QUANTITY});
+    let service = json!({"maxLength": MAX_LABEL_LENGTH, "pattern": format!("^({DNS_LABEL})?$")});
+    let by_type = json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]});
+    [
+        ("spec.failover.detectAfter", detect_after),
+        ("spec.services.readOnly.maxLag", max_lag),
+        ("spec.storage.size", size),
+        ("spec.resources.limits.*", amount.clone()),
+        ("spec.resources.requests.*", amount),
+        ("spec.services.readWrite.name", service.clone()),
+        ("spec.services.readOnly.name", service),
+        ("status.conditions", by_type),
+    ]
+}
+
+fn operation() -> Value {
+    let mut root = root::<OperationSpec, OperationStatus>("A one-off act on a cluster.");
+    let fields = root["properties"]["spec"]["properties"].as_object().into_iter().flatten();
+    let mut acts: Vec<_> = fields.map(|(name, _)| name.clone()).collect();
+    acts.retain(|name| name != "cluster" && name != "cancel");
+    acts.sort();
+    let each = |term: fn(&String) -> String, between| {
+        acts.iter().map(term).collect::<Vec<_>>().join(between)
+    };
+    let given = each(|act| format!("(has(self.{act}) ? 1 : 0)"), " + ");
+    let kept = each(
+        |act| format!("(!has(self.{act}) || has(oldSelf.{act}) && self.{act} == oldSelf.{act})"),
+        " && ",
+    );
+    let rules = [
+        rule(&format!("{given} == 1"), &format!("give exactly one of: {}", acts.join(", "))),
+        rule(
+            &format!("self.cluster == oldSelf.cluster && {kept}"),
+            "only cancel may change; give a new operation a new name",
+        ),
+    ];
+    let consent = rule(
+        "has(self.acceptDataLoss) && self.acceptDataLoss",
+        "acceptDataLoss must be true: acknowledged writes that the member lacks will be lost",
+    );
+    constrain(&mut root, "spec", json!({RULES: rules}));
+    constrain(&mut root, "spec.cluster", cluster_name());
+    constrain(&mut root, "spec.recover", json!({RULES: [consent]}));
+    let version = json!({
+        "schema": {"openAPIV3Schema": root},
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": columns(&[
+            ("Cluster", "string", ".spec.cluster"),
+            ("Progress", "string", ".status.progress"),
+        ]),
+    });
+    definition(DatabaseOperation::KIND, "dbop", version)
+}
+
+fn rule(rule: &str, message: &str) -> Value {
+    json!({"rule": rule, "message": message})
+}
+
+fn root<Spec: JsonSchema, Status: JsonSchema>(description: &str) -> Value {
+    json!({
+        "type": "object",
+        "description": description,
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            "spec": schema::of::<Spec>(),
+            "status": schema::of::<Status>(),
+        },
+    })
+}
+
+/// A kind's own columns, then the phase, the age, and with `-o wide` the message.
+fn columns(own: &[(&str, &str, &str)]) -> Value {
+    let last =
+        [("Phase", "string", ".status.phase"), ("Age", "date", ".metadata.creationTimestamp")];
+    let column = |(name, kind, path): &_| json!({"name": name, "type": kind, "jsonPath": path});
+    let mut message = column(&("Message", "string", ".status.message"));
+    message["priority"] = 1.into();
+    own.iter().chain(&last).map(column).chain([message]).collect()
+}
+
+fn definition(kind: &str, short_name: &str, mut version: Value) -> Value {
+    let resource = resources::kind(kind);
+    version["name"] = resource.version.into();
+    version["served"] = true.into();
+    version["storage"] = true.into();
+    let spec = json!({"spec": {
+        "group": resource.group,
+        "scope": "Namespaced",
+        "names": {
+            "kind": kind, "plural": resource.plural, "singular": kind.to_lowercase(),
+            "shortNames": [short_name],
+        },
+        "versions": [version],
+    }});
+    let name = format!("{}.{}", resource.plural, resource.group);
+    let mut definition =
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, None, spec);
+    // Deleting a definition deletes every cluster, which removing the operator must not.
+    definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    definition
+}

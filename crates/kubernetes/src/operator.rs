@@ -1,0 +1,58 @@
+//! One replica of the operator.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::get;
+use quorate_api::EngineProfile;
+use tokio::net::TcpListener;
+
+use crate::names::PROBE_PORT;
+use crate::{Connection, ConnectionError, KubernetesPlatform, KubernetesStore, Lease, Scope};
+
+pub(crate) const READINESS_PATH: &str = "/readyz";
+
+/// Why the operator cannot run.
+#[derive(Debug, thiserror::Error)]
+pub enum OperatorError {
+    /// It has no client.
+    #[error(transparent)]
+    Connect(#[from] ConnectionError),
+    /// It cannot answer its probe.
+    #[error("cannot listen on port {PROBE_PORT} for the readiness probe: {0}")]
+    Listen(#[from] io::Error),
+}
+
+/// Runs the clusters in `scope` until `stop`. Its Lease is in the connection's namespace.
+pub async fn operate(
+    connection: &Connection,
+    scope: Scope,
+    agent_image: String,
+    profiles: &'static [&'static EngineProfile],
+    stop: impl Future<Output = ()>,
+) -> Result<(), OperatorError> {
+    // A swap of the record must not queue behind the platform's watches or the Lease.
+    let store = KubernetesStore::new(connection.client()?, scope.clone());
+    let client = connection.client()?;
+    let identity = std::env::var("HOSTNAME").unwrap_or(format!("process-{}", std::process::id()));
+    let lease = Lease::compete(connection.client()?, identity);
+    let work = async {
+        let platform =
+            KubernetesPlatform::start(client, &scope, agent_image, profiles, lease.leads()).await;
+        // Only now, so that a rolling update keeps the old replica until this one can fail over.
+        let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PROBE_PORT)).await?;
+        let probes = axum::serve(listener, Router::new().route(READINESS_PATH, get(async || ())));
+        tracing::info!(?scope, "the operator is ready");
+        let run =
+            quorate_operator::run(Arc::new(store), Arc::new(platform), profiles, lease.leads());
+        tokio::join!(run, probes.into_future()).1
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        () = stop => Ok(()),
+    };
+    lease.release().await;
+    Ok(outcome?)
+}

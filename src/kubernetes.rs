@@ -1,0 +1,96 @@
+//! The Kubernetes platform, as the commands see it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use quorate_api::{DatabaseCluster, EngineProfile, Ordinal};
+use quorate_cli::{Kubernetes, Target, TargetError};
+use quorate_engines::PROFILES;
+use quorate_kubernetes::{Connection, Pods, Remote, Scope, operate};
+use quorate_operator::{Access, ClientAccess, PlatformError, Store, Tunnel};
+
+pub fn scope(mut namespaces: Vec<String>) -> Scope {
+    namespaces.sort();
+    namespaces.dedup();
+    if namespaces.is_empty() { Scope::All } else { Scope::Namespaces(namespaces) }
+}
+
+pub struct Found(pub Connection);
+
+#[async_trait]
+impl Kubernetes for Found {
+    fn namespace(&self) -> &str {
+        self.0.namespace()
+    }
+
+    async fn target(&self, namespaces: Vec<String>) -> Result<Arc<dyn Target>, TargetError> {
+        Ok(Arc::new(Reached(Remote::open(&self.0, scope(namespaces)).await?)))
+    }
+
+    async fn operate(
+        &self,
+        namespaces: Vec<String>,
+        agent_image: String,
+        stop: BoxFuture<'_, ()>,
+    ) -> Result<(), TargetError> {
+        Ok(operate(&self.0, scope(namespaces), agent_image, PROFILES, stop).await?)
+    }
+}
+
+struct Reached(Remote);
+
+#[async_trait]
+impl Target for Reached {
+    fn name(&self) -> String {
+        self.0.name().to_owned()
+    }
+
+    fn store(&self) -> Arc<dyn Store> {
+        self.0.store()
+    }
+
+    fn access(&self) -> Arc<dyn Access> {
+        Arc::new(Forwarded(self.0.pods()))
+    }
+
+    async fn has_operator(&self) -> bool {
+        self.0.may_have_operator().await
+    }
+}
+
+/// Members are in pods, and the client program is on this machine.
+struct Forwarded(Pods);
+
+#[async_trait]
+impl Access for Forwarded {
+    async fn logs(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+        tail: Option<usize>,
+        follow: bool,
+    ) -> Result<BoxStream<'static, String>, PlatformError> {
+        self.0.logs(cluster, member, tail, follow).await
+    }
+
+    async fn agent(
+        &self,
+        cluster: &DatabaseCluster,
+        member: Ordinal,
+    ) -> Result<Box<dyn Tunnel>, PlatformError> {
+        self.0.agent(cluster, member).await
+    }
+
+    async fn client(
+        &self,
+        cluster: &DatabaseCluster,
+        profile: &'static EngineProfile,
+        read_only: bool,
+    ) -> Result<ClientAccess, PlatformError> {
+        let address = self.0.server(cluster, profile, read_only).await?;
+        let program = quorate_local::client(profile, cluster.version(profile), None).await?;
+        Ok(ClientAccess { program, address })
+    }
+}

@@ -1,0 +1,58 @@
+//! What the commands can reach from this machine.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use quorate_api::EngineProfile;
+use quorate_cli::{Kubernetes, Machine, StateFolder, TargetError};
+use quorate_engines::PROFILES;
+use quorate_kubernetes::{Connection, Installation};
+use quorate_local::{Folder, FolderError};
+
+use crate::kubernetes::{Found, scope};
+use crate::local::Opened;
+
+pub struct ThisMachine;
+
+#[async_trait]
+impl Machine for ThisMachine {
+    fn open(&self, path: &Path) -> Result<Option<Arc<dyn StateFolder>>, TargetError> {
+        match Folder::open(path) {
+            Ok(folder) => Ok(Some(Arc::new(Opened(folder)))),
+            Err(FolderError::Missing(_)) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn create(&self, path: &Path) -> Result<Arc<dyn StateFolder>, TargetError> {
+        Ok(Arc::new(Opened(Folder::create(path)?)))
+    }
+
+    fn manifests(
+        &self,
+        image: &str,
+        namespace: &str,
+        watched: Vec<String>,
+    ) -> Result<String, TargetError> {
+        Ok(Installation { image, namespace, scope: &scope(watched) }.manifests(PROFILES)?)
+    }
+
+    async fn kubernetes(
+        &self,
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+        namespace: Option<&str>,
+    ) -> Result<Box<dyn Kubernetes>, TargetError> {
+        Ok(Box::new(Found(Connection::find(kubeconfig, context, namespace).await?)))
+    }
+
+    async fn install(
+        &self,
+        profile: &'static EngineProfile,
+        version: &str,
+        bin_dir: Option<&Path>,
+    ) -> Result<Option<String>, TargetError> {
+        Ok(quorate_local::install(profile, version, bin_dir).await?.notice)
+    }
+}
