@@ -1,9 +1,11 @@
-//! The built binary against real servers, which it installs by itself on first use.
+//! The built binary against real servers: on this machine, where it installs them by itself on
+//! first use, and on Kubernetes.
 
 mod clients;
 mod divergence;
 mod durability;
 mod failover;
+mod kubernetes;
 mod lifecycle;
 mod majority;
 mod refusals;
@@ -14,8 +16,10 @@ use std::path::Path;
 use anyhow::Result;
 use quorate_testbed::{Cluster, Folder};
 
+const BINARY: &str = env!("CARGO_BIN_EXE_quorate");
+
 fn in_folder(story: impl FnOnce(&mut Folder) -> Result<()>) -> Result<()> {
-    Folder::with(Path::new(env!("CARGO_BIN_EXE_quorate")), story)
+    Folder::with(Path::new(BINARY), story)
 }
 
 /// Runs a story on a new cluster named shop, with these lines added to its spec.

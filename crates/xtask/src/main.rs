@@ -2,12 +2,14 @@
 
 mod failover;
 mod floor;
+mod kubernetes;
 mod series;
+mod testbed;
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Args, Parser, Subcommand, value_parser};
 
 /// Benchmarks and other long runs of Quorate.
@@ -17,6 +19,9 @@ enum Task {
     /// Measure against real servers.
     #[command(subcommand)]
     Bench(Benchmark),
+    /// Run Kubernetes in private namespaces on this machine. Needs root.
+    #[command(subcommand)]
+    Testbed(testbed::Testbed),
     /// Model-check and simulate the planner more deeply than the tests do.
     Explore {
         /// How many records to search beyond each scenario's bound.
@@ -35,6 +40,16 @@ enum Task {
 enum Benchmark {
     /// The write gap for each fault, beside a scripted promotion. Fails if any row is lost.
     Failover(Options),
+    /// The write gap through the Service for each fault. Fails if any row is lost. Needs root.
+    Kubernetes(Options),
+    /// Writes while the Kubernetes API is away. Fails if they stop, or any is lost. Needs root.
+    Outage {
+        /// How long the API server stays away.
+        #[arg(long, default_value_t = 300)]
+        seconds: u32,
+        #[command(flatten)]
+        subject: Subject,
+    },
 }
 
 #[derive(Args)]
@@ -42,31 +57,34 @@ struct Options {
     /// How often to repeat each measurement.
     #[arg(long, default_value_t = 7, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
+    #[command(flatten)]
+    subject: Subject,
+}
+
+#[derive(Args)]
+struct Subject {
     /// Measure this binary instead of building the release one.
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
 }
 
+impl Subject {
+    fn build(self) -> Result<PathBuf> {
+        self.binary.map_or_else(|| quorate_lab::build_quorate(quorate_lab::Profile::Release), Ok)
+    }
+}
+
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Bench(Benchmark::Failover(options)) => {
-            failover::run(&options.binary.map_or_else(build_release, Ok)?, options.runs)
+        Task::Bench(Benchmark::Failover(it)) => failover::run(&it.subject.build()?, it.runs),
+        Task::Bench(Benchmark::Kubernetes(it)) => kubernetes::faults(&it.subject.build()?, it.runs),
+        Task::Bench(Benchmark::Outage { seconds, subject }) => {
+            kubernetes::outage(&subject.build()?, Duration::from_secs(seconds.into()))
         }
+        Task::Testbed(testbed) => testbed.run(),
         Task::Explore { extra_records, first_seed, seeds } => {
             let seeds = first_seed..first_seed.saturating_add(seeds);
             Ok(quorate_model::explore(extra_records, seeds, |line| println!("{line}"))?)
         }
     }
-}
-
-fn build_release() -> Result<PathBuf> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let status = Command::new(env!("CARGO"))
-        .args(["build", "--release", "--package", "quorate"])
-        .current_dir(workspace)
-        .status()?;
-    ensure!(status.success(), "the release build failed");
-    let this = std::env::current_exe()?;
-    let target = this.ancestors().nth(2).context("xtask does not run from a target folder")?;
-    Ok(target.join("release/quorate"))
 }

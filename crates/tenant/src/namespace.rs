@@ -1,0 +1,231 @@
+//! A namespace of its own for a test or a benchmark, which leaves the lab as it found it.
+
+use std::fmt::Debug;
+use std::panic::{self, AssertUnwindSafe};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Pod;
+use kube::config::Kubeconfig;
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use quorate_api::Phase;
+use quorate_testbed::{Cluster, Outcome, Platform, Running, eventually, manifest};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use quorate_lab::{Lab, NODES, OPERATOR, OPERATOR_NAMESPACE};
+
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+
+/// A kind of object that a namespace holds.
+pub trait Kind:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned
+{
+}
+
+impl<K> Kind for K where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Debug
+        + DeserializeOwned
+{
+}
+
+/// A namespace that enforces the restricted Pod Security level.
+pub struct Namespace<'a> {
+    /// The cluster that it is in.
+    pub lab: &'a Lab,
+    /// Its name.
+    pub name: String,
+    /// An administrator's client.
+    pub client: Client,
+    /// Its threads are in the lab's network.
+    pub runtime: Runtime,
+}
+
+impl<'a> Namespace<'a> {
+    /// Runs `work` in a fresh namespace, and prints what is in it if that fails. Afterwards the
+    /// nodes are mended, and the namespace's pods are gone.
+    pub fn with<T: Send>(lab: &'a Lab, work: impl FnOnce(&Self) -> Result<T> + Send) -> Result<T> {
+        // In a thread of its own, because there is no way back out of the lab's network.
+        let outcome = thread::scope(|scope| scope.spawn(|| Self::create(lab)?.host(work)).join());
+        outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))
+    }
+
+    fn host<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(self)));
+        if !matches!(outcome, Ok(Ok(_))) {
+            self.report();
+        }
+        let removed = self.remove().inspect_err(|_| self.report());
+        let value = outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
+        removed.map(|()| value)
+    }
+
+    fn create(lab: &'a Lab) -> Result<Self> {
+        let kubeconfig = lab.kubectl(&["config", "view", "--raw", "--minify", "--output=json"])?;
+        let kubeconfig: Kubeconfig = serde_json::from_str(&kubeconfig)?;
+        let mut config = Config::try_from(kubeconfig)?;
+        if lab.is_private() {
+            lab.enter_network()?;
+            config.proxy_url = None;
+        }
+        let runtime = Runtime::new()?;
+        let client = runtime.block_on(async { Client::try_from(config) })?;
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        let metadata = json!({"generateName": "quorate-test-", "labels": labels});
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        let create = ["create", "--filename=-", "--output=jsonpath={.metadata.name}"];
+        let name = lab.kubectl_with_input(&create, &object.to_string())?;
+        Ok(Self { lab, name, client, runtime })
+    }
+
+    /// Runs `kubectl` or `quorate` in this namespace, whatever comes of it.
+    pub fn attempt(&self, program: &str, arguments: &[&str]) -> Result<Outcome> {
+        let mut command = self.lab.command(program);
+        // Away from any state folder, which `quorate` would prefer to the kubeconfig.
+        command.current_dir("/").env_remove("QUORATE_DIR");
+        // After the verb, or kubectl would not look for a plugin.
+        let (verb, rest) = arguments.split_first().context("there is no command")?;
+        Running::start(command.args([verb, "--namespace", &self.name]).args(rest))?.finish()
+    }
+
+    /// What `kubectl` prints in this namespace, if it succeeds. No argument may hold a space.
+    pub fn kubectl(&self, line: &str) -> Result<String> {
+        self.attempt("kubectl", &line.split_whitespace().collect::<Vec<_>>())?.success()
+    }
+
+    /// Applies a manifest in this namespace.
+    pub fn apply(&self, manifest: &str) -> Result<String> {
+        self.lab.kubectl_with_input(&["apply", "--namespace", &self.name, "--filename=-"], manifest)
+    }
+
+    /// Applies a cluster with these lines added to its spec, and does not wait.
+    pub fn submit(&self, name: &str, spec: &[&str]) -> Result<Cluster<'_, Self>> {
+        self.apply(&manifest(name, spec))?;
+        Ok(Cluster::new(self, name))
+    }
+
+    /// Makes a cluster, ready for a writer.
+    pub fn create_cluster(&self, name: &str, spec: &[&str]) -> Result<Cluster<'_, Self>> {
+        self.submit(name, spec)?;
+        self.prepare(name)
+    }
+
+    /// Waits for a new cluster, and makes it ready for a writer.
+    pub fn prepare(&self, name: &str) -> Result<Cluster<'_, Self>> {
+        let cluster = Cluster::new(self, name);
+        let status = cluster.wait_until("it to be Ready", |status| status.phase == Phase::Ready)?;
+        eventually("its Services", || self.check_routes(&cluster, &status))?;
+        cluster.read_write()?.connect()?.create_rows_table()?;
+        Ok(cluster)
+    }
+
+    pub(crate) fn api<K: Kind>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.name)
+    }
+
+    pub(crate) fn request<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        Ok(self
+            .runtime
+            .block_on(async { tokio::time::timeout(REQUEST_DEADLINE, call).await })??)
+    }
+
+    /// One object.
+    pub fn get<K: Kind>(&self, name: &str) -> Result<K> {
+        self.request(self.api().get(name))
+    }
+
+    /// Every object of a kind, by name.
+    pub fn list<K: Kind>(&self) -> Result<Vec<K>> {
+        Ok(self.request(self.api().list(&Default::default()))?.items)
+    }
+
+    /// The UID of every object of a kind, but for those that are being deleted.
+    pub fn uids<K: Kind>(&self) -> Result<Vec<String>> {
+        let live =
+            self.list::<K>()?.into_iter().filter(|it| it.meta().deletion_timestamp.is_none());
+        Ok(live.filter_map(|object| object.uid()).collect())
+    }
+
+    /// Kills a member's server, which its agent sees.
+    pub fn crash_server(&self, member: &str) -> Result<()> {
+        self.lab.process(&self.name, member, "mysqld")?.kill()
+    }
+
+    /// The node that a member is on.
+    pub fn node_of(&self, member: &str) -> Result<String> {
+        node(self.get(member)?)
+    }
+
+    /// The node of the operator's replica that holds the Lease.
+    pub fn node_of_lease(&self) -> Result<String> {
+        let (leases, pods) = (self.of_operator::<Lease>(), self.of_operator::<Pod>());
+        eventually("a holder of the Lease", || {
+            let holder = self.request(leases.get(OPERATOR))?.spec.and_then(|it| it.holder_identity);
+            node(self.request(pods.get(&holder.context("nobody holds it")?))?)
+        })
+    }
+
+    /// Waits until the operator has two replicas that are Ready, and no other.
+    pub fn await_operator(&self) -> Result<()> {
+        self.lab.await_operator()?;
+        eventually("the operator's old replicas to go", || {
+            let pods = self.request(self.of_operator::<Pod>().list(&Default::default()))?.items;
+            ensure!(pods.len() == 2, "it has {} pods", pods.len());
+            Ok(())
+        })
+    }
+
+    fn of_operator<K: Kind>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), OPERATOR_NAMESPACE)
+    }
+
+    fn report(&self) {
+        let print = |namespace: &str, line: &str| {
+            let words: Vec<_> = line.split(' ').chain(["--namespace", namespace]).collect();
+            let printed = self.lab.kubectl(&[&words[..], &["--request-timeout=5s"]].concat());
+            eprintln!("==> {line}\n{}", printed.unwrap_or_else(|error| format!("{error:#}")));
+        };
+        print(&self.name, r#"get dbc --output=jsonpath={.items[*].status}"#);
+        print(&self.name, "get events --sort-by=.metadata.creationTimestamp");
+        print(&self.name, "get nodes,pvc,services,endpointslices,pdb");
+        for (namespace, pods) in
+            [(OPERATOR_NAMESPACE, self.of_operator()), (&self.name, self.api())]
+        {
+            print(namespace, "get pods --output=wide --label-columns=quorate.dev/role");
+            let pods = self.request(pods.list(&Default::default()));
+            pods.into_iter().flatten().for_each(|pod: Pod| {
+                print(namespace, &format!("logs {} --tail=60", pod.name_any()));
+            });
+        }
+    }
+
+    fn remove(&self) -> Result<()> {
+        if self.lab.is_private() {
+            self.lab.start_api_server()?;
+            for node in NODES {
+                self.lab.heal_node(node)?;
+                self.lab.boot_node(node)?;
+            }
+            self.lab.kubectl(&[&["uncordon"], &NODES[..]].concat())?;
+        }
+        self.kubectl("delete databaseclusters --all --wait=false")?;
+        self.lab.kubectl(&["delete", "namespace", &self.name, "--wait=false"])?;
+        eventually("the namespace's pods to go", || {
+            let left = self.list::<Pod>()?.len();
+            ensure!(left == 0, "{left} are left");
+            Ok(())
+        })?;
+        self.kubectl("wait --for=delete databaseclusters --all --timeout=2m")?;
+        self.await_operator()
+    }
+}
+
+fn node(pod: Pod) -> Result<String> {
+    pod.spec.and_then(|spec| spec.node_name).context("the pod is on no node")
+}

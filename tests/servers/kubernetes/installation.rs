@@ -1,0 +1,84 @@
+//! The other ways to install the operator.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use quorate_lab::{OPERATOR, OPERATOR_NAMESPACE};
+use quorate_tenant::Namespace;
+use quorate_testbed::Running;
+use serde_json::Value;
+
+use super::{if_private, in_namespace, in_repository};
+
+fn printed(namespace: &Namespace, program: &str, arguments: &[&str]) -> Result<String> {
+    Running::start(namespace.lab.command(program).args(arguments))?.finish()?.success()
+}
+
+/// By kind, namespace and name. Helm makes the Namespace itself.
+fn objects(yaml: &str) -> Result<BTreeMap<String, Value>> {
+    let all = serde_saphyr::from_multiple::<Value>(yaml)?.into_iter();
+    let named = all.filter(|object| object["kind"] != "Namespace").map(|object| {
+        let metadata = &object["metadata"];
+        (format!("{} {} {}", object["kind"], metadata["namespace"], metadata["name"]), object)
+    });
+    Ok(named.collect())
+}
+
+#[test]
+fn the_chart_installs_what_the_manifests_do() -> Result<()> {
+    in_namespace(|namespace| {
+        let chart = in_repository("charts/quorate");
+        let template = ["template", "quorate", &chart, "--include-crds", "-n", OPERATOR_NAMESPACE];
+        let choices: [(&[&str], &[&str]); 2] = [
+            (&[], &[]),
+            (
+                &["--set=image=registry.example/quorate:1", "--set=watchNamespaces={a,b}"],
+                &["--image=registry.example/quorate:1", "--watch-namespaces=a,b"],
+            ),
+        ];
+        for (values, flags) in choices {
+            let chart = objects(&printed(namespace, "helm", &[&template, values].concat())?)?;
+            let plain =
+                objects(&printed(namespace, "quorate", &[&["manifests"], flags].concat())?)?;
+            assert!(plain.keys().any(|name| name.contains("Deployment")), "{:?}", plain.keys());
+            assert_eq!(Vec::from_iter(chart.keys()), Vec::from_iter(plain.keys()));
+            for (name, object) in &plain {
+                assert_eq!(&chart[name], object, "{name} with {flags:?}");
+            }
+        }
+        Ok(())
+    })
+}
+
+fn install(namespace: &Namespace, flags: &[&str]) -> Result<()> {
+    namespace.lab.apply(&printed(namespace, "quorate", &[&["manifests"], flags].concat())?)?;
+    namespace.await_operator()
+}
+
+#[test]
+fn an_operator_for_named_namespaces_needs_no_right_beyond_its_roles() -> Result<()> {
+    in_namespace(|namespace| {
+        if_private(namespace, "another installation of the operator", || {
+            let outcome = install(namespace, &["--watch-namespaces", &namespace.name])
+                .and_then(|()| runs_a_cluster_within_its_roles(namespace));
+            outcome.and(install(namespace, &[]))
+        })
+    })
+}
+
+/// It does not panic, so that the operator for all namespaces is always put back.
+fn runs_a_cluster_within_its_roles(namespace: &Namespace) -> Result<()> {
+    let operator = format!("--as=system:serviceaccount:{OPERATOR_NAMESPACE}:{OPERATOR}");
+    let elsewhere = ["auth", "can-i", "get", "secrets", "--namespace=default", &operator];
+    let answer = Running::start(namespace.lab.command("kubectl").args(elsewhere))?.finish()?;
+    ensure!(answer.stdout.trim() == "no", "it may read Secrets elsewhere: {answer}");
+
+    let solo = namespace.create_cluster("solo", &["members: 1", "deletionPolicy: Delete"])?;
+    solo.verify(&solo.write_some()?)?;
+    solo.event("Ready")?;
+    namespace.kubectl("delete dbc/solo --timeout=2m")?;
+    let mut refused = namespace.lab.operator_writes()?;
+    refused.retain(|write| write.namespace == namespace.name && write.code == 403);
+    ensure!(refused.is_empty(), "it was refused {refused:?}");
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Faults of pods, of servers and of the API, while the nodes are well.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use quorate_api::{Condition, Phase};
+use quorate_tenant::role;
+
+use super::usage::expect_readers;
+use super::{Shop, Succession, in_namespace, replace_primary, with_private_shop};
+
+#[test]
+fn roles_and_data_outlast_lag_a_wiped_status_and_a_deleted_primary_of_five() -> Result<()> {
+    in_namespace(|namespace| {
+        let shop = &namespace.create_cluster("shop", &["services: {readOnly: {maxLag: 2s}}"])?;
+        a_lagging_replica_leaves_the_read_only_service_and_returns(shop)?;
+        a_wiped_status_is_rebuilt_and_no_data_is_touched(shop)?;
+
+        namespace.kubectl("scale dbc/shop --replicas=5")?;
+        shop.wait_until("five members", |it| it.phase == Phase::Ready && it.ready_members == 5)?;
+        shop.settle()?;
+        a_deleted_primary_of_five_hands_over(shop)
+    })
+}
+
+fn a_lagging_replica_leaves_the_read_only_service_and_returns(shop: &Shop) -> Result<()> {
+    let [lagging, other] = shop.replicas()?;
+    let writer = shop.writer(1)?;
+    let mut lock = shop.direct(&lagging)?.connect()?;
+    lock.block_applier()?;
+    expect_readers(shop, std::slice::from_ref(&other))?;
+    drop(lock);
+    expect_readers(shop, &[lagging, other])?;
+    shop.verify(&writer.finish()?).map(drop)
+}
+
+fn a_wiped_status_is_rebuilt_and_no_data_is_touched(shop: &Shop) -> Result<()> {
+    let namespace = shop.platform();
+    let holdings = || {
+        let seats = shop.status()?.record.context("there is no record")?.seats;
+        let disks: Vec<_> = seats.into_values().map(|seat| seat.disk).collect();
+        let (claims, pods) = (namespace.uids::<PersistentVolumeClaim>()?, namespace.uids::<Pod>()?);
+        anyhow::Ok((disks, claims, pods, shop.events("CopyStarted")?))
+    };
+    let (before, epoch, writer) = (holdings()?, shop.epoch()?, shop.writer(2)?);
+
+    let wipe = r#"[{"op":"remove","path":"/status"}]"#;
+    namespace
+        .kubectl(&format!("patch dbc/shop --subresource=status --type=json --patch={wipe}"))?;
+    shop.event("RecordRebuilt")?;
+    shop.verify(&writer.finish()?)?;
+    assert!(shop.epoch()? > epoch);
+    assert_eq!(holdings()?, before);
+    Ok(())
+}
+
+fn a_deleted_primary_of_five_hands_over(shop: &Shop) -> Result<()> {
+    let namespace = shop.platform();
+    let delete = |old: &str| namespace.kubectl(&format!("delete pod {old}")).map(drop);
+    let states =
+        namespace.pods_during(|| replace_primary(shop, Succession::Switchover, delete, Ok))?;
+    assert!(states.iter().any(|pods| pods.len() == 4), "the watch missed the deletion");
+    for pods in &states {
+        let roles: Vec<_> = pods.values().map(role).collect();
+        assert!(roles.len() <= 5, "a sixth pod: {:?}", pods.keys());
+        assert!(roles.iter().filter(|role| **role == Some("primary")).count() <= 1, "{roles:?}");
+        assert!(!roles.contains(&None), "a pod has no role: {roles:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn writes_go_on_past_a_crash_a_refused_spec_and_the_loss_of_the_api_server() -> Result<()> {
+    with_private_shop("a crash, and the loss of the API server,", |shop| {
+        replicas_stay_ready_while_a_crashed_primary_is_replaced(shop)?;
+        a_cluster_whose_spec_is_refused_still_fails_over(shop)?;
+        let ledger = shop.platform().lose_api_server(shop, Duration::from_secs(18))?;
+        shop.verify_rows(&ledger)
+    })
+}
+
+fn replicas_stay_ready_while_a_crashed_primary_is_replaced(shop: &Shop) -> Result<()> {
+    let (namespace, replicas) = (shop.platform(), shop.replicas::<2>()?);
+    let fail_over =
+        || replace_primary(shop, Succession::Failover, |old| namespace.crash_server(old), Ok);
+    for pods in namespace.pods_during(fail_over)? {
+        for replica in &replicas {
+            let statuses = pods[replica].status.iter();
+            let mut conditions = statuses.flat_map(|status| status.conditions.iter().flatten());
+            assert!(conditions.any(|it| it.type_ == "Ready" && it.status == "True"), "{replica}");
+        }
+    }
+    Ok(())
+}
+
+fn a_cluster_whose_spec_is_refused_still_fails_over(shop: &Shop) -> Result<()> {
+    let namespace = shop.platform();
+    namespace.submit("shop", &["parameters: {max_connections: {at_most: 200}}"])?;
+    let status = shop.wait_until("the refusal", |status| status.is(Condition::STALLED))?;
+    assert!(status.message.contains("max_connections"), "{}", status.message);
+    let correct = |()| namespace.submit("shop", &[]).map(drop);
+    replace_primary(shop, Succession::Failover, |old| namespace.crash_server(old), correct)
+}

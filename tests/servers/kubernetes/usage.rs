@@ -1,0 +1,91 @@
+//! A healthy cluster, as kubectl and the command line show it.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use quorate_tenant::Namespace;
+use quorate_testbed::{eventually, insert_statement, next_row};
+
+use super::{Shop, if_private, in_namespace, in_repository};
+
+#[test]
+fn the_example_serves_kubectl_and_the_plugin_and_then_causes_no_api_writes() -> Result<()> {
+    in_namespace(|namespace| {
+        let example = in_repository("examples/mysql.yaml");
+        namespace.attempt("kubectl", &["apply", "-f", &example])?.success()?;
+        namespace.kubectl("wait --for=condition=Ready dbc/shop --timeout=5m")?;
+        let shop = &namespace.prepare("shop")?;
+
+        kubectl_describes(shop)?;
+        the_admin_secret_opens(shop)?;
+        expect_readers(shop, &shop.replicas::<2>()?)?;
+        if_private(namespace, "the spread over nodes, and the operator's writes,", || {
+            let nodes = ["shop-0", "shop-1", "shop-2"].map(|member| namespace.node_of(member));
+            assert_eq!(nodes.into_iter().collect::<Result<BTreeSet<_>>>()?.len(), 3);
+
+            assert_eq!(namespace.writes_besides_renewals()?, [], "while idle");
+            let writer = shop.writer(2)?;
+            assert_eq!(namespace.writes_besides_renewals()?, [], "under load");
+            shop.verify(&writer.finish()?).map(drop)
+        })?;
+        the_plugin_operates(namespace, shop)
+    })
+}
+
+fn kubectl_describes(shop: &Shop) -> Result<()> {
+    let table = shop.platform().kubectl("get dbc")?;
+    let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
+    assert_eq!(rows[0], ["NAME", "ENGINE", "VERSION", "READY", "PRIMARY", "PHASE", "AGE"]);
+    assert_eq!(rows[1][..6], ["shop", "mysql", "8.4", "3", &shop.primary()?, "Ready"]);
+
+    let explained = shop.platform().kubectl("explain databasecluster.spec.services.readOnly")?;
+    assert!(explained.contains("A replica that lags by more"), "{explained}");
+    Ok(())
+}
+
+fn the_admin_secret_opens(shop: &Shop) -> Result<()> {
+    let data = shop.platform().get::<Secret>("shop-admin")?.data.context("it is empty")?;
+    let mut login = shop.read_write()?;
+    login.username = String::from_utf8(data["username"].0.clone())?;
+    login.password = String::from_utf8(data["password"].0.clone())?;
+    assert!(login.takes_writes());
+    Ok(())
+}
+
+/// Waits until the read-only Service leads to each of `members`, and to no other.
+pub fn expect_readers(shop: &Shop, members: &[String]) -> Result<()> {
+    let (expected, login) = (BTreeSet::from_iter(members.iter().cloned()), shop.read_only()?);
+    eventually("the read-only Service to lead to the replicas", || {
+        let listed = shop.platform().endpoints("shop-ro")?;
+        ensure!(listed == expected, "its endpoints are {listed:?}, not {expected:?}");
+        let reached = (0..20).map(|_| login.connect()?.server_host());
+        let reached = reached.collect::<Result<BTreeSet<_>>>()?;
+        ensure!(reached == expected, "it leads to {reached:?}, not {expected:?}");
+        Ok(())
+    })
+}
+
+fn the_plugin_operates(namespace: &Namespace, shop: &Shop) -> Result<()> {
+    let plugin = |line: &str| namespace.kubectl(&format!("quorate {line}"));
+    let (old, [next, other]) = (shop.primary()?, shop.replicas()?);
+    let status = plugin("status shop")?;
+    assert!([&old, &next, &other].iter().all(|member| status.contains(*member)), "{status}");
+
+    let writer = shop.writer(2)?;
+    plugin(&format!("switchover shop --to {next}"))?;
+    assert_eq!(shop.primary()?, next);
+    shop.verify(&writer.finish()?)?;
+    expect_readers(shop, &[old, other])?;
+
+    let row = next_row();
+    let connect = ["quorate", "connect", "shop", "--", "--execute", &insert_statement(row)];
+    namespace.attempt("kubectl", &connect)?.success()?;
+    assert!(shop.direct(&next)?.connect()?.rows()?.contains(&row));
+
+    let log = plugin(&format!("logs {next}"))?;
+    assert!(log.contains("ready for connections"), "{log}");
+    let events = plugin("events shop")?;
+    assert!(events.contains("SwitchoverCompleted"), "{events}");
+    Ok(())
+}
