@@ -1,6 +1,7 @@
 //! The Kubernetes platform, as the commands see it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -57,6 +58,14 @@ impl Target for Reached {
 
     async fn has_operator(&self) -> bool {
         self.0.may_have_operator().await
+    }
+
+    fn pace(&self) -> Duration {
+        Duration::from_millis(500)
+    }
+
+    async fn check_tunnels(&self, cluster: &DatabaseCluster) -> Result<(), TargetError> {
+        Ok(self.0.pods().require_forwarding(cluster).await?)
     }
 }
 

@@ -43,8 +43,9 @@ impl Machine for ThisMachine {
         kubeconfig: Option<&Path>,
         context: Option<&str>,
         namespace: Option<&str>,
-    ) -> Result<Box<dyn Kubernetes>, TargetError> {
-        Ok(Box::new(Found(Connection::find(kubeconfig, context, namespace).await?)))
+    ) -> Result<Option<Box<dyn Kubernetes>>, TargetError> {
+        let found = Connection::find(kubeconfig, context, namespace).await?;
+        Ok(found.map(|connection| Box::new(Found(connection)) as _))
     }
 
     async fn install(

@@ -9,17 +9,17 @@ use quorate_api::{
     DatabaseCluster, DatabaseOperation, Invalid, Metadata, Resource, Secret, secret_keys,
 };
 use quorate_engines::PROFILES;
-use quorate_operator::{Applied, Store};
+use quorate_operator::{Applied, Store, StoreError};
 use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::manifest::{Document, Manifest, Refusal};
-use crate::{render, session, terminal};
+use crate::{lookup, render, session, terminal};
 
 /// The stored resources that bear on a manifest.
 #[derive(Default)]
 pub struct Stored {
-    /// Every cluster.
+    /// Every cluster, or on Kubernetes those of the manifest's namespace.
     pub clusters: Vec<DatabaseCluster>,
     operations: Vec<DatabaseOperation>,
     secrets: Vec<Secret>,
@@ -30,11 +30,18 @@ impl Stored {
     pub async fn load(store: Option<&dyn Store>, manifest: &Manifest) -> Result<Self, Error> {
         let Some(store) = store else { return Ok(Self::default()) };
         let mut stored = Self { clusters: store.clusters().await?, ..Self::default() };
+        if let Some(namespace) = &manifest.namespace {
+            stored.clusters.retain(|cluster| cluster.metadata.namespace == *namespace);
+        }
         for document in &manifest.documents {
             match &document.resource {
                 Resource::Cluster(cluster) => {
                     for key in [cluster.admin_secret(), cluster.agent_secret()] {
-                        stored.secrets.extend(store.secret(&key).await?);
+                        match store.secret(&key).await {
+                            // This user may not read it. The operator checks it too.
+                            Err(StoreError::Refused(_)) => {}
+                            secret => stored.secrets.extend(secret?),
+                        }
                     }
                 }
                 Resource::Operation(operation) => {
@@ -81,7 +88,7 @@ impl Stored {
                 return Err(Invalid::new("metadata.name", problem));
             }
             same_namespace(&cluster.metadata, &stored.metadata)?;
-            cluster.validate_change(stored, profile)?;
+            cluster.validate_change(&lookup::in_force(stored), profile)?;
         }
         let name = cluster.admin_secret().name;
         let kept = self.secret(&name).filter(|_| manifest.secret(&name).is_none());
@@ -174,7 +181,7 @@ impl Stored {
             same_namespace(&operation.metadata, &cluster.metadata)?;
         }
         if let Some((field, member)) = operation.named_member() {
-            session::member(cluster, member).map_err(|problem| Invalid::new(field, problem))?;
+            lookup::member(cluster, member).map_err(|problem| Invalid::new(field, problem))?;
         }
         Ok(())
     }

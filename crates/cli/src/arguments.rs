@@ -1,12 +1,12 @@
 //! The command line's grammar.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use quorate_api::{Launch, Period, check_namespace};
 
 use crate::error::Error;
@@ -27,7 +27,8 @@ pub struct Invocation {
 impl Invocation {
     /// Reads the process's arguments, or exits with 2.
     pub fn from_arguments() -> Self {
-        Self::parse()
+        Self::from_arg_matches(&Self::command().bin_name(program()).get_matches())
+            .unwrap_or_else(|error| error.exit())
     }
 
     /// The agent to run instead of a command.
@@ -48,9 +49,10 @@ impl Invocation {
 
     /// Runs the command to its end.
     pub fn run(self, machine: &dyn Machine) -> ExitCode {
-        let session = Session::new(machine, self.globals);
+        let is_local = matches!(self.command, Command::Up(_) | Command::Down { .. });
         let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
         let outcome = runtime.and_then(|runtime| {
+            let session = Session::new(machine, self.globals, is_local)?;
             let outcome = runtime.block_on(commands::run(&session, self.command));
             // A download that was interrupted must not hold up the exit.
             runtime.shutdown_background();
@@ -60,10 +62,16 @@ impl Invocation {
     }
 }
 
-#[derive(Args)]
+/// What the user typed to start this program.
+pub fn program() -> &'static str {
+    let called = std::env::args_os().next().unwrap_or_default();
+    if Path::new(&called).ends_with("kubectl-quorate") { "kubectl quorate" } else { "quorate" }
+}
+
+#[derive(Args, Default)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Globals {
-    /// The state folder [default: ./.quorate]
+    /// The state folder [default: ./.quorate if it exists, else Kubernetes is used]
     #[arg(long, global = true, env = "QUORATE_DIR", value_name = "FOLDER")]
     pub dir: Option<OsString>,
     /// The kubeconfig [default: KUBECONFIG, else ~/.kube/config]
@@ -102,6 +110,9 @@ pub enum Command {
     Status {
         /// The cluster
         name: Option<String>,
+        /// List the clusters of every namespace
+        #[arg(short = 'A', long, conflicts_with = "name")]
+        all_namespaces: bool,
         /// Go on showing changes
         #[arg(short, long)]
         watch: bool,

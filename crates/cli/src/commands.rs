@@ -25,8 +25,10 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
         Command::Detached { bin_dir } => detached::serve(session, bin_dir).await,
         Command::Apply(arguments) => apply::apply(session, arguments).await,
         Command::Delete { name, waiting } => delete::delete(session, &name, waiting).await,
-        Command::Status { name, watch, output } => {
-            while_read(status::status(session, name.as_deref(), watch, output.format)).await
+        Command::Status { name, all_namespaces, watch, output } => {
+            let view =
+                status::View { name: name.as_deref(), all_namespaces, format: output.format };
+            while_read(status::status(session, view, watch)).await
         }
         Command::Events { name, output } => inspect::events(session, &name, output.format).await,
         Command::Logs { member, follow, tail } => {

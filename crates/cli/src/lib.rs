@@ -12,6 +12,7 @@ mod admission;
 mod arguments;
 mod commands;
 mod error;
+mod lookup;
 mod manifest;
 mod render;
 mod session;

@@ -6,6 +6,7 @@ mod kinds;
 pub mod tests;
 mod yaml;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -64,7 +65,7 @@ fn shorten(text: &str) -> String {
 
 /// A valid resource, and where it was read.
 pub struct Document {
-    /// Its namespace is empty, which leaves it to the store, unless it or `-n` names one.
+    /// Locally its namespace is empty, which leaves it to the store, unless it or `-n` names one.
     pub resource: Resource,
     file: String,
     node: Node,
@@ -89,16 +90,27 @@ impl Document {
     }
 }
 
+/// How resources get their namespace.
+#[derive(Clone, Copy, Default)]
+pub struct Namespaces<'a> {
+    /// The one that `-n` gave. No resource may name another.
+    pub flag: Option<&'a str>,
+    /// On Kubernetes, that of a resource which names none. Names are then per namespace.
+    pub usual: Option<&'a str>,
+}
+
 /// The resources of some files, in the order to apply them: Secrets, clusters, operations.
 #[derive(Default)]
 pub struct Manifest {
-    /// No two of one kind have the same name.
+    /// No two of one kind have the same name, or on Kubernetes the same name and namespace.
     pub documents: Vec<Document>,
+    /// On Kubernetes, the namespace of them all, once it is split.
+    pub namespace: Option<String>,
 }
 
 impl Manifest {
     /// Reads and validates every file; `-` is standard input.
-    pub fn read(files: &[PathBuf], namespace: Option<&str>) -> Result<Self, Refusal> {
+    pub fn read(files: &[PathBuf], namespace: Namespaces<'_>) -> Result<Self, Refusal> {
         let mut manifest = Self::default();
         for path in files {
             let (file, bytes) = if path == Path::new("-") {
@@ -111,6 +123,17 @@ impl Manifest {
             manifest.add_file(&file, &bytes.map_err(unreadable)?, namespace)?;
         }
         Ok(manifest)
+    }
+
+    /// Parts in which a name stands for one resource: on Kubernetes, one for each namespace.
+    pub fn split(self, namespaces: Namespaces<'_>) -> Vec<Self> {
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        for document in self.documents {
+            let (_, metadata) = kinds::identify(&document.resource);
+            let namespace = namespaces.usual.map(|_| metadata.namespace.clone());
+            parts.entry(namespace).or_default().push(document);
+        }
+        parts.into_iter().map(|(namespace, documents)| Self { documents, namespace }).collect()
     }
 
     /// Its clusters.
@@ -133,7 +156,7 @@ impl Manifest {
         &mut self,
         file: &str,
         bytes: &[u8],
-        namespace: Option<&str>,
+        namespace: Namespaces<'_>,
     ) -> Result<(), Refusal> {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             let problem = format!("is too large; the limit is {} MiB", MAX_FILE_BYTES >> 20);
@@ -165,7 +188,7 @@ impl Manifest {
         &mut self,
         file: &str,
         node: Node,
-        namespace: Option<&str>,
+        namespace: Namespaces<'_>,
     ) -> Result<(), Refusal> {
         let content = kinds::decode(&node, namespace);
         let document = match content.map_err(|invalid| Refusal::of_field(file, &node, invalid))? {
@@ -177,7 +200,9 @@ impl Manifest {
         let (kind, metadata) = kinds::identify(&document.resource);
         let is_twin = |other: &&Document| {
             let (other_kind, other) = kinds::identify(&other.resource);
-            other_kind == kind && other.name == metadata.name
+            other_kind == kind
+                && other.name == metadata.name
+                && (namespace.usual.is_none() || other.namespace == metadata.namespace)
         };
         if let Some(Document { file, node, .. }) = self.documents.iter().find(is_twin) {
             let title = document.title();

@@ -43,13 +43,19 @@ pub fn list(clusters: &[DatabaseCluster]) -> Value {
 }
 
 /// One row for each cluster. With no operator, what a status says may no longer be so.
-pub fn overview(clusters: &[DatabaseCluster], has_operator: bool, now: Timestamp) -> String {
+pub fn overview(
+    clusters: &[DatabaseCluster],
+    has_operator: bool,
+    with_namespace: bool,
+    now: Timestamp,
+) -> String {
     let rows = clusters.iter().map(|cluster| {
         let status = cluster.status.clone().unwrap_or_default();
         let is_known = has_operator || is_stopped(cluster);
         let live = |text: String| if is_known { text } else { UNKNOWN.into() };
         let created = cluster.metadata.creation_timestamp;
         [
+            cluster.metadata.namespace.clone(),
             cluster.metadata.name.clone(),
             cluster.spec.engine.clone(),
             or_nothing(version(cluster)),
@@ -59,11 +65,21 @@ pub fn overview(clusters: &[DatabaseCluster], has_operator: bool, now: Timestamp
             or_nothing(created.map(|created| age(now.duration_since(created).as_secs()))),
         ]
     });
-    table(["NAME", "ENGINE", "VERSION", "READY", "PRIMARY", "PHASE", "AGE"], rows)
+    let header = ["NAMESPACE", "NAME", "ENGINE", "VERSION", "READY", "PRIMARY", "PHASE", "AGE"];
+    if with_namespace {
+        return table(header, rows);
+    }
+    let [_, header @ ..] = header;
+    table(header, rows.map(|[_, row @ ..]| row))
 }
 
-/// One cluster: its state, its endpoints, and its members with the primary first.
-pub fn topology(cluster: &DatabaseCluster, seen: &Observations, has_operator: bool) -> String {
+/// One cluster: its state, its endpoints, and its members with the primary first. With no
+/// observations, because members could not be asked, it goes by the status alone.
+pub fn topology(
+    cluster: &DatabaseCluster,
+    seen: Option<&Observations>,
+    has_operator: bool,
+) -> String {
     let status = cluster.status.clone().unwrap_or_default();
     let engine = format!("{} {}", cluster.spec.engine, version(cluster).unwrap_or_default());
     let mut facts = vec![
@@ -95,24 +111,24 @@ pub fn topology(cluster: &DatabaseCluster, seen: &Observations, has_operator: bo
 fn member_row(
     cluster: &DatabaseCluster,
     member: &MemberStatus,
-    seen: &Observations,
+    seen: Option<&Observations>,
     has_operator: bool,
 ) -> [String; 8] {
     let ordinal = Ordinal::of(&cluster.metadata.name, &member.name);
-    let observation = ordinal.and_then(|ordinal| seen.get(&ordinal));
+    let observation = ordinal.and_then(|ordinal| seen?.get(&ordinal));
     let seat = ordinal.and_then(|ordinal| cluster.record()?.seats.get(&ordinal));
     let successor = cluster.status.as_ref().and_then(|status| status.successor.as_ref());
     let notes = [
         (has_operator && successor == Some(&member.name)).then_some("successor"),
         member.quarantined.then_some("quarantined"),
         member.pending_restart.then_some("restart pending"),
-        trouble(observation),
+        seen.and(trouble(observation)),
     ];
-    let ready = match observation {
-        None => UNKNOWN,
-        Some(observation) if observation.ready && member.ready => "yes",
-        Some(_) => "no",
+    let ready = match seen {
+        Some(_) => observation.map(|observation| observation.ready && member.ready),
+        None => has_operator.then_some(member.ready),
     };
+    let ready = ready.map_or(UNKNOWN, |ready| if ready { "yes" } else { "no" });
     let vote = match seat.map(|seat| seat.vote) {
         Some(Vote::Counted) => "yes",
         Some(Vote::Probation) => "probation",

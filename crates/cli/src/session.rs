@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use quorate_api::{DatabaseCluster, Key, Ordinal, Secret, suggest};
-use quorate_operator::Store;
+use quorate_api::{DatabaseCluster, Key};
+use tokio::sync::OnceCell;
 
-use crate::arguments::Globals;
+use crate::arguments::{Globals, program};
 use crate::error::Error;
+use crate::lookup::cluster_in;
+use crate::manifest::Namespaces;
 use crate::{Kubernetes, Machine, StateFolder, Target};
 
 /// Where a resource is when nothing names a namespace.
@@ -15,14 +17,19 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 
 const DEFAULT_FOLDER: &str = ".quorate";
 
+const NO_KUBECONFIG: &str = "no kubeconfig was found; name one with --kubeconfig or KUBECONFIG";
+
 /// One run of a command.
 pub struct Session<'a> {
     /// Opens state folders and installs servers.
     pub machine: &'a dyn Machine,
     /// Where the state folder is, or would be.
     pub dir: PathBuf,
+    /// Whether the target is the state folder, and not Kubernetes.
+    pub is_local: bool,
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
+    kubernetes: OnceCell<Option<Box<dyn Kubernetes>>>,
     /// The namespace that `-n` gave.
     pub namespace: Option<String>,
     /// Whether questions are answered already.
@@ -30,46 +37,107 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// An empty `QUORATE_DIR` is the same as none.
-    pub fn new(machine: &'a dyn Machine, globals: Globals) -> Self {
+    /// Chooses the target. An empty `QUORATE_DIR` is the same as none.
+    pub fn new(
+        machine: &'a dyn Machine,
+        globals: Globals,
+        only_local: bool,
+    ) -> Result<Self, Error> {
         let Globals { dir, kubeconfig, context, namespace, yes } = globals;
-        let dir = dir.filter(|dir| !dir.is_empty()).unwrap_or(DEFAULT_FOLDER.into()).into();
-        Self { machine, dir, kubeconfig, context, namespace, yes }
+        let dir = dir.filter(|dir| !dir.is_empty());
+        let is_local = match (kubeconfig.is_some() || context.is_some(), dir.is_some()) {
+            (true, _) if only_local => {
+                return Err(Error::Refused(format!(
+                    "up and down work on this machine only; leave out --context and --kubeconfig. \
+                     On Kubernetes, use \"{} apply -f FILE\".",
+                    program()
+                )));
+            }
+            (true, true) => {
+                return Err(Error::Refused(
+                    "--dir or QUORATE_DIR names a state folder, and --context or --kubeconfig \
+                     names Kubernetes; drop one of them"
+                        .into(),
+                ));
+            }
+            (true, false) => false,
+            (false, has_dir) => only_local || has_dir || Path::new(DEFAULT_FOLDER).exists(),
+        };
+        let (dir, kubernetes) = (dir.unwrap_or(DEFAULT_FOLDER.into()).into(), OnceCell::new());
+        Ok(Self { machine, dir, is_local, kubeconfig, context, kubernetes, namespace, yes })
+    }
+
+    async fn find_kubernetes(&self) -> Result<Option<&dyn Kubernetes>, Error> {
+        let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
+        let find = || self.machine.kubernetes(self.kubeconfig.as_deref(), context, namespace);
+        Ok(self.kubernetes.get_or_try_init(find).await?.as_deref())
     }
 
     /// The Kubernetes cluster that the options lead to.
-    pub async fn kubernetes(&self) -> Result<Box<dyn Kubernetes>, Error> {
-        let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
-        Ok(self.machine.kubernetes(self.kubeconfig.as_deref(), context, namespace).await?)
+    pub async fn kubernetes(&self) -> Result<&dyn Kubernetes, Error> {
+        self.find_kubernetes().await?.ok_or_else(|| Error::Failed(NO_KUBECONFIG.into()))
     }
 
     /// The state folder, which must exist.
     pub fn folder(&self) -> Result<Arc<dyn StateFolder>, Error> {
-        self.machine.open(&self.dir)?.ok_or_else(|| Error::Failed(self.no_folder()))
+        self.machine.open(&self.dir)?.ok_or_else(|| Error::Failed(self.no_target()))
     }
 
-    /// The target, if there is one.
-    pub fn find_target(&self) -> Result<Option<Arc<dyn Target>>, Error> {
-        Ok(self.machine.open(&self.dir)?.map(|folder| folder as _))
+    /// How names are placed in namespaces.
+    pub async fn namespaces(&self) -> Result<Namespaces<'_>, Error> {
+        let kubernetes = if self.is_local { None } else { self.find_kubernetes().await? };
+        let usual = kubernetes.map(|kubernetes| kubernetes.namespace());
+        Ok(Namespaces { flag: self.namespace.as_deref(), usual })
     }
 
-    /// The target, which must exist.
-    pub fn target(&self) -> Result<Arc<dyn Target>, Error> {
-        self.find_target()?.ok_or_else(|| Error::Failed(self.no_folder()))
+    /// The target, if there is one. On Kubernetes it is these namespaces, or with none all.
+    pub async fn find_target(
+        &self,
+        namespaces: Vec<String>,
+    ) -> Result<Option<Arc<dyn Target>>, Error> {
+        if self.is_local {
+            return Ok(self.machine.open(&self.dir)?.map(|folder| folder as _));
+        }
+        let Some(kubernetes) = self.find_kubernetes().await? else { return Ok(None) };
+        Ok(Some(kubernetes.target(namespaces).await?))
     }
 
-    /// Says that there is no state folder, and how to get one.
-    pub fn no_folder(&self) -> String {
-        format!(
+    /// The same, but it must exist.
+    pub async fn target_of(&self, namespaces: Vec<String>) -> Result<Arc<dyn Target>, Error> {
+        self.find_target(namespaces).await?.ok_or_else(|| Error::Failed(self.no_target()))
+    }
+
+    /// The target of the names on the command line.
+    pub async fn target(&self) -> Result<Arc<dyn Target>, Error> {
+        self.target_of(vec![self.key("").await?.namespace]).await
+    }
+
+    /// Says that there is no target, and how to get one.
+    pub fn no_target(&self) -> String {
+        if self.context.is_some() {
+            return NO_KUBECONFIG.into();
+        }
+        let no_folder = format!(
             "no state folder was found at {}. Make one with {}, or name another with --dir.",
             self.dir.display(),
             self.quote("up FILE"),
-        )
+        );
+        if self.is_local {
+            no_folder
+        } else {
+            format!("{no_folder} For Kubernetes, {NO_KUBECONFIG}.")
+        }
     }
 
     /// Says that no operator is running, and how to start one.
     pub fn no_operator(&self, target: &dyn Target) -> String {
-        format!("no operator is running in {}. Start one with {}.", target.name(), self.quote("up"))
+        let fix = match self.is_local {
+            true => format!("Start one with {}.", self.quote("up")),
+            false => "Check that the Deployment quorate-operator has a ready pod, and that its \
+                      --watch-namespaces leaves none of these out."
+                .into(),
+        };
+        format!("no operator is running in {}. {fix}", target.name())
     }
 
     /// Fails unless somebody would carry a change out.
@@ -82,69 +150,33 @@ impl<'a> Session<'a> {
 
     /// The target, and its cluster of that name.
     pub async fn cluster(&self, name: &str) -> Result<(Arc<dyn Target>, DatabaseCluster), Error> {
-        let target = self.target()?;
-        let cluster = self.cluster_in(&*target, name).await?;
+        let target = self.target().await?;
+        let cluster = cluster_in(&*target, &self.key(name).await?).await?;
         Ok((target, cluster))
     }
 
-    /// The cluster of that name, which must exist.
-    pub async fn cluster_in(
-        &self,
-        target: &dyn Target,
-        name: &str,
-    ) -> Result<DatabaseCluster, Error> {
-        if let Some(cluster) = target.store().cluster(&self.key(name)).await? {
-            return Ok(cluster);
-        }
-        let clusters = target.store().clusters().await?;
-        let names: Vec<_> = clusters.iter().map(|cluster| cluster.metadata.name.as_str()).collect();
-        let fix = if names.is_empty() { "it has none".into() } else { suggest(name, &names) };
-        Err(Error::Failed(format!("there is no cluster {name:?} in {}; {fix}", target.name())))
-    }
-
     /// The key for a name given on the command line.
-    pub fn key(&self, name: &str) -> Key {
-        let namespace = self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
-        Key { namespace: namespace.into(), name: name.into() }
+    pub async fn key(&self, name: &str) -> Result<Key, Error> {
+        let Namespaces { flag, usual } = self.namespaces().await?;
+        Ok(Key { namespace: flag.or(usual).unwrap_or(DEFAULT_NAMESPACE).into(), name: name.into() })
     }
 
-    /// A command that the user can paste, aimed at the same target.
-    pub fn command(&self, words: &str) -> String {
-        if self.dir == Path::new(DEFAULT_FOLDER) {
-            return format!("quorate {words}");
-        }
-        let dir = self.dir.to_string_lossy();
-        format!("quorate {words} --dir {}", shlex::try_quote(&dir).unwrap_or_default())
+    /// A command that the user can paste, aimed at the same target and at `namespace`.
+    pub fn command(&self, words: &str, namespace: Option<&str>) -> String {
+        let flags = [
+            ("--dir", Some(self.dir.to_string_lossy()).filter(|dir| dir != DEFAULT_FOLDER)),
+            ("--kubeconfig", self.kubeconfig.as_deref().map(Path::to_string_lossy)),
+            ("--context", self.context.as_deref().map(Into::into)),
+            ("-n", namespace.filter(|_| !self.is_local).map(Into::into)),
+        ];
+        let flags = flags.into_iter().filter_map(|(flag, value)| {
+            Some(format!(" {flag} {}", shlex::try_quote(&value?).unwrap_or_default()))
+        });
+        format!("{} {words}{}", program(), flags.collect::<String>())
     }
 
-    /// The same, for the middle of a sentence.
+    /// The same for the middle of a sentence, with the namespace that was given.
     pub fn quote(&self, words: &str) -> String {
-        format!("\"{}\"", self.command(words))
+        format!("\"{}\"", self.command(words, self.namespace.as_deref()))
     }
-}
-
-/// The ordinal of one of the cluster's members, or else why `name` is not one.
-pub fn member(cluster: &DatabaseCluster, name: &str) -> Result<Ordinal, String> {
-    let own = &cluster.metadata.name;
-    let mut names: Vec<_> = (0..cluster.spec.members).map(|n| Ordinal(n).name(own)).collect();
-    for member in cluster.status.iter().flat_map(|status| &status.members) {
-        if !names.contains(&member.name) {
-            names.push(member.name.clone());
-        }
-    }
-    let found = Ordinal::of(own, name).filter(|_| names.iter().any(|known| known == name));
-    found.ok_or_else(|| {
-        format!("{name:?} is not a member of {own}; use one of: {}", names.join(", "))
-    })
-}
-
-/// The Secret with the administrator's password, which must exist.
-pub async fn admin_secret(store: &dyn Store, cluster: &DatabaseCluster) -> Result<Secret, Error> {
-    let key = cluster.admin_secret();
-    store.secret(&key).await?.ok_or_else(|| {
-        Error::Failed(format!(
-            "{} has no password yet: the Secret {} does not exist. Its status says why.",
-            cluster.metadata.name, key.name
-        ))
-    })
 }

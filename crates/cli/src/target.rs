@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use quorate_api::EngineProfile;
+use quorate_api::{DatabaseCluster, EngineProfile};
 use quorate_operator::{Access, Platform, Store};
 
 /// A platform's own error. Its text names the cause and the fix.
@@ -24,7 +25,18 @@ pub trait Target: Send + Sync {
     fn access(&self) -> Arc<dyn Access>;
 
     /// Whether an operator is at work, so that statuses are current and changes take effect.
+    /// It is true where that cannot be seen.
     async fn has_operator(&self) -> bool;
+
+    /// How long a waiting command rests between two looks at the store.
+    fn pace(&self) -> Duration {
+        Duration::from_millis(100)
+    }
+
+    /// Fails if this user may not connect to the cluster's members.
+    async fn check_tunnels(&self, _cluster: &DatabaseCluster) -> Result<(), TargetError> {
+        Ok(())
+    }
 }
 
 /// A target on this machine, whose operator the commands themselves start and stop.
@@ -94,13 +106,13 @@ pub trait Machine: Send + Sync {
         watched: Vec<String>,
     ) -> Result<String, TargetError>;
 
-    /// Finds a Kubernetes cluster as kubectl would. It sends nothing yet.
+    /// Finds a Kubernetes cluster as kubectl would, if there is a kubeconfig. It sends nothing yet.
     async fn kubernetes(
         &self,
         kubeconfig: Option<&Path>,
         context: Option<&str>,
         namespace: Option<&str>,
-    ) -> Result<Box<dyn Kubernetes>, TargetError>;
+    ) -> Result<Option<Box<dyn Kubernetes>>, TargetError>;
 
     /// Finds or installs an engine's programs. Returns a notice if they are not the version asked.
     async fn install(

@@ -3,13 +3,11 @@
 use std::time::{Duration, Instant};
 
 use quorate_api::{Condition, DatabaseCluster, Key, OperationPhase, Phase, Resource};
+use quorate_operator::StoreError;
 
 use crate::error::Error;
 use crate::terminal::{self, Progress};
 use crate::{Target, render};
-
-/// How often a waiting command looks at the store.
-pub const PACE: Duration = Duration::from_millis(100);
 
 /// How long the operator gets to see that an earlier stall was mended from outside the spec, as by
 /// a new Secret or a freed port. The generation is the same then, so it cannot tell.
@@ -59,7 +57,11 @@ pub async fn until(target: &dyn Target, goals: &[Goal], timeout: Duration) -> Re
         let has_operator = target.has_operator().await;
         let mut pending = Vec::new();
         for (goal, all_along) in goals.iter().zip(&mut stalled_all_along) {
-            let standing = look(target, goal).await?;
+            let standing = match look(target, goal).await {
+                // The change goes on while the store is out of this command's reach.
+                Err(StoreError::Unavailable(why)) => Standing::Pending(why),
+                standing => standing?,
+            };
             *all_along &= matches!(standing, Standing::Stalled(_));
             match standing {
                 Standing::Reached => {}
@@ -81,7 +83,7 @@ pub async fn until(target: &dyn Target, goals: &[Goal], timeout: Duration) -> Re
             return gave_up(format!("timed out after {timeout:?}"));
         }
         progress.show(pending);
-        tokio::time::sleep(PACE).await;
+        tokio::time::sleep(target.pace()).await;
     }
 }
 
@@ -97,7 +99,7 @@ pub fn without_paused(mut goals: Vec<Goal>, clusters: &[DatabaseCluster]) -> Vec
     goals
 }
 
-async fn look(target: &dyn Target, goal: &Goal) -> Result<Standing, Error> {
+async fn look(target: &dyn Target, goal: &Goal) -> Result<Standing, StoreError> {
     let store = target.store();
     let deleted = |key: &Key| Standing::Lost(format!("{} was deleted", key.name));
     Ok(match goal {

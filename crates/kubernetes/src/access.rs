@@ -48,7 +48,7 @@ impl Pods {
         Ok(whole.map(Result::unwrap_or_default).boxed())
     }
 
-    /// A connection to a member's agent. It is `Blocked` if the user may not port-forward.
+    /// A connection to a member's agent.
     pub async fn agent(
         &self,
         cluster: &DatabaseCluster,
@@ -66,8 +66,6 @@ impl Pods {
         read_only: bool,
     ) -> Result<Address, PlatformError> {
         let (api, pod, port) = (self.api(cluster), serving(cluster, read_only)?, profile.port);
-        // The client would report only a lost connection. A trial one would count against the host.
-        self.require_forwarding(cluster, &pod).await?;
         let cannot_listen =
             |cause: io::Error| PlatformError::Failed(format!("cannot listen on loopback: {cause}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
@@ -86,11 +84,9 @@ impl Pods {
         Ok(Address { host: local.ip().to_string(), port: local.port() })
     }
 
-    async fn require_forwarding(
-        &self,
-        cluster: &DatabaseCluster,
-        pod: &str,
-    ) -> Result<(), Failure> {
+    /// Fails if the user may not port-forward to the primary. A trial would count as a failed login.
+    pub async fn require_forwarding(&self, cluster: &DatabaseCluster) -> Result<(), PlatformError> {
+        let pod = cluster.status.as_ref().and_then(|status| status.primary.as_ref());
         let question: SelfSubjectAccessReview =
             objects::typed(json!({"spec": {"resourceAttributes": {
                 "namespace": cluster.metadata.namespace, "name": pod,
@@ -98,7 +94,11 @@ impl Pods {
             }}}))?;
         let (api, params) = (Api::all(self.client.clone()), PostParams::default());
         let answer = call("ask for your rights", api.create(&params, &question)).await?;
-        if answer.status.is_some_and(|status| status.allowed) { Ok(()) } else { Err(forbidden()) }
+        if answer.status.is_some_and(|status| status.allowed) {
+            Ok(())
+        } else {
+            Err(forbidden().into())
+        }
     }
 }
 

@@ -8,9 +8,6 @@ use kube::{Client, Config};
 /// Why there is no way to an API server.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectionError {
-    /// None was named, and the usual one does not exist.
-    #[error("no kubeconfig was found; name one with --kubeconfig or KUBECONFIG")]
-    Missing,
     /// The parser's words are left out: they quote the file, which holds keys.
     #[error("the kubeconfig is not valid; \"kubectl config view\" says where")]
     Parse,
@@ -47,30 +44,27 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Chooses as kubectl does. It sends nothing yet.
+    /// Chooses as kubectl does, if there is a kubeconfig or this is a pod. It sends nothing yet.
     pub async fn find(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
         namespace: Option<&str>,
-    ) -> Result<Self, ConnectionError> {
+    ) -> Result<Option<Self>, ConnectionError> {
         let found = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
             Err(error) if kubeconfig.is_none() && is_absent(&error) => None,
             read => Some(read?),
         };
-        let mut connection = match (found, context) {
-            (Some(found), _) => Self::of_context(found, context).await?,
-            (None, Some(_)) => return Err(ConnectionError::Missing),
-            (None, None) => {
-                let config = Config::incluster().map_err(|_| ConnectionError::Missing)?;
-                Self { config, context: None }
-            }
+        let mut connection = match (found, context, Config::incluster()) {
+            (Some(found), ..) => Self::of_context(found, context).await?,
+            (None, None, Ok(config)) => Self { config, context: None },
+            _ => return Ok(None),
         };
         // Callers have deadlines, and read again before they write again.
         connection.config.default_retry = false;
         if let Some(namespace) = namespace {
             namespace.clone_into(&mut connection.config.default_namespace);
         }
-        Ok(connection)
+        Ok(Some(connection))
     }
 
     async fn of_context(file: Kubeconfig, asked: Option<&str>) -> Result<Self, ConnectionError> {

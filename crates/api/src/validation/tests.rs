@@ -129,3 +129,30 @@ fn only_cancel_may_change_in_an_operation() {
     assert_eq!(cancelled.validate_change(&stored), Ok(()));
     assert!(aimed.validate_change(&stored).is_err());
 }
+
+#[test]
+fn what_only_kubernetes_acts_on_is_checked_too() {
+    let named = |rw, ro| json!({"services": {"readWrite": {"name": rw}, "readOnly": {"name": ro}}});
+    for spec in
+        [named("shop", ""), named("shop-ro", "shop-rw"), json!({"image": "a.b:5/c@sha256:0"})]
+    {
+        assert_eq!(refusal(&cluster(spec)), None);
+    }
+    for (spec, field) in [
+        (named("1db", ""), "services.readWrite.name"),
+        (named("db", "db"), "services.readWrite.name"),
+        (named("shop-ro", ""), "services.readWrite.name"),
+        (named("", "shop-rw"), "services.readOnly.name"),
+        (named("", "shop-members"), "services.readOnly.name"),
+        (
+            json!({"services": {"readOnly": {"annotations": {"a b": ""}}}}),
+            "services.readOnly.annotations.a b",
+        ),
+        (json!({"image": "mysql: 8.4"}), "image"),
+        (json!({"podTemplate": {"tolerations": []}}), "podTemplate.tolerations"),
+        (json!({"podTemplate": {"spec": []}}), "podTemplate.spec"),
+    ] {
+        let refusal = refusal(&cluster(spec)).unwrap_or_default();
+        assert!(refusal.starts_with(&format!("spec.{field}: ")), "{field}: {refusal}");
+    }
+}

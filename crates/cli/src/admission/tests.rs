@@ -112,3 +112,14 @@ fn the_password_stays_fixed_while_a_deleted_clusters_data_is_kept() {
     assert_eq!(refusal(&deleted, &again("hunter2")), None);
     assert!(refusal(&deleted, &again("hunter3")).unwrap().contains("put the earlier ones back"));
 }
+
+#[test]
+fn a_spec_that_the_operator_refused_can_be_taken_back() {
+    let mut stored = stored(true);
+    let accepted = std::mem::replace(
+        &mut stored.clusters[0].spec,
+        cluster(shop("adminSecretName: other")).spec,
+    );
+    stored.clusters[0].status.as_mut().unwrap().accepted_spec = Some(accepted);
+    assert_eq!(refusal(&stored, &shop(OWN)), None);
+}

@@ -2,36 +2,48 @@
 
 use std::collections::BTreeSet;
 
-use quorate_engines::{PROFILES, connect_hint};
+use quorate_api::Key;
+use quorate_engines::connect_hint;
 
 use crate::admission::{self, Stored};
 use crate::arguments::Apply;
 use crate::error::Error;
 use crate::manifest::Manifest;
-use crate::session::{Session, admin_secret};
+use crate::session::Session;
 use crate::terminal::{announce, note, print};
 use crate::wait::{self, Goal};
-use crate::{Target, render};
+use crate::{Target, lookup, render};
 
 pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error> {
     let Apply { files, dry_run, waiting } = arguments;
-    let manifest = Manifest::read(&files, session.namespace.as_deref())?;
-    let store = session.find_target()?.map(|target| target.store());
-    let stored = Stored::load(store.as_deref(), &manifest).await?;
-    stored.admit(&manifest)?;
+    let namespaces = session.namespaces().await?;
+    let manifests = Manifest::read(&files, namespaces)?.split(namespaces);
+    let named = manifests.iter().filter_map(|manifest| manifest.namespace.clone()).collect();
+    let target = session.find_target(named).await?;
+    let store = target.as_ref().map(|target| target.store());
+    let mut parts = Vec::new();
+    for manifest in manifests {
+        let stored = Stored::load(store.as_deref(), &manifest).await?;
+        stored.admit(&manifest)?;
+        parts.push((manifest, stored));
+    }
     if dry_run {
         if store.is_none() {
-            note(format!("note: {}", session.no_folder()));
+            note(format!("note: {}", session.no_target()));
         }
-        return manifest.documents.iter().try_for_each(|document| print(stored.preview(document)));
+        return parts.iter().try_for_each(|(manifest, stored)| {
+            manifest.documents.iter().try_for_each(|document| print(stored.preview(document)))
+        });
     }
 
-    let target = &*session.target()?;
+    let target = &*target.ok_or_else(|| Error::Failed(session.no_target()))?;
     if !waiting.no_wait {
         session.require_operator(target).await?;
     }
     note(format!("Applying to {}", target.name()));
-    admission::store(&*target.store(), &manifest).await?;
+    for (manifest, _) in &parts {
+        admission::store(&*target.store(), manifest).await?;
+    }
     if waiting.no_wait {
         if !target.has_operator().await {
             note(format!("note: nothing happens yet, because {}", session.no_operator(target)));
@@ -39,9 +51,12 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
         return Ok(());
     }
 
-    let clusters = stored.outcome(&manifest);
-    let goals = manifest.documents.iter().flat_map(|d| wait::goals_of(&d.resource, &clusters));
-    let goals = wait::without_paused(goals.collect(), &clusters);
+    let goals = parts.iter().flat_map(|(manifest, stored)| {
+        let clusters = stored.outcome(manifest);
+        let goals = manifest.documents.iter().flat_map(|d| wait::goals_of(&d.resource, &clusters));
+        wait::without_paused(goals.collect(), &clusters)
+    });
+    let goals: Vec<_> = goals.collect();
     if let Err(error) = wait::until(target, &goals, waiting.patience.timeout).await {
         return Err(error.advise(&if target.has_operator().await {
             format!(
@@ -53,7 +68,9 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
             format!("The change is stored, but {}", session.no_operator(target))
         }));
     }
-    Stored::load(Some(&*target.store()), &manifest).await?.confirm(&manifest)?;
+    for (manifest, _) in &parts {
+        Stored::load(Some(&*target.store()), manifest).await?.confirm(manifest)?;
+    }
     introduce(session, target, &goals).await
 }
 
@@ -70,9 +87,9 @@ pub async fn introduce(
             Goal::Succeeded(key) => {
                 store.operation(key).await?.iter().map(render::operation).for_each(announce);
             }
-            Goal::Ready(key) if introduced.insert(&key.name) => {
+            Goal::Ready(key) if introduced.insert(key) => {
                 announce(format!("\n{} is Ready.", key.name));
-                announce(ways_in(session, target, &key.name).await?);
+                announce(ways_in(session, target, key).await?);
             }
             _ => {}
         }
@@ -80,10 +97,13 @@ pub async fn introduce(
     Ok(())
 }
 
-async fn ways_in(session: &Session<'_>, target: &dyn Target, name: &str) -> Result<String, Error> {
-    let cluster = session.cluster_in(target, name).await?;
-    let profile = cluster.validate(PROFILES)?;
-    let secret = admin_secret(&*target.store(), &cluster).await?;
+async fn ways_in(session: &Session<'_>, target: &dyn Target, key: &Key) -> Result<String, Error> {
+    let cluster = lookup::cluster_in(target, key).await?;
+    let profile = lookup::profile(&cluster)?;
+    // The change has succeeded, also for a user who may not read Secrets.
+    let secret = lookup::admin_secret(&*target.store(), &cluster).await.ok();
+    let username = secret.as_ref().map_or("USER", |secret| secret.administrator(profile));
+    let command = |verb| session.command(&format!("{verb} {}", key.name), Some(&key.namespace));
     if let Some(difference) = render::other_version(&cluster) {
         note(format!("warning: {difference}"));
     }
@@ -92,10 +112,10 @@ async fn ways_in(session: &Session<'_>, target: &dyn Target, name: &str) -> Resu
         facts.extend([
             ("Read-write", endpoints.read_write.to_string()),
             ("Read-only", endpoints.read_only.to_string()),
-            ("Client", connect_hint(profile, &endpoints.read_write, secret.administrator(profile))),
+            ("Client", connect_hint(profile, &endpoints.read_write, username)),
         ]);
     }
-    facts.push(("Password", session.command(&format!("credentials {name}"))));
-    facts.push(("Or simply", session.command(&format!("connect {name}"))));
+    facts.push(("Password", command("credentials")));
+    facts.push(("Or simply", command("connect")));
     Ok(render::labelled(&facts) + "\n")
 }

@@ -2,14 +2,17 @@
 
 use crate::arguments::Waiting;
 use crate::error::Error;
-use crate::render;
 use crate::session::Session;
 use crate::terminal::{announce, confirm, note};
 use crate::wait::{self, Goal};
+use crate::{lookup, render};
 
 pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
-    let (place, destroys) = (target.name(), cluster.spec.deletes_data());
+    let (place, destroys) = (
+        target.name(),
+        cluster.spec.deletes_data() || lookup::in_force(&cluster).spec.deletes_data(),
+    );
     if cluster.is_paused() {
         return Err(Error::Failed(render::paused(&cluster)).advise("Nothing was changed."));
     }

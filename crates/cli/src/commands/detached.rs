@@ -4,6 +4,7 @@ use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use quorate_engines::PROFILES;
 use tokio::io::AsyncReadExt;
@@ -11,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use crate::error::Error;
 use crate::session::Session;
 use crate::terminal::{Interrupts, note};
-use crate::{Claim, StateFolder, wait};
+use crate::{Claim, StateFolder};
 
 /// The hidden command that a detached operator runs.
 pub const DETACHED: &str = "detached-operator";
@@ -33,7 +34,7 @@ impl Detached {
                     Error::Failed(format!("the operator did not start: {last}")).advise(&advice)
                 );
             }
-            tokio::time::sleep(wait::PACE / 10).await;
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
         Ok(Self(child))
     }

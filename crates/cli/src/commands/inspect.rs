@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use futures::StreamExt;
 use quorate_api::{DatabaseCluster, Ordinal, secret_keys};
-use quorate_engines::{PROFILES, client_command};
+use quorate_engines::client_command;
 use rustix::process::{Pid, Signal, kill_process};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -14,9 +14,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::arguments::Format;
 use crate::error::Error;
-use crate::session::{self, Session, admin_secret};
+use crate::session::Session;
 use crate::terminal::print;
-use crate::{Target, render};
+use crate::{Target, lookup, render};
 
 pub async fn events(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
@@ -34,12 +34,15 @@ pub async fn logs(
     tail: Option<usize>,
     follow: bool,
 ) -> Result<(), Error> {
-    let target = session.target()?;
+    let target = session.target().await?;
     // A cluster's own name is an easy slip, and is answered with the names of its members.
     let owners = Ordinal::split(member).map(|(owner, _)| owner).into_iter().chain([member]);
     for owner in owners {
-        let Some(cluster) = target.store().cluster(&session.key(owner)).await? else { continue };
-        let ordinal = session::member(&cluster, member).map_err(Error::Refused)?;
+        let Some(cluster) = lookup::find_cluster(&*target, &session.key(owner).await?).await?
+        else {
+            continue;
+        };
+        let ordinal = lookup::member(&cluster, member).map_err(Error::Refused)?;
         let access = target.access();
         let mut lines = access.logs(&cluster, ordinal, tail, follow).await?;
         while let Some(line) = lines.next().await {
@@ -56,7 +59,7 @@ pub async fn logs(
 
 pub async fn credentials(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
-    let (username, password) = administrator(&*target, &cluster).await?;
+    let (username, password) = administrator(&*target, &lookup::in_force(&cluster)).await?;
     let password = password.expose_secret();
     print(match format {
         Format::Json => format!("{:#}", json!({"username": username, "password": password})),
@@ -72,11 +75,14 @@ pub async fn connect(
     arguments: Vec<OsString>,
 ) -> Result<ExitCode, Error> {
     let (target, cluster) = session.cluster(name).await?;
+    let cluster = lookup::in_force(&cluster);
     check_endpoint(&cluster, read_only)?;
-    if !target.has_operator().await {
+    // A state folder's endpoints close with its operator. Pods serve without one.
+    if session.is_local && !target.has_operator().await {
         return Err(Error::Failed(session.no_operator(&*target)));
     }
-    let profile = cluster.validate(PROFILES)?;
+    target.check_tunnels(&cluster).await?;
+    let profile = lookup::profile(&cluster)?;
     let (username, password) = administrator(&*target, &cluster).await?;
     let access = target.access();
     let way = access.client(&cluster, profile, read_only).await?;
@@ -121,8 +127,8 @@ async fn administrator(
     target: &dyn Target,
     cluster: &DatabaseCluster,
 ) -> Result<(String, SecretString), Error> {
-    let profile = cluster.validate(PROFILES)?;
-    let secret = admin_secret(&*target.store(), cluster).await?;
+    let profile = lookup::profile(cluster)?;
+    let secret = lookup::admin_secret(&*target.store(), cluster).await?;
     let lacking = || Error::Failed(format!("the Secret {} has no password", secret.metadata.name));
     let password = secret.data.get(secret_keys::PASSWORD).ok_or_else(lacking)?;
     Ok((secret.administrator(profile).to_owned(), password.clone()))

@@ -6,15 +6,14 @@ use quorate_api::{
     DatabaseCluster, DatabaseOperation, Metadata, OperationPhase, OperationSpec, Recover, Resource,
     Switchover,
 };
-use quorate_operator::observe_members;
 
 use super::apply::introduce;
 use crate::arguments::{self, Waiting};
 use crate::error::Error;
-use crate::session::{self, Session};
+use crate::session::Session;
 use crate::terminal::{Interrupts, announce, confirm, note, print};
 use crate::wait::{self, Goal};
-use crate::{Target, render};
+use crate::{Target, lookup, render};
 
 /// How long a cancelled operation gets to say how it ended.
 const LAST_WORD: Duration = Duration::from_secs(5);
@@ -37,7 +36,7 @@ pub async fn recover(session: &Session<'_>, arguments: arguments::Recover) -> Re
     let (target, cluster) = session.cluster(&name).await?;
     check_member(&cluster, "--from", from.as_deref())?;
     let Some(from) = from.filter(|_| !dry_run) else {
-        let seen = observe_members(&*target.store(), &*target.access(), &cluster).await?;
+        let seen = lookup::observe(&*target, &cluster).await?;
         print(render::positions(&cluster, &seen))?;
         return print(
             "\nLACKS counts what other answering members hold. A member whose position is unknown \
@@ -59,7 +58,7 @@ pub async fn recover(session: &Session<'_>, arguments: arguments::Recover) -> Re
 }
 
 fn check_member(cluster: &DatabaseCluster, flag: &str, member: Option<&str>) -> Result<(), Error> {
-    match member.map(|member| session::member(cluster, member)) {
+    match member.map(|member| lookup::member(cluster, member)) {
         Some(Err(problem)) => Err(Error::Refused(format!("{flag}: {problem}"))),
         _ => Ok(()),
     }

@@ -1,74 +1,86 @@
 //! `status`: show clusters.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
-use quorate_operator::observe_members;
 
 use crate::arguments::Format;
 use crate::error::Error;
 use crate::session::Session;
 use crate::terminal::{note, print};
-use crate::{Target, render};
+use crate::{Target, lookup, render};
 
-const WATCH_PACE: Duration = Duration::from_millis(500);
+/// A frame may ask every member, so it comes less often than a waiting command's look.
+const LOOKS_PER_FRAME: u32 = 5;
 
-pub async fn status(
-    session: &Session<'_>,
-    name: Option<&str>,
-    watch: bool,
-    format: Format,
-) -> Result<(), Error> {
-    let target = &*session.target()?;
+/// What to show.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub name: Option<&'a str>,
+    pub all_namespaces: bool,
+    pub format: Format,
+}
+
+#[derive(PartialEq)]
+struct Frame {
+    text: String,
+    notes: Vec<String>,
+}
+
+pub async fn status(session: &Session<'_>, view: View<'_>, watch: bool) -> Result<(), Error> {
+    let target = match view.all_namespaces {
+        true => session.target_of(Vec::new()).await?,
+        false => session.target().await?,
+    };
     let screen = console::Term::stdout();
     let mut shown = None;
     loop {
-        let has_operator = target.has_operator().await;
-        let frame = (has_operator, frame(session, target, name, format, has_operator).await?);
+        let frame = frame(session, &*target, view).await?;
         if shown.as_ref() != Some(&frame) {
-            if watch && format == Format::Text {
+            if watch && view.format == Format::Text {
                 if screen.is_term() {
                     screen.clear_screen().map_err(Error::Print)?;
                 } else if shown.is_some() {
                     print("")?;
                 }
             }
-            print(&frame.1)?;
-            if !has_operator {
-                let reason = session.no_operator(target);
-                note(format!("warning: the status is not kept current, because {reason}"));
-            }
+            print(&frame.text)?;
+            frame.notes.iter().for_each(note);
         }
         if !watch {
             return Ok(());
         }
         shown = Some(frame);
-        tokio::time::sleep(WATCH_PACE).await;
+        tokio::time::sleep(LOOKS_PER_FRAME * target.pace()).await;
     }
 }
 
-async fn frame(
-    session: &Session<'_>,
-    target: &dyn Target,
-    name: Option<&str>,
-    format: Format,
-    has_operator: bool,
-) -> Result<String, Error> {
-    let store = target.store();
-    let Some(name) = name else {
-        let clusters = store.clusters().await?;
-        return Ok(match format {
+async fn frame(session: &Session<'_>, target: &dyn Target, view: View<'_>) -> Result<Frame, Error> {
+    let has_operator = target.has_operator().await;
+    let mut notes = Vec::new();
+    if !has_operator {
+        let reason = session.no_operator(target);
+        notes.push(format!("warning: the status is not kept current, because {reason}"));
+    }
+    let Some(name) = view.name else {
+        let clusters = target.store().clusters().await?;
+        let text = match view.format {
             Format::Json => format!("{:#}", render::list(&clusters)),
             Format::Text if clusters.is_empty() => format!("No clusters in {}.", target.name()),
-            Format::Text => render::overview(&clusters, has_operator, Timestamp::now()),
-        });
+            Format::Text => {
+                render::overview(&clusters, has_operator, view.all_namespaces, Timestamp::now())
+            }
+        };
+        return Ok(Frame { text, notes });
     };
-    let cluster = session.cluster_in(target, name).await?;
-    Ok(match format {
+    let cluster = lookup::cluster_in(target, &session.key(name).await?).await?;
+    let text = match view.format {
         Format::Json => format!("{:#}", render::resource(&cluster)),
         Format::Text => {
-            let seen = observe_members(&*store, &*target.access(), &cluster).await?;
-            render::topology(&cluster, &seen, has_operator)
+            let seen = lookup::observe(target, &cluster).await;
+            if let Err(why) = &seen {
+                notes.push(format!("note: the members were not asked, so lag is unknown. {why}"));
+            }
+            render::topology(&cluster, seen.as_ref().ok(), has_operator)
         }
-    })
+    };
+    Ok(Frame { text, notes })
 }

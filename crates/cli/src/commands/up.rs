@@ -32,7 +32,7 @@ struct Start<'a> {
 
 pub async fn up(session: &Session<'_>, arguments: Up) -> Result<(), Error> {
     let Up { files, flagged_files, detach, bin_dir, waiting } = arguments;
-    let manifest = Manifest::read(&[files, flagged_files].concat(), session.namespace.as_deref())?;
+    let manifest = Manifest::read(&[files, flagged_files].concat(), session.namespaces().await?)?;
     let bin_dir = bin_dir.as_deref().map(resolve_bin_dir).transpose()?;
     let existing = session.machine.open(&session.dir)?;
     if let Some(pid) = existing.as_ref().and_then(|folder| folder.operator_pid()) {
@@ -49,7 +49,7 @@ pub async fn up(session: &Session<'_>, arguments: Up) -> Result<(), Error> {
     stored.admit(&manifest)?;
     let clusters = stored.outcome(&manifest);
     if existing.is_none() && manifest.documents.is_empty() {
-        return Err(Error::Refused(session.no_folder()));
+        return Err(Error::Refused(session.no_target()));
     }
     let remembered = existing.and_then(|folder| folder.bin_dir());
     install(session, &clusters, bin_dir.as_deref().or(remembered.as_deref())).await?;
@@ -217,7 +217,7 @@ async fn follow_events(store: &dyn Store) -> Result<Infallible, Error> {
             }
             *shown = events;
         }
-        tokio::time::sleep(5 * wait::PACE).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }
 

@@ -18,6 +18,39 @@ pub fn read<T: DeserializeOwned>(node: &Node) -> Result<T, Invalid> {
     T::deserialize(node).map_err(|misfit| misfit.0)
 }
 
+/// The JSON of the node at `path`, with each value of the type that it was written in.
+pub fn verbatim(node: &Node, path: &str) -> Result<serde_json::Value, Invalid> {
+    let octal = |text: &str| u32::from_str_radix(text.strip_prefix('0')?, 8).ok();
+    Ok(match &node.value {
+        Value::Null => serde_json::Value::Null,
+        Value::Bool(value, _) => (*value).into(),
+        Value::Text(text) => text.as_str().into(),
+        // File modes are written like 0440, and kubectl reads them so.
+        Value::Number(text) => match octal(text) {
+            Some(mode) => mode.into(),
+            None => number(text).map_err(|problem| Invalid::new(path, problem))?.into(),
+        },
+        Value::List(items) => (items.iter().enumerate())
+            .map(|(index, item)| verbatim(item, &format!("{path}.{index}")))
+            .collect::<Result<_, _>>()?,
+        Value::Map(entries) => (entries.iter())
+            .map(|(key, node)| Ok((key, verbatim(node, &format!("{path}.{key}"))?)))
+            .collect::<Result<_, _>>()?,
+    })
+}
+
+/// YAML versions disagree on 010 and 1_000; they agree on what JSON can write.
+fn number(text: &str) -> Result<serde_json::Number, String> {
+    let ambiguous = |_| format!("{text} is ambiguous; write a plain decimal number, or quote it");
+    let number: serde_json::Number = text.parse().map_err(ambiguous)?;
+    // Kubernetes stores 2.0 as 2, which would pass for somebody else's change.
+    let shortest = number.as_f64().filter(|_| number.is_f64()).map(|float| float.to_string());
+    let whole = shortest
+        .filter(|text| text.len() <= EXACT_DIGITS)
+        .and_then(|text| text.parse::<i64>().ok());
+    Ok(whole.map_or(number, Into::into))
+}
+
 /// A value that does not fit its field. The path grows as the error travels outward.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
@@ -88,13 +121,10 @@ impl<'de> Deserializer<'de> for &Node {
                 }
                 _ => visitor.visit_str(text),
             },
-            // YAML versions disagree on 010 and 1_000; they agree on what JSON can write.
-            Value::Number(text) => match text.parse::<serde_json::Number>() {
-                Ok(number) => number.deserialize_any(visitor).map_err(de::Error::custom),
-                Err(_) => Err(de::Error::custom(format!(
-                    "{text} is ambiguous; write a plain decimal number, or quote it"
-                ))),
-            },
+            Value::Number(text) => {
+                let number = number(text).map_err(<Misfit as de::Error>::custom)?;
+                number.deserialize_any(visitor).map_err(de::Error::custom)
+            }
             _ => Err(self.instead_of("a single value: text, a number, true or false")),
         }
     }

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorate_api::{
-    API_VERSION, DatabaseCluster, DatabaseOperation, Invalid, Metadata, Resource, Secret,
-    secret_keys, suggest,
+    API_VERSION, ClusterSpec, DatabaseCluster, DatabaseOperation, Invalid, Metadata, Resource,
+    Secret, secret_keys, suggest,
 };
 use quorate_engines::PROFILES;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::fields::read;
+use super::Namespaces;
+use super::fields::{read, verbatim};
 use super::yaml::{Node, Value};
 
 const SECRET: &str = "Secret";
@@ -87,10 +88,10 @@ struct Naming {
 }
 
 impl Naming {
-    fn placed(self, flag: Option<&str>) -> Result<Metadata, Invalid> {
+    fn placed(self, Namespaces { flag, usual }: Namespaces<'_>) -> Result<Metadata, Invalid> {
         let Self { name, namespace, labels, annotations } = self;
         let namespace = match flag {
-            _ if namespace.is_empty() => flag.unwrap_or_default().to_owned(),
+            _ if namespace.is_empty() => flag.or(usual).unwrap_or_default().to_owned(),
             Some(flag) if flag != namespace => {
                 let problem = format!("is {namespace:?}, but -n says {flag:?}; drop one of them");
                 return Err(Invalid::new("metadata.namespace", problem));
@@ -110,9 +111,9 @@ pub fn identify(resource: &Resource) -> (&'static str, &Metadata) {
     }
 }
 
-/// Reads and validates one document. `namespace` is the one that the command line gave.
-pub fn decode(document: &Node, namespace: Option<&str>) -> Result<Content, Invalid> {
-    let (header, body) = split(document)?;
+/// Reads and validates one document.
+pub fn decode(document: &Node, namespace: Namespaces<'_>) -> Result<Content, Invalid> {
+    let (header, mut body) = split(document)?;
     let Header { api_version, kind } = read(&header)?;
     let version = match kind.as_str() {
         DatabaseCluster::KIND | DatabaseOperation::KIND => API_VERSION,
@@ -129,7 +130,9 @@ pub fn decode(document: &Node, namespace: Option<&str>) -> Result<Content, Inval
     }
     let resource = match kind.as_str() {
         DatabaseCluster::KIND => {
+            let template = take_pod_template(&mut body)?;
             let Specified { metadata, spec, .. } = read(&body)?;
+            let spec = ClusterSpec { pod_template: template, ..spec };
             let cluster = DatabaseCluster {
                 metadata: metadata.placed(namespace)?,
                 spec,
@@ -171,6 +174,19 @@ fn split(document: &Node) -> Result<(Node, Node), Invalid> {
     Ok((node(header), node(body)))
 }
 
+/// It has no types here to guide the reading, so it is passed on as it was written.
+fn take_pod_template(
+    body: &mut Node,
+) -> Result<Option<serde_json::Map<String, serde_json::Value>>, Invalid> {
+    const FIELD: &str = "spec.podTemplate";
+    let Some(node) = body.get_mut("spec").and_then(|spec| spec.get_mut("podTemplate")) else {
+        return Ok(None);
+    };
+    let written = verbatim(node, FIELD)?;
+    node.value = Value::Null;
+    serde_json::from_value(written).map_err(|_| Invalid::new(FIELD, "must be a mapping"))
+}
+
 fn items(list: &Node) -> Result<Vec<Node>, Invalid> {
     read::<ListFields>(list)?;
     match list.get("items").map(|items| &items.value) {
@@ -180,7 +196,7 @@ fn items(list: &Node) -> Result<Vec<Node>, Invalid> {
     }
 }
 
-fn secret(body: &Node, namespace: Option<&str>) -> Result<Secret, Invalid> {
+fn secret(body: &Node, namespace: Namespaces<'_>) -> Result<Secret, Invalid> {
     let SecretFields { metadata, mut data, string_data, .. } = read(body).map_err(conceal_key)?;
     for (key, value) in &mut data {
         let encoded = value.expose_secret().replace(['\r', '\n'], "");

@@ -14,7 +14,7 @@ pub fn shop(spec: &str) -> String {
 
 pub fn read(bytes: impl AsRef<[u8]>) -> Result<Manifest, Refusal> {
     let mut manifest = Manifest::default();
-    manifest.add_file("m.yaml", bytes.as_ref(), None).map(|()| manifest)
+    manifest.add_file("m.yaml", bytes.as_ref(), Namespaces::default()).map(|()| manifest)
 }
 
 pub fn cluster(bytes: impl AsRef<[u8]>) -> DatabaseCluster {
@@ -210,9 +210,47 @@ fn no_refusal_shows_any_of_a_password() {
 #[test]
 fn the_namespace_flag_fills_in_a_namespace_but_never_overrides_one() {
     let mut manifest = Manifest::default();
-    manifest.add_file("m.yaml", shop("").as_bytes(), Some("team")).unwrap();
+    manifest
+        .add_file("m.yaml", shop("").as_bytes(), Namespaces { flag: Some("team"), usual: None })
+        .unwrap();
     assert_eq!(manifest.clusters().next().unwrap().1.metadata.namespace, "team");
     let placed = shop("").replace("{name: shop}", "{name: blog, namespace: other}");
-    let refusal = manifest.add_file("m.yaml", placed.as_bytes(), Some("team")).unwrap_err();
+    let refusal = manifest
+        .add_file("m.yaml", placed.as_bytes(), Namespaces { flag: Some("team"), usual: None })
+        .unwrap_err();
     assert!(refusal.to_string().contains("-n says \"team\""));
+}
+
+#[test]
+fn a_name_may_recur_in_another_namespace_only_on_kubernetes() {
+    let twice = |namespace| {
+        let placed =
+            shop("").replace("{name: shop}", &format!("{{name: shop, namespace: {namespace}}}"));
+        format!("{}---\n{placed}", shop(""))
+    };
+    let kubernetes = Namespaces { flag: None, usual: Some("team") };
+    let mut manifest = Manifest::default();
+    manifest.add_file("m.yaml", twice("other").as_bytes(), kubernetes).unwrap();
+    let parts: Vec<_> =
+        manifest.split(kubernetes).into_iter().flat_map(|part| part.namespace).collect();
+    assert_eq!(parts, ["other", "team"]);
+    assert!(Manifest::default().add_file("m.yaml", twice("team").as_bytes(), kubernetes).is_err());
+    assert!(refusal(twice("other")).contains("is also defined"));
+}
+
+#[test]
+fn a_pod_template_keeps_the_types_that_it_was_written_in() {
+    let template = "podTemplate: {spec: {a: [{value: \"200\", port: 200}], mode: 0440, b: true}}";
+    let expected =
+        json!({"spec": {"a": [{"value": "200", "port": 200}], "mode": 0o440, "b": true}});
+    assert_eq!(json!(cluster(shop(template)).spec.pod_template), expected);
+    assert_eq!(refusal(shop("podTemplate: [a]")), "m.yaml:6: spec.podTemplate: must be a mapping");
+}
+
+#[test]
+fn a_whole_number_reads_the_same_with_a_decimal_point() {
+    assert_eq!(
+        cluster(shop("parameters: {long_query_time: 2.0}")),
+        cluster(shop("parameters: {long_query_time: 2}"))
+    );
 }

@@ -44,6 +44,11 @@ impl Node {
         self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        let Value::Map(entries) = &mut self.value else { return None };
+        entries.iter_mut().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
     /// The line of a dotted path, or of as much of it as is there. Keys may hold dots themselves.
     pub fn line_of(&self, path: &str) -> u64 {
         let below = |(key, node): &(String, Node)| {

@@ -70,7 +70,7 @@ MEMBER   ROLE      READY     VOTE   ADDRESS          VERSION   LAG       NOTES
 shop-1   primary   yes       yes    127.0.0.1:4001   8.4.2     -
 shop-0   replica   yes       yes    127.0.0.1:4000   8.4.2     1.5s      successor
 shop-2   replica   unknown   yes    127.0.0.1:4002   8.4.2     unknown   agent does not answer";
-    assert_eq!(topology(&running(), &two_of_three(), true), expected);
+    assert_eq!(topology(&running(), Some(&two_of_three()), true), expected);
 }
 
 #[test]
@@ -81,8 +81,8 @@ fn a_replica_that_receives_nothing_has_unknown_lag() {
 
 #[test]
 fn with_no_operator_a_stored_status_is_not_passed_off_as_current() {
-    let overview = overview(&[running()], false, Timestamp::UNIX_EPOCH);
-    for text in [topology(&running(), &Observations::new(), false), overview] {
+    let overview = overview(&[running()], false, false, Timestamp::UNIX_EPOCH);
+    for text in [topology(&running(), Some(&Observations::new()), false), overview] {
         assert!(text.contains("no operator"), "{text}");
         assert!(!["Ready", "primary", "3/3", "3306"].iter().any(|s| text.contains(s)), "{text}");
     }
@@ -93,7 +93,10 @@ fn the_overview_has_the_columns_that_kubectl_shows() {
     let expected = "\
 NAME   ENGINE   VERSION   READY   PRIMARY   PHASE   AGE
 shop   mysql    8.4       3/3     shop-1    Ready   90m";
-    assert_eq!(overview(&[running()], true, "2026-01-01T01:30:00Z".parse().unwrap()), expected);
+    assert_eq!(
+        overview(&[running()], true, false, "2026-01-01T01:30:00Z".parse().unwrap()),
+        expected
+    );
 }
 
 #[test]
@@ -112,4 +115,10 @@ fn a_member_on_another_version_than_the_spec_asks_for_is_named() {
     };
     assert_eq!((asking("8.4"), asking("8.4.2")), (None, None));
     assert!(asking("8.4.20").unwrap().starts_with("shop-0 runs 8.4.2, not 8.4.20."));
+}
+
+#[test]
+fn members_that_could_not_be_asked_are_not_said_to_be_silent() {
+    let text = topology(&running(), None, true);
+    assert!(text.contains("yes") && !text.contains("does not answer"), "{text}");
 }

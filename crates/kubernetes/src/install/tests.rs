@@ -1,1 +1,92 @@
-//! What an installation promises.
+use std::fs;
+use std::path::Path;
+
+use quorate_engines::PROFILES;
+
+use super::*;
+
+fn printed(scope: &Scope) -> Vec<Value> {
+    let installation = Installation { image: "quorate:1", namespace: "home", scope };
+    serde_saphyr::from_multiple(&installation.manifests(PROFILES).unwrap()).unwrap()
+}
+
+fn only(namespaces: &[&str]) -> Scope {
+    Scope::Namespaces(namespaces.iter().map(ToString::to_string).collect())
+}
+
+fn of_kind(objects: Vec<Value>, kind: &str) -> Vec<Value> {
+    objects.into_iter().filter(|object| object["kind"] == kind).collect()
+}
+
+#[test]
+fn the_committed_chart_is_the_generated_one() {
+    const REWRITE: &str = "QUORATE_WRITE_CHART";
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/quorate");
+    let files = chart::files(PROFILES).unwrap();
+    for (path, text) in &files {
+        if std::env::var_os(REWRITE).is_some() {
+            fs::write(folder.join(path), text).unwrap();
+        }
+        assert!(
+            fs::read_to_string(folder.join(path)).is_ok_and(|committed| committed == *text),
+            "charts/quorate/{path} is out of date; run: {REWRITE}=1 cargo test -p quorate-kubernetes chart"
+        );
+    }
+    for template in fs::read_dir(folder.join("templates")).unwrap() {
+        let path = format!("templates/{}", template.unwrap().file_name().display());
+        assert!(
+            files.contains_key(path.as_str()),
+            "charts/quorate/{path} is not generated; delete it"
+        );
+    }
+}
+
+#[test]
+fn named_namespaces_leave_only_nodes_and_storage_classes_cluster_wide() {
+    let objects = printed(&only(&["a", "no"]));
+    let wide = of_kind(objects.clone(), "ClusterRole");
+    let rules = wide.iter().flat_map(|role| role["rules"].as_array().unwrap());
+    let resources: Vec<_> = rules.map(|rule| &rule["resources"][0]).collect();
+    assert_eq!(resources, ["nodes", "storageclasses"]);
+    let roles = of_kind(objects, "Role");
+    let places: Vec<_> = roles.iter().map(|role| &role["metadata"]["namespace"]).collect();
+    assert_eq!(places, ["home", "a", "no"]);
+}
+
+#[test]
+fn a_deployment_tells_which_namespaces_it_watches() {
+    let deployment =
+        |scope| serde_json::from_value(of_kind(printed(&scope), "Deployment").remove(0)).unwrap();
+    assert!(watches(&deployment(Scope::All), "team"));
+    assert!(watches(&deployment(only(&["a", "team"])), "team"));
+    assert!(!watches(&deployment(only(&["a", "teams"])), "team"));
+}
+
+/// Checks a schema and all below it.
+fn assert_structural(path: &str, schema: &Value) {
+    let is_open =
+        [schema::PRESERVE, "x-kubernetes-int-or-string"].iter().any(|key| schema[key] == true);
+    assert!(schema["type"].is_string() || is_open, "{path} has no type");
+    for key in ["$ref", "anyOf", "oneOf", "allOf", "const"] {
+        assert!(schema.get(key).is_none(), "{path} has {key}");
+    }
+    assert!(schema.get("default").is_none() || path == "spec.members", "{path} has a default");
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let description = field["description"].as_str().unwrap_or_default();
+        assert!(!description.is_empty() && !description.contains("[`"), "{path}.{name}");
+        assert_structural(&format!("{path}.{name}"), field);
+    }
+    for below in ["items", "additionalProperties"].iter().filter_map(|key| schema.get(key)) {
+        assert_structural(&format!("{path}.*"), below);
+    }
+}
+
+#[test]
+fn every_field_is_typed_and_described_and_the_server_fills_in_only_members() {
+    for definition in definitions::all(PROFILES) {
+        let root = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        for part in ["spec", "status"] {
+            assert_structural(part, &root["properties"][part]);
+        }
+    }
+}
