@@ -1,6 +1,6 @@
 # Three MySQL members: one primary and two replicas.
 #
-#   quorate up examples/mysql.yaml
+#   quorate up examples/mysql.yaml, or kubectl apply -f examples/mysql.yaml
 apiVersion: quorate.dev/v1beta1
 kind: DatabaseCluster
 metadata:
@@ -16,6 +16,9 @@ spec:
     detectAfter: 2s
   storage:
     size: 10Gi
+  # Buffers are sized from the memory. A pod that requests none is the first to be evicted.
+  resources:
+    requests: {memory: 512Mi}
   # Server settings, by MySQL's own names.
   parameters:
     max_connections: 200

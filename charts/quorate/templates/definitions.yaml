@@ -1,0 +1,525 @@
+# Generated from crates/kubernetes/src/install. Do not edit.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: quorate
+  name: databaseclusters.quorate.dev
+spec:
+  group: quorate.dev
+  names:
+    kind: DatabaseCluster
+    plural: databaseclusters
+    shortNames:
+    - dbc
+    singular: databasecluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.engine
+      name: Engine
+      type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .status.readyMembers
+      name: Ready
+      type: integer
+    - jsonPath: .status.primary
+      name: Primary
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: A replicated database.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            properties:
+              name:
+                maxLength: 40
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
+            type: object
+          spec:
+            description: The desired state of a replicated database.
+            properties:
+              adminSecretName:
+                description: A Secret with the administrator's `password`, and optionally `username`. The default is a generated one, named after the cluster with `-admin` added.
+                type: string
+              deletionPolicy:
+                description: "What becomes of volumes and passwords when the cluster is deleted. The default is Retain.\n- Retain: They are kept, and the same manifest brings the data back.\n- Delete: They are deleted."
+                enum:
+                - Retain
+                - Delete
+                type: string
+              durability:
+                description: "What a commit waits for. The default is required from 3 members, else preferred.\n- required: A majority of members. Writes stop without one.\n- preferred: A majority of members while there is one; then the primary goes on alone.\n- async: Nothing. A failover can lose the newest writes."
+                enum:
+                - required
+                - preferred
+                - async
+                type: string
+              engine:
+                description: "The database to run: mysql."
+                enum:
+                - mysql
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change; make a cluster with another name
+                  rule: self == oldSelf
+              failover:
+                description: When a primary is given up.
+                properties:
+                  detectAfter:
+                    description: How long a primary may be silent. A crash is noticed at once. The default is 2s.
+                    maxLength: 64
+                    pattern: ^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: use a length of time from 500ms to 600s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$') && duration(self) >= duration('500ms') && duration(self) <= duration('600s')
+                type: object
+              image:
+                description: The server's image on Kubernetes. The default is the vendor's stock image for the version.
+                type: string
+              members:
+                default: 3
+                description: How many members, the primary included.
+                maximum: 9
+                minimum: 1
+                type: integer
+              parameters:
+                additionalProperties:
+                  description: A parameter's value.
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Server settings, by the engine's own names.
+                type: object
+              podTemplate:
+                description: A PodTemplateSpec that is merged over each member's pod on Kubernetes. The server's container is named `database`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              resources:
+                description: Each member's processor and memory. The server's buffers are sized from the memory.
+                properties:
+                  limits:
+                    additionalProperties:
+                      description: An amount such as `10Gi`, `500m` or `2`.
+                      pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The most that it may use.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: An amount such as `10Gi`, `500m` or `2`.
+                      pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: What is set aside for it.
+                    type: object
+                type: object
+              services:
+                description: How clients reach the cluster.
+                properties:
+                  readOnly:
+                    description: The route to the replicas.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: The Service's annotations.
+                        type: object
+                      maxLag:
+                        description: A replica that lags by more gets no new clients. The default is 30s.
+                        maxLength: 64
+                        pattern: ^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: use a length of time such as 30s
+                          rule: self.matches('^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$') && duration(self) > duration('0s')
+                      name:
+                        description: The Service's name on Kubernetes. The default is the cluster's with `-ro` added.
+                        maxLength: 63
+                        pattern: ^([a-z]([-a-z0-9]*[a-z0-9])?)?$
+                        type: string
+                      type:
+                        description: "The Service's type. The default is ClusterIP.\n- ClusterIP: From inside the Kubernetes cluster.\n- NodePort: Also at a port of each node.\n- LoadBalancer: Also through a load balancer."
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                  readWrite:
+                    description: The route to the primary.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: The Service's annotations.
+                        type: object
+                      name:
+                        description: The Service's name on Kubernetes. The default is the cluster's with `-rw` added.
+                        maxLength: 63
+                        pattern: ^([a-z]([-a-z0-9]*[a-z0-9])?)?$
+                        type: string
+                      type:
+                        description: "The Service's type. The default is ClusterIP.\n- ClusterIP: From inside the Kubernetes cluster.\n- NodePort: Also at a port of each node.\n- LoadBalancer: Also through a load balancer."
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                type: object
+              storage:
+                description: Each member's volume.
+                properties:
+                  className:
+                    description: Its storage class. The default is the Kubernetes cluster's own.
+                    type: string
+                  size:
+                    description: Its size. The default is 10Gi.
+                    pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              topology:
+                description: How the members replicate. Each engine has a default.
+                enum:
+                - ""
+                - replication
+                type: string
+              version:
+                description: A release series such as "8.4", or an exact version. The default is the tested series, pinned in the status at creation.
+                maxLength: 64
+                type: string
+            required:
+            - engine
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .version
+              message: this version of MySQL is not supported; use "8.4" or "8.0", or a patch release of it
+              rule: self.engine != 'mysql' || !has(self.version) || self.version.matches('^((8[.]4|8[.]0)([.][0-9]+)?)?$')
+          status:
+            description: The state of a replicated database, as read back from its members.
+            properties:
+              acceptedSpec:
+                description: The last spec that was accepted. It stays in force while a later one is refused.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                description: Ready, Available, Durable and Stalled. Stalled is true while only a user can help.
+                items:
+                  description: One fact about a cluster, in Kubernetes' usual form.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: "\"True\" or \"False\"."
+                      type: string
+                    type:
+                      description: Which fact.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endpoints:
+                description: Where clients connect.
+                properties:
+                  readOnly:
+                    description: Leads to the ready replicas.
+                    properties:
+                      host:
+                        description: A host name or an IP address.
+                        type: string
+                      port:
+                        description: A TCP port.
+                        maximum: 65535
+                        minimum: 0
+                        type: integer
+                    required:
+                    - host
+                    - port
+                    type: object
+                  readWrite:
+                    description: Leads to the primary.
+                    properties:
+                      host:
+                        description: A host name or an IP address.
+                        type: string
+                      port:
+                        description: A TCP port.
+                        maximum: 65535
+                        minimum: 0
+                        type: integer
+                    required:
+                    - host
+                    - port
+                    type: object
+                required:
+                - readWrite
+                - readOnly
+                type: object
+              members:
+                description: Each member.
+                items:
+                  description: One member.
+                  properties:
+                    address:
+                      description: Where its server listens.
+                      properties:
+                        host:
+                          description: A host name or an IP address.
+                          type: string
+                        port:
+                          description: A TCP port.
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                      required:
+                      - host
+                      - port
+                      type: object
+                    name:
+                      description: Its name.
+                      type: string
+                    pendingRestart:
+                      description: Whether a setting waits for a restart.
+                      type: boolean
+                    pids:
+                      description: Its processes, when it runs on this machine.
+                      properties:
+                        agent:
+                          description: The agent.
+                          minimum: 0
+                          type: integer
+                        server:
+                          description: The server, while it runs.
+                          minimum: 0
+                          type: integer
+                      required:
+                      - agent
+                      type: object
+                    quarantined:
+                      description: Whether it has transactions that the primary lacks.
+                      type: boolean
+                    ready:
+                      description: Whether clients may be sent to it.
+                      type: boolean
+                    role:
+                      description: "Its role.\n- primary: It takes writes.\n- replica: It follows the primary.\n- none: It is joining, quarantined or not yet judged."
+                      enum:
+                      - primary
+                      - replica
+                      - none
+                      type: string
+                    version:
+                      description: Its server's version.
+                      type: string
+                  required:
+                  - name
+                  - role
+                  - ready
+                  - quarantined
+                  - pendingRestart
+                  type: object
+                type: array
+              message:
+                description: What it waits for, and what the user can do.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              phase:
+                description: "The state in one word. Ready means that every member is ready on the current spec.\n- Creating: It has not served yet.\n- Ready: Every member is ready on the current spec.\n- Degraded: It takes writes, but something is wrong with a member.\n- Updating: It is on its way to the current spec.\n- FailingOver: The primary is being replaced.\n- Unavailable: It takes no writes, and the message says what it waits for.\n- Stopped: Its servers are down, and its data is kept."
+                enum:
+                - Creating
+                - Ready
+                - Degraded
+                - Updating
+                - FailingOver
+                - Unavailable
+                - Stopped
+                type: string
+              primary:
+                description: The member that takes writes.
+                type: string
+              readyMembers:
+                description: How many of them are ready.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              record:
+                description: Who leads and who votes. All of it but `epoch` is the operator's own.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              replicas:
+                description: How many members there are.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              successor:
+                description: The member that takes over next.
+                type: string
+              version:
+                description: The version that the cluster is pinned to.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.members
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/part-of: quorate
+  name: databaseoperations.quorate.dev
+spec:
+  group: quorate.dev
+  names:
+    kind: DatabaseOperation
+    plural: databaseoperations
+    shortNames:
+    - dbop
+    singular: databaseoperation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: A one-off act on a cluster.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: One act on a cluster. Exactly one act is given, and only `cancel` may change afterwards.
+            properties:
+              cancel:
+                description: Gives the operation up, if it has not passed the point of no return.
+                type: boolean
+              cluster:
+                description: The name of the cluster, in the same namespace.
+                maxLength: 40
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              recover:
+                description: Goes on from one member when a majority is gone for good.
+                properties:
+                  acceptDataLoss:
+                    description: "Must be true: acknowledged writes that this member lacks are lost."
+                    type: boolean
+                  from:
+                    description: The member whose data becomes the truth.
+                    type: string
+                required:
+                - from
+                type: object
+                x-kubernetes-validations:
+                - message: "acceptDataLoss must be true: acknowledged writes that the member lacks will be lost"
+                  rule: has(self.acceptDataLoss) && self.acceptDataLoss
+              switchover:
+                description: Moves the primary role to a replica.
+                properties:
+                  to:
+                    description: The member to move it to. The default is the cluster's successor.
+                    type: string
+                type: object
+            required:
+            - cluster
+            type: object
+            x-kubernetes-validations:
+            - message: "give exactly one of: recover, switchover"
+              rule: "(has(self.recover) ? 1 : 0) + (has(self.switchover) ? 1 : 0) == 1"
+            - message: only cancel may change; give a new operation a new name
+              rule: self.cluster == oldSelf.cluster && (!has(self.recover) || has(oldSelf.recover) && self.recover == oldSelf.recover) && (!has(self.switchover) || has(oldSelf.switchover) && self.switchover == oldSelf.switchover)
+          status:
+            description: How far an operation has come.
+            properties:
+              message:
+                description: What it waits for, or how it ended.
+                type: string
+              phase:
+                description: "The state in one word. Succeeded means that the result was read back.\n- Pending: It has not begun.\n- Running: It has begun.\n- Succeeded: Its result was read back.\n- Failed: It cannot be done.\n- Cancelled: It was given up."
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              progress:
+                description: Steps done out of all, such as "1/2".
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
