@@ -15,7 +15,11 @@ fn main() -> ExitCode {
     // It fails only if a provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
     rustls::crypto::ring::default_provider().install_default().ok();
-    start_logging(if invocation.is_service() { "warn,quorate=info" } else { "error" });
+    start_logging(if invocation.is_service() {
+        "warn,quorate=info"
+    } else {
+        "error,kube_client=off"
+    });
     match invocation.launch() {
         // Before any runtime is built: an agent keeps to one thread, and so stays small.
         Some(launch) => quorate_agent::run(launch),

@@ -50,7 +50,7 @@ impl Connection {
         context: Option<&str>,
         namespace: Option<&str>,
     ) -> Result<Option<Self>, ConnectionError> {
-        let found = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        let found = match kubeconfig.map_or_else(usual, Kubeconfig::read_from) {
             Err(error) if kubeconfig.is_none() && is_absent(&error) => None,
             read => Some(read?),
         };
@@ -96,6 +96,14 @@ impl Connection {
     pub(crate) fn client(&self) -> Result<Client, ConnectionError> {
         Client::try_from(self.config.clone()).map_err(|error| ConnectionError::Client(error.into()))
     }
+}
+
+/// kubectl passes over the files in `KUBECONFIG` that do not exist, and `Kubeconfig::read` does not.
+fn usual() -> Result<Kubeconfig, KubeconfigError> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut files = std::env::split_paths(&listed).filter(|path| path.exists());
+    let first = files.next().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+    files.try_fold(first, |merged, path| merged.merge(Kubeconfig::read_from(path)?))
 }
 
 fn is_absent(error: &KubeconfigError) -> bool {
