@@ -112,8 +112,8 @@ impl<'a> Machine<'a> {
         Ok(command)
     }
 
-    /// Starts a program that runs until the machine ends. `settings` are flags without values
-    /// that could hold a space.
+    /// Starts a program that runs until the machine ends. `settings` is split at spaces, so
+    /// anything with a path goes in `flags`.
     pub fn start(&self, program: &str, settings: &str, flags: &[String]) -> Result<()> {
         let installed = host::prefix()?.join("bin").join(program);
         let path = if installed.exists() { installed } else { host::find(program)? };

@@ -20,7 +20,7 @@ const KEEPER: &str = include_str!("scripts/keeper.sh");
 
 /// Runs a command with a resolver of its own. Each step replaces the last, so signals, streams
 /// and the exit code are the command's.
-const WITH_RESOLVER: &str = r#"mount -n --bind "$0" /etc/resolv.conf && exec "$@""#;
+const WITH_RESOLVER: &str = r#"mount -n --bind "$1" /etc/resolv.conf && shift && exec "$@""#;
 
 /// The state folder of a lab. It holds all that is needed to find the lab's processes.
 #[derive(Clone)]
@@ -197,7 +197,7 @@ impl Site {
         // No process has the ID 0, so nothing runs on the host in place of a lab that has ended.
         let Process(hub) = self.hub().init().unwrap_or(Process(0));
         command.arg(format!("--net=/proc/{hub}/ns/net"));
-        command.args(["--", "unshare", "--mount", "sh", "-c", WITH_RESOLVER]);
+        command.args(["--", "unshare", "--mount", "sh", "-c", WITH_RESOLVER, "testbed"]);
         command.arg(self.path("resolv.conf")).arg(program);
         aim(&mut command, &pki::kubeconfig(self, pki::ADMIN), &self.programs());
         command.env("KUBECACHEDIR", self.path("kubectl-cache"));

@@ -19,11 +19,9 @@ pub enum Testbed {
     },
     /// Run a command with the cluster's kubeconfig, network and DNS.
     Run {
-        /// Any program. kubectl, helm, quorate and mysql are on its PATH.
-        program: OsString,
-        /// Its arguments.
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
+        /// Any program and its arguments. kubectl, helm, quorate and mysql are on its PATH.
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
     },
     /// Remove the cluster and all of its data.
     Down,
@@ -36,7 +34,8 @@ impl Testbed {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Up { release } => up(if release { Profile::Release } else { Profile::Dev }),
-            Self::Run { program, arguments } => {
+            Self::Run { command } => {
+                let (program, arguments) = command.split_first().context("name a command")?;
                 Err(Lab::attach()?.command(program).args(arguments).exec()).context("cannot run it")
             }
             Self::Down => {

@@ -1,5 +1,5 @@
 # The first process of the hub or of a node. $0 is the file for its ID, and $1 its name.
-# Nothing that runs after this setup can change the host's mounts, sysctls or devices.
+# It keeps the machine's programs away from the host's mounts and sysctls.
 set -eu
 [ $$ = 1 ]
 read -r id_on_host _ </proc/self/stat
