@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use kube::Client;
-use kube_lease_manager::LeaseManagerBuilder;
+use k8s_openapi::api::coordination::v1 as coordination;
+use kube::{Api, Client};
+use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+
+use crate::client::call;
 
 /// The name of the Lease, in the operator's own namespace.
 pub(crate) const NAME: &str = "quorate-operator";
@@ -30,31 +33,28 @@ impl Lease {
         let (sender, leads) = watch::channel(false);
         let (stop, mut stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
-            let lease = loop {
-                let builder = LeaseManagerBuilder::new(client.clone(), NAME)
-                    .with_namespace(client.default_namespace())
-                    .with_identity(&identity)
-                    .with_duration(DURATION_SECONDS)
-                    .with_grace(RENEW_AHEAD_SECONDS);
-                match builder.build().await {
-                    Ok(lease) => break lease,
-                    Err(error) => tracing::warn!(%error, "cannot read the Lease"),
-                }
-                sleep(RETRY).await;
-            };
+            let mut lease = open(&client, &identity).await;
             loop {
                 // Starting again now and then leaves behind a request that will never be answered.
                 let changed = timeout(Duration::from_secs(DURATION_SECONDS), lease.changed());
-                match tokio::select! { changed = changed => changed, _ = &mut stopped => break } {
-                    Ok(Ok(leads)) => {
+                let waits = !*sender.borrow();
+                let changed = tokio::select! {
+                    changed = changed => Some(changed),
+                    () = given_up(&client), if waits => None,
+                    _ = &mut stopped => break,
+                };
+                match changed {
+                    Some(Ok(Ok(leads))) => {
                         tracing::info!(leads, "the Lease has changed hands");
                         sender.send_replace(leads);
                     }
-                    Ok(Err(error)) => {
+                    Some(Ok(Err(error))) => {
                         tracing::warn!(%error, "cannot renew or take the Lease");
                         sleep(RETRY).await;
                     }
-                    Err(_) => {}
+                    Some(Err(_)) => {}
+                    // The library reads a Lease again only once it would have run out.
+                    None => lease = open(&client, &identity).await,
                 }
             }
             if let Err(error) = lease.release().await {
@@ -73,5 +73,36 @@ impl Lease {
     pub async fn release(self) {
         drop(self.stop);
         timeout(3 * RETRY, self.task).await.ok();
+    }
+}
+
+async fn open(client: &Client, identity: &str) -> LeaseManager {
+    loop {
+        let builder = LeaseManagerBuilder::new(client.clone(), NAME)
+            .with_namespace(client.default_namespace())
+            .with_identity(identity)
+            .with_duration(DURATION_SECONDS)
+            .with_grace(RENEW_AHEAD_SECONDS);
+        match call("read the Lease", async { Ok(builder.build().await) }).await {
+            Ok(Ok(lease)) => return lease,
+            Ok(Err(error)) => tracing::warn!(%error, "cannot read the Lease"),
+            Err(failure) => tracing::warn!("{failure}"),
+        }
+        sleep(RETRY).await;
+    }
+}
+
+/// Returns once the Lease has been seen with a holder, and then without one.
+async fn given_up(client: &Client) {
+    let api = Api::<coordination::Lease>::default_namespaced(client.clone());
+    let mut was_held = false;
+    loop {
+        if let Ok(lease) = api.get(NAME).await {
+            let is_held = lease.spec.is_some_and(|spec| spec.holder_identity.is_some());
+            if std::mem::replace(&mut was_held, is_held) && !is_held {
+                return;
+            }
+        }
+        sleep(RETRY).await;
     }
 }
