@@ -27,7 +27,7 @@ pub(crate) async fn add(
         "type": event.kind,
         "reason": event.reason,
         "action": event.reason,
-        "message": event.message[..event.message.floor_char_boundary(LONGEST_MESSAGE)],
+        "message": text(event),
         "eventTime": event.time,
         "firstTimestamp": event.time,
         "lastTimestamp": event.time,
@@ -39,6 +39,23 @@ pub(crate) async fn add(
     let object: core::Event = crate::objects::typed(object)?;
     let api = Api::namespaced(client.clone(), &about.namespace);
     call("write an event", api.create(&PostParams::default(), &object)).await.map(drop)
+}
+
+/// Adds an event, unless Kubernetes still has one that says the same.
+pub(crate) async fn add_once(
+    client: &Client,
+    cluster: &DatabaseCluster,
+    event: &Event,
+) -> Result<(), Failure> {
+    let known = about(client, &cluster.metadata.namespace, &cluster.metadata.uid).await?;
+    match known.iter().any(|known| known.reason == event.reason && known.message == text(event)) {
+        true => Ok(()),
+        false => add(client, cluster, event).await,
+    }
+}
+
+fn text(event: &Event) -> &str {
+    &event.message[..event.message.floor_char_boundary(LONGEST_MESSAGE)]
 }
 
 /// The events about the object with this UID, oldest first.

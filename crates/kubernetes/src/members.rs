@@ -231,7 +231,12 @@ impl KubernetesPlatform {
         };
         let event =
             Event { time: jiff::Timestamp::now(), kind, reason: reason.to_owned(), message };
-        if let Err(error) = events::add(&self.client, cluster, &event).await {
+        let stored = match outcome {
+            Ok(_) => events::add(&self.client, cluster, &event).await,
+            // It is tried again for as long as it fails.
+            Err(_) => events::add_once(&self.client, cluster, &event).await,
+        };
+        if let Err(error) = stored {
             tracing::warn!(cluster = cluster.metadata.name, %error, "cannot store an event");
         }
         outcome.map(drop).map_err(Into::into)

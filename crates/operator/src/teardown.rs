@@ -8,6 +8,7 @@ use crate::dispatch::Context;
 use crate::{Placed, PlatformError, credentials};
 
 const RETRY: Duration = Duration::from_millis(200);
+const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
 
 /// Whether the store itself, and no cache, still has this cluster with this spec. A stale view of
 /// a deleted cluster would otherwise remove the members of a new one with its name.
@@ -51,12 +52,15 @@ pub(crate) async fn remove_members<'a>(
 pub(crate) async fn run(context: &Context, cluster: &DatabaseCluster) {
     loop {
         context.leads.clone().wait_for(|leads| *leads).await.ok();
-        match step(context, cluster).await {
+        let pause = match step(context, cluster).await {
             Ok(true) => return,
-            Ok(false) => {}
-            Err(error) => tracing::warn!(cluster = cluster.metadata.name, %error, "cannot delete"),
-        }
-        tokio::time::sleep(RETRY).await;
+            Ok(false) => RETRY,
+            Err(error) => {
+                tracing::warn!(cluster = cluster.metadata.name, %error, "cannot delete");
+                RETRY_AFTER_ERROR
+            }
+        };
+        tokio::time::sleep(pause).await;
     }
 }
 

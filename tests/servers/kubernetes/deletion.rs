@@ -46,7 +46,7 @@ fn deletion_goes_by_uid_and_tells_a_pod_that_is_gone_from_one_that_is_refused() 
         assert!(event.message.contains("shop-1 was already gone"), "{event:?}");
         assert_eq!(shop.events("PodUpdateError")?, []);
 
-        delete_past_a_refusal(shop)?;
+        delete_past_a_refusal(shop, &*platform)?;
         assert_eq!(holdings(namespace)?, [""; 0]);
 
         let ledger = namespace.create_cluster("shop", &spec)?.write_some()?;
@@ -65,13 +65,18 @@ fn holdings(namespace: &Namespace) -> Result<Vec<String>> {
     Ok([pods, claims, namespace.uids::<Secret>()?, namespace.uids::<Service>()?].concat())
 }
 
-fn delete_past_a_refusal(shop: &Shop) -> Result<()> {
+fn delete_past_a_refusal(shop: &Shop, platform: &dyn Platform) -> Result<()> {
     let namespace = shop.platform();
     let refusal = Refusal::impose(namespace)?;
     namespace.kubectl("delete dbc/shop --wait=false")?;
     let event = shop.event("PodUpdateError")?;
     assert_eq!(event.kind, EventType::Warning);
     assert!(event.message.contains(Refusal::MESSAGE), "{event:?}");
+
+    let (cluster, pods) = (shop.resource()?, namespace.uids::<Pod>()?);
+    let again = platform.remove_member(&cluster, Ordinal(0), &pods[0]);
+    assert!(namespace.runtime.block_on(again).is_err());
+    assert_eq!(shop.events("PodUpdateError")?, [event], "each attempt adds an event");
     drop(refusal);
     namespace.kubectl("wait --for=delete dbc/shop --timeout=2m").map(drop)
 }
