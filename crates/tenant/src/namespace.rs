@@ -171,12 +171,14 @@ impl<'a> Namespace<'a> {
         })
     }
 
-    /// Waits until the operator has two replicas that are Ready, and no other.
+    /// Waits until the operator has just two replicas, Ready and on different nodes of the lab.
     pub fn await_operator(&self) -> Result<()> {
         self.lab.await_operator()?;
-        eventually("the operator's old replicas to go", || {
+        eventually("the operator's two replicas", || {
             let pods = self.request(self.of_operator::<Pod>().list(&Default::default()))?.items;
             ensure!(pods.len() == 2, "it has {} pods", pods.len());
+            let nodes = pods.into_iter().map(node).collect::<Result<Vec<_>>>()?;
+            ensure!(!self.lab.is_private() || nodes[0] != nodes[1], "both are on {}", nodes[0]);
             Ok(())
         })
     }
