@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use quorate_testbed::Process;
+use quorate_testbed::{Process, eventually};
 
 /// With the default, the whole cluster would get as much processor as one compiler beside it.
 const CPU_SHARES: &str = "10240";
@@ -25,10 +25,23 @@ fn folders(membership: &str, name: &str) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Makes a cgroup that can take processes, unless it is there.
+/// Removes the cgroups below one. They stay busy for a moment after their processes have ended.
+fn clear(folder: &Path) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let below = entry?.path();
+        if below.is_dir() {
+            clear(&below)?;
+            fs::remove_dir(below)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes a cgroup that can take processes, with none below it.
 pub fn create(folder: &Path) -> Result<()> {
     if folder.exists() {
-        return Ok(());
+        // A kubelet would wait for seconds on each cgroup of a container from before the reboot.
+        return eventually("old cgroups to go", || clear(folder));
     }
     fs::create_dir(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     // A new cpuset has no processors and no memory.
