@@ -26,6 +26,9 @@ pub enum RemoteError {
     /// Its server does not answer.
     #[error("{0} Check that it runs, or choose another with --context or --kubeconfig.")]
     Reach(String),
+    /// Its server does not know the user.
+    #[error("the server of {0} does not accept your credentials; log in again")]
+    Authenticate(String),
     /// It lacks the definitions.
     #[error(
         "Quorate is not installed in {0}. Install it with \"quorate manifests | kubectl apply -f -\"."
@@ -46,7 +49,14 @@ impl Remote {
     pub async fn open(connection: &Connection, scope: Scope) -> Result<Self, RemoteError> {
         let (client, place) = (connection.client()?, connection.name());
         let api = resources::api(&client, DatabaseCluster::KIND, Some(connection.namespace()));
-        match call(&format!("reach {place}"), api.list(&ListParams::default().limit(1))).await {
+        let is_stranger = async {
+            match api.list(&ListParams::default().limit(1)).await {
+                Err(kube::Error::Api(status)) if status.code == 401 => Ok(true),
+                listed => listed.map(|_| false),
+            }
+        };
+        match call(&format!("reach {place}"), is_stranger).await {
+            Ok(true) => return Err(RemoteError::Authenticate(place)),
             Err(Failure::NotFound(_)) => return Err(RemoteError::NotInstalled(place)),
             Err(Failure::Unavailable(why)) => return Err(RemoteError::Reach(why)),
             // A user who may not list here may still have the rights that the command needs.
