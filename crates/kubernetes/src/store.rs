@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{DynamicObject, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use quorate_api::{DatabaseCluster, DatabaseOperation, Event, Key, Metadata, Resource, Secret};
 use quorate_operator::{Applied, Store, StoreError, Update};
@@ -118,13 +118,19 @@ where
         let Some(mut stored) = call(&step, api.get_opt(&name)).await? else {
             return call(&step, api.create(&params, wanted)).await.map(|_| Applied::Created);
         };
+        let before = json!(stored);
         change(&mut stored);
         stored.labels_mut().extend(wanted.labels().clone());
         stored.annotations_mut().remove(DatabaseCluster::RECONCILE_ANNOTATION);
         stored.annotations_mut().extend(wanted.annotations().clone());
-        let written = call(&step, api.replace(&name, &params, &stored)).await?;
-        let same = written.resource_version() == stored.resource_version();
-        Ok(if same { Applied::Unchanged } else { Applied::Configured })
+        // Adding no label leaves an empty map where there was none.
+        let ObjectMeta { labels, annotations, .. } = stored.meta_mut();
+        labels.take_if(|labels| labels.is_empty());
+        annotations.take_if(|annotations| annotations.is_empty());
+        if json!(stored) == before {
+            return Ok(Applied::Unchanged);
+        }
+        call(&step, api.replace(&name, &params, &stored)).await.map(|_| Applied::Configured)
     };
     for _ in 1..ATTEMPTS {
         match attempt().await {

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use quorate_api::{DatabaseCluster, DatabaseOperation, EngineProfile, Key, Metadata};
+use quorate_api::{
+    DatabaseCluster, DatabaseOperation, EngineProfile, Key, Metadata, OperationPhase,
+    OperationStatus,
+};
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Platform, Store, Update, conductor};
+use crate::{Platform, Store, StoreError, Update, conductor};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -80,6 +83,26 @@ pub async fn run(
     }
 }
 
+/// Left waiting, an operation would act on whatever cluster got that name later.
+async fn fail_if_orphaned(mut context: Context, operation: DatabaseOperation) {
+    /// Time for a cluster that was applied together with it to arrive.
+    const GRACE: Duration = Duration::from_secs(5);
+    let message = format!("There is no cluster {} in its namespace.", operation.spec.cluster);
+    let status = OperationStatus { phase: OperationPhase::Failed, message, ..Default::default() };
+    let failed = DatabaseOperation { status: Some(status), ..operation };
+    loop {
+        tokio::time::sleep(GRACE).await;
+        context.leads.wait_for(|leads| *leads).await.ok();
+        let outcome = match context.store.cluster(&failed.cluster()).await {
+            Ok(None) => context.store.swap_operation_status(&failed).await.map(drop),
+            other => other.map(drop),
+        };
+        if !matches!(outcome, Err(StoreError::Unavailable(_))) {
+            return;
+        }
+    }
+}
+
 impl Dispatcher {
     fn tell(&self, cluster: &Key, news: News) {
         if let Some(running) = self.clusters.get(cluster) {
@@ -104,6 +127,11 @@ impl Dispatcher {
                 self.clusters.retain(|_, running| running.cluster.metadata.uid != uid)
             }
             Update::Operation(operation) => {
+                if !self.clusters.contains_key(&operation.cluster())
+                    && !operation.phase().is_final()
+                {
+                    tokio::spawn(fail_if_orphaned(self.context.clone(), *operation.clone()));
+                }
                 self.tell(&operation.cluster(), News::Operation(operation.clone()));
                 self.operations.insert(operation.metadata.uid.clone(), *operation);
             }

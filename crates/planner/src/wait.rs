@@ -52,6 +52,9 @@ pub(crate) fn names<'a>(cluster: &str, members: impl IntoIterator<Item = &'a Ord
 /// How long a wait lasts before giving up on members, and their writes, is worth mentioning.
 const LONG: Duration = Duration::from_secs(10);
 
+/// What more it takes when every member is being placed anew, as on volumes that were kept.
+const FRESH_START: Duration = Duration::from_secs(110);
+
 fn recover_hint(cluster: &str, from: Option<Ordinal>) -> String {
     let from = from.map_or("MEMBER".to_owned(), |member| member.name(cluster));
     format!(
@@ -99,7 +102,7 @@ impl Wait {
                 "Rebuilding the record from the members: waiting for {}, which may know of a later \
                  primary.{}",
                 names(cluster, members),
-                last_resort(cluster, None, waited)
+                last_resort(cluster, None, waited.saturating_sub(FRESH_START))
             ),
             Self::ForFencedVoters { have, missing, .. } if missing.is_empty() => format!(
                 "No primary: too many disks are lost to be sure of every acknowledged write. {}",
