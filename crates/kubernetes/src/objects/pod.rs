@@ -1,5 +1,7 @@
 //! A member's pod: the vendor's image, with the agent copied in as its first process.
 
+use std::path::Path;
+
 use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use quorate_api::{Address, DatabaseCluster, EngineProfile, Launch, Ordinal, secret_keys};
@@ -56,6 +58,15 @@ fn template(cluster: &DatabaseCluster) -> Result<PodTemplateSpec, Failure> {
     };
     let template: PodTemplateSpec = serde_path_to_error::deserialize(&written)
         .map_err(|error| refuse(format!(".{}", error.path()), error.into_inner().to_string()))?;
+    let containers = template.spec.iter().flat_map(|spec| &spec.containers);
+    let mut mounts = containers
+        .filter(|container| container.name == names::CONTAINER)
+        .flat_map(|container| container.volume_mounts.iter().flatten());
+    let is_ours = |path: &Path| [PROGRAMS, SECRETS, DATA].iter().any(|ours| path.starts_with(ours));
+    if let Some(mount) = mounts.find(|mount| is_ours(Path::new(&mount.mount_path))) {
+        let problem = format!("{} is the member's own; mount it elsewhere", mount.mount_path);
+        return Err(refuse(".spec.containers".to_owned(), problem));
+    }
     match dropped(&written, &json!(template)) {
         Some(field) => {
             Err(refuse(field, "a pod has no such field; correct or remove it".to_owned()))

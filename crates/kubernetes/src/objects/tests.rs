@@ -48,6 +48,20 @@ fn mistake_in_a_template_is_named() {
 }
 
 #[test]
+fn template_cannot_mount_over_a_members_data_or_secrets() {
+    let mounted_at = |path| {
+        let mounts = json!([{"name": "tmp", "mountPath": path}]);
+        with_template(
+            json!({"spec": {"containers": [{"name": "database", "volumeMounts": mounts}]}}),
+        )
+    };
+    for path in ["/quorate/data", "/quorate/data/volume/", "/quorate/secrets"] {
+        assert!(mounted_at(path).unwrap_err().to_string().contains(path));
+    }
+    assert!(mounted_at("/scratch").is_ok());
+}
+
+#[test]
 fn only_what_a_pod_is_made_from_changes_its_digest() {
     let of = |spec| pod_digest(&cluster(spec), PROFILES[0]);
     let plain = of(json!({"engine": "mysql"}));
