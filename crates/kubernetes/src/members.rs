@@ -251,6 +251,11 @@ fn stale(
     claim: &PersistentVolumeClaim,
 ) -> Result<(), PlatformError> {
     match () {
+        () if claim.metadata.deletion_timestamp.is_some() => Err(PlatformError::Blocked(format!(
+            "Claim {} is being deleted, so {member} loses its data when its pod goes. Delete the \
+             pod while the other members are Ready, and it is copied from them.",
+            claim.name_any()
+        ))),
         () if outdated => Err(PlatformError::Blocked(format!(
             "Pod {member} was made from an earlier spec. Delete the pods one at a time, each once \
              the others are Ready, or take the change back."
