@@ -242,7 +242,7 @@ pub enum DeletionPolicy {
 
 /// A parameter's value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "a single value: text, a number, true or false")]
+#[serde(untagged, expecting = "must be a single value: text, a number, true or false")]
 pub enum Scalar {
     /// A switch. Each engine spells it its own way.
     Bool(bool),

@@ -1,7 +1,7 @@
 //! Role labels, which the Services select by. They derive whole from the routes, and two pods are
 //! never labelled primary, whatever another operator does meanwhile.
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Resource, ResourceExt};
@@ -90,11 +90,16 @@ impl KubernetesPlatform {
                 .await
             }
         };
-        let may_crown =
-            async { Ok(!crowned.is_empty() && self.is_epoch(cluster, routes.stamp.epoch).await?) };
-        let (_, may_crown) =
-            futures::try_join!(try_join_all(others.into_iter().map(patch)), may_crown)?;
-        if may_crown {
+        let may_crown = async {
+            Ok::<_, Failure>(
+                !crowned.is_empty() && self.is_epoch(cluster, routes.stamp.epoch).await?,
+            )
+        };
+        // Each patch runs to its end, so that one conflict does not waste the others.
+        let (patched, may_crown) =
+            futures::join!(join_all(others.into_iter().map(patch)), may_crown);
+        patched.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+        if may_crown? {
             try_join_all(crowned.into_iter().map(patch)).await?;
         }
         Ok(())

@@ -89,6 +89,7 @@ fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<Notice> {
                         "{message} Writes that only other members hold are not in the cluster."
                     ),
                 ),
+                (Cause::RecordLost, _) => normal("WritesResumed", message),
                 (Cause::Switchover { .. }, _) => normal("SwitchoverCompleted", message),
                 (_, Some(loss)) => warning("FailoverCompleted", format!("{message} {loss}")),
                 (_, None) => normal("FailoverCompleted", message),
