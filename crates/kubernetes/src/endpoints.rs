@@ -33,7 +33,11 @@ impl Kind for PodDisruptionBudget {}
 /// Whether `found` has all that `wanted` sets. The server adds defaults, and leaves out `false`.
 fn covers(found: &Value, wanted: &Value) -> bool {
     match wanted {
-        Value::Object(fields) => fields.iter().all(|(name, value)| covers(&found[name], value)),
+        Value::Object(fields) => fields.iter().all(|(name, value)| match name.as_str() {
+            // With one key more, it would select no pod.
+            "selector" => found[name] == *value,
+            _ => covers(&found[name], value),
+        }),
         Value::Array(items) => {
             items.iter().enumerate().all(|(index, item)| covers(&found[index], item))
         }
@@ -95,5 +99,17 @@ impl KubernetesPlatform {
         let params = PatchParams::apply(names::FIELD_MANAGER).force();
         call(&step, api.patch(&name, &params, &Patch::Apply(wanted))).await?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_is_left_alone_and_a_narrowed_selector_is_not() {
+        let wanted = json!({"spec": {"selector": {"a": "1"}}});
+        assert!(covers(&json!({"spec": {"selector": {"a": "1"}, "type": "ClusterIP"}}), &wanted));
+        assert!(!covers(&json!({"spec": {"selector": {"a": "1", "b": "2"}}}), &wanted));
     }
 }
