@@ -7,7 +7,8 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use quorate_api::{
-    API_VERSION, DatabaseCluster, EngineProfile, Event, EventType, Ordinal, Quantity, Scalar,
+    API_VERSION, DatabaseCluster, EngineProfile, Event, EventType, Metadata, Ordinal, Quantity,
+    Scalar,
 };
 use quorate_operator::PlatformError;
 use serde::Serialize;
@@ -38,6 +39,17 @@ pub(crate) fn check_owner<K: Resource<DynamicType = ()>>(
         ))),
         false => Err(clash(&kind, &name)),
     }
+}
+
+/// Without its label a pod is not watched, and would only seem not to answer.
+fn check_label(cluster: &DatabaseCluster, pod: &Pod) -> Result<(), PlatformError> {
+    if names::cluster_of(pod.meta()) == Some(cluster.metadata.key()) {
+        return Ok(());
+    }
+    let (name, label, value) = (pod.name_any(), Metadata::CLUSTER_LABEL, &cluster.metadata.name);
+    Err(PlatformError::Blocked(format!(
+        "Pod {name} has lost its label {label}={value}. Put it back, or delete the pod."
+    )))
 }
 
 /// Creates an object, or returns the one that has its name.
@@ -103,7 +115,9 @@ impl KubernetesPlatform {
                     claim.name_any()
                 )));
             }
-            return check_owner(cluster, &create(&self.api(cluster), &wanted).await?);
+            let pod = create(&self.api(cluster), &wanted).await?;
+            check_owner(cluster, &pod)?;
+            return check_label(cluster, &pod);
         };
         let digest = |pod| names::annotation(Pod::meta(pod), names::DIGEST_ANNOTATION);
         let outdated = digest(pod) != digest(&wanted);
