@@ -39,6 +39,8 @@ pub(crate) struct NodeState {
 struct Contents {
     clusters: HashMap<Key, Objects>,
     nodes: HashMap<String, NodeState>,
+    /// The namespace of each list that is forbidden so far, by its URL.
+    forbidden: HashMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,7 @@ impl Filler<'_> {
         note: impl Fn(&Cache, Arc<K>, bool) + Send + 'static,
     ) {
         let (sender, receiver) = oneshot::channel();
+        let (url, namespace) = (api.resource_url().to_owned(), api.namespace().map(str::to_owned));
         let (cache, mut changes, mut sender) =
             (self.cache.clone(), changes(api, labels), Some(sender));
         self.listed.push(receiver);
@@ -72,7 +75,17 @@ impl Filler<'_> {
                 match change {
                     Change::Is(object) => note(&cache, object, true),
                     Change::Gone(object) => note(&cache, object, false),
-                    Change::Listed => drop(sender.take()),
+                    Change::Listed => {
+                        cache.contents().forbidden.remove(&url);
+                        sender.take();
+                    }
+                    // A namespace that was deleted, and its Role with it, holds up no other.
+                    Change::Forbidden => {
+                        if let Some(namespace) = &namespace {
+                            cache.contents().forbidden.insert(url.clone(), namespace.clone());
+                            sender.take();
+                        }
+                    }
                 }
             }
         });
@@ -96,7 +109,7 @@ impl Filler<'_> {
 }
 
 impl Cache {
-    /// Returns once everything has been listed. It stays current while the tasks live.
+    /// Returns once all that it may list has been listed. It stays current while the tasks live.
     pub async fn start(client: &Client, scope: &Scope) -> (Self, JoinSet<()>) {
         let cache = Self { contents: Arc::default(), changed: broadcast::channel(4096).0 };
         let mut filler = Filler { cache, client, scope, tasks: JoinSet::new(), listed: Vec::new() };
@@ -115,6 +128,11 @@ impl Cache {
 
     pub fn objects(&self, cluster: &Key) -> Objects {
         self.contents().clusters.get(cluster).cloned().unwrap_or_default()
+    }
+
+    /// Whether a namespace may hold objects that are not known.
+    pub fn is_forbidden(&self, namespace: &str) -> bool {
+        self.contents().forbidden.values().any(|forbidden| forbidden == namespace)
     }
 
     pub fn node_of(&self, pod: &Pod) -> Option<NodeState> {

@@ -123,6 +123,12 @@ impl Platform for KubernetesPlatform {
     }
 
     async fn observe(&self, cluster: &DatabaseCluster) -> Result<Placement, PlatformError> {
+        let namespace = &cluster.metadata.namespace;
+        if self.cache.is_forbidden(namespace) {
+            return Err(PlatformError::Blocked(format!(
+                "The operator lacks rights in namespace {namespace}. Install it again."
+            )));
+        }
         let profile = self.profiles.iter().find(|profile| profile.name == cluster.spec.engine);
         let port = profile.map_or(0, |profile| profile.port);
         let objects = self.objects(cluster);

@@ -57,7 +57,7 @@ impl KubernetesStore {
             let update = move |change: Change<DynamicObject>| match change {
                 Change::Is(object) => is(&object),
                 Change::Gone(object) => object.uid().map(gone),
-                Change::Listed => None,
+                Change::Listed | Change::Forbidden => None,
             };
             changes.filter_map(move |change| future::ready(update(change))).boxed()
         })

@@ -22,6 +22,8 @@ pub(crate) enum Change<K> {
     Gone(Arc<K>),
     /// All that existed at the start has been given.
     Listed,
+    /// The first list is forbidden. It is tried again, so `Listed` may yet follow.
+    Forbidden,
 }
 
 pub(crate) trait Watched:
@@ -83,12 +85,21 @@ pub(crate) fn changes<K: Watched>(api: Api<K>, labels: &str) -> BoxStream<'stati
         if let (Err(error), false) = (&event, std::mem::replace(&mut complained, event.is_err())) {
             tracing::warn!(url, %error, "cannot watch");
         }
-        let batch = event.map(|event| known.changes(event)).ok();
+        let failed = event.is_err();
+        let batch = match event {
+            Ok(event) => known.changes(event),
+            Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                if status.code == 403 && !known.listed =>
+            {
+                vec![Change::Forbidden]
+            }
+            Err(_) => Vec::new(),
+        };
         async move {
-            if batch.is_none() {
+            if failed {
                 tokio::time::sleep(RETRY).await;
             }
-            stream::iter(batch.unwrap_or_default())
+            stream::iter(batch)
         }
     });
     batches.flatten().boxed()
