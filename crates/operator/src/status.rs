@@ -67,6 +67,22 @@ pub(crate) fn refused(cluster: &DatabaseCluster, invalid: &Invalid) -> ClusterSt
     }
 }
 
+/// The status of a cluster whose deletion has not finished.
+pub(crate) fn deleting(cluster: &DatabaseCluster, why: &str) -> ClusterStatus {
+    let message = format!("It is being deleted. {why}");
+    let conditions = [Condition::READY, Condition::AVAILABLE];
+    ClusterStatus {
+        phase: Phase::Unavailable,
+        observed_generation: cluster.metadata.generation,
+        conditions: conditions
+            .map(|kind| condition(cluster, (kind, false, "Deleting", &message)))
+            .into(),
+        ready_members: 0,
+        message,
+        ..cluster.status.clone().unwrap_or_default()
+    }
+}
+
 fn headline(known: &Circumstances, report: &Report) -> (Phase, String) {
     let is_fault = |problem: &&PlatformError| !matches!(problem, PlatformError::Waiting(_));
     let faulty = known.problems.iter().any(|problem| is_fault(&problem));

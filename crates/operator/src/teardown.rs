@@ -5,7 +5,7 @@ use std::time::Duration;
 use quorate_api::{DatabaseCluster, Ordinal};
 
 use crate::dispatch::Context;
-use crate::{Placed, PlatformError, credentials};
+use crate::{Placed, PlatformError, credentials, status};
 
 const RETRY: Duration = Duration::from_millis(200);
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
@@ -69,27 +69,53 @@ async fn step(context: &Context, deleted: &DatabaseCluster) -> Result<bool, Plat
     let Some(cluster) = stored.filter(|stored| stored.metadata.uid == deleted.metadata.uid) else {
         return Ok(true);
     };
-    if cluster.is_paused() {
-        return Ok(false);
+    let waiting = remove_all(context, &cluster).await;
+    let why = match &waiting {
+        Ok(None) => {
+            return context.store.release(&cluster).await.map(|()| true).map_err(Into::into);
+        }
+        Ok(Some(why)) => why.clone(),
+        Err(error) => error.to_string(),
+    };
+    let status = Some(status::deleting(&cluster, &why));
+    if cluster.status != status {
+        // The next step says it again if this write is lost.
+        context.store.swap_status(&DatabaseCluster { status, ..cluster }).await.ok();
     }
-    context.platform.remove_routes(&cluster).await?;
-    let placement = context.platform.observe(&cluster).await?;
-    if !remove_members(context, &cluster, placement.members.iter()).await? {
-        return Ok(false);
+    waiting.map(|_| false)
+}
+
+/// Removes what it can, and says what is still to go.
+async fn remove_all(
+    context: &Context,
+    cluster: &DatabaseCluster,
+) -> Result<Option<String>, PlatformError> {
+    if cluster.is_paused() {
+        return Ok(Some(format!(
+            "Nothing is done while {} is false.",
+            DatabaseCluster::RECONCILE_ANNOTATION
+        )));
+    }
+    context.platform.remove_routes(cluster).await?;
+    let placement = context.platform.observe(cluster).await?;
+    if !remove_members(context, cluster, placement.members.iter()).await? {
+        let problem = placement.members.values().filter_map(|placed| placed.problem.as_ref()).min();
+        return Ok(Some(
+            problem.map_or("Waiting for its members to go.".to_owned(), ToString::to_string),
+        ));
     }
     if cluster.spec.deletes_data() {
         // The authority goes last: a Secret that it signed must not outlive it.
         for key in [cluster.own_secret("admin"), cluster.agent_secret(), cluster.authority_secret()]
         {
             let secret = context.store.secret(&key).await?;
-            let secret = secret.filter(|secret| credentials::is_ours(&cluster, secret));
+            let secret = secret.filter(|secret| credentials::is_ours(cluster, secret));
             if let Some(secret) = secret
-                && is_current(context, &cluster).await?
+                && is_current(context, cluster).await?
             {
                 context.store.delete_secret(&secret).await?;
             }
         }
     }
-    context.store.release(&cluster).await?;
-    Ok(true)
+    Ok(None)
 }

@@ -73,6 +73,8 @@ fn delete_past_a_refusal(shop: &Shop, platform: &dyn Platform) -> Result<()> {
     assert_eq!(event.kind, EventType::Warning);
     assert!(event.message.contains(Refusal::MESSAGE), "{event:?}");
 
+    shop.wait_until_unavailable_for(&["being deleted", Refusal::MESSAGE])?;
+
     let (cluster, pods) = (shop.resource()?, namespace.uids::<Pod>()?);
     let again = platform.remove_member(&cluster, Ordinal(0), &pods[0]);
     assert!(namespace.runtime.block_on(again).is_err());

@@ -50,8 +50,8 @@ fn the_chart_installs_what_the_manifests_do() -> Result<()> {
     })
 }
 
-fn install(namespace: &Namespace, flags: &[&str]) -> Result<()> {
-    namespace.lab.apply(&printed(namespace, "quorate", &[&["manifests"], flags].concat())?)?;
+fn install(namespace: &Namespace) -> Result<()> {
+    namespace.lab.apply(&printed(namespace, "quorate", &["manifests"])?)?;
     namespace.await_operator()
 }
 
@@ -59,11 +59,22 @@ fn install(namespace: &Namespace, flags: &[&str]) -> Result<()> {
 fn an_operator_for_named_namespaces_needs_no_right_beyond_its_roles() -> Result<()> {
     in_namespace(|namespace| {
         if_private(namespace, "another installation of the operator", || {
-            let outcome = install(namespace, &["--watch-namespaces", &namespace.name])
+            let outcome = install_beside_a_namespace_that_is_gone(namespace)
                 .and_then(|()| runs_a_cluster_within_its_roles(namespace));
-            outcome.and(install(namespace, &[]))
+            outcome.and(install(namespace))
         })
     })
+}
+
+/// The operator starts with no rights in one of its namespaces, as after that was deleted.
+fn install_beside_a_namespace_that_is_gone(namespace: &Namespace) -> Result<()> {
+    let watched = format!("--watch-namespaces={},gone", namespace.name);
+    let mut objects = objects(&printed(namespace, "quorate", &["manifests", &watched])?)?;
+    objects.retain(|_, object| object["metadata"]["namespace"] != "gone");
+    let items = Vec::from_iter(objects.into_values());
+    let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items});
+    namespace.lab.apply(&list.to_string())?;
+    namespace.await_operator()
 }
 
 /// It does not panic, so that the operator for all namespaces is always put back.
