@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Address, Assignment, Breakage, Contact, Ordinal};
+use quorate_api::{Activity, Address, Assignment, Breakage, Contact, History, Ordinal};
 use quorate_engines::{Error, Link, Offer, Peer, Reading, Session};
 use tokio::time::{Instant, timeout};
 
@@ -119,8 +119,12 @@ impl Duty {
         if self.following.started.is_some_and(|(at, _)| at.elapsed() < rest) {
             return Ok(false);
         }
-        let Some(offer) = self.ask_source(assignment, address).await else { return Ok(false) };
         let held = reading.position.held();
+        let offer = match self.presumed_offer(assignment, &held) {
+            Some(offer) => Some(offer),
+            None => self.ask_source(assignment, address).await,
+        };
+        let Some(offer) = offer else { return Ok(false) };
         let (extra, missing) = (held.without(&offer.held), offer.purged.without(&held));
         self.following.refusal = if !extra.is_empty() {
             Some((
@@ -147,6 +151,18 @@ impl Duty {
         self.following.source = None;
         session.follow(address, assignment.disk, acknowledge).await?;
         Ok(true)
+    }
+
+    /// In a failover the record says what the source holds, which saves logging in to ask. If the
+    /// source turns the link down, the next attempt asks why.
+    fn presumed_offer(&self, assignment: &Assignment, held: &History) -> Option<Offer> {
+        let base = &assignment.record.reign()?.base;
+        let is_first_try = self.following.started.is_none() && assignment.record.pauses_writes();
+        (is_first_try && base.contains(held)).then(|| Offer {
+            held: base.clone(),
+            purged: History::default(),
+            admitted: true,
+        })
     }
 
     /// The source's offer, unless it is slow, or a newer assignment comes first.

@@ -31,20 +31,17 @@ impl Invocation {
             .unwrap_or_else(|error| error.exit())
     }
 
-    /// The agent to run instead of a command.
-    pub fn launch(&self) -> Option<Launch> {
-        match &self.command {
-            Command::Agent { launch } => Some(launch.as_ref().clone()),
-            _ => None,
-        }
+    /// The agent to run instead of a command. It is recognised before the parser of all other
+    /// commands is built, whose code would stay in the agent's memory.
+    pub fn launch() -> Option<Launch> {
+        let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+        let [command, json] = arguments.as_slice() else { return None };
+        launch(json.to_str().filter(|_| command == "agent")?).ok().map(|launch| *launch)
     }
 
     /// Whether its output goes to a log rather than to a person.
     pub fn is_service(&self) -> bool {
-        matches!(
-            self.command,
-            Command::Agent { .. } | Command::Detached { .. } | Command::Operator { .. }
-        )
+        matches!(self.command, Command::Detached { .. } | Command::Operator { .. })
     }
 
     /// Runs the command to its end.
