@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # The first process of the hub or of a node. $0 is the file for its ID, and $1 its name.
 # It keeps the machine's programs away from the host's mounts and sysctls.
 set -eu
@@ -26,6 +27,7 @@ mount --bind "$disk/lib" /var/lib
 mount --bind "$disk/log" /var/log
 
 mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
+# shellcheck disable=SC2013 # Each is one word, and the empty one of cgroup v2 is to be left out.
 for controllers in $(cut -d: -f2 /proc/self/cgroup); do
     case $controllers in
     name=*) options=none,$controllers ;;

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # $0 is the state folder. The other arguments, if any, run the hub.
 "$@"
 
