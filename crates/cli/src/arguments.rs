@@ -2,8 +2,10 @@
 
 mod archives;
 mod drill;
+mod load;
 mod operate;
 mod survey;
+mod verify;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -16,8 +18,10 @@ use quorate_api::{Launch, Period, check_namespace};
 
 pub use self::archives::{Backup, Backups, Location, Restore};
 pub use self::drill::{Drill, Fault};
+pub use self::load::Load;
 pub use self::operate::{Operate, Operating};
 pub use self::survey::{Doctor, Family, Form, Home, Init, Provision};
+pub use self::verify::Verify;
 use crate::error::Error;
 use crate::{Machine, commands, session::Session};
 
@@ -164,6 +168,10 @@ pub enum Command {
         #[arg(last = true, value_name = "CLIENT ARGUMENTS")]
         arguments: Vec<OsString>,
     },
+    /// Load a dump, so that every member has it
+    Load(Load),
+    /// Compare the members' data, table by table
+    Verify(Verify),
     #[command(flatten)]
     Operate(Operate),
     /// Show the transactions that a member had and the primary lacked

@@ -11,11 +11,13 @@ mod errant;
 mod first_steps;
 mod inspect;
 mod install;
+mod load;
 pub mod operate;
 mod restore;
 mod status;
 mod survey;
 mod up;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -61,6 +63,8 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
         Command::Connect { name, read_only, arguments } => {
             return inspect::connect(session, &name, read_only, arguments).await;
         }
+        Command::Load(arguments) => load::load(session, arguments).await,
+        Command::Verify(arguments) => verify::verify(session, arguments).await,
         Command::Drill(arguments) => drill::drill(session, arguments).await,
         Command::Operate(act) => operate::operate(session, act).await,
         Command::Errant { name, member, export, output } => {

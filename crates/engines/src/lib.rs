@@ -13,6 +13,8 @@
 //! A driver decides nothing. The agent chooses which step comes next, and reads the result back.
 
 mod archiver;
+pub mod comparison;
+pub mod dump;
 mod elector;
 mod engine;
 mod files;

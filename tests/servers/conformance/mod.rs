@@ -1,5 +1,6 @@
 //! The promises that every engine keeps. Each engine's module includes this one, with its `ENGINE`.
 
+mod applications;
 mod backups;
 mod clients;
 mod databases;
@@ -8,6 +9,7 @@ mod durability;
 mod failover;
 mod kubernetes;
 mod lifecycle;
+mod loading;
 mod majority;
 mod operations;
 mod secrets;

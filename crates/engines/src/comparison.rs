@@ -1,0 +1,1 @@
+//! Compares the members' data.

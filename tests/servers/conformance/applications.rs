@@ -1,0 +1,1 @@
+//! All that applications keep in a database.
