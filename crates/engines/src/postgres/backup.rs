@@ -1,5 +1,6 @@
 //! A backup is what `pg_basebackup` writes as one tar stream, with all the WAL that it needs.
 
+use std::fs::File;
 use std::io::{PipeReader, PipeWriter};
 use std::path::Path;
 
@@ -16,21 +17,12 @@ use crate::{Archiver, Error, LogExporter, Recovery, Runner};
 const CHECK: &str = "check the tables";
 
 /// Each table and B-tree index of the users, and the call that checks it.
-///
-/// An index on expressions is not compared with its table, because the users' functions may need
-/// their own `search_path`. A relation that a prepared transaction has locked cannot be read.
 const RELATIONS: &str = "SELECT c.oid::regclass AS name, relkind <> 'i' AS is_table, CASE relkind \
-    WHEN 'i' THEN format('SELECT %s.bt_index_check(%s::oid, %L)', extnamespace::regnamespace, c.oid, \
-    indexprs IS NULL AND indpred IS NULL) \
+    WHEN 'i' THEN format('SELECT %s.bt_index_check(%s::oid, true)', extnamespace::regnamespace, c.oid) \
     ELSE format('SELECT msg FROM %s.verify_heapam(%s::oid, true, true)', extnamespace::regnamespace, c.oid) \
     END AS call FROM pg_class c JOIN pg_am a ON a.oid = relam LEFT JOIN pg_index ON indexrelid = c.oid, \
     pg_extension WHERE extname = 'amcheck' AND c.oid >= 16384 AND relpersistence <> 't' \
-    AND (amname = 'heap' AND relkind IN ('r', 'm') OR amname = 'btree' AND relkind = 'i' AND indisvalid) \
-    AND NOT EXISTS (SELECT FROM pg_locks WHERE pid IS NULL AND mode = 'AccessExclusiveLock' \
-    AND relation IN (c.oid, indrelid))";
-
-/// A restored subscription would use the same slot as the original's, and take its changes from it.
-const DISABLE_SUBSCRIPTIONS: &str = "UPDATE pg_subscription SET subenabled = false\n";
+    AND (amname = 'heap' AND relkind IN ('r', 'm') OR amname = 'btree' AND relkind = 'i' AND indisvalid)";
 
 impl Postgres {
     async fn connect(&self, data: &Path, database: &str) -> Result<Connection, Error> {
@@ -57,7 +49,7 @@ impl Postgres {
         folder::forget_after(data, lineage.timeline())?;
         // It ends on the first timeline that has no history, and that has to be an epoch's.
         folder::fill_histories(data, &lineage, lineage.timeline().saturating_add(1))?;
-        folder::create(&data.join("recovery.signal"))?;
+        File::create(data.join("recovery.signal"))?;
 
         let timeline = format!("--recovery-target-timeline={}", lineage.timeline());
         let options = [
@@ -115,7 +107,7 @@ impl Archiver for Postgres {
         let own = self.setup().own_address();
         self.0
             .write_keys(scratch, Some(&super::connection::password_of(&own, self.setup()).await))?;
-        let mut command = programs::command(self.setup(), "pg_basebackup", scratch)?;
+        let mut command = programs::command(self.setup(), "pg_basebackup");
         command.args(["--pgdata=-", "--format=tar", "--wal-method=fetch", "--checkpoint=fast"]);
         command.args(["--no-manifest", "--no-password", "--dbname"]);
         command.arg(conninfo(scratch, &own, false));
@@ -128,7 +120,7 @@ impl Archiver for Postgres {
 
     async fn unpack(&self, _: &dyn Runner, input: PipeReader, into: &Path) -> Result<(), Error> {
         let into = into.to_owned();
-        aside(move || untar(input, &into)).await
+        aside(move || untar(input, &into).and_then(|()| Ok(programs::hand_over(&into)?))).await
     }
 
     async fn revive(
@@ -143,8 +135,8 @@ impl Archiver for Postgres {
         aside(move || shipment::import(logs, &into)).await?;
         self.replay(runner, data, settings, recovery).await?;
         // An extension might keep the statements, and the passwords in them.
-        let options = ["--shared-preload-libraries="];
-        let script = accounts::restored_accounts(self.setup())? + DISABLE_SUBSCRIPTIONS;
+        let options = ["--shared-preload-libraries=", "--session-preload-libraries="];
+        let script = accounts::restored_accounts(self.setup())?;
         self.run_alone(runner, data, settings, &options, &script).await
     }
 
@@ -157,8 +149,6 @@ impl Archiver for Postgres {
             // It is never committed, so the extension is gone afterwards.
             let begin = [
                 "BEGIN",
-                // On PostgreSQL 16 nothing else stops one that is enabled ALWAYS.
-                "UPDATE pg_event_trigger SET evtenabled = 'D'",
                 "CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA pg_catalog",
                 "SAVEPOINT clean",
                 RELATIONS,
