@@ -1,6 +1,7 @@
 //! What users' scripts, manifests and monitoring rely on, as far as no database is needed to see it.
 
 mod definitions;
+mod image;
 mod manual;
 mod monitoring;
 mod promises;
