@@ -35,9 +35,22 @@ fn has_class(cluster: &DatabaseCluster, claim: &PersistentVolumeClaim) -> bool {
     objects::storage_class(cluster).is_none_or(|wanted| class == Some(wanted))
 }
 
-/// Whether a claim asks for the class and the size that the spec does.
-pub(crate) fn matches_spec(cluster: &DatabaseCluster, claim: &PersistentVolumeClaim) -> bool {
-    requested(claim) == Some(cluster.spec.volume_size().units()) && has_class(cluster, claim)
+/// Whether a claim holds nothing and was made from an earlier spec, so that it may be made again.
+pub(crate) fn is_replaceable(cluster: &DatabaseCluster, claim: &PersistentVolumeClaim) -> bool {
+    // An unbound claim with a source or a selector is about to get data, as in a snapshot's restore.
+    let awaits_data = claim.spec.as_ref().is_some_and(|spec| {
+        spec.data_source.is_some() || spec.data_source_ref.is_some() || spec.selector.is_some()
+    });
+    // The API server or a webhook may store another request than it was given. The digest says what
+    // it was given, so a claim is replaced at most once for each change of the spec.
+    let is_outdated = match names::annotation(claim.meta(), names::DIGEST_ANNOTATION) {
+        Some(digest) => digest != objects::claim_digest(cluster),
+        None => {
+            requested(claim) != Some(cluster.spec.volume_size().units())
+                || !has_class(cluster, claim)
+        }
+    };
+    is_outdated && !is_bound(claim) && !awaits_data
 }
 
 fn condition<'a>(claim: &'a PersistentVolumeClaim, kinds: &[&str]) -> Option<&'a str> {
@@ -107,6 +120,9 @@ impl KubernetesPlatform {
         let params = kube::api::DeleteParams::default().preconditions(only_so);
         let (api, name) = (self.api::<PersistentVolumeClaim>(cluster), claim.name_any());
         call(&format!("replace claim {name}"), api.delete(&name, &params)).await?;
+        let message =
+            format!("Deleted claim {name}: it had no volume, and spec.storage has changed.");
+        events::say(&self.client, cluster, EventType::Normal, "PVCReplaced", &message).await;
         Ok(())
     }
 
@@ -125,8 +141,9 @@ impl KubernetesPlatform {
         let Err(PlatformError::Blocked(text) | PlatformError::Failed(text)) = &outcome else {
             return outcome.and(has_class(cluster, &claim).then_some(()).ok_or_else(|| {
                 PlatformError::Blocked(format!(
-                    "Claim {name} has another class than spec.storage.className. \"quorate rebuild \
-                     {} {}\" moves the member to a new one; or take the change back.",
+                    "Claim {name} has another class than spec.storage.className. Take the change back. Or, \
+                     while the other members are ready, \"quorate rebuild {} {}\" copies the member \
+                     to a new claim.",
                     cluster.metadata.name,
                     member.name(&cluster.metadata.name),
                 ))
@@ -184,5 +201,54 @@ impl KubernetesPlatform {
         let (api, name) = (self.api::<PersistentVolumeClaim>(cluster), claim.name_any());
         let step = format!("grow claim {name} to {size}");
         call(&step, api.patch(&name, &PatchParams::default(), &patch)).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn cluster(size: &str) -> DatabaseCluster {
+        let spec = json!({"engine": "mysql", "storage": {"size": size, "className": "fast"}});
+        objects::typed(json!({"metadata": {"name": "shop"}, "spec": spec})).unwrap()
+    }
+
+    /// The claim for 8.3G, after the API server has stored that field with that value.
+    fn stored(field: &str, value: Value) -> PersistentVolumeClaim {
+        let mut claim = json!(objects::claim(&cluster("8.3G"), Ordinal(0)).unwrap());
+        claim["spec"][field] = value;
+        objects::typed(claim).unwrap()
+    }
+
+    #[test]
+    fn a_claim_is_replaced_for_a_new_spec_and_not_for_how_it_was_stored() {
+        for (field, value) in [
+            ("resources", json!({"requests": {"storage": "8300M"}})),
+            ("resources", json!({"requests": {"storage": "20Gi"}})),
+            ("storageClassName", json!("chosen-by-a-webhook")),
+        ] {
+            let claim = stored(field, value);
+            assert!(!is_replaceable(&cluster("8.3G"), &claim), "{claim:?}");
+            assert!(is_replaceable(&cluster("9G"), &claim), "{claim:?}");
+        }
+        let mut undigested = stored("resources", json!({"requests": {"storage": "8300M"}}));
+        undigested.metadata.annotations = None;
+        assert!(!is_replaceable(&cluster("8.3G"), &undigested));
+        assert!(is_replaceable(&cluster("9G"), &undigested));
+    }
+
+    #[test]
+    fn a_claim_that_has_or_awaits_data_is_never_replaced() {
+        let snapshot = json!({"kind": "VolumeSnapshot", "name": "nightly"});
+        for (field, value) in [
+            ("volumeName", json!("pv-1")),
+            ("dataSource", snapshot.clone()),
+            ("dataSourceRef", snapshot),
+            ("selector", json!({"matchLabels": {"restored": "shop-0"}})),
+        ] {
+            assert!(!is_replaceable(&cluster("9G"), &stored(field, value)), "{field}");
+        }
     }
 }

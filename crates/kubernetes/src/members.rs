@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::claims::{is_bound, matches_spec};
+use crate::claims::{is_bound, is_replaceable};
 use crate::client::{self, Failure, call};
 use crate::{KubernetesPlatform, diagnosis, events, names, objects, resources};
 
@@ -87,10 +87,9 @@ impl KubernetesPlatform {
                 .filter(|_| !cluster.spec.is_ephemeral())
                 .map(|it| PersistentVolumeClaim::clone(it)),
         };
-        // A claim that has no volume yet holds nothing, so a corrected spec can replace it.
         let doomed = claim.as_ref().is_some_and(|it| it.metadata.deletion_timestamp.is_some());
         if let Some(claim) =
-            claim.as_ref().filter(|it| !doomed && !is_bound(it) && !matches_spec(cluster, it))
+            claim.as_ref().filter(|claim| !doomed && is_replaceable(cluster, claim))
         {
             return self.delete_unbound(cluster, claim).await;
         }

@@ -77,14 +77,21 @@ pub(crate) fn claim(
     cluster: &DatabaseCluster,
     member: Ordinal,
 ) -> Result<PersistentVolumeClaim, Failure> {
+    let mut metadata = labelled(cluster, &names::claim(cluster, member));
+    metadata["annotations"] = json!({names::DIGEST_ANNOTATION: claim_digest(cluster)});
     typed(json!({
-        "metadata": labelled(cluster, &names::claim(cluster, member)),
+        "metadata": metadata,
         "spec": {
             "accessModes": ["ReadWriteOnce"],
             "storageClassName": storage_class(cluster),
             "resources": {"requests": {"storage": cluster.spec.volume_size()}},
         },
     }))
+}
+
+/// A digest of the class and the size that the spec asks for.
+pub(crate) fn claim_digest(cluster: &DatabaseCluster) -> String {
+    digest(&json!([storage_class(cluster), cluster.spec.volume_size().units()]))
 }
 
 /// The read-write Service, the read-only one, the headless one, and a group's for its backup writer.
