@@ -198,6 +198,19 @@ impl ClusterSpec {
         self.durability.unwrap_or(default)
     }
 
+    /// How this spec protects writes less than the `earlier` one, though `durability` is unset.
+    pub fn implied_loss_of_durability(&self, earlier: &Self) -> Option<String> {
+        let is_lowered = self.durability.is_none()
+            && earlier.durability() == Durability::Required
+            && self.durability() != Durability::Required;
+        is_lowered.then(|| {
+            "With fewer than 3 members, durability falls from required to preferred: the primary \
+             then acknowledges writes that no replica has whenever none is there. Set \
+             spec.durability to choose for yourself."
+                .to_owned()
+        })
+    }
+
     /// How long a member may be silent.
     pub fn detect_after(&self) -> Duration {
         let asked = self.failover.as_ref().and_then(|failover| failover.detect_after.as_ref());

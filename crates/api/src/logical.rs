@@ -53,6 +53,10 @@ pub struct LogicalStatus {
     pub conditions: Vec<Condition>,
     /// Whether the database and the user are this resource's. Nothing is made or dropped before.
     pub claimed: bool,
+    /// The identity of the cluster's data in which the database was made. It is never made twice in
+    /// the same data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_in: Option<String>,
 }
 
 impl LogicalDatabase {
@@ -61,6 +65,9 @@ impl LogicalDatabase {
 
     /// The reason of a Ready condition that stays false until a user acts.
     pub const REFUSED: &str = "Refused";
+
+    /// The reason of a Ready condition that is false because the database was dropped.
+    pub const MISSING: &str = "Missing";
 
     /// One that is not stored yet.
     pub fn new(metadata: Metadata, spec: LogicalSpec) -> Self {

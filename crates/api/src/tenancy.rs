@@ -118,10 +118,13 @@ impl Tenancy {
         port: &str,
         requires_tls: bool,
     ) -> BTreeMap<String, String> {
-        let scheme = if engine == "postgres" { "postgresql" } else { "mysql" };
+        let (scheme, tls_option) = match engine {
+            "postgres" => ("postgresql", "?sslmode=require"),
+            _ => ("mysql", "?ssl-mode=REQUIRED"),
+        };
         let [user, password, database] = [&self.owner, &self.password.0, &self.database]
             .map(|it| utf8_percent_encode(it, IN_URL));
-        let options = if requires_tls { "?sslmode=require" } else { "" };
+        let options = if requires_tls { tls_option } else { "" };
         let url = format!("{scheme}://{user}:{password}@{host}:{port}/{database}{options}");
         let all = [
             ("host", host),
@@ -211,6 +214,16 @@ mod tests {
             values["url"],
             "postgresql://%C3%A9%3A%40:p%23%25%5C%20%27@h:1/a%2Fb%3Fc?sslmode=require"
         );
+    }
+
+    #[test]
+    fn a_url_asks_for_tls_in_the_words_of_its_engine() {
+        let url = |engine, tls| {
+            tenancy("d", "u", "p").secret_values(engine, "h", "1", tls)["url"].clone()
+        };
+        assert_eq!(url("mysql", true), "mysql://u:p@h:1/d?ssl-mode=REQUIRED");
+        assert_eq!(url("mariadb", true), url("mysql", true));
+        assert_eq!(url("mysql", false), "mysql://u:p@h:1/d");
     }
 
     #[test]

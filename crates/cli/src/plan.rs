@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::render::Observations;
 use crate::{Target, lookup};
 
-/// The data that going from `stored` to `next` by that act would delete.
+/// The data that going from `stored` to `next` by that act would delete, or protect less.
 pub fn destruction(
     stored: &DatabaseCluster,
     next: &DatabaseCluster,
@@ -37,9 +37,13 @@ pub fn destruction(
     }
     let leavers = &stored.members() - &next.members();
     let leavers: Vec<_> = leavers.iter().map(|member| member.name(&stored.metadata.name)).collect();
-    (next.spec.deletes_data() && stored.record().is_some() && !leavers.is_empty()).then(|| {
+    let deletion = (next.spec.deletes_data() && !leavers.is_empty()).then(|| {
         format!("The volume of {} will be deleted, by deletionPolicy Delete.", leavers.join(", "))
-    })
+    });
+    let has_durability = lookup::profile(next).is_ok_and(|profile| !profile.kind.is_fleet());
+    let lowering = next.spec.implied_loss_of_durability(&stored.spec).filter(|_| has_durability);
+    let consequences: Vec<_> = deletion.into_iter().chain(lowering).collect();
+    (stored.record().is_some() && !consequences.is_empty()).then(|| consequences.join(" "))
 }
 
 /// The plan, a line at a time. It fails if a server says that it would refuse the settings.

@@ -174,7 +174,7 @@ async fn look(target: &dyn Target, goal: &Goal) -> Result<Standing, StoreError> 
 fn provision(database: &LogicalDatabase) -> Standing {
     match database.readiness() {
         Some(it) if it.status == "True" => Standing::Reached,
-        Some(it) if it.reason == LogicalDatabase::REFUSED => {
+        Some(it) if [LogicalDatabase::REFUSED, LogicalDatabase::MISSING].contains(&&*it.reason) => {
             Standing::Stalled(render::database(database))
         }
         _ => Standing::Pending(render::database(database)),

@@ -98,24 +98,37 @@ fn spec_for_cluster<S: DeserializeOwned>(
     })
 }
 
+/// The status, if there is one. An object whose status cannot be read is skipped: without a status it
+/// would count as new, and a finished operation would run again.
+fn status_of<S: DeserializeOwned>(object: &DynamicObject) -> Option<Option<S>> {
+    let skip = |invalid: &Invalid| {
+        let name = &object.metadata.name;
+        tracing::error!(
+            name,
+            "skipping a resource that a later release may have written: {invalid}"
+        );
+    };
+    part(object, "status").inspect_err(skip).ok()
+}
+
 pub(crate) fn operation(object: &DynamicObject) -> Option<DatabaseOperation> {
     let bare = |cluster| OperationSpec { cluster, ..OperationSpec::default() };
     let (spec, unreadable) = spec_for_cluster(object, bare)?;
-    let status = part(object, "status").unwrap_or_default();
+    let status = status_of(object)?;
     Some(DatabaseOperation { metadata: metadata(&object.metadata), spec, status, unreadable })
 }
 
 pub(crate) fn backup(object: &DynamicObject) -> Option<DatabaseBackup> {
     let bare = |cluster| BackupSpec { cluster, ..BackupSpec::default() };
     let (spec, unreadable) = spec_for_cluster(object, bare)?;
-    let status = part(object, "status").unwrap_or_default();
+    let status = status_of(object)?;
     Some(DatabaseBackup { metadata: metadata(&object.metadata), spec, status, unreadable })
 }
 
 pub(crate) fn database(object: &DynamicObject) -> Option<LogicalDatabase> {
     let bare = |cluster| LogicalSpec { cluster, ..LogicalSpec::default() };
     let (spec, unreadable) = spec_for_cluster(object, bare)?;
-    let status = part(object, "status").unwrap_or_default();
+    let status = status_of(object)?;
     Some(LogicalDatabase { metadata: metadata(&object.metadata), spec, status, unreadable })
 }
 
@@ -169,5 +182,16 @@ mod tests {
         assert_eq!((kept.record.unwrap().epoch, kept.version.as_deref()), (7, Some("8.4")));
         assert_eq!(read(json!({"format": 1})), Some(None));
         assert_eq!(read(json!({"format": 2})), None);
+    }
+
+    #[test]
+    fn an_object_with_an_unreadable_status_is_skipped_and_not_taken_for_new() {
+        let are_read = |status: Value| {
+            let object = json!({"metadata": {}, "spec": {"cluster": "shop"}, "status": status});
+            let object = serde_json::from_value(object).unwrap();
+            [operation(&object).is_some(), backup(&object).is_some(), database(&object).is_some()]
+        };
+        assert_eq!(are_read(json!({"phase": "Archived", "claimed": "partly"})), [false; 3]);
+        assert_eq!(are_read(Value::Null), [true; 3]);
     }
 }

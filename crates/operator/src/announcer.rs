@@ -66,6 +66,8 @@ impl Announcer {
         let warned = notices.iter().any(|notice| notice.kind == EventType::Warning);
         notices.extend(health(old, new).filter(|notice| !warned || notice.reason != "Stalled"));
         notices.extend(profile.and_then(|profile| poor_size(profile, old, new)));
+        let has_durability = profile.is_some_and(|profile| !profile.kind.is_fleet());
+        notices.extend(lowered_durability(old, new).filter(|_| has_durability));
         notices.extend(superseded(old, new));
         let warnings =
             [Condition::VOLUME_FILLING, Condition::ARCHIVE_STALLED, Condition::SHARD_OFFLINE];
@@ -121,6 +123,12 @@ fn poor_size(
     Some(Notice { kind: EventType::Warning, reason: "EvenMembers", message })
 }
 
+fn lowered_durability(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<Notice> {
+    let message =
+        new.accepted_spec.as_ref()?.implied_loss_of_durability(old?.accepted_spec.as_ref()?)?;
+    Some(Notice { kind: EventType::Warning, reason: "DurabilityLowered", message })
+}
+
 fn came_true(
     reason: &'static str,
     old: Option<&ClusterStatus>,
@@ -142,4 +150,25 @@ fn health(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<Notice> {
         () => return None,
     };
     Some(Notice { kind, reason, message: message.to_owned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_api::{ClusterSpec, Durability};
+
+    use super::*;
+
+    #[test]
+    fn a_scale_in_that_lowers_durability_is_announced() {
+        let status = |(members, durability)| ClusterStatus {
+            accepted_spec: Some(ClusterSpec { members, durability, ..ClusterSpec::default() }),
+            ..ClusterStatus::default()
+        };
+        let warns = |old, new| lowered_durability(Some(&status(old)), &status(new)).is_some();
+        let (required, preferred) = (Some(Durability::Required), Some(Durability::Preferred));
+        assert!(warns((3, None), (2, None)) && warns((5, None), (1, None)));
+        assert!(warns((2, required), (2, None)));
+        assert!(!warns((5, None), (3, None)) && !warns((2, None), (2, None)));
+        assert!(!warns((3, required), (2, required)) && !warns((3, None), (2, preferred)));
+    }
 }

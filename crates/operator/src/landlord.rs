@@ -53,7 +53,7 @@ impl Landlord {
                         Ok(Ok(true)) => continue,
                         Ok(Ok(false) | Err(StoreError::Conflict(_))) => {}
                         failed => {
-                            tracing::warn!(database = it.metadata.name, error = ?failed.ok(), "cannot see to it")
+                            tracing::warn!(database = it.metadata.name, error = ?failed.ok(), "cannot reconcile the LogicalDatabase")
                         }
                     }
                     pause = ALERT;
@@ -88,7 +88,8 @@ async fn see_to(
         return Ok(true);
     };
     let all = known.borrow().clone();
-    let mut visit = Visit { context, all: &all, own };
+    let before = own.status.clone();
+    let mut visit = Visit { context, all: &all, own, is_missing: false };
     let outcome = match visit.own.metadata.deletion_timestamp {
         None => visit.provide().await,
         Some(_) => match visit.clear().await {
@@ -107,12 +108,15 @@ async fn see_to(
                 listed.secret().name
             ),
         ),
+        Err(PlatformError::Blocked(why)) if visit.is_missing => {
+            (false, LogicalDatabase::MISSING, why)
+        }
         Err(PlatformError::Blocked(why)) => (false, LogicalDatabase::REFUSED, why),
         Err(PlatformError::Failed(why)) => (false, "Failed", why),
         Err(PlatformError::Waiting(why)) => (false, "Waiting", why),
     };
     let (mut own, status) = (visit.own, if holds { "True" } else { "False" });
-    let (observed_generation, before) = (own.metadata.generation, own.status.clone());
+    let observed_generation = own.metadata.generation;
     let conditions = &mut own.status.get_or_insert_default().conditions;
     let since = conditions.iter().find(|it| it.status == status).map(|it| it.last_transition_time);
     let last_transition_time =

@@ -102,6 +102,17 @@ fn a_logical_database_is_its_owners_alone_and_is_dropped_only_by_its_policy() ->
         folder.apply(&manifest("my-blog", json!({})))?;
         assert_eq!(log_in(folder, shop, "my-blog")?.value::<u32>("SELECT id FROM notes")?, 7);
 
+        // A change of the spec has the operator look at once.
+        let mut administrator = shop.read_write()?.connect()?;
+        administrator
+            .execute(ENGINE.pick("DROP DATABASE my_blog", "DROP DATABASE my_blog WITH (FORCE)"))?;
+        let changed = manifest("my-blog", json!({"adopt": true}));
+        folder.submit(&["apply", "-f"], &changed)?.failure(1, &["was dropped"])?;
+        administrator.execute("CREATE DATABASE my_blog")?;
+        folder.apply(&manifest("my-blog", json!({})))?;
+        log_in(folder, shop, "my-blog")?.execute("CREATE TABLE notes (id INT PRIMARY KEY)")?;
+        assert!(shop.run("events", &[])?.contains("DatabaseMissing"));
+
         folder.apply(&odd("Delete"))?;
         folder.run(&["delete", "ldb/odd", "--yes"])?;
         assert!(shop.read_write()?.connect_to(name).is_err() && stranger.connect().is_err());

@@ -27,7 +27,7 @@ fn a_failover_outlasts_settings_of_the_database_and_our_roles_cannot_be_changed(
         // Only a server under root can make one.
         let (place, user) = (folder.file("tablespace"), shop.server(&shop.primary()?)?.user()?);
         fs::create_dir(&place).and_then(|()| chown(&place, Some(user), None))?;
-        shop.run("scale", &["1"])?;
+        shop.run("scale", &["1", "--yes"])?;
         let create = format!("CREATE TABLESPACE far LOCATION '{}'", place.display());
         match shop.read_write()?.connect()?.execute(&create) {
             Ok(()) => {

@@ -7,11 +7,12 @@ use quorate_api::{
     Answer, DatabaseCluster, Deed, EngineProfile, LogicalDatabase, Metadata, Password, Question,
     Secret, Tenancy, Tenure, secret_keys,
 };
-use quorate_planner::tenants;
+use quorate_planner::{Notice, tenants};
 
 use crate::admission::{Admitted, admit};
+use crate::announcer::Announcer;
 use crate::dispatch::Context;
-use crate::{PlatformError, StoreError, Stream, credentials};
+use crate::{PlatformError, Stream, credentials};
 
 pub(super) struct Visit<'a> {
     pub context: &'a Context,
@@ -19,6 +20,8 @@ pub(super) struct Visit<'a> {
     pub all: &'a [LogicalDatabase],
     /// As last stored.
     pub own: LogicalDatabase,
+    /// Whether its database was found to be gone.
+    pub is_missing: bool,
 }
 
 impl Visit<'_> {
@@ -140,7 +143,20 @@ impl Visit<'_> {
         let tenancy = self.own.tenancy(password);
         tenancy.validate(profile.name).map_err(refused)?;
 
+        // A Ready condition also proves that the database was made, but a wait replaces it.
+        if tenants::was_ready_unrecorded(&self.own) {
+            self.record_creation(&cluster);
+        }
         let found = self.ask(&cluster, &tenancy, Deed::Inspect).await?;
+        if let Some(notice) = tenants::missing(&self.own, &cluster, &found) {
+            self.is_missing = true;
+            let message = notice.message.clone();
+            let conditions = self.own.status.iter().flat_map(|status| &status.conditions);
+            if conditions.into_iter().all(|known| known.reason != LogicalDatabase::MISSING) {
+                self.announce(&cluster, notice);
+            }
+            return Err(PlatformError::Blocked(message));
+        }
         let is_ours =
             self.own.is_claimed() || self.own.spec.adopt || secret.is_some() && found.logs_in;
         let has_partner = tenants::partner(&self.own, self.all).is_some();
@@ -156,13 +172,26 @@ impl Visit<'_> {
         if !is_brought {
             self.write_secret(&cluster, &tenancy, secret).await?;
         }
-        match found.logs_in || self.ask(&cluster, &tenancy, Deed::Create).await?.logs_in {
-            true => Ok(()),
-            false => Err(PlatformError::Failed(format!(
-                "The database is made, but the server does not let {:?} in.",
-                tenancy.owner
-            ))),
+        if !found.logs_in {
+            if !self.ask(&cluster, &tenancy, Deed::Create).await?.logs_in {
+                return Err(PlatformError::Failed(format!(
+                    "The database is made, but the server does not let {:?} in.",
+                    tenancy.owner
+                )));
+            }
+            self.announce(&cluster, tenants::provided(&self.own, &found));
         }
+        self.record_creation(&cluster);
+        Ok(())
+    }
+
+    /// Notes that the database exists in this cluster's data. It is stored with the next condition.
+    fn record_creation(&mut self, cluster: &DatabaseCluster) {
+        self.own.status.get_or_insert_default().created_in = tenants::data_identity(cluster);
+    }
+
+    fn announce(&self, cluster: &DatabaseCluster, notice: Notice) {
+        Announcer::start(self.context, cluster).say(notice);
     }
 
     async fn write_secret(
@@ -179,7 +208,7 @@ impl Visit<'_> {
             &cluster.spec.engine,
             &address.host,
             &address.port.to_string(),
-            false,
+            cluster.spec.requires_tls(),
         );
         if stored
             .as_ref()
@@ -187,23 +216,14 @@ impl Visit<'_> {
         {
             return Ok(());
         }
-        // The operator may not change Secrets. If it dies in between, the owner gets a new password.
-        if let Some(stored) = &stored {
-            self.context.store.delete_secret(stored).await?;
+        let values = values.into_iter().map(|(key, value)| (key, value.into()));
+        if let Some(mut secret) = stored {
+            secret.data.extend(values);
+            return Ok(self.context.store.swap_secret(&secret).await?);
         }
-        let mut secret = stored.unwrap_or(Secret {
-            metadata: Metadata::named(self.own.secret()),
-            ..Secret::default()
-        });
-        secret.metadata.annotations.insert(Tenancy::CLUSTER_ANNOTATION.to_owned(), self.place());
-        secret.data.extend(values.into_iter().map(|(key, value)| (key, value.into())));
-        self.context.store.create_secret(&secret).await.map_err(|error| match error {
-            StoreError::Conflict(_) => PlatformError::Waiting(format!(
-                "Secret {} is to be replaced, and the old one has not gone. It may have a finalizer.",
-                secret.metadata.name
-            )),
-            other => other.into(),
-        })
+        let mut metadata = Metadata::named(self.own.secret());
+        metadata.annotations.insert(Tenancy::CLUSTER_ANNOTATION.to_owned(), self.place());
+        Ok(self.context.store.create_secret(&Secret { metadata, data: values.collect() }).await?)
     }
 
     /// Drops what a deleted one has made, if its policy says so. A cluster's own policy decides on a

@@ -8,4 +8,5 @@ mod quarantine;
 mod rollout;
 mod scene;
 mod seats;
+mod tenants;
 mod words;

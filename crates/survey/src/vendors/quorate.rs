@@ -28,8 +28,10 @@ pub(super) const QUORATE: Vendor = Vendor {
             user: ("username", profile.administrator),
             password: "password".to_owned(),
         };
-        let door =
-            Door::new(format!("quorate.dev/cluster={name}"), &["database"], port, vec![login]);
+        let door = Door {
+            requires_tls: spec.is("tls.required"),
+            ..Door::new(format!("quorate.dev/cluster={name}"), &["database"], port, vec![login])
+        };
         let service =
             spec.text("services.readWrite.name").map_or(format!("{name}-rw"), str::to_owned);
         Some(Reading {
