@@ -29,6 +29,10 @@ impl DatabaseBackup {
     /// The label of those that the operator made: `schedule`, or `base` when logs had no backup.
     pub const ORIGIN_LABEL: &str = "quorate.dev/origin";
 
+    /// What stands between the cluster's name and the time in the name of a backup that the default
+    /// schedule took. Retention knows those backups by it.
+    pub const DEFAULT_SCHEDULE_WORD: &str = "default-schedule";
+
     /// One that is not stored yet.
     pub fn new(metadata: Metadata, spec: BackupSpec) -> Self {
         Self { metadata, spec, status: None, unreadable: None }
@@ -112,13 +116,13 @@ pub struct BackupStatus {
 pub struct BackupPolicy {
     /// The cluster's archive. No other cluster may write into it.
     pub destination: Destination,
-    /// When to take backups, as five cron fields such as "0 3 * * *".
+    /// When to take backups, as five cron fields. The default is "0 3 * * *", which is daily.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
     /// The schedule's time zone, such as Europe/Berlin. The default is UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
-    /// Which backups are deleted. The default is none.
+    /// Which backups are deleted. By default only those of the default schedule are, after 14 days.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
 }
@@ -127,7 +131,7 @@ pub struct BackupPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Retention {
-    /// Older backups are deleted, such as after 7d. Without it none is.
+    /// Older backups are deleted, such as after 7d. Without it only those of the default schedule are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_age: Option<Period>,
     /// So many of the newest whole backups stay, however old. The default and the least is 1.

@@ -42,16 +42,37 @@ impl Schedule {
 }
 
 impl BackupPolicy {
-    /// Its schedule, if it has one.
-    pub fn schedule(&self) -> Result<Option<Schedule>, Invalid> {
-        const MAX_LENGTH: usize = 256;
+    /// The schedule of a destination that has none. Without backups, each restore would have more
+    /// logs to replay than the last.
+    const DEFAULT_SCHEDULE: &str = "0 3 * * *";
+
+    /// Whether the spec leaves the schedule to Quorate.
+    pub fn has_default_schedule(&self) -> bool {
+        given(&self.schedule).is_none()
+    }
+
+    /// The schedule in force.
+    pub fn schedule(&self) -> Result<Schedule, Invalid> {
+        let zone = self.zone();
+        let schedule = self.schedule_in(zone.clone().unwrap_or(TimeZone::UTC));
+        Invalid::all(
+            [zone.err(), schedule.as_ref().err().cloned()].into_iter().flatten().map(Err),
+        )?;
+        schedule
+    }
+
+    fn zone(&self) -> Result<TimeZone, Invalid> {
         let name = given(&self.time_zone).unwrap_or("UTC");
-        let zone = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
             let problem =
                 format!("{name:?} is not a time zone; write it like Europe/Berlin or UTC");
             Invalid::new("spec.backup.timeZone", problem)
-        })?;
-        let Some(text) = given(&self.schedule) else { return Ok(None) };
+        })
+    }
+
+    fn schedule_in(&self, zone: TimeZone) -> Result<Schedule, Invalid> {
+        const MAX_LENGTH: usize = 256;
+        let text = given(&self.schedule).unwrap_or(Self::DEFAULT_SCHEDULE);
         let refuse = |why: &str| Invalid::new("spec.backup.schedule", why);
         if text.len() > MAX_LENGTH || !text.is_ascii() {
             return Err(refuse(&format!("write it in at most {MAX_LENGTH} ASCII characters")));
@@ -65,7 +86,7 @@ impl BackupPolicy {
         })?;
         let schedule = Schedule { cron, zone };
         match schedule.next(Timestamp::UNIX_EPOCH) {
-            Some(_) => Ok(Some(schedule)),
+            Some(_) => Ok(schedule),
             None => Err(refuse(&format!("{text:?} never comes round"))),
         }
     }
@@ -75,14 +96,14 @@ impl BackupPolicy {
 mod tests {
     use super::*;
 
-    fn schedule(text: &str, zone: &str) -> Result<Option<Schedule>, Invalid> {
+    fn schedule(text: &str, zone: &str) -> Result<Schedule, Invalid> {
         let (schedule, time_zone) = (Some(text.into()), Some(zone.into()));
         BackupPolicy { destination: Default::default(), schedule, time_zone, retention: None }
             .schedule()
     }
 
     fn times(text: &str, from: &str) -> Vec<String> {
-        let schedule = schedule(text, "Europe/Berlin").unwrap().unwrap();
+        let schedule = schedule(text, "Europe/Berlin").unwrap();
         let all = std::iter::successors(from.parse().ok(), |last| schedule.next(*last));
         all.skip(1).take(3).map(|time| time.to_string()).collect()
     }
@@ -106,5 +127,13 @@ mod tests {
             assert!(schedule(text, "UTC").is_err(), "{text}");
         }
         assert!(schedule("0 3 * * *", "Berlin").is_err());
+    }
+
+    #[test]
+    fn a_destination_without_a_schedule_is_backed_up_each_night_in_its_zone() {
+        assert_eq!(
+            times("", "2027-01-01T12:00:00Z"),
+            ["2027-01-02T02:00:00Z", "2027-01-03T02:00:00Z", "2027-01-04T02:00:00Z"]
+        );
     }
 }

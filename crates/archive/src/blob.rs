@@ -16,7 +16,7 @@ use crate::store::{Store, aside};
 use crate::{Archive, Error};
 
 const LARGEST_PART: usize = 4 << 20;
-const PART_BYTES: usize = if cfg!(test) { 64 } else { LARGEST_PART };
+pub(crate) const PART_BYTES: usize = if cfg!(test) { 64 } else { LARGEST_PART };
 
 /// How many requests are under way at once.
 const IN_FLIGHT: usize = 3;
@@ -57,7 +57,11 @@ struct Part {
 }
 
 /// How the key of a first part ends.
-pub(crate) const FIRST_PART: &str = "-0000000.zst";
+/// The stem and the index in a part's key.
+pub(crate) fn split_key(key: &str) -> Option<(&str, usize)> {
+    let (stem, index) = key.strip_suffix(".zst")?.rsplit_once('-')?;
+    Some((stem, index.parse().ok()?))
+}
 
 fn key(stem: &str, index: usize) -> String {
     format!("{stem}-{index:07}.zst")

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use quorate_api::History;
 use serde::{Deserialize, Serialize};
 
-use crate::blob::FIRST_PART;
+use crate::blob::{PART_BYTES, split_key};
 use crate::store::Entry;
 use crate::{Archive, Blob, Error, Meter};
 
@@ -129,20 +129,45 @@ impl Archive {
     /// What no restore can take from the logs: all up to the last one that is gone.
     pub async fn floor(&self) -> Result<History, Error> {
         let names = self.log_names(None).await?;
-        let first_part = |entry: Entry| Name::of(entry.key.strip_suffix(FIRST_PART)?);
-        let mut stored = self.0.pick(DATA, None, first_part).await?;
-        stored.sort_unstable();
+        let part = |entry: Entry| {
+            let (stem, index) = split_key(&entry.key)?;
+            Some((Name::of(stem)?, index, entry.bytes))
+        };
+        let mut parts = self.0.pick(DATA, None, part).await?;
+        parts.sort_unstable();
         for (at, name) in names.iter().enumerate().rev() {
-            let follows = at > 0 && name.number <= names[at - 1].number.saturating_add(1);
-            let has_data = stored.binary_search(name).is_ok();
-            if follows && has_data {
+            let own = &parts[parts.partition_point(|(of, ..)| of < name)..];
+            let own = &own[..own.partition_point(|(of, ..)| of == name)];
+            // There is a log for every few seconds, so only doubtful ones have their manifest read.
+            // A full last part may have had another after it.
+            let looks_whole = own.last().is_some_and(|&(_, index, bytes)| {
+                index + 1 == own.len() && (1..PART_BYTES as u64).contains(&bytes)
+            });
+            let before = names[..at].last();
+            let follows = before.filter(|before| name.number <= before.number.saturating_add(1));
+            if looks_whole && follows.is_some_and(|before| before.epoch == name.epoch) {
                 continue;
             }
-            match self.0.read::<Log>(&name.key()).await? {
-                Some(log) if !has_data && log.data.size() > 0 => return Ok(log.holds),
-                Some(log) if !follows => return Ok(log.holds.without(&log.adds)),
-                // It adds no write, or has just expired.
-                _ => {}
+            let log = match self.0.read::<Log>(&name.key()).await {
+                // A later log may have been written in its place.
+                Err(Error::Altered(_) | Error::Unreadable(..)) if follows.is_some() => None,
+                log => log?,
+            };
+            // One that is gone has just expired.
+            let Some(log) = log else { continue };
+            let stored: u64 = own.iter().map(|(.., bytes)| bytes).sum();
+            if stored < log.data.size() {
+                return Ok(log.holds);
+            }
+            let earlier = log.holds.without(&log.adds);
+            let Some(before) = follows else { return Ok(earlier) };
+            // A deposed primary's late log has the number of its successor's first, and would pass
+            // for that one if it were gone.
+            if before.epoch != name.epoch
+                && let Ok(Some(before)) = self.0.read::<Log>(&before.key()).await
+                && !before.holds.contains(&earlier.writes())
+            {
+                return Ok(earlier);
             }
         }
         Ok(History::default())

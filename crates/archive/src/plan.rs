@@ -65,21 +65,26 @@ fn is_in_line(backup: &Backup, log: &Log) -> bool {
     of_log.contains(&of_backup) || (log.until <= backup.finished_at && of_backup.contains(&of_log))
 }
 
-/// The first and the last time that can be restored without a gap. Without logs, only the backups'
-/// own times can. `floor` is that of [`Archive::floor`].
+/// The latest span in which every time can be restored. Without logs it is that of the backups, and
+/// only their own times can be. `floor` is that of [`Archive::floor`].
 pub fn range(
     backups: &[Listed],
     tip: Option<&Tip>,
     floor: &History,
 ) -> Option<(Timestamp, Timestamp)> {
-    let leads_on = |backup: &&Backup| {
-        tip.is_none_or(|Tip { log, .. }| {
-            let floor = floor.shared_with(&log.holds).union(&log.floor);
-            is_in_line(backup, log) && backup.at_least.contains(&floor.writes())
-        })
+    let Some(Tip { log, until }) = tip else {
+        let times = backups.iter().filter_map(Listed::whole).map(|backup| backup.finished_at);
+        return times.clone().min().zip(times.max());
     };
-    let times = backups.iter().filter_map(Listed::whole).filter(leads_on).map(|it| it.finished_at);
-    Some((times.clone().min()?, times.chain(tip.map(|tip| tip.until)).max()?))
+    let floor = floor.shared_with(&log.holds).union(&log.floor).writes();
+    // A restore starts from the newest backup before its time. So one that is damaged, or lacks what
+    // the logs lack too, ends the span that the backups before it began.
+    let usable = (backups.iter().rev())
+        .map_while(|listed| listed.whole().filter(|backup| backup.at_least.contains(&floor)));
+    let in_line = usable.filter(|backup| is_in_line(backup, log));
+    let first = in_line.map(|backup| backup.finished_at).min()?;
+    // A backup that is newer than the logs does not make the times before it restorable.
+    Some((first, first.max(*until)))
 }
 
 impl Archive {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-use quorate_api::Retention;
+use jiff::{SignedDuration, Timestamp};
+use quorate_api::{DatabaseBackup, Retention};
 
 use crate::store::Entry;
 use crate::{Archive, Backup, Error, Listed, Log, backups, logs};
@@ -11,14 +11,32 @@ use crate::{Archive, Backup, Error, Listed, Log, backups, logs};
 /// Parts that have had no manifest for so many seconds belong to an attempt that was killed.
 const ABANDONED_AFTER: i64 = 24 * 3600;
 
+/// How far back the default schedule's backups reach, unless the spec gives an age.
+const DEFAULT_AGE: SignedDuration = SignedDuration::from_hours(14 * 24);
+
+/// Whether the default schedule took it, which names it `CLUSTER-default-schedule-DATE-TIME`.
+fn is_of_default_schedule(backup: &Backup) -> bool {
+    let before_date = backup.name.rsplitn(3, '-').nth(2);
+    before_date.is_some_and(|start| start.ends_with(DatabaseBackup::DEFAULT_SCHEDULE_WORD))
+}
+
 /// The backups that are too old, and older than enough whole ones.
 fn expired<'a>(all: &'a [Listed], retention: &Retention, now: Timestamp) -> Vec<&'a Backup> {
-    let limit = retention.max_age.as_ref().and_then(|age| now.checked_sub(age.duration()).ok());
+    let limit = match &retention.max_age {
+        Some(age) => now.checked_sub(age.duration()).ok(),
+        // The age counts from the newest of them, so none expires once a user has set a schedule.
+        None => (all.iter().filter_map(Listed::whole))
+            .rfind(|backup| is_of_default_schedule(backup))
+            .and_then(|newest| newest.finished_at.checked_sub(DEFAULT_AGE).ok()),
+    };
     let mut whole = all.iter().enumerate().rev().filter(|(_, it)| it.whole().is_some());
     let kept = usize::from(retention.min_count.unwrap_or(1)).max(1);
     let first_kept = whole.nth(kept - 1).map_or(0, |(at, _)| at);
     let older = all[..first_kept].iter().filter_map(|it| it.backup.as_ref());
-    older.filter(|backup| limit.is_some_and(|limit| backup.finished_at < limit)).collect()
+    older
+        .filter(|backup| retention.max_age.is_some() || is_of_default_schedule(backup))
+        .filter(|backup| limit.is_some_and(|limit| backup.finished_at < limit))
+        .collect()
 }
 
 impl Archive {
@@ -32,6 +50,11 @@ impl Archive {
         all.retain(|listed| !gone.contains(&listed.id));
         if retention.max_age.is_some() {
             self.prune_logs(&all).await?;
+        } else if !gone.is_empty() {
+            // Older backups that users took stay, and each still restores without logs.
+            let needs_logs =
+                |listed: &Listed| listed.backup.as_ref().is_none_or(is_of_default_schedule);
+            self.prune_logs(&all[all.iter().position(needs_logs).unwrap_or(0)..]).await?;
         }
         self.prune_abandoned(&all, now).await?;
         Ok(all)

@@ -8,6 +8,8 @@ use tempfile::TempDir;
 
 use super::*;
 
+mod ranges;
+
 /// An archive in a folder. Times are seconds, and a log's data is its own words.
 struct Shelf {
     folder: TempDir,

@@ -159,7 +159,7 @@ impl Entry {
         }
 
         let last = status.backup.as_ref().and_then(|archive| archive.last_success);
-        let schedule = cluster.spec.backup.as_ref().and_then(|policy| policy.schedule().ok()?);
+        let schedule = cluster.spec.backup.as_ref().and_then(|policy| policy.schedule().ok());
         let since = last.or(cluster.metadata.creation_timestamp);
         let due = schedule.zip(since).and_then(|(schedule, since)| schedule.next(since));
         for (metric, time) in [(CLUSTER_LAST_BACKUP, last), (CLUSTER_BACKUP_DUE, due)] {

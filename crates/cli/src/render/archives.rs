@@ -78,7 +78,9 @@ impl Contents {
 
     pub fn text(&self) -> String {
         let restorable = match (&self.tip, self.range()) {
-            (Ok(Some(_)), Some((from, to))) => format!("any time from {from} to {to}"),
+            (Ok(Some(_)), Some((from, to))) => {
+                format!("any time from {from} to {to}, and each whole backup by its name")
+            }
             (Err(damage), _) => format!("each whole backup, by its name; {damage}"),
             _ if self.backups.is_empty() => "nothing yet".to_owned(),
             (Ok(Some(_)), None) => {

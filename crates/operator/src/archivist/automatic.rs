@@ -2,7 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
-    ArchiveNews, BackupSpec, DatabaseBackup, DatabaseCluster, Metadata, OperationPhase, Resource,
+    ArchiveNews, BackupPolicy, BackupSpec, DatabaseBackup, DatabaseCluster, Metadata,
+    OperationPhase, Resource,
 };
 
 use super::Desk;
@@ -32,7 +33,7 @@ impl Desk {
     ) -> Result<(), StoreError> {
         let (all, now) = (self.backups.all(), Timestamp::now());
         let open = || all.iter().filter(|backup| !backup.phase().is_final());
-        let schedule = cluster.spec.backup.as_ref().and_then(|policy| policy.schedule().ok()?);
+        let schedule = cluster.spec.backup.as_ref().and_then(|policy| policy.schedule().ok());
         // One that came while no operator ran is made up for, unless the schedule has changed.
         let is_due = |time: &Timestamp| {
             let before = time.checked_sub(SignedDuration::from_secs(1)).ok();
@@ -95,9 +96,11 @@ impl Desk {
         time: Timestamp,
     ) -> Result<(), StoreError> {
         let owner = cluster.metadata.name.clone();
-        let key = cluster
-            .metadata
-            .sibling(format!("{owner}-{origin}-{}", time.strftime("%Y%m%d-%H%M%S")));
+        let is_default = origin == SCHEDULE
+            && cluster.spec.backup.as_ref().is_some_and(BackupPolicy::has_default_schedule);
+        let word = if is_default { DatabaseBackup::DEFAULT_SCHEDULE_WORD } else { origin };
+        let key =
+            cluster.metadata.sibling(format!("{owner}-{word}-{}", time.strftime("%Y%m%d-%H%M%S")));
         let labels = [(DatabaseBackup::ORIGIN_LABEL, origin), (Metadata::CLUSTER_LABEL, &owner)];
         let labels = labels.map(|(label, value)| (label.to_owned(), value.to_owned())).into();
         let metadata = Metadata { labels, ..Metadata::named(key.clone()) };
