@@ -73,6 +73,7 @@ impl Tenancy {
     /// Refuses what a server of that engine would change or cannot hold. The field is `name`, `owner`
     /// or `password`.
     pub fn validate(&self, engine: &str) -> Result<(), Invalid> {
+        let mut checks = Vec::new();
         let longest_user = if engine == "postgres" { MAX_NAME_BYTES } else { MAX_MYSQL_USER };
         for (field, name, longest) in
             [("name", &self.database, MAX_NAME_BYTES), ("owner", &self.owner, longest_user)]
@@ -89,14 +90,17 @@ impl Tenancy {
                 () if KEPT.split_whitespace().any(is_kept) => format!("{name:?} is kept for the server or for Quorate; choose another"),
                 () => continue,
             };
-            return Err(Invalid::new(field, problem));
+            // An owner that is named after its database has the same fault.
+            if checks.is_empty() || self.owner != self.database {
+                checks.push(Err(Invalid::new(field, problem)));
+            }
         }
         let in_grant = self.database.chars().count() + self.database.matches(['_', '%']).count();
         if engine != "postgres" && in_grant > MAX_MYSQL_GRANTED {
             let problem = format!(
                 "a grant takes {MAX_MYSQL_GRANTED} characters, with each _ or % as two, and this has {in_grant}"
             );
-            return Err(Invalid::new("name", problem));
+            checks.push(Err(Invalid::new("name", problem)));
         }
         let password = &self.password.0;
         if !(1..=MAX_PASSWORD_BYTES).contains(&password.len())
@@ -105,9 +109,9 @@ impl Tenancy {
             let problem = format!(
                 "a password has 1 to {MAX_PASSWORD_BYTES} bytes, and no line break or other control character"
             );
-            return Err(Invalid::new("password", problem));
+            checks.push(Err(Invalid::new("password", problem)));
         }
-        Ok(())
+        Invalid::all(checks)
     }
 
     /// What an application needs, by the keys of its Secret.

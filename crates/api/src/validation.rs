@@ -14,6 +14,7 @@ use crate::{
 mod backup;
 mod change;
 mod fleet;
+mod invalid;
 mod logical;
 mod names;
 mod operation;
@@ -21,6 +22,7 @@ mod placement;
 #[cfg(test)]
 mod tests;
 
+pub use self::invalid::Invalid;
 pub use self::names::{MAX_LABEL_LENGTH, check_namespace};
 
 /// The longest cluster name. It leaves room for every suffix within Kubernetes' 63 characters.
@@ -41,23 +43,6 @@ const MAX_PARAMETER_BYTES: usize = 64 << 10;
 
 const MAX_REMOVED: usize = 1000;
 
-/// A field that cannot be accepted.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    /// The field's path, such as `spec.members`.
-    pub field: String,
-    /// What is wrong with it, and the fix.
-    pub problem: String,
-}
-
-impl Invalid {
-    /// Refuses a field.
-    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
-    }
-}
-
 /// The fix for a word that is not among `known`: the nearest of them, or else all of them.
 pub fn suggest(written: &str, known: &[&str]) -> String {
     let written: String = written.chars().take(64).flat_map(char::to_lowercase).collect();
@@ -76,34 +61,41 @@ impl DatabaseCluster {
         profiles: &[&'static EngineProfile],
     ) -> Result<&'static EngineProfile, Invalid> {
         self.unreadable.clone().map_or(Ok(()), Err)?;
-        names::cluster("metadata.name", &self.metadata.name)?;
-        names::metadata(&self.metadata)?;
-        check_reconcile(&self.metadata)?;
         let spec = &self.spec;
-        let Some(profile) = profiles.iter().find(|profile| profile.name == spec.engine) else {
+        let profile = profiles.iter().copied().find(|profile| profile.name == spec.engine);
+        let profile = profile.ok_or_else(|| {
             let known: Vec<_> = profiles.iter().map(|profile| profile.name).collect();
             let fix = suggest(&spec.engine, &known);
-            return Err(Invalid::new(
-                "spec.engine",
-                format!("unknown engine {:?}; {fix}", spec.engine),
-            ));
-        };
-        check_shape(spec, profile)?;
-        self.check_removed_members()?;
-        check_version(spec, profile)?;
-        check_periods(spec)?;
-        check_storage(spec)?;
-        spec.resources.as_ref().map_or(Ok(()), check_resources)?;
-        check_parameters(&spec.parameters, profile)?;
-        check_policy("spec.errantTransactionsPolicy", spec.errant_transactions_policy, profile)?;
-        self.check_secret_names()?;
-        self.check_services(profile)?;
-        self.check_fleet(profile)?;
-        self.check_backup()?;
-        self.check_restore(profile)?;
-        check_image(spec)?;
-        check_pod_template(spec)?;
-        Ok(profile)
+            Invalid::new("spec.engine", format!("unknown engine {:?}; {fix}", spec.engine))
+        });
+        Invalid::all([
+            names::cluster("metadata.name", &self.metadata.name),
+            names::metadata(&self.metadata),
+            check_reconcile(&self.metadata),
+            profile.clone().and_then(|profile| self.check_for_engine(profile)),
+            self.check_removed_members(),
+            check_periods(spec),
+            check_storage(spec),
+            spec.resources.as_ref().map_or(Ok(()), check_resources),
+            self.check_secret_names(),
+            self.check_backup(),
+            check_image(spec),
+            check_pod_template(spec),
+        ])?;
+        profile
+    }
+
+    fn check_for_engine(&self, profile: &EngineProfile) -> Result<(), Invalid> {
+        let spec = &self.spec;
+        Invalid::all([
+            check_shape(spec, profile),
+            check_version(spec, profile),
+            check_parameters(&spec.parameters, profile),
+            check_policy("spec.errantTransactionsPolicy", spec.errant_transactions_policy, profile),
+            self.check_services(profile),
+            self.check_fleet(profile),
+            self.check_restore(profile),
+        ])
     }
 
     /// The release series that it runs.
@@ -117,24 +109,22 @@ impl DatabaseCluster {
         if removed.len() > MAX_REMOVED {
             return Err(Invalid::new(FIELD, format!("at most {MAX_REMOVED} names fit")));
         }
-        removed.iter().try_for_each(|member| check_member(FIELD, &self.metadata.name, member))
+        Invalid::all(removed.iter().map(|member| check_member(FIELD, &self.metadata.name, member)))
     }
 
     fn check_secret_names(&self) -> Result<(), Invalid> {
         let admin = self.spec.brings_password().then(|| self.admin_secret());
-        for (field, key) in
-            [("spec.adminSecretName", admin), ("spec.tls.secretName", self.tls_secret())]
-        {
-            let Some(key) = key else { continue };
+        let named = [("spec.adminSecretName", admin), ("spec.tls.secretName", self.tls_secret())];
+        Invalid::all(named.into_iter().map(|(field, key)| {
+            let Some(key) = key else { return Ok(()) };
             let name = &key.name;
             if [self.agent_secret(), self.authority_secret()].contains(&key) {
                 let problem =
                     format!("{name:?} is a Secret that the operator makes; use another name");
                 return Err(Invalid::new(field, problem));
             }
-            names::object(field, name)?;
-        }
-        Ok(())
+            names::object(field, name)
+        }))
     }
 }
 
@@ -156,22 +146,23 @@ fn check_reconcile(metadata: &Metadata) -> Result<(), Invalid> {
 }
 
 fn check_shape(spec: &ClusterSpec, profile: &EngineProfile) -> Result<(), Invalid> {
+    let mut checks = Vec::new();
     let EngineProfile { title, topologies, max_members, .. } = profile;
     if let Some(topology) = given(&spec.topology).filter(|asked| !topologies.contains(asked)) {
         let fix = suggest(topology, topologies);
         let problem = format!("{title} has no topology {topology:?}; {fix}");
-        return Err(Invalid::new("spec.topology", problem));
+        checks.push(Err(Invalid::new("spec.topology", problem)));
     }
     if !(1..=*max_members).contains(&spec.members) {
         let problem = format!("{} is out of range; use 1 to {max_members} members", spec.members);
-        return Err(Invalid::new("spec.members", problem));
+        checks.push(Err(Invalid::new("spec.members", problem)));
     }
     if profile.kind == Kind::Group && spec.durability == Some(Durability::Async) {
         let problem =
             format!("each {title} commit goes to every member; use required or preferred");
-        return Err(Invalid::new("spec.durability", problem));
+        checks.push(Err(Invalid::new("spec.durability", problem)));
     }
-    Ok(())
+    Invalid::all(checks)
 }
 
 /// The supported series that `version` is, or is a patch release of.
@@ -217,22 +208,26 @@ fn check_policy(
 }
 
 fn check_periods(spec: &ClusterSpec) -> Result<(), Invalid> {
+    let mut checks = Vec::new();
     if !DETECT_AFTER.contains(&spec.detect_after()) {
         let (asked, least, most) = (spec.detect_after(), DETECT_AFTER.start(), DETECT_AFTER.end());
         let problem = format!("{asked:?} is out of range; use {least:?} to {most:?}");
-        return Err(Invalid::new("spec.failover.detectAfter", problem));
+        checks.push(Err(Invalid::new("spec.failover.detectAfter", problem)));
     }
     if spec.max_lag().is_zero() {
         let problem = "no busy replica could meet zero; use a length of time such as 1s";
-        return Err(Invalid::new("spec.services.readOnly.maxLag", problem));
+        checks.push(Err(Invalid::new("spec.services.readOnly.maxLag", problem)));
     }
-    Ok(())
+    Invalid::all(checks)
 }
 
 fn check_storage(spec: &ClusterSpec) -> Result<(), Invalid> {
     let Some(storage) = &spec.storage else { return Ok(()) };
-    storage.size.as_ref().map_or(Ok(()), |size| check_size("spec.storage.size", size))?;
-    given(&storage.class_name).map_or(Ok(()), |name| names::object("spec.storage.className", name))
+    let class = given(&storage.class_name);
+    Invalid::all([
+        storage.size.as_ref().map_or(Ok(()), |size| check_size("spec.storage.size", size)),
+        class.map_or(Ok(()), |name| names::object("spec.storage.className", name)),
+    ])
 }
 
 fn check_size(field: &str, size: &Quantity) -> Result<(), Invalid> {
@@ -246,6 +241,7 @@ fn check_size(field: &str, size: &Quantity) -> Result<(), Invalid> {
 }
 
 fn check_resources(resources: &Resources) -> Result<(), Invalid> {
+    let mut checks = Vec::new();
     const KNOWN: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
     for (section, amounts) in [("limits", &resources.limits), ("requests", &resources.requests)] {
         for (name, amount) in amounts {
@@ -253,19 +249,19 @@ fn check_resources(resources: &Resources) -> Result<(), Invalid> {
             let is_extended = name.contains('/') || name.starts_with("hugepages-");
             if !is_extended && !KNOWN.contains(&name.as_str()) {
                 let fix = suggest(name, &KNOWN);
-                return Err(Invalid::new(field, format!("unknown resource; {fix}")));
+                checks.push(Err(Invalid::new(field, format!("unknown resource; {fix}"))));
             }
             if name == "memory" {
-                check_size(&field, amount)?;
+                checks.push(check_size(&field, amount));
             }
             if let Some(limit) = resources.limits.get(name).filter(|l| l.value() < amount.value()) {
                 let (asked, limit) = (amount.as_str(), limit.as_str());
                 let problem = format!("{asked} is more than the limit of {limit}; lower it");
-                return Err(Invalid::new(field, problem));
+                checks.push(Err(Invalid::new(field, problem)));
             }
         }
     }
-    Ok(())
+    Invalid::all(checks)
 }
 
 fn check_parameters(parameters: &Settings, profile: &EngineProfile) -> Result<(), Invalid> {
@@ -273,7 +269,7 @@ fn check_parameters(parameters: &Settings, profile: &EngineProfile) -> Result<()
         let problem = format!("they may take {} KiB in all", MAX_PARAMETER_BYTES >> 10);
         return Err(Invalid::new("spec.parameters", problem));
     }
-    let mut spellings = BTreeMap::new();
+    let (mut spellings, mut checks) = (BTreeMap::new(), Vec::new());
     for (name, value) in parameters {
         let twin = spellings.insert(parameter_key(name), name);
         let problem = if let Some(twin) = twin {
@@ -284,10 +280,10 @@ fn check_parameters(parameters: &Settings, profile: &EngineProfile) -> Result<()
             (profile.refuse_parameter)(name, value)
         };
         if let Some(problem) = problem {
-            return Err(Invalid::new(format!("spec.parameters.{name}"), problem));
+            checks.push(Err(Invalid::new(format!("spec.parameters.{name}"), problem)));
         }
     }
-    Ok(())
+    Invalid::all(checks)
 }
 
 fn is_exact(number: &serde_json::Number) -> bool {
@@ -300,9 +296,9 @@ fn is_exact(number: &serde_json::Number) -> bool {
 impl Secret {
     /// Checks the name and the keys.
     pub fn validate(&self) -> Result<(), Invalid> {
-        names::object("metadata.name", &self.metadata.name)?;
-        names::metadata(&self.metadata)?;
-        self.data.keys().try_for_each(|key| names::secret_key(key))
+        let own =
+            [names::object("metadata.name", &self.metadata.name), names::metadata(&self.metadata)];
+        Invalid::all(own.into_iter().chain(self.data.keys().map(|key| names::secret_key(key))))
     }
 
     /// The administrator's name in this Secret, or the engine's usual one.

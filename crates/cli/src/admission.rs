@@ -84,33 +84,28 @@ impl Stored {
 
     /// Refuses an operation or a backup that is over. Its result may be untrue by now, and nothing
     /// would run.
-    fn refuse_ended(&self, manifest: &Manifest) -> Result<(), Refusal> {
-        for document in &manifest.documents {
-            let (kind, phase) = match &document.resource {
-                Resource::Operation(it) if !it.spec.cancel => {
-                    ("operation", self.operation(&it.metadata).map(DatabaseOperation::phase))
-                }
-                Resource::Backup(it) if !it.spec.cancel => {
-                    ("backup", self.backup(&it.metadata).map(DatabaseBackup::phase))
-                }
-                _ => continue,
-            };
-            if let Some(phase) = phase.filter(|phase| phase.is_final()) {
-                let problem = format!(
-                    "this {kind} ended earlier, as {phase:?}, and would do nothing now; give it a \
-                     new name to run it again, or leave it out"
-                );
-                return Err(document.refuse(Invalid::new("metadata.name", problem)));
+    fn refuse_ended(&self, document: &Document) -> Result<(), Refusal> {
+        let (kind, phase) = match &document.resource {
+            Resource::Operation(it) if !it.spec.cancel => {
+                ("operation", self.operation(&it.metadata).map(DatabaseOperation::phase))
             }
-        }
-        Ok(())
+            Resource::Backup(it) if !it.spec.cancel => {
+                ("backup", self.backup(&it.metadata).map(DatabaseBackup::phase))
+            }
+            _ => return Ok(()),
+        };
+        let Some(phase) = phase.filter(|phase| phase.is_final()) else { return Ok(()) };
+        let problem = format!(
+            "this {kind} ended earlier, as {phase:?}, and would do nothing now; give it a new name \
+             to run it again, or leave it out"
+        );
+        Err(document.refuse(Invalid::new("metadata.name", problem)))
     }
 
     /// Refuses what could be stored but not honoured.
     pub fn admit(&self, manifest: &Manifest) -> Result<(), Refusal> {
-        self.refuse_ended(manifest)?;
         let outcome = self.outcome(manifest);
-        manifest.documents.iter().try_for_each(|document| match &document.resource {
+        let admit = |document: &Document| match &document.resource {
             Resource::Secret(secret) => self.admit_secret(document, secret, &outcome),
             Resource::Cluster(cluster) => {
                 self.admit_cluster(cluster, manifest).map_err(|invalid| document.refuse(invalid))
@@ -124,7 +119,11 @@ impl Stored {
             Resource::Backup(backup) => {
                 self.admit_backup(backup, &outcome).map_err(|invalid| document.refuse(invalid))
             }
-        })
+        };
+        let documents = manifest.documents.iter();
+        Refusal::all(
+            documents.map(|document| self.refuse_ended(document).and_then(|()| admit(document))),
+        )
     }
 
     fn admit_cluster(&self, cluster: &DatabaseCluster, manifest: &Manifest) -> Result<(), Invalid> {

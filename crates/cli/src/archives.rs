@@ -2,9 +2,7 @@
 
 use std::env;
 
-use quorate_api::{
-    Credentials, Destination, Invalid, Key, Metadata, Resource, Scheme, Secret, Vault,
-};
+use quorate_api::{Credentials, Destination, Key, Metadata, Resource, Scheme, Secret, Vault};
 use quorate_operator::Store;
 
 use crate::arguments::Location;
@@ -27,13 +25,15 @@ pub fn destination(flag: &str, given: &str, location: Location) -> Result<Destin
         place.endpoint = place.endpoint.or_else(|| variable(&endpoints));
         place.region = place.region.or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
     }
-    place.validate("").map_err(|Invalid { field, problem }| {
-        let flag = match field.trim_start_matches('.') {
-            "url" => flag,
-            "secretName" => "secret",
-            other => other,
-        };
-        Error::Refused(format!("--{flag}: {problem}"))
+    place.validate("").map_err(|invalid| {
+        Error::Refused(invalid.lines(|field, problem| {
+            let flag = match field.trim_start_matches('.') {
+                "url" => flag,
+                "secretName" => "secret",
+                other => other,
+            };
+            format!("--{flag}: {problem}")
+        }))
     })?;
     Ok(place)
 }

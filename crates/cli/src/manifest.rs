@@ -1,11 +1,13 @@
 //! Reads manifests, and says where in them a fault is.
 
 mod dump;
+mod faults;
 mod fields;
 mod foreign;
 mod kinds;
 mod kubeblocks;
 mod printing;
+mod refusal;
 mod solr;
 #[cfg(test)]
 pub mod tests;
@@ -13,7 +15,6 @@ mod text;
 mod yaml;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use quorate_api::{DatabaseCluster, Invalid, Resource, Secret};
@@ -21,55 +22,12 @@ use quorate_api::{DatabaseCluster, Invalid, Resource, Secret};
 pub use self::dump::read_dump;
 use self::foreign::Trail;
 use self::kinds::Content;
+pub use self::refusal::Refusal;
 pub use self::text::read_text;
 use self::yaml::Node;
 use crate::terminal::note;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-
-/// The most of any one part of a refusal that is shown: it may quote a huge value.
-const MAX_SHOWN: usize = 400;
-
-/// Why a manifest cannot be accepted, and where.
-#[derive(Debug, thiserror::Error)]
-pub struct Refusal {
-    file: String,
-    line: Option<u64>,
-    invalid: Invalid,
-}
-
-impl Refusal {
-    fn of_file(file: &str, line: Option<u64>, problem: impl Into<String>) -> Self {
-        Self { file: file.into(), line, invalid: Invalid::new("", problem) }
-    }
-
-    fn of_field(file: &str, document: &Node, invalid: Invalid) -> Self {
-        Self { file: file.into(), line: Some(document.line_of(&invalid.field)), invalid }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.file)?;
-        if let Some(line) = self.line {
-            write!(f, ":{line}")?;
-        }
-        if !self.invalid.field.is_empty() {
-            write!(f, ": {}", shorten(&self.invalid.field).escape_debug())?;
-        }
-        write!(f, ": {}", shorten(&self.invalid.problem))
-    }
-}
-
-/// Cuts out the middle, because the fix comes last.
-fn shorten(text: &str) -> String {
-    if text.len() <= MAX_SHOWN {
-        return text.into();
-    }
-    let head = text.floor_char_boundary(MAX_SHOWN / 4);
-    let tail = text.ceil_char_boundary(text.len() - MAX_SHOWN / 2);
-    format!("{}…{}", &text[..head], &text[tail..])
-}
 
 /// A valid resource, and where it was read.
 pub struct Document {
@@ -109,7 +67,7 @@ impl Document {
 fn notes(file: &str, node: &Node, trail: &Trail) -> Vec<String> {
     let place = |note: &Invalid| Refusal::of_field(file, node, note.clone());
     let mut notes: Vec<_> = trail.notes.iter().map(place).collect();
-    notes.sort_by_key(|note| note.line);
+    notes.sort_by_key(Refusal::line);
     notes.iter().map(|note| format!("note: {note}")).collect()
 }
 
@@ -154,10 +112,10 @@ impl Manifest {
     /// did not carry, so that no command can keep quiet about it.
     pub fn read(files: &[PathBuf], namespace: Namespaces<'_>) -> Result<Self, Refusal> {
         let mut manifest = Self::default();
-        for path in files {
+        Refusal::all(files.iter().map(|path| {
             let (file, bytes) = text::head(path, MAX_FILE_BYTES)?;
-            manifest.add_file(&file, &bytes, namespace)?;
-        }
+            manifest.add_file(&file, &bytes, namespace)
+        }))?;
         manifest.finish(namespace)?.into_iter().for_each(note);
         Ok(manifest)
     }
@@ -199,9 +157,8 @@ impl Manifest {
         let text = text::decode(file, bytes, MAX_FILE_BYTES)?;
         let before = self.documents.len() + self.deferred.len();
         let broken = |yaml::Broken { line, problem }| Refusal::of_file(file, line, problem);
-        for node in yaml::parse(&text).map_err(broken)? {
-            self.add_document(file, node, namespace)?;
-        }
+        let nodes = yaml::parse(&text).map_err(broken)?;
+        self.add_documents(file, nodes, namespace)?;
         if self.documents.len() + self.deferred.len() == before {
             return Err(Refusal::of_file(file, None, "holds no resource; is it the right file?"));
         }
@@ -213,20 +170,35 @@ impl Manifest {
         Ok(())
     }
 
+    /// Stops reading once there are more faults than would be shown.
+    fn add_documents(
+        &mut self,
+        file: &str,
+        nodes: Vec<Node>,
+        namespace: Namespaces<'_>,
+    ) -> Result<(), Refusal> {
+        let mut outcome = Ok(());
+        for node in nodes {
+            outcome = Refusal::all([outcome, self.add_document(file, node, namespace)]);
+            if outcome.as_ref().is_err_and(Refusal::is_full) {
+                break;
+            }
+        }
+        outcome
+    }
+
     fn add_document(
         &mut self,
         file: &str,
         node: Node,
         namespace: Namespaces<'_>,
     ) -> Result<(), Refusal> {
-        let content = kinds::decode(&node, namespace);
+        let content = faults::read_past_faults(&node, |node| kinds::decode(node, namespace));
         match content.map_err(|invalid| Refusal::of_field(file, &node, invalid))? {
             Content::Resource(resource, trail) => {
                 self.push(Document { resource, file: file.into(), node, trail }, namespace)
             }
-            Content::List(items) => {
-                items.into_iter().try_for_each(|i| self.add_document(file, i, namespace))
-            }
+            Content::List(items) => self.add_documents(file, items, namespace),
             Content::SolrBackup => {
                 self.deferred.push((file.into(), node));
                 Ok(())

@@ -13,28 +13,32 @@ impl Destination {
     /// Checks the destination at that path.
     pub fn validate(&self, path: &str) -> Result<(), Invalid> {
         let refuse = |field: &str, problem: &str| Invalid::new(format!("{path}.{field}"), problem);
-        let (scheme, _) = self.place().map_err(|problem| refuse("url", &problem))?;
-        let others = [
-            ("secretName", self.secret_name()),
-            ("endpoint", self.endpoint()),
-            ("region", self.region()),
-        ];
-        if let Some((field, _)) =
-            others.iter().find(|it| scheme == crate::Scheme::File && it.1.is_some())
-        {
-            return Err(refuse(field, "a folder has none; for a store, begin the URL like s3://"));
+        let scheme = self.place().map(|(scheme, _)| scheme);
+        if scheme == Ok(crate::Scheme::File) {
+            let others = [
+                ("secretName", self.secret_name()),
+                ("endpoint", self.endpoint()),
+                ("region", self.region()),
+            ];
+            let problem = "a folder has none; for a store, begin the URL like s3://";
+            let given = others.iter().filter(|(_, value)| value.is_some());
+            return Invalid::all(given.map(|(field, _)| Err(refuse(field, problem))));
         }
-        if let Some(endpoint) = self.endpoint() {
+        let endpoint = self.endpoint().map_or(Ok(()), |endpoint| {
             const FORM: &str = "write it like https://store.example.com:9000";
             let url = plain_url(endpoint, FORM).map_err(|problem| refuse("endpoint", &problem))?;
-            if !["http", "https"].contains(&url.scheme()) {
-                return Err(refuse("endpoint", FORM));
-            }
-        }
-        if self.region().is_some_and(|region| region.len() > 64 || !is_word(region)) {
-            return Err(refuse("region", "write it like eu-west-1"));
-        }
-        self.secret_name().map_or(Ok(()), |name| names::object(&format!("{path}.secretName"), name))
+            let is_http = ["http", "https"].contains(&url.scheme());
+            Invalid::when(!is_http, &format!("{path}.endpoint"), FORM)
+        });
+        let is_odd_region =
+            self.region().is_some_and(|region| region.len() > 64 || !is_word(region));
+        Invalid::all([
+            scheme.map(drop).map_err(|problem| refuse("url", &problem)),
+            endpoint,
+            Invalid::when(is_odd_region, &format!("{path}.region"), "write it like eu-west-1"),
+            self.secret_name()
+                .map_or(Ok(()), |name| names::object(&format!("{path}.secretName"), name)),
+        ])
     }
 
     /// Whether both name one archive, whatever opens it.
@@ -45,39 +49,43 @@ impl Destination {
 
 impl DatabaseCluster {
     pub(super) fn check_backup(&self) -> Result<(), Invalid> {
+        let mut checks = Vec::new();
         let Some(policy) = &self.spec.backup else { return Ok(()) };
-        policy.destination.validate("spec.backup.destination")?;
-        policy.schedule()?;
+        checks.push(policy.destination.validate("spec.backup.destination"));
+        checks.push(policy.schedule().map(drop));
         let retention = policy.retention.clone().unwrap_or_default();
         if retention.min_count == Some(0) {
             let problem = "the last good backup is always kept; use 1 or more";
-            return Err(Invalid::new("spec.backup.retention.minCount", problem));
+            checks.push(Err(Invalid::new("spec.backup.retention.minCount", problem)));
         }
         if retention.max_age.is_some_and(|age| age.duration() < Duration::from_secs(1)) {
-            return Err(Invalid::new("spec.backup.retention.maxAge", "use an age such as 7d"));
+            checks.push(Err(Invalid::new("spec.backup.retention.maxAge", "use an age such as 7d")));
         }
-        Ok(())
+        Invalid::all(checks)
     }
 
     pub(super) fn check_restore(&self, profile: &EngineProfile) -> Result<(), Invalid> {
+        let mut checks = Vec::new();
         const TIME: &str = "spec.restore.time";
         let Some(restore) = &self.spec.restore else { return Ok(()) };
-        restore.source.validate("spec.restore.source")?;
-        restore.backup().map_or(Ok(()), |name| names::object("spec.restore.backup", name))?;
-        let time = restore.time().map_err(|problem| Invalid::new(TIME, problem))?;
-        if time.is_some() && !profile.log.replays {
+        checks.push(restore.source.validate("spec.restore.source"));
+        checks.push(
+            restore.backup().map_or(Ok(()), |name| names::object("spec.restore.backup", name)),
+        );
+        checks.push(restore.time().map(drop).map_err(|problem| Invalid::new(TIME, problem)));
+        if given(&restore.time).is_some() && !profile.log.replays {
             let title = profile.title;
             let problem =
                 format!("{title} is restored to a backup, not to a time; name the backup");
-            return Err(Invalid::new(TIME, problem));
+            checks.push(Err(Invalid::new(TIME, problem)));
         }
         if self.spec.backup.as_ref().is_some_and(|it| it.destination.is_same_place(&restore.source))
         {
             let problem = "it is the archive that is restored from, which belongs to another \
                 cluster; give the new cluster a path of its own";
-            return Err(Invalid::new("spec.backup.destination.url", problem));
+            checks.push(Err(Invalid::new("spec.backup.destination.url", problem)));
         }
-        Ok(())
+        Invalid::all(checks)
     }
 
     /// Refuses a `spec.restore` that the data of the cluster with this status did not come from.
@@ -102,16 +110,18 @@ impl DatabaseCluster {
 impl DatabaseBackup {
     /// Checks the name and the spec.
     pub fn validate(&self) -> Result<(), Invalid> {
+        let mut checks = Vec::new();
         self.unreadable.clone().map_or(Ok(()), Err)?;
-        names::object("metadata.name", &self.metadata.name)?;
+        checks.push(names::object("metadata.name", &self.metadata.name));
         // It becomes a part of a file's name.
         if self.metadata.name.len() > 200 {
-            return Err(Invalid::new("metadata.name", "use at most 200 characters"));
+            checks.push(Err(Invalid::new("metadata.name", "use at most 200 characters")));
         }
-        names::metadata(&self.metadata)?;
-        names::cluster("spec.cluster", &self.spec.cluster)?;
+        checks.push(names::metadata(&self.metadata));
+        checks.push(names::cluster("spec.cluster", &self.spec.cluster));
         if self.spec.destination.is_some() && given(&self.spec.repository).is_some() {
-            return Err(Invalid::new("spec.repository", "give this or a destination, not both"));
+            checks
+                .push(Err(Invalid::new("spec.repository", "give this or a destination, not both")));
         }
         let is_name = |it: &String| {
             (1..=200).contains(&it.len()) && is_word(it) && !it.starts_with(['.', '-'])
@@ -122,9 +132,10 @@ impl DatabaseBackup {
             let problem = format!(
                 "name at most {MAX_COLLECTIONS}, each by letters, digits, \".\", \"-\" and \"_\""
             );
-            return Err(Invalid::new("spec.collections", problem));
+            checks.push(Err(Invalid::new("spec.collections", problem)));
         }
-        self.spec.destination.iter().try_for_each(|it| it.validate("spec.destination"))
+        checks.extend(self.spec.destination.iter().map(|place| place.validate("spec.destination")));
+        Invalid::all(checks)
     }
 
     /// Checks that the backup which is `stored` can become this one.

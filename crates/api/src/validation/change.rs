@@ -20,16 +20,16 @@ impl DatabaseCluster {
         };
         let topology = |spec| given(spec).unwrap_or(profile.topologies[0]);
         fixed("spec.engine", &stored.spec.engine, &self.spec.engine)?;
-        fixed("spec.topology", topology(&stored.spec.topology), topology(&self.spec.topology))?;
-        if let Some(version) = given(&self.spec.version) {
-            stored.check_upgrade(version, profile)?;
-        }
-        stored.check_growth(self)?;
-        self.check_fleet_change(stored, profile)?;
-        if self.spec.restore != stored.spec.restore {
-            self.check_restored(stored)?;
-        }
-        Ok(())
+        // The other rules compare two specs of one engine.
+        let version = given(&self.spec.version);
+        let has_new_restore = self.spec.restore != stored.spec.restore;
+        Invalid::all([
+            fixed("spec.topology", topology(&stored.spec.topology), topology(&self.spec.topology)),
+            version.map_or(Ok(()), |version| stored.check_upgrade(version, profile)),
+            stored.check_growth(self),
+            self.check_fleet_change(stored, profile),
+            if has_new_restore { self.check_restored(stored) } else { Ok(()) },
+        ])
     }
 
     fn listed(&self) -> impl Iterator<Item = &MemberStatus> {

@@ -1,6 +1,6 @@
 //! What a cluster must meet whose servers elect their own leaders, and what only such a one may have.
 
-use super::{Invalid, MAX_NAME_LENGTH, check_resources, check_storage, names, placement};
+use super::{Invalid, MAX_NAME_LENGTH, check_resources, check_storage, placement};
 use crate::destination::is_word;
 use crate::{
     DatabaseCluster, Destination, EngineProfile, Ensemble, Kind, OperationSpec, Phase, Scheme,
@@ -12,12 +12,10 @@ const MAX_CONNECTION_BYTES: usize = 4096;
 const MAX_ENSEMBLE: u16 = 9;
 
 fn refuse_given<const N: usize>(fields: [(&str, bool); N], why: &str) -> Result<(), Invalid> {
-    match fields.into_iter().find(|(_, is_given)| *is_given) {
-        Some((field, _)) => {
-            Err(Invalid::new(format!("spec.{field}"), format!("{why}; leave it out")))
-        }
-        None => Ok(()),
-    }
+    let problem = format!("{why}; leave it out");
+    Invalid::all(
+        fields.map(|(field, is_given)| Invalid::when(is_given, &format!("spec.{field}"), &problem)),
+    )
 }
 
 impl Destination {
@@ -49,14 +47,18 @@ impl Destination {
 
 impl DatabaseCluster {
     pub(super) fn check_fleet(&self, profile: &EngineProfile) -> Result<(), Invalid> {
+        let mut checks = Vec::new();
         let (spec, title) = (&self.spec, profile.title);
         if !matches!(profile.kind, Kind::Shards { .. }) {
             let fields =
                 [("solr", spec.solr.is_some()), ("storage.ephemeral", spec.is_ephemeral())];
-            refuse_given(fields, &format!("this is for Solr, and the engine is {title}"))?;
+            checks.push(refuse_given(
+                fields,
+                &format!("this is for Solr, and the engine is {title}"),
+            ));
         }
         if !profile.kind.is_fleet() {
-            return Ok(());
+            return Invalid::all(checks);
         }
         let read_only = spec.services.as_ref().and_then(|it| it.read_only.as_ref());
         let fields = [
@@ -65,17 +67,19 @@ impl DatabaseCluster {
             ("errantTransactionsPolicy", spec.errant_transactions_policy.is_some()),
             ("services.readOnly.maxLag", read_only.is_some_and(|it| it.max_lag.is_some())),
         ];
-        refuse_given(fields, &format!("{title} elects and replicates by its own rules"))?;
+        checks
+            .push(refuse_given(fields, &format!("{title} elects and replicates by its own rules")));
         if self.tls_secret().is_some() && !spec.requires_tls() {
             let problem = format!("{title} speaks TLS only with required: true; add that");
-            return Err(Invalid::new("spec.tls.secretName", problem));
+            checks.push(Err(Invalid::new("spec.tls.secretName", problem)));
         }
         if spec.is_ephemeral() && spec.stopped {
             let problem = "its storage is ephemeral, so a stop would lose every index";
-            return Err(Invalid::new("spec.stopped", problem));
+            checks.push(Err(Invalid::new("spec.stopped", problem)));
         }
-        self.check_repositories(profile)?;
-        self.check_ensemble(profile)
+        checks.push(self.check_repositories(profile));
+        checks.push(self.check_ensemble(profile));
+        Invalid::all(checks)
     }
 
     fn check_repositories(&self, profile: &EngineProfile) -> Result<(), Invalid> {
@@ -84,6 +88,7 @@ impl DatabaseCluster {
             let problem = format!("at most {MAX_REPOSITORIES} fit");
             return Err(Invalid::new("spec.solr.repositories", problem));
         }
+        let mut checks = Vec::new();
         for (at, name) in named.iter().map(|it| &it.name).enumerate() {
             let problem = match () {
                 () if !(1..=100).contains(&name.len()) || !is_word(name) => {
@@ -92,12 +97,13 @@ impl DatabaseCluster {
                 () if named[..at].iter().any(|it| it.name == *name) => "another has this name",
                 () => continue,
             };
-            return Err(Invalid::new(format!("spec.solr.repositories[{at}].name"), problem));
+            checks.push(Err(Invalid::new(format!("spec.solr.repositories[{at}].name"), problem)));
         }
-        self.spec.destinations().try_for_each(|(path, destination)| {
+        checks.extend(self.spec.destinations().map(|(path, destination)| {
             destination.validate(&path)?;
             destination.check_reach(&path, profile)
-        })
+        }));
+        Invalid::all(checks)
     }
 
     fn check_ensemble(&self, profile: &EngineProfile) -> Result<(), Invalid> {
@@ -111,30 +117,27 @@ impl DatabaseCluster {
             return check_connection_string(text);
         }
         let Some(Self { metadata, spec, .. }) = self.own_ensemble(profile) else { return Ok(()) };
-        names::cluster("metadata.name", &metadata.name).map_err(|_| {
-            let longest = MAX_NAME_LENGTH - (metadata.name.len() - self.metadata.name.len());
-            let problem =
-                format!("its ensemble is named after it, so use at most {longest} characters");
-            Invalid::new("metadata.name", problem)
-        })?;
-        let check = || {
-            if !(1..=MAX_ENSEMBLE).contains(&spec.members) {
-                return Err(Invalid::new(
-                    "spec.members",
-                    format!("use 1 to {MAX_ENSEMBLE} members"),
-                ));
-            }
-            let why = "an ensemble that loses its data loses every collection";
-            refuse_given([("storage.ephemeral", spec.is_ephemeral())], why)?;
-            check_storage(&spec)?;
-            spec.resources.as_ref().map_or(Ok(()), check_resources)?;
-            placement::check_image(&spec)?;
-            placement::check_pod_template(&spec)
-        };
-        check().map_err(|it| Invalid {
-            field: it.field.replacen("spec", "spec.solr.zookeeper", 1),
-            ..it
-        })
+        let longest = MAX_NAME_LENGTH - (metadata.name.len() - self.metadata.name.len());
+        let name = Invalid::when(
+            self.metadata.name.len() > longest,
+            "metadata.name",
+            &format!("its ensemble is named after it, so use at most {longest} characters"),
+        );
+        let why = "an ensemble that loses its data loses every collection";
+        let fields = Invalid::all([
+            Invalid::when(
+                !(1..=MAX_ENSEMBLE).contains(&spec.members),
+                "spec.members",
+                &format!("use 1 to {MAX_ENSEMBLE} members"),
+            ),
+            refuse_given([("storage.ephemeral", spec.is_ephemeral())], why),
+            check_storage(&spec),
+            spec.resources.as_ref().map_or(Ok(()), check_resources),
+            placement::check_image(&spec),
+            placement::check_pod_template(&spec),
+        ]);
+        let as_written = |field: &str| field.replacen("spec", "spec.solr.zookeeper", 1);
+        Invalid::all([name, fields.map_err(|invalid| invalid.moved(as_written))])
     }
 
     pub(super) fn check_fleet_change(
@@ -147,27 +150,30 @@ impl DatabaseCluster {
         let is_stopped = stored.status.as_ref().is_some_and(|it| it.phase == Phase::Stopped);
         let [was, is] = [old, new].map(|it| it.connection_string().map(|it| split_root(it).1));
         let switches_tls = old.requires_tls() != new.requires_tls() && profile.kind.is_fleet();
-        let (field, problem) = match () {
-            () if old.is_ephemeral() != new.is_ephemeral() => (
+        let is_ensemble = profile.kind == Kind::Ensemble;
+        Invalid::all([
+            Invalid::when(
+                old.is_ephemeral() != new.is_ephemeral(),
                 "spec.storage.ephemeral",
                 "cannot change on an existing cluster; restore a backup into a new one",
             ),
-            () if was.is_some() != is.is_some() || was != is && has_served => (
+            Invalid::when(
+                was.is_some() != is.is_some() || was != is && has_served,
                 CONNECTION,
                 "the collections are known only to the ensemble that the cluster has; its hosts may \
                  change, but not its path, nor whether it is the cluster's own",
             ),
-            () if switches_tls && profile.kind == Kind::Ensemble && stored.record().is_some() => (
+            Invalid::when(
+                switches_tls && is_ensemble && stored.record().is_some(),
                 "spec.tls.required",
                 "cannot change on an existing ensemble, whose servers have agreed on their ports",
             ),
-            () if switches_tls && has_served && !is_stopped => (
+            Invalid::when(
+                switches_tls && !is_ensemble && has_served && !is_stopped,
                 "spec.tls.required",
                 "members with and without TLS cannot reach each other; stop the cluster first",
             ),
-            () => return Ok(()),
-        };
-        Err(Invalid::new(field, problem))
+        ])
     }
 }
 

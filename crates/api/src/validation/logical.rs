@@ -1,23 +1,31 @@
 //! What a `LogicalDatabase` must meet.
 
 use super::{Invalid, names};
+use crate::cluster::given;
 use crate::{EngineProfile, LogicalDatabase, Password};
 
 impl LogicalDatabase {
     /// Checks what does not depend on its cluster.
     pub fn validate(&self) -> Result<(), Invalid> {
         self.unreadable.clone().map_or(Ok(()), Err)?;
-        names::service("metadata.name", &self.metadata.name)?;
-        names::metadata(&self.metadata)?;
-        names::cluster("spec.cluster", &self.spec.cluster)?;
-        names::object("spec.secretName", &self.secret().name)?;
+        // The default names follow from the resource's, and would only repeat its fault.
+        let name = names::service("metadata.name", &self.metadata.name);
+        let is_judged = |field: &Option<String>| name.is_ok() || given(field).is_some();
+        let secret = is_judged(&self.spec.secret_name)
+            .then(|| names::object("spec.secretName", &self.secret().name));
         // No engine takes longer names.
-        self.check_names("postgres")
+        let in_sql = is_judged(&self.spec.name).then(|| self.check_names("postgres"));
+        let own = [
+            name,
+            names::metadata(&self.metadata),
+            names::cluster("spec.cluster", &self.spec.cluster),
+        ];
+        Invalid::all(own.into_iter().chain(secret).chain(in_sql))
     }
 
     fn check_names(&self, engine: &str) -> Result<(), Invalid> {
         let checked = self.tenancy(Password::generate()).validate(engine);
-        checked.map_err(|it| Invalid::new(format!("spec.{}", it.field), it.problem))
+        checked.map_err(|invalid| invalid.moved(|field| format!("spec.{field}")))
     }
 
     /// Checks that a cluster of that engine can hold it.
@@ -36,15 +44,11 @@ impl LogicalDatabase {
         let fixed =
             |it: &Self| [it.spec.cluster.clone(), it.database(), it.owner(), it.secret().name];
         let fields = ["cluster", "name", "owner", "secretName"].into_iter();
-        match fields
-            .zip(fixed(self).into_iter().zip(fixed(stored)))
-            .find(|(_, (new, old))| new != old)
-        {
-            Some((field, _)) => Err(Invalid::new(
-                format!("spec.{field}"),
-                "cannot change; make another LogicalDatabase, and delete this one if it was refused",
-            )),
-            None => Ok(()),
-        }
+        let problem =
+            "cannot change; put it back, and make another LogicalDatabase for the new one";
+        let values = fixed(self).into_iter().zip(fixed(stored));
+        Invalid::all(fields.zip(values).map(|(field, (new, old))| {
+            Invalid::when(new != old, &format!("spec.{field}"), problem)
+        }))
     }
 }

@@ -39,25 +39,23 @@ pub fn check_namespace(field: &str, name: &str) -> Result<(), Invalid> {
 /// The namespace, labels and annotations.
 pub(super) fn metadata(metadata: &Metadata) -> Result<(), Invalid> {
     let Metadata { namespace, labels, annotations, .. } = metadata;
-    if !namespace.is_empty() {
-        check_namespace("metadata.namespace", namespace)?;
-    }
-    keys("metadata.labels", labels)?;
-    for (key, value) in labels.iter().filter(|(_, value)| !value.is_empty()) {
-        word(&format!("metadata.labels.{key}"), value)?;
-    }
-    keys("metadata.annotations", annotations)
+    let namespace =
+        (!namespace.is_empty()).then(|| check_namespace("metadata.namespace", namespace));
+    let values = labels.iter().filter(|(_, value)| !value.is_empty());
+    let values = values.map(|(key, value)| word(&format!("metadata.labels.{key}"), value));
+    let keys = [keys("metadata.labels", labels), keys("metadata.annotations", annotations)];
+    Invalid::all(namespace.into_iter().chain(keys).chain(values))
 }
 
 /// The keys of labels or annotations.
 pub(super) fn keys(section: &str, entries: &BTreeMap<String, String>) -> Result<(), Invalid> {
-    entries.keys().try_for_each(|key| {
+    Invalid::all(entries.keys().map(|key| {
         let field = format!("{section}.{key}");
         match key.split_once('/') {
             Some((prefix, name)) => object(&field, prefix).and(word(&field, name)),
             None => word(&field, key),
         }
-    })
+    }))
 }
 
 /// The key is not quoted: in a mistyped Secret it may be a piece of a value.

@@ -59,7 +59,6 @@ impl OperationSpec {
             Self { upgrade: Some(it), .. } if it.version.is_empty() => {
                 refuse("upgrade.version", "give a version")
             }
-            _ if self.time_limit().is_zero() => refuse("timeout", "use a time such as 10m"),
             _ => Ok(()),
         }
     }
@@ -69,16 +68,19 @@ impl DatabaseOperation {
     /// Checks the name and the spec.
     pub fn validate(&self) -> Result<(), Invalid> {
         self.unreadable.clone().map_or(Ok(()), Err)?;
-        names::object("metadata.name", &self.metadata.name)?;
-        names::metadata(&self.metadata)?;
         let spec = &self.spec;
-        names::cluster("spec.cluster", &spec.cluster)?;
-        if spec.acts().len() != 1 {
-            return Err(Invalid::new("spec", "give exactly one act, such as \"restart: {}\""));
-        }
-        spec.check_act()?;
-        let mut named = spec.named_members().into_iter();
-        named.try_for_each(|(field, member)| check_member(field, &spec.cluster, member))
+        let one_act = "give exactly one act, such as \"restart: {}\"";
+        let own = [
+            names::object("metadata.name", &self.metadata.name),
+            names::metadata(&self.metadata),
+            names::cluster("spec.cluster", &spec.cluster),
+            Invalid::when(spec.acts().len() != 1, "spec", one_act),
+            spec.check_act(),
+            Invalid::when(spec.time_limit().is_zero(), "spec.timeout", "use a time such as 10m"),
+        ];
+        let members = spec.named_members().into_iter();
+        let members = members.map(|(field, member)| check_member(field, &spec.cluster, member));
+        Invalid::all(own.into_iter().chain(members))
     }
 
     /// Checks that the operation which is `stored` can become this one.

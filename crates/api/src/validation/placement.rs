@@ -6,26 +6,31 @@ use crate::{ClusterSpec, DatabaseCluster, EngineProfile, Kind};
 
 impl DatabaseCluster {
     pub(super) fn check_services(&self, profile: &EngineProfile) -> Result<(), Invalid> {
+        let mut checks = Vec::new();
         let usual = |suffix| format!("{}-{suffix}", self.metadata.name);
         let [read_write, read_only] = [false, true].map(|which| self.spec.service(which));
         for (section, service, other, others_suffix) in [
             ("spec.services.readWrite", &read_write, &read_only, "ro"),
             ("spec.services.readOnly", &read_only, &read_write, "rw"),
         ] {
-            names::keys(&format!("{section}.annotations"), &service.annotations)?;
+            checks.push(names::keys(&format!("{section}.annotations"), &service.annotations));
             let Some(name) = given(&service.name) else { continue };
             let field = format!("{section}.name");
-            names::service(&field, name)?;
+            checks.push(names::service(&field, name));
+            // Two Services with one name are one fault.
+            let is_named_twice = others_suffix == "ro" && given(&other.name) == Some(name);
+            let is_others_default = given(&other.name).is_none() && name == usual(others_suffix);
             if name == usual("members")
                 || name == usual("successor") && profile.kind == Kind::Group
-                || name == given(&other.name).unwrap_or(&usual(others_suffix))
+                || is_named_twice
+                || is_others_default
             {
                 let problem =
                     format!("{name:?} is another Service of this cluster; use another name");
-                return Err(Invalid::new(field, problem));
+                checks.push(Err(Invalid::new(field, problem)));
             }
         }
-        Ok(())
+        Invalid::all(checks)
     }
 }
 
@@ -43,6 +48,7 @@ pub(super) fn check_image(spec: &ClusterSpec) -> Result<(), Invalid> {
 
 /// Only its outline: the platform knows the fields of a pod.
 pub(super) fn check_pod_template(spec: &ClusterSpec) -> Result<(), Invalid> {
+    let mut checks = Vec::new();
     const KNOWN: [&str; 2] = ["metadata", "spec"];
     for (name, value) in spec.pod_template.iter().flatten() {
         let problem = if !KNOWN.contains(&name.as_str()) {
@@ -52,7 +58,7 @@ pub(super) fn check_pod_template(spec: &ClusterSpec) -> Result<(), Invalid> {
         } else {
             continue;
         };
-        return Err(Invalid::new(format!("spec.podTemplate.{name}"), problem));
+        checks.push(Err(Invalid::new(format!("spec.podTemplate.{name}"), problem)));
     }
-    Ok(())
+    Invalid::all(checks)
 }

@@ -239,3 +239,37 @@ fn an_act_that_asks_for_nothing_or_for_two_things_is_refused() {
         assert!(operation(spec.clone()).validate().is_err(), "{spec}");
     }
 }
+
+#[test]
+fn every_fault_of_a_resource_is_named_once() {
+    let fields =
+        |invalid: Invalid| Vec::from_iter(invalid.each().map(|fault| fault.field)).join(" ");
+    let faulty = cluster(json!({
+        "members": 0, "version": "5.7", "parameters": {"read_only": 1, "a": -1e30},
+        "storage": {"size": 10, "className": "A"}, "resources": {"limits": {"cpus": 1, "memory": 1}},
+        "backup": {"destination": {"url": "x", "region": "?"}, "schedule": "x", "timeZone": "x"},
+    }));
+    assert_eq!(
+        fields(faulty.validate(&[&PROFILE]).unwrap_err()).replace("spec.", ""),
+        "members version parameters.a parameters.read_only storage.size storage.className \
+         resources.limits.cpus resources.limits.memory backup.destination.url \
+         backup.destination.region backup.timeZone backup.schedule"
+    );
+    let unknown = cluster(json!({"engine": "oracle", "image": "a b"}));
+    assert_eq!(fields(unknown.validate(&[&PROFILE]).unwrap_err()), "spec.engine spec.image");
+    let faulty = operation(json!({"cluster": "shop", "timeout": "0s", "recover": {"from": "x"}}));
+    assert_eq!(
+        fields(faulty.validate().unwrap_err()),
+        "spec.recover.acceptDataLoss spec.timeout spec.recover.from"
+    );
+    let changed = cluster(json!({"topology": "group", "version": "9.7"}));
+    let refusal = changed.validate_change(&cluster(json!({})), &PROFILE).unwrap_err();
+    assert_eq!(fields(refusal), "spec.topology spec.version");
+}
+
+#[test]
+fn a_refusal_with_very_many_faults_stays_short() {
+    let many = (0..5000).map(|number| Err(Invalid::new(format!("f{number}"), "is wrong")));
+    let words = Invalid::all(many).unwrap_err().to_string();
+    assert!(words.ends_with("f99: is wrong. And 4900 more"), "{words}");
+}

@@ -77,14 +77,14 @@ pub async fn backup(session: &Session<'_>, arguments: Backup) -> Result<(), Erro
 }
 
 /// By the names that the user typed.
-fn as_typed(Invalid { field, problem }: Invalid) -> Error {
-    Error::Refused(match field.as_str() {
+fn as_typed(invalid: Invalid) -> Error {
+    Error::Refused(invalid.lines(|field, problem| match field.as_str() {
         "metadata.name" => format!("--name: {problem}"),
         "spec.collections" => format!("--collection: {problem}"),
         "spec.repository" => format!("--repository: {problem}"),
         "spec.destination" if problem.ends_with("name one") => format!("{problem} with --to"),
         _ => problem,
-    })
+    }))
 }
 
 /// Cancels a backup unless it has ended, and gives it as it is after a wait for its end.

@@ -39,12 +39,12 @@ pub async fn operate(session: &Session<'_>, act: Operate) -> Result<(), Error> {
 }
 
 /// Without the path of a field that the user never wrote.
-fn as_typed(Invalid { field, problem }: Invalid) -> Error {
-    Error::Refused(match field.strip_prefix("spec.parameters.") {
+fn as_typed(invalid: Invalid) -> Error {
+    Error::Refused(invalid.lines(|field, problem| match field.strip_prefix("spec.parameters.") {
         Some(parameter) => format!("{parameter}: {problem}"),
         None if field.starts_with("spec.resources.") => format!("{field}: {problem}"),
         None => problem,
-    })
+    }))
 }
 
 pub async fn cancel(session: &Session<'_>, name: &str, waiting: Waiting) -> Result<(), Error> {

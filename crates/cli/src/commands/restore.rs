@@ -87,8 +87,8 @@ pub async fn restore(session: &Session<'_>, arguments: Restore) -> Result<(), Er
 }
 
 /// By the names that the user typed.
-fn as_typed(Invalid { field, problem }: Invalid) -> Error {
-    Error::Refused(match field.as_str() {
+fn as_typed(invalid: Invalid) -> Error {
+    Error::Refused(invalid.lines(|field, problem| match field.as_str() {
         "metadata.name" => problem,
         "spec.members" => format!("--members: {problem}"),
         "spec.restore.time" => format!("--time: {problem}"),
@@ -96,7 +96,7 @@ fn as_typed(Invalid { field, problem }: Invalid) -> Error {
         _ => format!(
             "this release cannot make the cluster that the backup needs: {field}: {problem}"
         ),
-    })
+    }))
 }
 
 /// The log of a moment ago may still be on its way.

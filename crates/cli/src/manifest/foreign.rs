@@ -27,13 +27,15 @@ pub struct Trail {
 
 impl Trail {
     /// Moves a fault from our field to the one that the user wrote.
-    pub fn trace(&self, Invalid { field, problem }: Invalid) -> Invalid {
-        // Of the paths that lead to the field, the longest sorts last.
-        let traced = self.origins.iter().rev().find_map(|(ours, theirs)| {
-            let rest = field.strip_prefix(ours.as_str())?;
-            (rest.is_empty() || rest.starts_with('.')).then(|| format!("{theirs}{rest}"))
-        });
-        Invalid::new(traced.unwrap_or(field), problem)
+    pub fn trace(&self, invalid: Invalid) -> Invalid {
+        invalid.moved(|field| {
+            // Of the paths that lead to the field, the longest sorts last.
+            let traced = self.origins.iter().rev().find_map(|(ours, theirs)| {
+                let rest = field.strip_prefix(ours.as_str())?;
+                (rest.is_empty() || rest.starts_with('.')).then(|| format!("{theirs}{rest}"))
+            });
+            traced.unwrap_or_else(|| field.to_owned())
+        })
     }
 }
 

@@ -333,3 +333,43 @@ fn a_bad_field_of_solrs_is_refused_with_the_line_field_and_fix() {
         assert!(refusal.contains(fix), "{refusal}");
     }
 }
+
+#[test]
+fn every_fault_of_a_file_is_named_at_once_with_its_line() {
+    let cluster = shop(
+        "membrs: 3\nstorage: {size: 10GB, clas: a}\ndurability: strong\nversion: '5.7'\n\
+         parameters:\n  read_only: 1\n  a.b: [1]\n  server_id: 2\nbackup: {destination: {ulr: x}}",
+    );
+    let database = "apiVersion: quorate.dev/v1beta1\nkind: LogicalDatabase\nmetadata: {name: a}\n\
+        spec: {cluster: Shop, name: mysql, adopt: maybe}";
+    let refusal = refusal(format!("{cluster}---\n{database}"));
+    let places =
+        refusal.lines().map(|line| line.splitn(3, ": ").take(2).collect::<Vec<_>>().join(" "));
+    assert_eq!(
+        places.collect::<Vec<_>>(),
+        [
+            "m.yaml:6 spec.membrs",
+            "m.yaml:7 spec.storage.clas",
+            "m.yaml:7 spec.storage.size",
+            "m.yaml:8 spec.durability",
+            "m.yaml:9 spec.version",
+            "m.yaml:11 spec.parameters.read_only",
+            "m.yaml:12 spec.parameters.a.b",
+            "m.yaml:13 spec.parameters.server_id",
+            "m.yaml:14 spec.backup.destination.ulr",
+            "m.yaml:19 spec.adopt",
+            "m.yaml:19 spec.cluster",
+            "m.yaml:19 spec.name",
+        ]
+    );
+}
+
+#[test]
+fn a_misspelt_field_is_not_also_reported_as_missing() {
+    let operation = "apiVersion: quorate.dev/v1beta1\nkind: DatabaseOperation\nmetadata: {name: a}\n\
+        spec: {cluster: shop, restrat: {}}";
+    for text in [&shop("").replace("engine", "engin"), &shop("").replace("kind", "Kind"), operation]
+    {
+        assert_eq!(refusal(text).lines().count(), 1, "{}", refusal(text));
+    }
+}

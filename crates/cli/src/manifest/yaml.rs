@@ -54,19 +54,60 @@ impl Node {
         entries.iter_mut().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
-    /// The line of a path like `a.b[0].c`, or of as much of it as is there. Keys may hold dots.
-    pub fn line_of(&self, path: &str) -> u64 {
+    /// How many values it holds, itself included.
+    pub fn size(&self) -> usize {
+        let items = self.list().unwrap_or_default().iter();
+        1 + items.chain(self.entries().iter().map(|(_, node)| node)).map(Self::size).sum::<usize>()
+    }
+
+    /// The position and the value of the child that a path like `a.b[0].c` leads through, and the
+    /// rest of the path. Keys may hold dots.
+    fn step<'p>(&self, path: &'p str) -> Option<(usize, &Node, &'p str)> {
         let path = path.strip_prefix('.').unwrap_or(path);
-        let below = |(key, node): &(String, Node)| {
-            let rest = path.strip_prefix(key.as_str())?;
-            rest.starts_with(['.', '[']).then(|| node.line_of(rest))
-        };
-        let item = || {
+        if let Ok(items) = self.list() {
             let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
-            Some(self.list().ok()?.get(index.parse::<usize>().ok()?)?.line_of(rest))
-        };
-        let line = self.get(path).map(|node| node.line).or_else(item);
-        line.or_else(|| self.entries().iter().find_map(below)).unwrap_or(self.line)
+            let index = index.parse().ok()?;
+            return Some((index, items.get::<usize>(index)?, rest));
+        }
+        let leading = self.entries().iter().enumerate().filter_map(|(at, (key, node))| {
+            let rest = path.strip_prefix(key.as_str())?;
+            (rest.is_empty() || rest.starts_with(['.', '['])).then_some((at, node, rest))
+        });
+        leading.min_by_key(|(.., rest)| rest.len())
+    }
+
+    /// The value at as much of a path as is there, and the rest of the path.
+    fn follow<'p>(&self, path: &'p str) -> (&Node, &'p str) {
+        let step = self.step(path).filter(|_| !path.is_empty());
+        step.map_or((self, path), |(_, node, rest)| node.follow(rest))
+    }
+
+    /// The line of a path, or of as much of it as is there.
+    pub fn line_of(&self, path: &str) -> u64 {
+        self.follow(path).0.line
+    }
+
+    /// As much of a path as is there.
+    pub fn written_part<'p>(&self, path: &'p str) -> &'p str {
+        &path[..path.len() - self.follow(path).1.len()]
+    }
+
+    /// Takes out the last key of a path that is there, and gives that key's path. An item goes only
+    /// with its whole list, so that no other item changes its index.
+    pub fn remove(&mut self, path: &str) -> Option<String> {
+        let (at, _, rest) = self.step(path).filter(|_| !path.is_empty())?;
+        let own = &path[..path.len() - rest.len()];
+        match &mut self.value {
+            Value::List(items) => Some(format!("{own}{}", items[at].remove(rest)?)),
+            Value::Map(entries) => {
+                let below = entries[at].1.remove(rest);
+                if below.is_none() {
+                    entries.remove(at);
+                }
+                Some(format!("{own}{}", below.unwrap_or_default()))
+            }
+            _ => None,
+        }
     }
 }
 
