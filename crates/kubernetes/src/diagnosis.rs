@@ -39,8 +39,9 @@ pub(crate) fn problem(pod: &Pod, node: Option<NodeState>) -> Option<PlatformErro
     let name = pod.name_any();
     if let Some(node) = node_name(pod).filter(|_| node.is_some_and(|node| !node.ready)) {
         return Some(PlatformError::Failed(format!(
-            "Node {node}, which holds {name}, is not ready. If it is gone for good, delete the \
-             node, and the member's claim if its volume was on it."
+            "Node {node}, which holds {name}, is not ready. Bring it back if you can. If it is \
+             gone for good, delete the node. Delete the member's claim only if its volume was \
+             destroyed with the node."
         )));
     }
     if pod.metadata.deletion_timestamp.is_some() {

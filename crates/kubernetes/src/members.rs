@@ -17,7 +17,8 @@ use crate::{KubernetesPlatform, diagnosis, events, names, objects, resources};
 
 pub(crate) fn clash(kind: &str, name: &str) -> PlatformError {
     PlatformError::Blocked(format!(
-        "{kind} {name} exists and does not belong to this cluster. Delete it, or use another name."
+        "{kind} {name} exists and does not belong to this cluster. Use another name, or remove it \
+         once you know that nothing needs it."
     ))
 }
 
@@ -45,7 +46,7 @@ fn check_label(cluster: &DatabaseCluster, pod: &Pod) -> Result<(), PlatformError
     }
     let (name, label, value) = (pod.name_any(), Metadata::CLUSTER_LABEL, &cluster.metadata.name);
     Err(PlatformError::Blocked(format!(
-        "Pod {name} has lost its label {label}={value}. Put it back, or delete the pod."
+        "Pod {name} has lost its label {label}={value}. Put the label back."
     )))
 }
 
@@ -109,8 +110,9 @@ impl KubernetesPlatform {
             () if diagnosis::has_ended(pod) => "it has ended",
             () if diagnosis::runs(pod) && doomed => {
                 return Err(PlatformError::Blocked(format!(
-                    "Claim {} is being deleted, so {name} loses its data when its pod goes. Delete \
-                     the pod while the other members are Ready, and it is copied from them.",
+                    "Claim {} is being deleted, so {name} loses its data when its pod goes. To keep \
+                     the data, set the reclaim policy of its PersistentVolume to Retain now. Delete the \
+                     pod only while other members are Ready and hold all that it does.",
                     names::claim(cluster, member)
                 )));
             }

@@ -175,13 +175,14 @@ impl Credentials<'_> {
         match self.store.secret(key).await? {
             Some(secret) if !is_ours(self.cluster, &secret) => {
                 Err(PlatformError::Blocked(format!(
-                    "Secret {name} exists and does not belong to this cluster. Delete it, or give the \
-                 cluster another name."
+                    "Secret {name} exists and does not belong to this cluster. Give the cluster another \
+                     name, or remove the Secret once you know that nothing needs it."
                 )))
             }
             None if self.has_volumes => Err(PlatformError::Blocked(format!(
-                "Secret {name} is missing, and the cluster's volumes were made with it. Restore it, \
-                 or delete the volumes to start afresh."
+                "Secret {name} is missing, and the cluster's volumes were made with it. Restore the \
+                 Secret, and keep the volumes: their data is whole. For an empty cluster, use \
+                 another name."
             ))),
             found => Ok(found),
         }

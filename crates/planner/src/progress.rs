@@ -10,6 +10,9 @@ use crate::rollout::{self, Halt};
 use crate::wait::names;
 use crate::{View, quarantine, rebuild, trial};
 
+const UNLOGGED: &str = "Some are in no log, so this member has their only copy and Quorate cannot \
+    save them. Dump what you need from the member first.";
+
 /// What is being done to a member that has the turn.
 pub(crate) fn turn(cluster: &str, facts: &Facts, member: Ordinal) -> Option<Trouble> {
     let name = member.name(cluster);
@@ -44,6 +47,9 @@ pub(crate) fn turn(cluster: &str, facts: &Facts, member: Ordinal) -> Option<Trou
 pub(crate) fn quarantine(cluster: &str, facts: &Facts, member: Ordinal) -> Option<(String, bool)> {
     let (name, errant, now) = (member.name(cluster), facts.errant(member)?, &facts.record.rollout);
     let resolve = format!("quorate resolve {cluster} {name} --policy");
+    let review = format!(
+        "\"quorate errant {cluster} {name}\" shows them: repeat any that matter on the primary."
+    );
     let is_rebuilt = now.rebuild.as_ref().is_some_and(|rebuild| rebuild.member == member);
     let is_awaited = facts.seated(member).is_none()
         && now.rebuild.as_ref().is_some_and(|it| it.volume.is_none());
@@ -60,12 +66,12 @@ pub(crate) fn quarantine(cluster: &str, facts: &Facts, member: Ordinal) -> Optio
             ("They are being saved.".to_owned(), false)
         }
         _ if is_rebuilt => {
-            let wait = "It is rebuilt once its server has let them be saved. If that is gone for \
-                        good, delete the member's volume.";
+            let wait = "It is rebuilt once its server has let them be saved. Keep its volume, \
+                        which has their only copy. The member's log says what its server needs.";
             (wait.to_owned(), false)
         }
         (policy, Some(why)) if is_covered || policy == ErrantPolicy::InjectEmpty => {
-            (format!("{why} Use \"{resolve} rebuild\"."), true)
+            (format!("{why} {review} Then \"{resolve} rebuild\" discards them."), true)
         }
         _ if is_covered => {
             // In tenths, or the status would change with every reading.
@@ -74,8 +80,7 @@ pub(crate) fn quarantine(cluster: &str, facts: &Facts, member: Ordinal) -> Optio
             (format!("The primary commits empty ones in their place: {percent}% are done."), false)
         }
         (ErrantPolicy::Rebuild, _) if quarantine::is_unlogged(facts, member) => {
-            let why = "Some are in no log, and so cannot be saved. To discard them all the same";
-            (format!("{why}, use \"{resolve} rebuild\"."), true)
+            (format!("{UNLOGGED} After that, \"{resolve} rebuild\" erases them for good."), true)
         }
         (ErrantPolicy::InjectEmpty | ErrantPolicy::Rebuild, _) => {
             ("Its cure is next.".to_owned(), false)
@@ -85,11 +90,8 @@ pub(crate) fn quarantine(cluster: &str, facts: &Facts, member: Ordinal) -> Optio
                 None => ", or leave them on that member alone with inject-empty",
                 Some(_) => "",
             };
-            let choice = format!(
-                "\"quorate errant {cluster} {name}\" shows them. Discard them with \"{resolve} \
-                 rebuild\"{other}."
-            );
-            (choice, true)
+            let first = if quarantine::is_unlogged(facts, member) { UNLOGGED } else { &review };
+            (format!("{first} Then discard them with \"{resolve} rebuild\"{other}."), true)
         }
     };
     let has = transactions(errant, facts.view.goal.log);
@@ -119,7 +121,8 @@ pub(crate) fn differing(cluster: &str, facts: &Facts) -> Option<String> {
     (!members.is_empty()).then(|| {
         format!(
             "The data of {} may differ from the other members': errant transactions were covered by \
-             empty ones. \"quorate rebuild\" makes a member alike again.",
+             empty ones, so their changes are nowhere else. Repeat any that matter on the primary. After \
+             that, \"quorate rebuild\" makes a member alike again.",
             names(cluster, members)
         )
     })

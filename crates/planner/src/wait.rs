@@ -67,20 +67,34 @@ const LONG: Duration = Duration::from_secs(10);
 /// What more it takes when every member is being placed anew, as on volumes that were kept.
 const FRESH_START: Duration = Duration::from_secs(110);
 
+/// The way out that gives up writes. It never stands before a cure that loses nothing.
 fn recover_hint(cluster: &str, from: Option<Ordinal>) -> String {
     let from = from.map_or("MEMBER".to_owned(), |member| member.name(cluster));
     format!(
-        "\"quorate recover {cluster} --dry-run\" shows what each member holds, and \
-         \"quorate recover {cluster} --from {from} --accept-data-loss\" goes on from one."
+        "compare the members with \"quorate recover {cluster} --dry-run\". Then \
+         \"quorate recover {cluster} --from {from} --accept-data-loss\" continues from one, and \
+         gives up the writes that it lacks."
     )
 }
 
-/// A last sentence for a wait that may be in vain. An ordinary start never gets it.
+/// What a user can do about a long wait for members. An ordinary start never gets it.
 pub(crate) fn last_resort(cluster: &str, from: Option<Ordinal>, waited: Duration) -> String {
     if waited < LONG {
         return String::new();
     }
-    format!(" If that is in vain, {}", recover_hint(cluster, from))
+    format!(
+        " Bring the missing members back with their volumes, and nothing is lost. Only if their \
+         data is gone for good, {}",
+        recover_hint(cluster, from)
+    )
+}
+
+/// What a user can do when too many members have come back without their data.
+fn lost_disks(cluster: &str, from: Option<Ordinal>) -> String {
+    format!(
+        "If the lost volumes still exist, put them back. Otherwise {}",
+        recover_hint(cluster, from)
+    )
 }
 
 impl Wait {
@@ -106,7 +120,8 @@ impl Wait {
                 format!("Waiting for {} to start.", names(cluster, members))
             }
             Self::DataWithoutRecord(members) => format!(
-                "There is data on {}, but no record of who led. Nothing was touched. {recover}",
+                "There is data on {}, but no record of who led. Nothing was touched. Keep a copy of \
+                 the volumes, and {recover}",
                 names(cluster, members)
             ),
             Self::ForFirstData(member) => format!("{} is creating the database.", name(member)),
@@ -119,7 +134,7 @@ impl Wait {
             ),
             Self::ForFencedVoters { have, missing, .. } if missing.is_empty() => format!(
                 "No primary: too many disks are lost to be sure of every acknowledged write. {}",
-                recover_hint(cluster, have.first().copied())
+                lost_disks(cluster, have.first().copied())
             ),
             Self::ForFencedVoters { have, needed, missing, last_primary } => format!(
                 "No primary: waiting for {}, which may hold acknowledged writes. Choosing one takes \
@@ -138,7 +153,8 @@ impl Wait {
                 format!("Waiting a moment for {} to report its position.", name(member))
             }
             Self::Unordered(one, other) => format!(
-                "No primary: {} and {} each have transactions that the other lacks. {recover}",
+                "No primary: {} and {} each have transactions that the other lacks. Keep a copy of \
+                 both volumes, and {recover}",
                 name(one),
                 name(other)
             ),
@@ -154,12 +170,12 @@ impl Wait {
             }
             Self::ForOldWriter(member) => format!(
                 "Waiting until {0} has closed its clients, or the others have dropped it. If this \
-                 lasts, its agent does not answer: restart or delete {0}.",
+                 lasts, its agent does not answer: restart its pod or process, and keep its volume.",
                 name(member)
             ),
             Self::DisksLost(best) => format!(
                 "No primary: too many disks are lost to be sure of the newest writes. {}",
-                recover_hint(cluster, *best)
+                lost_disks(cluster, *best)
             ),
             Self::BestCannotLead(member) => format!(
                 "No primary: only {} has the newest writes, and it is diverged or cannot apply \

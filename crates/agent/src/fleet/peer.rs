@@ -218,7 +218,8 @@ impl Peer {
             .or_else(|| facts.server_problem.clone())
             .or_else(|| is_mute.then(|| "the server does not answer".to_owned()))
             .or_else(|| {
-                let cure = "\"quorate rebuild\" copies it anew from another member, if one has it";
+                let cure = "correct the cause, and restart it. If its files are damaged and another \
+                    member has that shard active, \"quorate rebuild\" copies it from there";
                 damage.map(|it| format!("{it}; {cure}"))
             })
             .or_else(|| facts.chart_problem.clone())

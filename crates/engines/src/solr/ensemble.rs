@@ -70,8 +70,8 @@ impl Ensemble {
             true => Ok(()),
             false => Err(Error::Configure(format!(
                 "the ensemble does not let this cluster's login write {path}; give that login \
-                 the rights there, or delete the cluster with deletionPolicy: Delete and make it anew \
-                 with the ensemble's own as adminSecretName"
+                 the rights there, or make a cluster under another name with the ensemble's own \
+                 login as adminSecretName"
             ))),
         }
     }

@@ -185,13 +185,16 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
         let is_lost = kept.clone().count() <= voters.len() / 2 && scene.fleet.founders.is_empty();
         let way_out = match kept.min() {
             Some(from) => format!(
-                "\"quorate recover {cluster} --from {} --accept-data-loss\" goes on from what is left.",
+                "\"quorate recover {cluster} --from {} --accept-data-loss\" continues from what is \
+                 left, and gives up any newer writes.",
                 from.name(cluster)
             ),
-            None => "No data is left: delete the cluster, and make it again.".to_owned(),
+            None => "no member has data, and only a new cluster can serve again.".to_owned(),
         };
-        let message =
-            format!("No leader: too many disks are lost to be sure of every write. {way_out}");
+        let message = format!(
+            "No leader: too many disks are lost to be sure of every write. If the lost volumes \
+             still exist, put them back. Otherwise {way_out}"
+        );
         return (is_lost && scene.record.formed && scene.leader().is_none())
             .then_some((message, true));
     }
@@ -208,8 +211,9 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
     let more = if offline.next().is_some() { " Other shards have none either." } else { "" };
     if holders.is_empty() && !shard.replicas.is_empty() {
         let message = format!(
-            "{} has no active replica: all are on nodes that are not members. Delete the collection, or \
-             use another path in the ensemble.{more}",
+            "{} has no active replica: all are on nodes that are not members. If the \
+             collection is another cluster's, give this one a path of its own in the ensemble. \
+             Otherwise bring those nodes back.{more}",
             shard.id
         );
         return Some((message, true));
@@ -219,7 +223,8 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
         false => "waiting for",
     };
     let cure = if is_lost {
-        " Delete the collection, or restore a backup into a new cluster."
+        " If that volume still exists, put it back. Otherwise restore a backup into a new cluster, or \
+         index the shard's documents again: the collection's other shards keep theirs."
     } else {
         ""
     };
@@ -406,8 +411,8 @@ pub(crate) fn recovery(
             format!("{name} has no data, or does not answer. Name another member.")
         }
         (.., Err(Unrecoverable::TooFew)) => {
-            "Too few members run to make a majority. Delete the volumes and pods of those that are \
-             gone for good, so that they come back empty."
+            "Too few members run to make a majority. Bring the others back with their volumes. \
+             One whose volume is already destroyed has to run too, on a new and empty one."
                 .to_owned()
         }
     };

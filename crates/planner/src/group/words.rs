@@ -68,7 +68,8 @@ pub(crate) fn superseded(cluster: &str, facts: &Facts) -> Option<String> {
     (!members.is_empty()).then(|| {
         format!(
             "A copy replaced data of {} that may have rows which the group lacks. It is in the \
-             folder \"superseded\" on the volume, until you delete that.",
+             folder \"superseded\" on the volume: recover what you need from there. This \
+             message ends when the folder is gone.",
             names(cluster, members)
         )
     })

@@ -133,7 +133,10 @@ fn unresolvable(
         None => Some(format!("{name} is not quarantined. Nothing was changed.")),
         Some(errant) if is_taken_up && quarantine::is_covered(facts, errant) => None,
         Some(errant) => match progress::why_uncoverable(facts, errant) {
-            Some(why) if policy == ErrantPolicy::InjectEmpty => Some(format!("{why} Use rebuild.")),
+            Some(why) if policy == ErrantPolicy::InjectEmpty => Some(format!(
+                "{why} \"quorate errant {cluster} {name}\" shows them: repeat any that matter on the \
+                 primary, and then use rebuild."
+            )),
             _ => {
                 let Rollout { cover, rebuild, .. } = &facts.record.rollout;
                 let mut cured =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate_api::{Activity, Durability, OperationPhase, OperationStatus, Ordinal, Phase, Vote};
-use quorate_planner::Act;
+use quorate_planner::{Act, Wait};
 
 use crate::scene::{Scene, writes};
 
@@ -12,6 +12,32 @@ fn outcome(scene: &Scene) -> OperationStatus {
         quorate_planner::outcome("shop", view, &scene.report(), &quorate_planner::Groundwork::Done)
     });
     outcome.expect("there is a request")
+}
+
+#[track_caller]
+fn assert_in_order(message: &str, parts: &[&str]) {
+    let places: Option<Vec<_>> = parts.iter().map(|part| message.find(part)).collect();
+    assert!(places.is_some_and(|places| places.is_sorted()), "{message}");
+}
+
+#[test]
+fn no_wait_offers_data_loss_before_what_keeps_the_data() {
+    let (one, some) = (Ordinal(1), || [Ordinal(0)].into());
+    let fenced =
+        |missing| Wait::ForFencedVoters { have: some(), needed: 2, missing, last_primary: None };
+    for (wait, safe) in [
+        (Wait::DataWithoutRecord(some()), "Keep a copy"),
+        (Wait::Unordered(Ordinal(0), one), "Keep a copy"),
+        (Wait::ForStoredRecords(some()), "Bring the missing members back"),
+        (Wait::ForPositions(some()), "Bring the missing members back"),
+        (Wait::BestCannotLead(one), "Bring the missing members back"),
+        (fenced(some()), "Bring the missing members back"),
+        (fenced([].into()), "put them back"),
+        (Wait::DisksLost(Some(one)), "put them back"),
+    ] {
+        let message = wait.explain("shop", Duration::from_secs(600));
+        assert_in_order(&message, &[safe, "--dry-run", "--accept-data-loss", "gives up"]);
+    }
 }
 
 #[test]
@@ -36,6 +62,7 @@ fn stuck_failover_names_whom_it_waits_for_and_the_way_out() {
     assert_eq!(report.phase, Phase::Unavailable);
     assert!(report.message.contains("waiting for shop-0 and shop-1"), "{}", report.message);
     assert!(report.message.contains("recover shop --from shop-2"), "{}", report.message);
+    assert_in_order(&report.message, &["Bring the missing members back", "Only if", "--accept"]);
 }
 
 #[test]
