@@ -85,10 +85,10 @@ spec:
                     - url
                     type: object
                   retention:
-                    description: Which backups are deleted. The default is none.
+                    description: Which backups are deleted. By default only those of the default schedule are, after 14 days.
                     properties:
                       maxAge:
-                        description: Older backups are deleted, such as after 7d. Without it none is.
+                        description: Older backups are deleted, such as after 7d. Without it only those of the default schedule are.
                         type: string
                       minCount:
                         description: So many of the newest whole backups stay, however old. The default and the least is 1.
@@ -97,7 +97,7 @@ spec:
                         type: integer
                     type: object
                   schedule:
-                    description: When to take backups, as five cron fields such as "0 3 * * *".
+                    description: When to take backups, as five cron fields. The default is "0 3 * * *", which is daily.
                     type: string
                   timeZone:
                     description: The schedule's time zone, such as Europe/Berlin. The default is UTC.
@@ -1193,6 +1193,9 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+              createdIn:
+                description: The identity of the cluster's data in which the database was made. It is never made twice in the same data.
+                type: string
             type: object
         required:
         - spec

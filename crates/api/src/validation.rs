@@ -249,7 +249,7 @@ fn check_resources(resources: &Resources) -> Result<(), Invalid> {
             let is_extended = name.contains('/') || name.starts_with("hugepages-");
             if !is_extended && !KNOWN.contains(&name.as_str()) {
                 let fix = suggest(name, &KNOWN);
-                checks.push(Err(Invalid::new(field, format!("unknown resource; {fix}"))));
+                checks.push(Err(Invalid::new(&field, format!("unknown resource; {fix}"))));
             }
             if name == "memory" {
                 checks.push(check_size(&field, amount));

@@ -10,8 +10,8 @@ use crate::rollout::{self, Halt};
 use crate::wait::names;
 use crate::{View, quarantine, rebuild, trial};
 
-const UNLOGGED: &str = "Some are in no log, so this member has their only copy and Quorate cannot \
-    save them. Dump what you need from the member first.";
+const UNLOGGED: &str = "Some are in no log, and so cannot be saved: this member has their only \
+    copy. Dump what you need from the member first.";
 
 /// What is being done to a member that has the turn.
 pub(crate) fn turn(cluster: &str, facts: &Facts, member: Ordinal) -> Option<Trouble> {
@@ -66,8 +66,8 @@ pub(crate) fn quarantine(cluster: &str, facts: &Facts, member: Ordinal) -> Optio
             ("They are being saved.".to_owned(), false)
         }
         _ if is_rebuilt => {
-            let wait = "It is rebuilt once its server has let them be saved. Keep its volume, \
-                        which has their only copy. The member's log says what its server needs.";
+            let wait = "It is rebuilt once its server has let them be saved. Do not delete the \
+                        member's volume, which has their only copy. Its log says what its server needs.";
             (wait.to_owned(), false)
         }
         (policy, Some(why)) if is_covered || policy == ErrantPolicy::InjectEmpty => {
