@@ -1,5 +1,7 @@
 //! What a change would do to a running cluster, before it is made.
 
+pub mod unlogged;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -48,6 +50,17 @@ pub fn destruction(
 
 /// The plan, a line at a time. It fails if a server says that it would refuse the settings.
 pub async fn steps(
+    target: &dyn Target,
+    stored: &DatabaseCluster,
+    next: &DatabaseCluster,
+    act: Option<&OperationSpec>,
+) -> Result<Vec<String>, Error> {
+    let mut lines = members_steps(target, stored, next, act).await?;
+    lines.extend(unlogged::lost_by(target, stored, next, act).await);
+    Ok(lines)
+}
+
+async fn members_steps(
     target: &dyn Target,
     stored: &DatabaseCluster,
     next: &DatabaseCluster,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
 use std::path::Path;
 
 /// Replaces a file whole, because each process of a server reads it in its own time.
@@ -14,5 +14,10 @@ pub(crate) fn replace_private(path: &Path, content: impl AsRef<[u8]>) -> io::Res
     let mut options = File::options();
     options.write(true).create(true).truncate(true).mode(0o600);
     options.open(&draft)?.write_all(content.as_ref())?;
+    // Under root, a server of another user has been given the file, and may read it at any moment.
+    if let Some(present) = fs::metadata(path).ok().filter(|_| rustix::process::geteuid().is_root())
+    {
+        chown(&draft, Some(present.uid()), Some(present.gid()))?;
+    }
     fs::rename(draft, path)
 }

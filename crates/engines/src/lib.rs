@@ -46,6 +46,7 @@ pub use engine::{
 };
 pub use group::{Entry, GroupReading, GroupSession, Grouped};
 pub use notation::{Notation, RowCounts, Transaction};
+pub use postgres::unlogged::unlogged_tables;
 pub use scratch::{Rebuff, Scratch};
 pub use setup::Setup;
 pub use tenancy::{Account, Dialect};

@@ -1,6 +1,7 @@
 //! The conformance suite on PostgreSQL, and what is particular to it.
 
 mod administrators;
+mod commits;
 #[path = "../conformance/mod.rs"]
 #[allow(clippy::duplicate_mod, reason = "every engine runs these tests")]
 mod conformance;

@@ -18,7 +18,6 @@ fn a_setting_takes_effect_on_every_member_or_fails_in_the_servers_words() -> Res
             ("no_such_setting=1", 1, "unrecognized configuration parameter \"no_such_setting\""),
             ("work_mem=1", 1, "outside the valid range"),
             ("work_mem=4mb", 1, "Valid units"),
-            ("work_mem=100000B", 1, "made it 98 × kB"),
             ("timezone=Nowhere/Land", 1, "Nowhere/Land"),
             ("pg_hba=host all all all maybe", 1, "invalid authentication method \"maybe\""),
             ("session_preload_libraries=nothing", 1, "other members could not log in"),
@@ -40,7 +39,8 @@ fn a_setting_takes_effect_on_every_member_or_fails_in_the_servers_words() -> Res
 
 fn dynamic_values_are_read_by_meaning(folder: &Folder, shop: &Cluster) -> Result<()> {
     let line = "parameters: {JIT: off, work_mem: 8192, statement_timeout: 1.5min, DateStyle: 'iso, dmy', \
-                random_page_cost: 1.10, shared_buffers: 32768kB, log_line_prefix: \"%m '\\\\ # \", shop.tax: 7}";
+                random_page_cost: 1.10, shared_buffers: 32768kB, log_line_prefix: \"%m '\\\\ # \", shop.tax: 7, \
+                temp_file_limit: 100000B, fsync: on, logging_collector: off}";
     folder.apply(&shop.manifest(&[line]))?;
     for (name, value) in [
         ("jit", "off"),
@@ -50,11 +50,11 @@ fn dynamic_values_are_read_by_meaning(folder: &Folder, shop: &Cluster) -> Result
         ("random_page_cost", "1.1"),
         ("log_line_prefix", r"%m '\ # "),
         ("shop.tax", "7"),
+        ("temp_file_limit", "98kB"),
     ] {
         assert_eq!(shop.variable(name)?, [value; 3], "{name}");
     }
 
-    assert!(shop.read_write()?.connect()?.execute("ALTER SYSTEM SET fsync = off").is_err());
     shop.run("set", &["work_mem=8MB", "random_page_cost-"])?;
     assert_eq!(
         [shop.variable("work_mem")?, shop.variable("random_page_cost")?],
@@ -67,8 +67,8 @@ fn rules_keep_a_user_out(shop: &Cluster) -> Result<()> {
     shop.read_write()?.connect()?.execute("CREATE ROLE ann LOGIN PASSWORD 'ann'")?;
     let ann = Login { username: "ann".into(), password: "ann".into(), ..shop.read_write()? };
     assert!(ann.takes_writes() && !Login { password: "bob".into(), ..ann.clone() }.takes_writes());
-    shop.run("set", &["pg_hba=# Only the administrator.\nhost all postgres all scram-sha-256\nhost all all all reject"])?;
-    assert!(!ann.takes_writes());
+    shop.run("set", &["pg_hba=# Only the office.\nhost all all 192.0.2.0/24 scram-sha-256"])?;
+    assert!(!ann.takes_writes() && shop.read_write()?.takes_writes());
     shop.run("set", &["pg_hba-"])?;
     assert!(ann.takes_writes());
     Ok(())

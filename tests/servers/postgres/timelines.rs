@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use quorate_testbed::{Cluster, Fault, Outage, Running, eventually, next_row};
 
 use super::ENGINE;
+use super::commits::insert_unacknowledged;
 use crate::steps::with_shop;
 use crate::steps::{expect_quarantine, saved};
 
@@ -15,11 +16,10 @@ fn leave_a_tail(
     damage: impl FnOnce(&std::path::Path) -> Result<()>,
 ) -> Result<String> {
     let (old, [first, second]) = (shop.primary()?, shop.replicas()?);
-    let mut session = shop.direct(&old)?.connect()?;
+    let login = shop.direct(&old)?;
     let crashed = shop.freeze_agent(&old)?;
     let replicas = [shop.stop(&first)?, shop.stop(&second)?];
-    session.execute("SET synchronous_commit = local")?;
-    session.insert(next_row())?;
+    insert_unacknowledged(&login, next_row())?;
     crashed.kill_server()?;
     replicas.into_iter().try_for_each(Outage::end)?;
     let ledger = shop.write_some()?;
@@ -55,11 +55,9 @@ fn a_standby_that_is_promoted_by_hand_is_quarantined_and_only_a_rebuild_cures_it
         let (member, ledger, row) =
             (&shop.status()?.successor.unwrap(), shop.write_some()?, next_row());
         shop.verify(&ledger)?;
-        let (mut session, unwatched) =
-            (shop.direct(member)?.connect()?, shop.freeze_agent(member)?);
-        session.execute("SELECT pg_promote()")?;
-        session.execute("SET synchronous_commit = local")?;
-        session.insert(row)?;
+        let (login, unwatched) = (shop.direct(member)?, shop.freeze_agent(member)?);
+        login.connect()?.execute("SELECT pg_promote()")?;
+        insert_unacknowledged(&login, row)?;
         unwatched.end()?;
         assert!(expect_quarantine(shop, member)?.contains("bytes of WAL"));
 

@@ -1,9 +1,11 @@
 //! The other series, and a pair that is brought from KubeBlocks and upgraded.
 
-use anyhow::{Result, ensure};
-use quorate_testbed::{Fault, eventually};
+use anyhow::Result;
+use quorate_testbed::Fault;
 
 use super::ENGINE;
+use super::administrators::statements_that_would_stop_the_cluster_are_refused;
+use super::commits::no_setting_and_no_cancel_ends_the_wait_for_a_standby;
 use crate::steps::{expect_rollout, strand_a_row};
 use crate::steps::{in_folder, with_shop};
 
@@ -29,13 +31,8 @@ fn a_kubeblocks_pair_on_16_is_upgraded_and_fails_over() -> Result<()> {
         assert_eq!(blog.variable("server_version")?, ["16.14"; 2]);
         folder.attempt(&["upgrade", "blog", "17"])?.failure(2, &["major upgrade"])?;
 
-        let mut primary = blog.read_write()?.connect()?;
-        primary.execute("ALTER SYSTEM SET synchronous_commit = off")?;
-        eventually("ALTER SYSTEM to be undone", || {
-            let altered = "SELECT count(*) FROM pg_file_settings WHERE name = 'synchronous_commit'";
-            ensure!(primary.value::<u64>(altered)? == 0, "it stands");
-            Ok(())
-        })?;
+        statements_that_would_stop_the_cluster_are_refused(blog)?;
+        no_setting_and_no_cancel_ends_the_wait_for_a_standby(blog)?;
 
         let writer = blog.writer(2)?;
         blog.inflict(&blog.primary()?, Fault::ServerKilled)?;
@@ -45,12 +42,23 @@ fn a_kubeblocks_pair_on_16_is_upgraded_and_fails_over() -> Result<()> {
 
 #[test]
 fn a_cluster_on_18_has_checksums_fails_over_and_shows_what_was_left_behind() -> Result<()> {
-    with_shop(ENGINE, &["version: '18'", "durability: async"], |_, shop| {
-        assert!(shop.variable("server_version")?.iter().all(|it| it.starts_with("18.")));
-        assert_eq!(shop.variable("data_checksums")?, ["on"; 3]);
-        shop.verify(&shop.write_some()?)?;
-        let old = strand_a_row(shop)?;
-        assert!(crate::steps::saved(shop, &old)?.to_string().contains(r#""inserted":1"#));
-        Ok(())
-    })
+    with_shop(
+        ENGINE,
+        &["version: '18'", "parameters: {max_prepared_transactions: 5}"],
+        |folder, shop| {
+            statements_that_would_stop_the_cluster_are_refused(shop)?;
+            no_setting_and_no_cancel_ends_the_wait_for_a_standby(shop)?;
+            folder.apply(&shop.manifest(&[
+                "version: '18'",
+                "parameters: {max_prepared_transactions: 5}",
+                "durability: async",
+            ]))?;
+            assert!(shop.variable("server_version")?.iter().all(|it| it.starts_with("18.")));
+            assert_eq!(shop.variable("data_checksums")?, ["on"; 3]);
+            shop.verify(&shop.write_some()?)?;
+            let old = strand_a_row(shop)?;
+            assert!(crate::steps::saved(shop, &old)?.to_string().contains(r#""inserted":1"#));
+            Ok(())
+        },
+    )
 }

@@ -51,6 +51,9 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
     }
     for (manifest, stored) in &parts {
         confirm_destruction(session, manifest, stored)?;
+        for (old, new, act) in manifest.documents.iter().filter_map(|part| stored.change(part)) {
+            plan::unlogged::confirm_loss(session.yes, target, old, &new, act).await?;
+        }
     }
     note(format!("Applying to {}", target.name()));
     for (manifest, _) in &parts {

@@ -35,6 +35,8 @@ pub async fn operate(session: &Session<'_>, act: Operate) -> Result<(), Error> {
     if let Some(consequence) = plan::destruction(&cluster, &next, Some(&operation.spec)) {
         confirm(session.yes, &consequence)?;
     }
+    plan::unlogged::confirm_loss(session.yes, &*target, &cluster, &next, Some(&operation.spec))
+        .await?;
     carry_out(session, &*target, operation, waiting).await
 }
 

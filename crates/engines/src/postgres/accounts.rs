@@ -1,12 +1,15 @@
 //! The roles on a server: the administrator's, and two of our own.
 
+use std::path::Path;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorate_api::{Keyring, Login, Password};
 use ring::{digest, hmac};
 
 use super::PROFILE;
-use super::connection::literal;
+use super::connection::{Connection, literal};
 use crate::refusals::Names;
+use crate::setup::is_accepted;
 use crate::{Error, Setup};
 
 /// Its comment holds the number of the last marker. With this prefix the server lets nobody alter
@@ -15,6 +18,9 @@ pub(super) const AGENT: &str = "pg_quorate_agent";
 
 /// Its comment holds the number of the last barrier.
 pub(super) const PEER: &str = "pg_quorate_peer";
+
+/// Undoes every way in which `ALTER ROLE` can lock the administrator out, but for its password.
+const ADMINISTRATOR: &str = "LOGIN SUPERUSER CONNECTION LIMIT -1 VALID UNTIL 'infinity'";
 
 const NAMES: Names = Names {
     title: PROFILE.title,
@@ -53,10 +59,7 @@ fn script(setup: &Setup, lines: impl Fn(&str, [String; 3]) -> String) -> Result<
     }
     let passwords = [password, &keys.agent_password, &keys.peer_password];
     let lines = lines(name, passwords.map(|it| literal(&it.0)));
-    Ok(format!(
-        "SET default_transaction_read_only = off\nSET password_encryption = 'scram-sha-256'\n\
-         SET search_path = pg_catalog\n{lines}"
-    ))
+    Ok(format!("SET password_encryption = 'scram-sha-256'\n{lines}"))
 }
 
 /// The server lets nobody make or alter a role with our prefix.
@@ -84,7 +87,7 @@ pub(super) fn restored_accounts(setup: &Setup) -> Result<String, Error> {
     script(setup, |name, [admin, agent, peer]| {
         format!(
             "DO $$ BEGIN IF to_regrole('\"{name}\"') IS NULL THEN CREATE ROLE \"{name}\"; END IF; END $$\n\
-             ALTER ROLE \"{name}\" LOGIN SUPERUSER VALID UNTIL 'infinity' PASSWORD {admin}\n\
+             ALTER ROLE \"{name}\" {ADMINISTRATOR} PASSWORD {admin}\n\
              SET scram_iterations = 1\n\
              UPDATE pg_authid SET rolname = substr(rolname, 4) WHERE rolname IN ('{AGENT}', '{PEER}')\n\
              ALTER ROLE quorate_agent PASSWORD {agent}\n\
@@ -94,15 +97,39 @@ pub(super) fn restored_accounts(setup: &Setup) -> Result<String, Error> {
     })
 }
 
-/// The statements that set both passwords. They hold only what the server would store.
-pub(super) fn set_passwords(keys: &Keyring) -> String {
+/// Whether the administrator logs in with the keyring's password, and is a superuser.
+pub(super) async fn is_administrator_intact(data: &Path, setup: &Setup) -> Result<bool, Error> {
+    let keys = setup.keys();
     let Login { username, password } = &keys.administrator;
+    // The login sets parameters that only a superuser may, so it fails for any other role.
+    match is_accepted(Connection::local(data, username, password, setup).await) {
+        // The catalog tells a role that has lost a right from a server that is merely full.
+        Err(refusal @ Error::Statement { .. }) => {
+            let agent = Connection::local(data, AGENT, &keys.agent_password, setup).await?;
+            let has_rights = has_role(&agent, username, "rolcanlogin AND rolsuper").await?;
+            if has_rights { Err(refusal) } else { Ok(false) }
+        }
+        outcome => outcome,
+    }
+}
+
+async fn has_role(connection: &Connection, name: &str, condition: &str) -> Result<bool, Error> {
+    let sql = format!("SELECT FROM pg_authid WHERE rolname = {} AND {condition}", literal(name));
+    Ok(!connection.run("read a role", &sql).await?.is_empty())
+}
+
+/// Sets the administrator's and the members' passwords in one transaction. An administrator that
+/// was locked out, dropped or renamed is put back. The statements hold only what the server stores.
+pub(super) async fn set_passwords(agent: &Connection, keys: &Keyring) -> Result<(), Error> {
+    let Login { username, password } = &keys.administrator;
+    let verb = if has_role(agent, username, "true").await? { "ALTER" } else { "CREATE" };
     let stretched = postgres_protocol::password::scram_sha_256(password.0.as_bytes());
-    format!(
-        "ALTER ROLE \"{username}\" PASSWORD '{stretched}';\n\
+    let sql = format!(
+        "{verb} ROLE \"{username}\" {ADMINISTRATOR} PASSWORD '{stretched}';\n\
          UPDATE pg_authid SET rolpassword = '{}' WHERE rolname = '{PEER}'",
         unstretched(&keys.peer_password)
-    )
+    );
+    agent.run("set a password", &sql).await.map(drop)
 }
 
 /// A SCRAM verifier of one round, as in RFC 5802.

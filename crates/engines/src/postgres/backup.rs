@@ -1,6 +1,5 @@
 //! A backup is what `pg_basebackup` writes as one tar stream, with all the WAL that it needs.
 
-use std::fs::File;
 use std::io::{PipeReader, PipeWriter};
 use std::path::Path;
 
@@ -8,7 +7,7 @@ use async_trait::async_trait;
 use quorate_api::{Examination, Settings};
 
 use super::config::conninfo;
-use super::connection::{Connection, column, optional};
+use super::connection::{Connection, OPEN_DATABASES, column, optional};
 use super::timelines::{Lineage, stretches};
 use super::{DATABASE, Postgres, accounts, folder, programs, shipment, slots, wal};
 use crate::archiver::{aside, untar};
@@ -17,12 +16,21 @@ use crate::{Archiver, Error, LogExporter, Recovery, Runner};
 const CHECK: &str = "check the tables";
 
 /// Each table and B-tree index of the users, and the call that checks it.
+///
+/// An index on expressions is not compared with its table, because the users' functions may need
+/// their own `search_path`. A relation that a prepared transaction has locked cannot be read.
 const RELATIONS: &str = "SELECT c.oid::regclass AS name, relkind <> 'i' AS is_table, CASE relkind \
-    WHEN 'i' THEN format('SELECT %s.bt_index_check(%s::oid, true)', extnamespace::regnamespace, c.oid) \
+    WHEN 'i' THEN format('SELECT %s.bt_index_check(%s::oid, %L)', extnamespace::regnamespace, c.oid, \
+    indexprs IS NULL AND indpred IS NULL) \
     ELSE format('SELECT msg FROM %s.verify_heapam(%s::oid, true, true)', extnamespace::regnamespace, c.oid) \
     END AS call FROM pg_class c JOIN pg_am a ON a.oid = relam LEFT JOIN pg_index ON indexrelid = c.oid, \
     pg_extension WHERE extname = 'amcheck' AND c.oid >= 16384 AND relpersistence <> 't' \
-    AND (amname = 'heap' AND relkind IN ('r', 'm') OR amname = 'btree' AND relkind = 'i' AND indisvalid)";
+    AND (amname = 'heap' AND relkind IN ('r', 'm') OR amname = 'btree' AND relkind = 'i' AND indisvalid) \
+    AND NOT EXISTS (SELECT FROM pg_locks WHERE pid IS NULL AND mode = 'AccessExclusiveLock' \
+    AND relation IN (c.oid, indrelid))";
+
+/// A restored subscription would use the same slot as the original's, and take its changes from it.
+const DISABLE_SUBSCRIPTIONS: &str = "UPDATE pg_subscription SET subenabled = false\n";
 
 impl Postgres {
     async fn connect(&self, data: &Path, database: &str) -> Result<Connection, Error> {
@@ -49,7 +57,7 @@ impl Postgres {
         folder::forget_after(data, lineage.timeline())?;
         // It ends on the first timeline that has no history, and that has to be an epoch's.
         folder::fill_histories(data, &lineage, lineage.timeline().saturating_add(1))?;
-        File::create(data.join("recovery.signal"))?;
+        folder::create(&data.join("recovery.signal"))?;
 
         let timeline = format!("--recovery-target-timeline={}", lineage.timeline());
         let options = [
@@ -107,7 +115,7 @@ impl Archiver for Postgres {
         let own = self.setup().own_address();
         self.0
             .write_keys(scratch, Some(&super::connection::password_of(&own, self.setup()).await))?;
-        let mut command = programs::command(self.setup(), "pg_basebackup");
+        let mut command = programs::command(self.setup(), "pg_basebackup", scratch)?;
         command.args(["--pgdata=-", "--format=tar", "--wal-method=fetch", "--checkpoint=fast"]);
         command.args(["--no-manifest", "--no-password", "--dbname"]);
         command.arg(conninfo(scratch, &own, false));
@@ -120,7 +128,7 @@ impl Archiver for Postgres {
 
     async fn unpack(&self, _: &dyn Runner, input: PipeReader, into: &Path) -> Result<(), Error> {
         let into = into.to_owned();
-        aside(move || untar(input, &into).and_then(|()| Ok(programs::hand_over(&into)?))).await
+        aside(move || untar(input, &into)).await
     }
 
     async fn revive(
@@ -135,20 +143,21 @@ impl Archiver for Postgres {
         aside(move || shipment::import(logs, &into)).await?;
         self.replay(runner, data, settings, recovery).await?;
         // An extension might keep the statements, and the passwords in them.
-        let options = ["--shared-preload-libraries=", "--session-preload-libraries="];
-        let script = accounts::restored_accounts(self.setup())?;
+        let options = ["--shared-preload-libraries="];
+        let script = accounts::restored_accounts(self.setup())? + DISABLE_SUBSCRIPTIONS;
         self.run_alone(runner, data, settings, &options, &script).await
     }
 
     async fn examine(&self, data: &Path) -> Result<Examination, Error> {
         let mut found = Examination { method: "amcheck".into(), ..Examination::default() };
-        let all = "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2";
-        for row in self.connect(data, DATABASE).await?.run(CHECK, all).await? {
+        for row in self.connect(data, DATABASE).await?.run(CHECK, OPEN_DATABASES).await? {
             let database: String = column(&row, "datname")?;
             let connection = self.connect(data, &database).await?;
             // It is never committed, so the extension is gone afterwards.
             let begin = [
                 "BEGIN",
+                // On PostgreSQL 16 nothing else stops one that is enabled ALWAYS.
+                "UPDATE pg_event_trigger SET evtenabled = 'D'",
                 "CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA pg_catalog",
                 "SAVEPOINT clean",
                 RELATIONS,

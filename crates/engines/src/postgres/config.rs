@@ -4,7 +4,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +11,9 @@ use quorate_api::{Address, DiskId, Password, Settings, parameter_key};
 
 use super::hba::{self, Gate};
 use super::opening::Opening;
-use super::{DATABASE, accounts, parameters, slots, values};
+use super::{
+    DATABASE, accounts, connection, folder, parameters, preload, slots, unprivileged, values,
+};
 use crate::files::replace_private;
 use crate::{Error, Setup, tls};
 
@@ -71,6 +72,8 @@ pub(super) struct Terms {
     pub source: Option<Source>,
     /// Whether a standby is about to attach, which commits may be waiting for.
     pub is_attaching: bool,
+    /// Whether it has served as the primary in this life.
+    pub has_served: bool,
     /// Tells when the server has read this version of the files.
     pub number: u64,
 }
@@ -86,6 +89,7 @@ impl Terms {
             acks: 1,
             source: None,
             is_attaching: false,
+            has_served: false,
             number: 0,
         }
     }
@@ -126,33 +130,35 @@ impl Config {
     /// Writes the files, and names the main one.
     pub(super) fn write(&self, data: &Path, terms: &Terms) -> Result<PathBuf, Error> {
         let file = data.with_extension("conf");
-        fs::create_dir_all(socket_folder(data))?;
-        File::options().write(true).truncate(true).open(data.join(ALTERED)).ok();
+        folder::make(&socket_folder(data))?;
+        folder::create(&data.join(ALTERED)).ok();
         let rules = terms.settings.iter().find(|(name, _)| parameter_key(name) == hba::PARAMETER);
         let rules = rules.map(|(_, rules)| rules.to_string()).unwrap_or_default();
-        replace_private(
+        write_file(
             &data.with_extension("hba"),
             hba::render(terms.gate, &self.setup.keys(), &rules),
         )?;
         // Without it, no receiver gets in that was about to start when it was told not to.
         self.write_keys(data, terms.source.as_ref().map(|it| &it.password))?;
-        replace_private(&file, &self.render(data, terms)?)?;
+        write_file(&file, &self.render(data, terms)?)?;
         Ok(file)
     }
 
     /// Writes a file that no running server reads.
     pub(super) fn write_draft(&self, data: &Path, terms: &Terms) -> Result<PathBuf, Error> {
         let file = data.with_extension("check");
-        replace_private(&file, &self.render(data, terms)?)?;
+        write_file(&file, &self.render(data, terms)?)?;
         Ok(file)
     }
 
     /// Writes the files that [`conninfo`] names.
     pub(super) fn write_keys(&self, data: &Path, password: Option<&Password>) -> io::Result<()> {
         tls::write_files(data, &self.setup.keys())?;
+        unprivileged::hand_over(&tls::identity_file(data))?;
+        unprivileged::hand_over(&tls::trust_file(data))?;
         let escaped = password.map(|it| it.0.replace('\\', r"\\").replace(':', r"\:"));
         let line = escaped.map(|it| format!("*:*:*:*:{it}\n"));
-        replace_private(&data.with_extension("pass"), line.unwrap_or_default())
+        write_file(&data.with_extension("pass"), line.unwrap_or_default())
     }
 
     /// Our default for each option that has one.
@@ -176,8 +182,12 @@ impl Config {
             if let Some(reason) = parameters::refuse(name, value) {
                 return Err(Error::Configure(format!("parameter {name:?}: {reason}")));
             }
-            options.insert(parameter_key(name), values::text(value));
+            if !parameters::is_own_value(name, value) {
+                options.insert(parameter_key(name), values::text(value));
+            }
         }
+        let libraries = options.entry(preload::PARAMETER.to_owned()).or_default();
+        *libraries = preload::list(libraries)?;
         options.remove(hba::PARAMETER);
         for limit in parameters::LIMITS {
             let own = options.get(limit.name).map_or(Some(limit.usual), |it| values::count(it));
@@ -192,7 +202,7 @@ impl Config {
     }
 
     fn role(&self, data: &Path, terms: &Terms) -> Vec<(&'static str, String)> {
-        let folder = socket_folder(data);
+        let sockets = socket_folder(data);
         let acks = (terms.acks > 0).then(|| format!("ANY {} ({VOTER})", terms.acks));
         let mut options = vec![
             ("listen_addresses", self.setup.address.host.clone()),
@@ -200,7 +210,7 @@ impl Config {
             // Relative to the data folder, to keep the socket's path short.
             (
                 "unix_socket_directories",
-                format!("../{}", folder.file_name().unwrap_or_default().display()),
+                format!("../{}", sockets.file_name().unwrap_or_default().display()),
             ),
             ("hba_file", data.with_extension("hba").display().to_string()),
             ("ssl_cert_file", tls::identity_file(data).display().to_string()),
@@ -210,14 +220,19 @@ impl Config {
             ("quorate.gate", terms.gate.name().to_owned()),
             ("quorate.number", terms.number.to_string()),
         ];
-        if fs::read_to_string(data.join("PG_VERSION")).is_ok_and(|series| series.trim() != "16") {
+        if folder::is_after_16(data) {
             options.push(("allow_alter_system", "off".to_owned()));
         }
-        // With no source, the server logs a line each time that it looks for more WAL.
-        options.push((
-            "wal_retrieve_retry_interval",
-            if terms.source.is_some() { "10ms" } else { "1h" }.to_owned(),
-        ));
+        let retry = if terms.source.is_some() {
+            "10ms"
+        } else if terms.has_served && terms.gate == Gate::Open {
+            // On a primary, this is how soon a subscription's worker is started again.
+            "5s"
+        } else {
+            // A standby with no source logs a line each time that it looks for more WAL.
+            "1h"
+        };
+        options.push(("wal_retrieve_retry_interval", retry.to_owned()));
         if let Some(source) = &terms.source {
             // Filling the new timeline's first segment with zeros would be a third of a failover.
             options.extend(terms.is_attaching.then(|| ("wal_init_zero", "off".to_owned())));
@@ -229,18 +244,25 @@ impl Config {
     }
 }
 
+fn write_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    replace_private(path, content)?;
+    unprivileged::hand_over(path)
+}
+
 /// How to log in to another member, with the files that are beside `data`.
 pub(super) fn conninfo(data: &Path, address: &Address, acknowledge: bool) -> String {
     let word = |text: &str| format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"));
     format!(
         "host={} port={} user={} dbname={DATABASE} passfile={} application_name={} \
-         sslmode=verify-ca sslrootcert={} sslcertmode=disable gssencmode=disable connect_timeout=5",
+         sslmode=verify-ca sslrootcert={} sslcertmode=disable gssencmode=disable connect_timeout=5 \
+         options={}",
         word(&address.host),
         address.port,
         accounts::PEER,
         word(&data.with_extension("pass").to_string_lossy()),
         if acknowledge { VOTER } else { JOINER },
         word(&tls::trust_file(data).to_string_lossy()),
+        word(&connection::login_options(connection::NEUTRAL)),
     )
 }
 

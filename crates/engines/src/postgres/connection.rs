@@ -9,7 +9,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use quorate_api::{Address, Password};
+use quorate_api::{Address, Keyring, Login, Password};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::oneshot;
@@ -18,21 +18,54 @@ use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
 use tokio_rustls::client::TlsStream;
 
 use super::{DATABASE, accounts, config, folder};
-use crate::{Error, Setup, tls};
+use crate::{Error, Setup, Trust, tls};
 
 pub(super) type Row = SimpleQueryRow;
 
 const LOGIN_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Undoes the settings that would change what our statements do, or fill the log with them.
-const SESSION: &str = "-c search_path=pg_catalog -c statement_timeout=0 -c lock_timeout=0 \
-    -c idle_session_timeout=0 -c default_transaction_read_only=off -c synchronous_commit=on \
-    -c default_transaction_isolation=read\\ committed -c jit=off -c role=none \
-    -c local_preload_libraries= -c idle_in_transaction_session_timeout=0";
+/// Undoes users' settings that would change what our statements do. The server library undoes those
+/// that PostgreSQL 16 does not have.
+pub(super) const NEUTRAL: &[&str] = &[
+    "search_path=pg_catalog",
+    "role=none",
+    "statement_timeout=0",
+    "lock_timeout=0",
+    "idle_session_timeout=0",
+    "idle_in_transaction_session_timeout=0",
+    "default_transaction_read_only=off",
+    "default_transaction_isolation=read committed",
+    "synchronous_commit=on",
+    "exit_on_error=off",
+    "quote_all_identifiers=off",
+    "client_min_messages=error",
+    "debug_parallel_query=off",
+    "jit=off",
+    "local_preload_libraries=",
+];
 
-/// Those that only a superuser can undo. As a replica, a session fires no trigger.
-const PRIVILEGED: &str = "-c log_statement=none -c log_min_duration_statement=-1 \
-    -c log_duration=off -c session_preload_libraries= -c session_replication_role=replica";
+/// More of [`NEUTRAL`], which only a superuser may set. Our statements stay out of the log, and as a
+/// replica a session fires no ordinary trigger.
+pub(super) const NEUTRAL_FOR_SUPERUSERS: &[&str] = &[
+    "log_statement=none",
+    "log_min_duration_statement=-1",
+    "log_min_duration_sample=-1",
+    "log_transaction_sample_rate=0",
+    "log_duration=off",
+    "temp_file_limit=-1",
+    "session_preload_libraries=",
+    "session_replication_role=replica",
+];
+
+/// The databases that take connections. A limit of -2 marks one that is half dropped.
+pub(super) const OPEN_DATABASES: &str =
+    "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 1";
+
+/// Settings, in the form in which a client sends them when it logs in.
+pub(super) fn login_options(settings: &[&str]) -> String {
+    let options = settings.iter().map(|setting| format!("-c {}", setting.replace(' ', "\\ ")));
+    options.collect::<Vec<_>>().join(" ")
+}
 
 pub(super) struct Connection {
     client: Client,
@@ -71,23 +104,26 @@ impl Connection {
         let folder = File::open(config::socket_folder(data))?;
         let socket =
             format!("/proc/self/fd/{}/.s.PGSQL.{}", folder.as_raw_fd(), setup.address.port);
-        let options = if user == accounts::AGENT { &format!("{SESSION} {PRIVILEGED}") } else { "" };
+        let is_superuser = user == accounts::AGENT || user == accounts::administrator(setup);
+        let settings = [NEUTRAL, if is_superuser { NEUTRAL_FOR_SUPERUSERS } else { &[] }].concat();
         let login = async {
             let stream = UnixStream::connect(socket).await.map_err(unreachable)?;
-            Self::open(stream, database, user, password, options).await
+            Self::open(stream, database, user, password, &settings).await
         };
         let late = |_| Error::Connect(format!("no answer to a login in {LOGIN_DEADLINE:?}"));
         tokio::time::timeout(LOGIN_DEADLINE, login).await.map_err(late)?
     }
 
-    /// To the member's own server over the network, and so through the gate.
-    pub(super) async fn as_client(
+    /// Logs in over the network from outside any member, as the commands do.
+    pub(super) async fn as_administrator(
+        address: &Address,
         database: &str,
-        user: &str,
-        password: &Password,
-        setup: &Setup,
+        keys: &Keyring,
     ) -> Result<Self, Error> {
-        Self::open(verify(&setup.own_address(), setup).await?, database, user, password, "").await
+        let stream = Trust::of(keys).for_postgres(dial(address).await?).await;
+        let stream = stream.map_err(|error| tls::failure(&error))?;
+        let Login { username, password } = &keys.administrator;
+        Self::open(stream, database, username, password, NEUTRAL).await
     }
 
     pub(super) async fn as_peer(
@@ -95,7 +131,7 @@ impl Connection {
         password: &Password,
         setup: &Setup,
     ) -> Result<Self, Error> {
-        Self::open(verify(address, setup).await?, DATABASE, accounts::PEER, password, SESSION).await
+        Self::open(verify(address, setup).await?, DATABASE, accounts::PEER, password, NEUTRAL).await
     }
 
     pub(super) async fn remote(address: &Address, setup: &Setup) -> Result<Self, Error> {
@@ -107,11 +143,12 @@ impl Connection {
         database: &str,
         user: &str,
         password: &Password,
-        options: &str,
+        settings: &[&str],
     ) -> Result<Self, Error> {
         let mut config = Config::new();
         config.user(user).password(&password.0).dbname(database);
-        let login = config.application_name("quorate").options(options).connect_raw(stream, NoTls);
+        config.application_name("quorate").options(login_options(settings));
+        let login = config.connect_raw(stream, NoTls);
         let (client, traffic) = login.await.map_err(|error| explain("log in", &error))?;
         let (open, mut closing) = oneshot::channel();
         tokio::spawn(async move {

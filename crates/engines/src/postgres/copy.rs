@@ -9,7 +9,7 @@ use quorate_api::Address;
 use super::config::{Source, Terms, conninfo};
 use super::connection::{Connection, column, password_of};
 use super::timelines::Lsn;
-use super::{Postgres, folder, programs, reading};
+use super::{Postgres, folder, programs, reading, slots};
 use crate::{Copier, Error, Runner};
 
 /// A server waits for ever for WAL that its primary no longer has.
@@ -19,7 +19,12 @@ const REPLAY_LIMIT: Duration = Duration::from_mins(30);
 impl Copier for Postgres {
     async fn copy(&self, runner: &dyn Runner, donor: &Address, into: &Path) -> Result<(), Error> {
         self.0.write_keys(into, Some(&password_of(donor, self.setup()).await))?;
-        let mut command = programs::command(self.setup(), "pg_basebackup");
+        folder::make(into)?;
+        let mut command = programs::command(self.setup(), "pg_basebackup", into)?;
+        // If users have taken every slot, the donor's keeper slot has to hold the WAL by itself.
+        let donor_session = Connection::remote(donor, self.setup()).await?;
+        command.args(slots::are_all_taken(&donor_session).await?.then_some("--no-slot"));
+        drop(donor_session);
         command.args(["--wal-method=stream", "--checkpoint=fast", "--no-manifest", "--no-sync"]);
         command
             .args(["--no-password", "--dbname", &conninfo(into, donor, false), "--pgdata"])
@@ -35,7 +40,7 @@ impl Copier for Postgres {
     ) -> Result<(), Error> {
         const STEP: &str = "find the end of the primary's WAL";
         self.0.write_keys(data, Some(&password_of(primary, self.setup()).await))?;
-        let mut command = programs::command(self.setup(), "pg_rewind");
+        let mut command = programs::command(self.setup(), "pg_rewind", data)?;
         command.args(["--no-ensure-shutdown", "--source-server", &conninfo(data, primary, false)]);
         command.arg("--target-pgdata").arg(data);
         runner.run(command, None).await?;
@@ -45,8 +50,7 @@ impl Copier for Postgres {
         let end = connection.row(STEP, "SELECT pg_current_wal_insert_lsn() AS lsn").await?;
         let end: Lsn = column(&end, "lsn")?;
         // A replay stops only at a record beyond its target.
-        let record = ["SET LOCAL synchronous_commit = local", "SELECT pg_current_xact_id()"];
-        connection.ask(STEP, record).await?;
+        connection.run(STEP, "SELECT pg_current_xact_id()").await?;
         let lineage = reading::log(&connection).await?.lineage;
         folder::tidy(data, true)?;
         folder::fill_histories(data, &lineage, lineage.timeline())?;
@@ -55,7 +59,7 @@ impl Copier for Postgres {
         let source =
             Some(Source { address: primary.clone(), slot: None, acknowledge: false, password });
         let terms = Terms { source, ..Terms::new(&self.0.terms.borrow().settings) };
-        let mut replay = self.server(None, data, &self.0.write(data, &terms)?);
+        let mut replay = self.server(None, data, &self.0.write(data, &terms)?)?;
         replay.args([
             "--listen-addresses=",
             "--hot-standby=off",

@@ -1,14 +1,14 @@
 //! What we read and change in the data folder itself.
 
-use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
 use super::timelines::{Lineage, history_name, segment_of};
-use super::{config, slots};
+use super::{config, slots, unprivileged};
 
 const PID_FILE: &str = "postmaster.pid";
 
@@ -16,9 +16,33 @@ fn pid_line(data: &Path, index: usize) -> Option<String> {
     Some(fs::read_to_string(data.join(PID_FILE)).ok()?.lines().nth(index)?.trim().to_owned())
 }
 
-/// Of a server that is known to run.
+/// The process of a server that is known to run.
 pub(super) fn postmaster(data: &Path) -> Option<Pid> {
-    Pid::from_raw(pid_line(data, 0)?.parse().ok().filter(|pid| *pid > 1)?)
+    let pid = pid_line(data, 0)?.parse().ok().filter(|pid| *pid > 1)?;
+    // A database superuser can write that file, and must not get root to signal others' processes.
+    let owner = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
+    Pid::from_raw(pid).filter(|_| unprivileged::user().is_none_or(|user| user == owner))
+}
+
+/// Whether the data is of a series that has the parameters which came with PostgreSQL 17.
+pub(super) fn is_after_16(data: &Path) -> bool {
+    fs::read_to_string(data.join("PG_VERSION")).is_ok_and(|series| series.trim() != "16")
+}
+
+/// Makes a folder for the server, unless it exists.
+pub(super) fn make(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    unprivileged::hand_over(folder)
+}
+
+/// Makes or empties a file for the server. It follows no link, which a database superuser could
+/// have left there.
+pub(super) fn create(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    let file = options.open(path)?;
+    unprivileged::hand_over(path)?;
+    Ok(file)
 }
 
 pub(super) fn takes_logins(data: &Path) -> bool {
@@ -55,7 +79,7 @@ fn names(folder: &Path) -> io::Result<Vec<String>> {
     fs::read_dir(folder)?.map(name).collect()
 }
 
-/// A server under root passes the permissions that forbid one.
+/// Our server library refuses a new one, but data may be older than the library.
 pub(super) fn has_tablespace(data: &Path) -> bool {
     names(&data.join("pg_tblspc")).is_ok_and(|all| !all.is_empty())
 }
@@ -91,10 +115,12 @@ pub(super) fn tidy(data: &Path, as_standby: bool) -> io::Result<()> {
     if let Some(newest) = newest_timeline(data)? {
         forget_after(data, newest)?;
     }
-    // Members have one volume each, so the WAL of a tablespace would stop every standby.
-    fs::set_permissions(data.join("pg_tblspc"), Permissions::from_mode(0o500))?;
+    // This folder was once kept read-only, which would keep the server from dropping a tablespace.
+    let mut tablespaces = File::options();
+    let tablespaces = tablespaces.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY);
+    tablespaces.open(data.join("pg_tblspc"))?.set_permissions(Permissions::from_mode(0o700))?;
     let signal = data.join("standby.signal");
-    if as_standby { File::create(signal).map(drop) } else { remove(&signal) }
+    if as_standby { create(&signal).map(drop) } else { remove(&signal) }
 }
 
 /// Removes all of the timelines after that one.
@@ -109,9 +135,10 @@ pub(super) fn fill_histories(data: &Path, lineage: &Lineage, last: u32) -> io::R
     for timeline in 2..=last {
         let file = wal(data).join(history_name(timeline));
         if !file.try_exists()? {
-            fs::write(&file, lineage.file_of(timeline))?;
+            let mut file = create(&file)?;
+            file.write_all(lineage.file_of(timeline).as_ref())?;
             if lineage.has(timeline) {
-                File::open(file)?.sync_all()?;
+                file.sync_all()?;
             }
         }
     }

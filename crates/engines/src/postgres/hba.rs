@@ -1,4 +1,5 @@
-//! Who may log in: our own rules, then the gate, then the user's rules.
+//! Who may log in: our own rules, then the gate, then the user's rules. With no rules from
+//! the user every role may, and with any only those that they admit.
 
 use quorate_api::Keyring;
 
@@ -37,15 +38,39 @@ pub(super) fn render(gate: Gate, keys: &Keyring, rules: &str) -> String {
         Gate::Administrator => Some(format!("\"/^(?!{}$)\"", administrator.replace('.', "[.]"))),
         Gate::Open => None,
     };
-    let gate = barred.map(|users| format!("host all,replication {users} all reject"));
+    let rejection = barred.map(|users| format!("host all,replication {users} all reject"));
+    // The agent tries each LogicalDatabase's login on the socket, whatever the user's rules allow.
+    let local = if gate == Gate::Open { "local all all scram-sha-256" } else { "" };
+    let has_rules =
+        rules.lines().map(str::trim).any(|line| !line.is_empty() && !line.starts_with('#'));
+    let last = if has_rules {
+        // `quorate connect` and the other commands come from the member's own machine or pod.
+        format!("host all \"{administrator}\" samehost scram-sha-256")
+    } else {
+        "host all,replication all all scram-sha-256".to_owned()
+    };
     format!(
         "local all {AGENT} scram-sha-256\n\
          local {DATABASE} \"{administrator}\" scram-sha-256\n\
+         {local}\n\
          local all,replication all reject\n\
          hostssl {DATABASE},replication {PEER} all scram-sha-256\n\
          host all,replication {AGENT},{PEER} all reject\n\
-         {unencrypted}\n{}\n{rules}\n\n\
-         host all,replication all all scram-sha-256\n",
-        gate.unwrap_or_default()
+         {unencrypted}\n{}\n{rules}\n\n{last}\n",
+        rejection.unwrap_or_default()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn everybody_is_admitted_only_while_the_user_gives_no_rule() {
+        let admits_all = |rules| {
+            render(Gate::Open, &Keyring::default(), rules).ends_with("all all scram-sha-256\n")
+        };
+        assert!(admits_all("") && admits_all(" # None yet.\r\n\t\r\n"));
+        assert!(!admits_all("# Only the shop.\nhost shop app 10.0.0.0/8 scram-sha-256"));
+    }
 }

@@ -11,9 +11,13 @@ mod connection;
 mod copy;
 mod folder;
 mod hba;
+// It is a crate of its own. This line only lets `cargo fmt` find it.
+#[cfg(false)]
+mod library;
 mod opening;
 mod parameters;
 mod peer;
+mod preload;
 mod programs;
 mod reading;
 mod session;
@@ -21,6 +25,8 @@ mod shipment;
 mod slots;
 pub(crate) mod tenancy;
 mod timelines;
+pub(crate) mod unlogged;
+mod unprivileged;
 mod values;
 mod variables;
 mod wal;
@@ -33,8 +39,7 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 use quorate_api::{
-    Address, Deed, DiskId, EngineProfile, Kind, LogTraits, Login, Package, Settings, Tenancy,
-    Tenure,
+    Address, Deed, DiskId, EngineProfile, Kind, LogTraits, Package, Settings, Tenancy, Tenure,
 };
 use rustix::process::Signal;
 
@@ -107,12 +112,13 @@ impl Postgres {
         Ok(session::Local::new(connection, data, self.0.clone()))
     }
 
-    fn server(&self, mode: Option<&str>, data: &Path, config: &Path) -> Command {
-        let mut command = programs::command(self.setup(), PROFILE.server);
+    fn server(&self, mode: Option<&str>, data: &Path, config: &Path) -> io::Result<Command> {
+        let mut command = programs::command(self.setup(), PROFILE.server, data)?;
+        preload::pass_to(&mut command)?;
         let mut option = std::ffi::OsString::from("--config-file=");
         option.push(config);
         command.args(mode).arg("-D").arg(data).arg(option);
-        command
+        Ok(command)
     }
 
     /// Runs a script in a server that does not listen, and logs none of it.
@@ -125,13 +131,13 @@ impl Postgres {
         script: &str,
     ) -> Result<(), Error> {
         let terms = Terms { acks: 0, ..Terms::new(settings) };
-        let mut alone = self.server(Some("--single"), data, &self.0.write(data, &terms)?);
-        alone.args([
-            "--exit-on-error=on",
-            "--log-min-error-statement=panic",
-            "--log-statement=none",
-        ]);
-        alone.arg("--log-min-duration-statement=-1").args(options).arg(DATABASE);
+        unprivileged::hand_over_data(data)?;
+        let mut alone = self.server(Some("--single"), data, &self.0.write(data, &terms)?)?;
+        let neutral = connection::NEUTRAL.iter().chain(connection::NEUTRAL_FOR_SUPERUSERS);
+        alone.args(neutral.map(|setting| format!("--{setting}")));
+        alone.args(folder::is_after_16(data).then_some("--transaction-timeout=0"));
+        alone.args(["--exit-on-error=on", "--log-min-error-statement=panic"]);
+        alone.args(options).arg(DATABASE);
         let input = data.with_extension("sql");
         crate::files::replace_private(&input, script)?;
         runner.run(alone, Some(File::open(input)?)).await
@@ -153,7 +159,8 @@ impl Engine for Postgres {
     ) -> Result<(), Error> {
         let (name, script) =
             (accounts::administrator(self.setup()), accounts::first_accounts(self.setup())?);
-        let mut initdb = programs::command(self.setup(), "initdb");
+        folder::make(data)?;
+        let mut initdb = programs::command(self.setup(), "initdb", data)?;
         initdb.args(["--data-checksums", "--encoding=UTF8", "--locale=C.UTF-8", "--auth=reject"]);
         initdb.args(["--no-sync", "--no-instructions", "--username", &name]).arg(data);
         runner.run(initdb, None).await?;
@@ -175,6 +182,7 @@ impl Engine for Postgres {
     }
 
     fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
+        unprivileged::hand_over_data(data)?;
         let control = programs::control(self.setup(), data)?;
         // Only a start as a primary lowers the limits that standbys must meet.
         let standby = Terms { floors: control.limits, ..Terms::new(settings) };
@@ -187,12 +195,12 @@ impl Engine for Postgres {
         let terms = Terms { gate, ..if lowers { Terms::new(settings) } else { standby } };
         let config = self.0.write(data, &terms)?;
         self.0.terms.replace(terms);
-        Ok(self.server(None, data, &config))
+        Ok(self.server(None, data, &config)?)
     }
 
     fn check(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
         let config = self.0.write_draft(data, &Terms::new(settings))?;
-        let mut command = self.server(None, data, &config);
+        let mut command = self.server(None, data, &config)?;
         command.args(["-C", "port"]);
         Ok(command)
     }
@@ -238,8 +246,7 @@ impl Engine for Postgres {
 
     async fn accepts(&self, data: &Path) -> Result<bool, Error> {
         let (setup, keys) = (self.setup(), self.setup().keys());
-        let Login { username, password } = &keys.administrator;
-        Ok(is_accepted(Connection::local(data, username, password, setup).await)?
+        Ok(accounts::is_administrator_intact(data, setup).await?
             && (!keys.sets_passwords()
                 || is_accepted(
                     Connection::as_peer(&setup.own_address(), &keys.peer_password, setup).await,
@@ -247,12 +254,11 @@ impl Engine for Postgres {
     }
 
     async fn set_passwords(&self, data: &Path, _: DiskId) -> Result<(), Error> {
-        let sql = accounts::set_passwords(&self.setup().keys());
-        self.local(data).await?.connection.run("set a password", &sql).await.map(drop)
+        accounts::set_passwords(&self.local(data).await?.connection, &self.setup().keys()).await
     }
 
-    async fn tend(&self, _: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
-        tenancy::tend(self.setup(), tenancy, deed).await
+    async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
+        tenancy::tend(data, self.setup(), tenancy, deed).await
     }
 
     fn address(&self) -> &Address {

@@ -49,6 +49,25 @@ const RESERVED: &[(&str, &str)] = &[
     ("it writes that file, with the rules in the parameter pg_hba", "hba_file"),
 ];
 
+/// The reserved options whose value is the same on every member. A user may repeat that value.
+const OWN_VALUES: &str = "fsync=on full_page_writes=on data_sync_retry=off hot_standby=on \
+    recovery_min_apply_delay=0 wal_receiver_create_temp_slot=off restart_after_crash=off \
+    idle_replication_slot_timeout=0 archive_mode=off archive_command= archive_library= \
+    archive_cleanup_command= restore_command= recovery_end_command= logging_collector=off \
+    log_destination=stderr lc_messages=C ssl=on ssl_passphrase_command= allow_alter_system=off \
+    recovery_target_timeline=latest";
+
+/// Whether it sets a reserved option to the value that it has anyway, and so changes nothing.
+pub(super) fn is_own_value(name: &str, value: &Scalar) -> bool {
+    let (key, text) = (parameter_key(name), values::text(value));
+    let mut own = OWN_VALUES.split_whitespace().filter_map(|setting| setting.split_once('='));
+    own.find(|(name, _)| *name == key).is_some_and(|(_, own)| match own {
+        "on" | "off" => values::switch(&text) == values::switch(own),
+        "0" => values::is_zero(&text),
+        _ => text.eq_ignore_ascii_case(own),
+    })
+}
+
 /// With less, members could not connect to each other.
 const LEAST: [(&str, u64); 3] =
     [("max_connections", 30), ("max_wal_senders", 12), ("max_replication_slots", 10)];
@@ -77,6 +96,7 @@ pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
         ("synchronous_commit", level) if level != "remote_apply" && values::switch(level) != Some(true) => Some(
             "acknowledged writes could be lost; use on or remote_apply, or choose with spec.durability".into(),
         ),
+        _ if is_own_value(name, value) => None,
         _ => refusals::reserved(RESERVED, &key),
     }
 }
@@ -90,7 +110,7 @@ mod tests {
         let is_refused =
             |(name, value): (&str, &str)| refuse(name, &Scalar::Text(value.into())).is_some();
         let bad = [
-            ("FSync", "on"),
+            ("FSync", "off"),
             ("recovery-target-time", "x"),
             ("synchronous_commit", "local"),
             ("wal_level", "Minimal"),
@@ -103,9 +123,12 @@ mod tests {
         let good = [
             ("synchronous_commit", "remote_apply"),
             ("wal_level", "logical"),
+            ("FSync", "true"),
+            ("archive_command", ""),
+            ("recovery_min_apply_delay", "0ms"),
             ("pg_stat_statements.max", "10"),
             ("pg_hba", "host a a all reject\r\nhost b b all reject\n"),
         ];
-        assert_eq!(good.map(is_refused), [false; 4]);
+        assert_eq!(good.map(is_refused), [false; 7]);
     }
 }

@@ -1,54 +1,23 @@
 //! Running PostgreSQL's programs, and reading what they print.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::{env, io};
 
-use rustix::process::{Gid, Uid};
-use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
-
 use super::parameters::LIMITS;
+use super::unprivileged;
 use crate::{Error, Setup};
 
-const NOBODY: u32 = 65534;
-
-/// One of the programs, which nothing in our own environment can steer.
-pub(super) fn command(setup: &Setup, program: &str) -> Command {
+/// One of the programs, for work on that data folder. Nothing in our own environment can steer it.
+pub(super) fn command(setup: &Setup, program: &str, data: &Path) -> io::Result<Command> {
     let mut command = Command::new(setup.programs.clone().unwrap_or_default().join(program));
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
     }
     command.env("LC_ALL", "C").current_dir("/");
-    if rustix::process::geteuid().is_root() {
-        #[expect(unsafe_code, reason = "rights can only be set between fork and exec")]
-        // SAFETY: it makes system calls, and neither allocates nor takes a lock.
-        unsafe {
-            command.pre_exec(become_nobody);
-        }
-    }
-    command
-}
-
-/// The server insists that the data folder is its own.
-pub(super) fn hand_over(data: &Path) -> io::Result<()> {
-    let owner = rustix::process::geteuid().is_root().then_some(NOBODY);
-    std::os::unix::fs::chown(data, owner, owner)
-}
-
-/// PostgreSQL refuses to run as root, and root's folders are closed to others. So it runs as
-/// another user who may pass file permissions, and has no other right of root's.
-fn become_nobody() -> io::Result<()> {
-    // With this, the right outlives the change of user, and counts for `access` too.
-    thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
-    thread::set_thread_groups(&[])?;
-    thread::set_thread_gid(Gid::from_raw(NOBODY))?;
-    thread::set_thread_uid(Uid::from_raw(NOBODY))?;
-    let right = CapabilitySet::DAC_OVERRIDE;
-    let sets = CapabilitySets { effective: right, permitted: right, inheritable: right };
-    thread::set_capabilities(None, sets)?;
-    Ok(thread::configure_capability_in_ambient_set(right, true)?)
+    unprivileged::confine(&mut command, data.parent().unwrap_or(data))?;
+    Ok(command)
 }
 
 /// What the control file says of data whose server does not run.
@@ -59,7 +28,7 @@ pub(super) struct Control {
 }
 
 pub(super) fn control(setup: &Setup, data: &Path) -> Result<Control, Error> {
-    let output = command(setup, "pg_controldata").arg(data).output();
+    let output = command(setup, "pg_controldata", data)?.arg(data).output();
     let output =
         output.map_err(|error| Error::Run(format!("cannot run pg_controldata: {error}")))?;
     let text = String::from_utf8_lossy(&output.stdout);

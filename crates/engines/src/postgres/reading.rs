@@ -32,9 +32,11 @@ const ENDS: &str = "SELECT standby, pg_last_wal_receive_lsn() AS received, \
 pub(super) const HELD_UP: &str = "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'startup' \
     AND (lower(wait_event_type) IN ('lock', 'bufferpin') OR wait_event LIKE 'RecoveryConflict%'))";
 
+/// The sessions that a fence ends. The workers of subscriptions write for users too.
 pub(super) fn clients() -> String {
     format!(
-        "pg_stat_activity WHERE backend_type IN ('client backend', 'walsender') \
+        "pg_stat_activity WHERE (backend_type IN ('client backend', 'walsender') \
+         OR backend_type LIKE 'logical replication%worker') \
          AND usename NOT IN ('{AGENT}', '{PEER}')"
     )
 }

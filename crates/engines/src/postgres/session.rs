@@ -114,14 +114,14 @@ impl Tuner for Local {
     }
 
     async fn tune(&mut self, wanted: &Settings, names: &[String]) -> Result<Option<String>, Error> {
-        variables::tune(self, wanted, names).await
+        variables::tune(self, wanted, names).await.map(|()| None)
     }
 }
 
 #[async_trait(?Send)]
 impl Session for Local {
     async fn read(&mut self, epoch: u64) -> Result<Reading, Error> {
-        // Before version 17 it cannot be forbidden, and it can switch durability off.
+        // The statement is refused, but its file could still be written, and switch durability off.
         if self.data.join(config::ALTERED).metadata().is_ok_and(|file| file.len() > 0) {
             tracing::warn!("undoing ALTER SYSTEM, because settings come from the spec alone");
             self.change("undo ALTER SYSTEM", |_| {}).await?;
@@ -166,7 +166,8 @@ impl Session for Local {
     }
 
     async fn open_for_writes(&mut self) -> Result<(), Error> {
-        self.set_online(true).await
+        let open = |terms: &mut Terms| (terms.gate, terms.has_served) = (Gate::Open, true);
+        self.change("open the server for writes", open).await
     }
 
     async fn set_online(&mut self, online: bool) -> Result<(), Error> {

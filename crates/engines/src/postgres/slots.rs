@@ -34,6 +34,12 @@ pub(super) fn disks(rows: &[Row], with: &str) -> BTreeSet<DiskId> {
     rows.iter().filter(|row| flag(row, with)).filter_map(|row| disk(&name(row))).collect()
 }
 
+pub(super) async fn are_all_taken(connection: &Connection) -> Result<bool, Error> {
+    let sql = "SELECT count(*) >= current_setting('max_replication_slots')::int AS taken \
+        FROM pg_replication_slots";
+    Ok(flag(&connection.row("count the slots", sql).await?, "taken"))
+}
+
 async fn create(connection: &Connection, step: &'static str, slot: &str) -> Result<(), Error> {
     let sql = format!("SELECT pg_create_physical_replication_slot('{slot}', true)");
     connection.run(step, &sql).await.map(drop)

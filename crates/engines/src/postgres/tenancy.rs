@@ -1,10 +1,13 @@
 //! An application's database and its role.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use quorate_api::{Deed, Login, Tenancy, Tenure};
 
 use super::DATABASE;
-use super::connection::{Connection, literal};
+use super::connection::{Connection, flag, literal};
+use super::hba::Gate;
 use crate::tenancy::{self, Landlord};
 use crate::{Account, Dialect, Error, Setup};
 
@@ -44,9 +47,26 @@ pub(crate) fn create(tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
         // A grant would not let it make tables in the schema public.
         match tenure.has_database {
             true => format!("ALTER DATABASE {database} OWNER TO {owner}"),
-            false => format!("CREATE DATABASE {database} OWNER {owner}"),
+            // One session on template1 would make this fail, and nobody can connect to template0.
+            false => format!("CREATE DATABASE {database} OWNER {owner} TEMPLATE template0"),
         },
+        isolate(tenancy),
     ])
+}
+
+/// Takes away every role's default right to connect to the database. Roles that own or have been
+/// granted something in it were meant to get in, so they keep that right.
+fn isolate(tenancy: &Tenancy) -> String {
+    let block = format!(
+        "DECLARE db name := {}; guest regrole; BEGIN \
+         IF NOT has_database_privilege('public', db, 'CONNECT') THEN RETURN; END IF; \
+         FOR guest IN SELECT DISTINCT refobjid FROM pg_shdepend JOIN pg_database d ON d.oid = dbid \
+         WHERE datname = db AND refclassid = 'pg_authid'::regclass \
+         LOOP EXECUTE format('GRANT CONNECT ON DATABASE %I TO %s', db, guest); END LOOP; \
+         EXECUTE format('REVOKE CONNECT ON DATABASE %I FROM PUBLIC', db); END",
+        literal(&tenancy.database)
+    );
+    format!("DO {}", literal(&block))
 }
 
 pub(crate) fn remove(tenancy: &Tenancy) -> Vec<String> {
@@ -56,10 +76,17 @@ pub(crate) fn remove(tenancy: &Tenancy) -> Vec<String> {
         name(&tenancy.owner)
     );
     let database = format!("DROP DATABASE IF EXISTS {} WITH (FORCE)", name(&tenancy.database));
-    in_session([database, format!("DO {}", literal(&block))])
+    // Its owner may have made it a template, which cannot be dropped.
+    let unmark = format!(
+        "BEGIN IF EXISTS (SELECT FROM pg_database WHERE datname = {} AND datistemplate) \
+         THEN ALTER DATABASE {} IS_TEMPLATE false; END IF; END",
+        literal(&tenancy.database),
+        name(&tenancy.database)
+    );
+    in_session([format!("DO {}", literal(&unmark)), database, format!("DO {}", literal(&block))])
 }
 
-/// Anybody may connect to a database, so a login alone shows little.
+/// Others than its owner may connect to a database, so a login alone shows little.
 pub(crate) const AS_OWNER: &str = "DO 'BEGIN IF NOT EXISTS (SELECT FROM pg_catalog.pg_database \
     WHERE datname = pg_catalog.current_database() AND pg_catalog.pg_get_userbyid(datdba) = session_user) \
     THEN RAISE ''the database has another owner''; END IF; END'";
@@ -80,28 +107,58 @@ pub(crate) fn client(account: &Account) -> (&'static str, Vec<String>) {
     (SHELL, arguments)
 }
 
-struct Server<'a>(Connection, &'a Setup);
+struct Server<'a> {
+    administrator: &'a Connection,
+    data: &'a Path,
+    setup: &'a Setup,
+}
+
+const STEP: &str = "reconcile a database";
 
 #[async_trait(?Send)]
 impl Landlord for Server<'_> {
     async fn execute(&mut self, statement: &str) -> Result<String, Error> {
-        let rows = self.0.run("see to a database", statement).await?;
+        let rows = self.administrator.run(STEP, statement).await?;
         Ok(rows.first().and_then(|row| row.try_get(0).ok()?).unwrap_or_default().to_owned())
     }
 
     async fn admits(&self, Tenancy { database, owner, password }: &Tenancy) -> Result<bool, Error> {
-        match Connection::as_client(database, owner, password, self.1).await {
-            Err(Error::Denied(_) | Error::Statement { .. }) => Ok(false),
-            connection => match Server(connection?, self.1).execute(AS_OWNER).await {
-                Err(Error::Statement { .. }) => Ok(false),
-                outcome => outcome.map(|_| true),
-            },
+        match Connection::to_database(self.data, database, owner, password, self.setup).await {
+            // The server checks a role's or a database's connection limit after the password.
+            Err(Error::Statement { message, .. })
+                if message.starts_with("too many connections for") => {}
+            Err(Error::Denied(_) | Error::Statement { .. }) => return Ok(false),
+            login => drop(login?),
         }
+        let is_owner = format!(
+            "SELECT FROM pg_database WHERE datname = {} AND pg_get_userbyid(datdba) = {}",
+            literal(database),
+            literal(owner)
+        );
+        Ok(!self.administrator.run(STEP, &is_owner).await?.is_empty())
     }
 }
 
-pub(super) async fn tend(setup: &Setup, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
+/// Works through the server's socket, where the user's `pg_hba` rules do not apply.
+pub(super) async fn tend(
+    data: &Path,
+    setup: &Setup,
+    tenancy: &Tenancy,
+    deed: Deed,
+) -> Result<Tenure, Error> {
     let Login { username, password } = &setup.keys().administrator;
-    let login = Connection::as_client(DATABASE, username, password, setup);
-    tenancy::tend(Dialect::Postgres, Server(login.await?, setup), tenancy, deed).await
+    let administrator = &Connection::local(data, username, password, setup).await?;
+    // A fence ends this session, but does not keep it from beginning.
+    let gate = format!("SELECT current_setting('quorate.gate') = '{}' AS open", Gate::Open.name());
+    if !flag(&administrator.row(STEP, &gate).await?, "open") {
+        return Ok(Tenure::default());
+    }
+    let server = Server { administrator, data, setup };
+    let tenure = tenancy::tend(Dialect::Postgres, server, tenancy, deed).await?;
+    // A database whose owner logs in is never made again, so this is where one that is open to
+    // every role gets closed. Whoever has the owner's password could do the same.
+    if tenure.logs_in {
+        administrator.run(STEP, &isolate(tenancy)).await?;
+    }
+    Ok(tenure)
 }

@@ -53,6 +53,10 @@ fn plain(text: &str) -> Option<f64> {
     count(text).map(|count| count as f64).or_else(|| text.trim().parse().ok())
 }
 
+pub(super) fn is_zero(text: &str) -> bool {
+    plain(text).or_else(|| amount(text)) == Some(0.0)
+}
+
 /// A row of `pg_settings`.
 pub(super) struct Shown {
     pub value: String,
@@ -61,35 +65,22 @@ pub(super) struct Shown {
 }
 
 impl Shown {
-    /// Whether it is what the server would make of `text`, and nothing was rounded away.
+    /// Whether it is what the server would make of `text`.
     pub(super) fn means(&self, text: &str) -> bool {
-        let number = || plain(text).or_else(|| Some(amount(text)? / amount(self.unit.as_ref()?)?));
-        let is_near = |tolerance: f64| {
-            let pair = number().zip(self.value.parse::<f64>().ok());
-            pair.is_some_and(|(wanted, shown)| (wanted - shown).abs() <= shown.abs() * tolerance)
-        };
+        let number = plain(text).or_else(|| Some(amount(text)? / amount(self.unit.as_ref()?)?));
+        let numbers = number.zip(self.value.parse::<f64>().ok());
         match self.kind.as_str() {
-            "integer" => is_near(1e-12),
+            "integer" => numbers.is_some_and(|(given, shown)| given.round_ties_even() == shown),
             // It shows six digits.
-            "real" => is_near(1e-5),
+            "real" => {
+                numbers.is_some_and(|(given, shown)| (given - shown).abs() <= shown.abs() * 1e-5)
+            }
             "string" => self.value == text,
             _ => {
                 self.value.eq_ignore_ascii_case(text)
                     || switch(text).is_some_and(|it| Some(it) == switch(&self.value))
             }
         }
-    }
-
-    /// Whether it was given `text`, and runs on another number. Those below 1 ask it to choose.
-    pub(super) fn alters(&self, text: &str) -> bool {
-        self.kind == "integer" && !self.means(text) && plain(text).is_none_or(|it| it >= 1.0)
-    }
-}
-
-impl std::fmt::Display for Shown {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}", self.value)?;
-        self.unit.as_ref().map_or(Ok(()), |unit| write!(f, " × {unit}"))
     }
 }
 
@@ -116,9 +107,8 @@ mod tests {
     }
 
     #[test]
-    fn a_number_that_is_rounded_is_altered_and_one_that_the_server_chooses_is_not() {
-        assert!(shown("98", "kB", "integer").alters("100000B"));
-        assert!(!shown("128", "8kB", "integer").alters("-1"));
-        assert!(!shown("ISO, MDY", "", "string").alters("iso"));
+    fn a_number_means_what_the_server_rounds_it_to() {
+        assert!(shown("98", "kB", "integer").means("100000B"));
+        assert!(!shown("97", "kB", "integer").means("100000B"));
     }
 }

@@ -7,11 +7,11 @@ use quorate_api::{Effects, Settings, parameter_key};
 use super::connection::{Connection, column, flag, literal, optional};
 use super::session::Local;
 use super::values::{self, Shown};
-use super::{accounts, hba, parameters, programs};
+use super::{hba, parameters, preload, programs};
 use crate::Error;
 
 const SETTINGS: &str = "SELECT lower(name) AS name, setting, unit, vartype, \
-    context = 'postmaster' AS static, source = 'client' AS hidden FROM pg_settings";
+    context = 'postmaster' AS static, source IN ('client', 'override') AND context <> 'postmaster' AS hidden FROM pg_settings";
 
 struct Variable {
     shown: Shown,
@@ -24,7 +24,10 @@ async fn read(connection: &Connection) -> Result<BTreeMap<String, Variable>, Err
     let rows = connection.run("read the settings", SETTINGS).await?;
     let variable = |row| {
         let name: String = column(row, "name")?;
-        let value = optional(row, "setting").unwrap_or_default();
+        let mut value: String = optional(row, "setting").unwrap_or_default();
+        if name == preload::PARAMETER {
+            value = preload::users_part(&value).to_owned();
+        }
         let variable = Variable {
             shown: Shown { value, unit: optional(row, "unit"), kind: column(row, "vartype")? },
             is_static: flag(row, "static"),
@@ -36,11 +39,8 @@ async fn read(connection: &Connection) -> Result<BTreeMap<String, Variable>, Err
 }
 
 fn by_key(settings: &Settings) -> BTreeMap<String, String> {
-    settings.iter().map(|(name, value)| (parameter_key(name), values::text(value))).collect()
-}
-
-fn altered(name: &str, given: &str, shown: &Shown) -> String {
-    format!("the server was given {name} = {given:?}, and made it {shown}")
+    let effective = settings.iter().filter(|(name, value)| !parameters::is_own_value(name, value));
+    effective.map(|(name, value)| (parameter_key(name), values::text(value))).collect()
 }
 
 pub(super) async fn weigh(
@@ -76,20 +76,14 @@ pub(super) async fn weigh(
             () if limit.is_some() && is_held_up()? => effects.primary_first.push(name),
             () if *is_static && (changed || limit.is_some()) => effects.at_restart.push(name),
             () if changed => effects.at_once.push(name),
-            () => {
-                let target = target.filter(|target| !is_hidden && shown.alters(target));
-                effects.refusal = target.map(|it| altered(&name, &it, shown)).or(effects.refusal);
-            }
+            // The server has adjusted the value, or a role or a database has one of its own.
+            () => {}
         }
     }
     Ok(effects)
 }
 
-pub(super) async fn tune(
-    local: &Local,
-    wanted: &Settings,
-    names: &[String],
-) -> Result<Option<String>, Error> {
+pub(super) async fn tune(local: &Local, wanted: &Settings, names: &[String]) -> Result<(), Error> {
     const STEP: &str = "change the settings";
     let keys: Vec<_> = names.iter().map(|name| parameter_key(name)).collect();
     let is_named = |name: &String| keys.contains(&parameter_key(name));
@@ -107,16 +101,5 @@ pub(super) async fn tune(
         terms.settings.retain(|name, _| !is_named(name));
         terms.settings.extend(named.clone());
     };
-    local.change_unless(STEP, Some(&faults), edit).await?;
-
-    // Some settings reach only new sessions.
-    let setup = &local.config.setup;
-    let fresh =
-        Connection::local(&local.data, accounts::AGENT, &setup.keys().agent_password, setup)
-            .await?;
-    let variables = read(&fresh).await?;
-    Ok(by_key(&named).iter().find_map(|(key, text)| {
-        let variable = variables.get(key).filter(|it| !it.is_hidden && it.shown.alters(text))?;
-        Some(altered(key, text, &variable.shown))
-    }))
+    local.change_unless(STEP, Some(&faults), edit).await
 }
