@@ -2,16 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, OptsBuilder};
 use quorate_api::Address;
-use secrecy::{ExposeSecret, SecretString};
-use tokio::net::TcpStream;
+use secrecy::SecretString;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
-use tokio_util::either::Either;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_postgres::{Config, SimpleQueryMessage};
 
+use crate::dump::endpoint::{Endpoint, PostgresClient};
 use crate::{Dialect, Trust};
 
 /// Why a statement did not go through. It may have been committed all the same.
@@ -49,9 +47,15 @@ impl From<tokio_postgres::Error> for Rebuff {
     }
 }
 
+impl From<std::io::Error> for Rebuff {
+    fn from(error: std::io::Error) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
 enum Wire {
     MySql(Conn),
-    Postgres { client: Client, _traffic: AbortOnDropHandle<()> },
+    Postgres(PostgresClient),
 }
 
 /// A connection for the scratch schema. No call has a deadline of its own.
@@ -70,32 +74,17 @@ impl Scratch {
         password: &SecretString,
         trust: Option<Trust>,
     ) -> Result<Self, Rebuff> {
+        let (address, user, password) = (address.clone(), user.to_owned(), password.clone());
+        let endpoint = Endpoint { address, user, password, trust };
         if dialect == Dialect::MySql {
-            let options = OptsBuilder::default()
-                .ip_or_hostname(&address.host)
-                .tcp_port(address.port)
-                .user(Some(user))
-                .pass(Some(password.expose_secret()))
-                .prefer_socket(false)
-                .ssl_opts(trust.map(Trust::for_mysql))
-                // Or an answer would be no acknowledgement, and a check would see only some rows.
-                .init(vec!["SET autocommit = 1, sql_select_limit = 18446744073709551615"]);
+            // Or an answer would be no acknowledgement, and a check would see only some rows.
+            let session = "SET autocommit = 1, sql_select_limit = 18446744073709551615";
+            let options = endpoint.mysql_options().init(vec![session]);
             return Ok(Self(Wire::MySql(Conn::new(options).await?)));
         }
-        let stream = TcpStream::connect((address.host.as_str(), address.port)).await;
-        let stream = stream.and_then(|it| it.set_nodelay(true).map(|()| it));
-        let broken = |error: std::io::Error| Rebuff::Other(error.to_string());
-        let stream = stream.map_err(broken)?;
-        let stream = match trust {
-            Some(trust) => Either::Left(trust.for_postgres(stream).await.map_err(broken)?),
-            None => Either::Right(stream),
-        };
         let mut config = Config::new();
-        config.user(user).password(password.expose_secret()).dbname(crate::postgres::DATABASE);
-        let (client, traffic) =
-            config.application_name("quorate drill").connect_raw(stream, NoTls).await?;
-        let _traffic = AbortOnDropHandle::new(tokio::spawn(async { drop(traffic.await) }));
-        Ok(Self(Wire::Postgres { client, _traffic }))
+        config.dbname(crate::postgres::DATABASE).application_name("quorate drill");
+        Ok(Self(Wire::Postgres(endpoint.postgres::<Rebuff>(&mut config).await?)))
     }
 
     /// The first value of each row.
@@ -105,7 +94,7 @@ impl Scratch {
                 let rows: Vec<mysql_async::Row> = connection.query(sql).await?;
                 rows.iter().filter_map(|row| row.get_opt(0)?.ok()).collect()
             }
-            Wire::Postgres { client, .. } => {
+            Wire::Postgres(PostgresClient { client, .. }) => {
                 let value = |message: &SimpleQueryMessage| match message {
                     SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()??.to_owned()),
                     _ => None,

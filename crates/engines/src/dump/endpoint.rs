@@ -1,0 +1,61 @@
+//! Connects to a cluster as any client would: over the network, with a user and a password.
+
+use std::io;
+
+use mysql_async::OptsBuilder;
+use quorate_api::Address;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::net::TcpStream;
+use tokio_postgres::{Client, Config, NoTls};
+use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Trust;
+
+/// Where a client connects, and as whom.
+#[derive(Clone)]
+pub struct Endpoint {
+    /// The address of a server, or one that leads to a server.
+    pub address: Address,
+    /// The user.
+    pub user: String,
+    /// The user's password.
+    pub password: SecretString,
+    /// What to verify the server by. Without it the connection has no TLS.
+    pub trust: Option<Trust>,
+}
+
+/// A connection to PostgreSQL, which closes when it is dropped.
+pub(crate) struct PostgresClient {
+    pub client: Client,
+    _traffic: AbortOnDropHandle<()>,
+}
+
+impl Endpoint {
+    pub(crate) fn mysql_options(&self) -> OptsBuilder {
+        OptsBuilder::default()
+            .ip_or_hostname(&self.address.host)
+            .tcp_port(self.address.port)
+            .user(Some(&self.user))
+            .pass(Some(self.password.expose_secret()))
+            .prefer_socket(false)
+            .ssl_opts(self.trust.clone().map(Trust::for_mysql))
+    }
+
+    /// Logs in to PostgreSQL. `config` names the database and the application.
+    pub(crate) async fn postgres<E>(&self, config: &mut Config) -> Result<PostgresClient, E>
+    where
+        E: From<io::Error> + From<tokio_postgres::Error>,
+    {
+        let stream = TcpStream::connect((self.address.host.as_str(), self.address.port)).await?;
+        stream.set_nodelay(true)?;
+        let stream = match self.trust.clone() {
+            Some(trust) => Either::Left(trust.for_postgres(stream).await?),
+            None => Either::Right(stream),
+        };
+        config.user(&self.user).password(self.password.expose_secret());
+        let (client, traffic) = config.connect_raw(stream, NoTls).await?;
+        let _traffic = AbortOnDropHandle::new(tokio::spawn(async { drop(traffic.await) }));
+        Ok(PostgresClient { client, _traffic })
+    }
+}

@@ -1,0 +1,298 @@
+//! Makes a dump's users, and gives each the privileges that the administrator can grant.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::accounts::{Account, Change, Level};
+use super::connection::Connection;
+use super::statement::quote;
+use crate::dump::{Error, Report, some_of};
+use crate::mysql::connection::literal;
+
+const GRANT_OPTION: &str = "GRANT OPTION";
+
+/// The server's codes for a privilege that the administrator lacks.
+const DENIED: [&str; 7] = ["1044", "1045", "1142", "1143", "1227", "1370", "1698"];
+
+pub(super) struct Users {
+    administrator: String,
+    /// The accounts that were there before the load.
+    existing: BTreeSet<Account>,
+    /// Those of them that are locked and have no password. A dump may complete these.
+    incomplete: BTreeSet<Account>,
+    created: BTreeSet<Account>,
+    /// The locked accounts that were made for definers, each with the databases that it may use.
+    stand_ins: BTreeMap<Account, BTreeSet<String>>,
+    /// Whether `_` and `%` in a grant's database are ordinary characters.
+    grants_literally: bool,
+    /// For each account, the privileges that the administrator could not grant.
+    withheld: BTreeMap<Account, BTreeSet<String>>,
+}
+
+impl Users {
+    pub async fn read(connection: &mut Connection, administrator: &str) -> Result<Self, Error> {
+        let query = if connection.is_mariadb() {
+            "SELECT User, Host, IFNULL(JSON_VALUE(Priv, '$.account_locked') IN ('1', 'true') \
+             AND JSON_VALUE(Priv, '$.authentication_string') = '', 0) FROM mysql.global_priv"
+        } else {
+            "SELECT User, Host, IFNULL(account_locked = 'Y' AND authentication_string = '', 0) \
+             FROM mysql.user"
+        };
+        let (mut existing, mut incomplete) = (BTreeSet::new(), BTreeSet::new());
+        for (user, host, is_incomplete) in connection.query::<(String, String, bool)>(query).await?
+        {
+            let account = Account::new(user, host);
+            incomplete.extend(is_incomplete.then(|| account.clone()));
+            existing.insert(account);
+        }
+        let literally =
+            connection.query::<bool>("SELECT /*!80016 @@partial_revokes + */ 0").await?;
+        Ok(Self {
+            administrator: administrator.to_owned(),
+            existing,
+            incomplete,
+            created: BTreeSet::new(),
+            stand_ins: BTreeMap::new(),
+            grants_literally: literally == [true],
+            withheld: BTreeMap::new(),
+        })
+    }
+
+    /// The definer to write for an object in `database`, as SQL. An object whose definer does
+    /// not exist cannot be used, so a missing one is made: locked, and limited to that database.
+    pub async fn definer(
+        &mut self,
+        connection: &mut Connection,
+        definer: &Account,
+        database: &str,
+        report: &mut Report,
+    ) -> Result<String, Error> {
+        if definer.is_reserved(&self.administrator) {
+            if definer.user != self.administrator {
+                report.note("The administrator now defines the objects of", definer);
+            }
+            return Ok("CURRENT_USER".to_owned());
+        }
+        let is_missing = !self.existing.contains(definer) && !self.created.contains(definer);
+        let may_be_role = definer.host.is_empty();
+        if may_be_role && is_missing {
+            return Ok(definer.quoted());
+        }
+        if is_missing && !self.stand_ins.contains_key(definer) {
+            connection.run(format!("CREATE USER {} ACCOUNT LOCK", definer.quoted())).await?;
+        }
+        if is_missing && self.stand_ins.entry(definer.clone()).or_default().insert(database.into())
+        {
+            let escaped = database.replace('_', "\\_").replace('%', "\\%");
+            let pattern = quote(if self.grants_literally { database } else { &escaped });
+            connection.run(format!("GRANT ALL ON {pattern}.* TO {}", definer.quoted())).await?;
+        }
+        Ok(definer.quoted())
+    }
+
+    /// Makes the changes. What the server refuses is left out and noted.
+    pub async fn apply(
+        &mut self,
+        connection: &mut Connection,
+        changes: &[Change],
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        for change in changes {
+            let mut accounts = change.accounts().iter();
+            if let Some(reserved) =
+                accounts.find(|account| account.is_reserved(&self.administrator))
+            {
+                if matches!(change, Change::CreateUser { .. }) && !reserved.user.contains('.') {
+                    report.note(
+                        "Left out the accounts of the server and its administrator",
+                        reserved,
+                    );
+                }
+                continue;
+            }
+            match change {
+                Change::CreateUser { account, clauses } => {
+                    self.create_user(connection, account, clauses, report).await?;
+                }
+                Change::CreateRole(role) if role.user != "PUBLIC" && !self.is_kept(role) => {
+                    connection.run(format!("CREATE ROLE IF NOT EXISTS {}", role.quoted())).await?;
+                    self.created.insert(role.clone());
+                    report.users.insert(role.to_string());
+                }
+                Change::CreateRole(_) => {}
+                Change::Grant { account, privileges, level } => {
+                    self.grant(connection, account, privileges, level, report).await?;
+                }
+                Change::Restrict { account, privileges, database } => {
+                    self.restrict(connection, account, privileges, database).await?;
+                }
+                Change::Other { accounts, alters: true, .. }
+                    if accounts.iter().any(|account| self.is_kept(account)) => {}
+                Change::Other { accounts, sql, .. } => {
+                    if let Some(refusal) = connection.attempt(sql).await? {
+                        let explanation = format!("Left out a grant or a setting ({refusal}) for");
+                        report.note(explanation, some_of(accounts.first()));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes what is still open once all accounts and objects are made.
+    pub fn finish(self, report: &mut Report) {
+        for (account, privileges) in self.withheld {
+            let explanation = format!("The administrator cannot grant these, so {account} lacks");
+            privileges.iter().for_each(|privilege| report.note(&explanation, privilege));
+        }
+        for account in self.stand_ins.keys() {
+            report.note(
+                "These definers are not in the dump, so each was made as a locked account with \
+                 all privileges on its objects' database",
+                account,
+            );
+        }
+    }
+
+    /// Whether the account was there before, and so keeps its password and settings.
+    fn is_kept(&self, account: &Account) -> bool {
+        let on_any_host = Account::new(&account.user, "%");
+        let is_there = |account: &Account| self.existing.contains(account);
+        !self.created.contains(account)
+            && (is_there(account) || (account.host.is_empty() && is_there(&on_any_host)))
+    }
+
+    async fn create_user(
+        &mut self,
+        connection: &mut Connection,
+        account: &Account,
+        clauses: &str,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        if self.created.contains(account) {
+            return Ok(());
+        }
+        let name = account.quoted();
+        let is_stand_in = self.stand_ins.remove(account).is_some();
+        if is_stand_in {
+            connection.run(format!("REVOKE ALL PRIVILEGES, GRANT OPTION FROM {name}")).await?;
+        }
+        let is_there = is_stand_in || self.incomplete.contains(account);
+        if !is_there && self.is_kept(account) {
+            report.note("These users exist, and keep their passwords", account);
+            return Ok(());
+        }
+        let verb = if is_there { "ALTER" } else { "CREATE" };
+        if let Some(refusal) = connection.attempt(format!("{verb} USER {name} {clauses}")).await? {
+            connection.run(format!("CREATE USER IF NOT EXISTS {name} ACCOUNT LOCK")).await?;
+            let explanation = format!(
+                "These users are locked and have no password, because the server refused theirs: \
+                 {refusal}. Run ALTER USER … IDENTIFIED BY … ACCOUNT UNLOCK for"
+            );
+            report.note(explanation, account);
+        } else if is_there && !clauses.to_uppercase().contains("ACCOUNT LOCK") {
+            connection.run(format!("ALTER USER {name} ACCOUNT UNLOCK")).await?;
+        }
+        self.created.insert(account.clone());
+        report.users.insert(account.to_string());
+        Ok(())
+    }
+
+    async fn grant(
+        &mut self,
+        connection: &mut Connection,
+        account: &Account,
+        privileges: &[String],
+        level: &Level,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let is_option = |privilege: &&String| privilege.eq_ignore_ascii_case(GRANT_OPTION);
+        let has_option = privileges.iter().any(|privilege| is_option(&privilege));
+        let mut privileges =
+            Vec::from_iter(privileges.iter().filter(|name| !is_option(name)).cloned());
+        if privileges.is_empty() && !has_option {
+            return Ok(());
+        }
+        match privileges.first().map(|first| first.to_uppercase()).as_deref() {
+            None => privileges.push("USAGE".to_owned()),
+            Some("ALL" | "ALL PRIVILEGES") if *level == Level::Global => {
+                privileges = all_privileges(connection).await?;
+            }
+            Some(_) => {}
+        }
+        let option = if has_option { " WITH GRANT OPTION" } else { "" };
+        for target in self.targets(connection, level, report).await? {
+            let grant =
+                |list: &str| format!("GRANT {list} ON {target} TO {}{option}", account.quoted());
+            // Halving finds the few privileges that are refused in few statements.
+            let mut lists = vec![&privileges[..]];
+            while let Some(list) = lists.pop() {
+                let Some(refusal) = connection.attempt(grant(&list.join(", "))).await? else {
+                    continue;
+                };
+                // A privilege that this server does not know is a syntax error.
+                if !refusal.has_code(&DENIED) && !refusal.has_code(&["1064", "1149", "3619"]) {
+                    report.note(format!("Left out a grant on {target} ({refusal}) for"), account);
+                } else if let [privilege] = list {
+                    let place =
+                        if target == "*.*" { String::new() } else { format!(" ON {target}") };
+                    self.withheld
+                        .entry(account.clone())
+                        .or_default()
+                        .insert(privilege.clone() + &place);
+                } else {
+                    lists.extend(<[_; 2]>::from(list.split_at(list.len() / 2)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What to write after `ON`. Where the server has no patterns, each match gets its own grant.
+    async fn targets(
+        &self,
+        connection: &mut Connection,
+        level: &Level,
+        report: &mut Report,
+    ) -> Result<Vec<String>, Error> {
+        let databases = match level {
+            Level::Global => return Ok(vec!["*.*".to_owned()]),
+            Level::Object(object) => return Ok(vec![object.clone()]),
+            Level::Databases(pattern) if !self.grants_literally => vec![pattern.clone()],
+            Level::Databases(pattern) if pattern.replace("\\%", "").contains('%') => {
+                let explanation = "This server has no patterns in grants, so only the databases \
+                                   that exist now are covered by";
+                report.note(explanation, pattern);
+                connection.query(&format!("SHOW DATABASES LIKE {}", literal(pattern))).await?
+            }
+            Level::Databases(name) => vec![name.replace("\\_", "_").replace("\\%", "%")],
+        };
+        Ok(databases.iter().map(|database| format!("{}.*", quote(database))).collect())
+    }
+
+    /// Where the server cannot take a privilege away for one database, it is taken away for all,
+    /// so that no user gets more than the dump gives.
+    async fn restrict(
+        &mut self,
+        connection: &mut Connection,
+        account: &Account,
+        privileges: &[String],
+        database: &str,
+    ) -> Result<(), Error> {
+        let revoke = |target: &str| {
+            format!("REVOKE {} ON {target}.* FROM {}", privileges.join(", "), account.quoted())
+        };
+        let is_inherited = self.grants_literally && database == "mysql";
+        if connection.attempt(revoke(&quote(database))).await?.is_some() && !is_inherited {
+            connection.run(revoke("*")).await?;
+            self.withheld.entry(account.clone()).or_default().extend(privileges.iter().cloned());
+        }
+        Ok(())
+    }
+}
+
+/// What `ALL` means at the global level, which the administrator cannot grant as a whole.
+async fn all_privileges(connection: &mut Connection) -> Result<Vec<String>, Error> {
+    let listed: Vec<(String, String, String)> = connection.query("SHOW PRIVILEGES").await?;
+    let names = listed.into_iter().map(|(name, ..)| name.to_uppercase());
+    Ok(names.filter(|name| ![GRANT_OPTION, "PROXY", "USAGE"].contains(&name.as_str())).collect())
+}

@@ -1,0 +1,165 @@
+//! The loader's connection to one database of PostgreSQL, whose errors never repeat a value.
+
+use std::borrow::Cow;
+use std::io;
+
+use bytes::Bytes;
+use futures::SinkExt;
+use postgres_protocol::escape::escape_literal;
+use tokio_postgres::{Config, SimpleQueryMessage};
+
+use crate::dump::Endpoint;
+use crate::dump::Error;
+use crate::dump::endpoint::PostgresClient;
+use crate::dump::source::Items;
+use crate::dump::splitter::Item;
+
+/// Undoes the limits that users set for their applications, and keeps passwords out of the log.
+/// Commits do not wait for replicas one by one: [`Connection::flush`] waits for them all.
+const SESSION: &str = "-c statement_timeout=0 -c lock_timeout=0 -c idle_session_timeout=0 \
+    -c idle_in_transaction_session_timeout=0 -c default_transaction_read_only=off -c role=none \
+    -c log_statement=none -c log_min_duration_statement=-1 -c log_min_error_statement=panic \
+    -c lc_messages=C -c synchronous_commit=off";
+
+pub(super) struct Connection {
+    link: PostgresClient,
+    pub database: String,
+}
+
+/// An error of the network, which unlike other I/O errors is not about the dump's file.
+struct LoginError(Error);
+
+impl From<io::Error> for LoginError {
+    fn from(error: io::Error) -> Self {
+        Self(Error::Connection(error.to_string()))
+    }
+}
+
+impl From<tokio_postgres::Error> for LoginError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self(error.into())
+    }
+}
+
+impl Connection {
+    /// Logs in, or returns `None` if there is no such database.
+    pub async fn open(endpoint: &Endpoint, database: &str) -> Result<Option<Self>, Error> {
+        let mut config = Config::new();
+        config.dbname(database).application_name("quorate load").options(SESSION);
+        let link = match endpoint.postgres(&mut config).await {
+            Ok(link) => link,
+            Err(LoginError(error)) if error.has_code(&["3D000"]) => return Ok(None),
+            Err(LoginError(error)) => return Err(error),
+        };
+        let connection = Self { link, database: database.to_owned() };
+        // Versions before 17 do not have this setting.
+        let unlimited = "SELECT pg_catalog.set_config(name, '0', false) \
+            FROM pg_catalog.pg_settings WHERE name = 'transaction_timeout'";
+        connection.run(unlimited).await?;
+        Ok(Some(connection))
+    }
+
+    /// Runs statements, and returns how many rows the last one changed.
+    pub async fn run(&self, sql: &str) -> Result<u64, Error> {
+        let messages = self.link.client.simple_query(sql).await?;
+        Ok(match messages.last() {
+            Some(SimpleQueryMessage::CommandComplete(rows)) => *rows,
+            _ => 0,
+        })
+    }
+
+    /// The first value of each row.
+    pub async fn values(&self, sql: &str) -> Result<Vec<String>, Error> {
+        let value = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()??.to_owned()),
+            _ => None,
+        };
+        Ok(self.link.client.simple_query(sql).await?.iter().filter_map(value).collect())
+    }
+
+    /// Converts a statement to UTF-8, which is the only encoding that the client library speaks.
+    pub async fn decode<'a>(&self, sql: &'a [u8], encoding: &str) -> Result<Cow<'a, str>, Error> {
+        let needs_no_conversion = sql.is_ascii() || ["UTF8", "SQL_ASCII"].contains(&encoding);
+        if needs_no_conversion && let Ok(text) = str::from_utf8(sql) {
+            return Ok(text.into());
+        }
+        let convert = format!(
+            "SELECT pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), {})",
+            hex::encode(sql),
+            escape_literal(encoding)
+        );
+        Ok(self.values(&convert).await?.concat().into())
+    }
+
+    /// Runs a `COPY` with the rows that follow it. Unless all of them arrive, none is kept.
+    pub async fn copy(
+        &self,
+        sql: &str,
+        items: &mut Items,
+        progress: &mut dyn FnMut(),
+    ) -> Result<u64, Error> {
+        let mut sink = std::pin::pin!(self.link.client.copy_in::<_, Bytes>(sql).await?);
+        while let Some(Item::Rows(rows)) = items.next().await? {
+            sink.feed(rows.into()).await?;
+            progress();
+        }
+        Ok(sink.finish().await?)
+    }
+
+    /// Waits until all that this connection has committed is as durable as any other commit, and
+    /// returns the LSN that it reached. A failover after this loses none of it.
+    pub async fn flush(&self) -> Result<u64, Error> {
+        // Only a commit that wrote WAL waits for replicas.
+        let sql = "RESET SESSION AUTHORIZATION; RESET ROLE; SET LOCAL synchronous_commit = on; \
+            SELECT pg_catalog.pg_logical_emit_message(true, 'quorate load', '') - '0/0'::pg_lsn";
+        let lsn = self.values(sql).await?.concat().parse();
+        lsn.map_err(|_| Error::Connection("the server did not give its position".into()))
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(refusal) = error.as_db_error() else { return Self::Connection(error.to_string()) };
+        let code = refusal.code().code();
+        if code.starts_with("57P") {
+            return Self::Connection(refusal.message().to_owned());
+        }
+        Self::Server {
+            code: code.to_owned(),
+            message: explain(code, refusal.message(), refusal.where_()),
+        }
+    }
+}
+
+/// The server's message without the values that it quotes, and with a cure where one is known.
+fn explain(code: &str, message: &str, context: Option<&str>) -> String {
+    let is_about_data = code.starts_with("22") || code == "42601";
+    let quotation = message.find('"').filter(|_| is_about_data && code != "22P04");
+    let message = message[..quotation.unwrap_or(message.len())].trim_end_matches([' ', ':']);
+    let message = message.trim_end_matches(" at or near");
+    // The context of a failed COPY reads like `COPY t, line 7, column c: "value"`.
+    let row = context.and_then(|context| context.strip_prefix("COPY ")?.split(':').next());
+    let row =
+        row.map(|row| format!(", in {}", row.replace(", line ", ", row "))).unwrap_or_default();
+    let cure = match code {
+        "42P07" | "42710" | "42723" => ". Drop it, or load into another database with --database",
+        "22021" => ". If the file was saved in another encoding, use the original",
+        _ => "",
+    };
+    format!("{message}{row}{cure}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_repeats_no_value() {
+        let context = Some(r#"COPY users, line 7, column id: "s3cret""#);
+        assert_eq!(
+            explain("22P02", r#"invalid input syntax for type integer: "s3cret""#, context),
+            "invalid input syntax for type integer, in users, row 7, column id"
+        );
+        assert_eq!(explain("42601", r#"syntax error at or near "'s3cret'""#, None), "syntax error");
+    }
+}
