@@ -7,10 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
+use jiff::Timestamp;
 use quorate_api::{
     Activity, Answer, Assignment, Breakage, Contact, History, Measure, Observation, Ordinal,
     PROTOCOL, Position, Question, Replication, Role, Server, Settings, Stage, Standing, TaskNews,
-    Tasks, Tuning,
+    Tasks, Tuning, Warning,
 };
 use quorate_engines::{Engine, Error};
 use tokio::sync::{Notify, watch};
@@ -34,6 +35,12 @@ const VIGIL: Duration = Duration::from_secs(3);
 
 /// What a cut-off asynchronous primary gets, beyond `detect_after`, to fence itself.
 const QUIET_MARGIN: Duration = Duration::from_secs(1);
+
+/// How long a warning stays in the observations, so that an operator which reconnects still gets it.
+const WARNING_KEPT: Duration = Duration::from_secs(60);
+
+/// Observations have a size limit, so a warning's message is cut to this many bytes.
+const LONGEST_WARNING: usize = 1000;
 
 /// What a reading of the server says about its role.
 #[derive(Clone)]
@@ -90,6 +97,11 @@ pub(crate) struct Facts {
     /// What was heard from the primary of that epoch.
     pub(crate) contact: Option<(u64, Ordinal, Contact)>,
     pub(crate) saw_primary: bool,
+    /// What the primary of that epoch holds and cannot send.
+    pub(crate) primary_purged: Option<(u64, History)>,
+    /// See [`Observation::harmless`].
+    pub(crate) harmless: History,
+    warnings: Vec<(Instant, Warning)>,
     /// On a primary, what it knows of each other member.
     pub(crate) touch: BTreeMap<Ordinal, Touch>,
     /// Since when the server is known not to receive.
@@ -206,8 +218,20 @@ impl Agent {
     pub(crate) async fn tick(&self) -> Infallible {
         loop {
             self.pulse.beat_after(self.rest().unwrap_or(BEAT)).await;
-            self.note(|_| {});
+            self.note(|facts| facts.warnings.retain(|(at, _)| at.elapsed() < WARNING_KEPT));
         }
+    }
+
+    /// Tells users of something in the server, in the log and as an event.
+    pub(crate) fn warn(&self, reason: &str, mut message: String) {
+        const MOST_KEPT: usize = 20;
+        tracing::warn!("{message}");
+        message.truncate(message.floor_char_boundary(LONGEST_WARNING));
+        let warning = Warning { at: Timestamp::now(), reason: reason.to_owned(), message };
+        self.note(|facts| {
+            facts.warnings.push((Instant::now(), warning));
+            facts.warnings.drain(..facts.warnings.len().saturating_sub(MOST_KEPT));
+        });
     }
 
     /// The slower pace that it may keep, if nothing is under way and no deadline runs.
@@ -363,6 +387,8 @@ impl Agent {
             marked,
             saved: facts.saved.clone(),
             unlogged: facts.unlogged.clone(),
+            harmless: last.map(|_| facts.harmless.clone()).unwrap_or_default(),
+            warnings: facts.warnings.iter().map(|(_, warning)| warning.clone()).collect(),
             clash: volume.clash().clone(),
             room_for_copy: !facts.cramped,
             version: facts.version.clone(),

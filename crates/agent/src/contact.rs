@@ -98,6 +98,9 @@ async fn listen_to_primary(agent: &Agent, watch: &Watch, address: &Address) -> I
         if answer.is_ok_and(|probe| probe.writable) && !agent.facts().saw_primary {
             agent.note(|facts| facts.saw_primary = true);
         }
+        if let Ok(probe) = answer {
+            agent.jot(|facts| facts.primary_purged = Some((watch.epoch, probe.purged.clone())));
+        }
         last_sign.set(Instant::now());
         report(contact);
         agent.facts().saw_primary

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout};
 use crate::agent::{Agent, Finding, continues};
 use crate::fence::Exposure;
 use crate::follow::Following;
+use crate::harmless::Harmless;
 use crate::lead::Reign;
 use crate::pulse::soon;
 
@@ -56,6 +57,9 @@ pub(crate) struct Duty {
     is_stranded: bool,
     pub(crate) reign: Option<Reign>,
     pub(crate) following: Following,
+    pub(crate) harmless: Harmless,
+    /// When its data was last known to be within `max_lag` of the primary's.
+    current_at: Instant,
     /// When it last was ready as a replica, or had an excuse.
     ready_at: Option<Instant>,
     /// When the applier was last started, and how often since it last got anywhere.
@@ -73,6 +77,8 @@ impl Duty {
             is_stranded: false,
             reign: None,
             following: Following::default(),
+            harmless: Harmless::default(),
+            current_at: Instant::now(),
             ready_at: None,
             applier_starts: None,
         }
@@ -141,6 +147,7 @@ impl Duty {
         if is_detached != self.agent.facts().detached_since.is_some() {
             self.agent.note(|facts| facts.detached_since = is_detached.then(Instant::now));
         }
+        self.harmless.examine(session, &reading.position, assignment).await?;
         // What is saved of data that is about to go must be all of it.
         let is_doomed = assignment.is_some_and(|it| self.is_doomed(it)) && !reading.has_backlog();
         if is_doomed != self.is_barred && (self.is_barred || !reading.writable) {
@@ -178,6 +185,7 @@ impl Duty {
 
     fn report(&self, assignment: Option<Rc<Assignment>>, reading: Reading, finding: Finding) {
         self.agent.note(|facts| {
+            facts.harmless = self.harmless.transactions();
             facts.file_report(assignment, reading.version, reading.position, finding)
         });
     }
@@ -235,6 +243,28 @@ impl Duty {
         }
     }
 
+    /// The next value of `ready_at` for a member that is not attached. It stays ready while its
+    /// primary is replaced, but not once its data may be older than `max_lag`.
+    fn stay_ready(&mut self, assignment: &Assignment) -> Option<Instant> {
+        let (since, stage) = (self.ready_at?, &assignment.record.stage);
+        // There is no primary, so no newer data either.
+        if matches!(stage, Stage::Fencing { .. }) {
+            self.current_at = Instant::now();
+        }
+        // A silent primary passes for a present one until `detect_after` is over.
+        let allowed = assignment.max_lag.saturating_sub(assignment.detect_after).max(REATTACH);
+        if self.current_at.elapsed() > allowed {
+            return None;
+        }
+        let awaits_primary = !matches!(stage, Stage::Serving { .. })
+            || matches!(self.agent.contact(assignment), Contact::Refused | Contact::Silent);
+        if awaits_primary {
+            Some(Instant::now())
+        } else {
+            (since.elapsed() < REATTACH).then_some(since)
+        }
+    }
+
     /// Settles whether a member that does not lead is ready, and lets clients in only then.
     /// `current` says whether it keeps up, if it is attached.
     pub(crate) async fn serve_reads(
@@ -251,13 +281,11 @@ impl Duty {
         });
         self.ready_at = match (fit, current) {
             (None, _) | (_, Some(false)) => None,
-            (_, Some(true)) => Some(Instant::now()),
-            (Some(assignment), None) => {
-                let excused = !matches!(assignment.record.stage, Stage::Serving { .. })
-                    || matches!(self.agent.contact(assignment), Contact::Refused | Contact::Silent);
-                let kept = self.ready_at.filter(|at| excused || at.elapsed() < REATTACH);
-                kept.map(|at| if excused { Instant::now() } else { at })
+            (_, Some(true)) => {
+                self.current_at = Instant::now();
+                Some(self.current_at)
             }
+            (Some(assignment), None) => self.stay_ready(assignment),
         };
         let ready = self.ready_at.is_some();
         if reading.online != ready {

@@ -66,8 +66,11 @@ impl Duty {
         let stopped = reading.link() == Link::Stopped;
         // Anything else was written here, and then the source has to be asked again.
         self.following.vouched = self.following.vouched.union(&reading.position.received);
+        self.following.vouched = self.following.vouched.union(&self.harmless.transactions());
         let is_vouched = self.following.vouched.contains(&reading.position.applied);
-        if !stopped && !(is_vouched && (attached.is_some() || ours.is_some() && young)) {
+        let is_linked = attached.is_some() || ours.is_some() && young;
+        let may_stay = is_vouched && is_linked && !self.lacks_unsendable(reading, assignment);
+        if !stopped && !may_stay {
             session.stop_receiving().await?;
             return Ok(Progress::Acted);
         }
@@ -123,6 +126,14 @@ impl Duty {
         })
     }
 
+    /// Whether the primary holds transactions that this replica lacks and will never be sent, as
+    /// after a dump that sets `gtid_purged`. The server notices that only when a link starts.
+    fn lacks_unsendable(&self, reading: &Reading, assignment: &Assignment) -> bool {
+        self.agent.facts().primary_purged.as_ref().is_some_and(|(epoch, purged)| {
+            *epoch == assignment.record.epoch && !reading.position.held().contains(purged)
+        })
+    }
+
     /// Starts the link, if the source holds all that we do and lets us in. Says whether it did.
     async fn attach(
         &mut self,
@@ -143,6 +154,7 @@ impl Duty {
         };
         let Some(offer) = offer else { return Ok(false) };
         let (extra, missing) = (held.without(&offer.held), offer.purged.without(&held));
+        let extra = extra.without(&self.harmless.transactions());
         // Its primary has all of its own writes, so these would take the place of some to come.
         let reign =
             assignment.record.reign().filter(|it| offer.leads && it.epoch == held.last_marker());

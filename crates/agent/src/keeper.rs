@@ -14,7 +14,7 @@ use crate::fence::{self, Exposure};
 use crate::keys::Keyed;
 use crate::process::Process;
 use crate::supply::{self, Delivery};
-use crate::{group, saved, volume};
+use crate::{group, saved, tuning, volume};
 
 /// How long a server may take to stop cleanly.
 pub(crate) const STOP_DEADLINE: Duration = Duration::from_secs(20);
@@ -105,6 +105,7 @@ async fn run_server(agent: &Rc<Agent>, slot: &mut Option<Process>) {
                 live(agent, slot, &good, Some((settings.clone(), words)), &mut failures).await;
         }
         if let Some(problem) = problem.filter(|_| agent.settings() == settings) {
+            let problem = tuning::with_all_objections(agent, &settings, problem).await;
             tracing::error!("the server does not start: {problem}");
             agent.note(|facts| facts.start_problem = Some(problem));
         }

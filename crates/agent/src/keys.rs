@@ -15,8 +15,16 @@ use crate::agent::Agent;
 use crate::pulse::soon;
 use crate::{Error, read_secret};
 
-pub(crate) const REFUSED: &str = "it does not accept the administrator's password from the Secret. \
-    \"quorate rotate-passwords\" sets it anew";
+pub(crate) const REFUSED: &str = "it does not accept the administrator's password from the Secret, \
+    though that was set again. Another account of that name, or an access rule, may be in the way";
+
+const RESTORED: &str = "The administrator could not log in with the password in its Secret, so the \
+    account was restored. To change the password, change the Secret or run \"quorate \
+    rotate-passwords\".";
+
+/// How often a primary checks that the administrator still logs in. It is longer than the time
+/// that a changed keyring takes to be read.
+const RECHECK: Duration = Duration::from_secs(2);
 
 /// How often the file is read: at rest, and while a change is under way.
 const LOOK: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(200)];
@@ -58,6 +66,8 @@ pub(crate) struct Keyed {
     secured: u64,
     /// The one whose passwords it was told to set, and in which epoch.
     told: Option<(u64, u64)>,
+    /// The one whose passwords it refused at the last try.
+    refused: Option<u64>,
     applied: u64,
     pub(crate) is_locked_out: bool,
     problem: Option<String>,
@@ -85,7 +95,7 @@ fn running(agent: &Agent) -> Option<(Option<u32>, Keyed)> {
 }
 
 /// Its epoch, while its server takes clients' writes.
-fn serving(agent: &Agent) -> Option<u64> {
+pub(crate) fn serving(agent: &Agent) -> Option<u64> {
     let (assignment, activity) = (agent.assignment()?, agent.facts().report()?.finding.activity?);
     let serves = matches!(activity, Activity::Leading { serving: true, starved: false });
     let record = &assignment.record;
@@ -96,7 +106,12 @@ fn serving(agent: &Agent) -> Option<u64> {
 pub(crate) async fn keep(agent: &Agent) -> Infallible {
     let mut since = Instant::now();
     loop {
-        let due = || running(agent).filter(|(_, it)| it.applied != agent.keys.borrow().serial);
+        let due = || {
+            let (pid, keyed) = running(agent)?;
+            let is_new = keyed.applied != agent.keys.borrow().serial;
+            let is_time = since.elapsed() >= RECHECK && serving(agent).is_some();
+            (is_new || is_time).then_some((pid, keyed))
+        };
         let (pid, mut keyed) = agent.when(due).await;
         let is_gone = || running(agent).is_none_or(|(now, _)| now != pid);
         let outcome = tokio::select! {
@@ -114,14 +129,17 @@ pub(crate) async fn keep(agent: &Agent) -> Infallible {
                 .iter_mut()
                 .for_each(|life| life.keyed = Keyed { problem: problem.clone(), ..keyed.clone() });
         });
-        match outcome {
-            Ok(true) => agent.until(|| due().is_some()).await,
-            _ => {
-                sleep(soon(since, RETRY).max(LOOK[1])).await;
-                continue;
-            }
+        if matches!(outcome, Ok(true)) {
+            since = Instant::now();
+            continue;
         }
-        since = Instant::now();
+        let is_rotating = agent.keys.borrow().pending.is_some();
+        let pause = if keyed.refused.is_some() && !is_rotating {
+            RECHECK
+        } else {
+            soon(since, RETRY).max(LOOK[1])
+        };
+        sleep(pause).await;
     }
 }
 
@@ -134,15 +152,22 @@ async fn step(agent: &Agent, keyed: &mut Keyed) -> Result<bool, EngineError> {
         keyed.secured = keys.serial;
     }
     let mut accepts = engine.accepts(&data).await?;
+    // Outside a rotation, one refusal may only mean that a newer keyring is on its way.
+    let must_set = !accepts && (keys.sets_passwords() || keyed.refused == Some(keys.serial));
     // The replicas get it from the log.
-    let turn =
-        serving(agent).filter(|_| !accepts && keys.sets_passwords()).map(|it| (keys.serial, it));
+    let turn = serving(agent).filter(|_| must_set).map(|epoch| (keys.serial, epoch));
     if turn.is_some() && turn != keyed.told {
         engine.set_passwords(&data, disk).await?;
-        tracing::info!("set new passwords");
         (keyed.told, accepts) = (turn, engine.accepts(&data).await?);
+        if keys.sets_passwords() {
+            tracing::info!("set new passwords");
+        } else if accepts {
+            agent.warn("AccountRestored", RESTORED.to_owned());
+        }
     }
-    keyed.is_locked_out = !accepts && (!keys.sets_passwords() || turn.is_some());
+    keyed.told.take_if(|_| accepts);
+    keyed.refused = (!accepts).then_some(keys.serial);
+    keyed.is_locked_out = !accepts && turn.is_some();
     keyed.applied = if accepts { keys.serial } else { keyed.applied };
     Ok(accepts)
 }

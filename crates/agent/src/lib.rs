@@ -7,6 +7,7 @@
 //!    │                             │            fence, lead or follow; or as one of a group
 //!    │                             ├─► tuning   changes its settings, and reads them back
 //!    │                             ├─► keys     the same for its passwords and its certificate
+//!    │                             ├─► maintenance  keeps events, grants and tables in order
 //!    │                             ├─► tasks    takes backups, and archives logs
 //!    │                             ├─► space    purges logs, and warns of a full volume
 //!    │                             ├─► quarantine  marks the data, and saves what is errant
@@ -25,9 +26,11 @@ mod fleet;
 mod follow;
 mod group;
 mod handover;
+mod harmless;
 mod keeper;
 mod keys;
 mod lead;
+mod maintenance;
 mod metrics;
 mod mishap;
 mod orphans;
@@ -165,6 +168,7 @@ async fn attend(
         never = tasks::keep(&agent) => match never {},
         never = tuning::keep(&agent) => match never {},
         never = keys::keep(&agent) => match never {},
+        never = maintenance::keep(&agent) => match never {},
         never = agent.tick() => match never {},
         () = signals => Ok(()),
     }

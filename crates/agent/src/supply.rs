@@ -14,7 +14,7 @@ use crate::agent::{Agent, Facts, continues};
 use crate::keeper::back_off;
 use crate::process::{Children, Process};
 use crate::volume::{self, Workspace};
-use crate::{rewind, saved, tasks};
+use crate::{rewind, saved, tasks, tuning};
 
 /// How long copying may fail before it is a problem. A donor may be starting, or changing roles.
 const COPY_PATIENCE: Duration = Duration::from_secs(15);
@@ -198,8 +198,12 @@ async fn initialise(
     purpose: Purpose,
 ) -> Result<Workspace, Error> {
     let workspace = agent.volume.borrow().workspace()?;
-    agent.engine.initialise(&Children(agent), &workspace.data(), settings, purpose).await?;
-    Ok(workspace)
+    match agent.engine.initialise(&Children(agent), &workspace.data(), settings, purpose).await {
+        Ok(()) => Ok(workspace),
+        Err(error) => {
+            Err(Error::Run(tuning::with_all_objections(agent, settings, error.to_string()).await))
+        }
+    }
 }
 
 /// Waits until the old data receives no more, then saves its tail.
@@ -231,6 +235,10 @@ async fn carry_out_order(
             match fetch(donor, &workspace.data()).await {
                 Ok(()) => return Ok(Some((workspace, *number))),
                 Err(engines::Error::Busy) => failing_since = Instant::now(),
+                Err(error @ engines::Error::Unsound(_)) => {
+                    complain(agent, &error.into());
+                    sleep(COPY_RETRY * 4).await;
+                }
                 Err(error) if failing_since.elapsed() > COPY_PATIENCE => {
                     complain(agent, &error.into())
                 }

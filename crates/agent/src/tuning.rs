@@ -98,10 +98,7 @@ pub(crate) async fn weigh(agent: &Rc<Agent>, wanted: &Settings) -> Result<Effect
     let refusal = match fatal.filter(|(settings, _)| settings == wanted) {
         Some((_, words)) => Some(format!("the server does not start on them ({words})")),
         None if given == *wanted => None,
-        None => match agent.engine.check(&data, wanted) {
-            Err(Error::Configure(reason)) => Some(reason),
-            command => Process::spawn(agent, command?).map_err(Error::Connect)?.objection().await,
-        },
+        None => objections(agent, wanted).await?,
     };
     match refusal {
         Some(_) => Ok(Effects { refusal, ..Effects::default() }),
@@ -111,6 +108,53 @@ pub(crate) async fn weigh(agent: &Rc<Agent>, wanted: &Settings) -> Result<Effect
             let late = |_| Error::Connect(format!("no word on the settings in {LOGIN_PATIENCE:?}"));
             tokio::time::timeout(LOGIN_PATIENCE, ask).await.map_err(late)?
         }
+    }
+}
+
+async fn objection(agent: &Rc<Agent>, settings: &Settings) -> Result<Option<String>, Error> {
+    let data = agent.volume.borrow().data();
+    Ok(match agent.engine.check(&data, settings) {
+        Err(Error::Configure(reason)) => Some(reason),
+        command => Process::spawn(agent, command?).map_err(Error::Connect)?.objection().await,
+    })
+}
+
+/// All that the server's own check has against these settings. It stops at its first objection,
+/// so after one the parameters are added one at a time.
+async fn objections(agent: &Rc<Agent>, settings: &Settings) -> Result<Option<String>, Error> {
+    let Some(first) = objection(agent, settings).await? else { return Ok(None) };
+    if settings.len() < 2 || objection(agent, &Settings::new()).await?.is_some() {
+        return Ok(Some(first));
+    }
+    let (mut taken, mut objections) = (Settings::new(), Vec::new());
+    // The second pass is for a parameter that needs a later one, such as the one that loads its plugin.
+    for _ in 0..2 {
+        objections.clear();
+        for (name, value) in settings {
+            if taken.insert(name.clone(), value.clone()).is_none()
+                && let Some(words) = objection(agent, &taken).await?
+            {
+                taken.remove(name);
+                objections.push(words);
+            }
+        }
+    }
+    Ok(Some(if objections.len() > 1 { objections.join("; ") } else { first }))
+}
+
+/// Why a server did not run on these settings, with any further objections that it would have next.
+pub(crate) async fn with_all_objections(
+    agent: &Rc<Agent>,
+    settings: &Settings,
+    problem: String,
+) -> String {
+    if settings.len() < 2 {
+        return problem;
+    }
+    match objections(agent, settings).await {
+        Ok(Some(all)) if all.contains(&problem) => all,
+        Ok(Some(all)) if !problem.contains(&all) => format!("{problem}; {all}"),
+        _ => problem,
     }
 }
 

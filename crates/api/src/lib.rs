@@ -62,7 +62,9 @@ pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, secret_key
 pub use logical::{LogicalDatabase, LogicalSpec, LogicalStatus};
 pub use member::{Address, DiskId, Ordinal};
 pub use metadata::{Key, Metadata};
-pub use observation::{Activity, Breakage, Contact, Observation, Position, Replication, Server};
+pub use observation::{
+    Activity, Breakage, Contact, Observation, Position, Replication, Server, Warning,
+};
 pub use operation::{
     DatabaseOperation, Empty, ExpandVolume, OfMember, OperationPhase, OperationSpec,
     OperationStatus, Reconfigure, Recover, Resolve, Scale, Switchover, Upgrade,

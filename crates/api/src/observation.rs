@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -53,6 +54,12 @@ pub struct Observation {
     pub unlogged: History,
     /// What it holds under numbers of a primary that had not written them yet.
     pub clash: History,
+    /// Its server's own transactions that the record does not know, if none of them changes a row.
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    pub harmless: History,
+    /// What it has had to tell users in the last minute.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
     /// Whether the disk has room for a second copy of the data.
     pub room_for_copy: bool,
     /// The server's version, once it has run.
@@ -65,6 +72,17 @@ pub struct Observation {
     /// How its work with archives stands, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<Box<TaskNews>>,
+}
+
+/// Something that an agent has found or changed in its server. The operator records it as an event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Warning {
+    /// When, by the agent's clock.
+    pub at: Timestamp,
+    /// What, in one word.
+    pub reason: String,
+    /// What, for people.
+    pub message: String,
 }
 
 /// The state of a member's server process.

@@ -154,6 +154,9 @@ pub enum Command {
         /// Print instead the certificate that its servers' are checked against
         #[arg(long, conflicts_with = "format")]
         ca: bool,
+        /// Show instead the account for emergencies, which has every privilege
+        #[arg(long, conflicts_with = "ca")]
+        superuser: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -164,6 +167,9 @@ pub enum Command {
         /// Go to a replica
         #[arg(long)]
         read_only: bool,
+        /// Log in with every privilege, including those that can make members differ
+        #[arg(long)]
+        superuser: bool,
         /// Passed on to the client
         #[arg(last = true, value_name = "CLIENT ARGUMENTS")]
         arguments: Vec<OsString>,

@@ -51,17 +51,22 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
         Command::Credentials { ref name, ca: true, .. } if databases::named(name).is_some() => {
             Err(Error::Refused("--ca takes the name of the database's cluster".into()))
         }
+        Command::Credentials { ref name, superuser: true, .. }
+            if databases::named(name).is_some() =>
+        {
+            Err(Error::Refused("--superuser takes the name of the database's cluster".into()))
+        }
         Command::Credentials { name, ca: true, .. } => inspect::authority(session, &name).await,
         Command::Credentials { ref name, output, .. }
             if let Some(name) = databases::named(name) =>
         {
             databases::credentials(session, name, output.format).await
         }
-        Command::Credentials { name, output, .. } => {
-            inspect::credentials(session, &name, output.format).await
+        Command::Credentials { name, superuser, output, .. } => {
+            inspect::credentials(session, &name, superuser, output.format).await
         }
-        Command::Connect { name, read_only, arguments } => {
-            return inspect::connect(session, &name, read_only, arguments).await;
+        Command::Connect { name, read_only, superuser, arguments } => {
+            return inspect::connect(session, &name, read_only, superuser, arguments).await;
         }
         Command::Load(arguments) => load::load(session, arguments).await,
         Command::Verify(arguments) => verify::verify(session, arguments).await,

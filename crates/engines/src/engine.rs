@@ -13,7 +13,7 @@ use quorate_api::{
 };
 use rustix::process::Signal;
 
-use crate::{Archiver, Grouped};
+use crate::{Archiver, Grouped, Maintenance};
 
 /// Why a driver could not do a step. No text here holds a password.
 #[derive(Debug, thiserror::Error)]
@@ -161,11 +161,16 @@ pub trait Engine {
     /// Whether it takes the administrator's password, and the members' if that is new.
     async fn accepts(&self, data: &Path) -> Result<bool, Error>;
 
-    /// On the primary, which has that disk: sets both, as a write that every member applies. It
-    /// may wait for ever.
+    /// On the primary, which has that disk: sets both, and undoes whatever else keeps those accounts
+    /// from logging in. It is a write that every member applies, and may wait for ever.
     async fn set_passwords(&self, data: &Path, disk: DiskId) -> Result<(), Error>;
 
-    /// Sees to an application's database on the server of that data, as the administrator.
+    /// The regular work that the server of that data needs, if it needs any.
+    fn maintenance(&self, _data: &Path) -> Option<Box<dyn Maintenance>> {
+        None
+    }
+
+    /// Inspects, makes or drops an application's database on the server of that data.
     async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error>;
 
     /// Where its own server listens.
@@ -361,6 +366,11 @@ pub trait Session: Tuner {
     /// Finds the logs of those transactions.
     async fn logs_holding(&mut self, transactions: &History) -> Result<Logs, Error>;
 
+    /// Whether the log shows that none of these transactions changes a row.
+    async fn are_harmless(&mut self, _transactions: &History) -> Result<bool, Error> {
+        Ok(false)
+    }
+
     /// Keeps the logs within a volume of that size, if the server can do without some.
     async fn limit_logs(&mut self, _volume_bytes: u64) -> Result<(), Error> {
         Ok(())
@@ -395,6 +405,8 @@ pub struct Probe {
     pub writable: bool,
     /// The server that it is receiving from.
     pub follows: Option<Source>,
+    /// What it holds and cannot send, if a replica could stay attached without that.
+    pub purged: History,
 }
 
 /// What a source has for a replica.

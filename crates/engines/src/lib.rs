@@ -20,6 +20,7 @@ mod engine;
 mod files;
 mod group;
 mod java;
+mod maintenance;
 mod mariadb;
 mod mysql;
 mod notation;
@@ -35,7 +36,7 @@ mod zookeeper;
 use std::path::Path;
 use std::process::Command;
 
-use quorate_api::{Address, EngineProfile};
+use quorate_api::{Address, EngineProfile, Keyring, Login};
 use secrecy::SecretString;
 
 pub use archiver::{Archiver, LogExporter, Recovery};
@@ -45,6 +46,7 @@ pub use engine::{
     Shape, Tuner, Upstream,
 };
 pub use group::{Entry, GroupReading, GroupSession, Grouped};
+pub use maintenance::{Maintenance, Warn};
 pub use notation::{Notation, RowCounts, Transaction};
 pub use postgres::unlogged::unlogged_tables;
 pub use scratch::{Rebuff, Scratch};
@@ -103,6 +105,14 @@ pub fn open(name: &str, setup: Setup) -> Option<Box<dyn Engine>> {
 /// How that engine writes transactions.
 pub fn notation(engine: &str) -> Option<&'static Notation> {
     driver(engine)?.notation.as_ref()
+}
+
+/// The account that has every privilege. On some engines that is the administrator's.
+pub fn superuser(engine: &str, keys: &Keyring) -> Login {
+    match Dialect::of(engine) {
+        Some(Dialect::MySql) => mysql::accounts::superuser(keys),
+        _ => keys.administrator.clone(),
+    }
 }
 
 /// The engine's own client, set to log in. The password is in its environment.

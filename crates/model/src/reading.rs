@@ -167,6 +167,8 @@ impl Reading {
             marked: self.marked,
             saved: self.saved.clone(),
             unlogged: History::default(),
+            harmless: History::default(),
+            warnings: Vec::new(),
             clash: History::default(),
             room_for_copy,
             version: None,

@@ -1,15 +1,18 @@
 //! Writes a cluster's events, in order and off the failover path.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use quorate_api::{
     ClusterStatus, Condition, DatabaseCluster, DatabaseOperation, EngineProfile, Event, EventType,
-    LogTraits, MemberStatus, OperationPhase, Phase,
+    LogTraits, MemberStatus, OperationPhase, Ordinal, Phase, Warning,
 };
 use quorate_planner::{Notice, caution, notices};
 use tokio::sync::mpsc;
 
 use crate::PlatformError;
 use crate::dispatch::Context;
+use crate::link::Observations;
 
 #[derive(Clone)]
 pub(crate) struct Announcer(mpsc::UnboundedSender<Event>);
@@ -89,9 +92,35 @@ impl Announcer {
     }
 
     pub fn say(&self, Notice { kind, reason, message }: Notice) {
+        self.record(kind, reason, message);
+    }
+
+    fn record(&self, kind: EventType, reason: &str, message: String) {
         let event = Event { time: Timestamp::now(), kind, reason: reason.to_owned(), message };
         // The task ends only when this sender is dropped.
         self.0.send(event).ok();
+    }
+}
+
+/// The agents' warnings that are recorded as events already. Each stays in its agent's
+/// observations for a while, and is forgotten here once that agent reports without it.
+#[derive(Default)]
+pub(crate) struct RecordedWarnings(BTreeSet<(Ordinal, Warning)>);
+
+impl RecordedWarnings {
+    /// Records those in the observations that are new.
+    pub fn add(&mut self, announcer: &Announcer, cluster: &str, observations: &Observations) {
+        self.0.retain(|(member, warning)| {
+            observations.get(member).is_none_or(|seen| seen.warnings.contains(warning))
+        });
+        for (member, seen) in observations {
+            for warning in &seen.warnings {
+                if self.0.insert((*member, warning.clone())) {
+                    let message = format!("{}: {}", member.name(cluster), warning.message);
+                    announcer.record(EventType::Warning, &warning.reason, message);
+                }
+            }
+        }
     }
 }
 

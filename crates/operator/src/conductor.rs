@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::admission::{Admitted, admit};
-use crate::announcer::Announcer;
+use crate::announcer::{Announcer, RecordedWarnings};
 use crate::archivist::{Archivist, Backups};
 use crate::dispatch::{Context, News, is_newer};
 use crate::ensemble::Patron;
@@ -170,6 +170,7 @@ impl Conductor {
             stage_began,
         };
         this.tell_metrics(&this.admitted.cluster);
+        let mut warnings = RecordedWarnings::default();
         let mut placed_for = this.cluster().metadata.generation;
         loop {
             while let Ok(news) = inbox.try_recv() {
@@ -186,6 +187,9 @@ impl Conductor {
             let progress = {
                 let seen = observations.borrow_and_update().all();
                 dialling.take_if(|_| !seen.is_empty());
+                if *this.context.leads.borrow() {
+                    warnings.add(&this.announcer, &this.cluster().metadata.name, &seen);
+                }
                 Box::pin(this.step(&seen)).await
             };
             match progress {

@@ -138,7 +138,7 @@ fn ranked(facts: &Facts, replicated: History) -> History {
     let base = facts.record.reigns.iter().filter(|it| it.epoch == marker).map(|it| &it.base);
     let cover = facts.record.rollout.cover.iter().map(|cover| &cover.transactions);
     let parts = base.chain(cover).map(|it| it.clone().only(|source| *source != Source::Markers));
-    parts.fold(replicated, |rest, part| rest.without(&part))
+    parts.fold(replicated.without(&facts.harmless()), |rest, part| rest.without(&part))
 }
 
 /// Any R counted voters hold every acknowledged write, and leave the old primary too few to commit.

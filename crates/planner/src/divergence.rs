@@ -85,7 +85,7 @@ pub(crate) fn unexplained(facts: &Facts, member: Ordinal, position: &Position) -
     let mut own = position.applied.without(&position.received);
     own = own.only(|source| is_server(source) && followed.is_none_or(|r| r.source != *source));
     own = reigns.iter().fold(own, |rest, reign| rest.without(&reign.base));
-    own = own.without(&covering(facts, member, position));
+    own = own.without(&covering(facts, member, position)).without(&facts.harmless());
     if own.is_empty() {
         return own;
     }

@@ -158,6 +158,13 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// The transactions that replicas have committed by themselves and that change no row. They
+    /// say nothing about who holds a write, so every comparison of members leaves them out.
+    pub fn harmless(&self) -> History {
+        let reported = self.view.observations.values().map(|seen| &seen.harmless);
+        reported.fold(History::default(), |all, some| all.union(some))
+    }
+
     /// Whether rollouts and scaling wait, because a member's data is in question.
     pub fn is_halted(&self) -> bool {
         self.quarantined().next().is_some()

@@ -134,5 +134,6 @@ fn lead(facts: &Facts) -> Option<Record> {
         .or_else(|| switchover::begin(facts))
         .or_else(|| voters::begin_change(facts))
         .or_else(|| rollout::begin_turn(facts))
+        .or_else(|| quarantine::cover_harmless(facts))
         .or_else(|| seats::forget_old_reigns(facts))
 }

@@ -256,7 +256,12 @@ fn rollout(cluster: &str, log: LogTraits, old: &Record, new: &Record) -> Vec<Not
             _ => normal("MemberRebuild", format!("{name} gets a fresh copy of the data.")),
         });
     }
-    if let Some(cover) = is.cover.as_ref().filter(|_| is.cover != was.cover) {
+    // A cover for a member that follows stands in for transactions that change no row.
+    let is_quarantined = |member| {
+        new.seats.get(&member).is_some_and(|seat| matches!(seat.duty, Duty::Quarantine { .. }))
+    };
+    let new_cover = is.cover.as_ref().filter(|_| is.cover != was.cover);
+    if let Some(cover) = new_cover.filter(|cover| is_quarantined(cover.member)) {
         let message = format!(
             "The primary commits empty transactions in place of {} of {}, which keeps their changes.",
             transactions(&cover.transactions, log),

@@ -1,7 +1,7 @@
 //! Ending a quarantine, by the cluster's policy or on request.
 
 use quorate_api::{
-    Cover, Durability, ErrantPolicy, History, Ordinal, Rebuild, Record, Source, Vote,
+    Cover, Durability, Duty, ErrantPolicy, History, Ordinal, Rebuild, Record, Source, Vote,
 };
 
 use crate::facts::Facts;
@@ -104,6 +104,23 @@ pub(crate) fn begin(facts: &Facts) -> Option<Record> {
         facts.position(*member).is_some() && facts.errant(*member).is_some_and(is_due)
     });
     members.find_map(|member| cure(facts, member, policy, true))
+}
+
+/// Has the primary commit empty transactions in the place of a replica's harmless ones, whatever the
+/// policy. Otherwise that replica would one day lead with transactions whose logs are long gone.
+pub(crate) fn cover_harmless(facts: &Facts) -> Option<Record> {
+    let base = &facts.record.reign()?.base;
+    if facts.record.rollout.cover.is_some() || !facts.can_cure() {
+        return None;
+    }
+    let mut following = facts.replicas().filter(|(_, seat)| seat.duty == Duty::Follow);
+    let cover = following.find_map(|(member, _)| {
+        let transactions = facts.in_epoch(member)?.harmless.without(base);
+        (!transactions.is_empty()).then_some(Cover { member, transactions, automatic: true })
+    })?;
+    let mut next = facts.revise();
+    next.rollout.cover = Some(cover);
+    Some(next)
 }
 
 /// Ends a cover once the primary has all of it, and never before: a failover would take empty

@@ -55,7 +55,7 @@ fn note_cures(facts: &Facts, next: &mut Record) {
         };
         let differs = match &was.duty {
             // Whoever wrote them on the primary, nothing shows that they have the same changes.
-            Duty::Quarantine { .. } => true,
+            Duty::Quarantine { errant } => !facts.harmless().contains(errant),
             Duty::Copy(order) => facts.differs(order.donor),
             _ => false,
         };
@@ -137,7 +137,8 @@ pub(crate) fn verdict(facts: &Facts, seen: &Observation, attached: bool) -> Opti
         primary = primary.union(&position.received);
     }
     let empty = covering(facts, seen.member, position);
-    Some(match judge(facts.record, reign, &primary, &position.held(), &empty) {
+    let held = position.held().without(&facts.harmless());
+    Some(match judge(facts.record, reign, &primary, &held, &empty) {
         // The primary may have come to hold those numbers, but for other transactions.
         Verdict::Clean if !seen.clash.is_empty() => Verdict::Errant(seen.clash.clone()),
         Verdict::Tail(more) | Verdict::Errant(more) if !seen.clash.is_empty() => {

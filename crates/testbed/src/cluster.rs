@@ -157,6 +157,13 @@ impl<'a, P: Platform> Cluster<'a, P> {
         self.login(self.member(member)?.address.context("the member has no address")?)
     }
 
+    /// The way to one member with every privilege.
+    pub fn superuser(&self, member: &str) -> Result<Login> {
+        let json = self.run("credentials", &["--superuser", "-o", "json"])?;
+        let Credentials { username, password } = serde_json::from_str(&json)?;
+        Ok(Login { username, password, ..self.direct(member)? })
+    }
+
     /// Starts writing through the read-write endpoint, and returns once writes flow.
     pub fn writer(&self, connections: usize) -> Result<Writer> {
         Writer::with_timeouts(self.read_write()?, connections, self.platform.writer_timeouts())

@@ -104,7 +104,7 @@ pub fn run(binary: &Path, engine: Engine, runs: u16, megabytes: u32) -> Result<(
         let storage = format!("storage: {{size: {}Mi}}", megabytes.max(1000) * 4);
         let spec = ["members: 1", &storage, "deletionPolicy: Delete"];
         let cluster = folder.create("bench", &spec)?;
-        let mut session = cluster.read_write()?.connect()?;
+        let mut session = cluster.superuser(&cluster.primary()?)?.connect()?;
         if engine == Engine::MySql {
             session.execute("SET sql_log_bin = 0")?;
         }

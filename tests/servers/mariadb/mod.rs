@@ -3,6 +3,9 @@
 #[path = "../conformance/mod.rs"]
 #[allow(clippy::duplicate_mod, reason = "every engine runs these tests")]
 mod conformance;
+#[path = "../mysql_family/mod.rs"]
+#[allow(clippy::duplicate_mod, reason = "MySQL and MariaDB both run these tests")]
+mod family;
 mod kubernetes;
 mod recovery;
 mod roles;

@@ -35,7 +35,7 @@ fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> 
         shop.run("switchover", &[])?;
         assert!(old.is_closed(), "the old writer kept a client");
 
-        let mut reader = shop.direct(&shop.replicas::<2>()?[0])?.connect()?;
+        let mut reader = shop.superuser(&shop.replicas::<2>()?[0])?.connect()?;
         reader.execute("SET GLOBAL read_only = OFF")?;
         eventually("the agent to undo that", || {
             reader.is_closed().then_some(()).context("it has not")
@@ -48,7 +48,7 @@ fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> 
 fn a_donor_gets_no_clients_whatever_its_role() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let desync = |member: &str, on: bool| {
-            shop.direct(member)?.connect()?.execute(&format!("SET GLOBAL wsrep_desync = {on}"))
+            shop.superuser(member)?.connect()?.execute(&format!("SET GLOBAL wsrep_desync = {on}"))
         };
         let (old, [backup, reader], writer) = (shop.primary()?, shop.replicas()?, shop.writer(2)?);
         desync(&backup, true)?;

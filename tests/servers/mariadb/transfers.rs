@@ -31,7 +31,7 @@ fn a_member_takes_a_full_copy_only_when_the_cache_has_moved_on_or_its_data_is_wr
             shop.verify(&ledger)?;
 
             // The others vote it out when it cannot apply a change to a row that only it lacks.
-            let mut careless = shop.direct(&member)?.connect()?;
+            let mut careless = shop.superuser(&member)?.connect()?;
             careless
                 .execute("SET wsrep_on = OFF, tx_read_only = OFF; DELETE FROM testbed.numbered")?;
             shop.read_write()?
@@ -52,7 +52,7 @@ fn a_stop_waits_for_a_schema_change_and_so_costs_no_full_copy() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let (ledger, mut session) = (shop.write_some()?, shop.read_write()?.connect()?);
         let refusal = session.execute("CREATE TABLE testbed.unreplicated (id INT) ENGINE = MyISAM");
-        assert!(format!("{:#}", refusal.unwrap_err()).contains("not supported"));
+        assert!(format!("{:#}", refusal.unwrap_err()).contains("cannot execute this statement"));
 
         // It takes its time on every member, and none can give it up.
         let slow = "CREATE EVENT testbed.slow ON SCHEDULE AT NOW() + INTERVAL 1000 + SLEEP(6) SECOND DO DO 1";

@@ -12,7 +12,7 @@ const IMPORTED: &str = "5f1e0c7a-1111-2222-3333-444455556666:1-3000";
 
 /// Runs statements on a replica, behind its agent's back.
 pub fn tamper<P: Platform>(shop: &Cluster<P>, member: &str, sql: &str) -> Result<()> {
-    let mut session = shop.direct(member)?.connect()?;
+    let mut session = shop.superuser(member)?.connect()?;
     let unwatched = shop.freeze_agent(member)?;
     session.execute_despite_read_only(sql)?;
     unwatched.end()

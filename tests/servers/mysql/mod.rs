@@ -5,10 +5,14 @@ mod accounts;
 #[allow(clippy::duplicate_mod, reason = "every engine runs these tests")]
 mod conformance;
 mod errant;
+#[path = "../mysql_family/mod.rs"]
+#[allow(clippy::duplicate_mod, reason = "MySQL and MariaDB both run these tests")]
+mod family;
 mod gtids;
 mod kubernetes;
 mod logs;
 mod policies;
+mod readers;
 mod repair;
 #[path = "../replicated/mod.rs"]
 #[allow(clippy::duplicate_mod, reason = "every engine of this kind runs these tests")]

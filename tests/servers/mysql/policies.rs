@@ -121,7 +121,7 @@ fn nothing_that_a_client_wrote_is_discarded_unsaved_or_unasked() -> Result<()> {
         let cover = ["resolve", "shop", "shop-1", "--policy", "inject-empty", "--yes"];
         folder.attempt(&cover)?.failure(1, &["the primary's own numbers"])?;
 
-        let login = shop.direct("shop-1")?;
+        let login = shop.superuser("shop-1")?;
         let rebuild =
             folder.start(&["resolve", "shop", "shop-1", "--policy", "rebuild", "--yes"])?;
         let (mut written, server) = (Vec::new(), shop.server("shop-1")?);

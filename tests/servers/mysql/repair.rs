@@ -28,7 +28,7 @@ fn a_replica_is_pointed_back_and_one_that_cannot_go_on_gets_a_fresh_copy() -> Re
         expect_copy(shop, &first, || {
             let outage = shop.stop(&first)?;
             shop.write_some()?;
-            let mut primary = shop.read_write()?.connect()?;
+            let mut primary = shop.superuser(&shop.primary()?)?.connect()?;
             primary.execute("FLUSH BINARY LOGS")?;
             eventually("the logs to go", || {
                 primary.execute("PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY")?;

@@ -44,8 +44,8 @@ fn dynamic_values_are_read_by_meaning(folder: &Folder, shop: &Cluster) -> Result
     }
 
     // A value that the spec has already is still read back, and so put right.
-    shop.direct("shop-1")?.connect()?.execute("SET GLOBAL tmp_table_size = 65536")?;
-    shop.direct("shop-1")?
+    shop.superuser("shop-1")?.connect()?.execute("SET GLOBAL tmp_table_size = 65536")?;
+    shop.superuser("shop-1")?
         .connect()?
         .execute("SET GLOBAL sql_mode = CONCAT(@@sql_mode, ',ANSI')")?;
     shop.run("set", &["tmp_table_size=1G", "optimizer_switch=index_merge=off"])?;
@@ -76,7 +76,12 @@ fn what_the_server_rejects_changes_nothing(folder: &Folder, shop: &Cluster) -> R
         assert_eq!(shop.variable("wait_timeout")?, ["28800"; 3], "{setting}");
         assert_eq!(shop.resource()?.spec, spec);
     }
-    Ok(())
+    let unknown = ["set", "shop", "no_such_setting=1", "nor_this=2", "binlog_row_image=none"];
+    folder.attempt(&unknown)?.failure(1, &["no_such_setting", "nor_this", "binlog-row-image"])?;
+    shop.wait_until("it to be Ready", |status| status.phase == Phase::Ready)?;
+    let too_large = ["set", "shop", "max_connections=999999999", "table_open_cache=999999999"];
+    folder.attempt(&too_large)?.failure(1, &["'max_connections'", "'table_open_cache'"])?;
+    shop.wait_until("it to be Ready", |status| status.phase == Phase::Ready).map(drop)
 }
 
 fn what_fails_only_at_a_start_is_rolled_back_on_one_replica(

@@ -259,6 +259,8 @@ impl Peer {
             marked: false,
             saved: History::default(),
             unlogged: History::default(),
+            harmless: History::default(),
+            warnings: Vec::new(),
             clash: History::default(),
             room_for_copy: true,
             version: facts.version.clone(),

@@ -69,9 +69,14 @@ pub async fn logs(
     )))
 }
 
-pub async fn credentials(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
+pub async fn credentials(
+    session: &Session<'_>,
+    name: &str,
+    superuser: bool,
+    format: Format,
+) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
-    let (username, password) = administrator(&*target, &lookup::in_force(&cluster)).await?;
+    let (username, password) = login(&*target, &lookup::in_force(&cluster), superuser).await?;
     let password = password.expose_secret();
     print(match format {
         Format::Json => format!("{:#}", json!({"username": username, "password": password})),
@@ -89,6 +94,7 @@ pub async fn connect(
     session: &Session<'_>,
     name: &str,
     read_only: bool,
+    superuser: bool,
     arguments: Vec<OsString>,
 ) -> Result<ExitCode, Error> {
     let (target, cluster) = session.cluster(name).await?;
@@ -101,7 +107,7 @@ pub async fn connect(
     }
     target.check_tunnels(&cluster).await?;
     let profile = lookup::profile(&cluster)?;
-    let (username, password) = administrator(&*target, &cluster).await?;
+    let (username, password) = login(&*target, &cluster, superuser).await?;
     let access = target.access();
     let way = access.client(&cluster, profile, read_only).await?;
     let mut command = client_command(profile, &way.program, &way.address, &username, &password);
@@ -155,6 +161,20 @@ async fn attend(mut command: tokio::process::Command) -> std::io::Result<std::pr
             }
         }
     }
+}
+
+/// The name and password of the superuser, or else of the administrator.
+async fn login(
+    target: &dyn Target,
+    cluster: &DatabaseCluster,
+    superuser: bool,
+) -> Result<(String, SecretString), Error> {
+    if !superuser {
+        return administrator(target, cluster).await;
+    }
+    let keys = lookup::keyring(&*target.store(), cluster).await?;
+    let login = quorate_engines::superuser(lookup::profile(cluster)?.name, &keys);
+    Ok((login.username, login.password.0.into()))
 }
 
 pub async fn administrator(

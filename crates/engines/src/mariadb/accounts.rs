@@ -1,11 +1,14 @@
-//! The accounts on a server: the administrator's, and the agent's, which also makes copies.
+//! The accounts on a server: the administrator's, the superuser's, and the agent's, which also
+//! makes copies.
 
-use quorate_api::{Login, Password};
+use quorate_api::{Keyring, Password};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
 
 use super::PROFILE;
-use crate::mysql::accounts::{AGENT, OURS, is_client};
-use crate::mysql::connection::literal;
+use crate::mysql::accounts::{
+    AGENT, Logins, OURS, Passwords, SUPERUSER, UNRESTRICTED, is_client, script, superuser,
+};
+use crate::mysql::privileges::{self, EVERYDAY, WRITES};
 use crate::refusals::Names;
 use crate::{Error, Setup};
 
@@ -24,40 +27,99 @@ pub(super) fn refuse_administrator(username: &str, password: &str) -> Option<Str
     NAMES.refuse(username, password)
 }
 
+/// The administrator's global privileges that only MariaDB has.
+const OF_MARIADB: &str = "RELOAD, SET USER, FEDERATED ADMIN, CONNECTION ADMIN, SLAVE MONITOR";
+
+/// SUPER allows `wsrep_on = OFF`, which keeps a session's writes on one member.
+const WITHHELD: &str = "SUPER, SHUTDOWN, BINLOG ADMIN, BINLOG REPLAY, REPLICATION MASTER ADMIN, \
+    REPLICATION SLAVE ADMIN, READ_ONLY ADMIN, DELETE HISTORY";
+
+/// The system tables behind `INSTALL PLUGIN` and loadable functions. Galera would not replicate
+/// rows of the others.
+const OPEN_TABLES: [&str; 2] = ["plugin", "func"];
+
+/// What the statements after this change stays on the member that runs them.
+const ON_THIS_MEMBER: &str = "SET wsrep_on = OFF, tx_read_only = OFF, sql_mode = ''";
+
+/// The hash of a password. With it no log or cache holds the password itself, and the reader of a
+/// script meets none of its quotes.
+pub(super) fn hash(password: &Password) -> String {
+    let twice = digest(&SHA1, digest(&SHA1, password.0.as_bytes()).as_ref());
+    format!("*{}", hex::encode_upper(twice))
+}
+
+/// The statements that make an account if it is missing.
+fn create(account: &str, password: &Password, existing: Passwords) -> Vec<String> {
+    let login = format!("{account} IDENTIFIED BY PASSWORD '{}'", hash(password));
+    let mut statements = vec![format!("CREATE USER IF NOT EXISTS {login}")];
+    if existing == Passwords::Replace {
+        statements.push(format!("ALTER USER {login} {UNRESTRICTED}"));
+    }
+    statements
+}
+
+fn with_everything(account: &str, password: &Password, existing: Passwords) -> Vec<String> {
+    let grant = format!("GRANT ALL ON *.* TO {account} WITH GRANT OPTION");
+    [create(account, password, existing), vec![grant]].concat()
+}
+
+fn of_agent(keys: &Keyring) -> Vec<String> {
+    let account = privileges::account(AGENT, "localhost");
+    with_everything(&account, &keys.agent_password, Passwords::Replace)
+}
+
+fn of_superuser(keys: &Keyring, existing: Passwords) -> Vec<String> {
+    with_everything(&privileges::account(SUPERUSER, "%"), &superuser(keys).password, existing)
+}
+
+fn of_administrator(keys: &Keyring, existing: Passwords) -> Result<Vec<String>, Error> {
+    let account = privileges::account(NAMES.of(&keys.administrator)?, "%");
+    let mut statements = create(&account, &keys.administrator.password, existing);
+    statements.extend([
+        format!("GRANT {EVERYDAY}, {OF_MARIADB} ON *.* TO {account} WITH GRANT OPTION"),
+        format!("REVOKE {WITHHELD}, {WRITES} ON *.* FROM {account}"),
+    ]);
+    statements.extend(privileges::on_databases(&account));
+    statements.extend(privileges::on_tables(&account, &OPEN_TABLES));
+    Ok(statements)
+}
+
+fn of_all(keys: &Keyring, existing: Passwords) -> Result<Vec<String>, Error> {
+    // The server gives a start-up script up at its first error, so the agent comes first.
+    Ok([of_agent(keys), of_superuser(keys, existing), of_administrator(keys, existing)?].concat())
+}
+
 /// The script that puts our accounts in the place of those that new data comes with.
 pub(super) fn first_accounts(setup: &Setup) -> Result<String, Error> {
     let others = "DELETE FROM mysql.global_priv WHERE User <> 'mariadb.sys';\n";
-    Ok(format!("{others}DELETE FROM mysql.proxies_priv;\n{}", accounts(setup)?))
+    Ok(format!("{others}DELETE FROM mysql.proxies_priv;\n{}", take_over(setup)?))
 }
 
-/// An account with the hash of its password. So no log or cache holds the password itself, and
-/// the reader of a script meets none of its quotes.
-fn identified(user: &str, host: &str, password: &Password) -> String {
-    let hash = hex::encode_upper(digest(&SHA1, digest(&SHA1, password.0.as_bytes()).as_ref()));
-    format!("{}@'{host}' IDENTIFIED BY PASSWORD '*{hash}'", literal(user))
+/// The script that gives data this cluster's accounts, in a server that reads no grants by itself.
+pub(super) fn take_over(setup: &Setup) -> Result<String, Error> {
+    let accounts = script(of_all(&setup.keys(), Passwords::Replace)?);
+    Ok(format!("SET sql_mode = '';\nFLUSH PRIVILEGES;\n{accounts}"))
 }
 
-/// The script that gives data this cluster's accounts.
-pub(super) fn accounts(setup: &Setup) -> Result<String, Error> {
-    let keys = setup.keys();
-    let account = |user: &str, host: &str, password| {
-        let (account, user) = (identified(user, host, password), literal(user));
-        format!(
-            "CREATE OR REPLACE USER {account};\nGRANT ALL ON *.* TO {user}@'{host}' WITH GRANT OPTION;\n"
-        )
-    };
-    Ok([
-        "SET sql_mode = '';\nFLUSH PRIVILEGES;\n",
-        &account(NAMES.of(&keys.administrator)?, "%", &keys.administrator.password),
-        &account(AGENT, "localhost", &keys.agent_password),
-    ]
-    .concat())
+/// The script that a member runs at each start. It gives the accounts this release's privileges.
+pub(super) fn at_start(setup: &Setup) -> Result<String, Error> {
+    let accounts = of_all(&setup.keys(), Passwords::Keep)?;
+    Ok(script([ON_THIS_MEMBER.to_owned()].into_iter().chain(accounts)))
 }
 
-/// The statements that give the whole group the administrator's password.
-pub(super) fn set_password(Login { username, password }: &Login) -> String {
-    format!(
-        "SET wsrep_on = ON, tx_read_only = OFF;\nALTER USER {}",
-        identified(username, "%", password)
-    )
+/// The statements that restore the agent's account on one member.
+pub(super) fn restore_agent(keys: &Keyring) -> String {
+    [vec![ON_THIS_MEMBER.to_owned()], of_agent(keys)].concat().join(";\n")
+}
+
+/// The statements that restore, on every member, each account that does not log in.
+pub(super) fn set_passwords(keys: &Keyring, logins: Logins) -> Result<String, Error> {
+    let mut statements = vec!["SET wsrep_on = ON, tx_read_only = OFF".to_owned()];
+    if !logins.superuser {
+        statements.extend(of_superuser(keys, Passwords::Replace));
+    }
+    if !logins.administrator {
+        statements.extend(of_administrator(keys, Passwords::Replace)?);
+    }
+    Ok(statements.join(";\n"))
 }

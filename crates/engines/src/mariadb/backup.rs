@@ -159,7 +159,7 @@ impl Archiver for Galera {
                 fs::remove_file(entry.path())?;
             }
         }
-        let script = accounts::accounts(&self.setup)? + DROP_GALERA_TABLES;
+        let script = accounts::take_over(&self.setup)? + DROP_GALERA_TABLES;
         self.run_alone(runner, data, settings, &script).await
     }
 

@@ -8,6 +8,7 @@
 
 mod accounts;
 mod backup;
+mod maintenance;
 mod options;
 mod parameters;
 mod provider;
@@ -33,7 +34,8 @@ use self::state::State;
 use crate::mysql::connection::{self, Connection};
 use crate::mysql::{self, path_option, write_private};
 use crate::{
-    Archiver, Driver, Engine, Entry, Error, GroupSession, Grouped, Purpose, Runner, Setup, Tuner,
+    Archiver, Driver, Engine, Entry, Error, GroupSession, Grouped, Maintenance, Purpose, Runner,
+    Setup, Tuner,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -149,7 +151,7 @@ impl Galera {
     ) -> Result<(), Error> {
         let input = data.with_extension("sql");
         write_private(&input, script)?;
-        let mut command = self.mariadbd(data, settings, options::UNFLUSHED)?;
+        let mut command = self.mariadbd(data, settings, options::ALONE)?;
         command.arg("--bootstrap");
         runner.run(command, Some(File::open(input)?)).await
     }
@@ -176,12 +178,13 @@ impl Engine for Galera {
         settings: &Settings,
         _: Purpose,
     ) -> Result<(), Error> {
-        let script = accounts::first_accounts(&self.setup)?;
+        let zones = mysql::accounts::script(mysql::time_zones::statements());
+        let script = accounts::first_accounts(&self.setup)? + &zones;
         // The script below would bury the server's objection under its own advice.
         runner.run(self.check(data, settings)?, None).await?;
         // It splits paths at spaces, so it gets none but relative ones.
         let (folder, name) = (data.parent().unwrap_or(data), Path::new("./data"));
-        let text = self.options(settings, options::UNFLUSHED)?;
+        let text = self.options(settings, options::ALONE)?;
         write_private(&folder.join("data.cnf"), &text)?;
         let mut install = self.command("mariadb-install-db", Path::new("data.cnf"), name)?;
         install.current_dir(folder).args(["--skip-test-db", "--cross-bootstrap"]);
@@ -240,12 +243,17 @@ impl Engine for Galera {
 
     /// Its members know each other by a certificate, and have no password.
     async fn accepts(&self, data: &Path) -> Result<bool, Error> {
-        connection::accepts_administrator(data, &self.setup).await
+        Ok(connection::logins(data, &self.setup).await?.all())
     }
 
     async fn set_passwords(&self, data: &Path, _: DiskId) -> Result<(), Error> {
-        let sql = accounts::set_password(&self.setup.keys().administrator);
+        let logins = connection::logins(data, &self.setup).await?;
+        let sql = accounts::set_passwords(&self.setup.keys(), logins)?;
         self.local(data).await?.connection.run("set a password", &sql).await.map(drop)
+    }
+
+    fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {
+        Some(Box::new(maintenance::OfGalera::new(data, &self.setup)))
     }
 
     async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
@@ -283,6 +291,7 @@ impl Grouped for Galera {
         let ours = options::member(self.prefix(), &self.setup.address, settings, entry)?
             + &mysql::options::with_tls(data, &self.setup.keys())?;
         let mut command = self.mariadbd(data, settings, &ours)?;
+        command.arg(mysql::init_file(data, &accounts::at_start(&self.setup)?)?);
         if let Some((history, last)) = state::last(&entry.held) {
             command.arg(format!("--wsrep-start-position={history}:{last}"));
             command

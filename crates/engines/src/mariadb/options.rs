@@ -12,7 +12,8 @@ use crate::{Entry, Error};
 const MIB: u64 = 1 << 20;
 
 /// One applier would hold the writer up as soon as it has a few clients. The mode refuses tables
-/// whose rows would stay on the writer alone.
+/// whose rows would stay on the writer alone. It overlooks `CREATE TABLE … SELECT` and `… LIKE`, so
+/// the engine is enforced too.
 const DEFAULTS: &str = "\
 character_set_server=utf8mb4
 innodb_log_buffer_size=8M
@@ -20,12 +21,21 @@ key_buffer_size=8M
 aria_pagecache_buffer_size=16M
 wsrep_slave_threads=4
 wsrep_mode=STRICT_REPLICATION
+enforce_storage_engine=InnoDB
+log_bin_trust_function_creators=ON
 ";
 
-/// The agent flushes new data once, when it is complete.
-pub(super) const UNFLUSHED: &str = "debug_no_sync=ON\ninnodb_flush_log_at_trx_commit=0\n";
+/// Our lines for a run that makes or restores data. The agent flushes that once, when it is
+/// complete, and the tables of named time zones may still be empty.
+pub(super) const ALONE: &str = "\
+debug_no_sync=ON
+innodb_flush_log_at_trx_commit=0
+default_time_zone=SYSTEM
+enforce_storage_engine=
+";
 
-/// Administrators may write despite `read_only`, so their sessions start read-only too.
+/// Some accounts may write despite `read_only`, so sessions start read-only too. Any session could
+/// choose to change a schema on one member alone, unless `wsrep_osu_method` has a maximum.
 const MEMBER: &str = "\
 read_only=ON
 transaction_read_only=ON
@@ -33,6 +43,7 @@ skip_name_resolve=ON
 innodb_flush_log_at_trx_commit=1
 innodb_autoinc_lock_mode=2
 binlog_format=ROW
+maximum_wsrep_osu_method=TOI
 ";
 
 /// What a server's name in the group begins with. Its ordinal follows.
@@ -155,7 +166,8 @@ mod tests {
 
     #[test]
     fn users_cannot_set_what_a_member_depends_on() {
-        for (name, _) in MEMBER.lines().chain(UNFLUSHED.lines()).filter_map(|it| it.split_once('='))
+        for (name, _) in
+            MEMBER.lines().chain(ALONE.lines().take(2)).filter_map(|it| it.split_once('='))
         {
             let settings = [(name.to_owned(), Scalar::Bool(false))].into();
             assert!(render(&settings, None, "").is_err(), "{name}");

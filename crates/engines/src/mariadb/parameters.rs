@@ -44,8 +44,12 @@ const RESERVED: &[(&str, &str)] = &[
 /// Why a user cannot set that parameter to that value.
 pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
     let of_list = || provider::is_list(name).then(|| provider::refuse(&value.to_string()))?;
-    let is_engine = ["default_storage_engine", "storage_engine", "enforce_storage_engine"]
-        .contains(&variable(name).as_str());
+    let is_engine = match variable(name).as_str() {
+        "default_storage_engine" | "storage_engine" => true,
+        // An empty value enforces none, which lets temporary tables name another engine.
+        "enforce_storage_engine" => !value.to_string().is_empty(),
+        _ => false,
+    };
     if is_engine && !value.to_string().eq_ignore_ascii_case("InnoDB") {
         return Some("Galera replicates the rows of InnoDB tables only; use InnoDB".to_owned());
     }

@@ -17,7 +17,7 @@ use crate::{Error, GroupReading, GroupSession, Tuner};
 /// Apart from Galera, a session is answered outside a component too, and never waits for the group.
 pub(super) const SESSION: &str = "SET NAMES utf8mb4, wsrep_on = OFF, wsrep_sync_wait = 0, \
     autocommit = 1, sql_mode = '', completion_type = 0, max_statement_time = 0, \
-    sql_select_limit = 1000000, sql_big_selects = 1, lock_wait_timeout = 1, \
+    sql_select_limit = 1000000, sql_big_selects = 1, sql_safe_updates = 0, lock_wait_timeout = 1, \
     tx_isolation = 'READ-COMMITTED', wait_timeout = 31536000, long_query_time = 3600";
 
 const VARIABLES: &str = "SELECT @@global.read_only + @@global.tx_read_only AS guards, \
@@ -114,8 +114,7 @@ impl GroupSession for Local {
 
     async fn open(&mut self) -> Result<(), Error> {
         const STEP: &str = "open the server for writes";
-        // Their sessions would stay read-only.
-        self.connection.kill(STEP, &["SET GLOBAL tx_read_only = OFF"], is_client).await?;
+        self.connection.end_read_only_sessions(STEP, "tx_read_only").await?;
         self.connection.run(STEP, "SET GLOBAL read_only = OFF").await.map(drop)
     }
 

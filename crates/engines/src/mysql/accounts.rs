@@ -1,21 +1,27 @@
-//! The accounts on a server: the administrator's, three fixed ones, and one for each replica.
+//! The accounts on a server: the administrator's, four fixed ones, and one for each replica.
 
-use quorate_api::{DiskId, Login, Password};
+use quorate_api::{DiskId, Keyring, Login, Password};
+use ring::hmac;
 
-use super::connection::{Connection, column, literal};
-use super::{PROFILE, reading};
+use super::connection::Connection;
+use super::{PROFILE, password, privileges, reading};
 use crate::refusals::Names;
 use crate::{Error, Setup};
 
 /// What the names of our accounts begin with.
 pub(crate) const OURS: &str = "quorate_";
 pub(crate) const AGENT: &str = "quorate_agent";
+/// The account for emergencies, which has every privilege. A fence treats it as a client.
+pub(crate) const SUPERUSER: &str = "quorate_superuser";
 pub(super) const CLONE: &str = "quorate_clone";
 pub(super) const PROBE: &str = "quorate_probe";
 pub(super) const REPLICA: &str = "quorate_replica_";
 
 /// The user that the process list shows for replication's threads.
 pub(super) const SYSTEM: &str = "system user";
+
+/// The user that the process list shows for a session that has not logged in yet.
+const LOGGING_IN: &str = "unauthenticated user";
 
 const MAX_NAME_LENGTH: usize = 32;
 
@@ -37,61 +43,149 @@ pub(super) fn disk(user: &str) -> Option<DiskId> {
 
 /// Whether a user in the process list is a client, rather than Quorate or the server itself.
 pub(crate) fn is_client(user: &str) -> bool {
-    let fixed = [AGENT, CLONE, PROBE, SYSTEM, "event_scheduler", "unauthenticated user"];
+    let fixed = [AGENT, CLONE, PROBE, SYSTEM, "event_scheduler", LOGGING_IN];
     !fixed.contains(&user) && disk(user).is_none()
+}
+
+/// Whether a session in the process list is a client's, or may turn out to be one.
+pub(crate) fn may_be_client(user: &str) -> bool {
+    is_client(user) || user == LOGGING_IN
 }
 
 pub(super) fn refuse_administrator(username: &str, password: &str) -> Option<String> {
     NAMES.refuse(username, password)
 }
 
-/// What a script of ours begins with.
-const PREAMBLE: &str = "SET NAMES utf8mb4;\nSET sql_log_bin = 0, sql_mode = '';\n";
+/// A value that only holders of the keyring can compute, as hexadecimal digits.
+fn derive(keys: &Keyring, purpose: &str) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, keys.agent_password.0.as_bytes());
+    hex::encode(hmac::sign(&key, purpose.as_bytes()))
+}
 
-const EVERYTHING: [&str; 1] = ["ALL ON *.* WITH GRANT OPTION"];
+/// The superuser's login. Its password changes whenever the members' does.
+pub(crate) fn superuser(keys: &Keyring) -> Login {
+    let mut password = derive(keys, &format!("superuser {}", keys.peer_password.0));
+    password.truncate(32);
+    Login { username: SUPERUSER.to_owned(), password: Password(password) }
+}
 
-/// The statements that make an account, or take over the one that restored data has.
-fn account(user: &str, host: &str, password: &Password, grants: &[&str]) -> String {
-    let (user, password) = (format!("'{user}'@'{host}'"), literal(&password.0));
-    let grants = grants.iter().map(|grant| match grant.strip_suffix(" WITH GRANT OPTION") {
-        Some(grant) => format!("GRANT {grant} TO {user} WITH GRANT OPTION;\n"),
-        None => format!("GRANT {grant} TO {user};\n"),
-    });
-    let login = format!("IDENTIFIED WITH caching_sha2_password BY {password}");
-    format!(
-        "CREATE USER IF NOT EXISTS {user} {login};\nALTER USER {user} {login} ACCOUNT UNLOCK;\n"
-    ) + &grants.collect::<String>()
+/// What a script does to the password of an account that exists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Passwords {
+    /// Leaves it. Passwords change through the log, and a member's keyring may be out of date.
+    Keep,
+    /// Sets it, in data that is new or comes from another cluster.
+    Replace,
+}
+
+/// Undoes every way of keeping an account from logging in, but for its password.
+pub(crate) const UNRESTRICTED: &str = "REQUIRE NONE WITH MAX_QUERIES_PER_HOUR 0 \
+    MAX_UPDATES_PER_HOUR 0 MAX_CONNECTIONS_PER_HOUR 0 MAX_USER_CONNECTIONS 0 \
+    PASSWORD EXPIRE NEVER ACCOUNT UNLOCK";
+
+const SESSION: [&str; 2] = ["SET NAMES utf8mb4", "SET sql_mode = '', group_concat_max_len = 65536"];
+
+/// What these statements change stays on the member that runs them.
+const UNLOGGED: &str = "SET sql_log_bin = 0";
+
+/// The hash of a password, in hexadecimal. Every member of a cluster makes the same one.
+fn hash(keys: &Keyring, password: &Password) -> String {
+    let salt = derive(keys, "salt");
+    hex::encode(password::hash(password, &salt.as_bytes()[..password::SALT_LENGTH]))
+}
+
+fn identified(account: &str, hash: &str) -> String {
+    format!("{account} IDENTIFIED WITH caching_sha2_password AS 0x{hash}")
+}
+
+fn from_anywhere(user: &str) -> String {
+    privileges::account(user, "%")
+}
+
+/// The statements that make an account if it is missing.
+fn create(keys: &Keyring, account: &str, password: &Password, existing: Passwords) -> Vec<String> {
+    let login = identified(account, &hash(keys, password));
+    let mut statements = vec![format!("CREATE USER IF NOT EXISTS {login}")];
+    if existing == Passwords::Replace {
+        statements.push(format!("ALTER USER {login} {UNRESTRICTED}"));
+    }
+    statements
+}
+
+fn with_everything(mut statements: Vec<String>, account: &str) -> Vec<String> {
+    statements.push(format!("GRANT ALL ON *.* TO {account} WITH GRANT OPTION"));
+    statements
+}
+
+fn of_agent(keys: &Keyring) -> Vec<String> {
+    let account = privileges::account(AGENT, "localhost");
+    with_everything(create(keys, &account, &keys.agent_password, Passwords::Replace), &account)
+}
+
+fn of_superuser(keys: &Keyring, existing: Passwords) -> Vec<String> {
+    let account = from_anywhere(SUPERUSER);
+    with_everything(create(keys, &account, &superuser(keys).password, existing), &account)
+}
+
+fn of_administrator(keys: &Keyring, existing: Passwords) -> Result<Vec<String>, Error> {
+    let account = from_anywhere(NAMES.of(&keys.administrator)?);
+    let statements = create(keys, &account, &keys.administrator.password, existing);
+    Ok([statements, privileges::of_administrator(&account)].concat())
+}
+
+/// What each account that members use with each other has. CONNECTION_ADMIN lets it in while the
+/// server is closed to clients, and SYSTEM_USER keeps the administrator from changing it.
+pub(super) const PEER_PRIVILEGES: &str = "CONNECTION_ADMIN, SYSTEM_USER";
+
+fn of_peers(keys: &Keyring, existing: Passwords) -> Vec<String> {
+    let [clone, probe] = [CLONE, PROBE].map(from_anywhere);
+    let mut statements = create(keys, &clone, &keys.peer_password, existing);
+    statements.extend(create(keys, &probe, &keys.peer_password, existing));
+    statements.extend([
+        format!("GRANT {PEER_PRIVILEGES} ON *.* TO {clone}, {probe}"),
+        format!("GRANT BACKUP_ADMIN ON *.* TO {clone}"),
+        format!("GRANT SELECT ON performance_schema.replication_connection_status TO {probe}"),
+        format!("GRANT SELECT (User, Repl_slave_priv) ON mysql.user TO {probe}"),
+        // The replicas' accounts in data from an earlier release lack this privilege.
+        format!(
+            "INSERT IGNORE INTO mysql.global_grants (USER, HOST, PRIV) \
+             SELECT User, Host, 'SYSTEM_USER' FROM mysql.user WHERE LOCATE('{REPLICA}', User) = 1"
+        ),
+        "COMMIT".to_owned(),
+        "FLUSH LOCAL PRIVILEGES".to_owned(),
+    ]);
+    statements
+}
+
+/// Statements as one text, each on a line of its own.
+pub(crate) fn script(statements: impl IntoIterator<Item = String>) -> String {
+    statements.into_iter().map(|statement| statement + ";\n").collect()
+}
+
+fn unlogged(statements: Vec<String>) -> String {
+    script(SESSION.into_iter().chain([UNLOGGED]).map(str::to_owned).chain(statements))
 }
 
 /// The script that lets the agent in.
 pub(super) fn agent_account(setup: &Setup) -> String {
-    PREAMBLE.to_owned() + &account(AGENT, "localhost", &setup.keys().agent_password, &EVERYTHING)
+    unlogged(of_agent(&setup.keys()))
 }
 
-/// The script that gives data this cluster's accounts.
-pub(super) fn all_accounts(setup: &Setup) -> Result<String, Error> {
+/// The script that gives data this cluster's accounts, with the privileges of this release.
+pub(super) fn all_accounts(setup: &Setup, existing: Passwords) -> Result<String, Error> {
     let keys = setup.keys();
-    let name = NAMES.of(&keys.administrator)?;
-    // CONNECTION_ADMIN lets an account in while the server is closed to clients.
-    let to_clone = ["BACKUP_ADMIN, CONNECTION_ADMIN ON *.*"];
-    let to_probe = [
-        "CONNECTION_ADMIN ON *.*",
-        "SELECT ON performance_schema.replication_connection_status",
-        "SELECT (User, Repl_slave_priv) ON mysql.user",
+    // The server gives a start-up script up at its first error, so the agent comes first.
+    let statements = [
+        of_agent(&keys),
+        of_superuser(&keys, existing),
+        of_peers(&keys, existing),
+        of_administrator(&keys, existing)?,
     ];
-    Ok([
-        agent_account(setup),
-        account(name, "%", &keys.administrator.password, &EVERYTHING),
-        account(CLONE, "%", &keys.peer_password, &to_clone),
-        account(PROBE, "%", &keys.peer_password, &to_probe),
-    ]
-    .concat())
+    Ok(unlogged(statements.concat()))
 }
 
-/// The same for new data, which comes with an account that has no password.
-pub(super) fn first_accounts(setup: &Setup) -> Result<String, Error> {
-    Ok(format!("{PREAMBLE}DROP USER root@localhost;\n{}", all_accounts(setup)?))
-}
+/// New data comes with an account that has no password.
+pub(super) const DROP_FIRST_ACCOUNT: &str = "DROP USER root@localhost;\n";
 
 /// The query for the hash of one of our accounts' password.
 pub(super) fn hash_of(user: &str) -> String {
@@ -101,36 +195,50 @@ pub(super) fn hash_of(user: &str) -> String {
 /// How an account gets that hash. All that have the members' password share one, so that a stale
 /// one shows.
 pub(super) fn with_hash(user: &str, hash: &str) -> String {
-    format!("'{user}'@'%' IDENTIFIED WITH caching_sha2_password AS 0x{hash}")
+    identified(&from_anywhere(user), hash)
 }
 
-/// Sets the administrator's password and the members', each unless the server takes it already.
+/// Which accounts a server lets in with the keyring's passwords.
+#[derive(Clone, Copy)]
+pub(crate) struct Logins {
+    pub administrator: bool,
+    pub superuser: bool,
+    pub peers: bool,
+}
+
+impl Logins {
+    pub(crate) fn all(self) -> bool {
+        self.administrator && self.superuser && self.peers
+    }
+}
+
+/// Restores each account that does not log in, through the log.
 pub(super) async fn set_passwords(
     connection: &mut Connection,
     setup: &Setup,
     disk: DiskId,
-    [admits_administrator, admits_peers]: [bool; 2],
+    logins: Logins,
 ) -> Result<(), Error> {
     const STEP: &str = "set a password";
     let keys = setup.keys();
-    let Login { username, password } = &keys.administrator;
-    let set = |user: &str, password: &Password| {
-        format!("ALTER USER {}@'%' IDENTIFIED BY {}", literal(user), literal(&password.0))
-    };
-    if !admits_administrator {
-        connection.run(STEP, &set(username, password)).await?;
+    let mut statements = Vec::from(SESSION.map(str::to_owned));
+    // First, so that a replica which has the other passwords has this one too.
+    if !logins.superuser {
+        statements.extend(of_superuser(&keys, Passwords::Replace));
     }
-    if admits_peers {
-        return Ok(());
+    if !logins.administrator {
+        statements.extend(of_administrator(&keys, Passwords::Replace)?);
     }
-    connection.run(STEP, &set(CLONE, &keys.peer_password)).await?;
-    let hash: String = column(&connection.row(STEP, &hash_of(CLONE)).await?, "hash")?;
-    let present = connection.run(STEP, reading::ACCOUNTS).await?;
-    // Members that have led before have an account for this one too.
-    let disks = &reading::disks(&present) | &[disk].into();
-    let users = disks.into_iter().map(replica).chain([PROBE.to_owned()]);
-    let users = Vec::from_iter(users.map(|user| with_hash(&user, &hash))).join(", ");
-    connection.run(STEP, &format!("ALTER USER IF EXISTS {users}")).await.map(drop)
+    if !logins.peers {
+        let present = connection.run(STEP, reading::ACCOUNTS).await?;
+        // Members that have led before have an account for this one too.
+        let disks = &reading::disks(&present) | &[disk].into();
+        let users = disks.into_iter().map(replica).chain([CLONE, PROBE].map(str::to_owned));
+        let hash = hash(&keys, &keys.peer_password);
+        let users = Vec::from_iter(users.map(|user| with_hash(&user, &hash))).join(", ");
+        statements.push(format!("ALTER USER IF EXISTS {users}"));
+    }
+    connection.run(STEP, &statements.join(";\n")).await.map(drop)
 }
 
 #[cfg(test)]
@@ -155,6 +263,18 @@ mod tests {
         ] {
             assert!(!refuse_administrator(name, password).unwrap().contains("s3cret"));
         }
+    }
+
+    #[test]
+    fn the_superusers_password_follows_a_rotation_and_needs_the_agents_to_compute() {
+        let password = |agent: &str, peer: &str| {
+            let (agent_password, peer_password) = (Password(agent.into()), Password(peer.into()));
+            superuser(&Keyring { agent_password, peer_password, ..Keyring::default() }).password.0
+        };
+        assert_eq!(password("a", "p"), password("a", "p"));
+        assert_ne!(password("a", "p"), password("a", "q"));
+        assert_ne!(password("a", "p"), password("b", "p"));
+        assert!(is_client(SUPERUSER));
     }
 
     #[test]

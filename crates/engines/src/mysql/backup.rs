@@ -10,28 +10,16 @@ use async_trait::async_trait;
 use quorate_api::{Examination, History, Settings};
 use tokio::time::sleep;
 
+use super::accounts::Passwords;
 use super::connection::{Connection, column, literal};
-use super::examine::{USERS_TABLES, examine};
+use super::examine::examine;
 use super::options::{RELAY_LOG, Run};
-use super::{MySql, accounts, path_option, reading, shipment, write_private};
+use super::{MySql, accounts, init_file, reading, shipment, storage};
 use crate::archiver::{BUFFER, aside, untar};
 use crate::{Archiver, Error, LogExporter, Purpose, Recovery, Runner};
 
 /// The replayed transactions, until the applier takes them.
 const REPLAY: &str = "replay";
-
-/// A clone copies only InnoDB, and would leave any other table empty.
-async fn refuse_other_engines(connection: &mut Connection) -> Result<(), Error> {
-    let sql = format!(
-        "SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME, ' uses ', ENGINE) AS words FROM {USERS_TABLES} \
-         AND ENGINE NOT IN ('InnoDB', 'BLACKHOLE', 'FEDERATED') LIMIT 1"
-    );
-    let Some(row) = connection.run("list the tables", &sql).await?.pop() else { return Ok(()) };
-    Err(Error::Unsound(format!(
-        "the table {}, and a backup would hold none of its rows; alter it to InnoDB",
-        column::<String>(&row, "words")?
-    )))
-}
 
 #[async_trait(?Send)]
 impl Archiver for MySql {
@@ -43,7 +31,7 @@ impl Archiver for MySql {
         output: PipeWriter,
     ) -> Result<(), Error> {
         let mut connection = self.connect(data).await?;
-        refuse_other_engines(&mut connection).await?;
+        storage::refuse_uncopied(&mut connection, "backup").await?;
         let sql = format!(
             "SET SESSION lock_wait_timeout = 3600;\nCLONE LOCAL DATA DIRECTORY = {}",
             literal(&scratch.to_string_lossy())
@@ -88,27 +76,38 @@ impl Archiver for MySql {
         let (folder, asked) = (data.with_extension(REPLAY), recovery.clone());
         let import = aside(move || Ok(shipment::import(logs, &folder, &asked)?)).await?;
 
-        let script = data.with_extension("sql");
-        write_private(&script, &accounts::agent_account(&self.0))?;
-        let mut command = self.mysqld(data, settings, Purpose::Member, Run::Revive)?;
-        command.arg(path_option("--init-file=", &script));
-        let steps = async {
-            let mut connection = self.await_server(data).await?;
-            let held = replay(&mut connection, data, &import).await?;
+        let finish = async |connection: &mut Connection| {
+            let held = await_replay(connection, &import.transactions).await?;
             if !import.is_cut && !held.contains(&recovery.holds) {
                 let lacking = recovery.holds.without(&held);
                 return Err(Error::Unsound(format!("the backup and its logs lack {lacking}")));
             }
-            self.take_over(&mut connection).await
+            // The other members copy this data, and a MEMORY table would not even outlast this run.
+            for table in storage::uncopied(connection).await? {
+                if let Err(error) = table.convert(connection).await {
+                    tracing::warn!("{table} stays as it is: {error}");
+                }
+            }
+            self.take_over(connection).await
         };
-        let server = runner.run(command, None);
-        tokio::pin!(server);
-        tokio::select! {
-            outcome = &mut server => outcome.and(Err(Error::Run("the server stopped by itself".into()))),
-            outcome = steps => outcome,
-        }?;
-        self.connect(data).await?.run("stop the server", "SHUTDOWN").await.ok();
-        server.await
+        let first_try = async |connection: &mut Connection| {
+            begin_replay(connection, data, &import).await?;
+            match finish(connection).await {
+                Err(Error::Statement { message, .. }) if storage::is_refusal(&message) => Ok(false),
+                outcome => outcome.map(|()| true),
+            }
+        };
+        // A table has to get the engine that it got when its statement was logged. A server of an
+        // earlier release disabled none, so its logs may need a second run.
+        let run = |with_all_engines| Run::Revive { with_all_engines };
+        if self.run_alone(runner, data, settings, run(false), first_try).await? {
+            return Ok(());
+        }
+        let second_try = async |connection: &mut Connection| {
+            connection.run(REPLAYING, "START REPLICA SQL_THREAD").await?;
+            finish(connection).await
+        };
+        self.run_alone(runner, data, settings, run(true), second_try).await
     }
 
     async fn examine(&self, data: &Path) -> Result<Examination, Error> {
@@ -117,6 +116,28 @@ impl Archiver for MySql {
 }
 
 impl MySql {
+    /// Starts a server that does not listen, does the work on it, and stops it cleanly.
+    async fn run_alone<T>(
+        &self,
+        runner: &dyn Runner,
+        data: &Path,
+        settings: &Settings,
+        run: Run<'_>,
+        work: impl AsyncFnOnce(&mut Connection) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut command = self.mysqld(data, settings, Purpose::Member, run)?;
+        command.arg(init_file(data, &accounts::agent_account(&self.0))?);
+        let steps = async { work(&mut self.await_server(data).await?).await };
+        let server = runner.run(command, None);
+        tokio::pin!(server);
+        let result = tokio::select! {
+            outcome = &mut server => outcome.and(Err(Error::Run("the server stopped by itself".into()))),
+            outcome = steps => outcome,
+        }?;
+        self.connect(data).await?.run("stop the server", "SHUTDOWN").await.ok();
+        server.await.map(|()| result)
+    }
+
     /// It takes logins once its first script has run.
     async fn await_server(&self, data: &Path) -> Result<Connection, Error> {
         loop {
@@ -130,7 +151,7 @@ impl MySql {
     /// Puts this cluster's accounts in the place of the old one's.
     async fn take_over(&self, connection: &mut Connection) -> Result<(), Error> {
         const STEP: &str = "give the data this cluster's accounts";
-        let mut script = accounts::all_accounts(&self.0)?;
+        let mut script = accounts::all_accounts(&self.0, Passwords::Replace)?;
         for disk in reading::disks(&connection.run(STEP, reading::ACCOUNTS).await?) {
             script += &format!("DROP USER IF EXISTS '{}'@'%';\n", accounts::replica(disk));
         }
@@ -138,15 +159,17 @@ impl MySql {
     }
 }
 
-/// Has the applier take those transactions as its relay log, and gives all that the server holds.
-async fn replay(
+const REPLAYING: &str = "replay the logs";
+
+const FORGET: &str = "STOP REPLICA;\nRESET REPLICA ALL";
+
+/// Has the applier take those transactions as its relay log.
+async fn begin_replay(
     connection: &mut Connection,
     data: &Path,
     import: &shipment::Import,
-) -> Result<History, Error> {
-    const STEP: &str = "replay the logs";
-    const FORGET: &str = "STOP REPLICA;\nRESET REPLICA ALL";
-    connection.run(STEP, FORGET).await?;
+) -> Result<(), Error> {
+    connection.run(REPLAYING, FORGET).await?;
     let (wanted, mut index) = (&import.transactions, String::new());
     if let Some(log) = import.names.first().filter(|_| !wanted.is_empty()) {
         for name in &import.names {
@@ -158,21 +181,26 @@ async fn replay(
             "CHANGE REPLICATION SOURCE TO SOURCE_HOST = 'none', RELAY_LOG_FILE = './{log}', \
              RELAY_LOG_POS = 4;\nSTART REPLICA SQL_THREAD"
         );
-        connection.run(STEP, &sql).await?;
+        connection.run(REPLAYING, &sql).await?;
     }
+    Ok(())
+}
+
+/// Waits until the applier has applied those transactions, and gives all that the server holds.
+async fn await_replay(connection: &mut Connection, wanted: &History) -> Result<History, Error> {
     let started = Instant::now();
     loop {
-        let applier = connection.run(STEP, "SHOW REPLICA STATUS").await?.pop();
+        let applier = connection.run(REPLAYING, "SHOW REPLICA STATUS").await?.pop();
         let state = applier.map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
         let is_idle = state.transpose()?.is_some_and(|it| it.contains("has read all relay log"));
         let reading = reading::read(connection).await?;
         if reading.position.applied.contains(wanted) {
-            return connection.run(STEP, FORGET).await.map(|_| reading.position.applied);
+            return connection.run(REPLAYING, FORGET).await.map(|_| reading.position.applied);
         }
         if let Some(message) =
             reading.upstream.and_then(|it| it.applier_error.filter(|_| !it.applying))
         {
-            return Err(Error::Statement { step: STEP, message });
+            return Err(Error::Statement { step: REPLAYING, message });
         }
         if is_idle {
             let lacking = wanted.without(&reading.position.applied);

@@ -12,11 +12,14 @@ use mysql_async::{Conn, IoError, OptsBuilder, Row};
 use quorate_api::{Address, Keyring, Login, Password};
 use tokio::sync::watch;
 
-use super::{accounts, options};
+use super::accounts::{self, Logins};
+use super::options;
 use crate::setup::is_accepted;
 use crate::{Error, Setup, tls};
 
-const ACCESS_DENIED: u16 = 1045;
+/// A login's refusals that are about its account: a wrong password, an unknown host, a limit, an
+/// expired password, a missing authentication plugin, or a lock.
+const DENIED: [u16; 10] = [1045, 1130, 1226, 1524, 1698, 1820, 1862, 3118, 3955, 4151];
 const PARSE_ERROR: u16 = 1064;
 const NO_SUCH_THREAD: u16 = 1094;
 /// Galera's answer for a session that is committing, or changing a schema.
@@ -32,7 +35,16 @@ pub(crate) const SESSIONS: &str = "SHOW PROCESSLIST";
 /// Undoes the global settings that would change what our statements do.
 pub(super) const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', completion_type = 0, \
     transaction_read_only = OFF, max_execution_time = 0, sql_select_limit = 1000000, \
-    sql_big_selects = 1, lock_wait_timeout = 1, wait_timeout = 31536000, long_query_time = 3600";
+    sql_big_selects = 1, sql_safe_updates = 0, lock_wait_timeout = 1, \
+    wait_timeout = 31536000, long_query_time = 3600";
+
+/// The counterpart of [`SESSION`] for MySQL and MariaDB alike. It leaves `transaction_read_only`
+/// alone, because a fence relies on it.
+const WRITING: &str = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', completion_type = 0, \
+    sql_select_limit = 1000000, sql_big_selects = 1, sql_safe_updates = 0, time_zone = '+00:00', \
+    lock_wait_timeout = 5, wait_timeout = 31536000 \
+    /*!80000 , max_execution_time = 0 */ \
+    /*M! , max_statement_time = 0, wsrep_sync_wait = 0 */";
 
 pub(crate) struct Connection {
     conn: Conn,
@@ -71,7 +83,34 @@ impl Connection {
         Self::open(options, user, password, setup).await
     }
 
-    /// The same as a probe.
+    /// To the server of that data, as an account that may log in from any host.
+    pub(crate) async fn as_user(
+        data: &Path,
+        Login { username, password }: &Login,
+        session: &'static str,
+        setup: &Setup,
+    ) -> Result<Self, Error> {
+        match Self::local(data, username, password, session, setup).await {
+            // On the socket, an account for localhost with the same name or none comes first.
+            Err(Error::Denied(_)) => {
+                Self::as_client(&setup.own_address(), username, password, session, setup).await
+            }
+            login => login,
+        }
+    }
+
+    /// To the server of that data, for Quorate's own writes. A fence ends it like any client's.
+    pub(crate) async fn as_superuser(data: &Path, setup: &Setup) -> Result<Self, Error> {
+        Self::as_user(data, &accounts::superuser(&setup.keys()), WRITING, setup).await
+    }
+
+    /// To another member's server, as the administrator, who can see every table and event.
+    pub(super) async fn as_administrator(address: &Address, setup: &Setup) -> Result<Self, Error> {
+        let Login { username, password } = &setup.keys().administrator;
+        Self::as_client(address, username, password, WRITING, setup).await
+    }
+
+    /// Over the network, as a probe.
     pub(super) async fn as_probe(
         address: &Address,
         password: &Password,
@@ -161,6 +200,19 @@ impl Connection {
         }
     }
 
+    /// Lets new sessions write, and ends those that would stay read-only for life. A session takes
+    /// the variable when it connects, so that includes those which are still logging in.
+    pub(crate) async fn end_read_only_sessions(
+        &mut self,
+        step: &'static str,
+        variable: &str,
+    ) -> Result<(), Error> {
+        let allow = format!("SET GLOBAL {variable} = OFF");
+        self.kill(step, &[&allow], accounts::may_be_client).await?;
+        // A session is listed a moment after it has taken the variable.
+        self.kill(step, &[], accounts::may_be_client).await
+    }
+
     /// Runs the statements, then ends the sessions of the chosen users.
     pub(crate) async fn kill(
         &mut self,
@@ -195,17 +247,32 @@ pub(crate) async fn accepts(login: Result<Connection, Error>) -> Result<bool, Er
     }
 }
 
-/// Whether the server of that data lets the administrator in.
-pub(crate) async fn accepts_administrator(data: &Path, setup: &Setup) -> Result<bool, Error> {
-    let Login { username, password } = &setup.keys().administrator;
-    accepts(Connection::local(data, username, password, "SET NAMES utf8mb4", setup).await).await
+/// Whether the server of that data lets the administrator and the superuser in.
+pub(crate) async fn logins(data: &Path, setup: &Setup) -> Result<Logins, Error> {
+    let keys = setup.keys();
+    let (administrator, is_replica) =
+        match Connection::as_user(data, &keys.administrator, WRITING, setup).await {
+            Ok(mut connection) => {
+                let query = "SELECT CONCAT(@@global.read_only) IN ('1', 'ON') AS guarded";
+                let is_replica = column(&connection.row(LOG_IN, query).await?, "guarded")?;
+                connection.close().await;
+                (true, is_replica)
+            }
+            refusal => (is_accepted(refusal)?, false),
+        };
+    // A primary of an earlier release does not rotate the superuser's password, and a replica
+    // must not wait for that.
+    let superuser = is_replica || accepts(Connection::as_superuser(data, setup).await).await?;
+    Ok(Logins { administrator, superuser, peers: true })
 }
 
 fn explain(step: &'static str, error: mysql_async::Error, keys: &Keyring) -> Error {
     match error {
         mysql_async::Error::Server(error) => {
             let message = match error.code {
-                ACCESS_DENIED if step == LOG_IN => return Error::Denied(error.message),
+                code if step == LOG_IN && DENIED.contains(&code) => {
+                    return Error::Denied(error.message);
+                }
                 TOO_MANY_CLONES => return Error::Busy,
                 _ if error.message.contains("Too many concurrent clone") => return Error::Busy,
                 // It would quote a piece of the statement.
@@ -235,6 +302,11 @@ pub(crate) fn only(mut rows: Vec<Row>) -> Result<Row, Error> {
 pub(crate) fn column<T: FromValue>(row: &Row, name: &str) -> Result<T, Error> {
     let value = row.get_opt(name).and_then(Result::ok);
     value.ok_or_else(|| Error::Parse(format!("{name} is missing or of another type")))
+}
+
+/// The name of a database, a table or an event in SQL.
+pub(crate) fn identifier(text: &str) -> String {
+    format!("`{}`", text.replace('`', "``"))
 }
 
 /// Text as an SQL string, for a session with an empty `sql_mode`.

@@ -2,7 +2,7 @@
 
 use quorate_api::Examination;
 
-use super::connection::{Connection, column};
+use super::connection::{Connection, column, identifier};
 use crate::Error;
 
 const STEP: &str = "check the tables";
@@ -15,8 +15,8 @@ pub(crate) async fn examine(mut connection: Connection) -> Result<Examination, E
     let list = format!("SELECT TABLE_SCHEMA AS home, TABLE_NAME AS name FROM {USERS_TABLES}");
     let mut found = Examination { method: "CHECK TABLE".into(), ..Examination::default() };
     for table in connection.run(STEP, &list).await? {
-        let quoted = |part| column::<String>(&table, part).map(|it| it.replace('`', "``"));
-        let name = format!("`{}`.`{}`", quoted("home")?, quoted("name")?);
+        let quoted = |part| column::<String>(&table, part).map(|name| identifier(&name));
+        let name = format!("{}.{}", quoted("home")?, quoted("name")?);
         found.tables += 1;
         for row in connection.rows(STEP, &format!("CHECK TABLE {name}")).await? {
             let (kind, text): (String, String) =

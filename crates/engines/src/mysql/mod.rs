@@ -4,16 +4,23 @@ pub(crate) mod accounts;
 mod backup;
 mod binlog;
 pub(crate) mod connection;
+mod events;
 pub(crate) mod examine;
 mod gtid;
+mod harmless;
 mod logs;
+pub(crate) mod maintenance;
 pub(crate) mod options;
 pub(crate) mod parameters;
+mod password;
 mod peer;
+pub(crate) mod privileges;
 mod reading;
 mod session;
 mod shipment;
+pub(crate) mod storage;
 pub(crate) mod tenancy;
+pub(crate) mod time_zones;
 pub(crate) mod values;
 pub(crate) mod variables;
 
@@ -30,10 +37,12 @@ use quorate_api::{
 };
 use rustix::process::Signal;
 
+use self::accounts::{Logins, Passwords};
 use self::connection::{Connection, SESSION};
 use self::options::Run;
 use crate::{
-    Archiver, Driver, Engine, Error, Notation, Peer, Purpose, Runner, Session, Setup, tls,
+    Archiver, Driver, Engine, Error, Maintenance, Notation, Peer, Purpose, Runner, Session, Setup,
+    tls,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -84,13 +93,13 @@ impl MySql {
             .await
     }
 
-    /// Whether it lets the administrator in, and the other members.
-    async fn logins(&self, data: &Path) -> Result<[bool; 2], Error> {
+    /// Which accounts the server lets in.
+    async fn logins(&self, data: &Path) -> Result<Logins, Error> {
         let (keys, own) = (self.0.keys(), self.0.own_address());
         let peers = !keys.sets_passwords()
             || connection::accepts(Connection::as_probe(&own, &keys.peer_password, &self.0).await)
                 .await?;
-        Ok([connection::accepts_administrator(data, &self.0).await?, peers])
+        Ok(Logins { peers, ..connection::logins(data, &self.0).await? })
     }
 
     /// `mysqld` with these options and no others.
@@ -140,10 +149,13 @@ impl Engine for MySql {
         purpose: Purpose,
     ) -> Result<(), Error> {
         // This run does not listen, and it replaces the account that has no password.
-        let script = data.with_extension("sql");
-        write_private(&script, &accounts::first_accounts(&self.0)?)?;
+        let mut script = accounts::agent_account(&self.0) + accounts::DROP_FIRST_ACCOUNT;
+        if purpose != Purpose::Recipient {
+            // The other accounts come with the first start. The zones are needed before it.
+            script += &accounts::script(time_zones::statements());
+        }
         let mut command = self.mysqld(data, settings, purpose, Run::Initialise)?;
-        command.arg("--initialize-insecure").arg(path_option("--init-file=", &script));
+        command.arg("--initialize-insecure").arg(init_file(data, &script)?);
         runner.run(command, None).await
     }
 
@@ -160,7 +172,11 @@ impl Engine for MySql {
         unless_absent(fs::remove_file(data.join(options::SOCKET).with_added_extension("lock")))?;
         let tls = &options::with_tls(data, &self.0.keys())?;
         let run = Run::Serve { address: &self.0.address, server_id: server_id(data)?, tls };
-        self.mysqld(data, settings, purpose, run)
+        let mut command = self.mysqld(data, settings, purpose, run)?;
+        if purpose != Purpose::Recipient {
+            command.arg(init_file(data, &accounts::all_accounts(&self.0, Passwords::Keep)?)?);
+        }
+        Ok(command)
     }
 
     fn check(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
@@ -188,12 +204,16 @@ impl Engine for MySql {
     }
 
     async fn accepts(&self, data: &Path) -> Result<bool, Error> {
-        Ok(self.logins(data).await? == [true; 2])
+        Ok(self.logins(data).await?.all())
     }
 
     async fn set_passwords(&self, data: &Path, disk: DiskId) -> Result<(), Error> {
         let logins = self.logins(data).await?;
         accounts::set_passwords(&mut self.connect(data).await?, &self.0, disk, logins).await
+    }
+
+    fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {
+        Some(Box::new(maintenance::OfMySql::new(data, &self.0)))
     }
 
     async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
@@ -223,6 +243,13 @@ pub(crate) async fn secure(
     connection.run("reload its certificate", &sql).await?;
     connection.close().await;
     Ok(())
+}
+
+/// Writes a script that the server runs before it takes clients, and gives the option that names it.
+pub(crate) fn init_file(data: &Path, script: &str) -> io::Result<OsString> {
+    let file = data.with_extension("sql");
+    write_private(&file, script)?;
+    Ok(path_option("--init-file=", &file))
 }
 
 /// A replica skips transactions that bear its own ID, so each copy of the data draws a new one.

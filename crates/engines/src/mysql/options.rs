@@ -6,7 +6,7 @@ use std::path::Path;
 
 use quorate_api::{Address, Keyring, Scalar, Settings, parameter_key};
 
-use super::{parameters, values};
+use super::{parameters, storage, values};
 use crate::{Error, Purpose, tls};
 
 /// The socket, in the data folder.
@@ -19,7 +19,9 @@ const MIB: u64 = 1 << 20;
 
 /// Small, so that nine members fit on a laptop. Small logs also shorten a failover: a source reads
 /// its log from the beginning for each replica that attaches. Log writer threads spin, and pay only
-/// on many cores.
+/// on many cores. The SQL mode is the server's own without `NO_ENGINE_SUBSTITUTION`, so a table
+/// that asks for a disabled engine is made with InnoDB. Rows are logged as rows, so a function that
+/// is not deterministic cannot make replicas differ.
 const DEFAULTS: &str = "\
 character_set_server=utf8mb4
 auto_generate_certs=OFF
@@ -31,6 +33,8 @@ loose_innodb_log_writer_threads=OFF
 max_binlog_size=16M
 replica_net_timeout=10
 rpl_stop_replica_timeout=5
+log_bin_trust_function_creators=ON
+sql_mode=ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO
 ";
 
 const EVERY_SERVER: &str = "\
@@ -57,6 +61,9 @@ rpl_semi_sync_source_wait_point=AFTER_SYNC
 rpl_semi_sync_source_wait_no_replica=ON
 rpl_semi_sync_source_timeout=1000000000000000000
 clone_donor_timeout_after_network_failure=0
+clone=FORCE_PLUS_PERMANENT
+rpl_semi_sync_source=FORCE_PLUS_PERMANENT
+rpl_semi_sync_replica=FORCE_PLUS_PERMANENT
 ";
 
 /// A recipient's own data is thrown away, and it needs no keys.
@@ -72,8 +79,7 @@ loose_sha256_password_auto_generate_rsa_keys=OFF
 require_secure_transport=OFF
 ";
 
-/// Data is flushed once it is whole. Transactions from many logs are applied in their order, by one
-/// thread, and the old cluster's rules for passwords must not refuse the new one's.
+/// Data is flushed once it is whole. Transactions from many logs are applied in their order, by one thread.
 const REVIVAL: &str = "\
 skip_networking=ON
 skip_log_bin
@@ -84,10 +90,6 @@ enforce_gtid_consistency=ON
 replica_parallel_workers=0
 innodb_flush_log_at_trx_commit=0
 innodb_doublewrite=OFF
-password_history=0
-password_reuse_interval=0
-loose_validate_password.policy=LOW
-loose_validate_password.length=0
 ";
 
 /// What `mysqld` is started to do.
@@ -95,8 +97,15 @@ loose_validate_password.length=0
 pub(super) enum Run<'a> {
     Initialise,
     Check,
-    Revive,
-    Serve { address: &'a Address, server_id: u32, tls: &'a str },
+    /// Replays logs. A log from an earlier release may need the engines that are now disabled.
+    Revive {
+        with_all_engines: bool,
+    },
+    Serve {
+        address: &'a Address,
+        server_id: u32,
+        tls: &'a str,
+    },
 }
 
 /// The text of the option file. Of two lines for one option, the later counts.
@@ -112,7 +121,8 @@ pub(super) fn render(
     if settings.keys().any(|name| sizes.contains(&parameters::variable(name).as_str())) {
         file.truncate(file.rfind("loose_innodb_redo_log_capacity").unwrap_or(file.len()));
     }
-    for (name, value) in of_user(settings, parameters::refuse)? {
+    let users = of_user(settings, parameters::refuse)?.into_iter();
+    for (name, value) in users.filter(|(name, _)| parameters::applies(name, purpose, run)) {
         // Or a slip in the name would pass for a setting in effect.
         let name =
             name.strip_prefix("loose_").filter(|_| matches!(run, Run::Check)).unwrap_or(&name);
@@ -123,7 +133,10 @@ pub(super) fn render(
     if matches!(run, Run::Check) {
         file += EVERY_SERVER;
     }
-    if matches!(run, Run::Revive) {
+    if matches!(run, Run::Serve { .. } | Run::Revive { with_all_engines: false }) {
+        file += &format!("{}={}\n", storage::DISABLED, quoted(&storage::disabled(settings)));
+    }
+    if matches!(run, Run::Revive { .. }) {
         // It would skip the transactions of a server with its own ID.
         let id = rand::random_range(1..=u32::MAX);
         file += &format!(
@@ -182,7 +195,10 @@ pub(crate) fn of_user(
         }
         Ok((parameter_key(name), quoted(&values::text(value))))
     };
-    settings.iter().map(line).collect()
+    let mut lines: Vec<_> = settings.iter().map(line).collect::<Result<_, _>>()?;
+    // One of our own options is accepted only with the value that the server gets anyway.
+    lines.retain(|(name, _)| !parameters::is_fixed(name));
+    Ok(lines)
 }
 
 /// Three quarters of what the server itself leaves, in a size that InnoDB will not round up.
@@ -233,9 +249,21 @@ mod tests {
     #[test]
     fn users_cannot_set_what_a_member_depends_on() {
         let ours = MEMBER.lines().filter_map(|line| line.split_once('='));
-        for (name, _) in ours.filter(|(name, _)| !name.starts_with("clone_")) {
-            assert!(file(&[(name, Scalar::Bool(false))]).is_err(), "{name}");
+        for (name, value) in ours.filter(|(name, _)| !name.starts_with("clone_")) {
+            assert!(file(&[(name, Scalar::Bool(value == "OFF"))]).is_err(), "{name}");
         }
+    }
+
+    #[test]
+    fn the_server_that_receives_a_copy_gets_only_the_settings_that_a_copy_needs() {
+        let text = |value: &str| Scalar::Text(value.into());
+        let settings = Settings::from([
+            ("default-time-zone".into(), text("Europe/Berlin")),
+            ("validate_password.length".into(), text("20")),
+            ("innodb_page_size".into(), text("8k")),
+        ]);
+        let file = render(&settings, None, Purpose::Recipient, Run::Initialise).unwrap();
+        assert!(file.contains("page_size") && !file.contains("Berlin") && !file.contains("valid"));
     }
 
     #[test]

@@ -2,8 +2,9 @@
 
 use quorate_api::{Scalar, parameter_key};
 
-use super::values;
-use crate::refusals;
+use super::options::Run;
+use super::{storage, values};
+use crate::{Purpose, refusals};
 
 /// The server takes these before any option's name.
 const MODIFIERS: &[&str] = &["loose_", "skip_", "enable_", "disable_", "maximum_"];
@@ -51,6 +52,49 @@ const RESERVED: &[(&str, &str)] = &[
     TLS,
 ];
 
+/// The values of our own options, which settings files often repeat. A user may give these.
+const FIXED: [(&str, &str); 21] = [
+    ("binlog_error_action", "ABORT_SERVER"),
+    ("binlog_format", "ROW"),
+    ("binlog_order_commits", "ON"),
+    ("default_password_lifetime", "0"),
+    ("enforce_gtid_consistency", "ON"),
+    ("gtid_mode", "ON"),
+    ("innodb_autoinc_lock_mode", "2"),
+    ("innodb_flush_log_at_trx_commit", "1"),
+    ("innodb_force_recovery", "0"),
+    ("log_replica_updates", "ON"),
+    ("relay_log_recovery", "OFF"),
+    ("replica_exec_mode", "STRICT"),
+    ("replica_preserve_commit_order", "ON"),
+    ("rpl_semi_sync_source_wait_no_replica", "ON"),
+    ("rpl_semi_sync_source_wait_point", "AFTER_SYNC"),
+    ("skip_name_resolve", "ON"),
+    ("skip_replica_start", "ON"),
+    ("sync_binlog", "1"),
+    ("sync_relay_log", "1"),
+    ("wsrep_on", "ON"),
+    ("wsrep_osu_method", "TOI"),
+];
+
+/// How the names begin of the only settings that the server which receives a copy needs. Any other
+/// may depend on data that it lacks, such as a time zone or a component.
+const OF_RECIPIENT: [&str; 13] = [
+    "character_set_",
+    "clone_",
+    "collation_",
+    "early_plugin_load",
+    "innodb_data_file_path",
+    "innodb_page_size",
+    "innodb_use_native_aio",
+    "keyring",
+    "lower_case_table_names",
+    "max_allowed_packet",
+    "plugin_dir",
+    "plugin_load_add",
+    "tmpdir",
+];
+
 /// Members keep a few connections to each other, and the agent needs its own.
 const TOO_FEW_CONNECTIONS: std::ops::Range<i128> = 1..20;
 
@@ -63,6 +107,34 @@ pub(crate) fn variable(option: &str) -> String {
     }
 }
 
+/// A name with today's words for the two ends of replication.
+fn respell(name: &str) -> String {
+    name.replace("master", "source").replace("slave", "replica")
+}
+
+/// Whether every member has a fixed value for that option, which a user may only repeat.
+pub(crate) fn is_fixed(name: &str) -> bool {
+    // Only Galera needs this one fixed, and its own line follows the user's.
+    variable(name) != "innodb_autoinc_lock_mode"
+        && FIXED.iter().any(|(fixed, _)| *fixed == respell(&variable(name)))
+}
+
+fn repeats_ours(name: &str, value: &Scalar) -> bool {
+    let (name, value) = (respell(&variable(name)), values::text(value).to_uppercase());
+    FIXED.iter().any(|(fixed, ours)| *fixed == name && values::same(ours, &value))
+}
+
+/// Whether a user's parameter goes to the server in that run.
+pub(super) fn applies(name: &str, purpose: Purpose, run: Run<'_>) -> bool {
+    let variable = variable(name);
+    if purpose == Purpose::Recipient {
+        return OF_RECIPIENT.iter().any(|beginning| variable.starts_with(beginning));
+    }
+    // The system tables that these depend on do not exist while data is made.
+    let needs_data = variable == "time_zone" || variable == storage::DISABLED;
+    !(needs_data && matches!(run, Run::Initialise | Run::Revive { with_all_engines: true }))
+}
+
 /// The variable that an option such as `skip_performance_schema` would switch.
 pub(super) fn switched(option: &str) -> Option<&str> {
     ["skip_", "enable_", "disable_"].iter().find_map(|modifier| option.strip_prefix(modifier))
@@ -71,11 +143,17 @@ pub(super) fn switched(option: &str) -> Option<&str> {
 /// The server lets these be set, and goes on using what they were.
 pub(super) fn is_read_at_start(variable: &str) -> bool {
     let name = variable.strip_prefix("admin_").unwrap_or(variable);
-    name.starts_with("ssl_") || name.starts_with("tls_")
+    // The administrator's grants, which are made at a start, depend on `partial_revokes`.
+    name.starts_with("ssl_") || name.starts_with("tls_") || name == "partial_revokes"
 }
 
 /// Why a user cannot set that parameter to that value.
 pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
+    let is_engine =
+        ["default_storage_engine", "default_tmp_storage_engine"].contains(&variable(name).as_str());
+    if is_engine && !value.to_string().eq_ignore_ascii_case("InnoDB") {
+        return Some("a copy or a backup holds the rows of InnoDB tables only; use InnoDB".into());
+    }
     refuse_with(RESERVED, name, value)
 }
 
@@ -109,7 +187,10 @@ pub(crate) fn refuse_with(ours: &[(&str, &str)], name: &str, value: &Scalar) -> 
             "acknowledged writes would be lost in a crash; use fsync or O_DIRECT".to_owned(),
         );
     }
-    let spelt = parameter_key(name).replace("master", "source").replace("slave", "replica");
+    if repeats_ours(name, value) {
+        return None;
+    }
+    let spelt = respell(&parameter_key(name));
     // The server reads `anything.port` as `port`.
     [Some(spelt.as_str()), spelt.split_once('.').map(|(_, option)| option)]
         .into_iter()
@@ -144,8 +225,21 @@ mod tests {
             "x.read_only",
             "replicate-ignore-db",
         ] {
-            let reason = refuse(name, &Scalar::Bool(true));
+            let reason = refuse(name, &Scalar::Text("7".into()));
             assert!(reason.is_some_and(|reason| reason.contains("because")), "{name}");
+        }
+    }
+
+    #[test]
+    fn one_of_our_options_may_be_repeated_with_our_value() {
+        for (name, ours, other) in [
+            ("innodb_flush_log_at_trx_commit", "1", "2"),
+            ("binlog-format", "row", "MIXED"),
+            ("log_slave_updates", "1", "0"),
+            ("loose-gtid-mode", "on", "OFF"),
+        ] {
+            assert_eq!(refuse(name, &Scalar::Text(ours.into())), None, "{name}");
+            assert!(refuse(name, &Scalar::Text(other.into())).is_some(), "{name}");
         }
     }
 

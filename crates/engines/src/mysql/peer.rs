@@ -19,6 +19,7 @@ impl Peer for Remote {
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
         let sql = format!(
             "DO SLEEP({:.3});\nSELECT NOT (@@read_only OR @@offline_mode) AS writable, \
+             @@global.gtid_purged AS purged, \
              (SELECT SOURCE_UUID {CHANNEL} AND SERVICE_STATE = 'ON') AS follows",
             hold.as_secs_f64()
         );
@@ -27,6 +28,7 @@ impl Peer for Remote {
         Ok(Probe {
             writable: column(&row, "writable")?,
             follows: follows.as_deref().map(gtid::source),
+            purged: reading::history(&row, "purged")?,
         })
     }
 

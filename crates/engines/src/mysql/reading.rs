@@ -31,9 +31,9 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         LOGINS,
         SESSIONS,
     ];
-    let [variables, mut replica, status, accounts, sessions] =
+    let [variables, channels, status, accounts, sessions] =
         connection.ask("read the server's state", queries).await?;
-    let (variables, replica) = (only(variables)?, replica.pop());
+    let (variables, replica) = (only(variables)?, own_channel(channels));
     let status =
         status.iter().map(|row| Ok((column(row, "Variable_name")?, column(row, "Value")?)));
     let status: BTreeMap<String, String> = status.collect::<Result<_, Error>>()?;
@@ -71,6 +71,16 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         attached: disks(&sessions),
         upstream: replica.map(|row| upstream(&row, acknowledging)).transpose()?,
     })
+}
+
+/// Quorate's row of `SHOW REPLICA STATUS`. Channels that have a name are the user's.
+pub(super) fn own_channel(rows: Vec<Row>) -> Option<Row> {
+    rows.into_iter().find(|row| channel_name(row).is_empty())
+}
+
+/// The name of the channel in a row of `SHOW REPLICA STATUS`.
+pub(super) fn channel_name(row: &Row) -> String {
+    column(row, "Channel_Name").unwrap_or_default()
 }
 
 /// The disks of the replicas' accounts among the rows' users.

@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use quorate_api::{Address, DiskId, Effects, History, Settings};
 
+use super::accounts::PEER_PRIVILEGES;
 use super::connection::{Connection, column, literal, only};
 use super::variables::Variables;
-use super::{accounts, gtid, logs, options, reading};
+use super::{accounts, gtid, harmless, logs, options, reading, storage};
+use crate::archiver::aside;
 use crate::{Error, Link, Logs, Reading, Session, Setup, Tuner, tls};
 
 const READ_ONLY: &str = "SET GLOBAL super_read_only = ON";
@@ -67,7 +69,7 @@ fn account_changes(
         let users: Vec<_> = joiners.iter().map(identified).collect();
         changes.push(format!("CREATE USER IF NOT EXISTS {}", users.join(", ")));
         let joiners = Vec::from_iter(joiners.into_iter().map(account)).join(", ");
-        changes.push(format!("GRANT REPLICATION SLAVE, CONNECTION_ADMIN ON *.* TO {joiners}"));
+        changes.push(format!("GRANT REPLICATION SLAVE, {PEER_PRIVILEGES} ON *.* TO {joiners}"));
     }
     changes
 }
@@ -97,7 +99,12 @@ impl Session for Local {
     }
 
     async fn make_read_only(&mut self) -> Result<(), Error> {
-        self.run("make the server read-only", READ_ONLY).await
+        const STEP: &str = "make the server read-only";
+        // Read-only does not bind an applier, so a user's own channels are stopped.
+        let channels = self.connection.run(STEP, "SHOW REPLICA STATUS").await?;
+        let names = channels.iter().map(reading::channel_name).filter(|name| !name.is_empty());
+        let stops = names.map(|name| format!("STOP REPLICA FOR CHANNEL {};\n", literal(&name)));
+        self.run(STEP, &(stops.collect::<String>() + READ_ONLY)).await
     }
 
     async fn bar_writes(&mut self, barred: bool) -> Result<(), Error> {
@@ -107,16 +114,16 @@ impl Session for Local {
 
     async fn open_for_writes(&mut self) -> Result<(), Error> {
         const STEP: &str = "open the server to clients";
-        // Those who came in meanwhile would stay read-only.
-        let sql = "SET GLOBAL transaction_read_only = OFF";
-        self.connection.kill(STEP, &[sql], accounts::is_client).await?;
+        self.connection.end_read_only_sessions(STEP, "transaction_read_only").await?;
         self.run(STEP, "SET GLOBAL read_only = OFF, GLOBAL offline_mode = OFF").await
     }
 
     async fn set_online(&mut self, online: bool) -> Result<(), Error> {
         let sql =
             format!("SET GLOBAL transaction_read_only = OFF, GLOBAL offline_mode = {}", !online);
-        self.run("set who may log in", &sql).await
+        // `offline_mode` would leave an administrator's session open, to read old data.
+        let is_ended = |user: &str| !online && accounts::is_client(user);
+        self.connection.kill("set who may log in", &[&sql], is_ended).await
     }
 
     async fn require_acks(&mut self, acks: usize) -> Result<(), Error> {
@@ -183,8 +190,8 @@ impl Session for Local {
              CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = {}, SOURCE_USER = '{}', \
              SOURCE_PASSWORD = {password}, SOURCE_SSL = 1, SOURCE_SSL_CA = {trusted}, \
              SOURCE_RETRY_COUNT = 1, \
-             SOURCE_CONNECT_RETRY = 1, SOURCE_HEARTBEAT_PERIOD = 1{};\n\
-             START REPLICA",
+             SOURCE_CONNECT_RETRY = 1, SOURCE_HEARTBEAT_PERIOD = 1{} FOR CHANNEL '';\n\
+             START REPLICA FOR CHANNEL ''",
             literal(&source.host),
             source.port,
             accounts::replica(disk),
@@ -194,11 +201,11 @@ impl Session for Local {
     }
 
     async fn stop_receiving(&mut self) -> Result<(), Error> {
-        self.run("stop receiving", "STOP REPLICA IO_THREAD").await
+        self.run("stop receiving", "STOP REPLICA IO_THREAD FOR CHANNEL ''").await
     }
 
     async fn start_applying(&mut self) -> Result<(), Error> {
-        self.run("start the applier", "START REPLICA SQL_THREAD").await
+        self.run("start the applier", "START REPLICA SQL_THREAD FOR CHANNEL ''").await
     }
 
     async fn forget_source(&mut self) -> Result<(), Error> {
@@ -206,10 +213,11 @@ impl Session for Local {
         let queries = [
             "SHOW REPLICA STATUS",
             "SELECT 1 FROM performance_schema.replication_applier_status_by_coordinator \
-             WHERE PROCESSING_TRANSACTION <> ''",
+             WHERE PROCESSING_TRANSACTION <> '' AND CHANNEL_NAME = ''",
         ];
-        let [mut status, halves] = self.connection.ask(STEP, queries).await?;
-        let state = status.pop().map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
+        let [channels, halves] = self.connection.ask(STEP, queries).await?;
+        let state = reading::own_channel(channels)
+            .map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
         let idle = state.transpose()?.is_none_or(|state| state.contains("has read all relay log"));
         let reading = reading::read(&mut self.connection).await?;
         if reading.has_backlog() || reading.link() != Link::Stopped {
@@ -220,7 +228,7 @@ impl Session for Local {
         if !idle || !halves.is_empty() {
             self.connection.kill(STEP, &[], |user| user == accounts::SYSTEM).await?;
         }
-        self.run(STEP, "STOP REPLICA;\nRESET REPLICA ALL").await
+        self.run(STEP, "STOP REPLICA FOR CHANNEL '';\nRESET REPLICA ALL FOR CHANNEL ''").await
     }
 
     async fn logs_holding(&mut self, transactions: &History) -> Result<Logs, Error> {
@@ -251,6 +259,12 @@ impl Session for Local {
         Ok(Logs { files, missing: sought, reused: false })
     }
 
+    async fn are_harmless(&mut self, transactions: &History) -> Result<bool, Error> {
+        let Logs { files, .. } = self.logs_holding(transactions).await?;
+        let (data, transactions) = (self.data.clone(), transactions.clone());
+        aside(move || Ok(harmless::are_all(&data, &files, &transactions))).await
+    }
+
     async fn excess_logs(&mut self, bytes: u64) -> Result<History, Error> {
         logs::excess(&mut self.connection, bytes).await
     }
@@ -260,6 +274,9 @@ impl Session for Local {
     }
 
     async fn fetch_copy(&mut self, donor: &Address, into: &Path) -> Result<(), Error> {
+        let mut on_donor = Connection::as_administrator(donor, &self.setup).await?;
+        storage::refuse_uncopied(&mut on_donor, "copy").await?;
+        on_donor.close().await;
         let (password, trusted) = self.keys_to(donor).await?;
         // A clone has no auto.cnf and no logs, so it starts as a new server.
         let sql = format!(

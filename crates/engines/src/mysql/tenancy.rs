@@ -5,16 +5,12 @@ use std::path::Path;
 use async_trait::async_trait;
 use quorate_api::{Deed, Login, Tenancy, Tenure};
 
-use super::connection::{Connection, literal};
+use super::connection::{Connection, identifier as name, literal};
 use crate::tenancy::{self, Landlord};
 use crate::{Account, Dialect, Error, Setup};
 
 /// Our quoting is for this mode.
 const SESSION: &str = "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, lock_wait_timeout = 20";
-
-fn name(text: &str) -> String {
-    format!("`{}`", text.replace('`', "``"))
-}
 
 fn user(tenancy: &Tenancy) -> String {
     format!("{}@'%'", literal(&tenancy.owner))
@@ -109,13 +105,8 @@ impl Landlord for Server<'_> {
         // A user sees only its own grants, in which a name may be escaped.
         const OWNS: &str = "SELECT '1' FROM information_schema.schema_privileges WHERE privilege_type = 'DROP' \
             AND REPLACE(CAST(table_schema AS BINARY), CHAR(92), '') = CAST(DATABASE() AS BINARY)";
-        // On the socket, an account of the same name for localhost would come first.
-        let login = match Connection::local(self.1, owner, password, SESSION, self.2).await {
-            Err(Error::Denied(_)) => {
-                Connection::as_client(&self.2.own_address(), owner, password, SESSION, self.2).await
-            }
-            login => login,
-        };
+        let owner = Login { username: owner.clone(), password: password.clone() };
+        let login = Connection::as_user(self.1, &owner, SESSION, self.2).await;
         let mut own = match login {
             Err(Error::Denied(_) | Error::Statement { .. }) => return Ok(false),
             connection => Server(connection?, self.1, self.2),
@@ -131,7 +122,6 @@ pub(crate) async fn tend(
     tenancy: &Tenancy,
     deed: Deed,
 ) -> Result<Tenure, Error> {
-    let Login { username, password } = &setup.keys().administrator;
-    let connection = Connection::local(data, username, password, SESSION, setup).await?;
+    let connection = Connection::as_superuser(data, setup).await?;
     tenancy::tend(Dialect::MySql, Server(connection, data, setup), tenancy, deed).await
 }

@@ -52,7 +52,7 @@ impl Peer for Remote {
         }
         let system = column::<i64>(&row, "system")? as u32;
         let follows = optional(&row, "follows").map(|it| timelines::source(system, it, Lsn(0)));
-        Ok(Probe { writable: flag(&row, "writable"), follows })
+        Ok(Probe { writable: flag(&row, "writable"), follows, purged: Default::default() })
     }
 
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error> {

@@ -91,6 +91,8 @@ impl World {
             marked: false,
             saved: History::default(),
             unlogged: History::default(),
+            harmless: History::default(),
+            warnings: Vec::new(),
             clash: History::default(),
             room_for_copy: true,
             version: None,

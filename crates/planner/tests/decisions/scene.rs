@@ -92,6 +92,8 @@ impl Scene {
             marked: false,
             saved: History::default(),
             unlogged: Default::default(),
+            harmless: Default::default(),
+            warnings: Vec::new(),
             clash: Default::default(),
             room_for_copy: true,
             version: None,

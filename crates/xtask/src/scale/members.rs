@@ -122,6 +122,8 @@ impl Members {
             marked: false,
             saved: History::default(),
             unlogged: History::default(),
+            harmless: History::default(),
+            warnings: Vec::new(),
             clash: History::default(),
             room_for_copy: true,
             version: held.map(|_| "8.4.2".to_owned()),

@@ -1,0 +1,174 @@
+//! Keeps scheduled events running through a change of primary.
+//!
+//! A replica stores every event as disabled on replicas, whether it was enabled or not. So the
+//! primary records each event's status in a replicated table, and the next primary restores it.
+
+use std::collections::BTreeMap;
+
+use mysql_async::Row;
+use quorate_api::Address;
+
+use super::connection::{Connection, column, identifier, literal};
+use super::privileges;
+use crate::{Error, Setup};
+
+const STEP: &str = "keep the scheduled events";
+
+const TABLE: &str = "mysql.quorate_events";
+
+const EVENTS: &str = "SELECT EVENT_SCHEMA AS home, EVENT_NAME AS name, STATUS AS status, \
+    CAST(UNIX_TIMESTAMP(LAST_ALTERED) AS SIGNED) AS altered, DEFINER AS definer, \
+    CHARACTER_SET_CLIENT AS charset, COLLATION_CONNECTION AS collation FROM information_schema.EVENTS";
+
+/// An event's database and name.
+type Name = (String, String);
+
+/// An event's status as it was on the primary, and when the event was last altered then.
+#[derive(Clone, PartialEq)]
+struct Status {
+    /// `ENABLED`, `DISABLED`, or the server's word for an event that is disabled on replicas.
+    status: String,
+    altered: i64,
+}
+
+impl Status {
+    /// Whether this is what a user chose, rather than what replication leaves.
+    fn is_chosen(&self) -> bool {
+        ["ENABLED", "DISABLED"].contains(&self.status.as_str())
+    }
+}
+
+fn read(row: &Row) -> Result<(Name, Status), Error> {
+    let status = Status { status: column(row, "status")?, altered: column(row, "altered")? };
+    Ok(((column(row, "home")?, column(row, "name")?), status))
+}
+
+fn by_name(rows: &[Row]) -> Result<BTreeMap<Name, Status>, Error> {
+    rows.iter().map(read).collect()
+}
+
+fn quoted((home, name): &Name) -> String {
+    format!("{}.{}", identifier(home), identifier(name))
+}
+
+/// On the primary: gives each event the status that it had on the last one, and records any
+/// change. Returns the names of the events whose status nobody knows, which stay disabled.
+pub(super) async fn keep(
+    connection: &mut Connection,
+    peers: &[Address],
+    setup: &Setup,
+) -> Result<Vec<String>, Error> {
+    let events = connection.run(STEP, EVENTS).await?;
+    if events.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut recorded = recorded(connection).await?;
+    let (mut elsewhere, mut unknown) = (None, Vec::new());
+    for row in &events {
+        let (name, mut status) = read(row)?;
+        let record = recorded.remove(&name);
+        if !status.is_chosen() {
+            let is_current = |known: &&Status| known.altered == status.altered;
+            let mut known = record.as_ref().filter(is_current).cloned();
+            if known.is_none() {
+                // The last primary had no time to record it, but may still be there to ask.
+                let answers = match &mut elsewhere {
+                    Some(answers) => answers,
+                    None => elsewhere.insert(Answers::of(peers, setup).await),
+                };
+                let mut found = answers.statuses.iter().filter_map(|events| events.get(&name));
+                known = found.find(|theirs| theirs.is_chosen() && is_current(theirs)).cloned();
+                if known.is_none() {
+                    unknown.push(quoted(&name));
+                    if !answers.is_complete {
+                        continue;
+                    }
+                }
+            }
+            if let Some(known) = known.filter(Status::is_chosen) {
+                restore(connection, row, &name, &known).await?;
+                status = known;
+            }
+        }
+        if record.as_ref() != Some(&status) {
+            let (home, name, text) = (literal(&name.0), literal(&name.1), literal(&status.status));
+            let sql =
+                format!("REPLACE INTO {TABLE} VALUES ({home}, {name}, {text}, {})", status.altered);
+            connection.run(STEP, &sql).await?;
+        }
+    }
+    for (home, name) in recorded.keys() {
+        let key = format!("home = {} AND name = {}", literal(home), literal(name));
+        connection.run(STEP, &format!("DELETE FROM {TABLE} WHERE {key}")).await?;
+    }
+    Ok(unknown)
+}
+
+/// Reads the table, and makes it when the first event appears.
+async fn recorded(connection: &mut Connection) -> Result<BTreeMap<Name, Status>, Error> {
+    if connection.run(STEP, "SHOW TABLES IN mysql LIKE 'quorate_events'").await?.is_empty() {
+        let sql = format!(
+            "CREATE TABLE {TABLE} (home VARBINARY(256), name VARBINARY(256), \
+             status VARBINARY(32) NOT NULL, altered BIGINT NOT NULL, PRIMARY KEY (home, name)) \
+             ENGINE = InnoDB"
+        );
+        connection.run(STEP, &sql).await?;
+    }
+    by_name(&connection.run(STEP, &format!("SELECT * FROM {TABLE}")).await?)
+}
+
+/// Sets an event's status, and nothing else. Left alone, the server would also give the event this
+/// session's user as its definer, this moment as its last change, and on MariaDB our character set.
+async fn restore(
+    connection: &mut Connection,
+    row: &Row,
+    name: &Name,
+    known: &Status,
+) -> Result<(), Error> {
+    let definer: String = column(row, "definer")?;
+    let (user, host) = definer.rsplit_once('@').unwrap_or((&definer, ""));
+    let verb = if known.status == "ENABLED" { "ENABLE" } else { "DISABLE" };
+    let alter = format!(
+        "ALTER DEFINER = {} EVENT {} {verb}",
+        privileges::account(user, host),
+        quoted(name)
+    );
+    let (charset, collation): (String, String) =
+        (column(row, "charset")?, column(row, "collation")?);
+    let mut session = format!("SET timestamp = {}", known.altered);
+    if alter.is_ascii() || charset.starts_with("utf8") {
+        session += &format!(
+            ", character_set_client = {}, collation_connection = {}",
+            literal(&charset),
+            literal(&collation)
+        );
+    }
+    connection.run(STEP, &session).await?;
+    let outcome = connection.rows(STEP, &alter).await;
+    connection.run(STEP, "SET NAMES utf8mb4, timestamp = DEFAULT").await?;
+    outcome.map(drop)
+}
+
+/// The events as the other members have them.
+struct Answers {
+    statuses: Vec<BTreeMap<Name, Status>>,
+    /// Whether every member answered.
+    is_complete: bool,
+}
+
+impl Answers {
+    async fn of(peers: &[Address], setup: &Setup) -> Self {
+        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+        let mut statuses = Vec::new();
+        for peer in peers {
+            let question = async {
+                let mut connection = Connection::as_administrator(peer, setup).await?;
+                let rows = connection.run(STEP, EVENTS).await?;
+                connection.close().await;
+                by_name(&rows)
+            };
+            statuses.extend(tokio::time::timeout(PATIENCE, question).await.into_iter().flatten());
+        }
+        Self { is_complete: statuses.len() == peers.len(), statuses }
+    }
+}

@@ -1,0 +1,116 @@
+//! MySQL's maintenance, and the part of it that MariaDB shares.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use quorate_api::Address;
+
+use super::connection::{Connection, column};
+use super::{events, privileges, reading, storage, time_zones};
+use crate::{Error, Maintenance, Setup, Warn};
+
+/// The primary's work on MySQL and MariaDB alike.
+pub(crate) async fn keep_events_and_grants(
+    connection: &mut Connection,
+    peers: &[Address],
+    setup: &Setup,
+    warn: Warn<'_>,
+) -> Result<(), Error> {
+    let unknown = events::keep(connection, peers, setup).await?;
+    if !unknown.is_empty() {
+        let message = format!(
+            "No member that answers knows whether these scheduled events were enabled, so they do \
+             not run: {}. Start each with ALTER EVENT … ENABLE.",
+            unknown.join(", ")
+        );
+        warn("EventsNotResumed", message);
+    }
+    for (account, statement) in privileges::unguarded(connection).await? {
+        connection.run("protect the system tables", &statement).await?;
+        let message = format!(
+            "{account} has a grant on a pattern that includes the database mysql. It keeps that \
+             grant on every other database, and can no longer change the system tables."
+        );
+        warn("GrantNarrowed", message);
+    }
+    Ok(())
+}
+
+pub(super) struct OfMySql {
+    data: PathBuf,
+    setup: Setup,
+    /// The superuser's connection, kept from one round to the next unless a round fails.
+    connection: Option<Connection>,
+    /// Whether the data has been searched for what an earlier release left in it.
+    is_up_to_date: bool,
+}
+
+impl OfMySql {
+    pub(super) fn new(data: &Path, setup: &Setup) -> Self {
+        Self { data: data.to_owned(), setup: setup.clone(), connection: None, is_up_to_date: false }
+    }
+}
+
+#[async_trait(?Send)]
+impl Maintenance for OfMySql {
+    async fn on_any_member(&mut self, _: Warn<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error> {
+        let mut connection = match self.connection.take() {
+            Some(open) => open,
+            None => Connection::as_superuser(&self.data, &self.setup).await?,
+        };
+        keep_events_and_grants(&mut connection, peers, &self.setup, warn).await?;
+        tell_of_channels(&mut connection, warn).await?;
+        if !self.is_up_to_date {
+            if time_zones::are_missing(&mut connection).await? {
+                time_zones::load(&mut connection).await?;
+            }
+            self.is_up_to_date = convert_tables(&mut connection, warn).await?;
+        }
+        self.connection = Some(connection);
+        Ok(())
+    }
+}
+
+async fn tell_of_channels(connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
+    for channel in connection.run("list the channels", "SHOW REPLICA STATUS").await? {
+        let name = reading::channel_name(&channel);
+        if !name.is_empty() && column::<String>(&channel, "Replica_SQL_Running")? == "Yes" {
+            let message = format!(
+                "The replication channel {name:?} exists only on this member. It is stopped when \
+                 another becomes the primary, and has to be set up there."
+            );
+            warn("ChannelNotReplicated", message);
+        }
+    }
+    Ok(())
+}
+
+/// Converts the tables that a copy would leave empty. Says whether no further try is needed.
+async fn convert_tables(connection: &mut Connection, warn: Warn<'_>) -> Result<bool, Error> {
+    let (mut converted, mut is_final) = (Vec::new(), true);
+    for table in storage::uncopied(connection).await? {
+        match table.convert(connection).await {
+            Ok(()) => converted.push(table),
+            Err(Error::Statement { message, .. }) => {
+                // A user's open transaction holds the table, and will end.
+                is_final &= !message.contains("Lock wait timeout");
+                let message = format!(
+                    "{table} cannot be converted to InnoDB: {message}. Copies and backups wait \
+                     until its engine is InnoDB, because they would hold none of its rows."
+                );
+                warn("TableNotConverted", message);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if !converted.is_empty() {
+        let tables = storage::list(&converted);
+        let why = "A copy or a backup would have held none of their rows.";
+        warn("TablesConverted", format!("Converted {tables} to InnoDB. {why}"));
+    }
+    Ok(is_final)
+}

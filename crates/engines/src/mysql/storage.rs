@@ -1,0 +1,109 @@
+//! Tables of other storage engines than InnoDB. A clone has their definitions and none of their rows.
+
+use std::fmt;
+
+use quorate_api::Settings;
+
+use super::connection::{Connection, column, identifier};
+use super::examine::USERS_TABLES;
+use super::parameters;
+use crate::Error;
+
+/// The option that keeps such tables from being made.
+pub(super) const DISABLED: &str = "disabled_storage_engines";
+
+/// The value of that option: every built-in engine that would lose rows, and those that the user names.
+pub(super) fn disabled(settings: &Settings) -> String {
+    let users = settings.iter().filter(|(name, _)| parameters::variable(name) == DISABLED);
+    let ours = "MyISAM,MRG_MYISAM,MEMORY,CSV,ARCHIVE".to_owned();
+    users.fold(ours, |list, (_, value)| format!("{list},{value}"))
+}
+
+/// Whether a server's error says that a statement needs a disabled engine.
+pub(super) fn is_refusal(message: &str) -> bool {
+    message.contains("is disabled (Table creation is disallowed)")
+}
+
+/// A table whose rows are in another engine than InnoDB.
+pub(crate) struct Table {
+    /// Its database and its name, quoted for SQL.
+    name: String,
+    engine: String,
+    /// Whether the server has a MERGE table, which this may be a part of.
+    may_be_merged: bool,
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} ({})", self.name, self.engine)
+    }
+}
+
+impl Table {
+    /// Changes its engine to InnoDB. Each member that applies this keeps the rows that it has.
+    pub(super) async fn convert(&self, connection: &mut Connection) -> Result<(), Error> {
+        const STEP: &str = "convert it to InnoDB";
+        let name = &self.name;
+        if self.may_be_merged {
+            let message = "that would break a MERGE table".to_owned();
+            return Err(Error::Statement { step: STEP, message });
+        }
+        connection.run(STEP, "SET sql_require_primary_key = OFF").await?;
+        connection.rows(STEP, &format!("LOCK TABLES {name} WRITE")).await?;
+        let conversion = async {
+            // A restart has emptied it here, and a member that has not restarted must not keep its rows.
+            let any_row = format!("SELECT 1 FROM {name} LIMIT 1");
+            if self.engine == "MEMORY" && connection.rows(STEP, &any_row).await?.is_empty() {
+                connection.rows(STEP, &format!("TRUNCATE TABLE {name}")).await?;
+            }
+            let sql = format!("ALTER TABLE {name} ENGINE = InnoDB, ROW_FORMAT = DYNAMIC");
+            connection.rows(STEP, &sql).await.map(drop)
+        };
+        let outcome = conversion.await;
+        connection.run(STEP, "UNLOCK TABLES").await?;
+        outcome
+    }
+}
+
+/// The users' tables that keep rows outside InnoDB.
+pub(crate) async fn uncopied(connection: &mut Connection) -> Result<Vec<Table>, Error> {
+    let sql = format!(
+        "SELECT TABLE_SCHEMA AS home, TABLE_NAME AS name, ENGINE AS engine FROM {USERS_TABLES} \
+         AND ENGINE NOT IN ('InnoDB', 'BLACKHOLE', 'FEDERATED') ORDER BY 1, 2"
+    );
+    let rows = connection.run("list the tables", &sql).await?;
+    let engine = |row| column::<String>(row, "engine");
+    let has_merge = rows.iter().any(|row| engine(row).is_ok_and(|name| name == "MRG_MYISAM"));
+    let table = |row| {
+        let quoted = |part| column::<String>(row, part).map(|name| identifier(&name));
+        let engine = engine(row)?;
+        Ok(Table {
+            name: format!("{}.{}", quoted("home")?, quoted("name")?),
+            may_be_merged: has_merge && engine.to_uppercase().ends_with("MYISAM"),
+            engine,
+        })
+    };
+    rows.iter().map(table).collect()
+}
+
+/// The first few of these tables, for a message.
+pub(crate) fn list(tables: &[Table]) -> String {
+    const SHOWN: usize = 5;
+    let names = Vec::from_iter(tables.iter().take(SHOWN).map(Table::to_string)).join(", ");
+    match tables.len().saturating_sub(SHOWN) {
+        0 => names,
+        more => format!("{names} and {more} more"),
+    }
+}
+
+/// Fails if a clone of that server, for a copy or a backup, would lack the rows of some table.
+pub(super) async fn refuse_uncopied(connection: &mut Connection, what: &str) -> Result<(), Error> {
+    let tables = uncopied(connection).await?;
+    if tables.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Unsound(format!(
+        "a {what} would hold no row of {}; change each with ALTER TABLE … ENGINE = InnoDB",
+        list(&tables)
+    )))
+}

@@ -1,0 +1,89 @@
+//! What readers do on replicas, and what the superuser does on the primary.
+
+use anyhow::{Result, ensure};
+use quorate_api::Phase;
+use quorate_testbed::{Cluster, Fault, eventually};
+
+use super::ENGINE;
+use crate::steps::with_shop;
+
+#[test]
+fn neither_a_flush_on_the_replicas_nor_a_dump_past_the_log_makes_members_differ() -> Result<()> {
+    with_shop(ENGINE, &[], |_, shop| {
+        flushes_stop_nothing(shop)?;
+        a_named_channel_is_kept(shop)?;
+        transactions_that_cannot_be_sent_are_copied(shop)
+    })
+}
+
+fn flushes_stop_nothing(shop: &Cluster) -> Result<()> {
+    let (writer, replicas) = (shop.writer(2)?, shop.replicas::<2>()?);
+    let mut readers = Vec::new();
+    for replica in &replicas {
+        readers.push(shop.direct(replica)?.connect()?);
+    }
+    let mut flush = || {
+        let statements = "FLUSH TABLES; /* a tool */ FLUSH PRIVILEGES; FLUSH STATUS";
+        readers.iter_mut().try_for_each(|reader| reader.execute(statements))
+    };
+    flush()?;
+    let mut primary = shop.read_write()?.connect()?;
+    for replica in &replicas {
+        let source: String = shop.direct(replica)?.connect()?.value("SELECT @@server_uuid")?;
+        eventually("the primary to cover them", || {
+            let covered = format!("SELECT GTID_SUBSET('{source}:1-3', @@gtid_executed)");
+            ensure!(primary.value::<bool>(&covered)?, "it has not");
+            Ok(())
+        })?;
+    }
+    writer.wait_for_progress()?;
+
+    // These cannot be covered before the failover, in which each replica has what the other lacks.
+    let outage = shop.freeze_agent(&shop.primary()?)?;
+    flush()?;
+    outage.kill_server()?;
+    writer.wait_for_progress()?;
+    outage.end()?;
+    let status = shop.verify(&writer.finish()?)?;
+    assert!(status.members.iter().all(|member| !member.data_may_differ), "{status:?}");
+    for reason in ["ErrantGTIDsDetected", "ErrantGTIDsInjectEmpty"] {
+        assert_eq!(shop.events(reason)?, []);
+    }
+    Ok(())
+}
+
+fn a_named_channel_is_kept(shop: &Cluster) -> Result<()> {
+    let old = shop.primary()?;
+    let port = shop.direct(&old)?.address.port;
+    shop.superuser(&old)?.connect()?.execute(&format!(
+        "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port} \
+         FOR CHANNEL 'old'; START REPLICA SQL_THREAD FOR CHANNEL 'old'"
+    ))?;
+    assert!(shop.event("ChannelNotReplicated")?.message.contains("\"old\""));
+    shop.run("switchover", &[])?;
+    shop.verify(&shop.write_some()?)?;
+    let state = "SELECT SERVICE_STATE FROM performance_schema.replication_applier_status \
+        WHERE CHANNEL_NAME = 'old'";
+    assert_eq!(shop.direct(&old)?.connect()?.value::<String>(state)?, "OFF");
+    Ok(())
+}
+
+fn transactions_that_cannot_be_sent_are_copied(shop: &Cluster) -> Result<()> {
+    let (old, earlier) = (shop.primary()?, shop.events("CopyStarted")?.len());
+    shop.superuser(&old)?.connect()?.execute(
+        "SET sql_log_bin = 0; CREATE TABLE testbed.loaded (n INT); \
+         INSERT INTO testbed.loaded VALUES (7); \
+         SET GLOBAL gtid_purged = '+5f1e0c7a-1111-2222-3333-444455556666:1-500'",
+    )?;
+    eventually("both replicas to take a copy", || {
+        ensure!(shop.events("CopyStarted")?.len() >= earlier + 2, "they have not begun");
+        ensure!(shop.status()?.phase == Phase::Ready, "they have not finished");
+        shop.replicas::<2>()?.iter().try_for_each(|replica| {
+            shop.direct(replica)?.connect()?.value::<u8>("TABLE testbed.loaded").map(drop)
+        })
+    })?;
+    shop.inflict(&old, Fault::ServerKilled)?;
+    shop.verify(&shop.write_some()?)?;
+    assert_eq!(shop.read_write()?.connect()?.value::<u8>("TABLE testbed.loaded")?, 7);
+    Ok(())
+}
