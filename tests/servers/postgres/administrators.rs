@@ -29,7 +29,25 @@ pub fn statements_that_would_stop_the_cluster_are_refused(cluster: &Cluster) -> 
     ] {
         expect_refusal(&mut session, statement, words);
     }
+    let mut in_postgres = cluster.read_write()?.connect()?;
+    expect_refusal(&mut in_postgres, "DROP EXTENSION plpgsql", "Quorate uses it");
     session.execute("ALTER DATABASE postgres CONNECTION LIMIT -1")
+}
+
+/// Each statement hits the role that the one before has had put back.
+fn a_locked_out_administrator_is_put_back(shop: &Cluster) -> Result<()> {
+    shop.read_write()?.connect()?.execute("CREATE ROLE boss LOGIN SUPERUSER PASSWORD 'boss'")?;
+    let boss = Login { username: "boss".into(), password: "boss".into(), ..shop.read_write()? };
+    for statement in [
+        "ALTER ROLE postgres NOLOGIN VALID UNTIL '2001-01-01'",
+        "ALTER ROLE postgres RENAME TO former",
+        "ALTER ROLE postgres NOSUPERUSER CONNECTION LIMIT 0",
+    ] {
+        boss.connect()?.execute(statement)?;
+        shop.run("rotate-passwords", &["--yes"])?;
+        assert_eq!(shop.read_write()?.connect()?.variable("is_superuser")?, "on", "{statement}");
+    }
+    Ok(())
 }
 
 #[test]
@@ -39,6 +57,8 @@ fn what_users_set_and_hold_open_breaks_no_operation() -> Result<()> {
         statements_that_would_stop_the_cluster_are_refused(shop)?;
         a_superuser_is_not_root(folder, shop)?;
         unlogged_rows_are_lost_only_with_consent(folder, shop)?;
+
+        a_locked_out_administrator_is_put_back(shop)?;
 
         let ledger = shop.write_some()?;
         let mut session = shop.read_write()?.connect()?;

@@ -14,9 +14,9 @@ use crate::arguments::{Drill, Fault, Format};
 use crate::drill::{Ground, Report, check_ready, freeze_length, page};
 use crate::error::Error;
 use crate::load::{Client, Load};
-use crate::lookup;
 use crate::session::Session;
 use crate::terminal::{Interrupts, confirm, print};
+use crate::{lookup, plan};
 
 fn choose(cluster: &DatabaseCluster, asked: Vec<Fault>) -> Result<Vec<Fault>, Error> {
     let obstacle = |fault: &Fault| match fault {
@@ -61,6 +61,7 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
             target.name()
         ),
     )?;
+    plan::unlogged::confirm_stop(session.yes, target, cluster).await?;
     // The answer may have taken long.
     check_ready(&lookup::cluster_in(target, &cluster.metadata.key()).await?)?;
     let cannot_write = |path: &Path| Error::cannot(format!("write {}", path.display()));

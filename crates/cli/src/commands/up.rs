@@ -16,7 +16,7 @@ use crate::arguments::{Up, Waiting};
 use crate::error::Error;
 use crate::manifest::Manifest;
 use crate::session::Session;
-use crate::terminal::{Interrupts, announce, confirm, note};
+use crate::terminal::{Interrupts, announce, note};
 use crate::wait::{self, Goal};
 use crate::{StateFolder, plan, render};
 
@@ -64,10 +64,9 @@ pub async fn up(session: &Session<'_>, arguments: Up) -> Result<(), Error> {
 pub async fn down(session: &Session<'_>, timeout: Duration) -> Result<(), Error> {
     let folder = session.folder()?;
     // A folder whose store cannot be read must still stop.
-    if !session.yes && folder.has_operator().await {
+    if folder.has_operator().await {
         for cluster in folder.store().clusters().await.unwrap_or_default() {
-            let unlogged = plan::unlogged::lost_by_stopping(&*folder, &cluster).await;
-            unlogged.iter().try_for_each(|loss| confirm(session.yes, loss))?;
+            plan::unlogged::confirm_stop(session.yes, &*folder, &cluster).await?;
         }
     }
     note(format!("Stopping everything in {}", folder.name()));

@@ -28,6 +28,18 @@ pub async fn confirm_loss(
     lost_by(target, stored, next, act).await.map_or(Ok(()), |loss| confirm(yes, &loss))
 }
 
+/// Asks before the primary is stopped with unlogged rows, unless the answer is known to be `yes`.
+pub async fn confirm_stop(
+    yes: bool,
+    target: &dyn Target,
+    cluster: &DatabaseCluster,
+) -> Result<(), Error> {
+    if yes {
+        return Ok(());
+    }
+    lost_by_stopping(target, cluster).await.map_or(Ok(()), |loss| confirm(yes, &loss))
+}
+
 /// The unlogged rows that going from `stored` to `next` by that act would lose, in a sentence.
 pub async fn lost_by(
     target: &dyn Target,
@@ -43,7 +55,7 @@ pub async fn lost_by(
 }
 
 /// The unlogged rows that the cluster would lose if its primary stopped, in a sentence.
-pub async fn lost_by_stopping(target: &dyn Target, cluster: &DatabaseCluster) -> Option<String> {
+async fn lost_by_stopping(target: &dyn Target, cluster: &DatabaseCluster) -> Option<String> {
     running_primary(cluster)?;
     let name = &cluster.metadata.name;
     let search = async {

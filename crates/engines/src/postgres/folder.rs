@@ -88,9 +88,19 @@ pub(super) fn wal(data: &Path) -> PathBuf {
     data.join("pg_wal")
 }
 
+/// Refuses a link in place of `pg_wal`, by which a database superuser could have a root agent make
+/// and delete files elsewhere.
+fn checked_wal(data: &Path) -> io::Result<PathBuf> {
+    let folder = wal(data);
+    if unprivileged::user().is_some() && fs::symlink_metadata(&folder)?.is_symlink() {
+        return Err(io::Error::other("pg_wal is a link, and has to be a folder on the volume"));
+    }
+    Ok(folder)
+}
+
 /// The files in `pg_wal` that belong to a timeline, each with that timeline.
 pub(super) fn wal_files(data: &Path) -> io::Result<Vec<(u32, String)>> {
-    let files = names(&wal(data))?.into_iter();
+    let files = names(&checked_wal(data)?)?.into_iter();
     Ok(files.filter_map(|it| Some((u32::from_str_radix(it.get(..8)?, 16).ok()?, it))).collect())
 }
 
@@ -133,7 +143,7 @@ pub(super) fn forget_after(data: &Path, timeline: u32) -> io::Result<()> {
 /// none, and a standby asks its source for each that it passes.
 pub(super) fn fill_histories(data: &Path, lineage: &Lineage, last: u32) -> io::Result<()> {
     for timeline in 2..=last {
-        let file = wal(data).join(history_name(timeline));
+        let file = checked_wal(data)?.join(history_name(timeline));
         if !file.try_exists()? {
             let mut file = create(&file)?;
             file.write_all(lineage.file_of(timeline).as_ref())?;

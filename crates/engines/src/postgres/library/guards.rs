@@ -32,7 +32,12 @@ pub unsafe fn before_statement(tag: &CStr) {
 
 /// The server calls this before it drops an object, and after it has altered one.
 pub unsafe fn on_object_access(access: c_int, catalog: Oid, object: Oid) {
-    let is_our_database = || object == server::get_database_oid(c"postgres".as_ptr(), true);
+    let our_database = || server::get_database_oid(c"postgres".as_ptr(), true);
+    let is_our_database = || object == our_database();
+    let is_our_language = || {
+        server::MyDatabaseId == our_database()
+            && object == server::get_language_oid(c"plpgsql".as_ptr(), true)
+    };
     match (access, catalog) {
         (server::OAT_DROP, server::PG_AUTHID) if server::is_quorate_role(object) => {
             refuse(c"this role cannot be dropped, because Quorate logs in with it");
@@ -40,6 +45,10 @@ pub unsafe fn on_object_access(access: c_int, catalog: Oid, object: Oid) {
         (server::OAT_DROP, server::PG_DATABASE) if is_our_database() => refuse(
             c"the database postgres cannot be dropped, because Quorate logs in to it. \
             Drop what is in it instead",
+        ),
+        (server::OAT_DROP, server::PG_LANGUAGE) if is_our_language() => refuse(
+            c"plpgsql cannot be dropped from the database postgres, because Quorate uses it there. \
+            Use REVOKE USAGE ON LANGUAGE to keep other roles from it",
         ),
         (server::OAT_POST_ALTER, server::PG_DATABASE) => HAS_ALTERED_DATABASE = is_our_database(),
         _ => {}

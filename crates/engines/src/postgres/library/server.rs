@@ -30,11 +30,12 @@ pub const XACT_EVENT_PRE_COMMIT: c_int = 5;
 pub const XACT_EVENT_PRE_PREPARE: c_int = 7;
 pub const SYNCHRONOUS_COMMIT_ON: c_int = 3;
 
-// catalog/objectaccess.h, catalog/pg_authid.h and catalog/pg_database.h
+// catalog/objectaccess.h, and the headers of these catalogs
 pub const OAT_DROP: c_int = 1;
 pub const OAT_POST_ALTER: c_int = 2;
 pub const PG_AUTHID: Oid = 1260;
 pub const PG_DATABASE: Oid = 1262;
+pub const PG_LANGUAGE: Oid = 2612;
 
 // utils/elog.h
 pub const ERROR: c_int = 21;
@@ -55,6 +56,7 @@ unsafe extern "C" {
     pub static mut QueryCancelPending: c_int;
     pub static mut XactLastRecEnd: u64;
     pub static mut SPI_processed: u64;
+    pub static mut MyDatabaseId: Oid;
     static mut MyBackendType: c_int;
 
     pub fn RegisterXactCallback(
@@ -82,6 +84,7 @@ unsafe extern "C" {
     pub fn GetAuthenticatedUserId() -> Oid;
     pub fn superuser_arg(role: Oid) -> bool;
     pub fn get_database_oid(name: *const c_char, missing_ok: bool) -> Oid;
+    pub fn get_language_oid(name: *const c_char, missing_ok: bool) -> Oid;
     pub fn SetConfigOption(name: *const c_char, value: *const c_char, by: c_int, source: c_int);
     pub fn SPI_connect() -> c_int;
     pub fn SPI_execute(sql: *const c_char, is_read_only: bool, limit: c_long) -> c_int;
