@@ -135,8 +135,9 @@ impl World {
     }
 
     fn diverges(&self, m: usize, source: usize) -> bool {
-        !self.breaks(Flaw::AttachUnchecked)
-            && !self.members[m].log.iter().all(|&held| self.members[source].holds(held))
+        let harmless = self.members[m].harmless();
+        let is_accounted_for = |held| harmless.contains(held) || self.members[source].holds(*held);
+        !self.breaks(Flaw::AttachUnchecked) && !self.members[m].log.iter().all(is_accounted_for)
     }
 
     fn attach(&mut self, m: usize, source: usize, acknowledge: bool) {

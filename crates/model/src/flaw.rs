@@ -58,6 +58,7 @@ pub enum Flaw {
     // Divergence.
     AttachUnchecked,
     OverlookErrant,
+    FlushIsErrant,
     SaveNoTail,
     EveryReignLossless,
     EveryReignLossy,
@@ -156,6 +157,9 @@ fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mu
             for position in positions(seen).filter(|position| !has_led(&position.source)) {
                 position.applied = position.applied.clone().only(|it| *it != position.source);
             }
+        }
+        Flaw::FlushIsErrant => {
+            seen.values_mut().for_each(|seen| seen.harmless = History::default());
         }
         Flaw::PromoteWithoutWaiting => {
             for seen in seen.values_mut() {

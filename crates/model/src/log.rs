@@ -25,7 +25,9 @@ pub enum Transaction {
     Write(Writer, u16),
     /// A write made on a replica. The planner cannot tell it from the others by its name.
     Errant(Writer, u16),
-    /// Has the name of one of those two, and none of its changes.
+    /// A statement that a replica logged under its own name, and that changes no row.
+    Flush(Writer, u16),
+    /// Has the name of one of those three, and none of its changes.
     Empty(Writer, u16),
 }
 
@@ -34,9 +36,10 @@ impl Transaction {
         match self {
             Self::Marker(epoch) => (Source::Markers, epoch.into()),
             Self::Barrier(revision) => (Source::Barriers, revision.into()),
-            Self::Write(writer, n) | Self::Errant(writer, n) | Self::Empty(writer, n) => {
-                (writer.source(), n.into())
-            }
+            Self::Write(writer, n)
+            | Self::Errant(writer, n)
+            | Self::Flush(writer, n)
+            | Self::Empty(writer, n) => (writer.source(), n.into()),
         }
     }
 
@@ -57,7 +60,9 @@ impl Transaction {
     /// Without its changes, which is all that replication compares.
     pub fn emptied(self) -> Self {
         match self {
-            Self::Write(writer, n) | Self::Errant(writer, n) => Self::Empty(writer, n),
+            Self::Write(writer, n) | Self::Errant(writer, n) | Self::Flush(writer, n) => {
+                Self::Empty(writer, n)
+            }
             _ => self,
         }
     }
@@ -66,8 +71,13 @@ impl Transaction {
     pub fn writer(self) -> Option<Writer> {
         match self {
             Self::Write(writer, _) | Self::Errant(writer, _) => Some(writer),
-            Self::Marker(_) | Self::Barrier(_) | Self::Empty(..) => None,
+            Self::Marker(_) | Self::Barrier(_) | Self::Flush(..) | Self::Empty(..) => None,
         }
+    }
+
+    /// Whether that server committed it by itself.
+    pub fn is_of(self, server: Writer) -> bool {
+        self.writer() == Some(server) || matches!(self, Self::Flush(writer, _) if writer == server)
     }
 
     pub fn is_errant(self) -> bool {
@@ -87,6 +97,7 @@ impl fmt::Debug for Transaction {
         let (source, number) = self.name();
         let kind = match self {
             Self::Errant(..) => "!",
+            Self::Flush(..) => "~",
             Self::Empty(..) => "∅",
             _ => "",
         };

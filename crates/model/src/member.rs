@@ -118,6 +118,20 @@ impl Member {
         self.log.iter().any(|transaction| transaction.is_errant())
     }
 
+    /// Its own transactions that its record does not know, if none of them changes a row.
+    pub fn harmless(&self) -> Vec<Transaction> {
+        let is_flush = |logged: &Transaction| matches!(logged, Transaction::Flush(..));
+        // Most logs have none, and the rest of this is slow.
+        let record = self.stored.as_ref().filter(|_| self.log.iter().any(is_flush));
+        let latest = record.and_then(|record| record.reigns.last());
+        let Some(reign) = latest.filter(|reign| reign.source != self.writer.source()) else {
+            return Vec::new();
+        };
+        let own = self.log.iter().filter(|logged| logged.is_of(self.writer));
+        let unknown: Vec<_> = own.filter(|logged| !logged.is_in(&reign.base)).copied().collect();
+        if unknown.iter().all(is_flush) { unknown } else { Vec::new() }
+    }
+
     pub fn role(&self) -> Option<&Role> {
         self.stored.as_ref()?.role(self.writer.member.into())
     }
@@ -136,7 +150,7 @@ impl Member {
 
     /// The number that its next write gets.
     pub fn next_number(&self) -> u16 {
-        self.log.iter().filter(|logged| logged.writer() == Some(self.writer)).count() as u16 + 1
+        self.log.iter().filter(|logged| logged.is_of(self.writer)).count() as u16 + 1
     }
 
     /// Logs a primary's commit, which then waits for the quorum.

@@ -46,6 +46,7 @@ pub struct Reading {
     started_under: u64,
     marked: bool,
     saved: History,
+    harmless: Vec<Transaction>,
 }
 
 impl World {
@@ -80,6 +81,7 @@ impl World {
             started_under: life.map_or(0, |it| it.started_under),
             marked: member.marked,
             saved: member.saved.clone(),
+            harmless: if member.is_running() { member.harmless() } else { Vec::new() },
         }
     }
 
@@ -167,7 +169,7 @@ impl Reading {
             marked: self.marked,
             saved: self.saved.clone(),
             unlogged: History::default(),
-            harmless: History::default(),
+            harmless: history(&self.harmless),
             warnings: Vec::new(),
             clash: History::default(),
             room_for_copy,

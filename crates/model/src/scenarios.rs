@@ -156,6 +156,14 @@ scenarios! {
         QuarantinedCountsAsEmpty => ServedWithoutWrite,
     ] |flaw| three(flaw).chances([any(Write), any(WriteErrant), any(Crash)]).within(1, 3);
 
+    statements_that_change_no_row_quarantine_nobody_and_stop_no_failover [
+        FlushIsErrant => TailQuarantined,
+    ] |flaw| three(flaw)
+        .then([Flush(1)])
+        .chances([maybe(Flush(2)), maybe(Write(0)), maybe(Crash(0))])
+        .prompt(&[0])
+        .within(1, 2);
+
     an_errant_voter_that_is_ahead_does_not_hold_up_r_others [] |flaw| {
         Scenario::formed(5, Required, flaw)
             .then([WriteErrant(4), Write(0), Receive(4), Crash(0)])

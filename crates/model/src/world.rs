@@ -106,6 +106,8 @@ pub enum Action {
     Evict(usize),
     Wipe(usize),
     WriteErrant(usize),
+    /// A reader runs a statement that the server logs, though it is read-only.
+    Flush(usize),
     Lag(usize),
     Partition {
         apart: Set,
@@ -166,7 +168,7 @@ impl World {
     /// The steps that one member may take next, in the order that a prompt member takes them.
     pub fn steps_of(&self, m: usize) -> impl Iterator<Item = Action> {
         let inbox = (0..self.members[m].inbox.len()).rev().map(move |at| Action::Store(m, at));
-        let work = [Action::Reach(m), Action::Receive(m), Action::Provide(m)];
+        let work = [Action::Reach(m), Action::Receive(m), Action::Provide(m), Action::Cover(m)];
         let changes = [
             Action::Place,
             Action::Tell,
@@ -174,7 +176,6 @@ impl World {
             Action::WindDown,
             Action::Save,
             Action::Deliver,
-            Action::Cover,
         ];
         let changes = self.platform.is_some().then_some(changes).into_iter().flatten();
         let timed = [Action::Apply(m), Action::Lapse(m), Action::Start(m)];
@@ -189,6 +190,7 @@ impl World {
             | Action::Crash(m)
             | Action::Wipe(m)
             | Action::WriteErrant(m)
+            | Action::Flush(m)
             | Action::Lag(m)
             | Action::KeepReading(m)
                 if m >= self.members.len() =>
@@ -242,6 +244,10 @@ impl World {
                 let marker = member(source).lead().map(|l| Transaction::Marker(l.epoch as u16));
                 !member(m).lagging && marker.is_some_and(|marker| member(m).holds(marker))
             }),
+            Action::Flush(m) => {
+                let has_applied_all = member(m).applied == member(m).log.len();
+                member(m).is_running() && member(m).lead().is_none() && has_applied_all
+            }
             Action::Lag(m) => {
                 !member(m).lagging && matches!(member(m).mode, Mode::Following { .. })
             }
@@ -318,6 +324,11 @@ impl World {
             Action::WriteErrant(m) => {
                 let member = &mut self.members[m];
                 member.log.push(Transaction::Errant(member.writer, member.next_number()));
+            }
+            Action::Flush(m) => {
+                let member = &mut self.members[m];
+                member.log.push(Transaction::Flush(member.writer, member.next_number()));
+                member.applied += 1;
             }
             Action::Lag(m) => self.members[m].lagging = true,
             Action::Partition { apart, hidden } => (self.apart, self.hidden) = (apart, hidden),
