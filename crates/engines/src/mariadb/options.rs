@@ -11,15 +11,13 @@ use crate::{Entry, Error};
 
 const MIB: u64 = 1 << 20;
 
-/// One applier would hold the writer up as soon as it has a few clients. The mode refuses tables
-/// whose rows would stay on the writer alone. It overlooks `CREATE TABLE … SELECT` and `… LIKE`, so
-/// the engine is enforced too.
+/// The mode refuses tables whose rows would stay on the writer alone. It overlooks
+/// `CREATE TABLE … SELECT` and `… LIKE`, so the engine is enforced too.
 const DEFAULTS: &str = "\
 character_set_server=utf8mb4
 innodb_log_buffer_size=8M
 key_buffer_size=8M
 aria_pagecache_buffer_size=16M
-wsrep_slave_threads=4
 wsrep_mode=STRICT_REPLICATION
 enforce_storage_engine=InnoDB
 log_bin_trust_function_creators=ON
