@@ -289,6 +289,10 @@ fn explain(step: &'static str, error: mysql_async::Error, keys: &Keyring) -> Err
         mysql_async::Error::Driver(mysql_async::DriverError::ConnectionClosed) => {
             Error::Connect("it was closed".to_owned())
         }
+        // The server hides that an account does not exist by asking for a random plugin.
+        mysql_async::Error::Driver(error @ mysql_async::DriverError::UnknownAuthPlugin { .. }) => {
+            Error::Denied(error.to_string())
+        }
         other => Error::Statement { step, message: other.to_string() },
     }
 }
