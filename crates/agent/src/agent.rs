@@ -17,6 +17,7 @@ use quorate_engines::{Engine, Error};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use crate::comparison::Comparisons;
 use crate::contact::Touch;
 use crate::group::{self, Part};
 use crate::keys::{self, Keyed, Keys};
@@ -153,6 +154,7 @@ pub(crate) struct Agent {
     /// Makes the keeper take its next step now.
     pub(crate) nudge: Notify,
     pub(crate) room: watch::Sender<Option<Room>>,
+    pub(crate) comparisons: Comparisons,
     facts: RefCell<Facts>,
     stopping: Cell<bool>,
     assigned: Cell<Instant>,
@@ -175,6 +177,7 @@ impl Agent {
             pulse: Pulse::new(),
             nudge: Notify::new(),
             room: watch::Sender::new(None),
+            comparisons: Comparisons::default(),
             facts: RefCell::default(),
             stopping: Cell::new(false),
             assigned: Instant::now().into(),

@@ -19,6 +19,7 @@
 //! All of it runs on one thread, so what happens between two awaits happens at once.
 
 mod agent;
+mod comparison;
 mod contact;
 mod duty;
 mod fence;

@@ -7,7 +7,7 @@ use quorate_engines::Error;
 
 use crate::agent::Agent;
 use crate::saved::{self, Shelf};
-use crate::{mishap, tuning};
+use crate::{comparison, mishap, tuning};
 
 pub(crate) async fn answer(agent: &Rc<Agent>, question: Question) -> Result<Answer, Error> {
     let shelf = Shelf::of(agent);
@@ -22,6 +22,7 @@ pub(crate) async fn answer(agent: &Rc<Agent>, question: Question) -> Result<Answ
             Answer::Tended(agent.engine.tend(&data, &tenancy, deed).await?)
         }
         Question::Suffer(it) => mishap::arrange(agent, it).map(|()| Answer::Resigned)?,
+        Question::Compare(request) => Answer::Compared(comparison::answer(agent, request).await?),
         Question::ListSaved => Answer::Listed(shelf.list()),
         Question::Read(part) => Answer::Read(shelf.read(&part)?),
         Question::KeepPart(part, bytes) => shelf.write(&part, &bytes).map(|()| Answer::Kept)?,

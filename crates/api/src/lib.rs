@@ -11,6 +11,7 @@
 mod assignment;
 mod backup;
 mod cluster;
+pub mod comparison;
 mod destination;
 mod edit;
 #[cfg(test)]

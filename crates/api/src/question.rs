@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Assignment, Deed, Part, Saved, Settings, Tasks, Tenancy, Tenure};
+use crate::{Assignment, Deed, Part, Saved, Settings, Tasks, Tenancy, Tenure, comparison};
 
 /// A line on the way to an agent.
 #[derive(Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub enum Question {
     Tend(Tenancy, Deed),
     /// Will it have this happen to itself, just after it has answered?
     Suffer(Mishap),
+    /// Asks the agent to take part in a comparison of the members' data.
+    Compare(comparison::Request),
 }
 
 /// A fault that a drill asks for. Each ends by itself.
@@ -77,6 +79,8 @@ pub enum Answer {
     Tended(Tenure),
     /// To [`Question::Suffer`].
     Resigned,
+    /// To [`Question::Compare`].
+    Compared(comparison::Reply),
     /// Why there is none.
     Failed(String),
 }

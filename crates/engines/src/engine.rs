@@ -95,7 +95,7 @@ pub trait Copier {
 
 /// One engine, on one member. It may keep small files beside a data folder, under the same stem.
 #[async_trait(?Send)]
-pub trait Engine {
+pub trait Engine: crate::comparison::Comparable {
     /// Whether the folder holds a database.
     fn holds_data(&self, data: &Path) -> io::Result<bool>;
 

@@ -10,7 +10,7 @@ use super::ENGINE;
 use crate::steps::in_folder;
 
 /// Those about a MySQL cluster named shop on any platform. The first starts it.
-const PAGES: [&str; 8] = [
+const PAGES: [&str; 9] = [
     "cli",
     "databases",
     "operations",
@@ -18,6 +18,7 @@ const PAGES: [&str; 8] = [
     "upgrading",
     "incidents",
     "divergence",
+    "comparing",
     "backups",
 ];
 

@@ -8,6 +8,7 @@
 
 mod accounts;
 mod backup;
+mod comparison;
 mod maintenance;
 mod options;
 mod parameters;

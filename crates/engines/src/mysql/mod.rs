@@ -3,6 +3,7 @@
 pub(crate) mod accounts;
 mod backup;
 mod binlog;
+pub(crate) mod comparison;
 pub(crate) mod connection;
 mod events;
 pub(crate) mod examine;

@@ -5,6 +5,7 @@
 
 mod accounts;
 mod backup;
+mod comparison;
 mod config;
 
 mod connection;

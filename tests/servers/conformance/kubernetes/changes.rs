@@ -14,7 +14,8 @@ fn new_keys_take_no_restart_and_new_resources_with_a_static_setting_take_one() -
     in_namespace(ENGINE, |namespace| {
         let shop = &namespace.create_cluster("shop", &[])?;
         change_keys(shop)?;
-        roll_out(shop)
+        roll_out(shop)?;
+        shop.run("verify", &[]).map(drop)
     })
 }
 
