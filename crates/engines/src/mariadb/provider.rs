@@ -8,8 +8,10 @@ use crate::mysql::{parameters, values};
 
 pub(super) const OPTION: &str = "wsrep_provider_options";
 
-/// The cache decides how long a member can be away and still need no full copy.
-const DEFAULTS: &str = "gcache.size=128M";
+/// The cache decides how long a member can be away and still need no full copy. Optimistic
+/// appliers may start a transaction before an earlier schema change has ended, and the two can then
+/// wait for each other for ever.
+const DEFAULTS: &str = "gcache.size=128M;cert.optimistic_pa=NO";
 
 /// Servers never form a component from their memory of an earlier one: the record decides that.
 /// The periods suit the shortest `detectAfter`.
