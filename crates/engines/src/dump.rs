@@ -7,7 +7,6 @@
 //! `source` undoes compression and `splitter` cuts the text into statements. The engine's loader
 //! then runs each statement, changes it or leaves it out, and records that in a [`Report`].
 
-pub(crate) mod endpoint;
 mod framing;
 mod mysql;
 mod postgres;
@@ -21,10 +20,9 @@ use std::io;
 
 use quorate_api::History;
 
-pub use self::endpoint::Endpoint;
 pub use self::report::{Report, some_of};
 pub use self::source::Dump;
-use crate::Dialect;
+use crate::{Dialect, Endpoint};
 
 /// Why a load stopped. No message holds a password, a hash or a row's value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -16,6 +16,7 @@ mod archiver;
 pub mod comparison;
 pub mod dump;
 mod elector;
+mod endpoint;
 mod engine;
 mod files;
 mod group;
@@ -41,6 +42,7 @@ use secrecy::SecretString;
 
 pub use archiver::{Archiver, LogExporter, Recovery};
 pub use elector::{Collections, Elector, ReadBack, Transfer, Vitals};
+pub use endpoint::Endpoint;
 pub use engine::{
     Copier, Engine, Error, Link, Logs, Offer, Peer, Probe, Purpose, Reading, Runner, Session,
     Shape, Tuner, Upstream,

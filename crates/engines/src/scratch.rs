@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Config, SimpleQueryMessage};
 
-use crate::dump::endpoint::{Endpoint, PostgresClient};
+use crate::endpoint::{Endpoint, PostgresClient};
 use crate::{Dialect, Trust};
 
 /// Why a statement did not go through. It may have been committed all the same.

@@ -26,9 +26,10 @@ const DEBIAN: [(&str, &str); 9] = [
 ];
 
 /// The same for MariaDB Galera. These set up no service of the system.
-const MARIADB: [(&str, &str); 5] = [
+const MARIADB: [(&str, &str); 6] = [
     ("galera-4", GALERA),
     ("mariadb-backup", "mariadb-backup"),
+    ("mariadb-client", "mariadb-dump"),
     ("mariadb-client-core", "mariadb"),
     ("mariadb-server-core", "mariadbd"),
     ("socat", "socat"),

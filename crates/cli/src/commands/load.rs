@@ -10,8 +10,8 @@ use std::time::Instant;
 
 use indicatif::DecimalBytes;
 use quorate_api::DatabaseCluster;
-use quorate_engines::dump::{self, Dump, Endpoint, Loader, Report, some_of};
-use quorate_engines::{Dialect, Trust};
+use quorate_engines::dump::{self, Dump, Loader, Report, some_of};
+use quorate_engines::{Dialect, Endpoint, Trust};
 
 use self::summary::Summary;
 use super::inspect::administrator;

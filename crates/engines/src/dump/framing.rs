@@ -25,6 +25,9 @@ const VERBS: &str = "ABORT ALTER ANALYZE BEGIN CALL CHANGE CHECK CHECKPOINT CLUS
 pub(super) struct Framing {
     /// The closing lines that have to come, innermost last.
     awaited: Vec<&'static str>,
+    /// Whether the last header went on to name a version. A script that is put together by hand
+    /// from several dumps may begin with a header that does not, and that nothing closes.
+    has_full_header: bool,
 }
 
 impl Framing {
@@ -52,16 +55,20 @@ impl Framing {
             (Some((_, closing)), _, true) => closing,
             (_, true, false) => MYSQL_CLOSING,
             (None, false, _) => {
+                self.has_full_header |=
+                    comment.starts_with("-- Dumped by") || comment.starts_with("-- Server version");
                 let header = comment.strip_prefix("-- Host: ");
                 let database = header.and_then(|header| header.split_once(" Database: "));
                 return Ok(database.map(|(_, name)| name.to_owned()));
             }
         };
-        if self.awaited.contains(&closing) {
+        if !self.awaited.contains(&closing) {
+            self.awaited.push(closing);
+        } else if self.has_full_header {
             let problem = "a second dump begins here, so the one before it is truncated";
             return Err(Error::at(line, problem));
         }
-        self.awaited.push(closing);
+        self.has_full_header = false;
         Ok(None)
     }
 

@@ -23,7 +23,7 @@ use self::users::Users;
 use super::splitter::Item;
 use super::tokens::{Cursor, Statement, Syntax, position_of, remove};
 use super::{Dump, Error, LogPosition, Report, some_of};
-use crate::dump::Endpoint;
+use crate::Endpoint;
 
 /// Rows are committed once their statements have this many bytes. Each commit waits for other
 /// members, so a dump with one statement for each row would otherwise load very slowly.

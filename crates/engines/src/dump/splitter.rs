@@ -144,6 +144,9 @@ impl<R: BufRead> Splitter<R> {
             return Err(Error::at(self.first_line.max(1), problem));
         }
         self.line_number += u64::from(length > 0);
+        if self.line_number == 1 && self.line.ends_with(b"\r") {
+            return Err(Error::Input("its lines end with CR alone; convert them to LF".into()));
+        }
         self.has_crlf |= self.line_number == 1 && self.line.ends_with(b"\r\n");
         if self.has_crlf && self.line.ends_with(b"\r\n") {
             self.line.remove(length - 2);

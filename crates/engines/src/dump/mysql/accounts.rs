@@ -7,7 +7,7 @@ use crate::dump::tokens::{
     split_list,
 };
 use crate::mysql::accounts::OURS;
-use crate::mysql::connection::literal;
+use crate::mysql::privileges;
 
 /// Accounts that a server, its package or its image makes for itself.
 const SERVERS_OWN: [&str; 7] = [
@@ -60,11 +60,10 @@ impl Account {
     }
 
     pub fn quoted(&self) -> String {
-        match self.host.as_str() {
-            "" if self.user == "PUBLIC" => self.user.clone(),
-            "" => literal(&self.user),
-            host => format!("{}@{}", literal(&self.user), literal(host)),
+        if self.user == "PUBLIC" && self.host.is_empty() {
+            return self.user.clone();
         }
+        privileges::account(&self.user, &self.host)
     }
 }
 

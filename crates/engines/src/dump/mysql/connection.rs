@@ -3,7 +3,7 @@
 use mysql_async::Conn;
 use mysql_async::prelude::{FromRow, Queryable};
 
-use crate::dump::Endpoint;
+use crate::Endpoint;
 use crate::dump::tokens::Syntax;
 use crate::dump::{Error, LogPosition};
 use crate::notation;

@@ -74,7 +74,9 @@ pub(super) fn convert(statement: &Statement, table: &Object) -> Conversion {
         }
     }
     let engine = conversion.engine.as_deref().map(str::to_uppercase);
-    if !is_alter {
+    if Cursor(&tokens).eat("CREATE SEQUENCE") {
+        edits.extend(without_cache(&tokens, &mut conversion.notes));
+    } else if !is_alter {
         edits.extend(remove_options(options, &PLACES));
         if !edits.is_empty() && engine.is_none() {
             conversion.notes.push("These tables are in the default tablespace and folder");
@@ -126,6 +128,18 @@ fn remove_options(options: &[Token<'_>], names: &[&str]) -> Vec<Edit> {
             }
         }
     }
+    edits
+}
+
+/// Galera refuses a sequence that caches its values, because each member would have its own cache.
+fn without_cache(tokens: &[Token<'_>], notes: &mut Vec<&'static str>) -> Vec<Edit> {
+    let Some(last) = tokens.last().filter(|_| position_of(tokens, "NOCACHE").is_none()) else {
+        return Vec::new();
+    };
+    notes.push("Galera cannot cache the values of a sequence, so these are now NOCACHE");
+    let mut edits = remove_options(tokens, &["CACHE"]);
+    let end = position_of(tokens, "ENGINE").map_or(last.range().end, |at| tokens[at].range().start);
+    edits.push((end..end, " NOCACHE ".to_owned()));
     edits
 }
 

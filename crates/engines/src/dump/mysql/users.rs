@@ -1,17 +1,26 @@
 //! Makes a dump's users, and gives each the privileges that the administrator can grant.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 
 use super::accounts::{Account, Change, Level};
 use super::connection::Connection;
 use super::statement::quote;
 use crate::dump::{Error, Report, some_of};
 use crate::mysql::connection::literal;
+use crate::mysql::privileges::WRITES;
 
 const GRANT_OPTION: &str = "GRANT OPTION";
 
 /// The server's codes for a privilege that the administrator lacks.
 const DENIED: [&str; 7] = ["1044", "1045", "1142", "1143", "1227", "1370", "1698"];
+
+/// The server's codes for a privilege that it does not know.
+const UNKNOWN_PRIVILEGE: [&str; 3] = ["1064", "1149", "3619"];
+
+fn is_write(privilege: &str) -> bool {
+    WRITES.split(", ").any(|write| privilege.eq_ignore_ascii_case(write))
+}
 
 pub(super) struct Users {
     administrator: String,
@@ -26,6 +35,8 @@ pub(super) struct Users {
     grants_literally: bool,
     /// For each account, the privileges that the administrator could not grant.
     withheld: BTreeMap<Account, BTreeSet<String>>,
+    /// For each account, those of [`WRITES`] that it had globally and has not been given yet.
+    writers: BTreeMap<Account, Vec<String>>,
 }
 
 impl Users {
@@ -54,6 +65,7 @@ impl Users {
             stand_ins: BTreeMap::new(),
             grants_literally: literally == [true],
             withheld: BTreeMap::new(),
+            writers: BTreeMap::new(),
         })
     }
 
@@ -129,13 +141,12 @@ impl Users {
                     if accounts.iter().any(|account| self.is_kept(account)) => {}
                 Change::Other { accounts, sql, .. } => {
                     if let Some(refusal) = connection.attempt(sql).await? {
-                        let explanation = format!("Left out a grant or a setting ({refusal}) for");
-                        report.note(explanation, some_of(accounts.first()));
+                        note_refusal(sql, accounts, &refusal, report);
                     }
                 }
             }
         }
-        Ok(())
+        self.grant_writes(connection, report).await
     }
 
     /// Notes what is still open once all accounts and objects are made.
@@ -184,9 +195,14 @@ impl Users {
         let verb = if is_there { "ALTER" } else { "CREATE" };
         if let Some(refusal) = connection.attempt(format!("{verb} USER {name} {clauses}")).await? {
             connection.run(format!("CREATE USER IF NOT EXISTS {name} ACCOUNT LOCK")).await?;
+            let cure = if refusal.has_code(&["1524"]) {
+                "Turn that plugin on with \"quorate set\" and load the dump again, or run"
+            } else {
+                "Run"
+            };
             let explanation = format!(
                 "These users are locked and have no password, because the server refused theirs: \
-                 {refusal}. Run ALTER USER … IDENTIFIED BY … ACCOUNT UNLOCK for"
+                 {refusal}. {cure} ALTER USER … IDENTIFIED BY … ACCOUNT UNLOCK for"
             );
             report.note(explanation, account);
         } else if is_there && !clauses.to_uppercase().contains("ACCOUNT LOCK") {
@@ -219,30 +235,52 @@ impl Users {
             }
             Some(_) => {}
         }
-        let option = if has_option { " WITH GRANT OPTION" } else { "" };
+        let mut withheld = Vec::new();
         for target in self.targets(connection, level, report).await? {
-            let grant =
-                |list: &str| format!("GRANT {list} ON {target} TO {}{option}", account.quoted());
-            // Halving finds the few privileges that are refused in few statements.
-            let mut lists = vec![&privileges[..]];
-            while let Some(list) = lists.pop() {
-                let Some(refusal) = connection.attempt(grant(&list.join(", "))).await? else {
-                    continue;
-                };
-                // A privilege that this server does not know is a syntax error.
-                if !refusal.has_code(&DENIED) && !refusal.has_code(&["1064", "1149", "3619"]) {
-                    report.note(format!("Left out a grant on {target} ({refusal}) for"), account);
-                } else if let [privilege] = list {
-                    let place =
-                        if target == "*.*" { String::new() } else { format!(" ON {target}") };
+            let grant = Grant { account, target: &target, has_option };
+            for privilege in grant.give(connection, &privileges, report).await? {
+                if *level != Level::Global {
+                    withheld.push(format!("{privilege} ON {target}"));
+                } else if is_write(privilege) && !self.grants_literally {
+                    self.writers.entry(account.clone()).or_default().push(privilege.clone());
+                } else {
+                    withheld.push(privilege.clone());
+                }
+            }
+        }
+        if !withheld.is_empty() {
+            self.withheld.entry(account.clone()).or_default().extend(withheld);
+        }
+        Ok(())
+    }
+
+    /// The administrator may write to every database but `mysql`, so it can pass on no more than
+    /// that. The server uses only an account's most specific database grant. So one on `mysql`
+    /// keeps the pattern `%` away from it, and every other one needs these privileges too.
+    async fn grant_writes(
+        &mut self,
+        connection: &mut Connection,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        for (account, privileges) in mem::take(&mut self.writers) {
+            connection.run(format!("GRANT SHOW VIEW ON mysql.* TO {}", account.quoted())).await?;
+            let patterns = format!(
+                "SELECT Db FROM mysql.db WHERE User = {} AND Host = {} AND Db NOT IN ('mysql', '%')",
+                literal(&account.user),
+                literal(&account.host)
+            );
+            let patterns: Vec<String> = connection.query(&patterns).await?;
+            for pattern in patterns.iter().map(String::as_str).chain(["%"]) {
+                let target = format!("{}.*", quote(pattern));
+                let grant = Grant { account: &account, target: &target, has_option: false };
+                for privilege in grant.give(connection, &privileges, report).await? {
                     self.withheld
                         .entry(account.clone())
                         .or_default()
-                        .insert(privilege.clone() + &place);
-                } else {
-                    lists.extend(<[_; 2]>::from(list.split_at(list.len() / 2)));
+                        .insert(format!("{privilege} ON {target}"));
                 }
             }
+            report.note("These accounts may write to every database except mysql", account);
         }
         Ok(())
     }
@@ -278,15 +316,74 @@ impl Users {
         privileges: &[String],
         database: &str,
     ) -> Result<(), Error> {
-        let revoke = |target: &str| {
-            format!("REVOKE {} ON {target}.* FROM {}", privileges.join(", "), account.quoted())
-        };
-        let is_inherited = self.grants_literally && database == "mysql";
-        if connection.attempt(revoke(&quote(database))).await?.is_some() && !is_inherited {
-            connection.run(revoke("*")).await?;
+        let (list, target) = (privileges.join(", "), quote(database));
+        let revoke = format!("REVOKE {list} ON {target}.* FROM {}", account.quoted());
+        // No account that the administrator makes can write to `mysql` in the first place.
+        if database == "mysql" && privileges.iter().all(|privilege| is_write(privilege)) {
+            return Ok(());
+        }
+        if !self.grants_literally || connection.attempt(revoke).await?.is_some() {
+            // This fails for a privilege that was never granted, which is just as well.
+            for privilege in privileges {
+                connection
+                    .attempt(format!("REVOKE {privilege} ON *.* FROM {}", account.quoted()))
+                    .await?;
+            }
+            self.writers
+                .entry(account.clone())
+                .or_default()
+                .retain(|write| !privileges.contains(write));
+            self.writers.retain(|_, writes| !writes.is_empty());
             self.withheld.entry(account.clone()).or_default().extend(privileges.iter().cloned());
         }
         Ok(())
+    }
+}
+
+/// Says that a statement was left out, without repeating one that could hold a password.
+fn note_refusal(sql: &str, accounts: &[Account], refusal: &Error, report: &mut Report) {
+    if sql.starts_with("SET DEFAULT ROLE") && refusal.has_code(&DENIED) {
+        let explanation = "On MariaDB only the superuser sets other users' default roles. \
+                           Run these with \"quorate connect NAME --superuser\"";
+        return report.note(explanation, sql);
+    }
+    let is_keyword = |word: &&str| word.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let verb = Vec::from_iter(sql.split(' ').take(2).take_while(is_keyword)).join(" ");
+    report.note(format!("Left out {verb} ({refusal}) for"), some_of(accounts.first()));
+}
+
+/// The parts of a `GRANT` other than its privileges.
+struct Grant<'a> {
+    account: &'a Account,
+    target: &'a str,
+    has_option: bool,
+}
+
+impl Grant<'_> {
+    /// Grants those privileges that the administrator can, and returns the others.
+    async fn give<'p>(
+        &self,
+        connection: &mut Connection,
+        privileges: &'p [String],
+        report: &mut Report,
+    ) -> Result<Vec<&'p String>, Error> {
+        let Self { account, target, has_option } = self;
+        let option = if *has_option { " WITH GRANT OPTION" } else { "" };
+        // Halving finds the few privileges that are refused in few statements.
+        let (mut lists, mut refused) = (vec![privileges], Vec::new());
+        while let Some(list) = lists.pop() {
+            let sql =
+                format!("GRANT {} ON {target} TO {}{option}", list.join(", "), account.quoted());
+            let Some(refusal) = connection.attempt(sql).await? else { continue };
+            if !refusal.has_code(&DENIED) && !refusal.has_code(&UNKNOWN_PRIVILEGE) {
+                report.note(format!("Left out a grant on {target} ({refusal}) for"), account);
+            } else if let [privilege] = list {
+                refused.push(privilege);
+            } else {
+                lists.extend(<[_; 2]>::from(list.split_at(list.len() / 2)));
+            }
+        }
+        Ok(refused)
     }
 }
 

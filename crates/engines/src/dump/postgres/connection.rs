@@ -1,25 +1,24 @@
 //! The loader's connection to one database of PostgreSQL, whose errors never repeat a value.
 
-use std::borrow::Cow;
 use std::io;
+use std::string::FromUtf8Error;
 
 use bytes::Bytes;
 use futures::SinkExt;
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::{Config, SimpleQueryMessage};
 
-use crate::dump::Endpoint;
+use crate::Endpoint;
 use crate::dump::Error;
-use crate::dump::endpoint::PostgresClient;
 use crate::dump::source::Items;
 use crate::dump::splitter::Item;
+use crate::endpoint::PostgresClient;
 
 /// Undoes the limits that users set for their applications, and keeps passwords out of the log.
-/// Commits do not wait for replicas one by one: [`Connection::flush`] waits for them all.
 const SESSION: &str = "-c statement_timeout=0 -c lock_timeout=0 -c idle_session_timeout=0 \
     -c idle_in_transaction_session_timeout=0 -c default_transaction_read_only=off -c role=none \
     -c log_statement=none -c log_min_duration_statement=-1 -c log_min_error_statement=panic \
-    -c lc_messages=C -c synchronous_commit=off";
+    -c lc_messages=C -c synchronous_commit=on";
 
 pub(super) struct Connection {
     link: PostgresClient,
@@ -59,13 +58,18 @@ impl Connection {
         Ok(Some(connection))
     }
 
-    /// Runs statements, and returns how many rows the last one changed.
+    /// Runs a statement, and returns how many rows it changed.
     pub async fn run(&self, sql: &str) -> Result<u64, Error> {
-        let messages = self.link.client.simple_query(sql).await?;
-        Ok(match messages.last() {
-            Some(SimpleQueryMessage::CommandComplete(rows)) => *rows,
-            _ => 0,
-        })
+        Ok(self.run_each(sql).await?.pop().unwrap_or(0))
+    }
+
+    /// Runs statements in one transaction, and returns how many rows each one changed.
+    pub async fn run_each(&self, sql: &str) -> Result<Vec<u64>, Error> {
+        let count = |message| match message {
+            SimpleQueryMessage::CommandComplete(rows) => Some(rows),
+            _ => None,
+        };
+        Ok(self.link.client.simple_query(sql).await?.into_iter().filter_map(count).collect())
     }
 
     /// The first value of each row.
@@ -78,17 +82,18 @@ impl Connection {
     }
 
     /// Converts a statement to UTF-8, which is the only encoding that the client library speaks.
-    pub async fn decode<'a>(&self, sql: &'a [u8], encoding: &str) -> Result<Cow<'a, str>, Error> {
-        let needs_no_conversion = sql.is_ascii() || ["UTF8", "SQL_ASCII"].contains(&encoding);
-        if needs_no_conversion && let Ok(text) = str::from_utf8(sql) {
-            return Ok(text.into());
-        }
+    pub async fn decode(&self, sql: Vec<u8>, encoding: &str) -> Result<String, Error> {
+        let needs_no_conversion = ["UTF8", "SQL_ASCII"].contains(&encoding) || sql.is_ascii();
+        let sql = match String::from_utf8(sql) {
+            Ok(text) if needs_no_conversion => return Ok(text),
+            other => other.map_or_else(FromUtf8Error::into_bytes, String::into_bytes),
+        };
         let convert = format!(
             "SELECT pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), {})",
             hex::encode(sql),
             escape_literal(encoding)
         );
-        Ok(self.values(&convert).await?.concat().into())
+        Ok(self.values(&convert).await?.concat())
     }
 
     /// Runs a `COPY` with the rows that follow it. Unless all of them arrive, none is kept.
@@ -106,13 +111,10 @@ impl Connection {
         Ok(sink.finish().await?)
     }
 
-    /// Waits until all that this connection has committed is as durable as any other commit, and
-    /// returns the LSN that it reached. A failover after this loses none of it.
-    pub async fn flush(&self) -> Result<u64, Error> {
-        // Only a commit that wrote WAL waits for replicas.
-        let sql = "RESET SESSION AUTHORIZATION; RESET ROLE; SET LOCAL synchronous_commit = on; \
-            SELECT pg_catalog.pg_logical_emit_message(true, 'quorate load', '') - '0/0'::pg_lsn";
-        let lsn = self.values(sql).await?.concat().parse();
+    /// An LSN that comes after every commit so far.
+    pub async fn position(&self) -> Result<u64, Error> {
+        let query = "SELECT pg_catalog.pg_current_wal_flush_lsn() - '0/0'::pg_lsn";
+        let lsn = self.values(query).await?.concat().parse();
         lsn.map_err(|_| Error::Connection("the server did not give its position".into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::dump::tokens::{Cursor, Edit, Kind, Statement, Token, position_of, remove};
 
-/// The kinds of objects that are compared with those in the database, longest phrase first.
+/// The kinds of objects that are compared with those in the database.
 const KINDS: [&str; 10] = [
     "TABLE",
     "FOREIGN TABLE",
@@ -24,6 +24,9 @@ pub(super) enum Action {
     Tablespace(String),
     Encoding(String),
     Set,
+    Begin,
+    /// It ends a transaction.
+    End,
     CreateRole(String),
     /// It sets a role's attributes and password.
     AlterRole(String),
@@ -101,6 +104,8 @@ impl Reader<'_> {
             "copy" => {
                 position_of(cursor.0, "FROM stdin").and(qualified(&mut cursor)).map(Action::Copy)
             }
+            "begin" | "start" => Some(Action::Begin),
+            "commit" | "end" | "rollback" | "abort" if !cursor.eat("TO") => Some(Action::End),
             "set" => self.setting(cursor),
             "grant" | "revoke" => self.privilege(),
             "create" => self.creation(cursor),
@@ -251,12 +256,15 @@ pub(super) fn with_other_locales(statement: &Statement) -> Vec<(String, String)>
     let language = locale.split(['.', '@']).next().unwrap_or_default().replace('_', "-");
     let language = option("ICU_LOCALE =").unwrap_or(language);
     let lacking = format!("The server lacks the locale {locale}, so text sorts by");
-    vec![
+    // A locale of Windows, such as English_United States.1252, means nothing to ICU.
+    let is_language = language.split('-').next().is_some_and(|code| code.len() <= 3);
+    let mut choices = vec![
         (
             format!("{create} LOCALE_PROVIDER icu ICU_LOCALE {}", escape_literal(&language)),
             format!("{lacking} ICU's {language} in"),
         ),
         (create.clone(), format!("{lacking} the cluster's locale in")),
         (format!("{create} LOCALE 'C'"), format!("{lacking} its bytes in")),
-    ]
+    ];
+    choices.split_off(usize::from(!is_language))
 }

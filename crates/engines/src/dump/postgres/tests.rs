@@ -69,6 +69,6 @@ proptest! {
         let statement = Statement { sql: sql.clone().into(), ..one("SELECT 1") };
         statement.edited(statement::read(&statement, "postgres").edits);
         statement::with_other_locales(&statement);
-        with_owner(&sql, &statement, "ann");
+        roles::with_owner(&sql, &statement, "ann");
     }
 }

@@ -93,6 +93,15 @@ fn a_dump_that_is_cut_anywhere_is_refused() {
 }
 
 #[test]
+fn a_truncated_dump_is_noticed_though_a_whole_one_follows() {
+    let start = "-- PostgreSQL database dump\n-- Dumped by pg_dump version 17.2\nSELECT 1;\n";
+    let whole = format!("{start}-- PostgreSQL database dump complete\n");
+    assert!(refusal(&format!("{start}{whole}"), Syntax::Postgres).contains("truncated"));
+    let by_hand = format!("-- PostgreSQL database dump\nSELECT 1;\n{whole}{whole}");
+    assert_eq!(texts(&by_hand, Syntax::Postgres).len(), 3);
+}
+
+#[test]
 fn a_foreign_file_is_named_for_what_it_is() {
     assert!(refusal("--\n-- PostgreSQL database dump\n", MYSQL).contains("dump of PostgreSQL"));
     assert!(refusal("-- MariaDB dump 10.19\n", Syntax::Postgres).contains("dump of MySQL"));
