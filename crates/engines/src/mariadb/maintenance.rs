@@ -1,6 +1,6 @@
 //! Galera's maintenance. Its system tables are not replicated, so each member keeps its own.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use async_trait::async_trait;
 use quorate_api::Address;
@@ -9,32 +9,28 @@ use super::accounts;
 use super::session::SESSION;
 use crate::mysql::accounts::AGENT;
 use crate::mysql::connection::Connection;
-use crate::mysql::maintenance::keep_events_and_grants;
+use crate::mysql::maintenance::Shared;
 use crate::mysql::{storage, time_zones};
 use crate::{Error, Maintenance, Setup, Warn};
 
 pub(super) struct OfGalera {
-    data: PathBuf,
-    setup: Setup,
+    shared: Shared,
     /// The agent's connection. It keeps its privileges when the account is dropped, and so can
     /// make the account again.
     agent: Option<Connection>,
-    /// The superuser's connection, kept from one round to the next unless a round fails.
-    superuser: Option<Connection>,
     /// Whether the data has been searched for what an earlier release left in it.
     is_up_to_date: bool,
 }
 
 impl OfGalera {
     pub(super) fn new(data: &Path, setup: &Setup) -> Self {
-        let (data, setup) = (data.to_owned(), setup.clone());
-        Self { data, setup, agent: None, superuser: None, is_up_to_date: false }
+        Self { shared: Shared::new(data, setup), agent: None, is_up_to_date: false }
     }
 
     /// MariaDB has no way to keep an administrator from changing an account.
     async fn keep_agent(&self, connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
         const STEP: &str = "restore the agent's account";
-        let keys = self.setup.keys();
+        let keys = self.shared.setup.keys();
         let is_intact = format!(
             "SELECT 1 FROM mysql.user JOIN mysql.global_priv USING (User, Host) \
              WHERE User = '{AGENT}' AND Host = 'localhost' AND authentication_string = '{}' \
@@ -59,8 +55,8 @@ impl Maintenance for OfGalera {
         let mut connection = match self.agent.take() {
             Some(open) => open,
             None => {
-                let password = &self.setup.keys().agent_password;
-                Connection::local(&self.data, AGENT, password, SESSION, &self.setup).await?
+                let Shared { data, setup, .. } = &self.shared;
+                Connection::local(data, AGENT, &setup.keys().agent_password, SESSION, setup).await?
             }
         };
         let round = async {
@@ -80,12 +76,7 @@ impl Maintenance for OfGalera {
     }
 
     async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error> {
-        let mut connection = match self.superuser.take() {
-            Some(open) => open,
-            None => Connection::as_superuser(&self.data, &self.setup).await?,
-        };
-        keep_events_and_grants(&mut connection, peers, &self.setup, warn).await?;
-        self.superuser = Some(connection);
+        self.shared.connection = Some(self.shared.round(peers, warn).await?);
         Ok(())
     }
 }

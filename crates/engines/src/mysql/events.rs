@@ -52,10 +52,12 @@ fn quoted((home, name): &Name) -> String {
 }
 
 /// On the primary: gives each event the status that it had on the last one, and records any
-/// change. Returns the names of the events whose status nobody knows, which stay disabled.
+/// change. Returns the names of the events whose status nobody knows, which stay disabled. With
+/// `is_patient` it names none while a member that may know has not answered.
 pub(super) async fn keep(
     connection: &mut Connection,
     peers: &[Address],
+    is_patient: bool,
     setup: &Setup,
 ) -> Result<Vec<String>, Error> {
     let events = connection.run(STEP, EVENTS).await?;
@@ -79,7 +81,7 @@ pub(super) async fn keep(
                 let mut found = answers.statuses.iter().filter_map(|events| events.get(&name));
                 known = found.find(|theirs| theirs.is_chosen() && is_current(theirs)).cloned();
                 if known.is_none() {
-                    unknown.push(quoted(&name));
+                    unknown.extend((answers.is_complete || !is_patient).then(|| quoted(&name)));
                     if !answers.is_complete {
                         continue;
                     }

@@ -1,6 +1,7 @@
 //! MySQL's maintenance, and the part of it that MariaDB shares.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use quorate_api::Address;
@@ -9,14 +10,47 @@ use super::connection::{Connection, column};
 use super::{events, privileges, reading, storage, time_zones};
 use crate::{Error, Maintenance, Setup, Warn};
 
+/// How long a new primary waits for the last one to come back and say which events were enabled.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 /// The primary's work on MySQL and MariaDB alike.
-pub(crate) async fn keep_events_and_grants(
-    connection: &mut Connection,
-    peers: &[Address],
-    setup: &Setup,
-    warn: Warn<'_>,
-) -> Result<(), Error> {
-    let unknown = events::keep(connection, peers, setup).await?;
+pub(crate) struct Shared {
+    pub data: PathBuf,
+    pub setup: Setup,
+    began: Instant,
+    /// The superuser's connection. It is kept from one round to the next, unless a round fails.
+    pub connection: Option<Connection>,
+}
+
+impl Shared {
+    pub(crate) fn new(data: &Path, setup: &Setup) -> Self {
+        Self {
+            data: data.to_owned(),
+            setup: setup.clone(),
+            began: Instant::now(),
+            connection: None,
+        }
+    }
+
+    /// Does one round, and hands over the connection for more.
+    pub(crate) async fn round(
+        &mut self,
+        peers: &[Address],
+        warn: Warn<'_>,
+    ) -> Result<Connection, Error> {
+        let mut connection = match self.connection.take() {
+            Some(open) => open,
+            None => Connection::as_superuser(&self.data, &self.setup).await?,
+        };
+        let is_patient = self.began.elapsed() < PATIENCE;
+        let unknown = events::keep(&mut connection, peers, is_patient, &self.setup).await?;
+        tell_of_events(&unknown, warn);
+        narrow_grants(&mut connection, warn).await?;
+        Ok(connection)
+    }
+}
+
+fn tell_of_events(unknown: &[String], warn: Warn<'_>) {
     if !unknown.is_empty() {
         let message = format!(
             "No member that answers knows whether these scheduled events were enabled, so they do \
@@ -25,6 +59,9 @@ pub(crate) async fn keep_events_and_grants(
         );
         warn("EventsNotResumed", message);
     }
+}
+
+async fn narrow_grants(connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
     for (account, statement) in privileges::unguarded(connection).await? {
         connection.run("protect the system tables", &statement).await?;
         let message = format!(
@@ -37,17 +74,14 @@ pub(crate) async fn keep_events_and_grants(
 }
 
 pub(super) struct OfMySql {
-    data: PathBuf,
-    setup: Setup,
-    /// The superuser's connection, kept from one round to the next unless a round fails.
-    connection: Option<Connection>,
+    shared: Shared,
     /// Whether the data has been searched for what an earlier release left in it.
     is_up_to_date: bool,
 }
 
 impl OfMySql {
     pub(super) fn new(data: &Path, setup: &Setup) -> Self {
-        Self { data: data.to_owned(), setup: setup.clone(), connection: None, is_up_to_date: false }
+        Self { shared: Shared::new(data, setup), is_up_to_date: false }
     }
 }
 
@@ -58,11 +92,7 @@ impl Maintenance for OfMySql {
     }
 
     async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error> {
-        let mut connection = match self.connection.take() {
-            Some(open) => open,
-            None => Connection::as_superuser(&self.data, &self.setup).await?,
-        };
-        keep_events_and_grants(&mut connection, peers, &self.setup, warn).await?;
+        let mut connection = self.shared.round(peers, warn).await?;
         tell_of_channels(&mut connection, warn).await?;
         if !self.is_up_to_date {
             if time_zones::are_missing(&mut connection).await? {
@@ -70,7 +100,7 @@ impl Maintenance for OfMySql {
             }
             self.is_up_to_date = convert_tables(&mut connection, warn).await?;
         }
-        self.connection = Some(connection);
+        self.shared.connection = Some(connection);
         Ok(())
     }
 }
