@@ -46,7 +46,7 @@ pub fn no_setting_and_no_cancel_ends_the_wait_for_a_standby(cluster: &Cluster) -
         format!("SET synchronous_commit = on; SET log_min_messages = panic; {}", insert(1)),
         format!("SET synchronous_commit = remote_write; {}", insert(2)),
         format!("BEGIN; SET LOCAL synchronous_commit = local; {}; COMMIT", insert(3)),
-        format!("DO $$ BEGIN {}; COMMIT; END $$", insert(4)),
+        format!("DO $$ BEGIN {}; COMMIT; PERFORM pg_sleep(600); END $$", insert(4)),
     ];
     if watcher.variable("max_prepared_transactions")? != "0" {
         watcher.execute(&format!("BEGIN; {}; PREPARE TRANSACTION 'earlier'", insert(5)))?;
@@ -77,8 +77,15 @@ pub fn no_setting_and_no_cancel_ends_the_wait_for_a_standby(cluster: &Cluster) -
 
         outages.into_iter().rev().try_for_each(|outage| outage.end())?;
         let mut sessions = Vec::new();
-        for client in clients {
-            sessions.push(client.join().expect("the client does not panic")?);
+        for (client, script) in clients.into_iter().zip(&scripts) {
+            let answer = client.join().expect("the client does not panic");
+            // A procedure takes the cancel once its commit has ended, and its row stays.
+            if script.starts_with("DO") {
+                let ending = format!("{:#}", answer.err().expect("it was cancelled"));
+                assert!(ending.contains("canceling statement"), "{ending}");
+            } else {
+                sessions.push(answer?);
+            }
         }
         // Afterwards a session has its own setting again, and can be cancelled.
         assert_eq!(sessions[0].variable("synchronous_commit")?, "off");

@@ -56,14 +56,19 @@ pub(crate) fn create(tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
 
 /// Takes away every role's default right to connect to the database. Roles that own or have been
 /// granted something in it were meant to get in, so they keep that right.
+///
+/// It acts only while `PUBLIC` has exactly its default rights, so a user's later `GRANT CONNECT`
+/// or `GRANT ALL` to `PUBLIC` stays.
 fn isolate(tenancy: &Tenancy) -> String {
     let block = format!(
         "DECLARE db name := {}; guest regrole; BEGIN \
-         IF NOT has_database_privilege('public', db, 'CONNECT') THEN RETURN; END IF; \
+         IF NOT has_database_privilege('public', db, 'CONNECT') \
+         OR NOT has_database_privilege('public', db, 'TEMP') \
+         OR has_database_privilege('public', db, 'CREATE') THEN RETURN; END IF; \
          FOR guest IN SELECT DISTINCT refobjid FROM pg_shdepend JOIN pg_database d ON d.oid = dbid \
          WHERE datname = db AND refclassid = 'pg_authid'::regclass \
-         LOOP EXECUTE format('GRANT CONNECT ON DATABASE %I TO %s', db, guest); END LOOP; \
-         EXECUTE format('REVOKE CONNECT ON DATABASE %I FROM PUBLIC', db); END",
+         LOOP EXECUTE format('GRANT CONNECT, TEMP ON DATABASE %I TO %s', db, guest); END LOOP; \
+         EXECUTE format('REVOKE CONNECT, TEMP ON DATABASE %I FROM PUBLIC', db); END",
         literal(&tenancy.database)
     );
     format!("DO {}", literal(&block))

@@ -6,6 +6,7 @@
 
 use core::ffi::c_int;
 use core::ptr::{null, null_mut};
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::server::{self, SIGINT, SignalAction};
 
@@ -14,6 +15,9 @@ static mut OWN_LEVEL: Option<c_int> = None;
 
 /// The session's handler of query cancels, for as long as a commit is protected.
 static mut CANCEL_ACTION: SignalAction = [0; 32];
+
+/// Whether a cancel has come since the commit was protected.
+static WAS_CANCELLED: AtomicBool = AtomicBool::new(false);
 
 /// Whether a subscription's worker may know of WAL that the standbys lack, and must wait for them
 /// before it next reports progress to its publisher. That is so when it starts, because the worker
@@ -53,8 +57,6 @@ pub unsafe fn finish() {
 
 /// Raises `synchronous_commit` to `on`, and ignores query cancels and the time-outs that act through
 /// them. Ending the session still ends the wait, and then the server tells the client nothing.
-///
-/// A cancel is dropped, not delayed: afterwards it would report a committed transaction as failed.
 pub unsafe fn protect() {
     if { OWN_LEVEL }.is_some() {
         return;
@@ -63,16 +65,30 @@ pub unsafe fn protect() {
     OWN_LEVEL = Some(own_level);
     set_level(own_level.max(server::SYNCHRONOUS_COMMIT_ON));
     server::sigaction(SIGINT, null(), &raw mut CANCEL_ACTION);
-    server::signal(SIGINT, server::SIG_IGN);
-    (&raw mut server::QueryCancelPending).write_volatile(0);
+    WAS_CANCELLED.store(false, Ordering::Relaxed);
+    server::signal(SIGINT, note_cancel);
+    if (&raw const server::QueryCancelPending).read_volatile() != 0 {
+        (&raw mut server::QueryCancelPending).write_volatile(0);
+        note_cancel(SIGINT);
+    }
+}
+
+extern "C" fn note_cancel(_: c_int) {
+    WAS_CANCELLED.store(true, Ordering::Relaxed);
 }
 
 /// Undoes [`protect`]. This comes before the server resets what `SET LOCAL` has set.
+///
+/// A cancel that came meanwhile is dropped, because it would report a committed transaction as
+/// failed. A procedure that commits has more to run, though, and there the cancel is only delayed.
 pub unsafe fn unprotect() {
     if let Some(own_level) = OWN_LEVEL {
         OWN_LEVEL = None;
         set_level(own_level);
         server::sigaction(SIGINT, &raw const CANCEL_ACTION, null_mut());
+        if WAS_CANCELLED.load(Ordering::Relaxed) && server::SPI_inside_nonatomic_context() {
+            server::send_to_self(SIGINT);
+        }
     }
 }
 

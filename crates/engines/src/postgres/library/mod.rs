@@ -4,8 +4,8 @@
 //! One build serves PostgreSQL 16 to 18, because it passes the server's structures along without
 //! looking inside them. A new series needs [`server`] checked against its headers.
 //!
-//! Two facts make the unsafe code sound throughout. A server process has one thread, and no signal
-//! handler touches this library's state. And the server raises errors with `longjmp`, which may
+//! Two facts make the unsafe code sound throughout. A server process has one thread, and a signal
+//! handler touches only an atomic flag. And the server raises errors with `longjmp`, which may
 //! cross these functions because none of them holds a value with a destructor.
 
 #![no_std]

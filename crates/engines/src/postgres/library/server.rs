@@ -47,7 +47,6 @@ pub const PGC_S_OVERRIDE: c_int = 10;
 
 // signal.h
 pub const SIGINT: c_int = 2;
-pub const SIG_IGN: usize = 1;
 
 unsafe extern "C" {
     pub static mut ProcessUtility_hook: Option<UtilityHook>;
@@ -89,6 +88,7 @@ unsafe extern "C" {
     pub fn SPI_connect() -> c_int;
     pub fn SPI_execute(sql: *const c_char, is_read_only: bool, limit: c_long) -> c_int;
     pub fn SPI_finish() -> c_int;
+    pub fn SPI_inside_nonatomic_context() -> bool;
     fn GetBackendTypeDesc(kind: c_int) -> *const c_char;
     fn GetConfigOption(name: *const c_char, missing_ok: bool, restrict: bool) -> *const c_char;
     fn GetUserNameFromId(role: Oid, missing_ok: bool) -> *const c_char;
@@ -98,7 +98,9 @@ unsafe extern "C" {
     fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
 
     pub fn sigaction(signal: c_int, new: *const SignalAction, old: *mut SignalAction) -> c_int;
-    pub fn signal(signal: c_int, handler: usize) -> usize;
+    pub fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
+    #[link_name = "raise"]
+    pub fn send_to_self(signal: c_int) -> c_int;
     pub fn abort() -> !;
 }
 
