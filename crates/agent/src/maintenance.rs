@@ -24,9 +24,13 @@ fn situation(agent: &Agent) -> Option<(u32, Option<u64>)> {
     Some((pid, serving(agent)))
 }
 
+/// The other members that hold the cluster's data. One that is still to get its copy has none.
 fn other_members(agent: &Agent) -> Vec<Address> {
-    let peers = agent.assignment().map(|assignment| assignment.peers.clone()).unwrap_or_default();
-    peers.into_iter().filter(|(member, _)| *member != agent.member).map(|(_, at)| at).collect()
+    let Some(assignment) = agent.assignment() else { return Vec::new() };
+    let seats = assignment.record.seats.iter();
+    let others =
+        seats.filter(|(member, seat)| **member != agent.member && seat.vote.acknowledges());
+    others.filter_map(|(member, _)| assignment.peers.get(member).cloned()).collect()
 }
 
 pub(crate) async fn keep(agent: &Agent) -> Infallible {

@@ -16,6 +16,6 @@ pub trait Maintenance {
     async fn on_any_member(&mut self, warn: Warn<'_>) -> Result<(), Error>;
 
     /// One round of the primary's work, which the others get through replication. It writes as a
-    /// client does, so a fence ends it.
+    /// client does, so a fence ends it. `peers` are the other members that hold data.
     async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error>;
 }

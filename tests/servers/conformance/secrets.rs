@@ -179,7 +179,8 @@ fn a_rotation_outlasts_the_operator(folder: &Folder, shop: &Cluster) -> Result<(
 fn only_the_new_password_replicates(shop: &Cluster, before: &Keyring, now: &Keyring) -> Result<()> {
     let (runtime, dialect) = (Runtime::new()?, ENGINE.pick(Dialect::MySql, Dialect::Postgres));
     let ours = ENGINE.pick(
-        "SELECT User FROM mysql.user WHERE User LIKE 'quorate%' AND Host = '%'",
+        "SELECT User FROM mysql.user WHERE User LIKE 'quorate%' AND Host = '%' \
+         AND User <> 'quorate_superuser'",
         "SELECT 'pg_quorate_peer'",
     );
     for member in shop.status()?.members {

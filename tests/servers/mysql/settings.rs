@@ -77,7 +77,7 @@ fn what_the_server_rejects_changes_nothing(folder: &Folder, shop: &Cluster) -> R
         assert_eq!(shop.resource()?.spec, spec);
     }
     let unknown = ["set", "shop", "no_such_setting=1", "nor_this=2", "binlog_row_image=none"];
-    folder.attempt(&unknown)?.failure(1, &["no_such_setting", "nor_this", "binlog-row-image"])?;
+    folder.attempt(&unknown)?.failure(1, &["no_such_setting", "nor_this", "binlog_row_image"])?;
     shop.wait_until("it to be Ready", |status| status.phase == Phase::Ready)?;
     let too_large = ["set", "shop", "max_connections=999999999", "table_open_cache=999999999"];
     folder.attempt(&too_large)?.failure(1, &["'max_connections'", "'table_open_cache'"])?;

@@ -3,7 +3,7 @@
 use quorate_api::{DiskId, Keyring, Login, Password};
 use ring::hmac;
 
-use super::connection::Connection;
+use super::connection::{Connection, literal};
 use super::{PROFILE, password, privileges, reading};
 use crate::refusals::Names;
 use crate::{Error, Setup};
@@ -222,12 +222,28 @@ pub(super) async fn set_passwords(
     const STEP: &str = "set a password";
     let keys = setup.keys();
     let mut statements = Vec::from(SESSION.map(str::to_owned));
-    // First, so that a replica which has the other passwords has this one too.
-    if !logins.superuser {
-        statements.extend(of_superuser(&keys, Passwords::Replace));
-    }
-    if !logins.administrator {
-        statements.extend(of_administrator(&keys, Passwords::Replace)?);
+    // The superuser comes first, so that a replica which has the other passwords has its too.
+    for (logs_in, login, whole) in [
+        (logins.superuser, superuser(&keys), of_superuser(&keys, Passwords::Replace)),
+        (
+            logins.administrator,
+            keys.administrator.clone(),
+            of_administrator(&keys, Passwords::Replace)?,
+        ),
+    ] {
+        if logs_in {
+            continue;
+        }
+        let user = literal(&login.username);
+        let sql = format!("SELECT 1 FROM mysql.user WHERE User = {user} AND Host = '%'");
+        // Grants are logged only for an account that was dropped, because a replica of another
+        // series may not know each privilege.
+        if connection.run(STEP, &sql).await?.is_empty() {
+            statements.extend(whole);
+        } else {
+            let account = from_anywhere(&login.username);
+            statements.extend(create(&keys, &account, &login.password, Passwords::Replace));
+        }
     }
     if !logins.peers {
         let present = connection.run(STEP, reading::ACCOUNTS).await?;

@@ -107,6 +107,8 @@ impl Archiver for MySql {
             connection.run(REPLAYING, "START REPLICA SQL_THREAD").await?;
             finish(connection).await
         };
+        // What the first run logged says nothing about the server that will serve this data.
+        self.needs_all_engines.set(false);
         self.run_alone(runner, data, settings, run(true), second_try).await
     }
 
@@ -126,7 +128,7 @@ impl MySql {
         work: impl AsyncFnOnce(&mut Connection) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut command = self.mysqld(data, settings, Purpose::Member, run)?;
-        command.arg(init_file(data, &accounts::agent_account(&self.0))?);
+        command.arg(init_file(data, &accounts::agent_account(&self.setup))?);
         let steps = async { work(&mut self.await_server(data).await?).await };
         let server = runner.run(command, None);
         tokio::pin!(server);
@@ -151,7 +153,7 @@ impl MySql {
     /// Puts this cluster's accounts in the place of the old one's.
     async fn take_over(&self, connection: &mut Connection) -> Result<(), Error> {
         const STEP: &str = "give the data this cluster's accounts";
-        let mut script = accounts::all_accounts(&self.0, Passwords::Replace)?;
+        let mut script = accounts::all_accounts(&self.setup, Passwords::Replace)?;
         for disk in reading::disks(&connection.run(STEP, reading::ACCOUNTS).await?) {
             script += &format!("DROP USER IF EXISTS '{}'@'%';\n", accounts::replica(disk));
         }

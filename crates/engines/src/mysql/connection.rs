@@ -104,10 +104,17 @@ impl Connection {
         Self::as_user(data, &accounts::superuser(&setup.keys()), WRITING, setup).await
     }
 
-    /// To another member's server, as the administrator, who can see every table and event.
-    pub(super) async fn as_administrator(address: &Address, setup: &Setup) -> Result<Self, Error> {
-        let Login { username, password } = &setup.keys().administrator;
-        Self::as_client(address, username, password, WRITING, setup).await
+    /// To another member's server, as an account that can see every table and event.
+    pub(super) async fn to_member(address: &Address, setup: &Setup) -> Result<Self, Error> {
+        let keys = setup.keys();
+        let log_in = async |Login { username, password }: &Login| {
+            Self::as_client(address, username, password, WRITING, setup).await
+        };
+        match log_in(&accounts::superuser(&keys)).await {
+            // The member may be of an earlier release, or in the middle of a rotation.
+            Err(Error::Denied(_)) => log_in(&keys.administrator).await,
+            login => login,
+        }
     }
 
     /// Over the network, as a probe.

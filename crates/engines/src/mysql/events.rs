@@ -52,8 +52,8 @@ fn quoted((home, name): &Name) -> String {
 }
 
 /// On the primary: gives each event the status that it had on the last one, and records any
-/// change. Returns the names of the events whose status nobody knows, which stay disabled. With
-/// `is_patient` it names none while a member that may know has not answered.
+/// change. Returns each event that stays disabled, with the reason. With `is_patient` it names none
+/// while a member that may know has not answered.
 pub(super) async fn keep(
     connection: &mut Connection,
     peers: &[Address],
@@ -65,7 +65,7 @@ pub(super) async fn keep(
         return Ok(Vec::new());
     }
     let mut recorded = recorded(connection).await?;
-    let (mut elsewhere, mut unknown) = (None, Vec::new());
+    let (mut elsewhere, mut stopped) = (None, Vec::new());
     for row in &events {
         let (name, mut status) = read(row)?;
         let record = recorded.remove(&name);
@@ -81,14 +81,22 @@ pub(super) async fn keep(
                 let mut found = answers.statuses.iter().filter_map(|events| events.get(&name));
                 known = found.find(|theirs| theirs.is_chosen() && is_current(theirs)).cloned();
                 if known.is_none() {
-                    unknown.extend((answers.is_complete || !is_patient).then(|| quoted(&name)));
+                    let words =
+                        format!("{} (no member that answers knows its status)", quoted(&name));
+                    stopped.extend((answers.is_complete || !is_patient).then_some(words));
                     if !answers.is_complete {
                         continue;
                     }
                 }
             }
             if let Some(known) = known.filter(Status::is_chosen) {
-                restore(connection, row, &name, &known).await?;
+                match restore(connection, row, &name, &known).await {
+                    Err(Error::Statement { message, .. }) => {
+                        stopped.push(format!("{} ({message})", quoted(&name)));
+                        continue;
+                    }
+                    outcome => outcome?,
+                }
                 status = known;
             }
         }
@@ -103,7 +111,7 @@ pub(super) async fn keep(
         let key = format!("home = {} AND name = {}", literal(home), literal(name));
         connection.run(STEP, &format!("DELETE FROM {TABLE} WHERE {key}")).await?;
     }
-    Ok(unknown)
+    Ok(stopped)
 }
 
 /// Reads the table, and makes it when the first event appears.
@@ -164,7 +172,7 @@ impl Answers {
         let mut statuses = Vec::new();
         for peer in peers {
             let question = async {
-                let mut connection = Connection::as_administrator(peer, setup).await?;
+                let mut connection = Connection::to_member(peer, setup).await?;
                 let rows = connection.run(STEP, EVENTS).await?;
                 connection.close().await;
                 by_name(&rows)

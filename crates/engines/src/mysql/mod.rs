@@ -25,12 +25,14 @@ pub(crate) mod time_zones;
 pub(crate) mod values;
 pub(crate) mod variables;
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use quorate_api::{
@@ -68,7 +70,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
 
 pub(crate) const DRIVER: Driver = Driver {
     name: PROFILE.name,
-    open: |setup| Box::new(MySql(setup)),
+    open: |setup| Box::new(MySql { setup, needs_all_engines: Rc::default() }),
     login,
     password_variable: "MYSQL_PWD",
     password_prompt: "-p",
@@ -86,21 +88,34 @@ pub(crate) fn login(address: &Address, username: &str) -> Vec<String> {
     words.map(str::to_owned).into()
 }
 
-struct MySql(Setup);
+struct MySql {
+    setup: Setup,
+    /// Whether the applier has met a table of a disabled storage engine, which a primary of an
+    /// earlier release can make. The server then restarts once with every engine enabled.
+    needs_all_engines: Rc<Cell<bool>>,
+}
 
 impl MySql {
     async fn connect(&self, data: &Path) -> Result<Connection, Error> {
-        Connection::local(data, accounts::AGENT, &self.0.keys().agent_password, SESSION, &self.0)
-            .await
+        Connection::local(
+            data,
+            accounts::AGENT,
+            &self.setup.keys().agent_password,
+            SESSION,
+            &self.setup,
+        )
+        .await
     }
 
     /// Which accounts the server lets in.
     async fn logins(&self, data: &Path) -> Result<Logins, Error> {
-        let (keys, own) = (self.0.keys(), self.0.own_address());
+        let (keys, own) = (self.setup.keys(), self.setup.own_address());
         let peers = !keys.sets_passwords()
-            || connection::accepts(Connection::as_probe(&own, &keys.peer_password, &self.0).await)
-                .await?;
-        Ok(Logins { peers, ..connection::logins(data, &self.0).await? })
+            || connection::accepts(
+                Connection::as_probe(&own, &keys.peer_password, &self.setup).await,
+            )
+            .await?;
+        Ok(Logins { peers, ..connection::logins(data, &self.setup).await? })
     }
 
     /// `mysqld` with these options and no others.
@@ -112,9 +127,9 @@ impl MySql {
         run: Run,
     ) -> Result<Command, Error> {
         let file = data.with_extension(if matches!(run, Run::Check) { "check" } else { "cnf" });
-        let options = &options::render(settings, self.0.memory_bytes, purpose, run)?;
+        let options = &options::render(settings, self.setup.memory_bytes, purpose, run)?;
         write_private(&file, options)?;
-        let folder = self.0.programs.clone().unwrap_or_default();
+        let folder = self.setup.programs.clone().unwrap_or_default();
         let mut command = Command::new(folder.join(PROFILE.server));
         command.arg(path_option("--defaults-file=", &file)).arg(path_option("--datadir=", data));
         // Some of conda-forge's builds look for these in the wrong folder.
@@ -150,7 +165,7 @@ impl Engine for MySql {
         purpose: Purpose,
     ) -> Result<(), Error> {
         // This run does not listen, and it replaces the account that has no password.
-        let mut script = accounts::agent_account(&self.0) + accounts::DROP_FIRST_ACCOUNT;
+        let mut script = accounts::agent_account(&self.setup) + accounts::DROP_FIRST_ACCOUNT;
         if purpose != Purpose::Recipient {
             // The other accounts come with the first start. The zones are needed before it.
             script += &accounts::script(time_zones::statements());
@@ -171,11 +186,13 @@ impl Engine for MySql {
     fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
         // The lock names a process ID, which another process may have by now.
         unless_absent(fs::remove_file(data.join(options::SOCKET).with_added_extension("lock")))?;
-        let tls = &options::with_tls(data, &self.0.keys())?;
-        let run = Run::Serve { address: &self.0.address, server_id: server_id(data)?, tls };
+        let tls = &options::with_tls(data, &self.setup.keys())?;
+        let with_all_engines = purpose != Purpose::Recipient && self.needs_all_engines.take();
+        let (address, server_id) = (&self.setup.address, server_id(data)?);
+        let run = Run::Serve { address, server_id, tls, with_all_engines };
         let mut command = self.mysqld(data, settings, purpose, run)?;
         if purpose != Purpose::Recipient {
-            command.arg(init_file(data, &accounts::all_accounts(&self.0, Passwords::Keep)?)?);
+            command.arg(init_file(data, &accounts::all_accounts(&self.setup, Passwords::Keep)?)?);
         }
         Ok(command)
     }
@@ -196,12 +213,18 @@ impl Engine for MySql {
         (!afterword).then_some(message)
     }
 
+    fn overhear(&self, line: &str) {
+        if line.contains("[Repl]") && line.contains("channel ''") && storage::is_refusal(line) {
+            self.needs_all_engines.set(true);
+        }
+    }
+
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
-        Ok(Box::new(session::Local::new(self.connect(data).await?, data, &self.0)))
+        Ok(Box::new(session::Local::new(self.connect(data).await?, data, &self.setup)))
     }
 
     async fn secure(&self, data: &Path) -> Result<(), Error> {
-        secure(self.connect(data).await?, "ALTER INSTANCE RELOAD TLS", data, &self.0).await
+        secure(self.connect(data).await?, "ALTER INSTANCE RELOAD TLS", data, &self.setup).await
     }
 
     async fn accepts(&self, data: &Path) -> Result<bool, Error> {
@@ -210,23 +233,24 @@ impl Engine for MySql {
 
     async fn set_passwords(&self, data: &Path, disk: DiskId) -> Result<(), Error> {
         let logins = self.logins(data).await?;
-        accounts::set_passwords(&mut self.connect(data).await?, &self.0, disk, logins).await
+        accounts::set_passwords(&mut self.connect(data).await?, &self.setup, disk, logins).await
     }
 
     fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {
-        Some(Box::new(maintenance::OfMySql::new(data, &self.0)))
+        Some(Box::new(maintenance::OfMySql::new(data, &self.setup, self.needs_all_engines.clone())))
     }
 
     async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
-        tenancy::tend(data, &self.0, tenancy, deed).await
+        tenancy::tend(data, &self.setup, tenancy, deed).await
     }
 
     fn address(&self) -> &Address {
-        &self.0.address
+        &self.setup.address
     }
 
     async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error> {
-        let login = self.0.as_peer(async |it| Connection::as_probe(address, it, &self.0).await);
+        let login =
+            self.setup.as_peer(async |it| Connection::as_probe(address, it, &self.setup).await);
         Ok(Box::new(peer::Remote(login.await?)))
     }
 }

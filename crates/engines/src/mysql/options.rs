@@ -105,6 +105,7 @@ pub(super) enum Run<'a> {
         address: &'a Address,
         server_id: u32,
         tls: &'a str,
+        with_all_engines: bool,
     },
 }
 
@@ -133,7 +134,10 @@ pub(super) fn render(
     if matches!(run, Run::Check) {
         file += EVERY_SERVER;
     }
-    if matches!(run, Run::Serve { .. } | Run::Revive { with_all_engines: false }) {
+    if matches!(
+        run,
+        Run::Serve { with_all_engines: false, .. } | Run::Revive { with_all_engines: false }
+    ) {
         file += &format!("{}={}\n", storage::DISABLED, quoted(&storage::disabled(settings)));
     }
     if matches!(run, Run::Revive { .. }) {
@@ -143,7 +147,7 @@ pub(super) fn render(
             "{EVERY_SERVER}{REVIVAL}socket={SOCKET}\nserver_id={id}\nrelay_log={RELAY_LOG}\n"
         );
     }
-    if let Run::Serve { address, server_id, tls } = run {
+    if let Run::Serve { address, server_id, tls, .. } = run {
         file += &format!("{EVERY_SERVER}socket={SOCKET}\nserver_id={server_id}\n");
         if purpose != Purpose::Recipient {
             let (host, port) = (quoted(&address.host), address.port);
@@ -230,7 +234,7 @@ mod tests {
             &parameters.collect(),
             None,
             Purpose::Member,
-            Run::Serve { address: &address, server_id: 7, tls: "" },
+            Run::Serve { address: &address, server_id: 7, tls: "", with_all_engines: false },
         )
     }
 

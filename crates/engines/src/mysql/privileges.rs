@@ -24,6 +24,16 @@ const WITHHELD_DYNAMIC: &str = "'SYSTEM_USER', 'SYSTEM_VARIABLES_ADMIN', \
     'GROUP_REPLICATION_ADMIN', 'GROUP_REPLICATION_STREAM', 'INNODB_REDO_LOG_ENABLE', \
     'TRANSACTION_GTID_TAG'";
 
+/// The dynamic privileges of 8.0 and 8.4 that the administrator keeps. Those that plugins add are
+/// left out, because a replica without the plugin could not apply their grant.
+const EVERYDAY_DYNAMIC: &str = "'ALLOW_NONEXISTENT_DEFINER', 'APPLICATION_PASSWORD_ADMIN', \
+    'AUTHENTICATION_POLICY_ADMIN', 'BACKUP_ADMIN', 'CONNECTION_ADMIN', 'ENCRYPTION_KEY_ADMIN', \
+    'FLUSH_OPTIMIZER_COSTS', 'FLUSH_PRIVILEGES', 'FLUSH_STATUS', 'FLUSH_TABLES', \
+    'FLUSH_USER_RESOURCES', 'INNODB_REDO_LOG_ARCHIVE', 'OPTIMIZE_LOCAL_TABLE', \
+    'PASSWORDLESS_USER_ADMIN', 'RESOURCE_GROUP_ADMIN', 'RESOURCE_GROUP_USER', 'ROLE_ADMIN', \
+    'SENSITIVE_VARIABLES_OBSERVER', 'SERVICE_CONNECTION_ADMIN', 'SET_ANY_DEFINER', 'SET_USER_ID', \
+    'SHOW_ROUTINE', 'TABLE_ENCRYPTION_ADMIN', 'XA_RECOVER_ADMIN'";
+
 /// The system tables behind `INSTALL PLUGIN`, `INSTALL COMPONENT`, loadable functions and the
 /// time zones, which the administrator may change.
 const OPEN_TABLES: [&str; 8] = [
@@ -55,10 +65,10 @@ pub(crate) fn on_tables(account: &str, tables: &[&str]) -> Vec<String> {
 /// The statements that give MySQL's administrator its privileges, and take any others away.
 pub(super) fn of_administrator(account: &str) -> Vec<String> {
     // Which dynamic privileges exist depends on the version. The agent's account has them all.
-    let dynamic = |test: &str| {
+    let dynamic = |names: &str| {
         format!(
             "(SELECT GROUP_CONCAT(PRIV) FROM mysql.global_grants \
-             WHERE USER = '{AGENT}' AND PRIV {test} ({WITHHELD_DYNAMIC}))"
+             WHERE USER = '{AGENT}' AND PRIV IN ({names}))"
         )
     };
     let (to, from) = (
@@ -73,9 +83,9 @@ pub(super) fn of_administrator(account: &str) -> Vec<String> {
     let computed = [
         format!(
             "CONCAT('GRANT {EVERYDAY}, CREATE ROLE, DROP ROLE, ', {}, {to})",
-            dynamic("NOT IN")
+            dynamic(EVERYDAY_DYNAMIC)
         ),
-        format!("CONCAT('REVOKE {WITHHELD}, {WRITES}, ', {}, {from})", dynamic("IN")),
+        format!("CONCAT('REVOKE {WITHHELD}, {WRITES}, ', {}, {from})", dynamic(WITHHELD_DYNAMIC)),
         either(format!("GRANT {WRITES} ON *.* TO {account}"), &system),
         either(format!("REVOKE {WRITES} ON mysql.* FROM {account}"), &everywhere),
     ];

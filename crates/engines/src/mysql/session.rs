@@ -274,7 +274,7 @@ impl Session for Local {
     }
 
     async fn fetch_copy(&mut self, donor: &Address, into: &Path) -> Result<(), Error> {
-        let mut on_donor = Connection::as_administrator(donor, &self.setup).await?;
+        let mut on_donor = Connection::to_member(donor, &self.setup).await?;
         storage::refuse_uncopied(&mut on_donor, "copy").await?;
         on_donor.close().await;
         let (password, trusted) = self.keys_to(donor).await?;

@@ -1,13 +1,14 @@
 //! Tables of other storage engines than InnoDB. A clone has their definitions and none of their rows.
 
 use std::fmt;
+use std::time::Duration;
 
-use quorate_api::Settings;
+use quorate_api::{Address, Settings};
 
-use super::connection::{Connection, column, identifier};
+use super::connection::{Connection, column, identifier, only};
 use super::examine::USERS_TABLES;
 use super::parameters;
-use crate::Error;
+use crate::{Error, Setup};
 
 /// The option that keeps such tables from being made.
 pub(super) const DISABLED: &str = "disabled_storage_engines";
@@ -22,6 +23,12 @@ pub(super) fn disabled(settings: &Settings) -> String {
 /// Whether a server's error says that a statement needs a disabled engine.
 pub(super) fn is_refusal(message: &str) -> bool {
     message.contains("is disabled (Table creation is disallowed)")
+}
+
+/// Whether this server was started with every engine enabled.
+pub(super) async fn can_be_made(connection: &mut Connection) -> Result<bool, Error> {
+    let sql = format!("SELECT LOCATE('MEMORY', @@{DISABLED}) = 0 AS enabled");
+    column(&connection.row("read the settings", &sql).await?, "enabled")
 }
 
 /// A table whose rows are in another engine than InnoDB.
@@ -40,6 +47,46 @@ impl fmt::Display for Table {
 }
 
 impl Table {
+    /// Why this server may lack rows of it that another member has. An earlier release's copies
+    /// left such tables empty.
+    pub(super) async fn doubt(
+        &self,
+        connection: &mut Connection,
+        peers: &[Address],
+        setup: &Setup,
+    ) -> Result<Option<String>, Error> {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        // Any restart empties a MEMORY table, so none of its rows can be counted on.
+        if self.engine == "MEMORY" {
+            return Ok(None);
+        }
+        let count = async |connection: &mut Connection| {
+            let sql = format!("SELECT COUNT(*) AS number FROM {}", self.name);
+            column::<u64>(&only(connection.rows("count its rows", &sql).await?)?, "number")
+        };
+        let own = match count(connection).await {
+            Err(Error::Statement { message, .. }) => return Ok(Some(message)),
+            own => own?,
+        };
+        for peer in peers {
+            let question = async {
+                let mut connection = Connection::to_member(peer, setup).await?;
+                let number = count(&mut connection).await;
+                connection.close().await;
+                number
+            };
+            return Ok(Some(match tokio::time::timeout(PATIENCE, question).await {
+                Ok(Ok(theirs)) if theirs <= own => continue,
+                Ok(Ok(_)) => format!(
+                    "the member at {peer} has more rows of it. Switch over to that member, or \
+                     copy the rows from it"
+                ),
+                _ => format!("the member at {peer} does not say how many rows it has of it"),
+            }));
+        }
+        Ok(None)
+    }
+
     /// Changes its engine to InnoDB. Each member that applies this keeps the rows that it has.
     pub(super) async fn convert(&self, connection: &mut Connection) -> Result<(), Error> {
         const STEP: &str = "convert it to InnoDB";
@@ -49,7 +96,10 @@ impl Table {
             return Err(Error::Statement { step: STEP, message });
         }
         connection.run(STEP, "SET sql_require_primary_key = OFF").await?;
-        connection.rows(STEP, &format!("LOCK TABLES {name} WRITE")).await?;
+        // Without this lock the ALTER lets readers in, but a row could come after the look below.
+        if self.engine == "MEMORY" {
+            connection.rows(STEP, &format!("LOCK TABLES {name} WRITE")).await?;
+        }
         let conversion = async {
             // A restart has emptied it here, and a member that has not restarted must not keep its rows.
             let any_row = format!("SELECT 1 FROM {name} LIMIT 1");
