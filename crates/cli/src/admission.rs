@@ -344,12 +344,24 @@ fn unusable(secret: &str, cluster: &DatabaseCluster, reason: &str) -> String {
 /// Stores an admitted manifest, and says what that did.
 pub async fn store(store: &dyn Store, manifest: &Manifest) -> Result<(), Error> {
     for document in &manifest.documents {
+        let resumes = match &document.resource {
+            Resource::Cluster(new) if !new.is_paused() => {
+                store.cluster(&new.metadata.key()).await?.is_some_and(|old| old.is_paused())
+            }
+            _ => false,
+        };
         let verb = match store.apply(&document.resource).await? {
             Applied::Created => "created",
             Applied::Configured => "configured",
             Applied::Unchanged => "unchanged",
         };
         terminal::announce(format!("{} {verb}", document.title()));
+        if resumes {
+            let (title, annotation) = (document.title(), DatabaseCluster::RECONCILE_ANNOTATION);
+            terminal::note(format!(
+                "note: {title} was paused, and is resumed: the manifest does not set {annotation} to \"false\"."
+            ));
+        }
     }
     Ok(())
 }

@@ -53,6 +53,19 @@ pub(crate) fn is_replaceable(cluster: &DatabaseCluster, claim: &PersistentVolume
     is_outdated && !is_bound(claim) && !awaits_data
 }
 
+/// The size that a claim with a volume of `capacity` is to ask for, if that is not its request now.
+fn next_request(claim: &PersistentVolumeClaim, capacity: u64, wanted: u64) -> Option<u64> {
+    let asked = requested(claim).unwrap_or_default();
+    if wanted > capacity && asked < wanted {
+        return Some(wanted);
+    }
+    // A withdrawn size must not be granted later, but one that a person or another tool asked for
+    // stays. The API takes a request back only to more than the capacity.
+    let is_ours =
+        names::annotation(claim.meta(), names::REQUEST_ANNOTATION) == Some(&asked.to_string());
+    Some(wanted.max(capacity + 1)).filter(|least| is_ours && asked > *least)
+}
+
 fn condition<'a>(claim: &'a PersistentVolumeClaim, kinds: &[&str]) -> Option<&'a str> {
     let conditions = claim.status.as_ref()?.conditions.as_ref()?;
     let found =
@@ -165,27 +178,23 @@ impl KubernetesPlatform {
         claim: &PersistentVolumeClaim,
         has: &Quantity,
     ) -> Result<(), PlatformError> {
-        let (wanted, asked) = (cluster.spec.volume_size(), requested(claim).unwrap_or_default());
-        if wanted.units() > has.units() {
-            if asked != wanted.units() {
-                self.request_size(cluster, claim, wanted.as_str()).await?;
-                return Err(PlatformError::Waiting(format!(
-                    "Claim {} is growing.",
-                    claim.name_any()
-                )));
+        let wanted = cluster.spec.volume_size();
+        match (next_request(claim, has.units(), wanted.units()), wanted.units() > has.units()) {
+            (Some(bytes), true) => {
+                self.request_size(cluster, claim, wanted.as_str(), bytes).await?;
+                Err(PlatformError::Waiting(format!("Claim {} is growing.", claim.name_any())))
             }
-            return Err(resize_problem(claim, &wanted));
-        }
-        // A withdrawn size must not be granted later. The API takes a request back only to more
-        // than the capacity, and before Kubernetes 1.32 not at all.
-        let least = has.units() + 1;
-        if asked > least {
-            match self.request_size(cluster, claim, &least.to_string()).await {
-                Err(Failure::Refused(why)) => tracing::warn!("{why}"),
-                outcome => outcome?,
+            (None, true) => Err(resize_problem(claim, &wanted)),
+            (Some(bytes), false) => {
+                match self.request_size(cluster, claim, &bytes.to_string(), bytes).await {
+                    // Kubernetes before 1.32 takes no request back.
+                    Err(Failure::Refused(why)) => tracing::warn!("{why}"),
+                    outcome => outcome?,
+                }
+                Ok(())
             }
+            (None, false) => Ok(()),
         }
-        Ok(())
     }
 
     async fn request_size(
@@ -193,9 +202,13 @@ impl KubernetesPlatform {
         cluster: &DatabaseCluster,
         claim: &PersistentVolumeClaim,
         size: &str,
+        bytes: u64,
     ) -> Result<(), Failure> {
         let patch = Patch::Merge(json!({
-            "metadata": {"resourceVersion": claim.resource_version()},
+            "metadata": {
+                "resourceVersion": claim.resource_version(),
+                "annotations": {names::REQUEST_ANNOTATION: bytes.to_string()},
+            },
             "spec": {"resources": {"requests": {"storage": size}}},
         }));
         let (api, name) = (self.api::<PersistentVolumeClaim>(cluster), claim.name_any());
@@ -250,5 +263,14 @@ mod tests {
         ] {
             assert!(!is_replaceable(&cluster("9G"), &stored(field, value)), "{field}");
         }
+    }
+
+    #[test]
+    fn only_the_operators_own_request_is_ever_taken_back() {
+        let mut claim = stored("resources", json!({"requests": {"storage": "50"}}));
+        let next = |claim: &_| [10, 30, 50, 60].map(|wanted| next_request(claim, 10, wanted));
+        assert_eq!(next(&claim), [None, None, None, Some(60)]);
+        claim.annotations_mut().insert(names::REQUEST_ANNOTATION.into(), "50".into());
+        assert_eq!(next(&claim), [Some(11), Some(30), None, Some(60)]);
     }
 }

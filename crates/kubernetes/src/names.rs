@@ -13,6 +13,9 @@ pub(crate) const STAMP_ANNOTATION: &str = "quorate.dev/stamp";
 /// A digest of the part of the spec that an object was made from.
 pub(crate) const DIGEST_ANNOTATION: &str = "quorate.dev/digest";
 
+/// The bytes that the operator last asked a claim to grow to.
+pub(crate) const REQUEST_ANNOTATION: &str = "quorate.dev/requested-bytes";
+
 /// The image that a pod was given to copy its agent from.
 pub(crate) const AGENT_ANNOTATION: &str = "quorate.dev/agent-image";
 

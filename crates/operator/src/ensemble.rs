@@ -4,15 +4,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use quorate_api::{ClusterSpec, Condition, DatabaseCluster, Key, Patch, Phase, Resource};
-use quorate_planner::View;
+use quorate_api::{
+    ClusterSpec, Condition, DatabaseCluster, EventType, Key, Patch, Phase, Resource,
+};
+use quorate_planner::{Notice, View};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::PlatformError;
 use crate::admission::Admitted;
+use crate::announcer::Announcer;
 use crate::dispatch::Context;
 use crate::worker::Worker;
-use crate::{PlatformError, Store};
 
 /// The cluster's own part of the ensemble's tree.
 const ROOT: &str = "/solr";
@@ -37,10 +40,10 @@ pub(crate) struct Patron {
 
 impl Patron {
     pub fn start(context: &Context) -> Self {
-        let store = context.store.clone();
+        let shared = context.clone();
         let worker = Worker::start(move |Wish { wanted, .. }| {
-            let store = store.clone();
-            async move { ensure(&*store, *wanted).await }
+            let context = shared.clone();
+            async move { ensure(&context, *wanted).await }
         });
         Self { all: context.ensembles.clone(), worker, wanted: None, found: None }
     }
@@ -119,7 +122,24 @@ fn edit(stored: &ClusterSpec, wanted: &ClusterSpec) -> Patch {
     patch
 }
 
-async fn ensure(store: &dyn Store, wanted: DatabaseCluster) -> Result<(), PlatformError> {
+/// Says which fields were set from the owner's spec, since that may undo an edit by hand. A stop and
+/// a start have their own events.
+fn notice(owner: &str, patch: &Patch) -> Option<Notice> {
+    let fields: Vec<_> =
+        patch.keys().map(String::as_str).filter(|field| *field != "stopped").collect();
+    let message = format!(
+        "Set {} as spec.solr.zookeeper of {owner} says. Make such changes there.",
+        fields.join(", ")
+    );
+    (!fields.is_empty()).then_some(Notice {
+        kind: EventType::Normal,
+        reason: "OwnerApplied",
+        message,
+    })
+}
+
+async fn ensure(context: &Context, wanted: DatabaseCluster) -> Result<(), PlatformError> {
+    let store = &context.store;
     let Some(stored) = store.cluster(&wanted.metadata.key()).await? else {
         return Ok(store.apply(&Resource::Cluster(wanted)).await.map(drop)?);
     };
@@ -133,6 +153,9 @@ async fn ensure(store: &dyn Store, wanted: DatabaseCluster) -> Result<(), Platfo
     let patch = edit(&stored.spec, &wanted.spec);
     if !patch.is_empty() && stored.metadata.deletion_timestamp.is_none() {
         store.swap_spec(&stored, &patch).await?;
+        if let Some(notice) = wanted.owner().and_then(|owner| notice(&owner.name, &patch)) {
+            Announcer::start(context, &stored).say(notice);
+        }
     }
     Ok(())
 }
@@ -169,5 +192,7 @@ mod tests {
         );
         let wanted = spec(json!({"engine": "zookeeper", "podTemplate": {"b": 2}}));
         assert_eq!(json!(edit(&stored, &wanted)), json!({"podTemplate": {"a": null}}));
+        let said = notice("search", &edit(&stored, &wanted)).unwrap().message;
+        assert!(said.starts_with("Set podTemplate as spec.solr.zookeeper of search"), "{said}");
     }
 }
