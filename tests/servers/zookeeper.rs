@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, TcpStream};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use quorate_api::Phase;
-use quorate_testbed::{Cluster, Engine, Fault, Login, eventually};
+use quorate_testbed::{Cluster, Engine, Fault, Folder, Login, eventually};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -79,6 +79,34 @@ fn state(mut stream: impl Read + Write) -> Result<String> {
     Ok(String::from_utf8_lossy(&answer).into_owned())
 }
 
+fn state_over_tls(address: &str, authority: &str) -> Result<String> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
+    #[expect(deprecated, reason = "there is only one provider")]
+    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let client = ClientConnection::new(config.into(), "127.0.0.1".try_into()?)?;
+    state(StreamOwned::new(client, TcpStream::connect(address)?))
+}
+
+/// The leader's quorum and election ports each turn away a caller without TLS, for that reason.
+fn members_speak_only_tls(folder: &Folder, zk: &Cluster) -> Result<()> {
+    let refusals = || {
+        let count = |(_, log): (_, String)| log.matches("Blocked insecure connection").count();
+        folder.logs().into_iter().map(count).sum::<usize>()
+    };
+    let [high, low] = zk.direct(&zk.primary()?)?.address.port.to_be_bytes();
+    for port in [7462, 7463] {
+        let before = refusals();
+        let mut stream = TcpStream::connect((Ipv4Addr::new(127, 46, high, low), port))?;
+        stream.write_all(&[0, 0, 0, 11, 0, 0, 0, 0])?;
+        eventually("the refusal", || {
+            ensure!(refusals() > before, "port {port} has not refused it");
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
 #[test]
 fn an_ensemble_that_requires_tls_elects_over_it_and_takes_a_new_certificate_as_it_runs()
 -> Result<()> {
@@ -90,16 +118,8 @@ fn an_ensemble_that_requires_tls_elects_over_it_and_takes_a_new_certificate_as_i
         folder.apply(&(issuer.secret(&["127.0.0.1"])? + &spec))?;
         assert_eq!(zk.servers()?, servers);
 
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(issuer.root.as_bytes())?)?;
-        #[expect(deprecated, reason = "there is only one provider")]
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-        let client = ClientConnection::new(config.into(), "127.0.0.1".try_into()?)?;
         let address = zk.direct(&zk.primary()?)?.address.to_string();
-        assert!(
-            state(StreamOwned::new(client, TcpStream::connect(&address)?))?
-                .contains("Mode: leader")
-        );
+        assert!(state_over_tls(&address, &issuer.root)?.contains("Mode: leader"));
         let mut plain = TcpStream::connect(&address)?;
         plain.write_all(b"srvr")?;
         assert!(!state(plain)?.contains("Mode"));
@@ -125,6 +145,9 @@ fn an_ensemble_keeps_its_writes_through_faults_and_changes() -> Result<()> {
         })?;
         assert_eq!(stranger, Some(zookeeper_client::Error::NoAuth));
         agents_tell_of_one_leader(zk)?;
+        members_speak_only_tls(folder, zk)?;
+        let (address, authority) = (zk.read_write()?.address, zk.run("credentials", &["--ca"])?);
+        assert!(state_over_tls(&address.to_string(), &authority)?.contains("Mode: "));
 
         zk.inflict(&zk.primary()?, Fault::ServerKilled)?;
         write_and_check(zk, written)?;

@@ -59,16 +59,66 @@ pub struct Outfit {
     /// Whether servers speak TLS.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub tls: bool,
+    /// How far servers have come with the protections that all of them have to take up together.
+    #[serde(skip_serializing_if = "Protection::is_offered")]
+    pub protection: Protection,
+}
+
+/// The steps by which running servers take up a protection, each a rolling restart. Servers that
+/// are one step apart still work together.
+///
+/// An ensemble's protection is mutual TLS between its members. That of a cluster of shards is that
+/// servers use no files outside their own folders and their archives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Protection {
+    /// A server whose agent [`Post::protects`] accepts the protected way, and uses the other.
+    #[default]
+    Offered,
+    /// Servers use the protected way, and still accept the other.
+    Used,
+    /// Servers accept only the protected way.
+    Required,
+}
+
+impl Protection {
+    fn is_offered(&self) -> bool {
+        !self.is_used()
+    }
+
+    /// Whether servers use the protected way.
+    pub fn is_used(self) -> bool {
+        self != Self::Offered
+    }
+
+    /// Whether servers accept no other way.
+    pub fn is_required(self) -> bool {
+        self == Self::Required
+    }
+
+    /// The next step. Only running servers that connect to each other need the one in between.
+    pub fn next(self, have_peers: bool) -> Self {
+        if have_peers && self == Self::Offered { Self::Used } else { Self::Required }
+    }
 }
 
 impl Outfit {
     /// What a server that was started with this lacks of `wanted`. A repository too many is harmless.
     pub fn lacks(&self, wanted: &Self) -> Vec<String> {
         let repositories = wanted.repositories.iter().filter(|it| !self.has_repository(it));
-        let others =
-            [("its ensemble", self.ensemble != wanted.ensemble), ("TLS", self.tls != wanted.tls)];
+        let others = [
+            ("its ensemble", self.ensemble != wanted.ensemble),
+            ("TLS", self.tls != wanted.tls),
+            ("stricter security", self.protection != wanted.protection),
+        ];
         let others = others.into_iter().filter(|(_, differs)| *differs);
         repositories.map(ToString::to_string).chain(others.map(|(it, _)| it.to_owned())).collect()
+    }
+
+    /// What servers are to be started with, once the spec asks for `wanted`.
+    pub fn revised(&self, wanted: &Self) -> Self {
+        let ensemble = wanted.ensemble.clone().or_else(|| self.ensemble.clone());
+        Self { ensemble, protection: self.protection, ..wanted.clone() }
     }
 
     /// Whether servers can write there. A folder takes no setting up.
@@ -163,6 +213,9 @@ pub struct Post {
     pub drained: bool,
     /// Whether it has restored the cluster's first data.
     pub restored: bool,
+    /// Whether its agent follows [`Outfit::protection`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub protects: bool,
     /// The cluster as its server sees it, if it is the steward or just was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chart: Option<Chart>,

@@ -38,6 +38,9 @@ pub struct Keyring {
     pub last_peer_password: Option<Password>,
     /// How the servers log in to their ensemble, if they have one.
     pub ensemble: Option<Login>,
+    /// The authority of that ensemble's certificate. With one, they reach it only over TLS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ensemble_authority: Option<String>,
     /// What servers show their clients and their replicas.
     pub server: Identity,
     /// A host name that each such certificate is good for. Members reach each other by address.

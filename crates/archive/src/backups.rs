@@ -46,6 +46,9 @@ pub struct Backup {
     /// Their files, with the size of each. The engine checks their contents as it restores.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, u64>,
+    /// The other names that collections had, in the engine's own form.
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    pub aliases: serde_json::Value,
 }
 
 impl Backup {

@@ -71,6 +71,7 @@ impl Shelf {
             blueprint,
             collections: Vec::new(),
             files: Default::default(),
+            aliases: Default::default(),
             started_at: at(second - 1),
             finished_at: at(second),
             at_least: holds.clone(),

@@ -1,12 +1,14 @@
 //! What the agent needs from an engine whose servers elect their own leaders.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::io;
 use std::path::Path;
 use std::process::Command;
 
 use async_trait::async_trait;
 use quorate_api::{Assignment, Chart, Chore, Destination, Examination, Settings, Vault};
+use serde_json::Value;
 
 use crate::Error;
 
@@ -41,6 +43,11 @@ pub trait Elector {
 
     /// Brings a running server to the rest of it. Says whether that was read back.
     async fn rekey(&self) -> Result<bool, Error>;
+
+    /// Does what has to go on for as long as a server runs.
+    async fn maintain(&self) -> Infallible {
+        std::future::pending().await
+    }
 
     /// Returns once the other servers send nothing more to this one, which is about to stop.
     async fn withdraw(&self) -> Result<(), Error> {
@@ -102,7 +109,7 @@ pub struct Transfer<'a> {
 /// Backups that the servers write by themselves, each its own shards.
 #[async_trait(?Send)]
 pub trait Collections {
-    /// Gives the server of that data the credentials of one repository, or of none.
+    /// Gives the server of that data access to one repository, or takes its credentials away.
     fn unlock(&self, data: &Path, vault: Option<&Vault>) -> io::Result<()>;
 
     /// The names of all of them.
@@ -116,6 +123,12 @@ pub trait Collections {
 
     /// The same as [`Collections::back_up`] for a restore. It never replaces a collection.
     async fn restore(&self, transfer: &Transfer<'_>) -> Result<(), Error>;
+
+    /// The other names that clients know collections by, for [`Collections::restore_aliases`].
+    async fn aliases(&self) -> Result<Value, Error>;
+
+    /// Makes those of the `aliases` that lead only to these collections.
+    async fn restore_aliases(&self, aliases: &Value, collections: &[String]) -> Result<(), Error>;
 
     /// Asks every shard of each for an answer.
     async fn examine(&self) -> Result<Examination, Error>;

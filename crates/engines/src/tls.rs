@@ -63,6 +63,11 @@ pub struct Trust {
 }
 
 impl Trust {
+    /// Trusts a server with that name and a certificate from one of those authorities, in PEM.
+    pub(crate) fn new(name: &str, authorities: &str) -> Self {
+        Self { name: name.to_owned(), authorities: authorities.to_owned() }
+    }
+
     /// That of a keyring.
     pub fn of(keys: &Keyring) -> Self {
         Self { name: keys.server_name.clone(), authorities: keys.authorities() }

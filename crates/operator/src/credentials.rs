@@ -85,6 +85,7 @@ impl Credentials<'_> {
             agent_password: Password::generate(),
             peer_password: Password::generate(),
             ensemble: self.ensemble_login(profile, &administrator).await?,
+            ensemble_authority: self.ensemble_authority(profile).await?,
             server_name: tls::sample(&hosts.members),
             trusted: [server.authority.clone()].into(),
             group: tls::group_identity().map_err(unusable(&key))?,
@@ -113,6 +114,32 @@ impl Credentials<'_> {
             return Ok(matches!(profile.kind, Kind::Shards { .. }).then(|| administrator.clone()));
         };
         Ok(Some(Credentials { cluster, ..*self }.administrator(profile, None).await?.1))
+    }
+
+    /// The authority of the cluster's own ensemble. It is made here if the ensemble is still to be.
+    async fn ensemble_authority(
+        &self,
+        profile: &EngineProfile,
+    ) -> Result<Option<String>, PlatformError> {
+        let Some(cluster) = &self.cluster.own_ensemble(profile) else { return Ok(None) };
+        Ok(Some(Credentials { cluster, ..*self }.authority().await?.certificate))
+    }
+
+    /// The authority of the cluster's own ensemble, once each of its members takes clients over TLS.
+    pub async fn offered_ensemble_authority(
+        &self,
+        profile: &EngineProfile,
+    ) -> Result<Option<String>, PlatformError> {
+        let Some(wanted) = self.cluster.own_ensemble(profile) else { return Ok(None) };
+        let stored = self.store.cluster(&wanted.metadata.key()).await?;
+        let own = stored.filter(|stored| stored.owner() == wanted.owner());
+        let fleet = own.as_ref().and_then(|ensemble| ensemble.record()?.fleet.as_ref());
+        if fleet.is_none_or(|fleet| !fleet.outfit.protection.is_used()) {
+            return Ok(None);
+        }
+        // A missing Secret is the ensemble's fault to report, and must not hold up this keyring.
+        let secret = self.store.secret(&wanted.authority_secret()).await?;
+        Ok(secret.and_then(|secret| Some(secret.expose(secret_keys::CERTIFICATE)?.to_owned())))
     }
 
     /// The administrator's Secret, and what it says. A generated one that is missing is made, with

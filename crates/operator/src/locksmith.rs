@@ -88,6 +88,7 @@ impl Locksmith<'_> {
             password: password.clone().unwrap_or_else(|_| keys.administrator.password.clone()),
             server: server.clone().unwrap_or_else(|_| keys.server.clone()),
             requires_tls: cluster.spec.requires_tls(),
+            ensemble_authority: self.credentials.offered_ensemble_authority(self.profile).await?,
             rotation: rotation
                 .clone()
                 .filter(|_| password.is_ok() && server.is_ok())

@@ -6,6 +6,7 @@
 //! choice     who may be away at once, and in which order
 //! absences   each member's way out and back: prepare, drain, go
 //! chores     copies and votes, so that nothing depends on a member that goes
+//! protection the rolling restarts by which running servers become stricter
 //! ```
 
 mod absences;
@@ -13,6 +14,7 @@ mod choice;
 mod chores;
 mod forecast;
 mod notices;
+mod protection;
 mod report;
 mod roster;
 mod settings;
@@ -48,7 +50,8 @@ pub(crate) fn decide(view: &View) -> Result<Option<Record>, Wait> {
         .or_else(|| absences::advance(&scene))
         .or_else(|| chores::begin(&scene))
         .or_else(|| absences::begin(&scene))
-        .or_else(|| spread::advance(&scene)))
+        .or_else(|| spread::advance(&scene))
+        .or_else(|| protection::advance(&scene)))
 }
 
 /// The facts about a fleet.

@@ -40,7 +40,7 @@ pub(crate) fn bars_connections(view: &View) -> bool {
 
 /// What the end of the servers' certificate means, once it is near.
 pub(crate) fn warning(view: &View) -> Option<String> {
-    let is_shown = !view.goal.kind.is_fleet() || view.goal.fleet.outfit.tls;
+    let is_shown = !matches!(view.goal.kind, Kind::Shards { .. }) || view.goal.fleet.outfit.tls;
     Some(match expiry(view).filter(|_| is_shown && !view.goal.stopped)? {
         Expiry::Near(end) => format!("The certificate that the servers show ends at {end:.0}."),
         Expiry::Past if bars_connections(view) => {
@@ -61,6 +61,8 @@ pub struct Wanted {
     pub server: Identity,
     /// Whether clients have to speak TLS.
     pub requires_tls: bool,
+    /// The authority that the servers verify their ensemble by, once that offers TLS.
+    pub ensemble_authority: Option<String>,
     /// The UID of an operation that asks for new passwords, and one for the members.
     pub rotation: Option<(String, Password)>,
 }
@@ -155,6 +157,8 @@ pub fn notice(old: &Keyring, new: &Keyring) -> Option<Notice> {
 
 fn revise(keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Keyring {
     let mut next = Keyring { requires_tls: wanted.requires_tls, ..keys.clone() };
+    // Servers never go back to reaching their ensemble in the clear.
+    next.ensemble_authority = wanted.ensemble_authority.clone().or(next.ensemble_authority);
     if let Some(offered) = next.next_peer_password.take_if(|_| is_turning(keys, uptake)) {
         next.last_peer_password = Some(replace(&mut next.peer_password, offered));
         next.pending = Some(Pending::Passwords);

@@ -54,8 +54,8 @@ impl FleetGoal {
     fn of(spec: &quorate_api::ClusterSpec) -> Self {
         let mut outfit = Outfit {
             ensemble: spec.connection_string().map(str::to_owned),
-            repositories: Vec::new(),
             tls: spec.requires_tls(),
+            ..Outfit::default()
         };
         for (_, destination) in spec.destinations() {
             if !outfit.has_repository(destination) {

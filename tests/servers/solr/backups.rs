@@ -95,6 +95,7 @@ fn what_was_acknowledged_over_tls_is_restored_into_another_cluster() -> Result<(
         search.create("books", 2, 2)?;
         search.create("films", 1, 1)?;
         let (books, films) = (search.add("books", 100)?, search.add("films", 5)?);
+        search.admin("CREATEALIAS&name=movies&collections=films")?;
         cluster.run("backup", &["--to", "my archive", "--name", "all"])?;
         search.add("books", 1)?;
         cluster
@@ -110,7 +111,7 @@ fn what_was_acknowledged_over_tls_is_restored_into_another_cluster() -> Result<(
             &ENGINE.manifest("copy", &["members: 1", "deletionPolicy: Delete", SMALL, &source]),
         )?;
         let copy = Cluster::new(folder, "copy").search()?;
-        assert_eq!((copy.ids("books")?, copy.ids("films")?), (books, films));
+        assert_eq!((copy.ids("books")?, copy.ids("movies")?), (books, films));
         folder.run(&["delete", "copy", "--yes"])?;
         assert!(!folder.run(&["status"])?.contains("copy"));
         assert_eq!(files_below(&folder.state().join("clusters/copy-zk")), [] as [PathBuf; 0]);

@@ -48,6 +48,15 @@ fn a_rolling_restart_fails_no_query_and_loses_no_document() -> Result<()> {
             ["0"; 2]
         );
 
+        assert_eq!(properties["zookeeper.client.secure"], "true");
+        let stored = search
+            .get("admin/zookeeper?detail=true&path=/configs/books.AUTOCREATED/solrconfig.xml")?;
+        assert!(stored["znode"]["data"].to_string().contains(">fsync<"), "{stored}");
+        let elsewhere =
+            format!("admin/cores?action=CREATE&name=x&instanceDir={}", folder.file("x").display());
+        let refusal = search.get(&elsewhere).err().map(|error| format!("{error:#}"));
+        assert!(refusal.as_ref().is_some_and(|words| words.contains("Path /")), "{refusal:?}");
+
         folder.attempt(&["switchover", "search"])?.failure(2, &["elects its own leaders"])?;
         folder.attempt(&["scale", "search-zk", "5"])?.failure(2, &["search"])?;
         folder.attempt(&["delete", "search-zk"])?.failure(2, &["is the ensemble of search"])?;

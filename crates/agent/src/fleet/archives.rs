@@ -212,6 +212,7 @@ impl Desk<'_> {
             self.engine.back_up(&transfer).await.map_err(setback)?;
         }
         let files = archive.files(&task.id).await?;
+        let aliases = self.engine.aliases().await.map_err(setback)?;
         let backup = Backup {
             id: task.id.clone(),
             name: task.name.clone(),
@@ -225,6 +226,7 @@ impl Desk<'_> {
             at_most: History::default(),
             data: Blob::default(),
             files,
+            aliases,
             collections,
         };
         if let Some(lacking) = self.engine.lacking(&backup.collections, &backup.files) {
@@ -275,6 +277,7 @@ impl Desk<'_> {
                 backup.files.iter().filter(|(name, _)| name.split('/').next() == Some(collection));
             fetched += files.map(|(_, bytes)| bytes).sum::<u64>();
         }
+        self.engine.restore_aliases(&backup.aliases, &backup.collections).await.map_err(setback)?;
         tracing::info!("restored {}", plan.describe());
         Ok(())
     }

@@ -129,6 +129,7 @@ async fn live(
         _ = process.exited() => None,
         () = peer.until(|| is_to_stop(peer, assignment)) => Some(None),
         verdict = attend(peer, settings) => Some(Some(verdict)),
+        never = peer.engine.maintain() => match never {},
     };
     let has_run = peer.facts().life.as_ref().is_some_and(|life| life.live_at.is_some());
     // What it says as it stops would push this out.
@@ -170,8 +171,10 @@ fn is_to_stop(peer: &Peer, first: &Assignment) -> bool {
         Some(Absence { measure: Measure::Restart(after), leg: Leg::Away }) if first.record.revision < *after
     );
     let founds = new.founders.contains(&now.disk) && !old.founders.contains(&now.disk);
-    let has_news =
-        founds || now.settings() != first.settings() || old.outfit.ensemble != new.outfit.ensemble;
+    let has_news = founds
+        || now.settings() != first.settings()
+        || old.outfit.ensemble != new.outfit.ensemble
+        || old.outfit.protection != new.outfit.protection;
     let has_served = peer.facts().life.as_ref().is_some_and(|life| life.live_at.is_some());
     peer.facts().is_stopping || is_its_turn || has_news && !has_served
 }

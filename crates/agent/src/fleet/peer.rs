@@ -206,6 +206,7 @@ impl Peer {
             whole,
             leads,
             drained: self.is_drained(),
+            protects: true,
             restored: facts.restored.is_some()
                 && record.is_some_and(|it| it.restored == facts.restored),
             chart: chart

@@ -124,5 +124,6 @@ async fn copy(
         data,
         collections: Vec::new(),
         files: Default::default(),
+        aliases: Default::default(),
     })
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use quorate_api::{Examination, Vault};
+use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::client::{COLLECTIONS, failure};
@@ -18,6 +19,27 @@ const POLL: Duration = Duration::from_millis(300);
 
 /// How long a request may be unknown, or the server silent, before the attempt is given up.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The node in which Solr keeps all aliases. Its own backups leave them out.
+const ALIASES: &str = "aliases.json";
+
+/// Adds the aliases of a backup that lead only to its collections. An alias may lead through one other.
+fn add_aliases(stored: &mut Map<String, Value>, aliases: &Value, collections: &[String]) {
+    let targets =
+        |alias: &str| Some(aliases["collection"][alias].as_str()?.split(',').map(str::trim));
+    let is_restored = |name: &str| collections.iter().any(|restored| restored == name);
+    let leads_on =
+        |name: &str| is_restored(name) || targets(name).is_some_and(|mut all| all.all(is_restored));
+    for section in ["collection", "collection_metadata"] {
+        for (alias, value) in aliases[section].as_object().into_iter().flatten() {
+            if targets(alias).is_some_and(|mut all| all.all(leads_on))
+                && let Value::Object(known) = stored.entry(section).or_insert(json!({}))
+            {
+                known.entry(alias).or_insert(value.clone());
+            }
+        }
+    }
+}
 
 #[derive(PartialEq)]
 enum Status {
@@ -51,11 +73,11 @@ impl<'a> Request<'a> {
             action,
             collection: transfer.collection,
             id,
-            place: repositories::locate(transfer)?,
+            place: repositories::locate(transfer, solr.life()?.is_confined)?,
         })
     }
 
-    async fn send(&self, action: &str, more: &[(&str, &str)]) -> Result<serde_json::Value, Error> {
+    async fn send(&self, action: &str, more: &[(&str, &str)]) -> Result<Value, Error> {
         let [repository, location, name] = &self.place;
         let query = [
             ("action", action),
@@ -81,7 +103,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    async fn about(&self, action: &str) -> Result<serde_json::Value, Error> {
+    async fn about(&self, action: &str) -> Result<Value, Error> {
         let query = [("action", action), ("requestid", &self.id)];
         self.solr.life()?.client.ask(self.step, COLLECTIONS, &query).await
     }
@@ -200,6 +222,15 @@ impl Collections for Solr {
         Err(request.failed(&words))
     }
 
+    async fn aliases(&self) -> Result<Value, Error> {
+        self.life()?.ensemble.read(ALIASES).await
+    }
+
+    async fn restore_aliases(&self, aliases: &Value, collections: &[String]) -> Result<(), Error> {
+        let life = self.life()?;
+        life.ensemble.amend(ALIASES, |stored| add_aliases(stored, aliases, collections)).await
+    }
+
     async fn examine(&self) -> Result<Examination, Error> {
         let mut found =
             Examination { method: "a query of every shard".into(), ..Examination::default() };
@@ -213,5 +244,26 @@ impl Collections for Solr {
             }
         }
         Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_alias_is_restored_only_with_all_that_it_leads_to() {
+        let aliases = json!({
+            "collection": {"one": "a", "both": "a,b", "further": "one", "other": "b"},
+            "collection_metadata": {"one": {"note": "x"}, "other": {"note": "y"}},
+        });
+        let mut stored = Map::new();
+        add_aliases(&mut stored, &Value::Null, &["a".into()]);
+        assert!(stored.is_empty());
+        add_aliases(&mut stored, &aliases, &["a".into()]);
+        let expected = json!({
+            "collection": {"one": "a", "further": "one"}, "collection_metadata": {"one": {"note": "x"}},
+        });
+        assert_eq!(json!(stored), expected);
     }
 }

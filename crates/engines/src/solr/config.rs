@@ -6,9 +6,10 @@ use std::{fs, io};
 
 use quorate_api::{Address, Login, Outfit, Scalar, Settings};
 
-use super::{PROFILE, repositories};
+use super::{PROFILE, links, repositories};
 use crate::files::replace_private;
 use crate::refusals::reserved;
+use crate::zookeeper::Session;
 use crate::{Setup, java};
 
 /// The folder of the cores.
@@ -25,9 +26,9 @@ const OURS: &[(&str, &str)] = &[
     ),
     (
         "logins depend on it",
-        "zkDigest* zkACLProvider zkCredentials* basicauth javax.net.ssl.* solr.jetty.keystore* java.security.*",
+        "zookeeper.ssl.* zookeeper.client.secure zookeeper.clientCnxnSocket zkDigest* zkACLProvider zkCredentials* basicauth javax.net.ssl.* solr.jetty.keystore* java.security.*",
     ),
-    ("backups depend on it", "solr.allowPaths solr.modules aws.* s3.*"),
+    ("backups depend on it", "solr.modules aws.* s3.*"),
     (
         "acknowledged writes depend on it",
         "solr.deleteUnknownCores solr.directoryFactory solr.retries.*",
@@ -53,7 +54,6 @@ const SOLR_XML: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
   <int name="maxBooleanClauses">${solr.max.booleanClauses:1024}</int>
   <str name="sharedLib">${solr.sharedLib:}</str>
   <str name="modules">${solr.modules:}</str>
-  <str name="allowPaths">*</str>
   <str name="allowUrls">${solr.allowUrls:}</str>
   <solrcloud>
     <str name="host">${host}</str>
@@ -88,13 +88,18 @@ pub(super) fn command(
     settings: &Settings,
     outfit: &Outfit,
     own: &Address,
-    Login { username, password }: &Login,
+    ensemble: &Session,
 ) -> io::Result<Command> {
+    let Login { username, password } = &ensemble.login;
     let [home, logs, logging, login] =
         [HOME, "logs", "log4j2.properties", "ensemble.properties"].map(|it| data.join(it));
     fs::create_dir_all(&logs)?;
     let backup = repositories::xml(&outfit.repositories, data);
-    replace_private(&home.join("solr.xml"), format!("{SOLR_XML}{backup}</solr>\n"))?;
+    // Until all are confined, another member's agent may name an archive's folder by its own path.
+    let confined = format!("{},${{solr.allowPaths:}}", links::SHARED_PATH);
+    let paths = if outfit.protection.is_required() { &confined } else { "*" };
+    let paths = format!("  <str name=\"allowPaths\">{paths}</str>\n");
+    replace_private(&home.join("solr.xml"), format!("{SOLR_XML}{paths}{backup}</solr>\n"))?;
     replace_private(&logging, LOGGING)?;
     replace_private(
         &login,
@@ -116,8 +121,19 @@ pub(super) fn command(
         ("solr.retries.to.followers", "0".into()),
         ("solr.jetty.sslContext.reload.scanInterval", "2".into()),
     ];
+    if let Some(authority) = &ensemble.authority {
+        let file = data.join("ensemble.pem");
+        replace_private(&file, authority)?;
+        properties.extend([
+            ("zookeeper.client.secure", "true".into()),
+            ("zookeeper.clientCnxnSocket", "org.apache.zookeeper.ClientCnxnSocketNetty".into()),
+            ("zookeeper.ssl.trustStore.location", file.display().to_string()),
+            ("zookeeper.ssl.trustStore.type", "PEM".into()),
+        ]);
+    }
     properties.extend(settings.iter().map(|(name, value)| (name.as_str(), value.to_string())));
-    let mut command = java::command(setup, PROFILE.server, data, &properties)?;
+    let mut command =
+        links::opened_for(&java::command(setup, PROFILE.server, data, &properties)?, data)?;
     command.args(["start", "-f", "--force"]);
     command.envs([
         ("SOLR_HOME", &home),

@@ -1,7 +1,6 @@
 //! What the driver reads and writes in the cluster's ensemble, where Solr has no request for it.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use quorate_api::ShardId;
 use serde_json::{Map, Value};
@@ -12,14 +11,14 @@ use crate::Error;
 use crate::zookeeper::Session;
 
 pub(super) struct Ensemble {
-    session: Rc<Session>,
-    hosts: String,
+    pub session: Session,
+    pub hosts: String,
     /// The cluster's own part of the tree.
-    root: String,
+    pub root: String,
 }
 
 impl Ensemble {
-    pub fn new(session: Rc<Session>, connection: &str) -> Self {
+    pub fn new(session: Session, connection: &str) -> Self {
         let (hosts, root) = connection.split_at(connection.find('/').unwrap_or(connection.len()));
         Self { session, hosts: hosts.to_owned(), root: root.to_owned() }
     }
@@ -83,12 +82,7 @@ impl Ensemble {
         if self.read(PROPERTIES).await?["urlScheme"] == scheme {
             return Ok(());
         }
-        let path = format!("{}/collections", self.root);
-        let list = async |client: &Client| match client.list_children(&path).await {
-            Err(NoNode) => Ok(Vec::new()),
-            found => found,
-        };
-        for collection in self.session.run(&self.hosts, "read its ensemble", list).await? {
+        for collection in self.children("collections").await? {
             let change =
                 |state: &mut Map<_, _>| state.values_mut().for_each(|it| readdress(it, scheme));
             self.amend(&format!("collections/{collection}/state.json"), change).await?;
@@ -96,7 +90,18 @@ impl Ensemble {
         self.amend(PROPERTIES, |it| drop(it.insert("urlScheme".into(), scheme.into()))).await
     }
 
-    async fn read(&self, name: &str) -> Result<Value, Error> {
+    /// The names of the nodes below one. There are none below a node that is not there.
+    pub async fn children(&self, name: &str) -> Result<Vec<String>, Error> {
+        let path = format!("{}/{name}", self.root);
+        let list = async |client: &Client| match client.list_children(&path).await {
+            Err(NoNode) => Ok(Vec::new()),
+            found => found,
+        };
+        self.session.run(&self.hosts, "read its ensemble", list).await
+    }
+
+    /// The JSON in a node, or null if there is none.
+    pub async fn read(&self, name: &str) -> Result<Value, Error> {
         let work =
             async |client: &Client| match client.get_data(&format!("{}/{name}", self.root)).await {
                 Err(NoNode) => Ok(Value::Null),

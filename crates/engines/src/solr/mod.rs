@@ -3,13 +3,16 @@
 mod backups;
 mod client;
 mod config;
+mod configsets;
 mod ensemble;
+mod links;
 mod replicas;
 mod repositories;
 mod security;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
@@ -63,11 +66,7 @@ const INSPECTION: Duration = Duration::from_secs(5);
 
 pub(crate) const DRIVER: FleetDriver = FleetDriver {
     name: PROFILE.name,
-    open: |setup| {
-        let login = setup.keys().ensemble.clone().unwrap_or_default();
-        let session = zookeeper::Session::new(login).into();
-        Box::new(Solr { setup, session, life: RefCell::default() })
-    },
+    open: |setup| Box::new(Solr { setup, life: RefCell::default() }),
     hint: |address, username, tls| {
         let (options, scheme) = if tls { ("--cacert ca.crt ", "https") } else { ("", "http") };
         format!("curl {options}-u {username} {scheme}://{address}/solr/admin/info/health")
@@ -76,7 +75,6 @@ pub(crate) const DRIVER: FleetDriver = FleetDriver {
 
 struct Solr {
     setup: Setup,
-    session: Rc<zookeeper::Session>,
     life: RefCell<Option<Rc<Life>>>,
 }
 
@@ -89,6 +87,8 @@ struct Life {
     secured: Option<Arc<Keyring>>,
     /// The certificate that it was last given.
     chain: RefCell<String>,
+    /// Whether servers reach archives in folders only through their links.
+    is_confined: bool,
     /// The server's name in the cluster.
     node: String,
     /// What was in its home when it started.
@@ -130,16 +130,20 @@ impl Elector for Solr {
         let (connection, own) = (outfit.ensemble.as_deref())
             .zip(assignment.peers.get(&assignment.member))
             .ok_or_else(|| Error::Connect("its ensemble is not known yet".into()))?;
-        let ensemble = Ensemble::new(self.session.clone(), connection);
         let keys = self.setup.keys();
+        let login = keys.ensemble.clone().unwrap_or_default();
+        let session = zookeeper::Session::verified(login, keys.ensemble_authority.clone());
+        let ensemble = Ensemble::new(session, connection);
         NAMES.of(&keys.administrator)?;
         // Before the server starts, so that it never listens without logins.
         ensemble.amend("security.json", |it| security::admit(it, &keys)).await?;
         let scheme = if outfit.tls { "https" } else { "http" };
         ensemble.use_scheme(scheme).await?;
+        // A core reads its update log's settings only when it is first opened.
+        configsets::sync_all_logs(&ensemble).await?;
 
         let mut command =
-            config::command(&self.setup, data, settings, &outfit, own, &self.session.login)?;
+            config::command(&self.setup, data, settings, &outfit, own, &ensemble.session)?;
         command.env("ZK_HOST", connection);
         if outfit.tls {
             security::use_tls(&mut command, data, &keys)?;
@@ -155,6 +159,7 @@ impl Elector for Solr {
             data: data.to_owned(),
             chain: keys.server.chain.clone().into(),
             secured: outfit.tls.then_some(keys),
+            is_confined: outfit.protection.is_required(),
             node: node_name(own),
             version,
             is_overseer,
@@ -207,8 +212,18 @@ impl Elector for Solr {
 
     /// Its clients, with which it calls the other servers, read their authorities only once.
     fn lacks(&self) -> Option<&'static str> {
-        let known = self.life().ok()?.secured.clone()?;
-        (!known.trusted.is_superset(&self.setup.keys().trusted)).then_some("a new authority")
+        let (life, keys) = (self.life().ok()?, self.setup.keys());
+        if life.ensemble.session.authority != keys.ensemble_authority {
+            return Some("TLS to its ensemble");
+        }
+        (!life.secured.as_ref()?.trusted.is_superset(&keys.trusted)).then_some("a new authority")
+    }
+
+    async fn maintain(&self) -> Infallible {
+        match self.life() {
+            Ok(life) => configsets::follow(&life.ensemble).await,
+            Err(_) => std::future::pending().await,
+        }
     }
 
     async fn rekey(&self) -> Result<bool, Error> {

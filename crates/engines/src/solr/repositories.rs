@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use quorate_api::{Destination, Scheme, Vault};
 use ring::digest::{SHA256, digest};
 
+use super::links;
 use crate::files::replace_private;
 use crate::mysql::unless_absent;
 use crate::{Error, Transfer};
@@ -121,8 +122,11 @@ pub(super) fn equip(command: &mut Command, all: &[Destination], data: &Path) {
     }
 }
 
-/// Keeps the credentials of that repository on the volume, and no others.
+/// Keeps the credentials of that repository on the volume, and no others. A folder gets its link.
 pub(super) fn unlock(data: &Path, vault: Option<&Vault>) -> io::Result<()> {
+    if let Some(folder) = vault.map(|vault| &vault.destination).filter(|place| place.is_folder()) {
+        links::add(data, &folder.path().map_err(io::Error::other)?)?;
+    }
     let all = vault.and_then(|it| it.credentials.as_ref()).into_iter().flat_map(|it| &it.0);
     let of_s3 = all.clone().filter(|(key, _)| key.starts_with("AWS_"));
     let s3: String =
@@ -137,7 +141,7 @@ pub(super) fn unlock(data: &Path, vault: Option<&Vault>) -> io::Result<()> {
 
 /// A request's `repository`, `location` and `name`. The location has to exist already, and in an
 /// object store only the top does. The server makes the folders that are in the name.
-pub(super) fn locate(transfer: &Transfer<'_>) -> Result<[String; 3], Error> {
+pub(super) fn locate(transfer: &Transfer<'_>, is_confined: bool) -> Result<[String; 3], Error> {
     let Transfer { destination, folder, backup, collection } = transfer;
     let below = format!("{folder}/{backup}/{collection}");
     let path = destination.path().map_err(Error::Unsound)?;
@@ -145,6 +149,7 @@ pub(super) fn locate(transfer: &Transfer<'_>) -> Result<[String; 3], Error> {
         Some(store) => {
             [store.name, store.top.into(), format!("{path}/{below}").trim_start_matches('/').into()]
         }
+        None if is_confined => [FOLDERS.into(), links::path(&path), below],
         None => [FOLDERS.into(), path, below],
     })
 }
@@ -173,7 +178,7 @@ mod tests {
         let place = |url| {
             let transfer =
                 Transfer { destination: &at(url), folder: "data", backup: "1", collection: "c" };
-            locate(&transfer).unwrap()[1..].join(" + ")
+            locate(&transfer, false).unwrap()[1..].join(" + ")
         };
         assert_eq!(place("file:///my backups/"), "/my backups + data/1/c");
         assert_eq!(place("s3://b/a/b"), "/ + a/b/data/1/c");

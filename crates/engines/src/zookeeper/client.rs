@@ -8,6 +8,7 @@ use quorate_api::Login;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use zookeeper_client::{Acl, AuthId, Client, Permission};
 
+use super::tunnel::Tunnel;
 use crate::Error;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -15,12 +16,24 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// It is opened when it is first needed, and again after it has expired.
 pub(crate) struct Session {
     pub login: Login,
-    open: RefCell<Option<(String, Client)>>,
+    /// With an authority to verify the ensemble by, the session runs over TLS.
+    pub authority: Option<String>,
+    open: RefCell<Option<Connection>>,
+}
+
+#[derive(Clone)]
+struct Connection {
+    hosts: String,
+    client: Client,
 }
 
 impl Session {
     pub fn new(login: Login) -> Self {
-        Self { login, open: RefCell::default() }
+        Self::verified(login, None)
+    }
+
+    pub fn verified(login: Login, authority: Option<String>) -> Self {
+        Self { login, authority, open: RefCell::default() }
     }
 
     fn proof(&self) -> Vec<u8> {
@@ -45,7 +58,10 @@ impl Session {
         work: impl AsyncFnOnce(&Client) -> Result<T, zookeeper_client::Error>,
     ) -> Result<T, Error> {
         use zookeeper_client::Error::{ConnectionLoss, NoHosts, SessionExpired, Timeout};
-        let attempt = async { work(&self.client(hosts).await?).await };
+        let attempt = async {
+            let connection = self.connection(hosts).await?;
+            work(&connection.client).await
+        };
         match tokio::time::timeout(PATIENCE, attempt).await.unwrap_or(Err(Timeout)) {
             Ok(outcome) => Ok(outcome),
             Err(error @ (ConnectionLoss | NoHosts | SessionExpired | Timeout)) => {
@@ -86,16 +102,30 @@ impl Session {
         Ok(())
     }
 
-    async fn client(&self, hosts: &str) -> Result<Client, zookeeper_client::Error> {
-        let known = self.open.borrow().clone();
-        if let Some((_, client)) =
-            known.filter(|(to, it)| to == hosts && !it.state().is_terminated())
-        {
-            return Ok(client);
+    async fn connection(&self, hosts: &str) -> Result<Connection, zookeeper_client::Error> {
+        let is_usable =
+            |open: &Connection| open.hosts == hosts && !open.client.state().is_terminated();
+        let usable = || self.open.borrow().clone().filter(is_usable);
+        if let Some(open) = usable() {
+            return Ok(open);
         }
+        let tunnel = match &self.authority {
+            Some(authority) => {
+                let tunnel = Tunnel::open(hosts, authority).await;
+                Some(tunnel.map_err(|_| zookeeper_client::Error::NoHosts)?)
+            }
+            None => None,
+        };
+        let entrances = tunnel.as_ref().map_or(hosts, |tunnel| &tunnel.hosts);
         let connector = Client::connector().with_session_timeout(PATIENCE).with_fail_eagerly();
-        let client = connector.with_auth("digest", &self.proof()).connect(hosts).await?;
-        self.open.replace(Some((hosts.to_owned(), client.clone())));
-        Ok(client)
+        let client = connector.with_auth("digest", &self.proof()).connect(entrances).await?;
+        if let Some(tunnel) = tunnel {
+            tunnel.keep_for(&client);
+        }
+        // Another step may have connected meanwhile, and have a watch on its connection.
+        let new = Connection { hosts: hosts.to_owned(), client };
+        let open = usable().unwrap_or(new);
+        self.open.replace(Some(open.clone()));
+        Ok(open)
     }
 }

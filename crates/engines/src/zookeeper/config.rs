@@ -28,7 +28,10 @@ const OURS: &[(&str, &str)] = &[
         "server.* clientPort* reconfigEnabled standaloneEnabled dynamicConfigFile peerType quorumListenOnAllIPs admin.*",
     ),
     ("acknowledged writes depend on it", "dataDir dataLogDir forceSync db.autocreate"),
-    ("spec.tls chooses it", "ssl* secureClientPort* serverCnxnFactory"),
+    (
+        "spec.tls chooses it",
+        "ssl* secureClientPort* serverCnxnFactory portUnification client.portUnification",
+    ),
     ("logins depend on it", "skipACL DigestAuthenticationProvider.*"),
 ];
 
@@ -50,7 +53,8 @@ const TLS: [(&str, &str); 10] = [
     ("ssl.clientAuth", "none"),
     ("ssl.keyStore.location", "./server.pem"),
     ("ssl.keyStore.type", "PEM"),
-    ("sslQuorum", "true"),
+    // No client is verified, but without this Java's own authorities are loaded for each connection.
+    ("ssl.trustStore.location", "./group.pem"),
     ("ssl.quorum.keyStore.location", "./group.pem"),
     ("ssl.quorum.trustStore.location", "./group.pem"),
     ("ssl.quorum.hostnameVerification", "false"),
@@ -191,9 +195,18 @@ pub(super) fn write(
         ("standaloneEnabled", "false".into()),
         ("quorumListenOnAllIPs", (setup.own_address() != setup.address).to_string()),
     ]);
-    if speaks_tls(assignment) {
-        write_identities(data, &setup.keys())?;
-        all.extend(TLS.map(|(key, it)| (key, it.to_owned())));
+    write_identities(data, &setup.keys())?;
+    all.extend(TLS.map(|(key, value)| (key, value.to_owned())));
+    // Members that require TLS of their clients have required it of each other from their first start.
+    let outfit =
+        assignment.record.fleet.as_ref().map(|fleet| fleet.outfit.clone()).unwrap_or_default();
+    all.extend([
+        ("sslQuorum", (outfit.tls || outfit.protection.is_used()).to_string()),
+        // A unified port takes connections with and without TLS.
+        ("portUnification", (!outfit.tls && !outfit.protection.is_required()).to_string()),
+        ("client.portUnification", (!outfit.tls).to_string()),
+    ]);
+    if outfit.tls {
         all.insert("secureClientPortAddress", setup.address.host.clone());
         all.insert("secureClientPort", setup.address.port.to_string());
     }

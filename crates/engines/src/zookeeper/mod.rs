@@ -2,6 +2,7 @@
 
 mod client;
 mod config;
+mod tunnel;
 
 use std::cell::RefCell;
 use std::io;
@@ -67,8 +68,7 @@ struct Life {
     session: Session,
     /// Where the agent reaches it, without TLS.
     hosts: String,
-    /// Its data, if it speaks TLS.
-    secured: Option<PathBuf>,
+    data: PathBuf,
 }
 
 impl ZooKeeper {
@@ -113,16 +113,20 @@ impl Elector for ZooKeeper {
     ) -> Result<Command, Error> {
         let session = Session::new(self.setup.keys().administrator.clone());
         let properties = config::write(&self.setup, data, settings, assignment, &session.digest())?;
-        let secured = config::speaks_tls(assignment).then(|| data.to_owned());
-        let hosts = match secured {
-            Some(_) => config::private(&self.setup.address),
-            None => self.setup.own_address(),
+        let hosts = if config::speaks_tls(assignment) {
+            config::private(&self.setup.address)
+        } else {
+            self.setup.own_address()
         };
-        self.life.replace(Some(Life { session, hosts: hosts.to_string(), secured }.into()));
+        let life = Life { session, hosts: hosts.to_string(), data: data.to_owned() };
+        self.life.replace(Some(life.into()));
         let mut command = java::command(&self.setup, PROFILE.server, data, &properties)?;
         command.args(["start-foreground", &format!("./{}", config::STATIC)]).current_dir(data);
         command.env("ZK_SERVER_HEAP", java::heap_mib(&self.setup).to_string());
         command.env("ZOO_LOG_DIR", ".").env("JMXDISABLE", "true");
+        // The vendor's script would leave a dump of the heap, with logins in it, on the volume.
+        let flags = std::env::var("SERVER_JVMFLAGS").unwrap_or_default();
+        command.env("SERVER_JVMFLAGS", format!("-XX:-HeapDumpOnOutOfMemoryError {flags}"));
         Ok(command)
     }
 
@@ -157,9 +161,7 @@ impl Elector for ZooKeeper {
 
     async fn rekey(&self) -> Result<bool, Error> {
         let (life, keys) = (self.life()?, self.setup.keys());
-        if let Some(data) = &life.secured {
-            config::write_identities(data, &keys)?;
-        }
+        config::write_identities(&life.data, &keys)?;
         // An access list holds a hash of the password, so the earlier one would keep its nodes.
         let earlier =
             keys.earlier_passwords.iter().filter(|it| **it != keys.administrator.password);
@@ -170,7 +172,7 @@ impl Elector for ZooKeeper {
         if !earlier.is_empty() {
             life.session.inherit(&life.hosts, &earlier).await?;
         }
-        Ok(life.secured.is_none() || self.setup.shows_certificate().await?)
+        self.setup.shows_certificate().await
     }
 
     /// By default anybody may create and delete what is at the top.

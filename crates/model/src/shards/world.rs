@@ -176,6 +176,7 @@ impl World {
             leads: self.overseer == Some(ordinal),
             drained: member.drained,
             restored: false,
+            protects: false,
             chart: chart.map(|(_, chart)| chart.clone()),
         };
         let activity = Activity::Detached { quiet: false };

@@ -27,9 +27,7 @@ pub(crate) fn forecast(
     if goal.settings != scene.record.rollout.settings {
         steps.push("Try the settings on one member, then give them to any others.".to_owned());
     }
-    let ensemble = goal.fleet.outfit.ensemble.clone().or(scene.fleet.outfit.ensemble.clone());
-    let lacks =
-        scene.fleet.outfit.lacks(&quorate_api::Outfit { ensemble, ..goal.fleet.outfit.clone() });
+    let lacks = scene.fleet.outfit.lacks(&scene.fleet.outfit.revised(&goal.fleet.outfit));
     let why =
         Vec::from_iter(restart.into_iter().chain(lacks.iter().map(String::as_str))).join(", ");
     let mut due = choice::order(scene);

@@ -7,7 +7,7 @@ use quorate_api::{
     Accepted, Cause, DiskId, Duty, Fleet, Kind, Ordinal, Rebuild, Record, Seat, Server, Stage, Vote,
 };
 
-use super::Scene;
+use super::{Scene, protection};
 use crate::{Act, View, Wait, origin, requests, upkeep};
 
 /// How long members that were stopped on purpose may take to start, before that is a fault.
@@ -40,7 +40,7 @@ pub(super) fn establish(view: &View) -> Result<Record, Wait> {
         view.observations.values().filter(|it| !is_new || view.goal.members.contains(&it.member));
     let seats: BTreeMap<_, _> = seen.map(|seen| (seen.member, seat(seen.disk, votes))).collect();
     let founders = seats.values().map(|seat| seat.disk).filter(|_| is_new && votes).collect();
-    let fleet = Fleet { founders, outfit: view.goal.fleet.outfit.clone(), ..Fleet::default() };
+    let fleet = Fleet { founders, outfit: protection::first_outfit(view), ..Fleet::default() };
     Ok(Record {
         epoch: 1,
         stage: if is_new { Stage::Creating { first } } else { STARTING },
@@ -75,8 +75,7 @@ pub(super) fn review(scene: &Scene) -> Option<Record> {
             next.rollout.untried = next.rollout.settings != goal.settings;
             next.rollout.settings = goal.settings.clone();
         }
-        let ensemble = goal.fleet.outfit.ensemble.clone().or(fleet.outfit.ensemble.take());
-        fleet.outfit = quorate_api::Outfit { ensemble, ..goal.fleet.outfit.clone() };
+        fleet.outfit = fleet.outfit.revised(&goal.fleet.outfit);
         review_seats(scene, next, fleet);
         fleet.steward = steward(scene);
         if scene.fresh_chart().is_some() {

@@ -21,7 +21,16 @@ fn at_rest() -> (Keyring, Wanted) {
         server: server.clone(),
         ..Keyring::default()
     };
-    (keys, Wanted { password: word(""), server, requires_tls: false, rotation: None })
+    (
+        keys,
+        Wanted {
+            password: word(""),
+            server,
+            requires_tls: false,
+            ensemble_authority: None,
+            rotation: None,
+        },
+    )
 }
 
 /// shop-0 has all there is, and shop-1 these serials.

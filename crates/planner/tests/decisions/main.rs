@@ -4,6 +4,7 @@ mod backups;
 mod failover;
 mod group;
 mod keys;
+mod protection;
 mod quarantine;
 mod rollout;
 mod scene;

@@ -1,0 +1,35 @@
+//! Brings servers to require [`Outfit::protection`], never leaving two of them more than a step apart.
+
+use quorate_api::{Outfit, Record, Tuning};
+
+use super::Scene;
+use crate::View;
+
+/// The outfit of a first record. No server runs before there is one, so all can start strict.
+pub(super) fn first_outfit(view: &View) -> Outfit {
+    let mut outfit = view.goal.fleet.outfit.clone();
+    let mut posts = view.observations.values().map(|seen| seen.post.as_ref());
+    if posts.all(|post| post.is_some_and(|post| post.protects)) {
+        outfit.protection = outfit.protection.next(false);
+    }
+    outfit
+}
+
+/// Takes the next step once every member runs on the present one. A member that is silent, or whose
+/// agent would ignore the step, holds it up: the others would stop working with that member.
+pub(super) fn advance(scene: &Scene) -> Option<Record> {
+    let (outfit, seats) = (&scene.fleet.outfit, &scene.record.seats);
+    let is_ready = |member| {
+        scene.post(member).is_some_and(|post| post.protects)
+            && scene.is_whole(member)
+            && scene.tuning(member) == Some(&Tuning::Applied)
+    };
+    // The members of an ensemble that requires TLS of its clients have always used it themselves.
+    let is_needless = scene.is_ensemble() && outfit.tls;
+    let is_quiet = scene.is_at_rest() && scene.fleet.absences.is_empty();
+    if is_needless || !is_quiet || !scene.members().chain(seats.keys().copied()).all(is_ready) {
+        return None;
+    }
+    let have_peers = scene.is_ensemble() && seats.len() > 1;
+    scene.amend(|_, fleet| fleet.outfit.protection = outfit.protection.next(have_peers))
+}

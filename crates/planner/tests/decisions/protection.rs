@@ -1,0 +1,60 @@
+//! How an ensemble that runs comes to require TLS between its members.
+
+use quorate_api::{Chart, Fleet, Kind, Ordinal, Post, Tuning};
+
+use crate::scene::Scene;
+
+/// Three members that serve, with no protection in their record.
+fn ensemble() -> Scene {
+    let mut scene = Scene::three();
+    scene.goal.kind = Kind::Ensemble;
+    let fleet = Fleet { steward: Some(Ordinal(0)), ..Fleet::default() };
+    scene.record.as_mut().expect("it has a record").fleet = Some(fleet.into());
+    let chart = Chart { voters: scene.goal.members.clone(), ..Chart::default() };
+    for member in 0..3 {
+        let (leads, chart) = (member == 0, Some(chart.clone()));
+        let post =
+            Post { live: true, whole: true, protects: true, leads, chart, ..Post::default() };
+        scene.seen(member).post = Some(post.into());
+    }
+    scene.deliver(&[0, 1, 2]);
+    scene
+}
+
+/// The protection that is recorded once there is nothing more to plan.
+fn settle(scene: &mut Scene) -> String {
+    while scene.plan().record.is_some() {
+        scene.advance();
+    }
+    format!("{:?}", scene.record().fleet.as_ref().expect("it is a fleet").outfit.protection)
+}
+
+#[test]
+fn each_step_waits_until_every_member_runs_on_the_one_before() {
+    let mut scene = ensemble();
+    assert_eq!(settle(&mut scene), "Used");
+    scene.deliver(&[0, 1]);
+    assert_eq!(settle(&mut scene), "Used");
+    scene.deliver(&[2]);
+    scene.seen(2).tuning = Tuning::Unknown;
+    assert_eq!(settle(&mut scene), "Used");
+    scene.seen(2).tuning = Tuning::Applied;
+    assert_eq!(settle(&mut scene), "Required");
+}
+
+#[test]
+fn member_that_is_silent_or_has_an_old_agent_holds_the_first_step_up() {
+    let mut scene = ensemble();
+    scene.seen(1).post.as_mut().unwrap().protects = false;
+    assert_eq!(settle(&mut scene), "Offered");
+    scene.silence(1);
+    assert_eq!(settle(&mut scene), "Offered");
+}
+
+#[test]
+fn new_ensemble_is_strict_from_its_first_start() {
+    let mut scene = ensemble();
+    scene.record = None;
+    scene.observations.values_mut().for_each(|seen| seen.record = None);
+    assert!(scene.advance().fleet.as_ref().unwrap().outfit.protection.is_required());
+}
