@@ -184,7 +184,7 @@ fn volume_is_kept_while_its_quarantined_member_does_not_answer() {
     let mut scene = delivered();
     scene.silence(1);
     assert_eq!(scene.plan().record, None);
-    scene.says("delete the member's volume");
+    scene.says("Do not delete the member's volume");
 }
 
 #[test]
