@@ -51,7 +51,7 @@ const EXECUTED: &str = "SELECT @@global.gtid_executed AS gtids";
 #[async_trait(?Send)]
 impl Comparable for MySql {
     async fn comparer(&self, data: &Path, _: &str) -> Result<Box<dyn Comparer>, Error> {
-        let sessions = Sessions::open(data, &self.0, &FLAVOR).await?;
+        let sessions = Sessions::open(data, &self.setup, &FLAVOR).await?;
         Ok(Box::new(MySqlComparer { sessions, primary: None, claims: BTreeMap::new() }))
     }
 }
