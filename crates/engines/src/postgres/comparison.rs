@@ -55,7 +55,11 @@ impl Postgres {
 impl Comparable for Postgres {
     async fn scopes(&self, data: &Path) -> Result<Vec<String>, Error> {
         let databases = self.log_in_to(data, DATABASE).await?.run(LIST, OPEN_DATABASES).await?;
-        databases.iter().map(|row| column(row, "datname")).collect()
+        let names = databases.iter().map(|row| column(row, "datname"));
+        let mut names: Vec<String> = names.collect::<Result<_, _>>()?;
+        // A standby may not have the others until it has caught up for the first comparison.
+        names.sort_by_key(|name| name != DATABASE);
+        Ok(names)
     }
 
     async fn comparer(&self, data: &Path, database: &str) -> Result<Box<dyn Comparer>, Error> {

@@ -128,7 +128,7 @@ pub(super) fn qualified(table: &Object) -> String {
 /// say by themselves which of them are NULL.
 fn sum_of_hashes(values: &[String]) -> String {
     let row = format!("CONCAT_WS(_binary',', '', {})", values.join(", "));
-    format!("IFNULL(SUM(CAST(CONV(LEFT(MD5({row}), 16), 16, 10) AS UNSIGNED)), 0)")
+    format!("IFNULL(SUM(CAST(CONV(LEFT(SHA2({row}, 256), 16), 16, 10) AS UNSIGNED)), 0)")
 }
 
 /// Expressions that give different text for any two rows that differ in these columns.
@@ -145,7 +145,7 @@ fn values(columns: &[Column]) -> Vec<String> {
                 format!("IFNULL(LENGTH({name}), -1), CAST({name} AS BINARY)")
             }
             // A row has at most 64 kB of the types above. These others could exceed `max_allowed_packet`.
-            _ => format!("ISNULL({name}), MD5({name})"),
+            _ => format!("ISNULL({name}), SHA2({name}, 256)"),
         }
     };
     columns.iter().map(value).collect()
@@ -225,7 +225,7 @@ pub(super) async fn read(session: &mut Connection) -> Result<Catalog, Error> {
 impl Definitions {
     fn query(&self) -> String {
         let Self { table, key: [kind, database, name], columns } = self;
-        let values = columns.split(' ').map(|name| format!("ISNULL({name}), MD5({name})"));
+        let values = columns.split(' ').map(|name| format!("ISNULL({name}), SHA2({name}, 256)"));
         let hash = sum_of_hashes(&values.collect::<Vec<_>>());
         let has_rows = if *table == "TABLES" { HAS_ROWS } else { "0" };
         let owner = if *table == "SCHEMATA" { name } else { database };
