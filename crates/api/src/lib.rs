@@ -53,8 +53,8 @@ pub use cluster::{
 pub use destination::{Credentials, Destination, Scheme, Vault};
 pub use edit::Patch;
 pub use fleet::{
-    Absence, Chart, Chore, Fleet, Leg, Outfit, Post, Replica, ReplicaPart, ReplicaState, Shard,
-    ShardId,
+    Absence, Chart, Chore, Fleet, Leg, Outfit, Post, Protection, Replica, ReplicaPart,
+    ReplicaState, Shard, ShardId,
 };
 pub use group::{Group, Membership, Standing};
 pub use history::{History, Intervals, Source};
