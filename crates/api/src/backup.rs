@@ -29,9 +29,9 @@ impl DatabaseBackup {
     /// The label of those that the operator made: `schedule`, or `base` when logs had no backup.
     pub const ORIGIN_LABEL: &str = "quorate.dev/origin";
 
-    /// What stands between the cluster's name and the time in the name of a backup that the default
-    /// schedule took. Retention knows those backups by it.
-    pub const DEFAULT_SCHEDULE_WORD: &str = "default-schedule";
+    /// What follows the time in the name of a backup that the default schedule took. Retention knows
+    /// those backups by it. In front of the time it could be a part of the cluster's name.
+    pub const DEFAULT_SCHEDULE_SUFFIX: &str = "-default";
 
     /// One that is not stored yet.
     pub fn new(metadata: Metadata, spec: BackupSpec) -> Self {

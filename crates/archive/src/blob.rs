@@ -56,7 +56,6 @@ struct Part {
     sha256: String,
 }
 
-/// How the key of a first part ends.
 /// The stem and the index in a part's key.
 pub(crate) fn split_key(key: &str) -> Option<(&str, usize)> {
     let (stem, index) = key.strip_suffix(".zst")?.rsplit_once('-')?;

@@ -14,47 +14,69 @@ const ABANDONED_AFTER: i64 = 24 * 3600;
 /// How far back the default schedule's backups reach, unless the spec gives an age.
 const DEFAULT_AGE: SignedDuration = SignedDuration::from_hours(14 * 24);
 
-/// Whether the default schedule took it, which names it `CLUSTER-default-schedule-DATE-TIME`.
+/// Whether the default schedule took it, which names it `CLUSTER-schedule-DATE-TIME-default`.
 fn is_of_default_schedule(backup: &Backup) -> bool {
-    let before_date = backup.name.rsplitn(3, '-').nth(2);
-    before_date.is_some_and(|start| start.ends_with(DatabaseBackup::DEFAULT_SCHEDULE_WORD))
+    let name = backup.name.strip_suffix(DatabaseBackup::DEFAULT_SCHEDULE_SUFFIX);
+    name.is_some_and(|name| name.rsplit('-').nth(2) == Some("schedule"))
 }
 
-/// The backups that are too old, and older than enough whole ones.
-fn expired<'a>(all: &'a [Listed], retention: &Retention, now: Timestamp) -> Vec<&'a Backup> {
-    let limit = match &retention.max_age {
-        Some(age) => now.checked_sub(age.duration()).ok(),
-        // The age counts from the newest of them, so none expires once a user has set a schedule.
-        None => (all.iter().filter_map(Listed::whole))
-            .rfind(|backup| is_of_default_schedule(backup))
-            .and_then(|newest| newest.finished_at.checked_sub(DEFAULT_AGE).ok()),
-    };
-    let mut whole = all.iter().enumerate().rev().filter(|(_, it)| it.whole().is_some());
+/// Of the backups that `counts` chooses, those that are older than `limit` and than enough whole ones.
+fn older<'a>(
+    all: &'a [Listed],
+    counts: impl Fn(&Backup) -> bool,
+    retention: &Retention,
+    limit: Option<Timestamp>,
+) -> Vec<&'a Backup> {
+    let mut whole = all.iter().enumerate().rev().filter(|(_, it)| it.whole().is_some_and(&counts));
     let kept = usize::from(retention.min_count.unwrap_or(1)).max(1);
     let first_kept = whole.nth(kept - 1).map_or(0, |(at, _)| at);
-    let older = all[..first_kept].iter().filter_map(|it| it.backup.as_ref());
-    older
-        .filter(|backup| retention.max_age.is_some() || is_of_default_schedule(backup))
-        .filter(|backup| limit.is_some_and(|limit| backup.finished_at < limit))
+    let earlier = all[..first_kept].iter().filter_map(|listed| listed.backup.as_ref());
+    earlier
+        .filter(|backup| counts(backup) && limit.is_some_and(|limit| backup.finished_at < limit))
         .collect()
+}
+
+/// What retention makes of the backups, by their IDs.
+struct Verdict {
+    expired: Vec<String>,
+    /// Those that stay only because users took them. Each restores by its name, and keeps no logs.
+    without_logs: Vec<String>,
+}
+
+/// The default schedule's backups never take the place of those that users asked for.
+fn judge(all: &[Listed], retention: &Retention, now: Timestamp) -> Verdict {
+    let ids = |backups: &[&Backup]| Vec::from_iter(backups.iter().map(|backup| backup.id.clone()));
+    let is_of_user = |backup: &Backup| !is_of_default_schedule(backup);
+    let Some(age) = &retention.max_age else {
+        // The age counts from the newest of them, so none expires once a user has set a schedule.
+        let newest = all.iter().filter_map(Listed::whole).rfind(|it| is_of_default_schedule(it));
+        let limit = newest.and_then(|newest| newest.finished_at.checked_sub(DEFAULT_AGE).ok());
+        let of_users = all.iter().filter_map(|listed| listed.backup.as_ref());
+        return Verdict {
+            expired: ids(&older(all, is_of_default_schedule, retention, limit)),
+            without_logs: ids(&Vec::from_iter(of_users.filter(|backup| is_of_user(backup)))),
+        };
+    };
+    let limit = now.checked_sub(age.duration()).ok();
+    let of_users = ids(&older(all, is_of_user, retention, limit));
+    let (expired, spared): (Vec<_>, Vec<_>) = older(all, |_| true, retention, limit)
+        .into_iter()
+        .partition(|backup| is_of_default_schedule(backup) || of_users.contains(&backup.id));
+    Verdict { expired: ids(&expired), without_logs: ids(&spared) }
 }
 
 impl Archive {
     /// Deletes what has expired, and gives the backups that are left.
     pub async fn prune(&self, retention: &Retention, now: Timestamp) -> Result<Vec<Listed>, Error> {
         let mut all = self.backups().await?;
-        let gone: Vec<_> = expired(&all, retention, now).iter().map(|it| it.id.clone()).collect();
-        for id in &gone {
+        let Verdict { expired, without_logs } = judge(&all, retention, now);
+        for id in &expired {
             self.delete_backup(id).await?;
         }
-        all.retain(|listed| !gone.contains(&listed.id));
-        if retention.max_age.is_some() {
-            self.prune_logs(&all).await?;
-        } else if !gone.is_empty() {
-            // Older backups that users took stay, and each still restores without logs.
-            let needs_logs =
-                |listed: &Listed| listed.backup.as_ref().is_none_or(is_of_default_schedule);
-            self.prune_logs(&all[all.iter().position(needs_logs).unwrap_or(0)..]).await?;
+        all.retain(|listed| !expired.contains(&listed.id));
+        if retention.max_age.is_some() || !expired.is_empty() {
+            let first = all.iter().position(|listed| !without_logs.contains(&listed.id));
+            self.prune_logs(&all[first.unwrap_or(0)..]).await?;
         }
         self.prune_abandoned(&all, now).await?;
         Ok(all)

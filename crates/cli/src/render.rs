@@ -26,6 +26,11 @@ pub type Observations = BTreeMap<Ordinal, Observation>;
 const UNKNOWN: &str = "unknown";
 const NOTHING: &str = "-";
 
+/// A number with its noun, such as "1 row" or "47,268 rows".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
 /// The status, if it describes the current spec.
 pub fn current_status(cluster: &DatabaseCluster) -> Option<&ClusterStatus> {
     cluster

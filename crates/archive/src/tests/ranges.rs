@@ -75,7 +75,7 @@ async fn the_default_schedule_keeps_two_weeks_and_every_backup_that_a_user_took(
     for day in 30..50 {
         let (second, holds) = (day * DAY, held(day as u64 * 10, 0));
         shelf.log(1, second - 5, holds.clone()).await?;
-        shelf.backup(&format!("shop-default-schedule-{day}-030000"), second, holds).await?;
+        shelf.backup(&format!("shop-schedule-{day}-030000-default"), second, holds).await?;
         let left = shelf.archive.prune(&Retention::default(), at(second)).await?;
         counts.push((left.len(), shelf.files("logs").len()));
     }
@@ -83,8 +83,40 @@ async fn the_default_schedule_keeps_two_weeks_and_every_backup_that_a_user_took(
     assert_eq!(counts[14], (16, 19));
     assert_eq!(counts[15..], [(16, 15); 5]);
     assert_eq!(shelf.restore(Some("one"), None).await, "one");
-    assert_says(&shelf.restore(None, Some(35 * DAY + 9)).await, "-35-030000[a:351-360]");
+    assert_says(&shelf.restore(None, Some(35 * DAY + 9)).await, "-35-030000-default[a:351-360]");
     let later = shelf.archive.prune(&Retention::default(), at(999 * DAY)).await?;
     assert_eq!(later.len(), 16);
+    Ok(())
+}
+
+/// The names of the backups that are left after twenty daily ones, each followed by a pruning.
+async fn left_after(
+    name: impl Fn(i64) -> String,
+    retention: Retention,
+) -> Result<Vec<String>, Error> {
+    let (mut shelf, mut left) = (Shelf::usual().await?, Vec::new());
+    for day in 30..50 {
+        let (second, holds) = (day * DAY, held(day as u64 * 10, 0));
+        shelf.log(1, second - 5, holds.clone()).await?;
+        shelf.backup(&name(day), second, holds).await?;
+        left = shelf.archive.prune(&retention, at(second)).await?;
+    }
+    Ok(left.into_iter().filter_map(|listed| Some(listed.backup?.name)).collect())
+}
+
+#[tokio::test]
+async fn a_cluster_named_default_keeps_the_backups_of_its_own_schedule() -> Result<(), Error> {
+    let name = |day| format!("pg-default-schedule-{day}-030000");
+    assert_eq!(left_after(name, Retention::default()).await?.len(), 21);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_default_schedule_does_not_fill_the_minimum_count_of_users_backups() -> Result<(), Error>
+{
+    let retention = serde_json::json!({"maxAge": "36h", "minCount": 2});
+    let retention = serde_json::from_value(retention).expect("it is valid");
+    let left = left_after(|day| format!("shop-schedule-{day}-030000-default"), retention).await?;
+    assert_eq!(left, ["one", "shop-schedule-48-030000-default", "shop-schedule-49-030000-default"]);
     Ok(())
 }

@@ -11,9 +11,6 @@ use crate::{Target, TargetError, lookup};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-/// How many tables a message names.
-const NAMED: usize = 20;
-
 /// Asks before a change that would lose unlogged rows, unless the answer is known to be `yes`.
 pub async fn confirm_loss(
     yes: bool,
@@ -115,11 +112,7 @@ async fn stops_primary(
 }
 
 fn describe(cluster: &str, tables: &[String]) -> Option<String> {
-    let (named, others) = tables.split_at(tables.len().min(NAMED));
-    let mut list = named.join(", ");
-    if !others.is_empty() {
-        list += &format!(" and {} more", others.len());
-    }
+    let list = quorate_engines::dump::some_of(tables);
     (!tables.is_empty()).then(|| {
         format!(
             "These unlogged tables of {cluster} have rows, and will be emptied: {list}. \

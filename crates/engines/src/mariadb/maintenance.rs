@@ -7,6 +7,7 @@ use quorate_api::Address;
 
 use super::accounts;
 use super::session::SESSION;
+use crate::dump::some_of;
 use crate::mysql::accounts::AGENT;
 use crate::mysql::connection::Connection;
 use crate::mysql::maintenance::Shared;
@@ -92,7 +93,7 @@ async fn bring_up_to_date(connection: &mut Connection, warn: Warn<'_>) -> Result
         let message = format!(
             "Galera does not replicate the rows of {}. Copy them into new InnoDB tables with \
              INSERT … SELECT while this member is the writer.",
-            storage::list(&tables)
+            some_of(&tables)
         );
         warn("TableNotReplicated", message);
     }

@@ -10,6 +10,7 @@ use quorate_api::Address;
 
 use super::connection::{Connection, column};
 use super::{events, privileges, reading, storage, time_zones};
+use crate::dump::some_of;
 use crate::{Error, Maintenance, Setup, Warn};
 
 /// How long a new primary waits for a member that it has a question for, before it warns.
@@ -173,7 +174,7 @@ async fn convert_tables(
         }
     }
     if !converted.is_empty() {
-        let tables = storage::list(&converted);
+        let tables = some_of(&converted);
         let why = "A copy or a backup would have held none of their rows. \"quorate verify\" shows \
             whether an earlier copy has left a replica without some.";
         warn("TablesConverted", format!("Converted {tables} to InnoDB. {why}"));

@@ -8,6 +8,7 @@ use quorate_api::{Address, Settings};
 use super::connection::{Connection, column, identifier, only};
 use super::examine::USERS_TABLES;
 use super::parameters;
+use crate::dump::some_of;
 use crate::{Error, Setup};
 
 /// The option that keeps such tables from being made.
@@ -136,16 +137,6 @@ pub(crate) async fn uncopied(connection: &mut Connection) -> Result<Vec<Table>, 
     rows.iter().map(table).collect()
 }
 
-/// The first few of these tables, for a message.
-pub(crate) fn list(tables: &[Table]) -> String {
-    const SHOWN: usize = 5;
-    let names = Vec::from_iter(tables.iter().take(SHOWN).map(Table::to_string)).join(", ");
-    match tables.len().saturating_sub(SHOWN) {
-        0 => names,
-        more => format!("{names} and {more} more"),
-    }
-}
-
 /// Fails if a clone of that server, for a copy or a backup, would lack the rows of some table.
 pub(super) async fn refuse_uncopied(connection: &mut Connection, what: &str) -> Result<(), Error> {
     let tables = uncopied(connection).await?;
@@ -154,6 +145,6 @@ pub(super) async fn refuse_uncopied(connection: &mut Connection, what: &str) -> 
     }
     Err(Error::Unsound(format!(
         "a {what} would hold no row of {}; change each with ALTER TABLE … ENGINE = InnoDB",
-        list(&tables)
+        some_of(&tables)
     )))
 }

@@ -26,7 +26,7 @@ const OURS: &[(&str, &str)] = &[
     ),
     (
         "logins depend on it",
-        "zookeeper.ssl.* zookeeper.client.secure zookeeper.clientCnxnSocket zkDigest* zkACLProvider zkCredentials* basicauth javax.net.ssl.* solr.jetty.keystore* java.security.*",
+        "zkDigest* zkACLProvider zkCredentials* basicauth javax.net.ssl.* solr.jetty.keystore* java.security.*",
     ),
     ("backups depend on it", "solr.modules aws.* s3.*"),
     (

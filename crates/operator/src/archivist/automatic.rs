@@ -98,9 +98,9 @@ impl Desk {
         let owner = cluster.metadata.name.clone();
         let is_default = origin == SCHEDULE
             && cluster.spec.backup.as_ref().is_some_and(BackupPolicy::has_default_schedule);
-        let word = if is_default { DatabaseBackup::DEFAULT_SCHEDULE_WORD } else { origin };
-        let key =
-            cluster.metadata.sibling(format!("{owner}-{word}-{}", time.strftime("%Y%m%d-%H%M%S")));
+        let suffix = if is_default { DatabaseBackup::DEFAULT_SCHEDULE_SUFFIX } else { "" };
+        let time = time.strftime("%Y%m%d-%H%M%S");
+        let key = cluster.metadata.sibling(format!("{owner}-{origin}-{time}{suffix}"));
         let labels = [(DatabaseBackup::ORIGIN_LABEL, origin), (Metadata::CLUSTER_LABEL, &owner)];
         let labels = labels.map(|(label, value)| (label.to_owned(), value.to_owned())).into();
         let metadata = Metadata { labels, ..Metadata::named(key.clone()) };

@@ -1,5 +1,7 @@
 //! What a quarantine halts, how each policy ends it, and how a broken replica is repaired.
 
+mod harmless;
+
 use quorate_api::ErrantPolicy::{self, InjectEmpty, Manual, Rebuild};
 use quorate_api::{
     Activity, Breakage, DiskId, Durability, Duty, History, OperationPhase, Ordinal, Phase, Role,
@@ -113,45 +115,6 @@ fn delivered() -> Scene {
     scene.settle();
     scene.seen(0).saved = forged(1);
     scene
-}
-
-/// Readers have run `FLUSH TABLES` on both replicas.
-fn flushed() -> Scene {
-    let mut scene = Scene::three();
-    for member in [1, 2] {
-        scene.give(&[member], &forged(member));
-        scene.seen(member).harmless = forged(member);
-    }
-    scene
-}
-
-#[test]
-fn harmless_transactions_are_covered_while_their_replicas_go_on_following() {
-    let mut scene = flushed();
-    for member in [1, 2] {
-        assert_eq!(scene.next_reasons(), [""; 0]);
-        scene.step();
-        assert_eq!(scene.record().rollout.cover.as_ref().unwrap().transactions, forged(member));
-        assert_eq!((scene.duty(1), scene.duty(2)), (&Duty::Follow, &Duty::Follow));
-        assert_eq!(scene.report().phase, Phase::Ready);
-        scene.give(&[0, 1, 2], &forged(member));
-        scene.step();
-        scene.seen(member).harmless = History::default();
-    }
-    assert_eq!((scene.plan().record, scene.record().rollout.differing.len()), (None, 0));
-}
-
-#[test]
-fn harmless_transactions_neither_stop_a_failover_nor_outweigh_a_write() {
-    let mut scene = flushed();
-    scene.give(&[1], &History::from_iter([(source(1), 4, 9)]));
-    scene.seen(1).harmless = History::from_iter([(source(1), 1, 9)]);
-    scene.give(&[2], &writes(11));
-    scene.fail_over(&[1, 2]);
-    assert_eq!(scene.advance().primary(), Some(Ordinal(2)));
-    scene.deliver(&[1, 2]);
-    scene.settle();
-    assert_eq!(scene.duty(1), &Duty::Follow);
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use indicatif::HumanCount;
 use quorate_engines::Dialect;
 use quorate_engines::dump::{Report, some_of};
 use serde::Serialize;
 
 use crate::error::Error;
+use crate::render::count;
 
 pub const NOTHING_LOADED: &str = "Nothing was loaded.";
 
@@ -54,10 +54,6 @@ impl<'a> Summary<'a> {
         ));
         lines.join("\n")
     }
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
 fn amount(report: &Report) -> String {

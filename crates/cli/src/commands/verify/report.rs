@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::members::Attendance;
 use super::verdicts::{Finding, Gap, Verdict, Verdicts};
-use crate::render;
+use crate::render::{self, count};
 use crate::session::Session;
 
 /// The result of a whole comparison.
@@ -18,10 +18,6 @@ pub struct Report<'a> {
 /// Users choose the names, so anything in them that a terminal would act on is replaced.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn primary_rows(finding: &Finding) -> Option<u64> {

@@ -4,16 +4,13 @@ use std::fmt;
 
 use crate::dump::Error;
 use crate::dump::tokens::{Cursor, Statement, Token, split_list};
+pub(super) use crate::mysql::connection::identifier as quote;
 
-/// The databases that belong to the server.
-const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "performance_schema", "information_schema"];
-
+/// Whether a database belongs to the server. On Linux, `SYS` and `MySQL` are ordinary names.
 pub(super) fn is_system(database: &str) -> bool {
-    SYSTEM_DATABASES.iter().any(|system| database.eq_ignore_ascii_case(system))
-}
-
-pub(super) fn quote(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
+    let is_a_view_of_the_server = |name: &&str| database.eq_ignore_ascii_case(name);
+    ["mysql", "sys"].contains(&database)
+        || ["performance_schema", "information_schema"].iter().any(is_a_view_of_the_server)
 }
 
 /// Something in a database.

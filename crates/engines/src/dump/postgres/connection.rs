@@ -135,7 +135,9 @@ impl From<tokio_postgres::Error> for Error {
 
 /// The server's message without the values that it quotes, and with a cure where one is known.
 fn explain(code: &str, message: &str, context: Option<&str>) -> String {
-    let is_about_data = code.starts_with("22") || code == "42601";
+    // SET SESSION AUTHORIZATION reports a missing role with a code of that class.
+    let is_about_data =
+        (code.starts_with("22") || code == "42601") && !message.starts_with("role \"");
     let quotation = message.find('"').filter(|_| is_about_data && code != "22P04");
     let message = message[..quotation.unwrap_or(message.len())].trim_end_matches([' ', ':']);
     let message = message.trim_end_matches(" at or near");

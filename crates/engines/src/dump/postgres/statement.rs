@@ -211,6 +211,8 @@ impl Reader<'_> {
         }
         Some(match cursor.eat_any(&KINDS) {
             Some(_) => Action::Destroy(names(cursor)?),
+            // The statement does not say which tables go with it.
+            None if cascades || cursor.eat("OWNED") => Action::Destroy(vec!["*".to_owned()]),
             None => Action::Clean,
         })
     }

@@ -48,7 +48,10 @@ fn a_dump_replaces_a_databases_objects_only_if_it_makes_them_all() {
     assert_eq!(replacement(&[create], &["b"]), Ok((0, false)));
     assert_eq!(replacement(&[create], &["a"]), Ok((1, true)));
     assert_eq!(replacement(&[drop, create], &["a", "b"]), Ok((1, false)));
-    assert_eq!(replacement(&["DROP SCHEMA public CASCADE"], &["a", "b"]), Ok((2, false)));
+    for sweeping in ["DROP SCHEMA public CASCADE", "DROP OWNED BY app", "DROP EXTENSION e CASCADE"]
+    {
+        assert_eq!(replacement(&[sweeping], &["a", "b"]), Ok((2, false)), "{sweeping}");
+    }
     let refusal = replacement(&[create], &["a", "b"]).unwrap_err().to_string();
     assert!(refusal.contains("and also public.b, which the dump lacks"), "{refusal}");
 }
