@@ -56,7 +56,9 @@ fn trim_pod(pod: &mut Pod) {
 }
 
 fn trim_claim(claim: &mut PersistentVolumeClaim) {
-    (claim.metadata.labels, claim.metadata.annotations) = (None, None);
+    claim.metadata.labels = None;
+    let read = [names::DIGEST_ANNOTATION, names::REQUEST_ANNOTATION];
+    claim.annotations_mut().retain(|name, _| read.contains(&name.as_str()));
 }
 
 #[derive(Default)]
