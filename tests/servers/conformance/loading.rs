@@ -53,9 +53,11 @@ fn dumps_of_another_server_reach_every_member_and_outlive_the_primary() -> Resul
         }
         a_whole_server_loads_with_its_users(shell, shop)?;
         existing_data_is_replaced_only_with_consent(shell, shop)?;
+        a_logical_databases_owner_gets_what_is_loaded_into_it(shell, shop)?;
 
         let old = shop.primary()?;
         shop.inflict(&old, Fault::ServerKilled)?;
+        assert!(shop.run("verify", &[])?.contains("Equal on"));
         shop.wait_until("a new primary", |status| {
             status.primary.as_ref().is_some_and(|new| *new != old)
         })?;
@@ -209,5 +211,39 @@ fn expect_data_on_every_member(shop: &Cluster, database: &str) -> Result<()> {
         assert_eq!(notes, [(body.to_owned(), "00ff275c0d0a1a3b22".to_owned())], "{}", member.name);
         assert_eq!(session.value::<(u64, u64)>("SELECT count(*), twice(3) FROM ids")?, (2, 6));
     }
+    Ok(())
+}
+
+fn a_logical_databases_owner_gets_what_is_loaded_into_it(
+    shell: &Shell,
+    shop: &Cluster,
+) -> Result<()> {
+    shell.folder.apply(&format!(
+        "apiVersion: {}\nkind: LogicalDatabase\nmetadata: {{name: my-stage}}\nspec: {{cluster: shop}}",
+        quorate_api::API_VERSION
+    ))?;
+    let script = ENGINE.pick(
+        "CREATE TABLE t (n SERIAL); CREATE DEFINER = root@localhost VIEW v AS SELECT n FROM t;",
+        "CREATE SCHEMA s; CREATE TYPE s.e AS ENUM ('a'); CREATE TYPE s.c AS (n int); \
+         CREATE TABLE t (n serial, m int GENERATED ALWAYS AS IDENTITY, e s.e) PARTITION BY HASH (n); \
+         CREATE TABLE s.p PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0); \
+         CREATE FUNCTION f(int) RETURNS int RETURN 1; CREATE VIEW v AS SELECT n FROM t;",
+    );
+    shell.folder.save("stage.sql", script)?;
+    shell.run("quorate load shop -f stage.sql --database my_stage")?;
+    let login: Value =
+        serde_json::from_str(&shell.run("quorate credentials ldb/my-stage -o json")?)?;
+    let password = login["password"].as_str().context("no password")?.to_owned();
+    let owner = Login { username: "my_stage".into(), password, ..shop.read_write()? };
+    let mut owner = owner.connect_to("my_stage")?;
+    owner.execute("INSERT INTO t (n) VALUES (DEFAULT)")?;
+    assert_eq!(owner.value::<u8>("SELECT count(*) FROM v")?, 1);
+    if ENGINE == Engine::Postgres {
+        return owner.execute(
+            "DROP VIEW v; DROP TABLE s.p, t; DROP FUNCTION f; DROP TYPE s.e, s.c; DROP SCHEMA s",
+        );
+    }
+    let definer = "SELECT DEFINER FROM information_schema.VIEWS WHERE TABLE_SCHEMA = 'my_stage'";
+    assert_eq!(owner.value::<String>(definer)?, "my_stage@%");
     Ok(())
 }

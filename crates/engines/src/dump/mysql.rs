@@ -82,7 +82,9 @@ impl Loader {
         progress: &mut dyn FnMut(&Report),
     ) -> Result<LogPosition, Error> {
         let mut items = dump.items(self.connection.syntax, false)?;
-        let users = Users::read(&mut self.connection, &self.administrator).await?;
+        let users =
+            Users::read(&mut self.connection, &self.administrator, self.database.as_deref())
+                .await?;
         // The loader's own statements need no mode, but a script without one expects the server's.
         self.connection.run("SET sql_mode = DEFAULT").await?;
         if matches!(self.connection.syntax, Syntax::MySql(80400..)) {

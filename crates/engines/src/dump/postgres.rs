@@ -4,6 +4,7 @@ mod batch;
 mod conflicts;
 mod connection;
 mod databases;
+mod ownership;
 mod roles;
 mod statement;
 #[cfg(test)]
@@ -123,6 +124,7 @@ impl Loader {
             may_replace,
             protected: None,
             is_reloading: false,
+            last_object: None,
             settings: Vec::new(),
             encoding: "UTF8".to_owned(),
             kept_roles: BTreeSet::new(),
@@ -132,6 +134,9 @@ impl Loader {
             progress,
         };
         load.run_all().await?;
+        if let Some(last_object) = load.last_object.take() {
+            load.hand_over(&last_object).await?;
+        }
         load.loader.connection.position().await.map(LogPosition::Number)
     }
 }
@@ -147,6 +152,8 @@ struct Load<'a> {
     protected: Option<BTreeSet<String>>,
     /// Whether the loader dropped its objects, so that the dump makes them again.
     is_reloading: bool,
+    /// In a database that the user chose, the highest OID from before the load.
+    last_object: Option<String>,
     /// The `SET` statements that wait until the connection has entered it.
     settings: Vec<String>,
     encoding: String,

@@ -24,6 +24,8 @@ fn is_write(privilege: &str) -> bool {
 
 pub(super) struct Users {
     administrator: String,
+    /// The application's account that has the database which the user chose.
+    owner: Option<Account>,
     /// The accounts that were there before the load.
     existing: BTreeSet<Account>,
     /// Those of them that are locked and have no password. A dump may complete these.
@@ -40,7 +42,11 @@ pub(super) struct Users {
 }
 
 impl Users {
-    pub async fn read(connection: &mut Connection, administrator: &str) -> Result<Self, Error> {
+    pub async fn read(
+        connection: &mut Connection,
+        administrator: &str,
+        chosen: Option<&str>,
+    ) -> Result<Self, Error> {
         let query = if connection.is_mariadb() {
             "SELECT User, Host, IFNULL(JSON_VALUE(Priv, '$.account_locked') IN ('1', 'true') \
              AND JSON_VALUE(Priv, '$.authentication_string') = '', 0) FROM mysql.global_priv"
@@ -57,7 +63,16 @@ impl Users {
         }
         let literally =
             connection.query::<bool>("SELECT /*!80016 @@partial_revokes + */ 0").await?;
+        let grants = "SELECT REPLACE(Db, CHAR(92 USING utf8mb4), ''), User, Host FROM mysql.db \
+            WHERE Create_priv = 'Y' AND Drop_priv = 'Y' AND Trigger_priv = 'Y'";
+        let grants = connection.query::<(String, String, String)>(grants).await?.into_iter();
+        let mut owners = grants
+            .filter(|(database, ..)| Some(database.as_str()) == chosen)
+            .map(|(_, user, host)| Account::new(user, host))
+            .filter(|account| !account.is_reserved(administrator) && !incomplete.contains(account));
+        let owner = owners.next().filter(|_| owners.next().is_none());
         Ok(Self {
+            owner,
             administrator: administrator.to_owned(),
             existing,
             incomplete,
@@ -78,6 +93,16 @@ impl Users {
         database: &str,
         report: &mut Report,
     ) -> Result<String, Error> {
+        // The owner can replace what such an object reads, and would then act as its definer.
+        if let Some(owner) = &self.owner {
+            if owner != definer {
+                report.note(
+                    format!("{owner} has the database, and now defines the objects of"),
+                    definer,
+                );
+            }
+            return Ok(owner.quoted());
+        }
         if definer.is_reserved(&self.administrator) {
             if definer.user != self.administrator {
                 report.note("The administrator now defines the objects of", definer);

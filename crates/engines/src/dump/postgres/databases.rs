@@ -55,6 +55,9 @@ impl Load<'_> {
                 (self.is_reloading, self.report.last_line) = (true, Some(first.line));
             }
         }
+        if self.loader.chosen.is_some() && self.last_object.is_none() {
+            self.last_object = Some(self.last_object().await?);
+        }
         self.protected = Some(if self.may_replace { BTreeSet::new() } else { existing });
         self.apply_settings().await
     }

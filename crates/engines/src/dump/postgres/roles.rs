@@ -38,7 +38,7 @@ impl Load<'_> {
     }
 
     /// The owner of the current database, if that is an application's role and no superuser.
-    async fn application_owner(&self) -> Result<Option<String>, Error> {
+    pub(super) async fn application_owner(&self) -> Result<Option<String>, Error> {
         let query = "SELECT rolname FROM pg_catalog.pg_database JOIN pg_catalog.pg_roles r ON r.oid = datdba \
             WHERE datname = pg_catalog.current_database() AND rolcanlogin AND NOT rolsuper";
         Ok(self.loader.connection.values(query).await?.pop())
