@@ -5,23 +5,29 @@ mod report;
 mod verdicts;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use quorate_api::comparison::PAGE;
+use quorate_api::{DatabaseCluster, Phase, Record};
+use tokio::time::{Instant, sleep};
 
-use self::members::Members;
+use self::members::{Attendance, Members};
 use self::report::Report;
 use self::verdicts::Verdicts;
 use crate::arguments::{Format, Verify};
 use crate::error::Error;
-use crate::lookup;
 use crate::session::Session;
-use crate::terminal::{announce, print};
+use crate::terminal::{Progress, announce, print};
+use crate::{Target, lookup};
 
 /// How many snapshots are tried for an object that cannot be read, or differs anew in each.
 const ROUNDS: usize = 6;
 
+/// How long the status takes to show that a member has just gone.
+const STATUS_DELAY: Duration = Duration::from_secs(1);
+
 pub async fn verify(session: &Session<'_>, arguments: Verify) -> Result<(), Error> {
-    let (target, cluster) = session.cluster(&arguments.name).await?;
+    let (target, mut cluster) = session.cluster(&arguments.name).await?;
     let profile = lookup::profile(&cluster)?;
     if profile.kind.is_fleet() {
         return Err(Error::Refused(format!(
@@ -30,7 +36,34 @@ pub async fn verify(session: &Session<'_>, arguments: Verify) -> Result<(), Erro
         )));
     }
     target.check_tunnels(&cluster).await?;
-    let mut members = Members::reach(&*target, &cluster, arguments.catch_up).await?;
+    let deadline = Instant::now() + arguments.catch_up;
+    let (attendance, verdicts) = loop {
+        let outcome = compare(&*target, &cluster, arguments.catch_up).await;
+        if outcome.as_ref().is_ok_and(|(attendance, _)| attendance.left_out.is_empty()) {
+            break outcome?;
+        }
+        match after_recovery(session, &cluster, deadline).await? {
+            Some(recovered) => cluster = recovered,
+            None => break outcome?,
+        }
+    };
+    let report = Report::new(&arguments.name, attendance, verdicts);
+    let text = match arguments.output.format {
+        Format::Json => format!("{:#}", report.json()),
+        Format::Text => report.text(),
+    };
+    let Some(failure) = report.failure(session) else { return print(text) };
+    // A closed pipe must not turn a difference into exit code 0.
+    announce(text);
+    Err(Error::Failed(failure))
+}
+
+async fn compare(
+    target: &dyn Target,
+    cluster: &DatabaseCluster,
+    catch_up: Duration,
+) -> Result<(Attendance, Verdicts), Error> {
+    let mut members = Members::reach(target, cluster, catch_up).await?;
     let mut verdicts = Verdicts::default();
     for scope in members.scopes().await? {
         match compare_scope(&mut members, &scope, &mut verdicts).await {
@@ -40,15 +73,37 @@ pub async fn verify(session: &Session<'_>, arguments: Verify) -> Result<(), Erro
             Err(error) => return Err(error),
         }
     }
-    let report = Report::new(&arguments.name, members.finish(), verdicts);
-    let text = match arguments.output.format {
-        Format::Json => format!("{:#}", report.json()),
-        Format::Text => report.text(),
+    Ok((members.finish(), verdicts))
+}
+
+/// Waits for a cluster that was failing over or restarting a member when it was compared. Gives it
+/// once another comparison is worth making.
+async fn after_recovery(
+    session: &Session<'_>,
+    compared: &DatabaseCluster,
+    deadline: Instant,
+) -> Result<Option<DatabaseCluster>, Error> {
+    let stamp = |cluster: &DatabaseCluster| cluster.record().map(Record::stamp);
+    let is_ready = |cluster: &DatabaseCluster| {
+        cluster.status.as_ref().is_some_and(|status| status.phase == Phase::Ready)
     };
-    let Some(failure) = report.failure(session) else { return print(text) };
-    // A closed pipe must not turn a difference into exit code 0.
-    announce(text);
-    Err(Error::Failed(failure))
+    let (mut has_changed, mut progress) = (!is_ready(compared), Progress::new());
+    while Instant::now() < deadline {
+        sleep(STATUS_DELAY).await;
+        let (_, cluster) = session.cluster(&compared.metadata.name).await?;
+        let status = cluster.status.clone().unwrap_or_default();
+        has_changed |= !is_ready(&cluster) || stamp(&cluster) != stamp(compared);
+        let needs_user = cluster.spec.stopped || status.members.iter().any(|it| it.quarantined);
+        if needs_user || !has_changed {
+            break;
+        }
+        // The members that are there by the deadline are still compared.
+        if is_ready(&cluster) || Instant::now() >= deadline {
+            return Ok(Some(cluster));
+        }
+        progress.show(vec![format!("Waiting for every member: {}", status.message)]);
+    }
+    Ok(None)
 }
 
 /// Reads everything once, and then reads what is in doubt again in new snapshots.
