@@ -29,6 +29,8 @@ pub(crate) struct Following {
     vouched: History,
     /// Since when the source could not be asked, and why not.
     unanswered: Option<(Instant, String)>,
+    /// How much it had applied when it last compared its plugins with the source's.
+    compared_plugins_at: Option<u64>,
     /// Why it does not attach, as the source last showed.
     refusal: Option<(Breakage, String)>,
 }
@@ -78,6 +80,11 @@ impl Duty {
         let needs_applier = reading.has_backlog() || !reading.settled || !stopped;
         let failure =
             if needs_applier { self.keep_applying(session, reading).await? } else { None };
+        if let Some(address) = address.filter(|_| failure.is_some())
+            && self.copy_plugins(session, reading, address).await?
+        {
+            return Ok(Progress::Acted);
+        }
         let mut problem = failure.clone();
         if attached.is_some() && !young {
             self.following.failures = 0;
@@ -124,6 +131,32 @@ impl Duty {
         } else {
             Progress::Waiting(finding)
         })
+    }
+
+    /// The log does not carry `INSTALL PLUGIN`, but does carry what depends on it. So a failure of
+    /// the applier is followed by one look at the source's plugins. Says whether any was installed.
+    async fn copy_plugins(
+        &mut self,
+        session: &mut dyn Session,
+        reading: &Reading,
+        source: &Address,
+    ) -> Result<bool, Error> {
+        let applied = reading.position.applied.count();
+        if self.following.compared_plugins_at.replace(applied) == Some(applied) {
+            return Ok(false);
+        }
+        let installed = session.copy_plugins(source).await?;
+        if installed.is_empty() {
+            return Ok(false);
+        }
+        session.start_applying().await?;
+        let message = format!(
+            "Installed {} as on the primary, because it could not apply a statement without. The \
+             parameter plugin_load_add loads a plugin on every member.",
+            installed.join(", ")
+        );
+        self.agent.warn("PluginInstalled", message);
+        Ok(true)
     }
 
     /// Whether the primary holds transactions that this replica lacks and will never be sent, as

@@ -16,7 +16,8 @@ use crate::pulse::soon;
 use crate::{Error, read_secret};
 
 pub(crate) const REFUSED: &str = "it does not accept the administrator's password from the Secret, \
-    though that was set again. Another account of that name, or an access rule, may be in the way";
+    though that was set again. Another account of that name, or an access rule, may be in the way. \
+    On MySQL and MariaDB, \"quorate connect --superuser\" can drop such an account";
 
 const RESTORED: &str = "The administrator could not log in with the password in its Secret, so the \
     account was restored. To change the password, change the Secret or run \"quorate \

@@ -360,6 +360,12 @@ pub trait Session: Tuner {
     /// Starts to apply what was received.
     async fn start_applying(&mut self) -> Result<(), Error>;
 
+    /// On a replica whose applier has failed: installs the plugins that its source has and it lacks.
+    /// Returns their names. If there are any, it ends the clients' sessions.
+    async fn copy_plugins(&mut self, _source: &Address) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
     /// Ends replication. It refuses while anything received is not applied.
     async fn forget_source(&mut self) -> Result<(), Error>;
 

@@ -91,6 +91,9 @@ pub trait GroupSession {
     /// Ends the readers' sessions, and lets clients write.
     async fn open(&mut self) -> Result<(), Error>;
 
+    /// If the applier waits for a lock, ends every client's session. Says whether it did.
+    async fn unblock_applier(&mut self) -> Result<bool, Error>;
+
     /// Drops a server that has exited from the component.
     async fn expel(&mut self, server: &Source) -> Result<(), Error>;
 

@@ -35,6 +35,13 @@ fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> 
         shop.run("switchover", &[])?;
         assert!(old.is_closed(), "the old writer kept a client");
 
+        let mut locking = as_app(shop.direct(&shop.replicas::<2>()?[0])?).connect()?;
+        locking.execute("LOCK TABLES testbed.numbered READ")?;
+        let writer = shop.writer(1)?;
+        shop.event("ReadersDisconnected")?;
+        assert!(locking.is_closed(), "a reader's lock holds up the writer");
+        shop.verify(&writer.finish()?)?;
+
         let mut reader = shop.superuser(&shop.replicas::<2>()?[0])?.connect()?;
         reader.execute("SET GLOBAL read_only = OFF")?;
         eventually("the agent to undo that", || {

@@ -11,6 +11,7 @@ use crate::steps::with_shop;
 fn neither_a_flush_on_the_replicas_nor_a_dump_past_the_log_makes_members_differ() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         flushes_stop_nothing(shop)?;
+        replicas_get_a_plugin_that_they_need(shop)?;
         a_named_channel_is_kept(shop)?;
         transactions_that_cannot_be_sent_are_copied(shop)
     })
@@ -49,6 +50,18 @@ fn flushes_stop_nothing(shop: &Cluster) -> Result<()> {
     for reason in ["ErrantGTIDsDetected", "ErrantGTIDsInjectEmpty"] {
         assert_eq!(shop.events(reason)?, []);
     }
+    Ok(())
+}
+
+fn replicas_get_a_plugin_that_they_need(shop: &Cluster) -> Result<()> {
+    let copies = shop.events("CopyStarted")?;
+    shop.read_write()?.connect()?.execute(
+        "INSTALL PLUGIN mysql_no_login SONAME 'mysql_no_login.so'; \
+         CREATE USER definer IDENTIFIED WITH mysql_no_login",
+    )?;
+    shop.verify(&shop.write_some()?)?;
+    assert!(shop.event("PluginInstalled")?.message.contains("mysql_no_login"));
+    assert_eq!(shop.events("CopyStarted")?, copies);
     Ok(())
 }
 

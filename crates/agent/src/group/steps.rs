@@ -25,6 +25,12 @@ const CLOSE_MARGIN: Duration = Duration::from_secs(5);
 /// A schema change that takes longer is worth a word, and is waited for.
 const LONG_SCHEMA_CHANGE: Duration = Duration::from_millis(750);
 
+/// How long a reader's lock may make the writer wait.
+const READERS_LOCK: Duration = Duration::from_millis(500);
+
+const READERS_ENDED: &str = "Closed its clients' sessions, because a lock of one of them held up \
+    every write of the cluster. Dump with --single-transaction, which takes no lock.";
+
 /// A session that was opened while the server joined may never be answered.
 const JOINER_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -100,6 +106,8 @@ struct Steps<'a> {
     expelled: Vec<Source>,
     synced_at: Option<Instant>,
     holding_up_since: Option<Instant>,
+    /// Since when it has made the writer wait, also in a schema change, as a reader.
+    pausing_writer_since: Option<Instant>,
     changing_schema_since: Option<Instant>,
 }
 
@@ -113,6 +121,7 @@ impl<'a> Steps<'a> {
             expelled: Vec::new(),
             synced_at: None,
             holding_up_since: None,
+            pausing_writer_since: None,
             changing_schema_since: None,
         }
     }
@@ -192,6 +201,12 @@ impl<'a> Steps<'a> {
         if assignment.role == Role::Fenced && is_inside {
             self.fenced_in.take_if(|(fenced, _)| *fenced != epoch);
             self.fenced_in.get_or_insert_with(|| (epoch, reading.position.applied.clone()));
+        }
+        if lasted(&mut self.pausing_writer_since, reading.holds_up && !serves) > READERS_LOCK
+            && session.unblock_applier().await?
+        {
+            self.pausing_writer_since = None;
+            self.agent.warn("ReadersDisconnected", READERS_ENDED.to_owned());
         }
         let holds_up = reading.holds_up && !reading.changes_schema;
         if lasted(&mut self.holding_up_since, holds_up) > assignment.detect_after {

@@ -118,6 +118,18 @@ impl GroupSession for Local {
         self.connection.run(STEP, "SET GLOBAL read_only = OFF").await.map(drop)
     }
 
+    async fn unblock_applier(&mut self) -> Result<bool, Error> {
+        const STEP: &str = "end the sessions that block the applier";
+        const BLOCKED: &str = "SELECT 1 FROM information_schema.PROCESSLIST \
+            WHERE USER = 'system user' AND STATE LIKE 'Waiting for % lock'";
+        let is_blocked = !self.connection.run(STEP, BLOCKED).await?.is_empty();
+        // Only a plugin that may not be installed could say whose lock it is.
+        if is_blocked {
+            self.connection.kill(STEP, &[], is_client).await?;
+        }
+        Ok(is_blocked)
+    }
+
     async fn expel(&mut self, server: &Source) -> Result<(), Error> {
         // With no name it would forget those that it has dropped.
         let id = uuid::Uuid::try_parse(&server.to_string())

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use quorate_api::{Address, DiskId, Effects, History, Settings};
 
 use super::accounts::PEER_PRIVILEGES;
-use super::connection::{Connection, column, literal, only};
+use super::connection::{Connection, column, identifier, literal, only};
 use super::variables::Variables;
 use super::{accounts, gtid, harmless, logs, options, reading, storage};
 use crate::archiver::aside;
@@ -206,6 +207,46 @@ impl Session for Local {
 
     async fn start_applying(&mut self) -> Result<(), Error> {
         self.run("start the applier", "START REPLICA SQL_THREAD FOR CHANNEL ''").await
+    }
+
+    async fn copy_plugins(&mut self, source: &Address) -> Result<Vec<String>, Error> {
+        const STEP: &str = "install the primary's plugins";
+        // A fence waits for this step, so the source gets little time.
+        const PATIENCE: Duration = Duration::from_millis(500);
+        let of_source = async {
+            let mut connection = Connection::to_member(source, &self.setup).await?;
+            let plugins = connection.run(STEP, "SELECT name, dl FROM mysql.plugin").await;
+            connection.close().await;
+            plugins
+        };
+        let Ok(Ok(plugins)) = tokio::time::timeout(PATIENCE, of_source).await else {
+            return Ok(Vec::new());
+        };
+        let mut installed = Vec::new();
+        for plugin in plugins {
+            let (name, library): (String, String) =
+                (column(&plugin, "name")?, column(&plugin, "dl")?);
+            let sql = format!(
+                "SELECT 1 FROM information_schema.PLUGINS WHERE PLUGIN_NAME = {}",
+                literal(&name)
+            );
+            if !self.connection.run(STEP, &sql).await?.is_empty() {
+                continue;
+            }
+            // The statement is never logged, and is refused under super_read_only.
+            self.shut_out_clients().await?;
+            self.run(STEP, "SET GLOBAL super_read_only = OFF").await?;
+            let sql = format!("INSTALL PLUGIN {} SONAME {}", identifier(&name), literal(&library));
+            let outcome = self.connection.rows(STEP, &sql).await;
+            self.run(STEP, READ_ONLY).await?;
+            // The applier cannot start while new sessions are read-only.
+            self.set_online(false).await?;
+            match outcome {
+                Ok(_) => installed.push(name),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        Ok(installed)
     }
 
     async fn forget_source(&mut self) -> Result<(), Error> {
