@@ -43,6 +43,7 @@ mod questions;
 mod rewind;
 mod saved;
 mod space;
+mod stall;
 mod standalone;
 mod streams;
 mod supply;

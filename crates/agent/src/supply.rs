@@ -14,7 +14,7 @@ use crate::agent::{Agent, Facts, continues};
 use crate::keeper::back_off;
 use crate::process::{Children, Process};
 use crate::volume::{self, Workspace};
-use crate::{rewind, saved, tasks, tuning};
+use crate::{rewind, saved, stall, tasks, tuning};
 
 /// How long copying may fail before it is a problem. A donor may be starting, or changing roles.
 const COPY_PATIENCE: Duration = Duration::from_secs(15);
@@ -28,6 +28,8 @@ enum Error {
     Drive(#[from] engines::Error),
     #[error("cannot write to the volume: {0}")]
     Write(#[from] io::Error),
+    #[error("the copy from {0} brought nothing for {1} s, and starts again")]
+    Stalled(Address, u64),
 }
 
 /// What the assignment needs done to the data.
@@ -111,7 +113,7 @@ pub(crate) async fn prepare(agent: &Rc<Agent>) -> Delivery {
             let Some(need) = &need else { return pending().await };
             let mut failures = 1;
             loop {
-                match attempt(agent, need).await {
+                match attempt(agent, need, stall::patience(failures - 1)).await {
                     Ok(Some(delivery)) => return delivery,
                     Ok(None) => {}
                     Err(error) => {
@@ -139,8 +141,12 @@ fn complain(agent: &Agent, error: &Error) {
     }
 }
 
-/// Gives nothing if the order was withdrawn.
-async fn attempt(agent: &Rc<Agent>, need: &Need) -> Result<Option<Delivery>, Error> {
+/// Gives nothing if the order was withdrawn. A copy fails if it writes nothing for `patience`.
+async fn attempt(
+    agent: &Rc<Agent>,
+    need: &Need,
+    patience: Duration,
+) -> Result<Option<Delivery>, Error> {
     let (data, order) = match need {
         Need::FirstData(settings) => {
             (Some(initialise(agent, settings, Purpose::Member).await?), None)
@@ -160,7 +166,7 @@ async fn attempt(agent: &Rc<Agent>, need: &Need) -> Result<Option<Delivery>, Err
             let runner = Children(agent);
             let fetch =
                 async |donor: &Address, into: &Path| copier.copy(&runner, donor, into).await;
-            let Some((copy, number)) = carry_out_order(agent, fetch).await? else {
+            let Some((copy, number)) = carry_out_order(agent, fetch, patience).await? else {
                 return Ok(None);
             };
             (Some(copy), Some(number))
@@ -174,7 +180,7 @@ async fn attempt(agent: &Rc<Agent>, need: &Need) -> Result<Option<Delivery>, Err
                 recipient_session(agent, &folder).await?.fetch_copy(donor, into).await
             };
             let outcome = tokio::select! {
-                outcome = carry_out_order(agent, fetch) => Some(outcome),
+                outcome = carry_out_order(agent, fetch, patience) => Some(outcome),
                 _ = recipient.exited() => None,
             };
             let Some(outcome) = outcome else {
@@ -224,6 +230,7 @@ async fn give_up(agent: &Agent, tail: &History) -> Result<(), Error> {
 async fn carry_out_order(
     agent: &Agent,
     fetch: impl AsyncFn(&Address, &Path) -> Result<(), engines::Error>,
+    patience: Duration,
 ) -> Result<Option<(Workspace, u64)>, Error> {
     let current = agent.when(|| order(agent)).await;
     let (CopyOrder { number, tail, .. }, donor) = &current;
@@ -232,7 +239,14 @@ async fn carry_out_order(
         let mut failing_since = Instant::now();
         loop {
             let workspace = agent.volume.borrow().workspace()?;
-            match fetch(donor, &workspace.data()).await {
+            let folder = workspace.data();
+            let outcome = tokio::select! {
+                outcome = fetch(donor, &folder) => outcome,
+                pause = stall::in_folder(&folder, patience) => {
+                    return Err(Error::Stalled(donor.clone(), pause.as_secs()));
+                }
+            };
+            match outcome {
                 Ok(()) => return Ok(Some((workspace, *number))),
                 Err(engines::Error::Busy) => failing_since = Instant::now(),
                 Err(error @ engines::Error::Unsound(_)) => {

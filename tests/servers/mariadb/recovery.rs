@@ -130,7 +130,8 @@ fn a_writer_that_hears_of_the_end_of_both_readers_does_not_go_on_by_itself() -> 
 
 #[test]
 fn a_member_that_starts_leaves_the_temporary_tables_of_the_others_alone() -> Result<()> {
-    with_shop(ENGINE, &[], |_, shop| {
+    // Only a temporary table of another engine than InnoDB has files of its own.
+    with_shop(ENGINE, &["parameters: {enforce_storage_engine: ''}"], |_, shop| {
         let ([reader, _], ledger) = (shop.replicas()?, shop.write_some()?);
         let mut session = shop.read_write()?.connect()?;
         session.execute("CREATE TEMPORARY TABLE mysql.mine ENGINE=Aria SELECT 7 AS id")?;
