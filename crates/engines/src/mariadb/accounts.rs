@@ -6,7 +6,8 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
 
 use super::PROFILE;
 use crate::mysql::accounts::{
-    AGENT, Logins, OURS, Passwords, SUPERUSER, UNRESTRICTED, is_client, script, superuser,
+    AGENT, Logins, OURS, Passwords, SUPERUSER, create_identified, is_client, script, superuser,
+    with_everything,
 };
 use crate::mysql::privileges::{self, EVERYDAY, WRITES};
 use crate::refusals::Names;
@@ -48,28 +49,18 @@ pub(super) fn hash(password: &Password) -> String {
     format!("*{}", hex::encode_upper(twice))
 }
 
-/// The statements that make an account if it is missing.
 fn create(account: &str, password: &Password, existing: Passwords) -> Vec<String> {
-    let login = format!("{account} IDENTIFIED BY PASSWORD '{}'", hash(password));
-    let mut statements = vec![format!("CREATE USER IF NOT EXISTS {login}")];
-    if existing == Passwords::Replace {
-        statements.push(format!("ALTER USER {login} {UNRESTRICTED}"));
-    }
-    statements
-}
-
-fn with_everything(account: &str, password: &Password, existing: Passwords) -> Vec<String> {
-    let grant = format!("GRANT ALL ON *.* TO {account} WITH GRANT OPTION");
-    [create(account, password, existing), vec![grant]].concat()
+    create_identified(&format!("{account} IDENTIFIED BY PASSWORD '{}'", hash(password)), existing)
 }
 
 fn of_agent(keys: &Keyring) -> Vec<String> {
     let account = privileges::account(AGENT, "localhost");
-    with_everything(&account, &keys.agent_password, Passwords::Replace)
+    with_everything(create(&account, &keys.agent_password, Passwords::Replace), &account)
 }
 
 fn of_superuser(keys: &Keyring, existing: Passwords) -> Vec<String> {
-    with_everything(&privileges::account(SUPERUSER, "%"), &superuser(keys).password, existing)
+    let account = privileges::account(SUPERUSER, "%");
+    with_everything(create(&account, &superuser(keys).password, existing), &account)
 }
 
 fn of_administrator(keys: &Keyring, existing: Passwords) -> Result<Vec<String>, Error> {

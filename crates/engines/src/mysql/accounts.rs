@@ -79,7 +79,7 @@ pub(crate) enum Passwords {
 }
 
 /// Undoes every way of keeping an account from logging in, but for its password.
-pub(crate) const UNRESTRICTED: &str = "REQUIRE NONE WITH MAX_QUERIES_PER_HOUR 0 \
+const UNRESTRICTED: &str = "REQUIRE NONE WITH MAX_QUERIES_PER_HOUR 0 \
     MAX_UPDATES_PER_HOUR 0 MAX_CONNECTIONS_PER_HOUR 0 MAX_USER_CONNECTIONS 0 \
     PASSWORD EXPIRE NEVER ACCOUNT UNLOCK";
 
@@ -102,9 +102,13 @@ fn from_anywhere(user: &str) -> String {
     privileges::account(user, "%")
 }
 
-/// The statements that make an account if it is missing.
 fn create(keys: &Keyring, account: &str, password: &Password, existing: Passwords) -> Vec<String> {
-    let login = identified(account, &hash(keys, password));
+    create_identified(&identified(account, &hash(keys, password)), existing)
+}
+
+/// The statements that make an account if it is missing, on MySQL or MariaDB. `login` is the
+/// account followed by its `IDENTIFIED` clause, which differs between the two.
+pub(crate) fn create_identified(login: &str, existing: Passwords) -> Vec<String> {
     let mut statements = vec![format!("CREATE USER IF NOT EXISTS {login}")];
     if existing == Passwords::Replace {
         statements.push(format!("ALTER USER {login} {UNRESTRICTED}"));
@@ -112,7 +116,8 @@ fn create(keys: &Keyring, account: &str, password: &Password, existing: Password
     statements
 }
 
-fn with_everything(mut statements: Vec<String>, account: &str) -> Vec<String> {
+/// Adds the grant of every privilege to the statements that make an account.
+pub(crate) fn with_everything(mut statements: Vec<String>, account: &str) -> Vec<String> {
     statements.push(format!("GRANT ALL ON *.* TO {account} WITH GRANT OPTION"));
     statements
 }
