@@ -85,7 +85,7 @@ spec:
                     - url
                     type: object
                   retention:
-                    description: Which backups are deleted. By default only those of the default schedule are, after 14 days.
+                    description: When backups are deleted. If unset, those that the default schedule made go after 14 days, and all others stay.
                     properties:
                       maxAge:
                         description: Older backups are deleted, such as after 7d. Without it only those of the default schedule are.

@@ -122,7 +122,7 @@ pub struct BackupPolicy {
     /// The schedule's time zone, such as Europe/Berlin. The default is UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
-    /// Which backups are deleted. By default only those of the default schedule are, after 14 days.
+    /// When backups are deleted. If unset, those that the default schedule made go after 14 days, and all others stay.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
 }

@@ -90,16 +90,16 @@ pub struct Progress {
 /// Something that every member should have, such as a table, a view or an account.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Object {
-    /// Its database. This is empty for what belongs to the whole server.
+    /// The database that holds the object. Empty for an object of the whole server, such as an account.
     pub database: String,
-    /// Its name. On PostgreSQL this begins with its schema.
+    /// The object's name. On PostgreSQL it begins with the schema's name.
     pub name: String,
-    /// What it is, in the engine's words.
+    /// The kind of object, in the engine's words.
     pub kind: String,
 }
 
 impl Object {
-    /// Its name, with that of its database before it.
+    /// The object's name, after the name of its database if it has one.
     pub fn full_name(&self) -> String {
         if self.database.is_empty() {
             return self.name.clone();
@@ -117,9 +117,9 @@ impl fmt::Display for Object {
 /// What one member has of an [`Object`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
-    /// A hash of its definition.
+    /// A hash of the object's definition.
     pub definition: u64,
-    /// Its rows, if it stores any.
+    /// A summary of the object's rows. `None` for an object that stores no rows, such as a view.
     pub rows: Option<Rows>,
     /// Why the member could not read it.
     pub problem: Option<String>,

@@ -54,7 +54,8 @@ pub struct Observation {
     pub unlogged: History,
     /// What it holds under numbers of a primary that had not written them yet.
     pub clash: History,
-    /// Its server's own transactions that the record does not know, if none of them changes a row.
+    /// Transactions that this member's server wrote by itself and that change no row, such as a
+    /// `FLUSH` on a replica. Empty if any transaction that the record does not know changes one.
     #[serde(default, skip_serializing_if = "History::is_empty")]
     pub harmless: History,
     /// What it has had to tell users in the last minute.

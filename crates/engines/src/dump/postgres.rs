@@ -148,7 +148,8 @@ struct Load<'a> {
     may_replace: bool,
     /// The database that the dump's statements are for now.
     database: String,
-    /// Its objects that must not be replaced, once the connection has entered it.
+    /// The objects of `database` that the dump must not replace. `None` until the loader has
+    /// connected to that database.
     protected: Option<BTreeSet<String>>,
     /// Whether the loader dropped its objects, so that the dump makes them again.
     is_reloading: bool,

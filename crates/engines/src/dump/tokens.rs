@@ -118,7 +118,7 @@ impl Token<'_> {
         value
     }
 
-    /// Its value as text.
+    /// The token's value as a string. Bytes that are not UTF-8 are replaced.
     pub fn name(&self) -> String {
         String::from_utf8_lossy(&self.value()).into_owned()
     }
