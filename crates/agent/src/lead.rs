@@ -1,6 +1,7 @@
 //! Promotes a server, holds it to its terms, and closes it when its voters are gone.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use quorate_api::{
@@ -26,6 +27,9 @@ const JOB_DEADLINE: Duration = Duration::from_secs(7);
 const SESSIONS: usize = 8;
 const PER_SESSION: usize = 50;
 
+/// How long an empty transaction may wait before the replicas are asked for an acknowledgement.
+const COVER_PATIENCE: Duration = Duration::from_millis(20);
+
 /// When a new primary removes its idle applier. That is slow, and clients need not wait for it.
 const TIDY_AFTER: Duration = Duration::from_millis(400);
 
@@ -37,7 +41,11 @@ pub(crate) struct Reign {
     terms: Option<(Quorum, BTreeSet<Ordinal>, Instant)>,
     /// The job that writes a marker, a barrier or a part of a cover.
     marking: Option<JoinHandle<()>>,
-    /// Since when that job has run with no commit waiting for a replica.
+    /// The job that asks the replicas to acknowledge a commit that waits.
+    requesting: Option<JoinHandle<()>>,
+    /// How many transactions were applied when that job last began.
+    requested_at: Option<u64>,
+    /// Since when the marking job has run with no commit waiting for a replica.
     idle_since: Option<Instant>,
     /// Since when its marker could have been written, and was not.
     unmarked_since: Option<Instant>,
@@ -51,8 +59,9 @@ pub(crate) struct Reign {
 impl Reign {
     pub(crate) fn is_marking(&mut self) -> bool {
         // Forgotten only here, so that the reading which follows is later than its end.
-        let marking = self.marking.is_some();
+        let marking = self.marking.is_some() || self.requesting.is_some();
         self.marking.take_if(|job| job.is_finished());
+        self.requesting.take_if(|job| job.is_finished());
         marking
     }
 
@@ -72,17 +81,31 @@ impl Reign {
         let applied = reading.position.applied.count();
         let stalled = self.stalled.filter(|&(_, then)| then == applied);
         self.stalled = reading.waiting.then(|| stalled.unwrap_or((Instant::now(), applied)));
-        let too_few = self.terms.as_ref().is_some_and(|(quorum, voters, since)| {
+        let starved = self.lacks_voters(agent, limit) || self.is_stalled(agent, limit);
+        self.starved_since = starved.then(|| self.starved_since.unwrap_or_else(Instant::now));
+        starved
+    }
+
+    /// Asks for an acknowledgement, once, when a commit has waited that long.
+    fn request_acknowledgement(&mut self, agent: &Rc<Agent>, patience: Duration) {
+        let Some((_, applied)) = self.stalled else { return };
+        let is_new = self.requesting.is_none() && self.requested_at != Some(applied);
+        if is_new && self.is_stalled(agent, patience) {
+            self.requested_at = Some(applied);
+            self.requesting = Some(tokio::task::spawn_local(request(agent.clone())));
+        }
+    }
+
+    /// Whether fewer voters are in touch than a commit needs.
+    fn lacks_voters(&self, agent: &Agent, limit: Duration) -> bool {
+        self.terms.as_ref().is_some_and(|(quorum, voters, since)| {
             let present = voters.iter().filter(|&voter| {
                 let touch = agent.facts().touch.get(voter).copied().unwrap_or_default();
                 let heard = touch.followed.map_or(*since, |at| at.max(*since));
                 *voter != agent.member && !touch.refused && !agent.pulse.is_overdue(heard, limit)
             });
             present.count() < quorum.acks
-        });
-        let starved = too_few || self.is_stalled(agent, limit);
-        self.starved_since = starved.then(|| self.starved_since.unwrap_or_else(Instant::now));
-        starved
+        })
     }
 
     fn is_stalled(&self, agent: &Agent, limit: Duration) -> bool {
@@ -93,7 +116,7 @@ impl Reign {
 impl Drop for Reign {
     fn drop(&mut self) {
         // It must not find the server's next life.
-        self.marking.iter().for_each(JoinHandle::abort);
+        self.marking.iter().chain(&self.requesting).for_each(JoinHandle::abort);
     }
 }
 
@@ -154,6 +177,8 @@ impl Duty {
                 since: Instant::now(),
                 terms: None,
                 marking: None,
+                requesting: None,
+                requested_at: None,
                 idle_since: None,
                 unmarked_since: None,
                 stalled: None,
@@ -296,6 +321,12 @@ impl Duty {
                 false => "it does not take its marker",
             });
         }
+        // A replica that already has a transaction does not acknowledge it. That is usual in a
+        // cover, and otherwise takes a link that broke just before its acknowledgement.
+        if marked && writes && reading.writable && !reign.lacks_voters(&agent, limit) {
+            let is_covering = !terms.cover.without(applied).is_empty();
+            reign.request_acknowledgement(&agent, if is_covering { COVER_PATIENCE } else { limit });
+        }
         reign.give_up_hung_job(&agent, reading);
         if !reign.is_marking() && writes && !due.is_empty() {
             self.exposure.raise(epoch);
@@ -344,7 +375,7 @@ fn shares(transactions: &History) -> Vec<History> {
 }
 
 /// Writes empty transactions on sessions of their own, since that may wait for ever.
-async fn mark(agent: std::rc::Rc<Agent>, shares: Vec<History>) {
+async fn mark(agent: Rc<Agent>, shares: Vec<History>) {
     let data = agent.volume.borrow().data();
     let write = async |share| agent.engine.session(&data).await?.commit_empty(share).await;
     // Each runs to its end, so that none commits after this has returned.
@@ -352,6 +383,16 @@ async fn mark(agent: std::rc::Rc<Agent>, shares: Vec<History>) {
     if let Some(error) = outcomes.into_iter().find_map(Result::err) {
         tracing::warn!("{error}");
         tokio::time::sleep(MARK_RETRY).await;
+    }
+    agent.nudge.notify_one();
+}
+
+/// Requests an acknowledgement on a session of its own, since that may wait for ever.
+async fn request(agent: Rc<Agent>) {
+    let data = agent.volume.borrow().data();
+    let request = async { agent.engine.session(&data).await?.request_acknowledgement().await };
+    if let Err(error) = request.await {
+        tracing::warn!("{error}");
     }
     agent.nudge.notify_one();
 }

@@ -346,6 +346,10 @@ pub trait Session: Tuner {
     /// Commits each of these as an empty transaction, even when read-only. It may wait for ever.
     async fn commit_empty(&mut self, transactions: &History) -> Result<(), Error>;
 
+    /// Logs a statement that changes nothing, if this engine's replicas may leave a commit
+    /// unacknowledged until a later one arrives. It may wait for ever.
+    async fn request_acknowledgement(&mut self) -> Result<(), Error>;
+
     /// Starts to replicate, and keeps all that was received. It does not try again by itself.
     async fn follow(
         &mut self,

@@ -28,29 +28,35 @@ fn flushes_stop_nothing(shop: &Cluster) -> Result<()> {
         readers.iter_mut().try_for_each(|reader| reader.execute(statements))
     };
     flush()?;
-    let mut primary = shop.read_write()?.connect()?;
-    for replica in &replicas {
-        let source: String = shop.direct(replica)?.connect()?.value("SELECT @@server_uuid")?;
-        eventually("the primary to cover them", || {
-            let covered = format!("SELECT GTID_SUBSET('{source}:1-3', @@gtid_executed)");
-            ensure!(primary.value::<bool>(&covered)?, "it has not");
-            Ok(())
-        })?;
-    }
-    writer.wait_for_progress()?;
+    wait_for_cover(shop, &replicas, 3)?;
+    let ledger = writer.finish()?;
 
     // These cannot be covered before the failover, in which each replica has what the other lacks.
+    // Afterwards the only replica is not sent its own, and no client writes anything that it is sent.
     let outage = shop.freeze_agent(&shop.primary()?)?;
     flush()?;
     outage.kill_server()?;
-    writer.wait_for_progress()?;
+    wait_for_cover(shop, &replicas, 6)?;
+    let ledger = ledger.and(shop.write_some()?);
     outage.end()?;
-    let status = shop.verify(&writer.finish()?)?;
+    let status = shop.verify(&ledger)?;
     assert!(status.members.iter().all(|member| !member.data_may_differ), "{status:?}");
     for reason in ["ErrantGTIDsDetected", "ErrantGTIDsInjectEmpty"] {
         assert_eq!(shop.events(reason)?, []);
     }
     Ok(())
+}
+
+/// Waits until the primary has the first `count` transactions of each of those members.
+fn wait_for_cover(shop: &Cluster, members: &[String], count: u32) -> Result<()> {
+    members.iter().try_for_each(|member| {
+        eventually("the primary to cover them", || {
+            let source: String = shop.direct(member)?.connect()?.value("SELECT @@server_uuid")?;
+            let covered = format!("SELECT GTID_SUBSET('{source}:1-{count}', @@gtid_executed)");
+            ensure!(shop.read_write()?.connect()?.value::<bool>(&covered)?, "it has not");
+            Ok(())
+        })
+    })
 }
 
 fn replicas_get_a_plugin_that_they_need(shop: &Cluster) -> Result<()> {

@@ -172,6 +172,12 @@ impl Session for Local {
         self.run("write an empty transaction", &(sql + "SET gtid_next = AUTOMATIC")).await
     }
 
+    /// A replica is never sent a transaction whose GTID it had when it connected, and so never
+    /// acknowledges it. Its acknowledgement of any later transaction releases that commit too.
+    async fn request_acknowledgement(&mut self) -> Result<(), Error> {
+        self.run("request an acknowledgement", "FLUSH OPTIMIZER_COSTS").await
+    }
+
     async fn follow(
         &mut self,
         source: &Address,

@@ -188,6 +188,11 @@ impl Session for Local {
         slots::admit(&self.connection, disks).await
     }
 
+    /// A standby reports its position by itself, whatever it was sent.
+    async fn request_acknowledgement(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     async fn commit_empty(&mut self, transactions: &History) -> Result<(), Error> {
         const STEP: &str = "write a marker or a barrier";
         // Sessions learn from the checkpointer that commits have begun to wait, and it may be busy.
