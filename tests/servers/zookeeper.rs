@@ -29,6 +29,11 @@ fn as_login<T>(login: Login, work: impl AsyncFnOnce(Client) -> Result<T>) -> Res
     })
 }
 
+/// Reads a node as that login.
+pub fn read_node(login: &Login, path: &str) -> Result<Vec<u8>> {
+    as_login(login.clone(), async |client| Ok(client.get_data(path).await?.0))
+}
+
 /// Makes a node as soon as the ensemble takes one, and checks that it has all earlier ones.
 fn write_and_check(cluster: &Cluster, written: &mut BTreeSet<String>) -> Result<()> {
     let (name, all) = eventually("a write", || {

@@ -12,6 +12,7 @@ mod archives;
 mod keeper;
 mod keys;
 mod peer;
+mod relay;
 mod steward;
 
 use std::rc::Rc;
@@ -36,6 +37,8 @@ pub(crate) async fn serve(
         Volume::open(&std::path::absolute(&launch.volume)?, &|data| engine.holds_data(data))?;
     let Doors { streams, acceptor, probes } = Doors::open(launch, &volume).await?;
     let peer = Rc::new(Peer::new(launch.clone(), engine, volume, keys.clone()));
+    let group = keys.borrow().group.clone();
+    let _relay = relay::open(launch, &group, &peer.observations()).await?;
     let probes = probes::serve(probes, launch, keys, peer.observations(), peer.room.subscribe());
     let signals = async {
         told_to_stop.await;

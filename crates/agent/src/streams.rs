@@ -51,7 +51,7 @@ pub(crate) trait Inbox {
 }
 
 /// The cryptography of the streams. It becomes the default, for the drivers' clients.
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
     let provider = rustls::crypto::ring::default_provider();
     // The caller may have set one already.

@@ -68,7 +68,8 @@ pub struct Outfit {
 /// are one step apart still work together.
 ///
 /// An ensemble's protection is mutual TLS between its members. That of a cluster of shards is that
-/// servers use no files outside their own folders and their archives.
+/// servers use no files outside their own folders and their archives, and that agents with a
+/// [`crate::Relay`] encrypt the traffic between them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Protection {
@@ -257,6 +258,9 @@ pub struct Replica {
     pub state: ReplicaState,
     /// Its part in the shard.
     pub part: ReplicaPart,
+    /// Whether its shard has no leader, and it may not lead because it lacks acknowledged writes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_behind: bool,
 }
 
 impl Replica {

@@ -41,6 +41,12 @@ pub struct Keyring {
     /// The authority of that ensemble's certificate. With one, they reach it only over TLS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ensemble_authority: Option<String>,
+    /// Whether that authority is of somebody else's ensemble, where the login is no administrator's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ensemble_foreign: bool,
+    /// The other passwords that a member of that ensemble has, or is about to get.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_ensemble_passwords: Vec<Password>,
     /// What servers show their clients and their replicas.
     pub server: Identity,
     /// A host name that each such certificate is good for. Members reach each other by address.
@@ -57,6 +63,8 @@ pub struct Keyring {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Pending {
+    /// The passwords of the ensemble.
+    Ensemble,
     /// The certificate, and who has to use it.
     Tls,
     /// The passwords too. Only then does an agent set any.
@@ -98,6 +106,9 @@ pub enum Expiry {
 }
 
 impl Identity {
+    /// The host name in the certificate of [`Keyring::group`].
+    pub const GROUP_NAME: &str = "group.quorate.dev";
+
     /// How it stands at that time.
     pub fn expiry(&self, now: Timestamp) -> Option<Expiry> {
         match now.duration_until(self.expires) {
@@ -140,6 +151,13 @@ impl Keyring {
     pub fn peer_passwords(&self) -> impl Iterator<Item = &Password> {
         let others = self.next_peer_password.iter().chain(&self.last_peer_password);
         [&self.peer_password].into_iter().chain(others)
+    }
+
+    /// Each login that some member of the ensemble may take.
+    pub fn ensemble_logins(&self) -> Vec<Login> {
+        let Some(login) = &self.ensemble else { return Vec::new() };
+        let passwords = [&login.password].into_iter().chain(&self.other_ensemble_passwords);
+        passwords.map(|password| Login { password: password.clone(), ..login.clone() }).collect()
     }
 
     /// All of [`Keyring::trusted`], as one file.

@@ -4,6 +4,7 @@
 //! [`crate::ToAgent`] one way, an [`crate::Observation`] the other. An agent sends one when a
 //! stream opens, whenever its reading changes, and at least once a second.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -71,4 +72,27 @@ pub struct Launch {
     /// A folder whose files go when the member is replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transient: Option<PathBuf>,
+    /// How the agent encrypts its server's connections to other members, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<Relay>,
+}
+
+/// The platform has each other member's name resolve to its [`Relay::entrance`]. The agent carries
+/// connections from there to that member's agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relay {
+    /// How many ordinals have an entrance.
+    pub members: u16,
+    /// The domain in which members' names resolve to their real addresses.
+    pub domain: String,
+    /// Where agents take connections from each other.
+    pub port: u16,
+}
+
+impl Relay {
+    /// The loopback address that stands for a member.
+    pub fn entrance(member: Ordinal) -> Ipv4Addr {
+        let [high, low] = member.0.to_be_bytes();
+        Ipv4Addr::new(127, 47, high, low)
+    }
 }

@@ -59,7 +59,7 @@ pub use fleet::{
 pub use group::{Group, Membership, Standing};
 pub use history::{History, Intervals, Source};
 pub use keyring::{Expiry, Identity, KeyNews, Keyring, Login, Pending};
-pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, secret_keys};
+pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, Relay, secret_keys};
 pub use logical::{LogicalDatabase, LogicalSpec, LogicalStatus};
 pub use member::{Address, DiskId, Ordinal};
 pub use metadata::{Key, Metadata};

@@ -32,10 +32,13 @@ pub struct Solr {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Ensemble {
-    /// One that exists, such as "zk-0:2181,zk-1:2181/search". The other fields are for one that the
-    /// cluster makes.
+    /// One that exists, such as "zk-0:2181,zk-1:2181/search". The fields but secretName are for one
+    /// that the cluster makes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection_string: Option<String>,
+    /// A Secret for the one that exists: username and password to log in with, ca.crt for TLS, or both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_name: Option<String>,
     /// How many members. The default is 3.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub members: Option<u16>,
@@ -159,6 +162,17 @@ impl DatabaseCluster {
     /// Where that would be, if it made an ensemble for itself.
     pub fn ensemble_key(&self) -> Key {
         self.metadata.sibling(format!("{}-zk", self.metadata.name))
+    }
+
+    /// The user's Secret for the ensemble in its connection string, if the spec names one.
+    pub fn ensemble_secret(&self) -> Option<Key> {
+        let name = given(&self.spec.solr.as_ref()?.zookeeper.as_ref()?.secret_name)?;
+        Some(self.metadata.sibling(name.to_owned()))
+    }
+
+    /// The Secret with the login that is made for that ensemble, if the user gives none.
+    pub fn generated_ensemble_secret(&self) -> Key {
+        self.own_secret("ensemble")
     }
 
     /// The ensemble that it makes for itself, if it does.

@@ -114,7 +114,11 @@ impl DatabaseCluster {
 
     fn check_secret_names(&self) -> Result<(), Invalid> {
         let admin = self.spec.brings_password().then(|| self.admin_secret());
-        let named = [("spec.adminSecretName", admin), ("spec.tls.secretName", self.tls_secret())];
+        let named = [
+            ("spec.adminSecretName", admin),
+            ("spec.tls.secretName", self.tls_secret()),
+            ("spec.solr.zookeeper.secretName", self.ensemble_secret()),
+        ];
         Invalid::all(named.into_iter().map(|(field, key)| {
             let Some(key) = key else { return Ok(()) };
             let name = &key.name;

@@ -60,7 +60,11 @@ pub fn goals_of(resource: &Resource, clusters: &[DatabaseCluster]) -> Vec<Goal> 
             let name = &secret.metadata.name;
             let is_keyed = |it: &DatabaseCluster| {
                 it.admin_secret().name == *name
-                    || it.tls_secret().is_some_and(|key| key.name == *name)
+                    || it
+                        .tls_secret()
+                        .iter()
+                        .chain(&it.ensemble_secret())
+                        .any(|key| key.name == *name)
             };
             let users = clusters.iter().filter(|cluster| {
                 let ClusterSpec { backup, restore, .. } = &cluster.spec;

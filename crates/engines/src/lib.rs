@@ -21,6 +21,7 @@ mod engine;
 mod files;
 mod group;
 mod java;
+mod listening;
 mod maintenance;
 mod mariadb;
 mod mysql;
@@ -48,6 +49,7 @@ pub use engine::{
     Shape, Tuner, Upstream,
 };
 pub use group::{Entry, GroupReading, GroupSession, Grouped};
+pub use listening::serve_each;
 pub use maintenance::{Maintenance, Warn};
 pub use notation::{Notation, RowCounts, Transaction};
 pub use postgres::unlogged::unlogged_tables;

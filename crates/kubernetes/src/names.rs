@@ -34,6 +34,7 @@ pub(crate) const AGENT_PROGRAM: &str = "/usr/local/bin/quorate-agent";
 
 pub(crate) const AGENT_PORT: u16 = 7460;
 pub(crate) const PROBE_PORT: u16 = 7461;
+pub(crate) const RELAY_PORT: u16 = 7462;
 
 const CLAIM_PREFIX: &str = "data-";
 

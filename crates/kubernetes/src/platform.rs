@@ -178,7 +178,8 @@ impl Platform for KubernetesPlatform {
 
     /// Each look is a few requests, and generated Secrets are seldom changed by hand.
     fn secret_period(&self, cluster: &DatabaseCluster) -> Duration {
-        let brings_any = cluster.spec.brings_password() || cluster.tls_secret().is_some();
+        let brings_any = cluster.spec.brings_password()
+            || cluster.tls_secret().or(cluster.ensemble_secret()).is_some();
         Duration::from_secs(if brings_any { 30 } else { 600 })
     }
 

@@ -298,6 +298,7 @@ impl Platform for LocalPlatform {
             probes: Some(ports::address(self.port(name, Purpose::Metrics(member)).await?)),
             hands_over: false,
             transient: None,
+            relay: None,
         };
         let secrets = Secrets::default();
         secrets.offer(self.agent_secret(cluster).await?);

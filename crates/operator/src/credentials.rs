@@ -1,10 +1,12 @@
 //! The Secrets of a cluster: made once, and adopted again by a cluster of the same name.
 
+mod ensemble;
+
 use std::fmt::Display;
 
 use quorate_api::{
-    DatabaseCluster, EngineProfile, Identity, Key, Keyring, Kind, Login, Metadata, Password,
-    Secret, secret_keys,
+    DatabaseCluster, EngineProfile, Identity, Key, Keyring, Login, Metadata, Password, Secret,
+    secret_keys,
 };
 use tokio_rustls::TlsConnector;
 
@@ -32,6 +34,14 @@ pub(crate) async fn connector(
     let key = cluster.authority_secret();
     let secret = store.secret(&key).await?.filter(|secret| is_ours(cluster, secret));
     secret.map(|secret| Authority::read(&secret)?.connector()).transpose().map_err(unusable(&key))
+}
+
+/// A cluster's keyring, if it has one that can be read.
+pub(crate) async fn keyring(
+    store: &dyn Store,
+    cluster: &DatabaseCluster,
+) -> Result<Option<Keyring>, StoreError> {
+    Ok(store.secret(&cluster.agent_secret()).await?.and_then(|secret| Keyring::of(&secret).ok()))
 }
 
 pub(crate) fn is_ours(cluster: &DatabaseCluster, secret: &Secret) -> bool {
@@ -79,13 +89,11 @@ impl Credentials<'_> {
             Some(brought) => brought,
             None => authority.server_identity(&hosts.all).map_err(unusable(&key))?,
         };
-        let keys = Keyring {
+        let mut keys = Keyring {
             format: Keyring::FORMAT,
             serial: 1,
             agent_password: Password::generate(),
             peer_password: Password::generate(),
-            ensemble: self.ensemble_login(profile, &administrator).await?,
-            ensemble_authority: self.ensemble_authority(profile).await?,
             server_name: tls::sample(&hosts.members),
             trusted: [server.authority.clone()].into(),
             group: tls::group_identity().map_err(unusable(&key))?,
@@ -94,6 +102,7 @@ impl Credentials<'_> {
             server,
             ..Keyring::default()
         };
+        self.add_ensemble(profile, &mut keys).await?;
         let identity = authority.agent_identity().map_err(unusable(&key))?;
         let values = vec![
             (secret_keys::CA, identity.authority),
@@ -102,44 +111,6 @@ impl Credentials<'_> {
             (secret_keys::KEYRING, serde_json::json!(keys).to_string()),
         ];
         self.create(&key, values).await.map(drop)
-    }
-
-    /// An ensemble of the cluster's own has a password of its own, so the administrator's can change.
-    async fn ensemble_login(
-        &self,
-        profile: &EngineProfile,
-        administrator: &Login,
-    ) -> Result<Option<Login>, PlatformError> {
-        let Some(cluster) = &self.cluster.own_ensemble(profile) else {
-            return Ok(matches!(profile.kind, Kind::Shards { .. }).then(|| administrator.clone()));
-        };
-        Ok(Some(Credentials { cluster, ..*self }.administrator(profile, None).await?.1))
-    }
-
-    /// The authority of the cluster's own ensemble. It is made here if the ensemble is still to be.
-    async fn ensemble_authority(
-        &self,
-        profile: &EngineProfile,
-    ) -> Result<Option<String>, PlatformError> {
-        let Some(cluster) = &self.cluster.own_ensemble(profile) else { return Ok(None) };
-        Ok(Some(Credentials { cluster, ..*self }.authority().await?.certificate))
-    }
-
-    /// The authority of the cluster's own ensemble, once each of its members takes clients over TLS.
-    pub async fn offered_ensemble_authority(
-        &self,
-        profile: &EngineProfile,
-    ) -> Result<Option<String>, PlatformError> {
-        let Some(wanted) = self.cluster.own_ensemble(profile) else { return Ok(None) };
-        let stored = self.store.cluster(&wanted.metadata.key()).await?;
-        let own = stored.filter(|stored| stored.owner() == wanted.owner());
-        let fleet = own.as_ref().and_then(|ensemble| ensemble.record()?.fleet.as_ref());
-        if fleet.is_none_or(|fleet| !fleet.outfit.protection.is_used()) {
-            return Ok(None);
-        }
-        // A missing Secret is the ensemble's fault to report, and must not hold up this keyring.
-        let secret = self.store.secret(&wanted.authority_secret()).await?;
-        Ok(secret.and_then(|secret| Some(secret.expose(secret_keys::CERTIFICATE)?.to_owned())))
     }
 
     /// The administrator's Secret, and what it says. A generated one that is missing is made, with

@@ -8,7 +8,7 @@ use quorate_api::{DatabaseCluster, EngineProfile, Identity, Keyring, Password, s
 use quorate_planner::keys::{self, Step, Uptake, Wanted};
 
 use crate::announcer::Announcer;
-use crate::credentials::{Credentials, is_ours, unusable};
+use crate::credentials::{Credentials, is_ours, keyring, unusable};
 use crate::dispatch::Context;
 use crate::worker::Worker;
 use crate::{PlatformError, Store, StoreError, tls};
@@ -22,6 +22,8 @@ pub(crate) struct Round {
     /// The UID of the operation that asks for new passwords.
     pub rotation: Option<String>,
     pub uptake: Uptake,
+    /// The version of the cluster's own ensemble, whose status changes when its password is to.
+    pub ensemble: Option<String>,
 }
 
 /// Starts the locksmith. It has succeeded only when the keyring is at rest.
@@ -46,16 +48,17 @@ pub(crate) fn start(
 
 /// Whether a cluster's servers were read back with what its Secrets say now, or will start on that.
 pub async fn has_keys(store: &dyn Store, cluster: &DatabaseCluster) -> Result<bool, StoreError> {
-    let agents = store.secret(&cluster.agent_secret()).await?;
-    let Some(keys) = agents.and_then(|it| Keyring::of(&it).ok()) else {
-        return Ok(cluster.spec.stopped);
-    };
+    let Some(keys) = keyring(store, cluster).await? else { return Ok(cluster.spec.stopped) };
     let admin = store.secret(&cluster.admin_secret()).await?.unwrap_or_default();
     let mut is_same = admin.expose(secret_keys::PASSWORD) == Some(&keys.administrator.password.0);
     if let Some(key) = cluster.tls_secret() {
         let brought =
             tls::brought(&store.secret(&key).await?.unwrap_or_default(), &keys.server_name);
         is_same &= brought.is_ok_and(|it| it == keys.server);
+    }
+    if let Some(key) = cluster.ensemble_secret() {
+        let brought = store.secret(&key).await?.unwrap_or_default();
+        is_same &= brought.expose(secret_keys::CA) == keys.ensemble_authority.as_deref();
     }
     Ok(is_same && (keys.pending.is_none() || cluster.spec.stopped))
 }
@@ -77,9 +80,10 @@ impl Locksmith<'_> {
         let mut secret = self.credentials.own(&key).await?.unwrap_or_default();
         let keys = Keyring::of(&secret).map_err(unusable(&key))?;
         let own_authority = secret.expose(secret_keys::CA).unwrap_or_default();
-        // One Secret that cannot be used holds up neither the other nor a renewal.
+        // One Secret that cannot be used holds up neither the others nor a renewal.
         let (password, server) =
             (self.password(&keys).await, self.certificate(&keys, own_authority).await);
+        let ensemble = self.credentials.ensemble_access(self.profile, &keys).await;
         // Or the rotation would go on, and succeed, without the administrator's.
         if keys::is_turning(&keys, uptake) {
             password.clone()?;
@@ -88,18 +92,18 @@ impl Locksmith<'_> {
             password: password.clone().unwrap_or_else(|_| keys.administrator.password.clone()),
             server: server.clone().unwrap_or_else(|_| keys.server.clone()),
             requires_tls: cluster.spec.requires_tls(),
-            ensemble_authority: self.credentials.offered_ensemble_authority(self.profile).await?,
+            ensemble: ensemble.clone().ok(),
             rotation: rotation
                 .clone()
                 .filter(|_| password.is_ok() && server.is_ok())
                 .map(|id| (id, Password::generate())),
         };
         match keys::step(&cluster.metadata.name, &keys, &wanted, uptake) {
-            Step::Rest => password.and(server).map(|_| false),
+            Step::Rest => password.and(server).and(ensemble).map(|_| false),
             Step::Wait(why) => {
                 let unaware = uptake.unaware(&keys).into_iter();
                 try_join_all(unaware.map(|it| platform.refresh_secrets(cluster, it))).await?;
-                password.and(server).and(Err(PlatformError::Waiting(why)))
+                password.and(server).and(ensemble).and(Err(PlatformError::Waiting(why)))
             }
             Step::Store(next) => {
                 let text = serde_json::json!(next).to_string();
@@ -117,11 +121,8 @@ impl Locksmith<'_> {
     async fn password(&self, keys: &Keyring) -> Result<Password, PlatformError> {
         let (cluster, known) = (&self.round.cluster, &keys.administrator);
         let (mut secret, login) = self.credentials.administrator(self.profile, Some(known)).await?;
-        if let Some(owner) = cluster.owner().filter(|_| login != *known) {
-            return Err(PlatformError::Blocked(format!(
-                "The servers of {} log in with the earlier password of Secret {}. Put it back.",
-                owner.name, secret.metadata.name
-            )));
+        if login != *known {
+            self.await_owner(&login.password).await?;
         }
         if cluster.spec.brings_password() && login != *known {
             self.retire(&known.password).await?;
@@ -135,7 +136,19 @@ impl Locksmith<'_> {
         let fresh = Password::generate();
         secret.data.insert(secret_keys::PASSWORD.to_owned(), fresh.0.as_str().into());
         self.context.store.swap_secret(&secret).await?;
+        self.await_owner(&fresh).await?;
         Ok(fresh)
+    }
+
+    /// An ensemble takes a new password only once the cluster that owns it can log in with that.
+    async fn await_owner(&self, password: &Password) -> Result<(), PlatformError> {
+        let store = &*self.context.store;
+        let Some(key) = self.round.cluster.owner() else { return Ok(()) };
+        let Some(owner) = store.cluster(&key).await? else { return Ok(()) };
+        let keys = keyring(store, &owner).await?.unwrap_or_default();
+        keys::ensemble_obstacle(&owner, &keys, password)
+            .map(PlatformError::Waiting)
+            .map_or(Ok(()), Err)
     }
 
     /// Or it would come back into force when the spec names no Secret again.

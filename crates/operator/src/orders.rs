@@ -16,6 +16,7 @@ use crate::admission::Admitted;
 use crate::announcer::Announcer;
 use crate::courier::{self, Journey};
 use crate::dispatch::Context;
+use crate::ensemble::Ensembles;
 use crate::link::{Heard, Link};
 use crate::locksmith::{self, Round};
 use crate::placer::{self, Layout};
@@ -34,6 +35,7 @@ pub(crate) struct Orders {
     grower: Worker<Layout>,
     locksmith: Worker<Round>,
     platform: Arc<dyn Platform>,
+    ensembles: Ensembles,
     started: Instant,
     courier: Worker<Journey>,
     router: Worker<Routing>,
@@ -61,6 +63,7 @@ impl Orders {
                 grower,
                 locksmith: locksmith::start(context.clone(), profile, announcer.clone()),
                 platform: context.platform.clone(),
+                ensembles: context.ensembles.clone(),
                 started: Instant::now(),
                 courier,
                 router,
@@ -133,6 +136,11 @@ impl Orders {
             } else {
                 uptake.unheard()
             },
+            ensemble: self
+                .ensembles
+                .borrow()
+                .get(&cluster.metadata.key())
+                .map(|ensemble| ensemble.metadata.resource_version.clone()),
             cluster,
         }
     }

@@ -122,8 +122,12 @@ async fn remove_all(
     }
     if cluster.spec.deletes_data() {
         // The authority goes last: a Secret that it signed must not outlive it.
-        for key in [cluster.own_secret("admin"), cluster.agent_secret(), cluster.authority_secret()]
-        {
+        for key in [
+            cluster.generated_secret(),
+            cluster.generated_ensemble_secret(),
+            cluster.agent_secret(),
+            cluster.authority_secret(),
+        ] {
             let secret = context.store.secret(&key).await?;
             let secret = secret.filter(|secret| credentials::is_ours(cluster, secret));
             if let Some(secret) = secret

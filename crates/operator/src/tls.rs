@@ -66,7 +66,7 @@ fn naming(names: Vec<String>) -> Result<CertificateParams, TlsError> {
 /// the cluster's authority does not sign it.
 pub(crate) fn group_identity() -> Result<Identity, TlsError> {
     let key = new_key()?;
-    let certificate = naming(vec!["group.quorate.dev".to_owned()])?.self_signed(&key)?;
+    let certificate = naming(vec![Identity::GROUP_NAME.to_owned()])?.self_signed(&key)?;
     Ok(identity(&certificate, &key, &certificate.pem()))
 }
 

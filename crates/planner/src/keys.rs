@@ -12,7 +12,8 @@ use std::mem::replace;
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
-    EventType, Expiry, Identity, KeyNews, Keyring, Kind, Ordinal, Password, Pending,
+    DatabaseCluster, EventType, Expiry, Identity, KeyNews, Keyring, Kind, Login, Ordinal, Password,
+    Pending,
 };
 
 use crate::wait::names;
@@ -61,10 +62,28 @@ pub struct Wanted {
     pub server: Identity,
     /// Whether clients have to speak TLS.
     pub requires_tls: bool,
-    /// The authority that the servers verify their ensemble by, once that offers TLS.
-    pub ensemble_authority: Option<String>,
+    /// How the servers reach their ensemble, unless that cannot be found out.
+    pub ensemble: Option<EnsembleAccess>,
     /// The UID of an operation that asks for new passwords, and one for the members.
     pub rotation: Option<(String, Password)>,
+}
+
+/// How a cluster's servers are to reach their ensemble.
+#[derive(Clone, Debug)]
+pub enum EnsembleAccess {
+    /// It is the cluster's own.
+    Own {
+        /// What it is verified by, once it offers TLS.
+        authority: Option<String>,
+        /// The passwords that its members have or are about to get, the one in force first. There
+        /// are none while the servers have to keep the one that they started with.
+        passwords: Vec<Password>,
+    },
+    /// It is somebody else's, or there is none.
+    Foreign {
+        /// What it is verified by. Without one it is reached in the clear.
+        authority: Option<String>,
+    },
 }
 
 /// The word of each member that is to run. There is none from one that does not answer.
@@ -121,6 +140,18 @@ pub fn step(cluster: &str, keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> 
     if next != *keys {
         return store(Keyring { pending: next.pending.max(Some(Pending::Tls)), ..next });
     }
+    if let Some(EnsembleAccess::Own { passwords, .. }) = &wanted.ensemble
+        && let Some((first, others)) = passwords.split_first()
+        && let Some(login) = &keys.ensemble
+        && (*first != login.password || others != keys.other_ensemble_passwords)
+    {
+        return store(Keyring {
+            pending: keys.pending.max(Some(Pending::Ensemble)),
+            ensemble: Some(Login { password: first.clone(), ..login.clone() }),
+            other_ensemble_passwords: others.to_vec(),
+            ..next
+        });
+    }
     // A stopped cluster has no server to read back.
     if keys.pending.is_none() || uptake.0.is_empty() {
         return Step::Rest;
@@ -138,9 +169,36 @@ pub fn step(cluster: &str, keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> 
     })
 }
 
+/// Whether the agents of a cluster can send their ensemble a new password while its servers run.
+pub fn can_follow_ensemble(cluster: &DatabaseCluster, keys: &Keyring) -> bool {
+    let fleet = cluster.record().and_then(|record| record.fleet.as_ref());
+    keys.ensemble_authority.is_some()
+        && fleet.is_some_and(|fleet| fleet.outfit.protection.is_required())
+}
+
+/// Why the ensemble of `owner`, whose keyring is `keys`, may not take that password yet.
+pub fn ensemble_obstacle(
+    owner: &DatabaseCluster,
+    keys: &Keyring,
+    password: &Password,
+) -> Option<String> {
+    let name = &owner.metadata.name;
+    if !can_follow_ensemble(owner, keys) {
+        return Some(format!(
+            "The servers of {name} know only the present password. \"quorate restart {name}\" gives \
+             them agents that can take another."
+        ));
+    }
+    let is_known = keys.ensemble_logins().iter().any(|login| login.password == *password);
+    let is_taken = is_known && (keys.pending.is_none() || owner.spec.stopped);
+    (!is_taken).then(|| format!("Waiting for the members of {name} to get the new password."))
+}
+
 /// Tells of a change once every server was read back with it.
 pub fn notice(old: &Keyring, new: &Keyring) -> Option<Notice> {
     let (reason, message) = match old.pending.filter(|_| new.pending.is_none())? {
+        // The ensemble has its own event.
+        Pending::Ensemble => return None,
         Pending::Passwords => {
             ("PasswordsChanged", "Every server has the new passwords.".to_owned())
         }
@@ -157,8 +215,17 @@ pub fn notice(old: &Keyring, new: &Keyring) -> Option<Notice> {
 
 fn revise(keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Keyring {
     let mut next = Keyring { requires_tls: wanted.requires_tls, ..keys.clone() };
-    // Servers never go back to reaching their ensemble in the clear.
-    next.ensemble_authority = wanted.ensemble_authority.clone().or(next.ensemble_authority);
+    match &wanted.ensemble {
+        // Servers never go back to reaching their own ensemble in the clear.
+        Some(EnsembleAccess::Own { authority: Some(authority), .. }) => {
+            next.ensemble_authority = Some(authority.clone());
+        }
+        Some(EnsembleAccess::Foreign { authority }) => {
+            next.ensemble_authority.clone_from(authority);
+            next.is_ensemble_foreign = authority.is_some();
+        }
+        _ => {}
+    }
     if let Some(offered) = next.next_peer_password.take_if(|_| is_turning(keys, uptake)) {
         next.last_peer_password = Some(replace(&mut next.peer_password, offered));
         next.pending = Some(Pending::Passwords);
@@ -184,9 +251,12 @@ fn revise(keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Keyring {
 }
 
 fn obstacle(cluster: &str, keys: &Keyring, uptake: &Uptake) -> Option<String> {
-    let what = match keys.sets_passwords() || keys.next_peer_password.is_some() {
-        true => "the new passwords",
-        false => "the change of TLS",
+    let what = if keys.sets_passwords() || keys.next_peer_password.is_some() {
+        "the new passwords"
+    } else if keys.pending == Some(Pending::Ensemble) {
+        "the password of its ensemble"
+    } else {
+        "the change of TLS"
     };
     let failure = uptake.0.iter().find_map(|(member, news)| {
         let problem = news.as_ref()?.problem.as_ref()?;

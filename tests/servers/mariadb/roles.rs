@@ -10,8 +10,7 @@ use crate::steps::{agents_tell_of_one_leader, with_shop};
 fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let mut administrator = shop.read_write()?.connect()?;
-        administrator
-            .execute("CREATE USER app IDENTIFIED BY 'a'; GRANT ALL ON testbed.* TO app")?;
+        administrator.execute("GRANT ALL ON testbed.* TO app IDENTIFIED BY 'a'")?;
         agents_tell_of_one_leader(shop)?;
         assert_eq!(shop.samples("quorate_member_receiving")?, [1.0; 2]);
         let as_app = |login| Login { username: "app".into(), password: "a".into(), ..login };
@@ -35,8 +34,17 @@ fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> 
         shop.run("switchover", &[])?;
         assert!(old.is_closed(), "the old writer kept a client");
 
-        let mut locking = as_app(shop.direct(&shop.replicas::<2>()?[0])?).connect()?;
+        let reader = &shop.replicas::<2>()?[0];
+        let mut locking = as_app(shop.direct(reader)?).connect()?;
         locking.execute("LOCK TABLES testbed.numbered READ")?;
+        shop.read_write()?.connect()?.insert(next_row())?;
+        let mut watching = shop.superuser(reader)?.connect()?;
+        eventually("the applier to have waited for a while", || {
+            watching.value::<u8>(
+                "SELECT 1 FROM information_schema.PROCESSLIST \
+                 WHERE USER = 'system user' AND INFO LIKE 'INSERT%' AND TIME > 2",
+            )
+        })?;
         let writer = shop.writer(1)?;
         shop.event("ReadersDisconnected")?;
         assert!(locking.is_closed(), "a reader's lock holds up the writer");

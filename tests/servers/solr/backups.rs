@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use quorate_testbed::{Cluster, Folder, Running, Search, eventually, files_below};
+use quorate_testbed::{Cluster, Engine, Folder, Running, Search, eventually, files_below};
 
 use super::{ENGINE, SMALL, with_search};
+use crate::steps::in_folder;
 
 /// Solr works on a collection one request at a time. This is a request that waits at a named pipe,
 /// so that the next stays accepted and not done.
@@ -49,7 +50,15 @@ fn await_backups(cluster: &Cluster, count: usize) -> Result<()> {
 
 #[test]
 fn a_scheduled_backup_outlasts_the_operator_and_solrs_memory_of_it() -> Result<()> {
-    with_search(&["members: 1", SMALL], |folder, cluster| {
+    in_folder(ENGINE, |folder| {
+        // Only a server that reaches its ensemble directly goes on while its agent is frozen.
+        folder.up(&Engine::ZooKeeper.manifest("zk", &["members: 1"]))?;
+        let ensemble = format!(
+            "solr: {{zookeeper: {{connectionString: '{}/search', secretName: zk-admin}}}}",
+            Cluster::new(&*folder, "zk").direct("zk-0")?.address
+        );
+        let (folder, cluster) = (&*folder, &Cluster::new(&*folder, "search"));
+        folder.apply(&cluster.manifest(&["members: 1", &ensemble]))?;
         // The endpoint closes with the operator.
         let search = cluster.search_at(cluster.direct("search-0")?)?;
         search.create("books", 1, 1)?;
@@ -58,7 +67,7 @@ fn a_scheduled_backup_outlasts_the_operator_and_solrs_memory_of_it() -> Result<(
         let url = format!("file://{}", folder.file("archive").display());
         let policy =
             format!("backup: {{destination: {{url: \"{url}\"}}, schedule: \"* * * * *\"}}");
-        folder.apply(&cluster.manifest(&["members: 1", SMALL, &policy]))?;
+        folder.apply(&cluster.manifest(&["members: 1", &ensemble, &policy]))?;
 
         await_request(&search, "async_ids", true)?;
         folder.operator()?.kill()?;

@@ -1,5 +1,6 @@
 //! Pods whose data goes with them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
@@ -25,6 +26,23 @@ fn jam(cluster: &Shop, member: &str) -> Result<Vec<PathBuf>> {
     files.map(|file| Ok(fs::write(&file, "").map(|()| file.into())?)).collect()
 }
 
+/// The ports to which a pod has connections, at other addresses than its own.
+fn foreign_ports(cluster: &Shop, member: &str) -> Result<BTreeSet<u16>> {
+    const ESTABLISHED: &str = "01";
+    let (process, mut ports) = (cluster.server(member)?.0, BTreeSet::new());
+    for table in ["tcp", "tcp6"] {
+        for line in fs::read_to_string(format!("/proc/{process}/net/{table}"))?.lines().skip(1) {
+            let fields = Vec::from_iter(line.split([' ', ':']).filter(|field| !field.is_empty()));
+            let (own, other, port, state) = (fields[1], fields[3], fields[4], fields[5]);
+            // The first byte of an address is written last.
+            if state == ESTABLISHED && own != other && !other.ends_with("7F") {
+                ports.insert(u16::from_str_radix(port, 16)?);
+            }
+        }
+    }
+    Ok(ports)
+}
+
 #[test]
 fn an_ephemeral_pod_stays_until_its_replicas_are_elsewhere() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
@@ -47,6 +65,11 @@ fn an_ephemeral_pod_stays_until_its_replicas_are_elsewhere() -> Result<()> {
             )
         };
 
+        if_private(namespace, "the traffic between members", || {
+            let ports = &foreign_ports(cluster, "search-0")? | &foreign_ports(cluster, "search-1")?;
+            assert!(ports.contains(&7462) && !ports.contains(&8983), "{ports:?}");
+            Ok(())
+        })?;
         if_private(namespace, "a move that fails", || {
             let files = [jam(cluster, "search-0")?, jam(cluster, "search-1")?].concat();
             update()?;

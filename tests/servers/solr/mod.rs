@@ -1,6 +1,8 @@
 //! SolrCloud, with its own ensemble.
 
 mod backups;
+mod elections;
+mod foreign_ensemble;
 mod kubernetes;
 mod updates;
 

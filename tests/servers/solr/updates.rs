@@ -11,6 +11,7 @@ use quorate_testbed::{Cluster, Fault, Folder, Process, Search, eventually, files
 use super::{ENGINE, SMALL, ready, with_search};
 use crate::steps::keys::Issuer;
 use crate::steps::{agents_tell_of_one_leader, in_folder};
+use crate::zookeeper::read_node;
 
 fn shape(search: &Search) -> Result<Vec<usize>> {
     Ok(search.layout()?.values().map(Vec::len).collect())
@@ -48,7 +49,6 @@ fn a_rolling_restart_fails_no_query_and_loses_no_document() -> Result<()> {
             ["0"; 2]
         );
 
-        assert_eq!(properties["zookeeper.client.secure"], "true");
         let stored = search
             .get("admin/zookeeper?detail=true&path=/configs/books.AUTOCREATED/solrconfig.xml")?;
         assert!(stored["znode"]["data"].to_string().contains(">fsync<"), "{stored}");
@@ -56,6 +56,8 @@ fn a_rolling_restart_fails_no_query_and_loses_no_document() -> Result<()> {
             format!("admin/cores?action=CREATE&name=x&instanceDir={}", folder.file("x").display());
         let refusal = search.get(&elsewhere).err().map(|error| format!("{error:#}"));
         assert!(refusal.as_ref().is_some_and(|words| words.contains("Path /")), "{refusal:?}");
+
+        the_ensembles_password_changes_and_no_server_restarts(&cluster, &ensemble)?;
 
         folder.attempt(&["switchover", "search"])?.failure(2, &["elects its own leaders"])?;
         folder.attempt(&["scale", "search-zk", "5"])?.failure(2, &["search"])?;
@@ -66,6 +68,25 @@ fn a_rolling_restart_fails_no_query_and_loses_no_document() -> Result<()> {
         assert_eq!(shown.iter().find(|text| text.contains(&password)), None);
         Ok(())
     })
+}
+
+fn the_ensembles_password_changes_and_no_server_restarts(
+    cluster: &Cluster,
+    ensemble: &Cluster,
+) -> Result<()> {
+    const LOGINS: &str = "/solr/security.json";
+    let (search, servers, old) = (cluster.search()?, cluster.servers()?, ensemble.read_write()?);
+    read_node(&old, LOGINS)?;
+    let before = search.add("books", 10)?;
+    ensemble.run("rotate-passwords", &[])?;
+    read_node(&ensemble.read_write()?, LOGINS)?;
+    let refusal = read_node(&old, LOGINS).err().and_then(|error| error.downcast().ok());
+    assert_eq!(refusal, Some(zookeeper_client::Error::NoAuth));
+    ready(cluster)?;
+    search.create("later", 1, 2)?;
+    assert!(search.ids("books")?.is_superset(&(&before | &search.add("books", 10)?)));
+    assert_eq!(cluster.servers()?, servers);
+    Ok(())
 }
 
 #[test]

@@ -108,8 +108,10 @@ impl DatabaseCluster {
 
     fn check_ensemble(&self, profile: &EngineProfile) -> Result<(), Invalid> {
         if let Some(text) = self.spec.connection_string() {
-            let only = Ensemble { connection_string: Some(text.to_owned()), ..Ensemble::default() };
-            if self.spec.solr.as_ref().is_some_and(|solr| solr.zookeeper != Some(only)) {
+            let asked = self.spec.solr.clone().and_then(|solr| solr.zookeeper).unwrap_or_default();
+            if (Ensemble { connection_string: None, secret_name: None, ..asked })
+                != Ensemble::default()
+            {
                 let problem = "it names an ensemble that exists, so the fields beside it would do \
                     nothing; leave out one or the other";
                 return Err(Invalid::new(CONNECTION, problem));
@@ -137,7 +139,12 @@ impl DatabaseCluster {
             placement::check_pod_template(&spec),
         ]);
         let as_written = |field: &str| field.replacen("spec", "spec.solr.zookeeper", 1);
-        Invalid::all([name, fields.map_err(|invalid| invalid.moved(as_written))])
+        let secret = Invalid::when(
+            self.ensemble_secret().is_some(),
+            "spec.solr.zookeeper.secretName",
+            "it is for an ensemble in connectionString; the cluster's own needs none",
+        );
+        Invalid::all([name, secret, fields.map_err(|invalid| invalid.moved(as_written))])
     }
 
     pub(super) fn check_fleet_change(
@@ -232,10 +239,6 @@ impl OperationSpec {
                 "rebuild",
                 "without that member's data the others are no majority; scale to 3 members first"
                     .into(),
-            ),
-            (Self { rotate_passwords: Some(_), .. }, _) if let Some(owner) = cluster.owner() => (
-                "rotatePasswords",
-                format!("the servers of {} log in with its password, and keep it", owner.name),
             ),
             (Self { expand_volume: Some(_), .. }, _) if cluster.spec.is_ephemeral() => {
                 ("expandVolume", "its storage is ephemeral, so there is no volume to grow".into())

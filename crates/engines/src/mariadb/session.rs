@@ -120,8 +120,10 @@ impl GroupSession for Local {
 
     async fn unblock_applier(&mut self) -> Result<bool, Error> {
         const STEP: &str = "end the sessions that block the applier";
+        // Galera renames the state of an applier that has waited for a lock for a second.
         const BLOCKED: &str = "SELECT 1 FROM information_schema.PROCESSLIST \
-            WHERE USER = 'system user' AND STATE LIKE 'Waiting for % lock'";
+            WHERE USER = 'system user' AND (STATE LIKE 'Waiting for % lock' OR STATE IN \
+            ('Waiting to execute in isolation', 'Waiting for TOI DDL', 'Waiting for table flush'))";
         let is_blocked = !self.connection.run(STEP, BLOCKED).await?.is_empty();
         // Only a plugin that may not be installed could say whose lock it is.
         if is_blocked {

@@ -6,10 +6,9 @@ use std::{fs, io};
 
 use quorate_api::{Address, Login, Outfit, Scalar, Settings};
 
-use super::{PROFILE, links, repositories};
+use super::{PROFILE, elections, links, repositories};
 use crate::files::replace_private;
 use crate::refusals::reserved;
-use crate::zookeeper::Session;
 use crate::{Setup, java};
 
 /// The folder of the cores.
@@ -31,7 +30,7 @@ const OURS: &[(&str, &str)] = &[
     ("backups depend on it", "solr.modules aws.* s3.*"),
     (
         "acknowledged writes depend on it",
-        "solr.deleteUnknownCores solr.directoryFactory solr.retries.*",
+        "solr.deleteUnknownCores solr.directoryFactory solr.retries.* leaderVoteWait",
     ),
 ];
 
@@ -60,6 +59,7 @@ const SOLR_XML: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
     <int name="hostPort">${jetty.port}</int>
     <str name="hostContext">solr</str>
     <int name="zkClientTimeout">${zkClientTimeout}</int>
+    <int name="leaderVoteWait">${leaderVoteWait}</int>
     <int name="distribUpdateSoTimeout">${distribUpdateSoTimeout:600000}</int>
     <int name="distribUpdateConnTimeout">${distribUpdateConnTimeout:60000}</int>
     <str name="zkCredentialsProvider">${zkCredentialsProvider}</str>
@@ -88,9 +88,9 @@ pub(super) fn command(
     settings: &Settings,
     outfit: &Outfit,
     own: &Address,
-    ensemble: &Session,
+    login: &Login,
 ) -> io::Result<Command> {
-    let Login { username, password } = &ensemble.login;
+    let Login { username, password } = login;
     let [home, logs, logging, login] =
         [HOME, "logs", "log4j2.properties", "ensemble.properties"].map(|it| data.join(it));
     fs::create_dir_all(&logs)?;
@@ -115,22 +115,13 @@ pub(super) fn command(
         ("zkCredentialsProvider", class("DigestZkCredentialsProvider")),
         ("zkCredentialsInjector", class("VMParamsZkCredentialsInjector")),
         ("zkACLProvider", class("DigestZkACLProvider")),
+        ("leaderVoteWait", elections::VOTE_WAIT.to_string()),
         // When a batch fails on its way to another node, Solr tries only the first document again,
         // and then acknowledges all of them.
         ("solr.retries.on.forward", "0".into()),
         ("solr.retries.to.followers", "0".into()),
         ("solr.jetty.sslContext.reload.scanInterval", "2".into()),
     ];
-    if let Some(authority) = &ensemble.authority {
-        let file = data.join("ensemble.pem");
-        replace_private(&file, authority)?;
-        properties.extend([
-            ("zookeeper.client.secure", "true".into()),
-            ("zookeeper.clientCnxnSocket", "org.apache.zookeeper.ClientCnxnSocketNetty".into()),
-            ("zookeeper.ssl.trustStore.location", file.display().to_string()),
-            ("zookeeper.ssl.trustStore.type", "PEM".into()),
-        ]);
-    }
     properties.extend(settings.iter().map(|(name, value)| (name.as_str(), value.to_string())));
     let mut command =
         links::opened_for(&java::command(setup, PROFILE.server, data, &properties)?, data)?;

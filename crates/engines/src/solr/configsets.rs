@@ -1,9 +1,9 @@
 //! Has the update log of every configset synced to disk before a write is acknowledged.
 //!
 //! By default Solr only hands that log to the kernel, so a power cut loses acknowledged writes. No
-//! system property or request changes that. The one place for it is each `solrconfig.xml`, which
-//! users upload as they like. So every agent watches the ensemble, and adds the setting wherever
-//! it is not given.
+//! system property or request changes that. The one place for it is each configset, which users
+//! upload as they like. So every agent watches the ensemble, and adds the setting wherever it is
+//! not given: in `solrconfig.xml`, in a file of another name, or in one that those include.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -17,7 +17,6 @@ use super::ensemble::Ensemble;
 use crate::Error;
 
 const CONFIGSETS: &str = "configs";
-const FILE: &str = "solrconfig.xml";
 const SETTING: &str = r#"<str name="syncLevel">fsync</str>"#;
 
 /// How long a watch is trusted without an event. A connection that was replaced sends no more.
@@ -29,13 +28,17 @@ fn parse(text: &str) -> Result<Document<'_>, String> {
     Document::parse_with_options(text, options).map_err(|error| error.to_string())
 }
 
-/// A `solrconfig.xml` with the setting added, unless it has no update log or has made its own choice.
+fn is_xml(path: &str) -> bool {
+    path.ends_with(".xml")
+}
+
+/// A file with the setting added, unless it has no update log or has made its own choice.
 fn with_synced_log(text: &str) -> Result<Option<String>, String> {
+    if !text.contains("<updateLog") {
+        return Ok(None);
+    }
     let document = parse(text)?;
-    let handlers =
-        document.root_element().children().filter(|node| node.has_tag_name("updateHandler"));
-    let log =
-        handlers.flat_map(|handler| handler.children()).find(|node| node.has_tag_name("updateLog"));
+    let log = document.descendants().find(|node| node.has_tag_name("updateLog"));
     let is_level = |node: Node| node.attribute("name") == Some("syncLevel");
     let Some(log) = log.filter(|log| !log.children().any(is_level)) else { return Ok(None) };
     let (before, after) = text.split_at(log.range().end);
@@ -84,8 +87,17 @@ async fn sync_log(ensemble: &Ensemble, path: &str) -> Result<(), Error> {
 
 /// Adds the setting to every configset that there is.
 pub(super) async fn sync_all_logs(ensemble: &Ensemble) -> Result<(), Error> {
-    for name in ensemble.children(CONFIGSETS).await? {
-        sync_log(ensemble, &format!("{}/{CONFIGSETS}/{name}/{FILE}", ensemble.root)).await?;
+    let names = ensemble.children(CONFIGSETS).await?;
+    let mut folders = Vec::from_iter(names.iter().map(|name| format!("{CONFIGSETS}/{name}")));
+    while let Some(folder) = folders.pop() {
+        for name in ensemble.children(&folder).await? {
+            if is_xml(&name) {
+                sync_log(ensemble, &format!("{}/{folder}/{name}", ensemble.root)).await?;
+            } else if !name.ends_with(".txt") {
+                // ZooKeeper does not tell a folder from a file, and most files are lists of words.
+                folders.push(format!("{folder}/{name}"));
+            }
+        }
     }
     Ok(())
 }
@@ -121,7 +133,7 @@ async fn watch(ensemble: &Ensemble) -> Result<(), Error> {
         if event.event_type == EventType::Session {
             break;
         }
-        if event.path.rsplit('/').next() == Some(FILE) {
+        if is_xml(&event.path) {
             sync_log(ensemble, &event.path).await?;
         }
     }
@@ -159,12 +171,21 @@ mod tests {
     }
 
     #[test]
+    fn an_included_file_gets_the_setting() {
+        for (start, end) in [("", ""), ("<updateHandler>", "</updateHandler>")] {
+            let synced = format!("{start}<updateLog>{SETTING}</updateLog>{end}");
+            assert_eq!(with_synced_log(&format!("{start}<updateLog/>{end}")), Ok(Some(synced)));
+        }
+    }
+
+    #[test]
     fn a_users_own_choice_and_a_file_that_cannot_be_read_are_left_alone() {
         for log in ["", "<updateLog><str name='syncLevel'>flush</str></updateLog>"] {
             assert_eq!(with_synced_log(&config(log)), Ok(None));
         }
         assert!(with_synced_log(&config("<updateLog>")).is_err());
         assert!(with_synced_log(&config(&"<a>".repeat(300_000))).is_err());
+        assert_eq!(with_synced_log("<schema>"), Ok(None));
         let entity = r#"<!DOCTYPE config [<!ENTITY log "<updateLog/>">]>"#;
         assert!(with_synced_log(&config("&log;").replace('\u{feff}', entity)).is_err());
     }

@@ -1,14 +1,16 @@
 //! What the driver reads and writes in the cluster's ensemble, where Solr has no request for it.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use quorate_api::ShardId;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use zookeeper_client::Error::{BadVersion, NoAuth, NoNode, NodeExists};
 use zookeeper_client::{Acls, Client, CreateMode};
 
-use crate::Error;
-use crate::zookeeper::Session;
+use crate::zookeeper::{Session, Tunnel};
+use crate::{Error, Setup};
 
 pub(super) struct Ensemble {
     pub session: Session,
@@ -17,10 +19,40 @@ pub(super) struct Ensemble {
     pub root: String,
 }
 
+/// How far each replica of a shard has come. One that misses a write is left behind here before
+/// the write is acknowledged, and says only later that it is not active.
+#[derive(Default, Deserialize)]
+pub(super) struct Terms(BTreeMap<String, i64>);
+
+impl Terms {
+    /// Whether that replica has every acknowledged write.
+    pub fn has_all(&self, replica: &str) -> bool {
+        self.0.get(replica) == self.0.values().max()
+            && !self.0.contains_key(&format!("{replica}_recovering"))
+    }
+
+    /// Whether Solr keeps that replica from leading. It does not judge one that has no term yet.
+    pub fn is_behind(&self, replica: &str) -> bool {
+        self.0.contains_key(replica) && !self.has_all(replica)
+    }
+}
+
 impl Ensemble {
-    pub fn new(session: Session, connection: &str) -> Self {
+    /// The ensemble at that connection string. One that speaks TLS is reached through a tunnel.
+    pub async fn open(connection: &str, setup: &Setup) -> io::Result<Self> {
         let (hosts, root) = connection.split_at(connection.find('/').unwrap_or(connection.len()));
-        Self { session, hosts: hosts.to_owned(), root: root.to_owned() }
+        let keys = setup.keys();
+        let session = match &keys.ensemble_authority {
+            Some(_) => Session::through(Tunnel::open(hosts, &setup.keys).await?),
+            None => Session::new(keys.ensemble.clone().unwrap_or_default()),
+        };
+        Ok(Self { session, hosts: hosts.to_owned(), root: root.to_owned() })
+    }
+
+    /// The connection string that the server is started with.
+    pub fn connection(&self) -> String {
+        let tunnel = self.session.tunnel.as_ref();
+        format!("{}{}", tunnel.map_or(&self.hosts, |tunnel| &tunnel.hosts), self.root)
     }
 
     /// Changes a JSON object, and makes it if it is not there. Every member may do so at once.
@@ -70,7 +102,7 @@ impl Ensemble {
             false => Err(Error::Configure(format!(
                 "the ensemble does not let this cluster's login write {path}; give that login \
                  the rights there, or make a cluster under another name with the ensemble's own \
-                 login as adminSecretName"
+                 login in solr.zookeeper.secretName"
             ))),
         }
     }
@@ -118,9 +150,7 @@ impl Ensemble {
             .map(Into::into))
     }
 
-    /// How far each replica of a shard has come. One that misses a write is left behind here before
-    /// the write is acknowledged, and says only later that it is not active.
-    pub async fn terms(&self, shard: &ShardId) -> Result<BTreeMap<String, i64>, Error> {
+    pub async fn terms(&self, shard: &ShardId) -> Result<Terms, Error> {
         let terms =
             self.read(&format!("collections/{}/terms/{}", shard.collection, shard.name)).await?;
         Ok(serde_json::from_value(terms).unwrap_or_default())

@@ -4,6 +4,7 @@ mod backups;
 mod client;
 mod config;
 mod configsets;
+mod elections;
 mod ensemble;
 mod links;
 mod replicas;
@@ -95,6 +96,8 @@ struct Life {
     folders: BTreeSet<String>,
     version: RefCell<Option<String>>,
     is_overseer: Cell<bool>,
+    /// Whether one of its replicas waits in an election that only a restart ends.
+    must_restart: Cell<bool>,
     /// When it was last asked for replicas that do not open, and what it said.
     damage: RefCell<Option<(Instant, Option<String>)>>,
 }
@@ -131,9 +134,7 @@ impl Elector for Solr {
             .zip(assignment.peers.get(&assignment.member))
             .ok_or_else(|| Error::Connect("its ensemble is not known yet".into()))?;
         let keys = self.setup.keys();
-        let login = keys.ensemble.clone().unwrap_or_default();
-        let session = zookeeper::Session::verified(login, keys.ensemble_authority.clone());
-        let ensemble = Ensemble::new(session, connection);
+        let ensemble = Ensemble::open(connection, &self.setup).await?;
         NAMES.of(&keys.administrator)?;
         // Before the server starts, so that it never listens without logins.
         ensemble.amend("security.json", |it| security::admit(it, &keys)).await?;
@@ -143,13 +144,13 @@ impl Elector for Solr {
         configsets::sync_all_logs(&ensemble).await?;
 
         let mut command =
-            config::command(&self.setup, data, settings, &outfit, own, &ensemble.session)?;
-        command.env("ZK_HOST", connection);
+            config::command(&self.setup, data, settings, &outfit, own, &ensemble.session.login)?;
+        command.env("ZK_HOST", ensemble.connection());
         if outfit.tls {
             security::use_tls(&mut command, data, &keys)?;
         }
         let client = Client::new(scheme, &self.setup)?;
-        let (version, is_overseer, damage) = Default::default();
+        let (version, is_overseer, must_restart, damage) = Default::default();
         let entries = fs::read_dir(data.join(config::HOME))?.flatten();
         let folders = entries.filter_map(|it| it.file_name().into_string().ok()).collect();
         let life = Life {
@@ -163,6 +164,7 @@ impl Elector for Solr {
             node: node_name(own),
             version,
             is_overseer,
+            must_restart,
             damage,
         };
         self.life.replace(Some(life.into()));
@@ -175,6 +177,9 @@ impl Elector for Solr {
 
     async fn read(&self) -> Result<Vitals, Error> {
         let life = self.life()?;
+        if life.must_restart.get() {
+            return Err(Error::Unsound("a replica waits in an election".into()));
+        }
         let whole = life.client.is_healthy(true).await?;
         let live = whole || life.client.is_healthy(false).await?;
         if live && life.version.borrow().is_none() {
@@ -213,15 +218,15 @@ impl Elector for Solr {
     /// Its clients, with which it calls the other servers, read their authorities only once.
     fn lacks(&self) -> Option<&'static str> {
         let (life, keys) = (self.life().ok()?, self.setup.keys());
-        if life.ensemble.session.authority != keys.ensemble_authority {
-            return Some("TLS to its ensemble");
+        if life.ensemble.session.tunnel.is_some() != keys.ensemble_authority.is_some() {
+            return Some("a change of TLS to its ensemble");
         }
         (!life.secured.as_ref()?.trusted.is_superset(&keys.trusted)).then_some("a new authority")
     }
 
     async fn maintain(&self) -> Infallible {
         match self.life() {
-            Ok(life) => configsets::follow(&life.ensemble).await,
+            Ok(life) => tokio::join!(configsets::follow(&life.ensemble), elections::watch(&life)).0,
             Err(_) => std::future::pending().await,
         }
     }
@@ -257,7 +262,7 @@ impl Elector for Solr {
     }
 
     async fn chart(&self, assignment: &Assignment) -> Result<Chart, Error> {
-        Ok(self.life()?.state(None).await?.chart(&assignment.peers))
+        self.life()?.chart(&assignment.peers).await
     }
 
     async fn perform(

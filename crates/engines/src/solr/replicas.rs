@@ -45,6 +45,15 @@ struct Core {
     leader: Option<String>,
 }
 
+/// A shard that has no leader.
+pub(super) struct Election {
+    pub shard: ShardId,
+    /// The keys of one node's replicas of it.
+    pub own: Vec<String>,
+    /// How many of all its replicas are of a type that can lead.
+    pub voters: usize,
+}
+
 impl Core {
     fn part(&self) -> ReplicaPart {
         match () {
@@ -78,7 +87,32 @@ impl State {
         self.cores(shard).find(|(_, it)| it.core == name)
     }
 
-    pub fn chart(&self, peers: &BTreeMap<Ordinal, Address>) -> Chart {
+    /// The shards that have no leader.
+    fn leaderless(&self) -> impl Iterator<Item = ShardId> {
+        let leads = |core: &Core| {
+            core.part() == ReplicaPart::Leader && self.state_of(core) == ReplicaState::Active
+        };
+        self.collections.iter().flat_map(move |(name, collection)| {
+            let shards = collection.shards.iter();
+            shards
+                .filter(move |(_, slice)| !slice.replicas.values().any(leads))
+                .map(|(shard, _)| ShardId { collection: name.clone(), name: shard.clone() })
+        })
+    }
+
+    /// The elections in which that node has a replica.
+    pub fn elections(&self, node: &str) -> Vec<Election> {
+        let election = |shard| {
+            let voters =
+                || self.cores(&shard).filter(|(_, core)| core.part() != ReplicaPart::Reader);
+            let own = voters().filter(|(_, core)| core.node_name == node);
+            let (own, voters) = (own.map(|(key, _)| key.clone()).collect(), voters().count());
+            Election { shard, own, voters }
+        };
+        self.leaderless().map(election).filter(|election| !election.own.is_empty()).collect()
+    }
+
+    fn chart(&self, peers: &BTreeMap<Ordinal, Address>) -> Chart {
         let members: BTreeMap<_, _> =
             peers.iter().map(|(member, at)| (node_name(at), *member)).collect();
         let replica = |core: &Core| Replica {
@@ -86,6 +120,7 @@ impl State {
             member: members.get(&core.node_name).copied(),
             state: self.state_of(core),
             part: core.part(),
+            is_behind: false,
         };
         let shards = self.collections.iter().flat_map(|(collection, it)| {
             // A shard that was split stays, and serves nothing.
@@ -106,6 +141,20 @@ impl Life {
         let mut answer = self.client.ask("read the cluster's state", COLLECTIONS, &query).await?;
         serde_json::from_value(answer["cluster"].take())
             .map_err(|error| Error::Parse(error.to_string()))
+    }
+
+    /// Reads the whole cluster, and the terms of each shard that has no leader.
+    pub(super) async fn chart(&self, peers: &BTreeMap<Ordinal, Address>) -> Result<Chart, Error> {
+        let state = self.state(None).await?;
+        let (mut chart, leaderless) = (state.chart(peers), BTreeSet::from_iter(state.leaderless()));
+        for shard in chart.shards.iter_mut().filter(|shard| leaderless.contains(&shard.id)) {
+            let terms = self.ensemble.terms(&shard.id).await?;
+            for replica in &mut shard.replicas {
+                let found = state.find(&shard.id, &replica.name);
+                replica.is_behind = found.is_some_and(|(key, _)| terms.is_behind(key));
+            }
+        }
+        Ok(chart)
     }
 
     /// A replica that the server had, and has failed to load. It does not list every such failure.
@@ -202,8 +251,7 @@ impl Life {
             key != doomed
                 && core.part() != ReplicaPart::Reader
                 && state.state_of(core) == ReplicaState::Active
-                && terms.get(key) == terms.values().max()
-                && !terms.contains_key(&format!("{key}_recovering"))
+                && terms.has_all(key)
         };
         if !state.cores(shard).any(can_lead) {
             return Err(Error::Statement {

@@ -1,6 +1,7 @@
 //! A session with an ensemble, as its administrator.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,7 +9,7 @@ use quorate_api::Login;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use zookeeper_client::{Acl, AuthId, Client, Permission};
 
-use super::tunnel::Tunnel;
+use super::tunnel::{self, Tunnel};
 use crate::Error;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -16,8 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// It is opened when it is first needed, and again after it has expired.
 pub(crate) struct Session {
     pub login: Login,
-    /// With an authority to verify the ensemble by, the session runs over TLS.
-    pub authority: Option<String>,
+    /// What it connects to in place of the hosts.
+    pub tunnel: Option<Arc<Tunnel>>,
     open: RefCell<Option<Connection>>,
 }
 
@@ -29,11 +30,11 @@ struct Connection {
 
 impl Session {
     pub fn new(login: Login) -> Self {
-        Self::verified(login, None)
+        Self { login, tunnel: None, open: RefCell::default() }
     }
 
-    pub fn verified(login: Login, authority: Option<String>) -> Self {
-        Self { login, authority, open: RefCell::default() }
+    pub fn through(tunnel: Tunnel) -> Self {
+        Self { login: tunnel.login.clone(), tunnel: Some(tunnel.into()), open: RefCell::default() }
     }
 
     fn proof(&self) -> Vec<u8> {
@@ -72,15 +73,20 @@ impl Session {
         }
     }
 
-    /// Puts this login in the place of others, in the access list of every node.
+    /// Puts this login in the place of others and of every tunnel's, in the access list of every node.
     pub async fn inherit(&self, hosts: &str, others: &[String]) -> Result<(), Error> {
         use zookeeper_client::Error::{BadVersion, NoNode};
         let own = AuthId::new("digest", &self.digest());
-        let renew =
-            |it: &Acl| match it.scheme() == "digest" && others.iter().any(|id| id == it.id()) {
-                true => Acl::new(it.permission(), own.clone()),
-                false => it.clone(),
-            };
+        let is_replaced = |id: &str| {
+            others.iter().any(|other| other == id) || id.split(':').next() == Some(tunnel::USER)
+        };
+        let renew = |acl: &Acl| {
+            if acl.scheme() == "digest" && is_replaced(acl.id()) {
+                Acl::new(acl.permission(), own.clone())
+            } else {
+                acl.clone()
+            }
+        };
         let mut due = vec!["/".to_owned()];
         while let Some(path) = due.pop() {
             let visit = async |client: &Client| {
@@ -109,17 +115,10 @@ impl Session {
         if let Some(open) = usable() {
             return Ok(open);
         }
-        let tunnel = match &self.authority {
-            Some(authority) => {
-                let tunnel = Tunnel::open(hosts, authority).await;
-                Some(tunnel.map_err(|_| zookeeper_client::Error::NoHosts)?)
-            }
-            None => None,
-        };
-        let entrances = tunnel.as_ref().map_or(hosts, |tunnel| &tunnel.hosts);
+        let entrances = self.tunnel.as_ref().map_or(hosts, |tunnel| &tunnel.hosts);
         let connector = Client::connector().with_session_timeout(PATIENCE).with_fail_eagerly();
         let client = connector.with_auth("digest", &self.proof()).connect(entrances).await?;
-        if let Some(tunnel) = tunnel {
+        if let Some(tunnel) = self.tunnel.clone() {
             tunnel.keep_for(&client);
         }
         // Another step may have connected meanwhile, and have a watch on its connection.

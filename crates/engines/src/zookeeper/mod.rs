@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use zookeeper_client::{Acl, AuthId, EnsembleUpdate, Permission};
 
 pub(crate) use self::client::Session;
+pub(crate) use self::tunnel::Tunnel;
 use crate::refusals::Names;
 use crate::{Collections, Elector, Error, FleetDriver, ReadBack, Setup, Vitals, java};
 

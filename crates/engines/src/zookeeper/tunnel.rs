@@ -1,41 +1,78 @@
-//! Carries a session to an ensemble over TLS.
+//! Carries sessions to an ensemble over TLS, and logs them in to the cluster's own.
 //!
-//! The client library's own TLS would bring a second cryptography library, written in C, into the
-//! static agent. So the client connects to a loopback port for each host instead. Such a port holds
-//! no login, and gives nobody more than the ensemble's own does.
+//! A server reads its ZooKeeper login only when it starts, and names that login in the access list
+//! of each node that it makes. So a server with a new password and one with the old could not share
+//! an ensemble. Instead, a server connects to a loopback port for each host, with a login that is
+//! made for this tunnel. The tunnel sends the keyring's logins in its place. Those are the ensemble
+//! administrator's, whom no access list stops, and they can change while the server runs.
+//!
+//! Without the tunnel's login, a port gives nobody more than the ensemble's own does.
 
 use std::io;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
+use quorate_api::{Keyring, Login, Password};
+use ring::digest::{SHA256, digest};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use zookeeper_client::Client;
 
 use crate::Trust;
 
+/// The name in every tunnel's login.
+pub(super) const USER: &str = "quorate-tunnel";
+
+/// A longer packet is no login. ZooKeeper's own limit is about the same.
+const LONGEST_PACKET: u32 = 1 << 20;
+
+/// The ID of the requests that the tunnel adds. Clients use no such negative one.
+const ADDED: [u8; 4] = (-1000_i32).to_be_bytes();
+
+type Keys = watch::Receiver<Arc<Keyring>>;
+
 /// Its ports and connections close when it is dropped.
-pub(super) struct Tunnel {
-    /// What the client connects to in place of the ensemble's hosts.
+pub(crate) struct Tunnel {
+    /// What a client connects to in place of the ensemble's hosts.
     pub hosts: String,
-    _listeners: JoinSet<io::Result<()>>,
+    /// What a client logs in with.
+    pub login: Login,
+    _listeners: JoinSet<()>,
+}
+
+/// The way to one of the ensemble's hosts.
+#[derive(Clone)]
+struct Route {
+    host: String,
+    login: Login,
+    keys: Keys,
 }
 
 impl Tunnel {
-    /// Leads to those hosts, each of which has to show a certificate for its name from `authority`.
-    pub async fn open(hosts: &str, authority: &str) -> io::Result<Self> {
+    /// Leads to those hosts, each of which has to show a certificate for its name from the
+    /// keyring's authority for the ensemble.
+    pub async fn open(hosts: &str, keys: &Keys) -> io::Result<Self> {
+        // In somebody else's ensemble access lists do count, so all servers have to name one login.
+        let shared = keys.borrow().ensemble.clone().filter(|_| keys.borrow().is_ensemble_foreign);
+        let login = shared
+            .unwrap_or_else(|| Login { username: USER.to_owned(), password: Password::generate() });
         let (mut entrances, mut listeners) = (Vec::new(), JoinSet::new());
         for host in hosts.split(',') {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             entrances.push(listener.local_addr()?.to_string());
-            let name = host.rsplit_once(':').map_or(host, |(name, _port)| name);
-            listeners.spawn(listen(listener, host.to_owned(), Trust::new(name, authority)));
+            let route = Route { host: host.to_owned(), login: login.clone(), keys: keys.clone() };
+            listeners.spawn(async move {
+                match crate::serve_each(listener, move |client| route.clone().carry(client)).await {}
+            });
         }
-        Ok(Self { hosts: entrances.join(","), _listeners: listeners })
+        Ok(Self { hosts: entrances.join(","), login, _listeners: listeners })
     }
 
     /// Stays open until that client's session has ended. A client whose tunnel closed first would
     /// try its ports again, and could send its login to another program that had taken one.
-    pub fn keep_for(self, client: &Client) {
+    pub fn keep_for(self: Arc<Self>, client: &Client) {
         let mut session = client.state_watcher();
         tokio::spawn(async move {
             let mut state = session.state();
@@ -47,24 +84,136 @@ impl Tunnel {
     }
 }
 
-async fn listen(listener: TcpListener, host: String, trust: Trust) -> io::Result<()> {
-    let mut connections = JoinSet::new();
-    loop {
+impl Route {
+    async fn carry(self, mut client: TcpStream) -> io::Result<()> {
+        let Self { host, login, keys } = self;
+        let keys = keys.borrow().clone();
+        let name = host.rsplit_once(':').map_or(host.as_str(), |(name, _port)| name);
+        let trust = Trust::new(name, keys.ensemble_authority.as_deref().unwrap_or_default());
+        let server = TcpStream::connect(&host).await?;
+        server.set_nodelay(true)?;
+        let server = trust.shake_hands(server).await.inspect_err(|error| {
+            tracing::warn!("cannot set up TLS with ZooKeeper at {host}: {error}");
+        })?;
+        let (mut requests, mut to_client) = client.split();
+        let (mut answers, mut to_server) = tokio::io::split(server);
+        let logins = keys.ensemble_logins();
+        let send = async {
+            log_in(&mut requests, &mut to_server, &login, &logins).await?;
+            tokio::io::copy(&mut requests, &mut to_server).await?;
+            to_server.shutdown().await
+        };
+        let answer = async {
+            drop_answers(&mut answers, &mut to_client, logins.len().saturating_sub(1)).await?;
+            tokio::io::copy(&mut answers, &mut to_client).await.map(drop)
+        };
+        // The server ends the connection once it has answered a client that has ended its side.
         tokio::select! {
-            accepted = listener.accept() => {
-                connections.spawn(forward(accepted?.0, host.clone(), trust.clone()));
-            }
-            Some(_ended) = connections.join_next() => {}
+            Err(error) = send => Err(error),
+            answered = answer => answered,
         }
     }
 }
 
-async fn forward(mut client: TcpStream, host: String, trust: Trust) -> io::Result<()> {
-    let server = TcpStream::connect(&host).await?;
-    client.set_nodelay(true)?;
-    server.set_nodelay(true)?;
-    let mut server = trust.shake_hands(server).await.inspect_err(|error| {
-        tracing::warn!("cannot set up TLS with ZooKeeper at {host}: {error}");
-    })?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+/// Reads a packet: its length, the ID of its request, and the rest. Gives `Err` with the first
+/// bytes of a stream that has no packets, as with a four-letter command.
+async fn read_packet(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Result<Vec<u8>, [u8; 4]>> {
+    let length = stream.read_u32().await?;
+    if length > LONGEST_PACKET {
+        return Ok(Err(length.to_be_bytes()));
+    }
+    let mut packet = length.to_be_bytes().to_vec();
+    stream.take(length.into()).read_to_end(&mut packet).await?;
+    Ok(Ok(packet))
+}
+
+fn id_of(packet: &[u8]) -> &[u8] {
+    packet.get(4..8).unwrap_or_default()
+}
+
+async fn write(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
+}
+
+/// Passes requests on, up to one that logs in as `own`. For that one it sends `logins`.
+async fn log_in(
+    client: &mut (impl AsyncRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+    own: &Login,
+    logins: &[Login],
+) -> io::Result<()> {
+    // Hashes are compared, so that the time which that takes says nothing about the password.
+    let hash = |packet: &[u8]| digest(&SHA256, packet);
+    loop {
+        let packet = match read_packet(client).await? {
+            Ok(packet) => packet,
+            Err(start) => return write(server, &start).await,
+        };
+        let id = id_of(&packet);
+        if hash(&packet).as_ref() == hash(&login_packet(id, own)).as_ref() {
+            // The client's request goes last, so that it is answered once all logins are in force.
+            let ids = std::iter::repeat_n(ADDED.as_slice(), logins.len().saturating_sub(1));
+            let packets =
+                ids.chain([id]).zip(logins).flat_map(|(id, login)| login_packet(id, login));
+            return write(server, &Vec::from_iter(packets)).await;
+        }
+        write(server, &packet).await?;
+    }
+}
+
+/// Passes answers on, until it has left out those to that many added requests.
+async fn drop_answers(
+    server: &mut (impl AsyncRead + Unpin),
+    client: &mut (impl AsyncWrite + Unpin),
+    mut added: usize,
+) -> io::Result<()> {
+    while added > 0 {
+        match read_packet(server).await? {
+            Ok(packet) if id_of(&packet) == ADDED => added -= 1,
+            Ok(packet) => write(client, &packet).await?,
+            Err(start) => return write(client, &start).await,
+        }
+    }
+    Ok(())
+}
+
+/// The request `addauth digest`.
+fn login_packet(id: &[u8], login: &Login) -> Vec<u8> {
+    const OPERATION: i32 = 100;
+    const TYPE: i32 = 0;
+    let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let header = [id, &OPERATION.to_be_bytes(), &TYPE.to_be_bytes()].concat();
+    let proof = format!("{}:{}", login.username, login.password.0);
+    sized(&[header, sized(b"digest"), sized(proof.as_bytes())].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn login(password: &str) -> Login {
+        Login { username: USER.into(), password: Password(password.into()) }
+    }
+
+    async fn passed_on(sent: &[u8]) -> Vec<u8> {
+        let (mut client, mut server) = (sent, Vec::new());
+        let _ended =
+            log_in(&mut client, &mut server, &login("own"), &[login("old"), login("new")]).await;
+        server
+    }
+
+    #[tokio::test]
+    async fn only_the_tunnels_own_login_is_replaced() {
+        let first = b"\0\0\0\x02hi".as_slice();
+        let packet = |id: &[u8], password| login_packet(id, &login(password));
+        let sent = [first, &packet(b"mine", "own")].concat();
+        let real = [first, &packet(&ADDED, "old"), &packet(b"mine", "new")].concat();
+        assert_eq!(passed_on(&sent).await, real);
+        let guess = [first, &packet(b"mine", "guess")].concat();
+        assert_eq!(passed_on(&guess).await, guess);
+        assert_eq!(passed_on(b"ruok").await, b"ruok");
+    }
 }

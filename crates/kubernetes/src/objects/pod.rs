@@ -4,7 +4,7 @@ use std::path::Path;
 
 use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use quorate_api::{Address, DatabaseCluster, EngineProfile, Launch, Ordinal};
+use quorate_api::{Address, DatabaseCluster, EngineProfile, Kind, Launch, Ordinal, Relay};
 use quorate_telemetry::logs;
 use serde_json::{Value, json};
 
@@ -16,6 +16,7 @@ const PROGRAMS: &str = "/quorate/bin";
 const TRANSIENT: &str = "/tmp";
 const SECRETS: &str = "/quorate/secrets";
 const DATA: &str = "/quorate/data";
+const POD_IP: &str = "QUORATE_POD_IP";
 
 /// Time for a primary to hand over, and then for its server to stop cleanly.
 const GRACE_SECONDS: u32 = 60;
@@ -41,6 +42,9 @@ pub(crate) fn pod(
     pod.merge_from(template(cluster)?);
     // Last, so that no template can take away what makes it this member.
     pod.merge_from(typed(identity(cluster, profile, member))?);
+    if let Some(relay) = relay(cluster, profile) {
+        pod.merge_from(typed(relayed(cluster, member, &relay))?);
+    }
     let mut metadata = pod.metadata.unwrap_or_default();
     metadata.labels.get_or_insert_default().remove(names::SUCCESSOR_LABEL);
     let annotations = metadata.annotations.get_or_insert_default();
@@ -158,9 +162,43 @@ fn defaults(cluster: &DatabaseCluster, profile: &EngineProfile, agent_image: &st
     })
 }
 
+/// The relay of a server that would otherwise reach the other members in the clear.
+fn relay(cluster: &DatabaseCluster, profile: &EngineProfile) -> Option<Relay> {
+    let is_needed = matches!(profile.kind, Kind::Shards { .. }) && !cluster.spec.requires_tls();
+    // A pod's host names cannot change, so it gets those of every member that may yet be added.
+    let removed = u16::try_from(cluster.spec.removed_members.len()).unwrap_or(u16::MAX);
+    is_needed.then(|| Relay {
+        members: profile.max_members.saturating_add(removed),
+        // The servers use the longer form of each name, which is the one that the aliases replace.
+        domain: format!("{}.{}", names::members_service(cluster), cluster.metadata.namespace),
+        port: names::RELAY_PORT,
+    })
+}
+
+/// What a pod needs for its relay.
+fn relayed(cluster: &DatabaseCluster, own: Ordinal, relay: &Relay) -> Value {
+    let alias = |member: Ordinal| {
+        let name = member.name(&cluster.metadata.name);
+        let host = format!("{name}.{}.svc", relay.domain);
+        json!({"ip": Relay::entrance(member), "hostnames": [host]})
+    };
+    let others = (0..relay.members).map(Ordinal).filter(|member| *member != own);
+    json!({"spec": {
+        "hostAliases": Vec::from_iter(others.map(alias)),
+        "containers": [{
+            "name": names::CONTAINER,
+            "env": [{"name": POD_IP, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+            "ports": [{"name": "relay", "containerPort": relay.port}],
+        }],
+    }})
+}
+
 fn identity(cluster: &DatabaseCluster, profile: &EngineProfile, member: Ordinal) -> Value {
     let name = member.name(&cluster.metadata.name);
     let everywhere = |port| Address { host: "0.0.0.0".to_owned(), port };
+    let relay = relay(cluster, profile);
+    // A relay needs the server's port on the loopback addresses. The kubelet fills the variable in.
+    let pod_address = Address { host: format!("$({POD_IP})"), port: profile.port };
     let launch = Launch {
         cluster: cluster.metadata.name.clone(),
         member,
@@ -172,10 +210,11 @@ fn identity(cluster: &DatabaseCluster, profile: &EngineProfile, member: Ordinal)
         secrets: SECRETS.into(),
         programs: None,
         agent: everywhere(names::AGENT_PORT),
-        server: everywhere(profile.port),
+        server: if relay.is_some() { pod_address } else { everywhere(profile.port) },
         probes: Some(everywhere(names::PROBE_PORT)),
         hands_over: true,
         transient: Some(TRANSIENT.into()),
+        relay,
     };
     let data = match cluster.spec.is_ephemeral() {
         true => json!({"name": "data", "emptyDir": {}}),

@@ -95,6 +95,7 @@ impl World {
                 name: format!("c_{number}_replica_n{at}"),
                 member: Some(member),
                 state: ReplicaState::Active,
+                is_behind: false,
                 part: match () {
                     () if at == leader => ReplicaPart::Leader,
                     () if has_reader && at == (leader + 1) % holders.len() => ReplicaPart::Reader,
@@ -335,6 +336,7 @@ impl World {
                         name,
                         member: Some(*to),
                         state: ReplicaState::Down,
+                        is_behind: false,
                         part,
                     });
                     self.copies += 1;

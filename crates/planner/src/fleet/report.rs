@@ -200,6 +200,7 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
     }
     let is_up = |it: &quorate_api::Replica| {
         it.state == ReplicaState::Active
+            && !it.is_behind
             && it.part != ReplicaPart::Reader
             && it.member.is_none_or(|it| !scene.is_down(it))
     };
@@ -218,6 +219,9 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
         );
         return Some((message, true));
     }
+    if let Some((words, needs_user)) = only_stale_replicas(cluster, scene, shard) {
+        return Some((words + more, needs_user));
+    }
     let next = match is_lost {
         true => "its data was lost with the disk of",
         false => "waiting for",
@@ -230,6 +234,39 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
     };
     let (id, holders) = (&shard.id, names(cluster, &holders));
     Some((format!("{id} has no active replica: {next} {holders}.{cure}{more}"), is_lost))
+}
+
+/// Explains a shard whose running replicas all lack writes, and says whether only a user can end that.
+fn only_stale_replicas(cluster: &str, scene: &Scene, shard: &Shard) -> Option<(String, bool)> {
+    let is_wiped = |member: &Ordinal| scene.fleet.wiped.contains(member);
+    let runs = |member: &Ordinal| scene.is_live(*member) && !is_wiped(member);
+    let holders = |is_behind: bool| -> BTreeSet<_> {
+        let voters = shard.replicas.iter().filter(|replica| replica.part != ReplicaPart::Reader);
+        let alike = voters.filter(|replica| replica.is_behind == is_behind);
+        alike.filter_map(|replica| replica.member).collect()
+    };
+    let (stale, current) = (holders(true), holders(false));
+    if !stale.iter().any(runs) || current.iter().any(runs) {
+        return None;
+    }
+    let (id, holders) = (&shard.id, names(cluster, &current));
+    let is_gone = current.iter().all(is_wiped);
+    let (cause, force) = if current.is_empty() {
+        ("no replica has its newest writes. To go on without them,".to_owned(), "FORCELEADER")
+    } else if is_gone {
+        let cause = format!(
+            "its newest writes were only on the lost disk of {holders}. If that volume still \
+             exists, put it back. To go on without those writes,"
+        );
+        (cause, "DELETEREPLICA for the lost replica, and then FORCELEADER")
+    } else {
+        let cause = format!(
+            "waiting for {holders}, because no other replica has its newest writes. Only if those \
+             are gone for good,"
+        );
+        (cause, "FORCELEADER, which gives them up")
+    };
+    Some((format!("{id} has no active replica: {cause} send Solr {force}."), is_gone))
 }
 
 /// What keeps one member from being ready.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use quorate_api::{Identity, KeyNews, Keyring, Ordinal, Password};
-use quorate_planner::keys::{LIFETIME, Step, Uptake, Wanted, is_due, step};
+use quorate_planner::keys::{EnsembleAccess, LIFETIME, Step, Uptake, Wanted, is_due, step};
 
 fn word(text: &str) -> Password {
     Password(text.to_owned())
@@ -23,13 +23,7 @@ fn at_rest() -> (Keyring, Wanted) {
     };
     (
         keys,
-        Wanted {
-            password: word(""),
-            server,
-            requires_tls: false,
-            ensemble_authority: None,
-            rotation: None,
-        },
+        Wanted { password: word(""), server, requires_tls: false, ensemble: None, rotation: None },
     )
 }
 
@@ -101,4 +95,22 @@ fn a_certificate_is_renewed_in_the_last_third_of_its_life_and_for_other_names() 
         Identity { expires: now + LIFETIME, names: names.to_vec(), ..Identity::default() };
     assert!(!is_due(&identity, &names, now + LIFETIME / 2));
     assert!(is_due(&identity, &names, now + LIFETIME / 4 * 3) && is_due(&identity, &[], now));
+}
+
+#[test]
+fn a_password_of_the_ensemble_is_read_back_but_sets_none_in_the_servers() {
+    let (mut keys, mut wanted) = at_rest();
+    keys.ensemble = Some(quorate_api::Login { username: "admin".into(), password: word("old") });
+    let passwords = |keys: &Keyring| {
+        Vec::from_iter(keys.ensemble_logins().into_iter().map(|login| login.password))
+    };
+    let own = |passwords| Some(EnsembleAccess::Own { authority: None, passwords });
+    let both = vec![word("old"), word("new")];
+    wanted.ensemble = own(both.clone());
+    let wait = run(&mut keys, &wanted, &with(Some((1, 1))));
+    assert_eq!(wait, "Waiting for shop-1 to get the password of its ensemble.");
+    assert_eq!((passwords(&keys), keys.sets_passwords()), (both, false));
+    wanted.ensemble = own(vec![word("new")]);
+    run(&mut keys, &wanted, &with(Some((99, 99))));
+    assert_eq!((passwords(&keys), keys.pending), (vec![word("new")], None));
 }

@@ -1,0 +1,50 @@
+//! Which replica may lead a shard.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use quorate_testbed::{Cluster, Outage, Search, eventually};
+
+use super::{SMALL, ready, with_search};
+
+/// Adds documents that only search-0 gets, and leaves only search-1 running.
+fn leave_a_stale_replica(cluster: &Cluster, search: &Search) -> Result<(BTreeSet<String>, Outage)> {
+    let away = cluster.stop("search-1")?;
+    let newest = eventually("search-0 to lead alone", || search.add("books", 10))?;
+    let outage = cluster.stop("search-0")?;
+    away.end()?;
+    cluster.wait_until("it to say why it waits", |status| {
+        status.message.contains("waiting for search-0, because no other replica has its newest")
+    })?;
+    Ok((newest, outage))
+}
+
+#[test]
+fn a_replica_that_lacks_acknowledged_writes_leads_only_when_it_is_forced_to() -> Result<()> {
+    with_search(&["members: 2", "parameters: {zkClientTimeout: 4000}", SMALL], |_, cluster| {
+        let at = |member| cluster.search_at(cluster.direct(member)?);
+        let (first, second) = (at("search-0")?, at("search-1")?);
+        first.create("books", 1, 2)?;
+        let shared = first.add("books", 10)?;
+        let properties = first.get("admin/info/properties")?;
+        let wait = properties["system.properties"]["leaderVoteWait"].as_str().context("unset")?;
+        assert!(wait.parse::<u64>()? > 12 * 24 * 3_600_000, "{wait}");
+
+        let (newest, outage) = leave_a_stale_replica(cluster, &first)?;
+        assert!(second.add("books", 1).is_err());
+        // The replica that has every write does not wait for ever for the other.
+        let away = cluster.stop("search-1")?;
+        outage.end()?;
+        eventually("search-0 to lead again", || first.add("books", 1))?;
+        away.end()?;
+        ready(cluster)?;
+        let shared = &shared | &newest;
+        assert!(second.ids("books")?.is_superset(&shared));
+
+        let (newest, outage) = leave_a_stale_replica(cluster, &first)?;
+        let _answer_comes_late = second.admin("FORCELEADER&collection=books&shard=shard1");
+        let left = eventually("search-1 to lead", || second.ids("books"))?;
+        assert!(left.is_superset(&shared) && left.is_disjoint(&newest));
+        outage.end()
+    })
+}
