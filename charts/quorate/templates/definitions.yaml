@@ -321,7 +321,7 @@ spec:
                     description: The ensemble that keeps the cluster's state. The default is one of its own.
                     properties:
                       connectionString:
-                        description: One that exists, such as "zk-0:2181,zk-1:2181/search". The other fields are for one that the cluster makes.
+                        description: One that exists, such as "zk-0:2181,zk-1:2181/search". The fields but secretName are for one that the cluster makes.
                         type: string
                       image:
                         description: Its servers' image on Kubernetes.
@@ -353,6 +353,9 @@ spec:
                             description: What is set aside for it.
                             type: object
                         type: object
+                      secretName:
+                        description: "A Secret for the one that exists: username and password to log in with, ca.crt for TLS, or both."
+                        type: string
                       storage:
                         description: Each member's volume. The default class is the cluster's own.
                         properties:

@@ -8,7 +8,7 @@ use quorate_api::{
     Activity, Assignment, Breakage, History, Leadership, Ordinal, Quorum, Source, Stage, Step,
 };
 use quorate_engines::{Error, Link, Reading, Session, Shape};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::agent::{Agent, Finding};
@@ -41,10 +41,10 @@ pub(crate) struct Reign {
     terms: Option<(Quorum, BTreeSet<Ordinal>, Instant)>,
     /// The job that writes a marker, a barrier or a part of a cover.
     marking: Option<JoinHandle<()>>,
-    /// The job that asks the replicas to acknowledge a commit that waits.
-    requesting: Option<JoinHandle<()>>,
-    /// How many transactions were applied when that job last began.
-    requested_at: Option<u64>,
+    /// The jobs that ask the replicas to acknowledge a commit that waits.
+    requests: JoinSet<()>,
+    /// When the last of them began.
+    requested_at: Option<Instant>,
     /// Since when the marking job has run with no commit waiting for a replica.
     idle_since: Option<Instant>,
     /// Since when its marker could have been written, and was not.
@@ -59,9 +59,9 @@ pub(crate) struct Reign {
 impl Reign {
     pub(crate) fn is_marking(&mut self) -> bool {
         // Forgotten only here, so that the reading which follows is later than its end.
-        let marking = self.marking.is_some() || self.requesting.is_some();
+        let marking = self.marking.is_some() || !self.requests.is_empty();
         self.marking.take_if(|job| job.is_finished());
-        self.requesting.take_if(|job| job.is_finished());
+        while self.requests.try_join_next().is_some() {}
         marking
     }
 
@@ -86,13 +86,13 @@ impl Reign {
         starved
     }
 
-    /// Asks for an acknowledgement, once, when a commit has waited that long.
+    /// Asks for an acknowledgement each time that a commit has waited that long. One request may
+    /// not do: each session of a cover can end up behind it in a group commit.
     fn request_acknowledgement(&mut self, agent: &Rc<Agent>, patience: Duration) {
-        let Some((_, applied)) = self.stalled else { return };
-        let is_new = self.requesting.is_none() && self.requested_at != Some(applied);
-        if is_new && self.is_stalled(agent, patience) {
-            self.requested_at = Some(applied);
-            self.requesting = Some(tokio::task::spawn_local(request(agent.clone())));
+        let is_due = self.requested_at.is_none_or(|at| at.elapsed() >= patience);
+        if is_due && self.requests.len() <= SESSIONS && self.is_stalled(agent, patience) {
+            self.requested_at = Some(Instant::now());
+            self.requests.spawn_local(request(agent.clone()));
         }
     }
 
@@ -116,7 +116,7 @@ impl Reign {
 impl Drop for Reign {
     fn drop(&mut self) {
         // It must not find the server's next life.
-        self.marking.iter().chain(&self.requesting).for_each(JoinHandle::abort);
+        self.marking.iter().for_each(JoinHandle::abort);
     }
 }
 
@@ -177,7 +177,7 @@ impl Duty {
                 since: Instant::now(),
                 terms: None,
                 marking: None,
-                requesting: None,
+                requests: JoinSet::new(),
                 requested_at: None,
                 idle_since: None,
                 unmarked_since: None,

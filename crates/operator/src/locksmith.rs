@@ -58,7 +58,8 @@ pub async fn has_keys(store: &dyn Store, cluster: &DatabaseCluster) -> Result<bo
     }
     if let Some(key) = cluster.ensemble_secret() {
         let brought = store.secret(&key).await?.unwrap_or_default();
-        is_same &= brought.expose(secret_keys::CA) == keys.ensemble_authority.as_deref();
+        is_same &= brought.expose(secret_keys::CA).filter(|pem| !pem.is_empty())
+            == keys.ensemble_authority.as_deref();
     }
     Ok(is_same && (keys.pending.is_none() || cluster.spec.stopped))
 }
@@ -79,6 +80,9 @@ impl Locksmith<'_> {
         let key = cluster.agent_secret();
         let mut secret = self.credentials.own(&key).await?.unwrap_or_default();
         let keys = Keyring::of(&secret).map_err(unusable(&key))?;
+        if rotation.is_some() && *rotation != keys.rotation {
+            self.owner().await?;
+        }
         let own_authority = secret.expose(secret_keys::CA).unwrap_or_default();
         // One Secret that cannot be used holds up neither the others nor a renewal.
         let (password, server) =
@@ -140,15 +144,30 @@ impl Locksmith<'_> {
         Ok(fresh)
     }
 
+    /// The cluster that owns this ensemble, with its keyring. It fails if that cluster's servers could
+    /// not follow a change of the password.
+    async fn owner(&self) -> Result<Option<(DatabaseCluster, Keyring)>, PlatformError> {
+        let store = &*self.context.store;
+        let Some(key) = self.round.cluster.owner() else { return Ok(None) };
+        let Some(owner) = store.cluster(&key).await? else { return Ok(None) };
+        let keys = keyring(store, &owner).await?.unwrap_or_default();
+        match keys::refuse_ensemble_password(&owner, &keys) {
+            Some(refusal) => Err(PlatformError::Blocked(refusal)),
+            None => Ok(Some((owner, keys))),
+        }
+    }
+
     /// An ensemble takes a new password only once the cluster that owns it can log in with that.
     async fn await_owner(&self, password: &Password) -> Result<(), PlatformError> {
-        let store = &*self.context.store;
-        let Some(key) = self.round.cluster.owner() else { return Ok(()) };
-        let Some(owner) = store.cluster(&key).await? else { return Ok(()) };
-        let keys = keyring(store, &owner).await?.unwrap_or_default();
-        keys::ensemble_obstacle(&owner, &keys, password)
-            .map(PlatformError::Waiting)
-            .map_or(Ok(()), Err)
+        match self.owner().await? {
+            Some((owner, keys)) if !keys::has_ensemble_password(&owner, &keys, password) => {
+                let name = owner.metadata.name;
+                Err(PlatformError::Waiting(format!(
+                    "Waiting for the members of {name} to get the new password."
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Or it would come back into force when the spec names no Secret again.

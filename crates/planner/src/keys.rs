@@ -176,22 +176,22 @@ pub fn can_follow_ensemble(cluster: &DatabaseCluster, keys: &Keyring) -> bool {
         && fleet.is_some_and(|fleet| fleet.outfit.protection.is_required())
 }
 
-/// Why the ensemble of `owner`, whose keyring is `keys`, may not take that password yet.
-pub fn ensemble_obstacle(
-    owner: &DatabaseCluster,
-    keys: &Keyring,
-    password: &Password,
-) -> Option<String> {
-    let name = &owner.metadata.name;
-    if !can_follow_ensemble(owner, keys) {
-        return Some(format!(
-            "The servers of {name} know only the present password. \"quorate restart {name}\" gives \
-             them agents that can take another."
-        ));
-    }
+/// Why the ensemble of `owner`, whose keyring is `keys`, cannot change its password at all.
+pub fn refuse_ensemble_password(owner: &DatabaseCluster, keys: &Keyring) -> Option<String> {
+    let (name, ensemble) = (&owner.metadata.name, owner.ensemble_key().name);
+    (!can_follow_ensemble(owner, keys)).then(|| {
+        format!(
+            "The servers of {name} can log in only with the password that they started with. Give \
+             both clusters new agents first, with \"quorate restart {ensemble}\" and then \"quorate \
+             restart {name}\"."
+        )
+    })
+}
+
+/// Whether every agent of `owner`, whose keyring is `keys`, logs in to its ensemble with that password.
+pub fn has_ensemble_password(owner: &DatabaseCluster, keys: &Keyring, password: &Password) -> bool {
     let is_known = keys.ensemble_logins().iter().any(|login| login.password == *password);
-    let is_taken = is_known && (keys.pending.is_none() || owner.spec.stopped);
-    (!is_taken).then(|| format!("Waiting for the members of {name} to get the new password."))
+    is_known && (keys.pending.is_none() || owner.spec.stopped)
 }
 
 /// Tells of a change once every server was read back with it.

@@ -1,8 +1,9 @@
 //! Which replica may lead a shard.
 
 use std::collections::BTreeSet;
+use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use quorate_testbed::{Cluster, Outage, Search, eventually};
 
 use super::{SMALL, ready, with_search};
@@ -26,9 +27,9 @@ fn a_replica_that_lacks_acknowledged_writes_leads_only_when_it_is_forced_to() ->
         let (first, second) = (at("search-0")?, at("search-1")?);
         first.create("books", 1, 2)?;
         let shared = first.add("books", 10)?;
-        let properties = first.get("admin/info/properties")?;
-        let wait = properties["system.properties"]["leaderVoteWait"].as_str().context("unset")?;
-        assert!(wait.parse::<u64>()? > 12 * 24 * 3_600_000, "{wait}");
+        // Solr's own wait of three minutes is too long to sit out.
+        let config = fs::read_to_string(cluster.volume("search-1").join("data/home/solr.xml"))?;
+        assert!(config.contains(r#"<int name="leaderVoteWait">1073000000</int>"#), "{config}");
 
         let (newest, outage) = leave_a_stale_replica(cluster, &first)?;
         assert!(second.add("books", 1).is_err());

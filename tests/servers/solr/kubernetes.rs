@@ -65,6 +65,12 @@ fn an_ephemeral_pod_stays_until_its_replicas_are_elsewhere() -> Result<()> {
             )
         };
 
+        // Each worker reads the cluster's state by the connection string of the member that was asked.
+        let search_all = "search(books,q=*:*,fl=id,sort=id+asc,rows=5,partitionKeys=id)";
+        let answer = search.get(&format!(
+            "books/stream?expr=parallel(books,{search_all},workers=2,sort=id+asc)"
+        ))?;
+        assert!(answer["result-set"]["docs"][0]["id"].is_string(), "{answer}");
         if_private(namespace, "the traffic between members", || {
             let ports = &foreign_ports(cluster, "search-0")? | &foreign_ports(cluster, "search-1")?;
             assert!(ports.contains(&7462) && !ports.contains(&8983), "{ports:?}");

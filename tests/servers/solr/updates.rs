@@ -84,7 +84,8 @@ fn the_ensembles_password_changes_and_no_server_restarts(
     assert_eq!(refusal, Some(zookeeper_client::Error::NoAuth));
     ready(cluster)?;
     search.create("later", 1, 2)?;
-    assert!(search.ids("books")?.is_superset(&(&before | &search.add("books", 10)?)));
+    let added = &before | &search.add("books", 10)?;
+    assert!(search.ids("books")?.is_superset(&added));
     assert_eq!(cluster.servers()?, servers);
     Ok(())
 }

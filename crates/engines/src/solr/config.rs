@@ -30,7 +30,7 @@ const OURS: &[(&str, &str)] = &[
     ("backups depend on it", "solr.modules aws.* s3.*"),
     (
         "acknowledged writes depend on it",
-        "solr.deleteUnknownCores solr.directoryFactory solr.retries.* leaderVoteWait",
+        "solr.deleteUnknownCores solr.directoryFactory solr.retries.*",
     ),
 ];
 
@@ -59,7 +59,7 @@ const SOLR_XML: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
     <int name="hostPort">${jetty.port}</int>
     <str name="hostContext">solr</str>
     <int name="zkClientTimeout">${zkClientTimeout}</int>
-    <int name="leaderVoteWait">${leaderVoteWait}</int>
+    <int name="leaderVoteWait">VOTE_WAIT</int>
     <int name="distribUpdateSoTimeout">${distribUpdateSoTimeout:600000}</int>
     <int name="distribUpdateConnTimeout">${distribUpdateConnTimeout:60000}</int>
     <str name="zkCredentialsProvider">${zkCredentialsProvider}</str>
@@ -99,7 +99,8 @@ pub(super) fn command(
     let confined = format!("{},${{solr.allowPaths:}}", links::SHARED_PATH);
     let paths = if outfit.protection.is_required() { &confined } else { "*" };
     let paths = format!("  <str name=\"allowPaths\">{paths}</str>\n");
-    replace_private(&home.join("solr.xml"), format!("{SOLR_XML}{paths}{backup}</solr>\n"))?;
+    let start = SOLR_XML.replace("VOTE_WAIT", &elections::VOTE_WAIT.as_millis().to_string());
+    replace_private(&home.join("solr.xml"), format!("{start}{paths}{backup}</solr>\n"))?;
     replace_private(&logging, LOGGING)?;
     replace_private(
         &login,
@@ -115,7 +116,6 @@ pub(super) fn command(
         ("zkCredentialsProvider", class("DigestZkCredentialsProvider")),
         ("zkCredentialsInjector", class("VMParamsZkCredentialsInjector")),
         ("zkACLProvider", class("DigestZkACLProvider")),
-        ("leaderVoteWait", elections::VOTE_WAIT.to_string()),
         // When a batch fails on its way to another node, Solr tries only the first document again,
         // and then acknowledges all of them.
         ("solr.retries.on.forward", "0".into()),

@@ -1,7 +1,9 @@
 //! What the driver reads and writes in the cluster's ensemble, where Solr has no request for it.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 use quorate_api::ShardId;
 use serde::Deserialize;
@@ -25,6 +27,19 @@ pub(super) struct Ensemble {
 pub(super) struct Terms(BTreeMap<String, i64>);
 
 impl Terms {
+    /// Where the ensemble keeps those of a shard.
+    pub fn path(shard: &ShardId) -> String {
+        format!("collections/{}/terms/{}", shard.collection, shard.name)
+    }
+
+    /// The replicas with a lower term than that one.
+    pub fn below(&self, replica: &str) -> Vec<&String> {
+        // The term of a replica that recovers is raised at the start. The one that it had is kept apart.
+        let term =
+            |replica: &str| self.0.get(&format!("{replica}_recovering")).or(self.0.get(replica));
+        self.0.keys().filter(|other| term(other) < term(replica)).collect()
+    }
+
     /// Whether that replica has every acknowledged write.
     pub fn has_all(&self, replica: &str) -> bool {
         self.0.get(replica) == self.0.values().max()
@@ -38,13 +53,24 @@ impl Terms {
 }
 
 impl Ensemble {
-    /// The ensemble at that connection string. One that speaks TLS is reached through a tunnel.
-    pub async fn open(connection: &str, setup: &Setup) -> io::Result<Self> {
+    /// The ensemble at that connection string. One that speaks TLS is reached through a tunnel, which
+    /// is kept in `kept` for the server's next start.
+    pub async fn open(
+        connection: &str,
+        setup: &Setup,
+        kept: &RefCell<Option<Arc<Tunnel>>>,
+    ) -> io::Result<Self> {
         let (hosts, root) = connection.split_at(connection.find('/').unwrap_or(connection.len()));
         let keys = setup.keys();
-        let session = match &keys.ensemble_authority {
-            Some(_) => Session::through(Tunnel::open(hosts, &setup.keys).await?),
-            None => Session::new(keys.ensemble.clone().unwrap_or_default()),
+        let session = if keys.ensemble_authority.is_some() {
+            let tunnel = match kept.take().filter(|tunnel| tunnel.leads_to == hosts) {
+                Some(tunnel) => tunnel,
+                None => Tunnel::open(hosts, setup).await?.into(),
+            };
+            kept.replace(Some(tunnel.clone()));
+            Session::through(tunnel)
+        } else {
+            Session::new(keys.ensemble.clone().unwrap_or_default())
         };
         Ok(Self { session, hosts: hosts.to_owned(), root: root.to_owned() })
     }
@@ -151,8 +177,7 @@ impl Ensemble {
     }
 
     pub async fn terms(&self, shard: &ShardId) -> Result<Terms, Error> {
-        let terms =
-            self.read(&format!("collections/{}/terms/{}", shard.collection, shard.name)).await?;
+        let terms = self.read(&Terms::path(shard)).await?;
         Ok(serde_json::from_value(terms).unwrap_or_default())
     }
 

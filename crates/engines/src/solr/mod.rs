@@ -67,7 +67,7 @@ const INSPECTION: Duration = Duration::from_secs(5);
 
 pub(crate) const DRIVER: FleetDriver = FleetDriver {
     name: PROFILE.name,
-    open: |setup| Box::new(Solr { setup, life: RefCell::default() }),
+    open: |setup| Box::new(Solr { setup, life: RefCell::default(), tunnel: RefCell::default() }),
     hint: |address, username, tls| {
         let (options, scheme) = if tls { ("--cacert ca.crt ", "https") } else { ("", "http") };
         format!("curl {options}-u {username} {scheme}://{address}/solr/admin/info/health")
@@ -77,6 +77,7 @@ pub(crate) const DRIVER: FleetDriver = FleetDriver {
 struct Solr {
     setup: Setup,
     life: RefCell<Option<Rc<Life>>>,
+    tunnel: RefCell<Option<Arc<zookeeper::Tunnel>>>,
 }
 
 /// What holds from one start of the server to the next.
@@ -134,7 +135,7 @@ impl Elector for Solr {
             .zip(assignment.peers.get(&assignment.member))
             .ok_or_else(|| Error::Connect("its ensemble is not known yet".into()))?;
         let keys = self.setup.keys();
-        let ensemble = Ensemble::open(connection, &self.setup).await?;
+        let ensemble = Ensemble::open(connection, &self.setup, &self.tunnel).await?;
         NAMES.of(&keys.administrator)?;
         // Before the server starts, so that it never listens without logins.
         ensemble.amend("security.json", |it| security::admit(it, &keys)).await?;

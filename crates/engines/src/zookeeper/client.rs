@@ -33,8 +33,8 @@ impl Session {
         Self { login, tunnel: None, open: RefCell::default() }
     }
 
-    pub fn through(tunnel: Tunnel) -> Self {
-        Self { login: tunnel.login.clone(), tunnel: Some(tunnel.into()), open: RefCell::default() }
+    pub fn through(tunnel: Arc<Tunnel>) -> Self {
+        Self { login: tunnel.login.clone(), tunnel: Some(tunnel), open: RefCell::default() }
     }
 
     fn proof(&self) -> Vec<u8> {

@@ -9,7 +9,7 @@
 //! Without the tunnel's login, a port gives nobody more than the ensemble's own does.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use quorate_api::{Keyring, Login, Password};
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use zookeeper_client::Client;
 
-use crate::Trust;
+use crate::{Setup, Trust};
 
 /// The name in every tunnel's login.
 pub(super) const USER: &str = "quorate-tunnel";
@@ -35,6 +35,8 @@ type Keys = watch::Receiver<Arc<Keyring>>;
 
 /// Its ports and connections close when it is dropped.
 pub(crate) struct Tunnel {
+    /// The ensemble's hosts.
+    pub leads_to: String,
     /// What a client connects to in place of the ensemble's hosts.
     pub hosts: String,
     /// What a client logs in with.
@@ -50,24 +52,43 @@ struct Route {
     keys: Keys,
 }
 
+/// Where the tunnel to one of those hosts listens. Solr sends its connection string to other members
+/// in a `parallel` streaming expression, so members that each have a machine use the same addresses.
+fn entrance(hosts: &str, place: usize, setup: &Setup) -> (Ipv4Addr, u16) {
+    const FIRST_PORT: u16 = 7470;
+    if setup.address.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+        return (Ipv4Addr::LOCALHOST, 0);
+    }
+    // The tunnel to an earlier list of hosts may still be open.
+    let hash = digest(&SHA256, hosts.as_bytes());
+    let address = Ipv4Addr::new(127, 48, hash.as_ref()[0], hash.as_ref()[1]);
+    (address, FIRST_PORT.saturating_add(place as u16))
+}
+
 impl Tunnel {
     /// Leads to those hosts, each of which has to show a certificate for its name from the
     /// keyring's authority for the ensemble.
-    pub async fn open(hosts: &str, keys: &Keys) -> io::Result<Self> {
+    pub async fn open(hosts: &str, setup: &Setup) -> io::Result<Self> {
+        let keys = &setup.keys;
         // In somebody else's ensemble access lists do count, so all servers have to name one login.
         let shared = keys.borrow().ensemble.clone().filter(|_| keys.borrow().is_ensemble_foreign);
         let login = shared
             .unwrap_or_else(|| Login { username: USER.to_owned(), password: Password::generate() });
         let (mut entrances, mut listeners) = (Vec::new(), JoinSet::new());
-        for host in hosts.split(',') {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        for (place, host) in hosts.split(',').enumerate() {
+            let listener = TcpListener::bind(entrance(hosts, place, setup)).await?;
             entrances.push(listener.local_addr()?.to_string());
             let route = Route { host: host.to_owned(), login: login.clone(), keys: keys.clone() };
             listeners.spawn(async move {
                 match crate::serve_each(listener, move |client| route.clone().carry(client)).await {}
             });
         }
-        Ok(Self { hosts: entrances.join(","), login, _listeners: listeners })
+        Ok(Self {
+            leads_to: hosts.to_owned(),
+            hosts: entrances.join(","),
+            login,
+            _listeners: listeners,
+        })
     }
 
     /// Stays open until that client's session has ended. A client whose tunnel closed first would

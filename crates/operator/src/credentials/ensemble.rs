@@ -11,6 +11,9 @@ use crate::{PlatformError, StoreError};
 /// The name in the login that is generated for an ensemble in `connectionString`.
 const GENERATED_USER: &str = "solr";
 
+const LOST_AUTHORITY: &str = "spec.solr.zookeeper.secretName no longer gives a ca.crt, and the servers \
+    keep the one that they have. Put it back. To reach the ensemble without TLS, give an empty one.";
+
 fn unusable(secret: &Key, problem: &str) -> PlatformError {
     let name = &secret.name;
     PlatformError::Blocked(format!("Secret {name} (spec.solr.zookeeper.secretName) {problem}."))
@@ -20,6 +23,7 @@ fn unusable(secret: &Key, problem: &str) -> PlatformError {
 #[derive(Default)]
 struct Brought {
     login: Option<Login>,
+    /// An empty one turns TLS off.
     authority: Option<String>,
 }
 
@@ -48,7 +52,8 @@ impl Credentials<'_> {
                 None if self.cluster.spec.brings_password() => keys.administrator.clone(),
                 None => self.generated_login().await?,
             });
-            (keys.is_ensemble_foreign, keys.ensemble_authority) = (authority.is_some(), authority);
+            keys.ensemble_authority = authority.filter(|pem| !pem.is_empty());
+            keys.is_ensemble_foreign = keys.ensemble_authority.is_some();
         }
         Ok(())
     }
@@ -68,7 +73,12 @@ impl Credentials<'_> {
                     ensemble belongs to. Put that back, or leave out username and password";
                 return Err(unusable(&key, problem));
             }
-            return Ok(EnsembleAccess::Foreign { authority });
+            if authority.is_none() && keys.ensemble_authority.is_some() {
+                return Err(PlatformError::Blocked(LOST_AUTHORITY.to_owned()));
+            }
+            return Ok(EnsembleAccess::Foreign {
+                authority: authority.filter(|pem| !pem.is_empty()),
+            });
         };
         let of_ensemble = Credentials { cluster: &ensemble, ..*self };
         // The copy that workers are given has the present spec, but may have an old record.
@@ -116,9 +126,9 @@ impl Credentials<'_> {
                 .any(|key| secret.expose(key).is_some());
         let problem = if has_half_a_login || login.is_none() && authority.is_none() {
             "needs the keys username and password, or ca.crt, or all three"
-        } else if authority
-            .is_some_and(|pem| CertificateDer::from_pem_slice(pem.as_bytes()).is_err())
-        {
+        } else if authority.is_some_and(|pem| {
+            !pem.is_empty() && CertificateDer::from_pem_slice(pem.as_bytes()).is_err()
+        }) {
             "has no certificate in PEM under ca.crt"
         } else {
             return Ok(Brought { login, authority: authority.map(str::to_owned) });
