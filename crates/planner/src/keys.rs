@@ -81,6 +81,8 @@ pub enum EnsembleAccess {
     },
     /// It is somebody else's, or there is none.
     Foreign {
+        /// A login to replace the one in the keyring.
+        login: Option<Login>,
         /// What it is verified by. Without one it is reached in the clear.
         authority: Option<String>,
     },
@@ -220,7 +222,8 @@ fn revise(keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Keyring {
         Some(EnsembleAccess::Own { authority: Some(authority), .. }) => {
             next.ensemble_authority = Some(authority.clone());
         }
-        Some(EnsembleAccess::Foreign { authority }) => {
+        Some(EnsembleAccess::Foreign { login, authority }) => {
+            next.ensemble = login.clone().or(next.ensemble);
             next.ensemble_authority.clone_from(authority);
             next.is_ensemble_foreign = authority.is_some();
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use anyhow::Result;
-use quorate_testbed::{Cluster, Outage, Search, eventually};
+use anyhow::{Context, Result, ensure};
+use quorate_testbed::{Cluster, Outage, Search, eventually, occupy};
 
 use super::{SMALL, ready, with_search};
 
@@ -47,5 +47,41 @@ fn a_replica_that_lacks_acknowledged_writes_leads_only_when_it_is_forced_to() ->
         let left = eventually("search-1 to lead", || second.ids("books"))?;
         assert!(left.is_superset(&shared) && left.is_disjoint(&newest));
         outage.end()
+    })
+}
+
+/// The address of the member that has the active leader of the only shard.
+fn leader(search: &Search) -> Result<String> {
+    let state = search.admin("CLUSTERSTATUS")?;
+    let replicas = &state["cluster"]["collections"]["books"]["shards"]["shard1"]["replicas"];
+    let mut replicas = replicas.as_object().into_iter().flat_map(|all| all.values());
+    let leader =
+        replicas.find(|replica| replica["leader"] == "true" && replica["state"] == "active");
+    let node =
+        leader.and_then(|leader| leader["node_name"].as_str()).context("it has no leader")?;
+    Ok(node.replace("_solr", ""))
+}
+
+#[test]
+fn a_tlog_replica_that_is_elected_after_a_stop_has_every_acknowledged_document() -> Result<()> {
+    with_search(&["members: 2", SMALL], |_, cluster| {
+        let search = cluster.search()?;
+        let shape = "numShards=1&tlogReplicas=2&nrtReplicas=0&waitForFinalState=true";
+        search.admin(&format!("CREATE&name=books&{shape}"))?;
+        let (added, leading) = (search.add("books", 10)?, leader(&search)?);
+        let mut members = [cluster.direct("search-0")?, cluster.direct("search-1")?];
+        members.sort_by_key(|member| member.address.to_string() != leading);
+        let [old, new] = members;
+        let follower = cluster.search_at(new.clone())?;
+
+        cluster.run("stop", &["--yes"])?;
+        let _keeps_it_from_starting = occupy(&old.address)?;
+        cluster.run("start", &["--no-wait"])?;
+        eventually("the follower to lead", || {
+            ensure!(leader(&follower)? == new.address.to_string(), "it does not");
+            Ok(())
+        })?;
+        assert_eq!(follower.ids("books")?, added);
+        Ok(())
     })
 }

@@ -1,28 +1,43 @@
 //! An ensemble in `connectionString`.
 
+use std::fs;
+
 use anyhow::Result;
 use quorate_testbed::{Cluster, Engine};
 use serde_json::json;
 
-use super::ENGINE;
+use super::{ENGINE, ready};
 use crate::steps::in_folder;
 
 #[test]
-fn a_secret_gives_the_login_and_the_authority_of_an_ensemble_that_requires_tls() -> Result<()> {
+fn a_wrong_login_or_authority_is_named_and_a_corrected_secret_mends_it() -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(&Engine::ZooKeeper.manifest("zk", &["members: 1", "tls: {required: true}"]))?;
         let (zk, cluster) = (Cluster::new(&*folder, "zk"), Cluster::new(&*folder, "search"));
         let (login, authority) = (zk.direct("zk-0")?, zk.run("credentials", &["--ca"])?);
-        let secret = json!({
-            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "to-zk"},
-            "stringData": {"username": login.username, "password": login.password, "ca.crt": authority},
-        });
+        let secret = |password: &str, authority: &str| {
+            let data =
+                json!({"username": login.username, "password": password, "ca.crt": authority});
+            let metadata = json!({"name": "to-zk"});
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
+        };
         let ensemble = format!(
             "solr: {{zookeeper: {{connectionString: '{}/search', secretName: to-zk}}}}",
             login.address
         );
         let manifest = cluster.manifest(&["members: 1", &ensemble]);
-        folder.apply(&format!("{secret}\n---\n{manifest}"))?;
+        let other_authority = rcgen::generate_simple_self_signed([])?.cert.pem();
+        for (secret, words) in [
+            (secret("mistyped", &other_authority), "cannot verify ZooKeeper"),
+            (secret("mistyped", &authority), "does not let this cluster's login write"),
+        ] {
+            fs::write(folder.file("search.yaml"), format!("{secret}\n---\n{manifest}"))?;
+            folder.run(&["apply", "--no-wait", "-f", "search.yaml"])?;
+            cluster.wait_until("it to name the fault", |status| status.message.contains(words))?;
+        }
+        fs::write(folder.file("secret.yaml"), secret(&login.password, &authority).to_string())?;
+        folder.run(&["apply", "--no-wait", "-f", "secret.yaml"])?;
+        ready(&cluster)?;
 
         let search = cluster.search()?;
         search.create("books", 1, 1)?;

@@ -66,7 +66,7 @@ fn an_ephemeral_pod_stays_until_its_replicas_are_elsewhere() -> Result<()> {
         };
 
         // Each worker reads the cluster's state by the connection string of the member that was asked.
-        let search_all = "search(books,q=*:*,fl=id,sort=id+asc,rows=5,partitionKeys=id)";
+        let search_all = "search(books,q=*:*,fl=id,sort=id+asc,rows=5)";
         let answer = search.get(&format!(
             "books/stream?expr=parallel(books,{search_all},workers=2,sort=id+asc)"
         ))?;

@@ -28,15 +28,13 @@ fn parse(text: &str) -> Result<Document<'_>, String> {
     Document::parse_with_options(text, options).map_err(|error| error.to_string())
 }
 
-fn is_xml(path: &str) -> bool {
-    path.ends_with(".xml")
+/// Most files of a configset are lists of words, which are not worth reading.
+fn is_word_list(path: &str) -> bool {
+    path.ends_with(".txt")
 }
 
 /// A file with the setting added, unless it has no update log or has made its own choice.
 fn with_synced_log(text: &str) -> Result<Option<String>, String> {
-    if !text.contains("<updateLog") {
-        return Ok(None);
-    }
     let document = parse(text)?;
     let log = document.descendants().find(|node| node.has_tag_name("updateLog"));
     let is_level = |node: Node| node.attribute("name") == Some("syncLevel");
@@ -57,17 +55,17 @@ fn with_synced_log(text: &str) -> Result<Option<String>, String> {
 async fn sync_log(ensemble: &Ensemble, path: &str) -> Result<(), Error> {
     let attempt = async |client: &Client| {
         let (bytes, stat) = client.get_data(path).await?;
+        if memchr::memmem::find(&bytes, b"<updateLog").is_none() {
+            return Ok(());
+        }
         let text = str::from_utf8(&bytes).map_err(|error| error.to_string());
         match text.and_then(with_synced_log) {
             Ok(Some(text)) => {
                 client.set_data(path, text.as_bytes(), Some(stat.version)).await?;
                 tracing::info!("set syncLevel to fsync in {path}");
             }
-            // An upload may make the node before it fills it.
-            Err(why) if !bytes.is_empty() => {
-                tracing::warn!("cannot set syncLevel in {path}: {why}")
-            }
-            Ok(None) | Err(_) => {}
+            Ok(None) => {}
+            Err(why) => tracing::warn!("cannot set syncLevel in {path}: {why}"),
         }
         Ok(())
     };
@@ -87,17 +85,12 @@ async fn sync_log(ensemble: &Ensemble, path: &str) -> Result<(), Error> {
 
 /// Adds the setting to every configset that there is.
 pub(super) async fn sync_all_logs(ensemble: &Ensemble) -> Result<(), Error> {
-    let names = ensemble.children(CONFIGSETS).await?;
-    let mut folders = Vec::from_iter(names.iter().map(|name| format!("{CONFIGSETS}/{name}")));
-    while let Some(folder) = folders.pop() {
-        for name in ensemble.children(&folder).await? {
-            if is_xml(&name) {
-                sync_log(ensemble, &format!("{}/{folder}/{name}", ensemble.root)).await?;
-            } else if !name.ends_with(".txt") {
-                // ZooKeeper does not tell a folder from a file, and most files are lists of words.
-                folders.push(format!("{folder}/{name}"));
-            }
-        }
+    // ZooKeeper does not tell a folder from a file.
+    let mut due = vec![CONFIGSETS.to_owned()];
+    while let Some(node) = due.pop() {
+        sync_log(ensemble, &format!("{}/{node}", ensemble.root)).await?;
+        let names = ensemble.children(&node).await?.into_iter().filter(|name| !is_word_list(name));
+        due.extend(names.map(|name| format!("{node}/{name}")));
     }
     Ok(())
 }
@@ -133,7 +126,7 @@ async fn watch(ensemble: &Ensemble) -> Result<(), Error> {
         if event.event_type == EventType::Session {
             break;
         }
-        if is_xml(&event.path) {
+        if !is_word_list(&event.path) {
             sync_log(ensemble, &event.path).await?;
         }
     }
@@ -185,7 +178,6 @@ mod tests {
         }
         assert!(with_synced_log(&config("<updateLog>")).is_err());
         assert!(with_synced_log(&config(&"<a>".repeat(300_000))).is_err());
-        assert_eq!(with_synced_log("<schema>"), Ok(None));
         let entity = r#"<!DOCTYPE config [<!ENTITY log "<updateLog/>">]>"#;
         assert!(with_synced_log(&config("&log;").replace('\u{feff}', entity)).is_err());
     }

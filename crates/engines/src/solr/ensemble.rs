@@ -127,8 +127,8 @@ impl Ensemble {
             true => Ok(()),
             false => Err(Error::Configure(format!(
                 "the ensemble does not let this cluster's login write {path}; give that login \
-                 the rights there, or make a cluster under another name with the ensemble's own \
-                 login in solr.zookeeper.secretName"
+                 the rights there, or name a Secret with a login that has them in \
+                 spec.solr.zookeeper.secretName"
             ))),
         }
     }

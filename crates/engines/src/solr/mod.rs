@@ -10,6 +10,7 @@ mod links;
 mod replicas;
 mod repositories;
 mod security;
+mod update_logs;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -143,6 +144,7 @@ impl Elector for Solr {
         ensemble.use_scheme(scheme).await?;
         // A core reads its update log's settings only when it is first opened.
         configsets::sync_all_logs(&ensemble).await?;
+        update_logs::reopen_all(&data.join(config::HOME))?;
 
         let mut command =
             config::command(&self.setup, data, settings, &outfit, own, &ensemble.session.login)?;

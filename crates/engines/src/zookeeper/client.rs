@@ -34,7 +34,7 @@ impl Session {
     }
 
     pub fn through(tunnel: Arc<Tunnel>) -> Self {
-        Self { login: tunnel.login.clone(), tunnel: Some(tunnel), open: RefCell::default() }
+        Self { login: tunnel.login(), tunnel: Some(tunnel), open: RefCell::default() }
     }
 
     fn proof(&self) -> Vec<u8> {
@@ -67,7 +67,10 @@ impl Session {
             Ok(outcome) => Ok(outcome),
             Err(error @ (ConnectionLoss | NoHosts | SessionExpired | Timeout)) => {
                 self.open.take();
-                Err(Error::Connect(format!("ZooKeeper at {hosts}: {error}")))
+                let refusal =
+                    self.tunnel.as_ref().and_then(|tunnel| tunnel.refusal.borrow().clone());
+                let unreached = || Error::Connect(format!("ZooKeeper at {hosts}: {error}"));
+                Err(refusal.map_or_else(unreached, Error::Configure))
             }
             Err(error) => Err(Error::Statement { step, message: error.to_string() }),
         }

@@ -39,8 +39,10 @@ pub(crate) struct Tunnel {
     pub leads_to: String,
     /// What a client connects to in place of the ensemble's hosts.
     pub hosts: String,
-    /// What a client logs in with.
-    pub login: Login,
+    login: Login,
+    keys: Keys,
+    /// Why the certificate of the last host that answered was turned down.
+    pub refusal: watch::Receiver<Option<String>>,
     _listeners: JoinSet<()>,
 }
 
@@ -50,6 +52,7 @@ struct Route {
     host: String,
     login: Login,
     keys: Keys,
+    refusal: watch::Sender<Option<String>>,
 }
 
 /// Where the tunnel to one of those hosts listens. Solr sends its connection string to other members
@@ -70,15 +73,18 @@ impl Tunnel {
     /// keyring's authority for the ensemble.
     pub async fn open(hosts: &str, setup: &Setup) -> io::Result<Self> {
         let keys = &setup.keys;
-        // In somebody else's ensemble access lists do count, so all servers have to name one login.
-        let shared = keys.borrow().ensemble.clone().filter(|_| keys.borrow().is_ensemble_foreign);
-        let login = shared
-            .unwrap_or_else(|| Login { username: USER.to_owned(), password: Password::generate() });
+        let login = Login { username: USER.to_owned(), password: Password::generate() };
+        let refusal = watch::Sender::new(None);
         let (mut entrances, mut listeners) = (Vec::new(), JoinSet::new());
         for (place, host) in hosts.split(',').enumerate() {
             let listener = TcpListener::bind(entrance(hosts, place, setup)).await?;
             entrances.push(listener.local_addr()?.to_string());
-            let route = Route { host: host.to_owned(), login: login.clone(), keys: keys.clone() };
+            let route = Route {
+                host: host.to_owned(),
+                login: login.clone(),
+                keys: keys.clone(),
+                refusal: refusal.clone(),
+            };
             listeners.spawn(async move {
                 match crate::serve_each(listener, move |client| route.clone().carry(client)).await {}
             });
@@ -87,8 +93,17 @@ impl Tunnel {
             leads_to: hosts.to_owned(),
             hosts: entrances.join(","),
             login,
+            keys: keys.clone(),
+            refusal: refusal.subscribe(),
             _listeners: listeners,
         })
+    }
+
+    /// What a client logs in with.
+    pub fn login(&self) -> Login {
+        // In somebody else's ensemble access lists do count, so all servers have to name one login.
+        let keys = self.keys.borrow();
+        keys.ensemble.clone().filter(|_| keys.is_ensemble_foreign).unwrap_or(self.login.clone())
     }
 
     /// Stays open until that client's session has ended. A client whose tunnel closed first would
@@ -107,15 +122,19 @@ impl Tunnel {
 
 impl Route {
     async fn carry(self, mut client: TcpStream) -> io::Result<()> {
-        let Self { host, login, keys } = self;
+        let Self { host, login, keys, refusal } = self;
         let keys = keys.borrow().clone();
         let name = host.rsplit_once(':').map_or(host.as_str(), |(name, _port)| name);
         let trust = Trust::new(name, keys.ensemble_authority.as_deref().unwrap_or_default());
         let server = TcpStream::connect(&host).await?;
         server.set_nodelay(true)?;
-        let server = trust.shake_hands(server).await.inspect_err(|error| {
-            tracing::warn!("cannot set up TLS with ZooKeeper at {host}: {error}");
-        })?;
+        let server = trust.shake_hands(server).await;
+        let invalid =
+            server.as_ref().err().filter(|error| error.kind() == io::ErrorKind::InvalidData);
+        refusal.send_replace(
+            invalid.map(|error| format!("cannot verify ZooKeeper at {host}: {error}")),
+        );
+        let server = server?;
         let (mut requests, mut to_client) = client.split();
         let (mut answers, mut to_server) = tokio::io::split(server);
         let logins = keys.ensemble_logins();

@@ -64,10 +64,19 @@ impl Credentials<'_> {
         profile: &EngineProfile,
         keys: &Keyring,
     ) -> Result<EnsembleAccess, PlatformError> {
+        if !matches!(profile.kind, Kind::Shards { .. }) {
+            return Ok(EnsembleAccess::Foreign { login: None, authority: None });
+        }
+        // The copy that workers are given has the present spec, but no record.
+        let stored = self.store.cluster(&self.cluster.metadata.key()).await?;
         let Some(ensemble) = self.cluster.own_ensemble(profile) else {
+            let has_served =
+                stored.iter().any(|it| it.record().is_some_and(|record| record.formed));
             let Brought { login, authority } = self.brought_access().await?;
             if let Some(key) = self.cluster.ensemble_secret()
-                && login.is_some_and(|login| Some(login) != keys.ensemble)
+                && has_served
+                && login.is_some()
+                && login != keys.ensemble
             {
                 let problem = "has another login than the one that the cluster's state in the \
                     ensemble belongs to. Put that back, or leave out username and password";
@@ -77,12 +86,11 @@ impl Credentials<'_> {
                 return Err(PlatformError::Blocked(LOST_AUTHORITY.to_owned()));
             }
             return Ok(EnsembleAccess::Foreign {
+                login,
                 authority: authority.filter(|pem| !pem.is_empty()),
             });
         };
         let of_ensemble = Credentials { cluster: &ensemble, ..*self };
-        // The copy that workers are given has the present spec, but may have an old record.
-        let stored = self.store.cluster(&self.cluster.metadata.key()).await?;
         let passwords = if stored.is_some_and(|stored| keys::can_follow_ensemble(&stored, keys)) {
             of_ensemble.passwords().await?
         } else {

@@ -204,6 +204,11 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
             && it.part != ReplicaPart::Reader
             && it.member.is_none_or(|it| !scene.is_down(it))
     };
+    // This wait does not end by itself, so it is told during a start too.
+    let stale = leaderless(scene.chart?).find_map(|it| only_stale_replicas(cluster, scene, it));
+    if stale.is_some() {
+        return stale;
+    }
     let chart = scene.chart.filter(|_| scene.record.stage == Stage::Serving { step: None })?;
     let mut offline = chart.shards.iter().filter(|shard| !shard.replicas.iter().any(is_up));
     let shard = offline.next()?;
@@ -218,9 +223,6 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
             shard.id
         );
         return Some((message, true));
-    }
-    if let Some((words, needs_user)) = only_stale_replicas(cluster, scene, shard) {
-        return Some((words + more, needs_user));
     }
     let next = match is_lost {
         true => "its data was lost with the disk of",

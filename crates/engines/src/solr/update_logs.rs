@@ -1,0 +1,78 @@
+//! Keeps the writes that a TLOG replica has only in its update log.
+//!
+//! Such a replica indexes nothing while it follows. When its server stops cleanly, Solr still ends
+//! its log with a commit record. If it is elected at the next start, Solr takes that record to mean
+//! that all is in the index, and the writes since its last copy of the leader's index are lost.
+//! Without the record, Solr replays the log as it does after a crash.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+/// What a commit record ends with. Its length follows, in four bytes.
+const COMMIT: &[u8] = b"SOLR_TLOG_END";
+
+/// Takes the last commit record off the newest log of each TLOG replica. No server may be running.
+pub(super) fn reopen_all(home: &Path) -> io::Result<()> {
+    for core in fs::read_dir(home)? {
+        let core = core?.path();
+        let properties = fs::read_to_string(core.join("core.properties")).unwrap_or_default();
+        if !properties.lines().any(|line| line == "replicaType=TLOG") {
+            continue;
+        }
+        let files = fs::read_dir(core.join("data/tlog")).into_iter().flatten().flatten();
+        let logs = files.filter(|file| file.file_name().as_encoded_bytes().starts_with(b"tlog."));
+        // Their numbers are padded with zeros.
+        if let Some(newest) = logs.map(|file| file.path()).max() {
+            reopen(&newest)?;
+        }
+    }
+    Ok(())
+}
+
+fn reopen(path: &Path) -> io::Result<()> {
+    let log = File::options().read(true).write(true).open(path)?;
+    let (size, mut end) = (log.metadata()?.len(), [0; COMMIT.len() + 4]);
+    let Some(offset) = size.checked_sub(end.len() as u64) else { return Ok(()) };
+    log.read_exact_at(&mut end, offset)?;
+    let Some((COMMIT, length)) = end.split_last_chunk() else { return Ok(()) };
+    // A document that ends in the same letters has a longer record than a commit can have.
+    const LONGEST_COMMIT: u32 = 26;
+    let length = u32::from_be_bytes(*length);
+    match size.checked_sub(u64::from(length) + 4).filter(|_| length <= LONGEST_COMMIT) {
+        Some(before) => log.set_len(before).and_then(|()| log.sync_all()),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(body: &[u8]) -> Vec<u8> {
+        [body, &(body.len() as u32).to_be_bytes()].concat()
+    }
+
+    #[test]
+    fn only_the_commit_of_a_tlog_replicas_newest_log_goes() -> io::Result<()> {
+        let home = tempfile::tempdir()?;
+        let document = record(b"a document with a field that says SOLR_TLOG_END");
+        let whole = [document.clone(), record(b"\x83\x44\x60\x2dSOLR_TLOG_END")].concat();
+        let log = |core: &str, number: u8| {
+            home.path().join(core).join(format!("data/tlog/tlog.{number:019}"))
+        };
+        for kind in ["TLOG", "NRT"] {
+            let core = home.path().join(kind);
+            fs::create_dir_all(core.join("data/tlog"))?;
+            fs::write(core.join("core.properties"), format!("name=a\nreplicaType={kind}\n"))?;
+            [9, 10].iter().try_for_each(|number| fs::write(log(kind, *number), &whole))?;
+        }
+        for _ in 0..2 {
+            reopen_all(home.path())?;
+            assert_eq!(fs::read(log("TLOG", 10))?, document);
+        }
+        assert_eq!([fs::read(log("TLOG", 9))?, fs::read(log("NRT", 10))?], [whole.clone(), whole]);
+        Ok(())
+    }
+}
