@@ -20,6 +20,7 @@ use tokio::time::Instant;
 use crate::comparison::Comparisons;
 use crate::contact::Touch;
 use crate::group::{self, Part};
+use crate::host::Host;
 use crate::keys::{self, Keyed, Keys};
 use crate::pulse::{BEAT, Pulse, resting_pace};
 use crate::space::Room;
@@ -147,6 +148,7 @@ impl Facts {
 
 pub(crate) struct Agent {
     pub(crate) member: Ordinal,
+    pub(crate) host: Rc<dyn Host>,
     pub(crate) engine: Box<dyn Engine>,
     pub(crate) volume: RefCell<Volume>,
     pub(crate) keys: Keys,
@@ -165,12 +167,14 @@ pub(crate) struct Agent {
 impl Agent {
     pub(crate) fn new(
         member: Ordinal,
+        host: Rc<dyn Host>,
         engine: Box<dyn Engine>,
         volume: Volume,
         keys: Keys,
     ) -> Self {
         let agent = Self {
             member,
+            host,
             engine,
             volume: volume.into(),
             keys,

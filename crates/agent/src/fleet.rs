@@ -21,6 +21,7 @@ use quorate_api::Launch;
 use quorate_engines::Setup;
 
 use self::peer::Peer;
+use crate::host::System;
 use crate::streams::Inbox;
 use crate::volume::Volume;
 use crate::{Doors, Error, probes, streams};
@@ -35,7 +36,7 @@ pub(crate) async fn serve(
         .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
     let volume =
         Volume::open(&std::path::absolute(&launch.volume)?, &|data| engine.holds_data(data))?;
-    let Doors { streams, acceptor, probes } = Doors::open(launch, &volume).await?;
+    let Doors { streams, acceptor, probes } = Doors::open(launch, &System, &volume).await?;
     let peer = Rc::new(Peer::new(launch.clone(), engine, volume, keys.clone()));
     let group = keys.borrow().group.clone();
     let _relay = relay::open(launch, &group, &peer.observations()).await?;

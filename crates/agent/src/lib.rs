@@ -28,6 +28,7 @@ mod follow;
 mod group;
 mod handover;
 mod harmless;
+mod host;
 mod keeper;
 mod keys;
 mod lead;
@@ -66,6 +67,8 @@ use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 
 use crate::agent::Agent;
+use crate::host::System;
+pub use crate::host::{Child, Connections, Host, Socket, Spawned};
 pub use crate::standalone::main;
 use crate::streams::Inbox;
 use crate::volume::Volume;
@@ -109,6 +112,30 @@ async fn serve(launch: Launch) -> Result<(), Error> {
     orphans::adopt()?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let told_to_stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    serve_on(Rc::new(System), &launch, told_to_stop).await
+}
+
+/// Runs the agent on that host, inside a [`tokio::task::LocalSet`]. It stops its server and returns
+/// once `told_to_stop` has.
+pub async fn run_on(
+    host: Rc<dyn Host>,
+    launch: &Launch,
+    told_to_stop: impl Future<Output = ()>,
+) -> Result<(), impl std::error::Error> {
+    serve_on(host, launch, told_to_stop).await
+}
+
+async fn serve_on(
+    host: Rc<dyn Host>,
+    launch: &Launch,
+    told_to_stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
     let (latest, keys) = watch::channel(keys::read(&launch.secrets)?.into());
     let setup = Setup {
         programs: launch.programs.as_ref().map(path::absolute).transpose()?,
@@ -116,17 +143,12 @@ async fn serve(launch: Launch) -> Result<(), Error> {
         memory_bytes: launch.memory_bytes,
         keys,
     };
-    let told_to_stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
     let is_fleet = PROFILES.iter().any(|it| it.name == launch.engine && it.kind.is_fleet());
     let work = async {
-        match is_fleet {
-            true => fleet::serve(&launch, setup, told_to_stop).await,
-            false => attend(&launch, setup, told_to_stop).await,
+        if is_fleet {
+            fleet::serve(launch, setup, told_to_stop).await
+        } else {
+            attend(host, launch, setup, told_to_stop).await
         }
     };
     tokio::select! {
@@ -136,17 +158,19 @@ async fn serve(launch: Launch) -> Result<(), Error> {
 }
 
 async fn attend(
+    host: Rc<dyn Host>,
     launch: &Launch,
     setup: Setup,
     told_to_stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let keys = setup.keys.clone();
-    let engine = quorate_engines::open(&launch.engine, setup)
+    let engine = host
+        .engine(&launch.engine, setup)
         .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
     let volume = Volume::open(&path::absolute(&launch.volume)?, &|data| engine.holds_data(data))?;
-    let Doors { streams, acceptor, probes } = Doors::open(launch, &volume).await?;
+    let Doors { streams, acceptor, probes } = Doors::open(launch, &*host, &volume).await?;
 
-    let agent = Rc::new(Agent::new(launch.member, engine, volume, keys.clone()));
+    let agent = Rc::new(Agent::new(launch.member, host, engine, volume, keys.clone()));
     agent.note(|facts| facts.transient.clone_from(&launch.transient));
     let probes = probes::serve(probes, launch, keys, agent.observations(), agent.room.subscribe());
     let signals = async {
@@ -178,20 +202,22 @@ async fn attend(
 
 /// Where an agent listens.
 struct Doors {
-    streams: TcpListener,
+    streams: Connections,
     acceptor: TlsAcceptor,
     probes: Option<TcpListener>,
 }
 
 impl Doors {
-    async fn open(launch: &Launch, volume: &Volume) -> Result<Self, Error> {
+    async fn open(launch: &Launch, host: &dyn Host, volume: &Volume) -> Result<Self, Error> {
         let secret = |key| read_secret(&launch.secrets, key);
         let acceptor = streams::acceptor(
             &secret(secret_keys::CA)?,
             &secret(secret_keys::CERTIFICATE)?,
             &secret(secret_keys::KEY)?,
         )?;
-        let streams = listen(&launch.agent).await?;
+        let address = launch.agent.clone();
+        let streams = host.listen(&address).await;
+        let streams = streams.map_err(|source| Error::Listen { address, source })?;
         let probes = OptionFuture::from(launch.probes.as_ref().map(listen)).await.transpose()?;
         tracing::info!(disk = %volume.disk(), "{} has started", launch.member.name(&launch.cluster));
         Ok(Self { streams, acceptor, probes })

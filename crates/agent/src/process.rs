@@ -4,27 +4,27 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeWriter};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use quorate_engines::{Error, Runner};
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::unix::pipe;
-use tokio::process::Child;
 use tokio::task::JoinHandle;
 
 use crate::agent::Agent;
-use crate::orphans::Claim;
+use crate::host::{Child, Host, Spawned};
 
 /// How many of its last complaints explain a failure.
 const COMPLAINTS: usize = 4;
 
 /// The agent, as its children need it.
 pub(crate) trait Parent: 'static {
+    fn host(&self) -> &dyn Host;
+
     /// A handle that keeps the volume locked.
     fn share_lock(&self) -> io::Result<File>;
 
@@ -35,6 +35,10 @@ pub(crate) trait Parent: 'static {
 }
 
 impl Parent for Agent {
+    fn host(&self) -> &dyn Host {
+        &*self.host
+    }
+
     fn share_lock(&self) -> io::Result<File> {
         self.volume.borrow().share_lock()
     }
@@ -50,9 +54,7 @@ impl Parent for Agent {
 }
 
 pub(crate) struct Process {
-    child: Child,
-    /// Given up when it ends, and what it has left behind ends with it.
-    claim: Option<Claim>,
+    child: Box<dyn Child>,
     stop: Signal,
     output: Option<JoinHandle<()>>,
     complaints: Rc<RefCell<VecDeque<String>>>,
@@ -66,29 +68,22 @@ impl Process {
 
     fn spawn_on(
         agent: &Rc<impl Parent>,
-        mut command: Command,
+        command: Command,
         input: Option<File>,
         data: Option<PipeWriter>,
     ) -> Result<Self, String> {
         let program = command.get_program().to_string_lossy().into_owned();
-        let (child, reader) = (|| {
-            let (reader, writer) = io::pipe()?;
-            // Through its input it holds the volume's lock, until the very end of its life.
-            command.stdin(input.map_or_else(|| agent.share_lock(), Ok)?);
-            command.stdout(data.map_or_else(|| writer.try_clone(), Ok)?).stderr(writer);
-            // A terminal's Ctrl-C must not reach it: a primary has to be fenced first.
-            command.process_group(0);
-            die_with_parent(&mut command);
-            let child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
-            io::Result::Ok((child, pipe::Receiver::from_owned_fd(reader.into())?))
-        })()
-        .map_err(|error| format!("cannot run {program}: {error}"))?;
+        // Through its input it holds the volume's lock, until the very end of its life.
+        let Spawned { child, output } = input
+            .map_or_else(|| agent.share_lock(), Ok)
+            .and_then(|input| agent.host().spawn(command, input, data))
+            .map_err(|error| format!("cannot run {program}: {error}"))?;
 
-        let (claim, stop) = (child.id().map(Claim::on), agent.stop_signal());
+        let stop = agent.stop_signal();
         let complaints = Rc::<RefCell<VecDeque<String>>>::default();
         let (agent, kept) = (agent.clone(), complaints.clone());
         let output = tokio::task::spawn_local(async move {
-            let mut lines = BufReader::new(reader).split(b'\n');
+            let mut lines = BufReader::new(output).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
                 let line = format!("{}\n", String::from_utf8_lossy(&line));
                 quorate_telemetry::logs::relay(line.trim_end_matches('\n'));
@@ -99,7 +94,7 @@ impl Process {
                 }
             }
         });
-        Ok(Self { child, claim, stop, output: Some(output), complaints })
+        Ok(Self { child, stop, output: Some(output), complaints })
     }
 
     /// Its ID, until it has been waited for.
@@ -109,23 +104,19 @@ impl Process {
 
     /// Waits for its end. There is no status if the system cannot give one.
     pub(crate) async fn exited(&mut self) -> Option<ExitStatus> {
-        let status = self.child.wait().await.ok();
-        self.claim = None;
-        status
+        self.child.wait().await.ok()
     }
 
     pub(crate) async fn kill(&mut self) {
-        if let Err(error) = self.child.kill().await {
-            tracing::warn!("cannot kill the server: {error}");
+        match self.child.signal(Signal::KILL) {
+            Ok(()) => drop(self.exited().await),
+            Err(error) => tracing::warn!("cannot kill the server: {error}"),
         }
-        self.claim = None;
     }
 
     /// Asks it to stop, and kills it after `deadline`.
     pub(crate) async fn terminate(&mut self, deadline: Duration) {
-        if let Some(pid) = self.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-            let _ = rustix::process::kill_process(pid, self.stop);
-        }
+        let _ = self.child.signal(self.stop);
         if tokio::time::timeout(deadline, self.exited()).await.is_err() {
             tracing::warn!("the server did not stop in {deadline:?}, so it is killed");
             self.kill().await;
@@ -191,20 +182,4 @@ impl Runner for Children<'_> {
     async fn pipe(&self, command: Command, output: PipeWriter) -> Result<(), Error> {
         Process::spawn_on(self.0, command, None, Some(output)).map_err(Error::Run)?.finish().await
     }
-}
-
-#[allow(unsafe_code, reason = "the signal can only be set between fork and exec")]
-fn die_with_parent(command: &mut Command) {
-    let parent = rustix::process::getpid();
-    let arrange = move || {
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // The parent may have died before that.
-        if rustix::process::getppid() == Some(parent) {
-            Ok(())
-        } else {
-            Err(io::ErrorKind::Other.into())
-        }
-    };
-    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(arrange) };
 }

@@ -17,11 +17,12 @@ use rustls::{RootCertStore, ServerConfig};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::codec::{FramedRead, LinesCodec};
+
+use crate::host::{Connections, Socket};
 
 /// The longest time between two observations.
 const HEARTBEAT: Duration = Duration::from_millis(750);
@@ -76,12 +77,13 @@ pub(crate) fn acceptor(ca: &str, certificate: &str, key: &str) -> Result<TlsAcce
 }
 
 pub(crate) async fn serve(
-    listener: TcpListener,
+    connections: Connections,
     acceptor: TlsAcceptor,
     inbox: Rc<dyn Inbox>,
 ) -> Infallible {
+    let mut connections = connections.fuse();
     loop {
-        match listener.accept().await {
+        match connections.select_next_some().await {
             Ok((socket, from)) => {
                 let (acceptor, inbox) = (acceptor.clone(), inbox.clone());
                 tokio::task::spawn_local(async move {
@@ -102,11 +104,10 @@ pub(crate) async fn serve(
 }
 
 async fn converse(
-    socket: TcpStream,
+    socket: impl Socket,
     acceptor: &TlsAcceptor,
     inbox: Rc<dyn Inbox>,
 ) -> io::Result<()> {
-    socket.set_nodelay(true)?;
     let (reader, writer) = tokio::io::split(timeout(PATIENCE, acceptor.accept(socket)).await??);
     let writer = Mutex::new(writer);
     let write = async |line: String| {

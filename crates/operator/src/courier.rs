@@ -9,7 +9,7 @@ use tokio::sync::SetOnce;
 use tokio_rustls::TlsConnector;
 
 use crate::worker::Worker;
-use crate::{PlatformError, Stream};
+use crate::{Platform, PlatformError, Stream};
 
 /// A delivery, and where its two agents listen.
 #[derive(Clone, PartialEq)]
@@ -19,11 +19,14 @@ pub(crate) struct Journey {
     pub to: Address,
 }
 
-pub(crate) fn start(connector: Arc<SetOnce<TlsConnector>>) -> Worker<Journey> {
+pub(crate) fn start(
+    platform: Arc<dyn Platform>,
+    connector: Arc<SetOnce<TlsConnector>>,
+) -> Worker<Journey> {
     Worker::start(move |journey: Journey| {
-        let connector = connector.clone();
+        let (platform, connector) = (platform.clone(), connector.clone());
         async move {
-            carry(connector.wait().await, &journey).await.map_err(|error| {
+            carry(&*platform, connector.wait().await, &journey).await.map_err(|error| {
                 PlatformError::Failed(format!("Cannot save the errant transactions: {error}."))
             })
         }
@@ -31,11 +34,12 @@ pub(crate) fn start(connector: Arc<SetOnce<TlsConnector>>) -> Worker<Journey> {
 }
 
 async fn carry(
+    platform: &dyn Platform,
     connector: &TlsConnector,
     Journey { delivery, from, to }: &Journey,
 ) -> io::Result<()> {
-    let mut giver = Stream::dial(connector, delivery.from, from).await?;
-    let mut keeper = Stream::dial(connector, delivery.to, to).await?;
+    let mut giver = Stream::dial(platform, connector, delivery.from, from).await?;
+    let mut keeper = Stream::dial(platform, connector, delivery.to, to).await?;
     // The volume is about to go, so what it keeps of tails and of other members goes along.
     let kept = keeper.saved().await?;
     let mut sets = giver.saved().await?;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Stream;
+use crate::{Platform, Stream};
 
 /// An agent reports more than once a second. After this long without a word, its member is unknown.
 pub(crate) const SILENCE: Duration = Duration::from_secs(3);
@@ -74,6 +74,7 @@ pub(crate) struct Link {
 
 #[derive(Clone)]
 struct Dialler {
+    platform: Arc<dyn Platform>,
     member: Ordinal,
     observations: watch::Sender<Heard>,
     tasks: watch::Receiver<Option<Arc<Tasks>>>,
@@ -81,6 +82,7 @@ struct Dialler {
 
 impl Link {
     pub fn open(
+        platform: Arc<dyn Platform>,
         connector: TlsConnector,
         member: Ordinal,
         address: Address,
@@ -88,7 +90,7 @@ impl Link {
     ) -> Self {
         let (assignment, assignments) = watch::channel(None);
         let tasks = watch::Sender::new(None);
-        let dialler = Dialler { member, observations, tasks: tasks.subscribe() };
+        let dialler = Dialler { platform, member, observations, tasks: tasks.subscribe() };
         let task = tokio::spawn(dialler.clone().run(connector, address.clone(), assignments));
         Self { address, assignment, tasks, _task: AbortOnDropHandle::new(task), dialler }
     }
@@ -135,7 +137,8 @@ impl Dialler {
         address: &Address,
         assignments: &mut Assignments,
     ) -> io::Result<std::convert::Infallible> {
-        let mut stream = Box::pin(Stream::dial(connector, self.member, address)).await?;
+        let mut stream =
+            Box::pin(Stream::dial(&*self.platform, connector, self.member, address)).await?;
         let (mut heard, mut sent) = (Instant::now(), Instant::now());
         let mut tasks = self.tasks.clone();
         assignments.mark_changed();

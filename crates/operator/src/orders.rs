@@ -51,7 +51,7 @@ impl Orders {
         let (observations, observed) = watch::channel(Heard::default());
         let placer = placer::start(context.clone(), profile, connector.clone());
         let router = router::start(context.clone(), profile);
-        let courier = courier::start(connector.clone());
+        let courier = courier::start(context.platform.clone(), connector.clone());
         let grower = placer::start_grower(context.clone());
         (
             Self {
@@ -86,6 +86,7 @@ impl Orders {
             if let (Some(address), Some(connector)) = (agent(member), self.connector.get()) {
                 self.links.entry(member).or_insert_with(|| {
                     Link::open(
+                        self.platform.clone(),
                         connector.clone(),
                         member,
                         address.clone(),

@@ -1,6 +1,7 @@
 //! Where members run, and how clients and people reach them.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use futures::stream::BoxStream;
 use quorate_api::{Address, DatabaseCluster, Endpoints, EngineProfile, Key, Ordinal, Quantity};
 use quorate_planner::Routes;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 
 /// Why a platform could not do as asked. The text goes into the cluster's status, so it names the
 /// cause and the fix. The most serious sorts first.
@@ -93,6 +95,13 @@ pub trait Platform: Send + Sync {
 
     /// What exists. Cheap enough to call at every change.
     async fn observe(&self, cluster: &DatabaseCluster) -> Result<Placement, PlatformError>;
+
+    /// Opens a connection to the agent at that address.
+    async fn connect(&self, agent: &Address) -> io::Result<Box<dyn Tunnel>> {
+        let stream = TcpStream::connect((agent.host.as_str(), agent.port)).await?;
+        stream.set_nodelay(true)?;
+        Ok(Box::new(stream))
+    }
 
     /// The names that lead to the cluster's servers.
     fn hosts(&self, cluster: &DatabaseCluster) -> Hosts;

@@ -11,14 +11,13 @@ use quorate_api::{
 };
 use rustls::pki_types::ServerName;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::link::SILENCE;
-use crate::{Access, Store, StoreError, Tunnel, credentials};
+use crate::{Access, Platform, Store, StoreError, Tunnel, credentials};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -72,15 +71,12 @@ impl Stream {
     }
 
     pub(crate) async fn dial(
+        platform: &dyn Platform,
         connector: &TlsConnector,
         member: Ordinal,
         at: &Address,
     ) -> io::Result<Self> {
-        let dial = async {
-            let tcp = TcpStream::connect((at.host.as_str(), at.port)).await?;
-            tcp.set_nodelay(true)?;
-            Self::open(connector, member, Box::new(tcp)).await
-        };
+        let dial = async { Self::open(connector, member, platform.connect(at).await?).await };
         timeout(SILENCE, dial).await?
     }
 

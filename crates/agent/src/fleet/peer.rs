@@ -19,6 +19,7 @@ use rustix::process::Signal;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
+use crate::host::{Host, System};
 use crate::keys::Keys;
 use crate::process::Parent;
 use crate::space::{self, Room};
@@ -277,6 +278,10 @@ impl Peer {
 }
 
 impl Parent for Peer {
+    fn host(&self) -> &dyn Host {
+        &System
+    }
+
     fn share_lock(&self) -> io::Result<File> {
         self.volume.borrow().share_lock()
     }

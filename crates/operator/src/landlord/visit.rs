@@ -73,7 +73,7 @@ impl Visit<'_> {
         });
         let (member, address, connector) = way.ok_or_else(|| waiting("takes writes"))?;
         let question = async {
-            Stream::dial(&connector, member, address)
+            Stream::dial(&*self.context.platform, &connector, member, address)
                 .await?
                 .ask(Question::Tend(tenancy.clone(), deed))
                 .await

@@ -1,0 +1,144 @@
+//! What the agent needs from the machine that it runs on, besides files.
+//!
+//! [`System`] is the real one. Tests put another in its place, and run the same agent on it.
+
+use std::fs::File;
+use std::io::{self, PipeWriter};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use futures::stream::LocalBoxStream;
+use quorate_api::Address;
+use quorate_engines::{Engine, Setup};
+use rustix::process::{Pid, Signal};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::net::unix::pipe;
+
+use crate::orphans::Claim;
+
+/// A connection that an operator has opened.
+pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
+
+/// Each connection to a port, with the address that it came from.
+pub type Connections = LocalBoxStream<'static, io::Result<(Box<dyn Socket>, String)>>;
+
+/// The machine that an agent runs on.
+#[async_trait(?Send)]
+pub trait Host {
+    /// The driver of the SQL engine with that name.
+    fn engine(&self, name: &str, setup: Setup) -> Option<Box<dyn Engine>>;
+
+    /// Takes the operators' connections at that address.
+    async fn listen(&self, address: &Address) -> io::Result<Connections>;
+
+    /// Starts a program that reads `input`. Its standard output goes to `data`, if there is that.
+    fn spawn(&self, command: Command, input: File, data: Option<PipeWriter>)
+    -> io::Result<Spawned>;
+}
+
+/// A program that has been started.
+pub struct Spawned {
+    /// Its process.
+    pub child: Box<dyn Child>,
+    /// Its messages.
+    pub output: Box<dyn AsyncRead + Unpin>,
+}
+
+/// A process. It is killed when this is dropped, and when the agent dies.
+#[async_trait(?Send)]
+pub trait Child {
+    /// Its ID, until it has been waited for.
+    fn id(&self) -> Option<u32>;
+
+    /// Sends it a signal, unless it has been waited for.
+    fn signal(&self, signal: Signal) -> io::Result<()>;
+
+    /// Waits until it has ended, and so has every process that it left behind.
+    async fn wait(&mut self) -> io::Result<ExitStatus>;
+}
+
+/// The operating system, and the drivers of this build.
+pub(crate) struct System;
+
+#[async_trait(?Send)]
+impl Host for System {
+    fn engine(&self, name: &str, setup: Setup) -> Option<Box<dyn Engine>> {
+        quorate_engines::open(name, setup)
+    }
+
+    async fn listen(&self, address: &Address) -> io::Result<Connections> {
+        let listener = TcpListener::bind((address.host.as_str(), address.port)).await?;
+        let connections = futures::stream::unfold(listener, async |listener| {
+            let accepted = listener.accept().await.and_then(|(socket, from)| {
+                socket.set_nodelay(true)?;
+                Ok((Box::new(socket) as Box<dyn Socket>, from.to_string()))
+            });
+            Some((accepted, listener))
+        });
+        Ok(connections.boxed_local())
+    }
+
+    fn spawn(
+        &self,
+        mut command: Command,
+        input: File,
+        data: Option<PipeWriter>,
+    ) -> io::Result<Spawned> {
+        let (reader, writer) = io::pipe()?;
+        command.stdin(input).stdout(data.map_or_else(|| writer.try_clone(), Ok)?).stderr(writer);
+        // A terminal's Ctrl-C must not reach it: a primary has to be fenced first.
+        command.process_group(0);
+        die_with_parent(&mut command);
+        let process = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
+        let claim = process.id().map(Claim::on);
+        Ok(Spawned {
+            child: Box::new(SystemChild { process, claim }),
+            output: Box::new(pipe::Receiver::from_owned_fd(reader.into())?),
+        })
+    }
+}
+
+struct SystemChild {
+    process: tokio::process::Child,
+    /// Dropping it kills whatever the process has left behind.
+    claim: Option<Claim>,
+}
+
+#[async_trait(?Send)]
+impl Child for SystemChild {
+    fn id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
+    fn signal(&self, signal: Signal) -> io::Result<()> {
+        let pid = self.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        pid.map_or(Ok(()), |pid| Ok(rustix::process::kill_process(pid, signal)?))
+    }
+
+    async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let status = self.process.wait().await;
+        self.claim = None;
+        status
+    }
+}
+
+#[allow(unsafe_code, reason = "the signal can only be set between fork and exec")]
+fn die_with_parent(command: &mut Command) {
+    let parent = rustix::process::getpid();
+    let arrange = move || {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // The parent may have died before that.
+        if rustix::process::getppid() == Some(parent) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::Other.into())
+        }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(arrange) };
+}

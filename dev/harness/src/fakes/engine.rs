@@ -1,0 +1,230 @@
+//! The driver of the fake servers. A data folder holds one file, which names its data in memory.
+
+mod session;
+
+use std::path::Path;
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fs, io};
+
+use async_trait::async_trait;
+use quorate_api::{
+    Address, Deed, DiskId, EngineProfile, Examination, Kind, LogTraits, Ordinal, Package, Settings,
+    Source, Tenancy, Tenure,
+};
+use quorate_engines::comparison::{Comparable, Comparer};
+use quorate_engines::{
+    Archiver, Copier, Engine, Error, Peer, Purpose, Recovery, Runner, Session, Setup,
+};
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use self::session::Connection;
+use super::platform::member_at;
+use super::servers::{Change, Data, Servers};
+
+/// A setting that takes effect only at a start. Any other changes at once.
+pub const STATIC_SETTING: &str = "buffer_size";
+
+/// A setting on which no server starts.
+pub const REFUSED_SETTING: &str = "no_such_setting";
+
+/// The file in a data folder.
+const FILE: &str = "data";
+
+const COPY_TIME: Duration = Duration::from_millis(300);
+
+pub(super) const PROFILE: EngineProfile = EngineProfile {
+    name: "fake",
+    title: "Fake",
+    kind: Kind::Replicated,
+    topologies: &["replication"],
+    series: &["1.0"],
+    max_members: 9,
+    port: 1,
+    image: "fake",
+    uid: 1000,
+    administrator: "admin",
+    server: "fake",
+    version_argument: "--version",
+    client: "fake",
+    package: Package::Maven,
+    log: LogTraits::NUMBERED,
+    refuse_parameter: |_, _| None,
+    refuse_administrator: |_, _| None,
+};
+
+pub(super) struct FakeEngine {
+    pub member: Ordinal,
+    pub servers: Rc<Servers>,
+    pub setup: Setup,
+}
+
+/// What a command of this engine asks for. Without data it only checks the settings.
+pub(super) fn parse(command: &Command) -> io::Result<(Settings, Option<usize>)> {
+    let words = command.get_args().next().unwrap_or_default();
+    Ok(serde_json::from_slice(words.as_encoded_bytes())?)
+}
+
+fn command(settings: &Settings, data: Option<usize>) -> Command {
+    let mut command = Command::new(PROFILE.server);
+    command.arg(serde_json::json!([settings, data]).to_string());
+    command
+}
+
+fn data_in(folder: &Path) -> io::Result<usize> {
+    fs::read_to_string(folder.join(FILE))?.parse().map_err(io::Error::other)
+}
+
+fn not_simulated<T>() -> Result<T, Error> {
+    Err(Error::Unsound("the fake engine does not do that".to_owned()))
+}
+
+impl FakeEngine {
+    /// Makes a data folder. `make` gets a source that no server has had.
+    fn add_data(&self, folder: &Path, make: impl FnOnce(Source) -> Data) -> Result<(), Error> {
+        let mut state = self.servers.change();
+        let number = state.data.len();
+        state.data.push(make(Source::Server(format!("server-{number}"))));
+        fs::create_dir(folder)?;
+        Ok(fs::write(folder.join(FILE), number.to_string())?)
+    }
+
+    async fn connect(&self, to: Ordinal) -> Result<Connection, Error> {
+        Connection::open(self.servers.clone(), self.member, to).await
+    }
+
+    async fn connect_at(&self, address: &Address) -> Result<Connection, Error> {
+        self.connect(member_at(address).ok_or(Error::Refused)?).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Engine for FakeEngine {
+    fn holds_data(&self, data: &Path) -> io::Result<bool> {
+        data.join(FILE).try_exists()
+    }
+
+    async fn initialise(
+        &self,
+        _: &dyn Runner,
+        data: &Path,
+        _: &Settings,
+        _: Purpose,
+    ) -> Result<(), Error> {
+        let password = self.setup.keys.borrow().administrator.password.clone();
+        self.add_data(data, |source| Data::new(source, password))
+    }
+
+    fn copier(&self) -> Option<&dyn Copier> {
+        Some(self)
+    }
+
+    fn archiver(&self) -> &dyn Archiver {
+        self
+    }
+
+    fn stop_signal(&self) -> Signal {
+        Signal::TERM
+    }
+
+    fn serve(&self, data: &Path, settings: &Settings, _: Purpose) -> Result<Command, Error> {
+        Ok(command(settings, Some(data_in(data)?)))
+    }
+
+    fn check(&self, _: &Path, settings: &Settings) -> Result<Command, Error> {
+        Ok(command(settings, None))
+    }
+
+    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
+        Some(line)
+    }
+
+    async fn session(&self, _: &Path) -> Result<Box<dyn Session>, Error> {
+        Ok(Box::new(self.connect(self.member).await?))
+    }
+
+    async fn secure(&self, _: &Path) -> Result<(), Error> {
+        self.connect(self.member).await.map(drop)
+    }
+
+    async fn accepts(&self, _: &Path) -> Result<bool, Error> {
+        let wanted = self.setup.keys.borrow().administrator.password.clone();
+        self.connect(self.member).await?.ask(|_, _, data| data.password == wanted).await
+    }
+
+    async fn set_passwords(&self, _: &Path, _: DiskId) -> Result<(), Error> {
+        let change = Change::Password(self.setup.keys.borrow().administrator.password.clone());
+        self.connect(self.member).await?.commit(change).await
+    }
+
+    async fn tend(&self, _: &Path, _: &Tenancy, _: Deed) -> Result<Tenure, Error> {
+        not_simulated()
+    }
+
+    fn address(&self) -> &Address {
+        &self.setup.address
+    }
+
+    async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error> {
+        Ok(Box::new(self.connect_at(address).await?))
+    }
+}
+
+#[async_trait(?Send)]
+impl Copier for FakeEngine {
+    async fn copy(&self, _: &dyn Runner, donor: &Address, into: &Path) -> Result<(), Error> {
+        let donor = self.connect_at(donor).await?;
+        sleep(COPY_TIME).await;
+        let original = donor.ask(|_, _, data| data.clone()).await?;
+        self.add_data(into, |source| {
+            let mut copy = Data::new(source, original.password);
+            original.log.into_iter().take(original.committed).for_each(|it| copy.append(it));
+            Data { admitted: original.admitted, ..copy }
+        })
+    }
+
+    async fn rewind(&self, _: &dyn Runner, _: &Address, _: &Path) -> Result<(), Error> {
+        not_simulated()
+    }
+}
+
+#[async_trait(?Send)]
+impl Archiver for FakeEngine {
+    async fn back_up(
+        &self,
+        _: &dyn Runner,
+        _: &Path,
+        _: &Path,
+        _: io::PipeWriter,
+    ) -> Result<(), Error> {
+        not_simulated()
+    }
+
+    async fn unpack(&self, _: &dyn Runner, _: io::PipeReader, _: &Path) -> Result<(), Error> {
+        not_simulated()
+    }
+
+    async fn revive(
+        &self,
+        _: &dyn Runner,
+        _: &Path,
+        _: &Settings,
+        _: io::PipeReader,
+        _: &Recovery,
+    ) -> Result<(), Error> {
+        not_simulated()
+    }
+
+    async fn examine(&self, _: &Path) -> Result<Examination, Error> {
+        not_simulated()
+    }
+}
+
+#[async_trait(?Send)]
+impl Comparable for FakeEngine {
+    async fn comparer(&self, _: &Path, _: &str) -> Result<Box<dyn Comparer>, Error> {
+        not_simulated()
+    }
+}

@@ -1,0 +1,94 @@
+//! The replicas of the real operator. One that dies is started again, and loses the Lease.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use quorate_operator::Metrics;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::platform::{FakePlatform, Site};
+use super::store::{Contents, FakeStore};
+use super::{Calls, StoreFaults, engine};
+
+/// How long an operator that died takes to run again.
+const RESTART: Duration = Duration::from_millis(500);
+
+pub(super) struct Operators {
+    contents: Arc<Mutex<Contents>>,
+    site: Arc<Site>,
+    pub faults: Arc<Mutex<StoreFaults>>,
+    /// The calls of each replica's present life.
+    lives: RefCell<BTreeMap<usize, Calls>>,
+    /// Whether each replica believes that it holds the Lease.
+    leads: Vec<watch::Sender<bool>>,
+    seed: Cell<u64>,
+}
+
+impl Operators {
+    pub fn new(
+        contents: Arc<Mutex<Contents>>,
+        site: Arc<Site>,
+        replicas: usize,
+        seed: u64,
+    ) -> Self {
+        let leads = (0..replicas).map(|replica| watch::Sender::new(replica == 0)).collect();
+        Self {
+            contents,
+            site,
+            faults: Arc::default(),
+            lives: RefCell::default(),
+            leads,
+            seed: seed.into(),
+        }
+    }
+
+    /// The calls of the replica that leads, once it runs.
+    pub async fn leader(&self) -> Calls {
+        loop {
+            let replica = self.leads.iter().position(|leads| *leads.borrow()).unwrap_or_default();
+            let calls = self.lives.borrow().get(&replica).cloned();
+            match calls.filter(|calls| !calls.is_dead()) {
+                Some(calls) => return calls,
+                None => sleep(RESTART / 10).await,
+            }
+        }
+    }
+
+    pub async fn run(&self) -> Infallible {
+        let replicas = (0..self.leads.len()).map(|replica| Box::pin(self.keep(replica)));
+        futures::future::select_all(replicas).await.0
+    }
+
+    async fn keep(&self, replica: usize) -> Infallible {
+        loop {
+            let calls =
+                Calls::new(self.seed.replace(self.seed.get().wrapping_add(1)), self.faults.clone());
+            self.lives.borrow_mut().insert(replica, calls.clone());
+            let store = FakeStore { contents: self.contents.clone(), calls: calls.clone() };
+            let platform = FakePlatform {
+                site: self.site.clone(),
+                calls: calls.clone(),
+                started: Instant::now(),
+            };
+            let operator = quorate_operator::run(
+                Arc::new(store),
+                Arc::new(platform),
+                &[&engine::PROFILE],
+                self.leads[replica].subscribe(),
+                Metrics::default(),
+            );
+            tokio::select! {
+                () = operator => {}
+                () = calls.death() => tracing::warn!(replica, "the operator dies"),
+            }
+            sleep(RESTART).await;
+            if self.leads[replica].send_replace(false) {
+                self.leads[(replica + 1) % self.leads.len()].send_replace(true);
+            }
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Runs Quorate for its tests.
+
+pub mod fakes;

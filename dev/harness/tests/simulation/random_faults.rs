@@ -1,0 +1,97 @@
+//! Overlapping faults of members, operators and the store, chosen by a seed.
+//!
+//! `QUORATE_SEEDS=100..2000` tries other seeds than the few that every run does.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use quorate_api::Ordinal;
+use quorate_harness::fakes::{CLUSTER, Fault, STATIC_SETTING, Simulation, StoreFaults};
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+const ROUNDS: usize = 3;
+
+/// Any number of these may overlap, and no acknowledged row may be lost.
+const FAULTS: [Fault; 6] = [
+    Fault::ServerKilled,
+    Fault::AgentKilled,
+    Fault::Frozen,
+    Fault::Isolated,
+    Fault::Evicted,
+    Fault::Flushed,
+];
+
+fn seeds() -> Result<Range<u64>> {
+    let Ok(text) = std::env::var("QUORATE_SEEDS") else { return Ok(0..20) };
+    let (first, end) = text.split_once("..").context("write QUORATE_SEEDS like 100..2000")?;
+    Ok(first.parse()?..end.parse()?)
+}
+
+fn millis(dice: &mut StdRng, choices: &[u64]) -> Duration {
+    Duration::from_millis(choices.choose(dice).copied().unwrap_or_default())
+}
+
+fn any_member(shop: &Simulation, dice: &mut StdRng) -> Result<Ordinal> {
+    let primary = shop.primary().ok().filter(|_| dice.random());
+    primary.or(shop.cluster()?.members().into_iter().choose(dice)).context("there is no member")
+}
+
+fn any_operation(shop: &Simulation, dice: &mut StdRng) -> Result<Value> {
+    Ok(match dice.random_range(0..7) {
+        0 => json!({"switchover": {}}),
+        1 => json!({"restart": {}}),
+        2 => json!({"reconfigure": {"parameters": {STATIC_SETTING: dice.random::<u8>()}}}),
+        3 => json!({"scale": {"members": dice.random_range(3..=5)}}),
+        4 => json!({"rebuild": {"member": any_member(shop, dice)?.name(CLUSTER)}}),
+        5 => json!({"setResources": {"limits": {"cpu": dice.random_range(1..100)}}}),
+        _ => json!({"rotatePasswords": {}}),
+    })
+}
+
+async fn round(shop: &Simulation, dice: &mut StdRng) -> Result<()> {
+    shop.set_store_faults(StoreFaults {
+        latency: millis(dice, &[0, 20, 500]),
+        operation_latency: millis(dice, &[0, 1000]),
+        failure_rate: if dice.random() { 0.2 } else { 0.0 },
+        staleness: millis(dice, &[0, 100, 3000]),
+    });
+    let mut operations = Vec::new();
+    for _ in 0..dice.random_range(1..=6) {
+        match dice.random_range(0..8) {
+            0 | 1 => operations.push(shop.request(any_operation(shop, dice)?)?),
+            2 => shop.operator().await.die_after(dice.random_range(0..20)),
+            3 => shop.heal(),
+            _ => {
+                shop.inflict(any_member(shop, dice)?, FAULTS[dice.random_range(0..FAULTS.len())])?
+            }
+        }
+        sleep(millis(dice, &[10, 100, 1000, 6000]).mul_f64(dice.random())).await;
+    }
+    shop.heal();
+    for name in operations {
+        shop.outcome(&name).await?;
+    }
+    shop.set_store_faults(StoreFaults::default());
+    shop.verify().await
+}
+
+#[test]
+fn no_row_is_lost_every_operation_ends_and_the_cluster_is_ready_again() -> Result<()> {
+    for seed in seeds()? {
+        let mut dice = StdRng::seed_from_u64(seed);
+        Simulation::run(seed, dice.random_range(1..=2), async |shop| {
+            shop.submit(json!({"members": dice.random_range(3..=5)}))?;
+            shop.verify().await?;
+            for _ in 0..ROUNDS {
+                round(shop, &mut dice).await?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
