@@ -2,6 +2,7 @@
 //!
 //! There may be thousands. What seldom runs is boxed, so that a loop at rest is small.
 
+mod operation_writer;
 mod operations;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use quorate_planner::{Goal, Holding, Report, View, Wait};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
+use self::operation_writer::OperationWriter;
 use crate::admission::{Admitted, admit};
 use crate::announcer::{Announcer, RecordedWarnings};
 use crate::archivist::{Archivist, Backups};
@@ -124,6 +126,7 @@ struct Conductor {
     context: Context,
     admitted: Admitted,
     queue: Queue,
+    operation_writer: OperationWriter,
     placement: Result<Arc<Placement>, PlatformError>,
     orders: Orders,
     archivist: Archivist,
@@ -159,6 +162,7 @@ impl Conductor {
         let (dialled, stage_began) = (Instant::now(), Instant::now());
         let mut this = Self {
             patron: Patron::start(&context),
+            operation_writer: OperationWriter::new(context.store.clone(), announcer.clone()),
             context,
             admitted,
             queue,
@@ -214,6 +218,9 @@ impl Conductor {
         tokio::select! {
             Some(news) = inbox.recv() => self.hear(news).await,
             _ = observations.changed() => {}
+            stored = self.operation_writer.finished() => {
+                stored.into_iter().for_each(|operation| self.queue.insert(operation));
+            }
             () = self.archivist.progress() => {}
             Ok(()) = self.context.leads.changed() => {}
             () = self.orders.progress() => self.hear(News::Placement).await,

@@ -14,7 +14,8 @@
 //!          ──► one landlord for each cluster that has LogicalDatabases
 //! ```
 //!
-//! Only the swap of the record is awaited on the failover path. All else runs beside it.
+//! A conductor waits only for writes of the cluster's own resource, which a failover needs too. All
+//! else runs beside it.
 
 mod admission;
 mod announcer;

@@ -22,22 +22,25 @@ impl Conductor {
         view: &View<'_>,
         report: &Report,
     ) -> Result<Progress, StoreError> {
-        for other in turn.others {
-            self.store_operation(other).await?;
+        if self.operation_writer.is_busy() {
+            return Ok(Progress::Waiting);
+        }
+        if let Some(other) = turn.others.into_iter().find(|other| self.queue.is_news(other)) {
+            return Ok(self.store_operation(other));
         }
         let Some(operation) = &turn.head else { return Ok(Progress::Waiting) };
         if self.cluster().is_paused() {
             let phase =
                 if operation.spec.cancel { OperationPhase::Cancelled } else { operation.phase() };
-            return self.store_operation(told(operation, phase, status::paused())).await;
+            return Ok(self.store_operation(told(operation, phase, status::paused())));
         }
         let errand = Errand { operation, admitted: &self.admitted };
         let groundwork = match errand.need() {
-            Need::Status(next) => return self.store_operation(*next).await,
+            Need::Status(next) => return Ok(self.store_operation(*next)),
             Need::Edit(patch) => {
                 return match self.context.store.swap_spec(self.cluster(), &patch).await {
                     Err(StoreError::Refused(why)) => {
-                        self.store_operation(told(operation, OperationPhase::Failed, why)).await
+                        Ok(self.store_operation(told(operation, OperationPhase::Failed, why)))
                     }
                     stored => {
                         self.adopt(stored?.into());
@@ -56,7 +59,7 @@ impl Conductor {
         let outcome = quorate_planner::outcome(name, view, report, &groundwork)
             .filter(|it| it.phase != OperationPhase::Succeeded || self.orders.are_routed());
         match outcome.map(|outcome| errand.with_outcome(outcome)) {
-            Some(next) => self.store_operation(next).await,
+            Some(next) => Ok(self.store_operation(next)),
             None => Ok(Progress::Waiting),
         }
     }
@@ -73,19 +76,10 @@ impl Conductor {
         outcome.map_or(unknown, |it| it.map_or_else(groundwork_of, |()| Groundwork::Done))
     }
 
-    async fn store_operation(&mut self, next: DatabaseOperation) -> Result<Progress, StoreError> {
-        if !self.queue.is_news(&next) {
-            return Ok(Progress::Waiting);
+    fn store_operation(&mut self, next: DatabaseOperation) -> Progress {
+        if self.queue.is_news(&next) {
+            self.operation_writer.start(next);
         }
-        match self.context.store.swap_operation_status(&next).await {
-            Ok(stored) => {
-                self.announcer.operation(&stored);
-                self.queue.insert(stored);
-                Ok(Progress::Stored)
-            }
-            // The watch brings the newer version, and with it the next attempt.
-            Err(StoreError::Conflict(_)) => Ok(Progress::Waiting),
-            Err(error) => Err(error),
-        }
+        Progress::Waiting
     }
 }

@@ -83,7 +83,7 @@ impl Node {
                 };
                 let agent = self.run_agent(told_to_stop());
                 tokio::select! {
-                    outcome = agent.instrument(tracing::info_span!("agent", member.0)) => outcome?,
+                    outcome = agent.instrument(tracing::info_span!("agent", member = member.0)) => outcome?,
                     () = self.kill_agent.notified() => {}
                     () = async { told_to_stop().await; sleep(GRACE).await } => {}
                 }
