@@ -144,7 +144,9 @@ impl<'a> Scene<'a> {
 
     /// The chart goes on calling a replica active for a while after its server was killed.
     fn serves(&self, replica: &Replica) -> bool {
-        replica.state == ReplicaState::Active && replica.member.is_none_or(|it| self.is_open(it))
+        replica.state == ReplicaState::Active
+            && !replica.is_behind
+            && replica.member.is_none_or(|it| self.is_open(it))
     }
 
     /// Whether its shard could go on with this replica alone.
