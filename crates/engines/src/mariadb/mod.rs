@@ -20,6 +20,7 @@ use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, io};
 
 use async_trait::async_trait;
@@ -29,6 +30,7 @@ use quorate_api::{
     Tenure,
 };
 use rustix::process::Signal;
+use tokio::time::sleep;
 
 use self::session::{Local, SESSION};
 use self::state::State;
@@ -38,6 +40,9 @@ use crate::{
     Archiver, Driver, Engine, Entry, Error, GroupSession, Grouped, Maintenance, Purpose, Runner,
     Setup, Tuner,
 };
+
+/// How long a server may take to end, once it has recovered its position.
+const RECOVERY_SHUTDOWN: Duration = Duration::from_secs(10);
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
     name: "mariadb",
@@ -281,7 +286,18 @@ impl Grouped for Galera {
         let mut command = self.mariadbd(data, settings, &options::recovering(self.prefix())?)?;
         command.arg("--wsrep-recover");
         self.recovered.take();
-        runner.run(command, None).await?;
+        // The server has been seen to hang in its shutdown, after it had given the position.
+        // Killing it then costs only a second crash recovery.
+        let hangs = async {
+            while self.recovered.borrow().is_none() {
+                sleep(RECOVERY_SHUTDOWN / 10).await;
+            }
+            sleep(RECOVERY_SHUTDOWN).await;
+        };
+        tokio::select! {
+            outcome = runner.run(command, None) => outcome?,
+            () = hangs => tracing::warn!("killing the server, which does not end after its recovery"),
+        }
         state::parse(&self.recovered.take().unwrap_or_default())
     }
 
