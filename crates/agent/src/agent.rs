@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
-use quorate_api::{
-    Activity, Answer, Assignment, Breakage, Contact, History, Measure, Observation, Ordinal,
-    PROTOCOL, Position, Question, Replication, Role, Server, Settings, Stage, Standing, TaskNews,
-    Tasks, Tuning, Warning,
-};
+use quorate_api::{History, Ordinal, Settings};
 use quorate_engines::{Engine, Error};
+use quorate_protocol::{
+    Activity, Answer, Assignment, Breakage, Contact, Observation, OpaqueRecord, PROTOCOL, Position,
+    Question, Replication, Role, Server, Standing, TaskNews, Tasks, Tuning, Warning,
+};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -161,7 +161,7 @@ pub(crate) struct Agent {
     stopping: Cell<bool>,
     assigned: Cell<Instant>,
     changed: Notify,
-    observation: watch::Sender<Option<Observation>>,
+    observation: watch::Sender<Option<Observation<OpaqueRecord>>>,
 }
 
 impl Agent {
@@ -269,19 +269,9 @@ impl Agent {
 
     /// Whether the server is to be fenced and then ended: for good, or for its turn to restart.
     pub(crate) fn winds_down(&self) -> bool {
-        let must_restart = |assignment: Rc<Assignment>| {
-            let (record, facts) = (&assignment.record, self.facts());
-            let (after, may_lead) = match record.rollout.measure_of(self.member) {
-                Some(Measure::Restart(after)) => (after, record.voters().count() == 1),
-                Some(Measure::RestartAsPrimary(after)) => (after, true),
-                _ => return false,
-            };
-            // A failover may need it, and may have made it the primary since it got its turn.
-            matches!(record.stage, Stage::Serving { .. })
-                && (record.primary() != Some(self.member) || may_lead)
-                && facts.life.as_ref().is_some_and(|life| life.started_under < *after)
-        };
-        self.is_stopping() || self.assignment().is_some_and(must_restart)
+        let restart_below = self.assignment().and_then(|it| it.order.restart_below);
+        let started_under = self.facts().life.as_ref().map(|life| life.started_under);
+        self.is_stopping() || started_under.zip(restart_below).is_some_and(|(at, below)| at < below)
     }
 
     /// Notes why a step toward the role failed.
@@ -304,14 +294,14 @@ impl Agent {
 
     /// What it hears from the primary of that assignment.
     pub(crate) fn contact(&self, assignment: &Assignment) -> Contact {
-        let record = &assignment.record;
+        let order = &assignment.order;
         let current = self.facts().contact.filter(|&(epoch, primary, _)| {
-            epoch == record.epoch && Some(primary) == record.primary()
+            epoch == order.epoch && Some(primary) == order.primary()
         });
         current.map_or(Contact::Unknown, |(_, _, contact)| contact)
     }
 
-    fn observe(&self) -> Observation {
+    fn observe(&self) -> Observation<OpaqueRecord> {
         let (volume, facts) = (self.volume.borrow(), self.facts());
         let assignment = volume.assignment();
         let assigned = assignment.as_deref();
@@ -408,7 +398,7 @@ impl Agent {
 
 /// Whether two assignments ask for the same kind of role in the same epoch.
 pub(crate) fn continues(old: Option<&Assignment>, new: Option<&Assignment>) -> bool {
-    let kind = |a: &Assignment| (a.record.epoch, std::mem::discriminant(&a.role));
+    let kind = |a: &Assignment| (a.order.epoch, std::mem::discriminant(&a.role));
     old.map(kind) == new.map(kind)
 }
 
@@ -418,7 +408,7 @@ impl Inbox for Agent {
         if !volume.welcomes(self.member, &offered, &|data| self.engine.holds_data(data)) {
             return;
         }
-        let (epoch, revision) = (offered.record.epoch, offered.record.revision);
+        let (epoch, revision) = (offered.order.epoch, offered.order.revision);
         tracing::info!(epoch, revision, "assigned: {}", describe(&offered.role));
         let mut facts = self.facts.borrow_mut();
         if volume.assignment().is_some_and(|old| old.settings() != offered.settings()) {
@@ -448,7 +438,7 @@ impl Inbox for Agent {
         })
     }
 
-    fn observations(&self) -> watch::Receiver<Option<Observation>> {
+    fn observations(&self) -> watch::Receiver<Option<Observation<OpaqueRecord>>> {
         self.observation.subscribe()
     }
 }

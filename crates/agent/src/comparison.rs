@@ -8,9 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::comparison::{Fingerprint, LEASE, Object, PAGE, Progress, Reply, Request, Step};
 use quorate_engines::Error;
 use quorate_engines::comparison::Comparer;
+use quorate_protocol::comparison::{
+    Fingerprint, LEASE, Object, PAGE, Progress, Reply, Request, Step,
+};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -119,7 +121,7 @@ impl Comparison {
     async fn run(&self, agent: &Agent, scope: &str) -> Result<(), Error> {
         let serving_epoch = || {
             let assignment = agent.assignment().filter(|_| !agent.is_stopping())?;
-            (!assignment.record.pauses_writes()).then_some(assignment.record.epoch)
+            (!assignment.order.pauses_writes).then_some(assignment.order.epoch)
         };
         let (epoch, data) = (serving_epoch(), agent.volume.borrow().data());
         let mut comparer = agent.engine.comparer(&data, scope).await?;

@@ -5,8 +5,9 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
 
-use quorate_api::{Address, Contact, Ordinal};
+use quorate_api::{Address, Ordinal};
 use quorate_engines::{Error, Peer, Probe};
+use quorate_protocol::Contact;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::agent::Agent;
@@ -39,10 +40,10 @@ impl Watch {
     fn of(agent: &Agent) -> Option<Self> {
         let assignment = agent.assignment()?;
         // The servers of a group listen to each other.
-        let primary = assignment.record.primary().filter(|_| assignment.record.group.is_none())?;
+        let primary = assignment.order.primary().filter(|_| assignment.order.group.is_none())?;
         let watched = |member| member != agent.member && [agent.member, member].contains(&primary);
         let servers = assignment.peers.clone().into_iter().filter(|(member, _)| watched(*member));
-        Some(Self { epoch: assignment.record.epoch, primary, servers: servers.collect() })
+        Some(Self { epoch: assignment.order.epoch, primary, servers: servers.collect() })
     }
 }
 
@@ -140,7 +141,7 @@ async fn listen_to_replica(agent: &Agent, member: Ordinal, address: &Address) ->
             agent.nudge.notify_one();
         }
         // Only an asynchronous primary waits for this in order to serve.
-        follows || agent.assignment().is_some_and(|assignment| assignment.record.quorum.synchronous)
+        follows || agent.assignment().is_some_and(|assignment| assignment.order.is_synchronous)
     })
     .await
 }

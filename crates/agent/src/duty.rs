@@ -7,8 +7,9 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Assignment, Breakage, Contact, CopyOrder, Duty as SeatDuty, Role, Stage, Step};
+use quorate_api::CopyOrder;
 use quorate_engines::{Error, Link, Reading, Session};
+use quorate_protocol::{Assignment, Breakage, Contact, Role};
 use tokio::time::{Instant, timeout};
 
 use crate::agent::{Agent, Finding, continues};
@@ -97,8 +98,7 @@ impl Duty {
                 }
                 (since, acts, previous) = (Instant::now(), 0, assignment.clone());
             }
-            let step = assignment.as_ref().and_then(|assignment| assignment.record.step());
-            let watched = matches!(step, Some(Step::Pause { .. } | Step::Barrier(_)));
+            let watched = assignment.as_ref().is_some_and(|it| it.order.awaits_positions);
             let pause = match self.step(&mut session, assignment.as_deref()).await {
                 Ok((_, Progress::Acted)) => {
                     acts += 1;
@@ -142,7 +142,7 @@ impl Duty {
             }
         };
         let session = session.as_mut();
-        let reading = session.read(assignment.map_or(0, |it| it.record.epoch)).await?;
+        let reading = session.read(assignment.map_or(0, |it| it.order.epoch)).await?;
         let is_detached = reading.link() == Link::Stopped;
         if is_detached != self.agent.facts().detached_since.is_some() {
             self.agent.note(|facts| facts.detached_since = is_detached.then(Instant::now));
@@ -170,15 +170,11 @@ impl Duty {
 
     /// Whether the member has transactions of its own, and its data is to be replaced.
     fn is_doomed(&self, assignment: &Assignment) -> bool {
-        let rebuild = assignment.record.rollout.rebuild.as_ref();
         let is_copied = |order: &CopyOrder| self.agent.volume.borrow().has_copied(order.number);
-        let tail = match assignment.record.seats.get(&assignment.member).map(|it| &it.duty) {
-            Some(SeatDuty::Quarantine { .. }) => {
-                return rebuild.is_some_and(|it| it.member == assignment.member);
-            }
-            Some(SeatDuty::Copy(order)) if !is_copied(order) => &order.tail,
-            Some(SeatDuty::Erase { tail }) => tail,
-            _ => return false,
+        let tail = match &assignment.role {
+            Role::Copy(order) if !is_copied(order) => &order.tail,
+            Role::Erase { tail } => tail,
+            _ => return assignment.order.errant.is_some() && assignment.order.is_rebuilt,
         };
         !tail.is_empty()
     }
@@ -196,7 +192,7 @@ impl Duty {
             return;
         }
         let primary = assignment
-            .and_then(|it| it.peers.get(&it.record.primary().filter(|it| *it != agent.member)?));
+            .and_then(|it| it.peers.get(&it.order.primary().filter(|it| *it != agent.member)?));
         let data = agent.volume.borrow().data();
         match agent.engine.coax(&data, primary) {
             Ok(why) if why.is_some() || self.is_stranded => {
@@ -246,9 +242,9 @@ impl Duty {
     /// The next value of `ready_at` for a member that is not attached. It stays ready while its
     /// primary is replaced, but not once its data may be older than `max_lag`.
     fn stay_ready(&mut self, assignment: &Assignment) -> Option<Instant> {
-        let (since, stage) = (self.ready_at?, &assignment.record.stage);
+        let (since, order) = (self.ready_at?, &assignment.order);
         // There is no primary, so no newer data either.
-        if matches!(stage, Stage::Fencing { .. }) {
+        if order.is_fencing {
             self.current_at = Instant::now();
         }
         // A silent primary passes for a present one until `detect_after` is over.
@@ -256,7 +252,7 @@ impl Duty {
         if self.current_at.elapsed() > allowed {
             return None;
         }
-        let awaits_primary = !matches!(stage, Stage::Serving { .. })
+        let awaits_primary = !order.has_served
             || matches!(self.agent.contact(assignment), Contact::Refused | Contact::Silent);
         if awaits_primary {
             Some(Instant::now())
@@ -275,9 +271,7 @@ impl Duty {
         current: Option<bool>,
     ) -> Result<bool, Error> {
         let fit = assignment.filter(|assignment| {
-            let seat = assignment.record.seats.get(&assignment.member);
-            seat.is_some_and(|seat| matches!(seat.duty, SeatDuty::Hold | SeatDuty::Follow))
-                && !crate::quarantine::is_marked(&self.agent)
+            assignment.order.may_serve_reads && !crate::quarantine::is_marked(&self.agent)
         });
         self.ready_at = match (fit, current) {
             (None, _) | (_, Some(false)) => None,

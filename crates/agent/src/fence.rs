@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use quorate_api::{Assignment, Breakage, Role};
 use quorate_engines::{Error, Link, Reading, Session, Shape};
+use quorate_protocol::{Assignment, Breakage, Role};
 use tokio::time::Instant;
 
 use crate::agent::{Agent, Finding};
@@ -50,7 +50,7 @@ impl Exposure {
     /// The time that the server has to stop committing, if it has to.
     fn allowance(&self, agent: &Agent) -> Option<Duration> {
         let epoch = self.epoch.get()?;
-        let assignment = agent.assignment().filter(|assignment| assignment.record.epoch == epoch);
+        let assignment = agent.assignment().filter(|assignment| assignment.order.epoch == epoch);
         match assignment.as_deref().map(|assignment| (assignment, &assignment.role)) {
             Some((_, Role::Primary(terms))) if terms.paused || agent.winds_down() => {
                 Some(PAUSE_DEADLINE)
@@ -110,7 +110,7 @@ impl Duty {
     ) -> Result<(), Error> {
         // So that it is killed if it takes too long, and is not stopped in another way meanwhile.
         if self.exposure.is_sealed() {
-            self.exposure.raise(self.agent.assignment().map_or(0, |it| it.record.epoch));
+            self.exposure.raise(self.agent.assignment().map_or(0, |it| it.order.epoch));
         }
         tracing::info!("ending the server, which starts again as a replica");
         session.step_down(cleanly).await?;
@@ -125,7 +125,8 @@ impl Duty {
     ) -> Result<bool, Error> {
         if reading.shape == Shape::Primary {
             // What a clean end writes would be a tail, unless it is still the one that leads.
-            let last = self.agent.assignment().and_then(|it| Some(it.record.reigns.last()?.member));
+            let last =
+                self.agent.assignment().and_then(|it| Some(it.order.last_primary.as_ref()?.member));
             let was_told = self.reign.is_none() || self.agent.winds_down();
             self.step_down(session, was_told && last == Some(self.agent.member)).await?;
         }
@@ -151,7 +152,7 @@ impl Duty {
         reading: &Reading,
         assignment: Option<&Assignment>,
     ) -> Result<Progress, Error> {
-        let epoch = assignment.map(|assignment| assignment.record.epoch);
+        let epoch = assignment.map(|assignment| assignment.order.epoch);
         // Even a link that reads as stopped: it may have ended after the position was read.
         let unsure = std::mem::replace(&mut self.detached_in, epoch) != epoch;
         if reading.link() != Link::Stopped || (unsure && reading.upstream.is_some()) {

@@ -17,8 +17,8 @@ mod steward;
 
 use std::rc::Rc;
 
-use quorate_api::Launch;
 use quorate_engines::Setup;
+use quorate_protocol::Launch;
 
 use self::peer::Peer;
 use crate::host::System;
@@ -39,7 +39,7 @@ pub(crate) async fn serve(
     let Doors { streams, acceptor, probes } = Doors::open(launch, &System, &volume).await?;
     let peer = Rc::new(Peer::new(launch.clone(), engine, volume, keys.clone()));
     let group = keys.borrow().group.clone();
-    let _relay = relay::open(launch, &group, &peer.observations()).await?;
+    let _relay = relay::open(launch, &group, &peer.protection.subscribe()).await?;
     let probes = probes::serve(probes, launch, keys, peer.observations(), peer.room.subscribe());
     let signals = async {
         told_to_stop.await;

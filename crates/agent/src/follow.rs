@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Address, Assignment, Breakage, Contact, History, Ordinal};
+use quorate_api::{Address, History, Ordinal};
 use quorate_engines::{Error, Link, Offer, Peer, Reading, Session};
+use quorate_protocol::{Activity, Assignment, Breakage, Contact};
 use tokio::time::{Instant, timeout};
 
 use crate::agent::Finding;
@@ -163,7 +164,7 @@ impl Duty {
     /// after a dump that sets `gtid_purged`. The server notices that only when a link starts.
     fn lacks_unsendable(&self, reading: &Reading, assignment: &Assignment) -> bool {
         self.agent.facts().primary_purged.as_ref().is_some_and(|(epoch, purged)| {
-            *epoch == assignment.record.epoch && !reading.position.held().contains(purged)
+            *epoch == assignment.order.epoch && !reading.position.held().contains(purged)
         })
     }
 
@@ -190,7 +191,7 @@ impl Duty {
         let extra = extra.without(&self.harmless.transactions());
         // Its primary has all of its own writes, so these would take the place of some to come.
         let reign =
-            assignment.record.reign().filter(|it| offer.leads && it.epoch == held.last_marker());
+            assignment.order.reign().filter(|it| offer.leads && it.epoch == held.last_marker());
         let clash = extra.clone().only(|source| reign.is_some_and(|it| it.source == *source));
         let clash = clash.union(self.agent.volume.borrow().clash());
         self.agent.volume.borrow_mut().note_clash(clash.clone())?;
@@ -230,8 +231,8 @@ impl Duty {
     /// In a failover the record says what the source holds, which saves logging in to ask. If the
     /// source turns the link down, the next attempt asks why.
     fn presumed_offer(&self, assignment: &Assignment, held: &History) -> Option<Offer> {
-        let base = &assignment.record.reign()?.base;
-        let is_first_try = self.following.started.is_none() && assignment.record.pauses_writes();
+        let base = &assignment.order.reign()?.base;
+        let is_first_try = self.following.started.is_none() && assignment.order.pauses_writes;
         (is_first_try && base.contains(held) && !quarantine::is_marked(&self.agent)).then(|| {
             Offer { held: base.clone(), purged: History::default(), admitted: true, leads: false }
         })

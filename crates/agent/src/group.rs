@@ -13,10 +13,9 @@ use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{
-    Assignment, Duty, Group, History, Membership, Ordinal, Position, Settings, Source, Standing,
-};
+use quorate_api::{Group, History, Ordinal, Settings, Source};
 use quorate_engines::{Entry, Error, Grouped};
+use quorate_protocol::{Assignment, Membership, Position, Standing};
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::steps::attend;
@@ -58,21 +57,21 @@ impl Part {
 
 /// Whether a server is to run, and if so whether it founds the group.
 fn order(assignment: &Assignment, volume: &Volume) -> Option<bool> {
-    let group = assignment.record.group.as_ref()?;
+    let group = assignment.order.group.as_ref()?;
     if group.founder? == volume.disk() && !volume.was_in_era(group.era) {
         return Some(true);
     }
-    (assignment.record.seats.get(&assignment.member)?.duty == Duty::Follow).then_some(false)
+    assignment.order.may_join.then_some(false)
 }
 
 fn era(assignment: &Assignment) -> Option<u64> {
-    assignment.record.group.as_ref().map(|group| group.era)
+    assignment.order.group.as_ref().map(|group| group.era)
 }
 
 /// A server that knocks while the others drop its forerunner holds their writes up for seconds.
 async fn await_expulsion(agent: &Agent) {
     let Some(last) = agent.volume.borrow().last_server().cloned() else { return };
-    let group = || agent.assignment().and_then(|it| it.record.group.clone());
+    let group = || agent.assignment().and_then(|it| it.order.group.clone());
     for wanted in [true, false] {
         let is_so = |it: Group| it.founder.is_none() || it.expelled.contains(&last) == wanted;
         agent.until(|| group().is_none_or(is_so)).await;
@@ -118,14 +117,14 @@ pub(crate) async fn prepare(
         outcome = ordered => outcome?,
     };
     let Some((held, (founds, assignment))) = outcome else { return Ok(None) };
-    let Some(group) = &assignment.record.group else { return Ok(None) };
+    let Some(group) = &assignment.order.group else { return Ok(None) };
     let mut peers = Vec::from_iter(assignment.peers.clone());
     peers.retain(|(peer, _)| *peer != agent.member);
     // The writer gives a copy last, and the one that would take over from it last but one.
-    let writer = assignment.record.reigns.last().map(|reign| reign.member);
+    let writer = assignment.order.last_primary.as_ref().map(|reign| reign.member);
     peers.sort_by_key(|(peer, _)| (Some(*peer) == writer, std::cmp::Reverse(*peer)));
     // Only voters were compared with the founder. Another may have used its numbers for other things.
-    let is_unjudged = assignment.record.voters().all(|(voter, _)| voter != agent.member)
+    let is_unjudged = assignment.order.voters().all(|voter| voter != agent.member)
         && !agent.volume.borrow().was_in_era(group.era);
     let entry = Entry {
         group: format!("{}-{}", group.founder.unwrap_or(assignment.disk), group.era),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Role, Stage};
+use quorate_protocol::{Activity, Role};
 
 use crate::agent::Agent;
 
@@ -24,8 +24,7 @@ pub(crate) async fn wait(agent: &Agent) {
     }
     tracing::info!("waiting to hand over before stopping");
     // The successor may need this member to acknowledge its marker.
-    let changing =
-        || agent.assignment().is_some_and(|a| !matches!(a.record.stage, Stage::Serving { .. }));
+    let changing = || agent.assignment().is_some_and(|assignment| !assignment.order.has_served);
     let done = agent.until(|| !can_hand_over(agent) && !changing());
     if tokio::time::timeout(LIMIT, done).await.is_err() {
         tracing::warn!("no replica took over in {LIMIT:?}");

@@ -3,8 +3,9 @@
 //! They are no divergence. The replica stays attached, and the primary commits an empty
 //! transaction in the place of each.
 
-use quorate_api::{Assignment, History, Position};
+use quorate_api::History;
 use quorate_engines::{Error, Session};
+use quorate_protocol::{Assignment, Position};
 
 /// More transactions than this are not read, and count as a divergence.
 const MOST_EXAMINED: u64 = 1000;
@@ -41,7 +42,7 @@ impl Harmless {
 
 /// What the server has committed by itself, unless it did so as the latest primary.
 fn own_transactions(position: &Position, assignment: Option<&Assignment>) -> History {
-    let latest = assignment.and_then(|assignment| assignment.record.reigns.last());
+    let latest = assignment.and_then(|assignment| assignment.order.last_primary.as_ref());
     match latest.filter(|reign| reign.source != position.source) {
         Some(reign) => {
             position.applied.clone().only(|source| *source == position.source).without(&reign.base)

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Cause, Measure, Settings, Stage};
+use quorate_api::Settings;
 use quorate_engines::Purpose;
 use tokio::time::{Instant, timeout};
 
@@ -119,28 +119,11 @@ async fn run_server(agent: &Rc<Agent>, slot: &mut Option<Process>) {
 fn is_in_the_way(agent: &Agent) -> bool {
     let shares_machine =
         agent.engine.address().host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-    let Some(assignment) = agent.assignment().filter(|_| shares_machine) else { return false };
-    let record = &assignment.record;
-    let is_failing_over = match record.stage {
-        Stage::Serving { step: None } => record.primary() == Some(agent.member),
-        Stage::Fencing { cause } | Stage::Promoting { cause } => {
-            matches!(cause, Cause::Stopped | Cause::Refused | Cause::Silent)
-        }
-        _ => false,
-    };
-    is_failing_over
-        && record.group.is_none()
-        && record.voters().count() > 2
-        && record.rollout.turn.is_none()
+    shares_machine && agent.assignment().is_some_and(|it| it.order.yields_to_failover)
 }
 
-/// Only while nobody has been chosen after it, or what it writes would be a tail.
 fn purpose(agent: &Agent) -> Purpose {
-    let leads_on = agent.assignment().is_some_and(|assignment| {
-        let record = &assignment.record;
-        matches!(record.rollout.measure_of(agent.member), Some(Measure::RestartAsPrimary(_)))
-            && record.reigns.last().is_some_and(|reign| reign.member == agent.member)
-    });
+    let leads_on = agent.assignment().is_some_and(|it| it.order.starts_as_primary);
     if leads_on { Purpose::Primary } else { Purpose::Member }
 }
 
@@ -164,7 +147,7 @@ async fn live(
     };
     let life = Life {
         pid: process.id(),
-        started_under: agent.assignment().map_or(0, |assignment| assignment.record.revision),
+        started_under: agent.assignment().map_or(0, |assignment| assignment.order.revision),
         settings: settings.clone(),
         fatal,
         tuning: None,

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_api::{Activity, KeyNews, Keyring, secret_keys};
+use quorate_api::secret_keys;
 use quorate_engines::Error as EngineError;
+use quorate_protocol::{Activity, KeyNews, Keyring};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -99,9 +100,8 @@ fn running(agent: &Agent) -> Option<(Option<u32>, Keyed)> {
 pub(crate) fn serving(agent: &Agent) -> Option<u64> {
     let (assignment, activity) = (agent.assignment()?, agent.facts().report()?.finding.activity?);
     let serves = matches!(activity, Activity::Leading { serving: true, starved: false });
-    let record = &assignment.record;
-    (serves && record.primary() == Some(agent.member) && !record.pauses_writes())
-        .then_some(record.epoch)
+    let order = &assignment.order;
+    (serves && order.primary() == Some(agent.member) && !order.pauses_writes).then_some(order.epoch)
 }
 
 pub(crate) async fn keep(agent: &Agent) -> Infallible {

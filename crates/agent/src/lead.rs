@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{
-    Activity, Assignment, Breakage, History, Leadership, Ordinal, Quorum, Source, Stage, Step,
-};
+use quorate_api::{History, Ordinal, Quorum, Source};
 use quorate_engines::{Error, Link, Reading, Session, Shape};
+use quorate_protocol::{Activity, Assignment, Breakage, Leadership};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
@@ -129,13 +128,6 @@ pub(crate) fn is_cut_off(agent: &Agent, assignment: &Assignment, terms: &Leaders
     !terms.quorum.synchronous && in_touch < terms.quorum.acks
 }
 
-fn is_donor(assignment: &Assignment) -> bool {
-    let mut duties = assignment.record.seats.values().map(|seat| &seat.duty);
-    duties.any(
-        |duty| matches!(duty, quorate_api::Duty::Copy(order) if order.donor == assignment.member),
-    )
-}
-
 fn leading(serving: bool, starved: bool, confirmed: bool) -> Finding {
     let activity = Some(Activity::Leading { serving, starved });
     Finding { confirmed, activity, breakage: None, ready: serving, problem: None }
@@ -149,7 +141,7 @@ impl Duty {
         assignment: &Assignment,
         terms: &Leadership,
     ) -> Result<Progress, Error> {
-        let epoch = assignment.record.epoch;
+        let epoch = assignment.order.epoch;
         if self.fenced_in != Some(epoch) {
             return Ok(match self.fence(session, reading, Some(assignment)).await? {
                 Progress::Settled(finding) | Progress::Waiting(finding) => {
@@ -221,8 +213,7 @@ impl Duty {
         terms: &Leadership,
     ) -> bool {
         let Some(reign) = &mut self.reign else { return false };
-        let stop = Stage::Serving { step: Some(Step::Pause { to: self.agent.member }) };
-        let stops = assignment.record.stage == stop;
+        let stops = assignment.order.pauses_to_stop;
         reign.parting_since = stops.then(|| reign.parting_since.unwrap_or_else(Instant::now));
         reading.writable
             && reading.online
@@ -284,7 +275,7 @@ impl Duty {
         terms: &Leadership,
     ) -> Result<Progress, Error> {
         let (agent, epoch, limit) =
-            (self.agent.clone(), assignment.record.epoch, assignment.detect_after);
+            (self.agent.clone(), assignment.order.epoch, assignment.detect_after);
         let Some(reign) = &mut self.reign else { return Ok(Progress::Acted) };
         if reign.terms.as_ref().is_none_or(|t| (t.0, &t.1) != (terms.quorum, &terms.voters)) {
             reign.terms = Some((terms.quorum, terms.voters.clone(), Instant::now()));
@@ -294,7 +285,7 @@ impl Duty {
             reign.starved_since.is_some_and(|since| agent.pulse.is_overdue(since, limit));
         // A copy or a login may wait for the commits in progress, and they for that very member.
         // Only a restart ends their wait without telling anybody that they succeeded.
-        let is_awaited = is_donor(assignment) || reading.holds_up_logins;
+        let is_awaited = assignment.order.is_donor || reading.holds_up_logins;
         if famished && reign.is_stalled(&agent, limit) && is_awaited {
             self.exposure
                 .wedge("its commits wait for a replica whose copy or login waits for them");

@@ -58,8 +58,9 @@ use std::rc::Rc;
 use std::{fs, io};
 
 use futures::future::OptionFuture;
-use quorate_api::{Address, Launch, secret_keys};
+use quorate_api::{Address, secret_keys};
 use quorate_engines::{PROFILES, Setup};
+use quorate_protocol::Launch;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;

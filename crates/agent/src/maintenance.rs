@@ -27,9 +27,8 @@ fn situation(agent: &Agent) -> Option<(u32, Option<u64>)> {
 /// The other members that hold the cluster's data. One that is still to get its copy has none.
 fn other_members(agent: &Agent) -> Vec<Address> {
     let Some(assignment) = agent.assignment() else { return Vec::new() };
-    let seats = assignment.record.seats.iter();
-    let others =
-        seats.filter(|(member, seat)| **member != agent.member && seat.vote.acknowledges());
+    let seats = assignment.order.members.iter();
+    let others = seats.filter(|(member, seat)| **member != agent.member && seat.acknowledges);
     others.filter_map(|(member, _)| assignment.peers.get(member).cloned()).collect()
 }
 

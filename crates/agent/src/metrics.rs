@@ -1,6 +1,6 @@
 //! A member's metrics. A scrape asks nothing of the server: it gets what the agent last read.
 
-use quorate_api::{Activity, Keyring, Launch, Observation, PROTOCOL, Server};
+use quorate_protocol::{Activity, Keyring, Launch, Observation, OpaqueRecord, PROTOCOL, Server};
 use quorate_telemetry::Page;
 use quorate_telemetry::metrics::*;
 
@@ -10,7 +10,7 @@ pub(crate) fn fill(
     page: &mut Page,
     launch: &Launch,
     keys: &Keyring,
-    seen: &Observation,
+    seen: &Observation<OpaqueRecord>,
     room: Option<Room>,
 ) {
     let name = launch.member.name(&launch.cluster);

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use quorate_api::Mishap;
 use quorate_engines::Error;
+use quorate_protocol::Mishap;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::agent::Agent;

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use axum::http::StatusCode;
 use axum::routing::get;
-use quorate_api::{Launch, Observation};
+use quorate_protocol::{Launch, Observation, OpaqueRecord};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -16,7 +16,7 @@ pub(crate) async fn serve(
     listener: Option<TcpListener>,
     launch: &Launch,
     keys: Keys,
-    observations: watch::Receiver<Option<Observation>>,
+    observations: watch::Receiver<Option<Observation<OpaqueRecord>>>,
     room: watch::Receiver<Option<Room>>,
 ) -> Infallible {
     let (launch, latest) = (launch.clone(), observations.clone());

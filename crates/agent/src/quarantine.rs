@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-use quorate_api::{Duty, History, SavedKind};
+use quorate_api::History;
+use quorate_protocol::SavedKind;
 use serde_json::json;
 
 use crate::agent::Agent;
@@ -48,10 +49,7 @@ pub(crate) fn unmark(agent: &Agent) -> io::Result<()> {
 }
 
 fn errant(agent: &Agent) -> Option<History> {
-    match &agent.assignment()?.record.seats.get(&agent.member)?.duty {
-        Duty::Quarantine { errant } if agent.volume.borrow().has_data() => Some(errant.clone()),
-        _ => None,
-    }
+    agent.assignment()?.order.errant.clone()
 }
 
 /// Marks a quarantined member, and saves its transactions before their logs can expire.

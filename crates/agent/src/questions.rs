@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use quorate_api::{Answer, Question};
 use quorate_engines::Error;
+use quorate_protocol::{Answer, Question};
 
 use crate::agent::Agent;
 use crate::saved::{self, Shelf};

@@ -7,8 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorate_api::{History, Part, Saved, SavedId, SavedKind, SavedLog};
+use quorate_api::History;
 use quorate_engines::{Error, Logs};
+use quorate_protocol::{Part, Saved, SavedId, SavedKind, SavedLog};
 
 use crate::agent::Agent;
 use crate::volume;
@@ -118,7 +119,7 @@ pub(crate) async fn save(
     }
     let Logs { files, missing, reused } =
         agent.engine.session(&data).await?.logs_holding(transactions).await?;
-    let revision = agent.assignment().map_or(0, |assignment| assignment.record.revision);
+    let revision = agent.assignment().map_or(0, |assignment| assignment.order.revision);
     let revision = earlier.iter().map(|saved| saved.id.revision + 1).fold(revision, u64::max);
     let id = SavedId { member: agent.member, revision };
     let folder = shelf.folder(id);

@@ -7,8 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quorate_api::{Assignment, DiskId, History, Ordinal};
+use quorate_api::{DiskId, History, Ordinal};
 use quorate_engines::Error;
+use quorate_protocol::Assignment;
 use tokio::time::{sleep, timeout};
 
 use crate::agent::Agent;
@@ -99,8 +100,8 @@ pub(crate) async fn watch(agent: &Agent) -> Infallible {
         let asked = assignment.volume_bytes;
         let mut space = measure(agent, asked).await;
         let mut keepers = BTreeSet::new();
-        let is_steady = agent.facts().report().is_some() && !assignment.record.pauses_writes();
-        let can_purge = is_steady && assignment.record.group.is_none();
+        let is_steady = agent.facts().report().is_some() && !assignment.order.pauses_writes;
+        let can_purge = is_steady && assignment.order.group.is_none();
         if let Some(before) = space.as_ref().filter(|_| can_purge) {
             match timeout(PATIENCE * 2, purge(agent, &assignment, before, &mut known)).await {
                 Ok(Ok(members)) => keepers = members,
@@ -140,7 +141,7 @@ async fn purge(
     if excess.is_empty() || agent.facts().tasks.backup.is_some() && space.has_free(LAST_PERCENT) {
         return Ok(BTreeSet::new());
     }
-    let others = || assignment.record.seats.iter().filter(|(member, _)| **member != agent.member);
+    let others = || assignment.order.members.iter().filter(|(member, _)| **member != agent.member);
     let questions = others().map(async |(member, seat)| {
         let ask = async {
             let mut peer = agent.engine.peer(assignment.peers.get(member)?).await.ok()?;

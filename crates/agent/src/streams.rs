@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::LocalBoxFuture;
-use quorate_api::{Answer, Assignment, MAX_MESSAGE_BYTES, Observation, Question, Tasks, ToAgent};
+use quorate_protocol::{
+    Answer, Assignment, MAX_MESSAGE_BYTES, Observation, OpaqueRecord, Question, Received, Tasks,
+    ToAgent,
+};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -48,7 +51,7 @@ pub(crate) trait Inbox {
     fn deliver(&self, assignment: Assignment);
     fn entrust(&self, tasks: Tasks);
     fn answer(self: Rc<Self>, question: Question) -> LocalBoxFuture<'static, Answer>;
-    fn observations(&self) -> watch::Receiver<Option<Observation>>;
+    fn observations(&self) -> watch::Receiver<Option<Observation<OpaqueRecord>>>;
 }
 
 /// The cryptography of the streams. It becomes the default, for the drivers' clients.
@@ -120,7 +123,7 @@ async fn converse(
         while let Some(line) = lines.next().await {
             let message: Value = serde_json::from_str(&line.map_err(io::Error::other)?)?;
             match ToAgent::deserialize(&message) {
-                Ok(ToAgent::Assignment(assignment)) => inbox.deliver(*assignment),
+                Ok(ToAgent::Assignment(Received(assignment))) => inbox.deliver(*assignment),
                 Ok(ToAgent::Tasks(tasks)) => inbox.entrust(*tasks),
                 Ok(ToAgent::Question(question)) => {
                     write(serde_json::to_string(&inbox.clone().answer(question).await)?).await?;

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Address, CopyOrder, History, Role, SavedKind, Settings};
+use quorate_api::{Address, CopyOrder, History, Settings};
 use quorate_engines::{self as engines, Purpose, Session};
+use quorate_protocol::{Role, SavedKind};
 use tokio::time::{Instant, sleep};
 
 use crate::agent::{Agent, Facts, continues};
@@ -48,9 +49,9 @@ impl Need {
     fn of(agent: &Agent) -> Option<Self> {
         let (assignment, volume) = (agent.assignment()?, agent.volume.borrow());
         // Never those on trial: new data has no earlier settings to fall back on.
-        let settings = || assignment.record.rollout.settings.clone();
+        let settings = || assignment.order.accepted_settings.clone();
         match &assignment.role {
-            Role::Initialise if !volume.has_data() => Some(match &assignment.record.restored {
+            Role::Initialise if !volume.has_data() => Some(match &assignment.order.restored {
                 Some(source) => Self::Restore(settings(), source.clone()),
                 None => Self::FirstData(settings()),
             }),

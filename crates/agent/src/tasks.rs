@@ -10,9 +10,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use quorate_api::{Position, Setback, Vault};
+use quorate_api::Vault;
 use quorate_archive::Archive;
 use quorate_engines::Error;
+use quorate_protocol::{Position, Setback};
 use tokio::time::Instant;
 
 pub(crate) use self::restore::{FailedRestore, restore};

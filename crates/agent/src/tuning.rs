@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Accepted, Assignment, Effects, Settings, Tuning, parameter_key};
+use quorate_api::{Accepted, Settings, parameter_key};
 use quorate_engines::Error;
+use quorate_protocol::{Assignment, Effects, Tuning};
 
 use crate::agent::Agent;
 use crate::process::Process;
@@ -23,8 +24,7 @@ pub(crate) struct Task {
 
 impl Task {
     pub(crate) fn of(assignment: &Assignment) -> Self {
-        let (settings, request) =
-            (assignment.settings().clone(), assignment.record.request.clone());
+        let (settings, request) = (assignment.settings().clone(), assignment.order.request.clone());
         Self { settings, generation: assignment.generation, request }
     }
 }
@@ -35,12 +35,12 @@ fn running(agent: &Agent) -> Option<u32> {
 }
 
 fn leads(agent: &Agent) -> bool {
-    agent.assignment().is_some_and(|assignment| assignment.record.primary() == Some(agent.member))
+    agent.assignment().is_some_and(|assignment| assignment.order.primary() == Some(agent.member))
 }
 
 fn due(agent: &Agent) -> Option<(u32, Task)> {
     // A failover has the server to itself.
-    let assignment = agent.assignment().filter(|assignment| !assignment.record.pauses_writes())?;
+    let assignment = agent.assignment().filter(|assignment| !assignment.order.pauses_writes)?;
     let (pid, task, facts) = (running(agent)?, Task::of(&assignment), agent.facts());
     facts
         .life

@@ -16,7 +16,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use quorate_api::{Assignment, DiskId, History, Ordinal, Record, Settings, Source};
+use quorate_api::{DiskId, History, Ordinal, Settings, Source};
+use quorate_protocol::{Assignment, Received};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -48,8 +49,6 @@ pub(crate) enum Error {
 pub(crate) enum Refusal {
     #[error("it is for another member or disk")]
     Stranger,
-    #[error("its record has format {0}, which is newer than this build")]
-    Format(u32),
     #[error("its record is older than the stored one")]
     Older,
     #[error("its record differs from the stored one of the same revision")]
@@ -64,10 +63,10 @@ struct State {
     data: Data,
     /// The number of the last copy order that was carried out.
     copied: Option<u64>,
-    assignment: Option<Assignment>,
+    assignment: Option<Received>,
     /// The last settings that were read back from the server.
     good: Option<Settings>,
-    /// See [`quorate_api::Observation::clash`]. Once the primary has caught up, no reading shows it.
+    /// See [`quorate_protocol::Observation::clash`]. Once the primary has caught up, no reading shows it.
     #[serde(default)]
     clash: History,
     /// In a group: the era of the last server that was in a component, and its name unless it said
@@ -150,7 +149,7 @@ impl Volume {
 
     fn store(&mut self, state: State) -> io::Result<()> {
         write_durably(&self.root.join(STATE), &state)?;
-        self.assignment = state.assignment.clone().map(Rc::new);
+        self.assignment = state.assignment.clone().map(|stored| stored.0.into());
         self.state = state;
         Ok(())
     }
@@ -192,15 +191,13 @@ impl Volume {
 
     /// Whether `member` may act on that assignment.
     pub(crate) fn judge(&self, member: Ordinal, offered: &Assignment) -> Result<(), Refusal> {
-        let (record, stored) = (&offered.record, self.assignment.as_ref().map(|a| &a.record));
+        let (stamp, stored) = (offered.order.stamp(), self.assignment.as_deref());
+        let differs = |stored: &Assignment| !stored.record.is_same(&offered.record);
         if offered.member != member || offered.disk != self.disk() {
             Err(Refusal::Stranger)
-        } else if record.format > Record::FORMAT {
-            Err(Refusal::Format(record.format))
-        } else if stored.is_some_and(|stored| record.stamp() < stored.stamp()) {
+        } else if stored.is_some_and(|stored| stamp < stored.order.stamp()) {
             Err(Refusal::Older)
-        } else if stored.is_some_and(|stored| record.stamp() == stored.stamp() && record != stored)
-        {
+        } else if stored.is_some_and(|stored| stamp == stored.order.stamp() && differs(stored)) {
             Err(Refusal::Different)
         } else {
             Ok(())
@@ -229,7 +226,7 @@ impl Volume {
     }
 
     pub(crate) fn assign(&mut self, assignment: Assignment) -> io::Result<()> {
-        self.store(State { assignment: Some(assignment), ..self.state.clone() })
+        self.store(State { assignment: Some(Received(assignment.into())), ..self.state.clone() })
     }
 
     pub(crate) fn good_settings(&self) -> Option<Settings> {

@@ -77,7 +77,7 @@ impl DatabaseCluster {
         Some(self.metadata.sibling(given(&self.spec.tls.as_ref()?.secret_name)?.to_owned()))
     }
 
-    /// The Secret that agents get: their certificate and the [`crate::Keyring`].
+    /// The Secret that agents get: their certificate and the keyring.
     pub fn agent_secret(&self) -> Key {
         self.own_secret("agent")
     }

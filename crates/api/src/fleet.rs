@@ -1,4 +1,4 @@
-//! What the record and the observations say of servers that elect their own leaders.
+//! What the record says of servers that elect their own leaders.
 //!
 //! Any of them takes clients, so there is no primary to choose or fence. What is left to decide is
 //! who may be away, and where replicas and votes go meanwhile.
@@ -14,7 +14,7 @@ use crate::{Destination, DiskId, Measure, Ordinal};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Fleet {
-    /// The member whose agent draws the [`Chart`] and does the chores.
+    /// The member whose agent draws the chart and does the chores.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steward: Option<Ordinal>,
     /// What servers are started with, beside their settings.
@@ -69,11 +69,11 @@ pub struct Outfit {
 ///
 /// An ensemble's protection is mutual TLS between its members. That of a cluster of shards is that
 /// servers use no files outside their own folders and their archives, and that agents with a
-/// [`crate::Relay`] encrypt the traffic between them.
+/// relay encrypt the traffic between them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Protection {
-    /// A server whose agent [`Post::protects`] accepts the protected way, and uses the other.
+    /// A server whose agent speaks protocol 2 accepts the protected way, and uses the other.
     #[default]
     Offered,
     /// Servers use the protected way, and still accept the other.
@@ -187,9 +187,12 @@ pub struct ShardId {
 }
 
 impl ShardId {
+    /// What marks the name of a replica that only stands in for another.
+    pub const SPARE: &str = "spare";
+
     /// The name of the replica that the [`Chore::Copy`] with this key makes.
     pub fn copy_name(&self, chore: &str, replaces: bool) -> String {
-        let kind = if replaces { "q" } else { Replica::SPARE };
+        let kind = if replaces { "q" } else { Self::SPARE };
         format!("{}_{}_replica_{kind}{chore}", self.collection, self.name)
     }
 }
@@ -198,100 +201,4 @@ impl fmt::Display for ShardId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.collection, self.name)
     }
-}
-
-/// A member's part in its fleet.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Post {
-    /// Whether its server answers, and is part of the cluster.
-    pub live: bool,
-    /// Whether all that it holds is in service too.
-    pub whole: bool,
-    /// Whether it leads the cluster as a whole.
-    pub leads: bool,
-    /// Whether it has had no new clients for long enough to be stopped.
-    pub drained: bool,
-    /// Whether it has restored the cluster's first data.
-    pub restored: bool,
-    /// Whether its agent follows [`Outfit::protection`].
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub protects: bool,
-    /// The cluster as its server sees it, if it is the steward or just was.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub chart: Option<Chart>,
-}
-
-/// A whole cluster, as one of its servers sees it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Chart {
-    /// The revision that the steward had stored before it began to look.
-    pub revision: u64,
-    /// The members that the cluster counts on. One that was killed stays for a while.
-    pub live: BTreeSet<Ordinal>,
-    /// The members that vote, in an ensemble.
-    pub voters: BTreeSet<Ordinal>,
-    /// Every shard.
-    pub shards: Vec<Shard>,
-    /// Why the last try at each of these chores failed.
-    pub failures: BTreeMap<String, String>,
-}
-
-/// A part of a collection.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Shard {
-    /// Which.
-    pub id: ShardId,
-    /// Its copies.
-    pub replicas: Vec<Replica>,
-}
-
-/// One copy of a shard.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Replica {
-    /// Its name, which no other has.
-    pub name: String,
-    /// Who holds it, if that is a member.
-    pub member: Option<Ordinal>,
-    /// What it last said of itself, or down if its server is not live.
-    pub state: ReplicaState,
-    /// Its part in the shard.
-    pub part: ReplicaPart,
-    /// Whether its shard has no leader, and it may not lead because it lacks acknowledged writes.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_behind: bool,
-}
-
-impl Replica {
-    const SPARE: &str = "spare";
-
-    /// Whether it was made only to stand in for a shard's one replica.
-    pub fn is_spare(&self) -> bool {
-        self.name.rsplit_once("_replica_").is_some_and(|(_, end)| end.starts_with(Self::SPARE))
-    }
-}
-
-/// What a replica is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum ReplicaState {
-    /// It has every acknowledged write, and serves.
-    Active,
-    /// It is catching up.
-    Recovering,
-    /// Neither.
-    Down,
-}
-
-/// A replica's part in its shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum ReplicaPart {
-    /// It takes the shard's writes.
-    Leader,
-    /// It could.
-    Follower,
-    /// It only copies, and so keeps no shard going.
-    Reader,
 }

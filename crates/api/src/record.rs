@@ -254,7 +254,7 @@ pub enum Duty {
     /// Replicate from the primary.
     Follow,
     /// Copy the data, keeping what it has until the copy is complete.
-    Copy(crate::CopyOrder),
+    Copy(CopyOrder),
     /// Make room for a copy: save the tail, then start again as an empty disk.
     Erase {
         /// Transactions to save to a file first.
@@ -282,4 +282,18 @@ pub struct Reign {
     pub base: History,
     /// Whether it ended at a time when a write could be acknowledged that its successor lacks.
     pub lossy: bool,
+}
+
+/// An order to take a copy of another member's data.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CopyOrder {
+    /// The revision that gave the order. An agent carries out each order once.
+    pub number: u64,
+    /// Whom to copy.
+    pub donor: Ordinal,
+    /// Transactions to save to a file first.
+    pub tail: History,
+    /// Whether to change the old data in place. If that does not finish, the member is a new disk.
+    #[serde(default)]
+    pub rewind: bool,
 }

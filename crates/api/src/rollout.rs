@@ -128,20 +128,3 @@ pub struct Cover {
     /// Whether the policy ordered it, and not an operation.
     pub automatic: bool,
 }
-
-/// How a member's server stands to the settings of its record.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Tuning {
-    /// It has not been asked yet, or does not run.
-    #[default]
-    Unknown,
-    /// They were read back from it.
-    Applied,
-    /// It takes these parameters only when it starts.
-    NeedsRestart(Vec<String>),
-    /// No replica can take these parameters until the primary has started on them.
-    PrimaryFirst(Vec<String>),
-    /// It does not take them, in these words.
-    Refused(String),
-}

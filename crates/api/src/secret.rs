@@ -21,3 +21,19 @@ impl Secret {
         self.data.get(key).map(ExposeSecret::expose_secret)
     }
 }
+
+/// The keys of the Secrets that the operator makes or reads.
+pub mod secret_keys {
+    /// The cluster's certificate authority.
+    pub const CA: &str = "ca.crt";
+    /// A certificate. An agent's is good for serving only, so it cannot give assignments.
+    pub const CERTIFICATE: &str = "tls.crt";
+    /// Its key.
+    pub const KEY: &str = "tls.key";
+    /// The keyring, as JSON.
+    pub const KEYRING: &str = "keyring.json";
+    /// The administrator's name. A user's own Secret may leave it out.
+    pub const USERNAME: &str = "username";
+    /// The administrator's password.
+    pub const PASSWORD: &str = "password";
+}

@@ -5,7 +5,8 @@ use std::io::Read;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use quorate_api::{Blueprint, History};
+use quorate_api::History;
+use quorate_protocol::Blueprint;
 use serde::{Deserialize, Serialize};
 
 use crate::store::Entry;

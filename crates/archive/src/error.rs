@@ -2,7 +2,7 @@
 
 use std::io;
 
-use quorate_api::Setback;
+use quorate_protocol::Setback;
 
 /// Why an archive cannot be used. No text here holds a credential.
 #[derive(Debug, thiserror::Error)]

@@ -21,7 +21,8 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use quorate_api::{Owner, Vault};
+use quorate_api::Vault;
+use quorate_protocol::Owner;
 
 pub use crate::backups::{Backup, Listed};
 pub use crate::blob::{Blob, Meter};

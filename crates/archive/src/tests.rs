@@ -3,7 +3,8 @@ use std::io::{Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use quorate_api::{Blueprint, Destination, History, Retention, Source};
+use quorate_api::{Destination, History, Retention, Source};
+use quorate_protocol::Blueprint;
 use tempfile::TempDir;
 
 use super::*;

@@ -7,11 +7,12 @@ mod tests;
 use std::collections::BTreeMap;
 
 use quorate_api::{
-    DatabaseBackup, DatabaseCluster, DatabaseOperation, EngineProfile, Invalid, Keyring,
-    LogicalDatabase, Metadata, OperationSpec, Resource, Secret,
+    DatabaseBackup, DatabaseCluster, DatabaseOperation, EngineProfile, Invalid, LogicalDatabase,
+    Metadata, OperationSpec, Resource, Secret,
 };
 use quorate_engines::PROFILES;
 use quorate_operator::{Applied, Store, StoreError};
+use quorate_protocol::Keyring;
 
 pub use self::preview::changes;
 use crate::error::Error;

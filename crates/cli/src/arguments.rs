@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use quorate_api::{Launch, Period, check_namespace};
+use quorate_api::{Period, check_namespace};
+use quorate_protocol::Launch;
 
 pub use self::archives::{Backup, Backups, Location, Restore};
 pub use self::drill::{Drill, Fault};

@@ -72,10 +72,10 @@ pub fn member(cluster: &DatabaseCluster, name: &str) -> Result<Ordinal, String> 
 pub async fn keyring(
     store: &dyn Store,
     cluster: &DatabaseCluster,
-) -> Result<quorate_api::Keyring, Error> {
+) -> Result<quorate_protocol::Keyring, Error> {
     let key = cluster.agent_secret();
     let lacking = || Error::Failed(format!("{} has no certificate yet", cluster.metadata.name));
-    let keys = quorate_api::Keyring::of(&store.secret(&key).await?.ok_or_else(lacking)?);
+    let keys = quorate_protocol::Keyring::of(&store.secret(&key).await?.ok_or_else(lacking)?);
     keys.map_err(|why| Error::Failed(format!("the Secret {} is unusable: {why}", key.name)))
 }
 

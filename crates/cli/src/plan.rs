@@ -5,12 +5,10 @@ pub mod unlogged;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quorate_api::{
-    Answer, DatabaseCluster, Effects, EngineProfile, ErrantPolicy, Kind, OperationSpec, Question,
-    Resolve, Server,
-};
+use quorate_api::{DatabaseCluster, EngineProfile, ErrantPolicy, Kind, OperationSpec, Resolve};
 use quorate_operator::Stream;
 use quorate_planner::{Goal, View, forecast};
+use quorate_protocol::{Answer, Effects, Question, Server};
 
 use crate::error::Error;
 use crate::render::Observations;

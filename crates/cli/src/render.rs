@@ -12,9 +12,10 @@ use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use quorate_api::{
-    API_VERSION, Activity, ClusterStatus, Condition, DatabaseCluster, DatabaseOperation, Event,
-    History, LogicalDatabase, MemberStatus, Observation, Ordinal, Phase, Server, Vote,
+    API_VERSION, ClusterStatus, Condition, DatabaseCluster, DatabaseOperation, Event, History,
+    LogicalDatabase, MemberStatus, Ordinal, Phase, Vote,
 };
+use quorate_protocol::{Activity, Observation, Server};
 use serde_json::{Value, json};
 
 pub use self::archives::{Contents, backup};

@@ -7,7 +7,8 @@ use std::path::{Component, Path, PathBuf};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use quorate_api::{Examination, History, Settings};
+use quorate_api::{History, Settings};
+use quorate_protocol::Examination;
 
 use crate::{Error, Runner};
 

@@ -11,7 +11,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::comparison::{Object, Rows};
+use quorate_protocol::comparison::{Object, Rows};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Error;

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::process::Command;
 
 use async_trait::async_trait;
-use quorate_api::{Assignment, Chart, Chore, Destination, Examination, Settings, Vault};
+use quorate_api::{Chore, Destination, Settings, Vault};
+use quorate_protocol::{Assignment, Chart, Examination};
 use serde_json::Value;
 
 use crate::Error;

@@ -8,9 +8,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{
-    Address, Deed, DiskId, Effects, History, Position, Settings, Source, Tenancy, Tenure,
-};
+use quorate_api::{Address, Deed, DiskId, History, Settings, Source, Tenancy, Tenure};
+use quorate_protocol::{Effects, Position};
 use rustix::process::Signal;
 
 use crate::{Archiver, Grouped, Maintenance};

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use quorate_api::{Address, History, Ordinal, Position, Settings, Source, Standing};
+use quorate_api::{Address, History, Ordinal, Settings, Source};
+use quorate_protocol::{Position, Standing};
 
 use crate::{Error, Runner};
 
@@ -63,7 +64,7 @@ pub struct GroupReading {
     pub version: String,
     /// How far in it is. There is none once it has given up, and would have to start again.
     pub standing: Option<Standing>,
-    /// See [`quorate_api::Membership::component`].
+    /// See [`quorate_protocol::Membership::component`].
     pub component: BTreeMap<Source, Ordinal>,
     /// Whether it remembers servers that it has finished dropping.
     pub has_expelled: bool,

@@ -38,7 +38,8 @@ mod zookeeper;
 use std::path::Path;
 use std::process::Command;
 
-use quorate_api::{Address, EngineProfile, Keyring, Login};
+use quorate_api::{Address, EngineProfile};
+use quorate_protocol::{Keyring, Login};
 use secrecy::SecretString;
 
 pub use archiver::{Archiver, LogExporter, Recovery};

@@ -1,6 +1,6 @@
 //! The checks on users' names and values that every engine makes alike.
 
-use quorate_api::Login;
+use quorate_protocol::Login;
 
 use crate::Error;
 

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_api::{Address, Keyring, Password};
+use quorate_api::{Address, Password};
+use quorate_protocol::Keyring;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 

@@ -200,7 +200,7 @@ impl Folder {
         Ok(())
     }
 
-    async fn agents(&self) -> Result<Vec<(quorate_api::Launch, Agent)>, FolderError> {
+    async fn agents(&self) -> Result<Vec<(quorate_protocol::Launch, Agent)>, FolderError> {
         let root = self.layout.root.clone();
         let found = unblock(move || Agent::running_in(&root)).await;
         found.map_err(failed("look for the agents of", self.path()))

@@ -11,8 +11,9 @@ use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::join_all;
 use futures::stream::BoxStream;
-use quorate_api::{DatabaseCluster, EngineProfile, Event, EventType, Key, Launch, Ordinal, Secret};
+use quorate_api::{DatabaseCluster, EngineProfile, Event, EventType, Key, Ordinal, Secret};
 use quorate_operator::{Hosts, Placed, Placement, Platform, PlatformError, Removal, Routes, Store};
+use quorate_protocol::Launch;
 
 use crate::forwarder::Forwarder;
 use crate::install::Installs;

@@ -6,8 +6,9 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_api::{Launch, Secret};
+use quorate_api::Secret;
 use quorate_operator::PlatformError;
+use quorate_protocol::Launch;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;

@@ -1,6 +1,7 @@
 //! What an agent does with its assignments.
 
-use quorate_api::{Breakage, CopyOrder, Leadership, Role, Server};
+use quorate_api::CopyOrder;
+use quorate_protocol::{Breakage, Leadership, Role, Server};
 
 use crate::flaw::Flaw;
 use crate::log::Transaction;

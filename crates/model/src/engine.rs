@@ -1,6 +1,6 @@
 //! What the servers do: replicate, commit and crash.
 
-use quorate_api::Server;
+use quorate_protocol::Server;
 
 use crate::flaw::Flaw;
 use crate::log::Transaction;

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use quorate_api::{
-    Activity, Cause, Durability, Duty, ErrantPolicy, History, Observation, Ordinal, Position,
-    Record, Role, Source, Stage, Step, Vote,
+    Cause, Durability, Duty, ErrantPolicy, History, Ordinal, Record, Source, Stage, Step, Vote,
 };
 use quorate_planner::{Goal, View};
+use quorate_protocol::{Activity, Observation, Position, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(not(test), expect(dead_code, reason = "only tests break rules"))]

@@ -1,6 +1,7 @@
 //! How an agent starts its server, brings it to its settings, and restarts it in its turn.
 
-use quorate_api::{DiskId, Duty, Measure, Record, Role, Server, Stage, Tuning};
+use quorate_api::{DiskId, Duty, Measure, Record, Stage};
+use quorate_protocol::{Role, Server, Tuning};
 
 use crate::spec::Parameters;
 use crate::stored::ordinal;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use quorate_api::{Breakage, DiskId, History, Quorum, Role, Server};
+use quorate_api::{DiskId, History, Quorum};
+use quorate_protocol::{Breakage, Role, Server};
 
 use crate::log::{Transaction, Writer};
 use crate::set::Set;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use quorate_api::{Ordinal, Server};
+use quorate_api::Ordinal;
 use quorate_planner::{Holding, Upkeep};
+use quorate_protocol::Server;
 
 use crate::MAX_MEMBERS;
 use crate::keeper::Keeper;

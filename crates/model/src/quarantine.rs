@@ -1,6 +1,7 @@
 //! What agents and operators do about a quarantine: mark, save, deliver and cover.
 
-use quorate_api::{Duty, History, Role};
+use quorate_api::{Duty, History};
+use quorate_protocol::Role;
 
 use crate::log::Transaction;
 use crate::member::Member;

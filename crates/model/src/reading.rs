@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use quorate_api::{
-    Activity, Breakage, Contact, DiskId, History, Observation, PROTOCOL, Position, Replication,
-    Role, Server,
+use quorate_api::{DiskId, History};
+use quorate_protocol::{
+    Activity, Breakage, Contact, Observation, PROTOCOL, Position, Replication, Role, Server,
 };
 
 use crate::flaw::Flaw;

@@ -1,8 +1,7 @@
 //! Liveness: from a given state, stop the faults, run a fair schedule and see where it ends.
 
-use quorate_api::{
-    Cause, Durability, Duty, ErrantPolicy, OperationPhase, Quorum, Role, Server, Stage, Vote,
-};
+use quorate_api::{Cause, Durability, Duty, ErrantPolicy, OperationPhase, Quorum, Stage, Vote};
+use quorate_protocol::{Role, Server};
 
 use crate::ledger::{Violation, has_unknown_reign};
 use crate::operator::{Memo, Operator};

@@ -6,7 +6,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use quorate_api::{Ordinal, Record, Role, Rollout, Seat};
+use quorate_api::{Ordinal, Record, Rollout, Seat};
+use quorate_protocol::Role;
 
 use crate::flaw::{self, Flaw};
 

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use quorate_api::{Durability, ErrantPolicy, Server};
+use quorate_api::{Durability, ErrantPolicy};
 use quorate_planner::Act;
+use quorate_protocol::Server;
 
 use crate::flaw::Flaw;
 use crate::ledger::Ledger;

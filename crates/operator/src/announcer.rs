@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use quorate_api::{
     ClusterStatus, Condition, DatabaseCluster, DatabaseOperation, EngineProfile, Event, EventType,
-    LogTraits, MemberStatus, OperationPhase, Ordinal, Phase, Warning,
+    LogTraits, MemberStatus, OperationPhase, Ordinal, Phase,
 };
 use quorate_planner::{Notice, caution, notices};
+use quorate_protocol::Warning;
 use tokio::sync::mpsc;
 
 use crate::PlatformError;

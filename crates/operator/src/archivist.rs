@@ -17,11 +17,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use quorate_api::{
-    ArchiveNews, ArchiveStatus, ArchiveTask, BackupNews, DatabaseCluster, EngineProfile, Ordinal,
-    Owner, Record, RepositoryTask, RestoreTask, Stage, Tasks,
-};
+use quorate_api::{ArchiveStatus, DatabaseCluster, EngineProfile, Ordinal, Record, Stage};
 use quorate_planner::{Goal, Reach, View, reach};
+use quorate_protocol::{
+    ArchiveNews, ArchiveTask, BackupNews, Owner, RepositoryTask, RestoreTask, Tasks,
+};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;

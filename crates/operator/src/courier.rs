@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use quorate_api::{Address, Part, Question, Saved};
+use quorate_api::Address;
 use quorate_planner::Delivery;
+use quorate_protocol::{Part, Question, Saved};
 use tokio::sync::SetOnce;
 use tokio_rustls::TlsConnector;
 

@@ -4,10 +4,8 @@ mod ensemble;
 
 use std::fmt::Display;
 
-use quorate_api::{
-    DatabaseCluster, EngineProfile, Identity, Key, Keyring, Login, Metadata, Password, Secret,
-    secret_keys,
-};
+use quorate_api::{DatabaseCluster, EngineProfile, Key, Metadata, Password, Secret, secret_keys};
+use quorate_protocol::{Identity, Keyring, Login};
 use tokio_rustls::TlsConnector;
 
 use crate::tls::{self, Authority};

@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_api::{Activity, Address, Assignment, Observation, Ordinal, Tasks, ToAgent};
+use quorate_api::{Address, Ordinal, Record};
+use quorate_protocol::{Activity, Assignment, Observation, Tasks, ToAgent};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsConnector;
@@ -66,7 +67,7 @@ impl Heard {
 /// Keeps one member's entry in `observations` true for as long as it lives.
 pub(crate) struct Link {
     pub address: Address,
-    assignment: watch::Sender<Option<Assignment>>,
+    assignment: watch::Sender<Option<Assignment<Record>>>,
     tasks: watch::Sender<Option<Arc<Tasks>>>,
     _task: AbortOnDropHandle<()>,
     dialler: Dialler,
@@ -95,7 +96,7 @@ impl Link {
         Self { address, assignment, tasks, _task: AbortOnDropHandle::new(task), dialler }
     }
 
-    pub fn assign(&self, assignment: Option<Assignment>) {
+    pub fn assign(&self, assignment: Option<Assignment<Record>>) {
         crate::worker::update(&self.assignment, assignment);
     }
 
@@ -113,7 +114,7 @@ impl Drop for Link {
     }
 }
 
-type Assignments = watch::Receiver<Option<Assignment>>;
+type Assignments = watch::Receiver<Option<Assignment<Record>>>;
 
 impl Dialler {
     /// Whether there was anything to forget.
@@ -172,7 +173,7 @@ impl Dialler {
     }
 }
 
-fn has_stored(seen: &Observation, assignment: &Option<Assignment>) -> bool {
+fn has_stored(seen: &Observation, assignment: &Option<Assignment<Record>>) -> bool {
     assignment.as_ref().is_none_or(|assignment| {
         seen.record.as_ref() == Some(&assignment.record)
             && seen.generation == Some(assignment.generation)
@@ -181,7 +182,8 @@ fn has_stored(seen: &Observation, assignment: &Option<Assignment>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use quorate_api::{DiskId, History, Source, Tuning};
+    use quorate_api::{DiskId, History, Source};
+    use quorate_protocol::Tuning;
     use serde_json::json;
 
     use super::*;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use quorate_api::{DatabaseCluster, EngineProfile, Identity, Keyring, Password, secret_keys};
+use quorate_api::{DatabaseCluster, EngineProfile, Password, secret_keys};
 use quorate_planner::keys::{self, Step, Uptake, Wanted};
+use quorate_protocol::{Identity, Keyring};
 
 use crate::announcer::Announcer;
 use crate::credentials::{Credentials, is_ours, keyring, unusable};

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use quorate_api::{
-    Assignment, ClusterStatus, DatabaseCluster, EngineProfile, Ordinal, Record, Tasks,
-};
+use quorate_api::{ClusterStatus, DatabaseCluster, EngineProfile, Ordinal, Record};
 use quorate_planner::keys::Uptake;
 use quorate_planner::{Act, View};
+use quorate_protocol::{Assignment, Order, Tasks};
 use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
@@ -248,7 +247,7 @@ fn assignment(
     placement: &Placement,
     record: &Record,
     member: Ordinal,
-) -> Option<Assignment> {
+) -> Option<Assignment<Record>> {
     // Their servers store each other's addresses, so those have to last.
     let is_fleet = record.fleet.is_some();
     let peers = placement.members.iter().map(|(peer, placed)| {
@@ -258,6 +257,7 @@ fn assignment(
         role: quorate_planner::role(record, member)?,
         disk: record.seats.get(&member)?.disk,
         record: record.clone(),
+        order: Order::of(record, member),
         member,
         peers: peers.collect(),
         generation: cluster.metadata.generation.unwrap_or_default(),

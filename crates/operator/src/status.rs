@@ -142,7 +142,8 @@ fn headline(known: &Circumstances, report: &Report) -> (Phase, String) {
         sentences.push(paused());
     }
     sentences.extend(Some(report.message.clone()).filter(|message| !message.is_empty()));
-    let warnings = [&report.expiry, &report.filling, &report.differing, &report.caution];
+    let warnings =
+        [&report.expiry, &report.filling, &report.differing, &report.caution, &report.old_agents];
     sentences.extend(warnings.into_iter().flatten().cloned());
     (phase, sentences.join(" "))
 }

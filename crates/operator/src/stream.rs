@@ -5,9 +5,10 @@ use std::io;
 use std::time::Duration;
 
 use futures::StreamExt;
-use quorate_api::{
-    AGENT_TLS_NAME, Address, Answer, DatabaseCluster, MAX_MESSAGE_BYTES, Observation, Ordinal,
-    Part, Question, Saved, ToAgent,
+use quorate_api::{Address, DatabaseCluster, Ordinal, Record};
+use quorate_protocol::{
+    AGENT_TLS_NAME, Answer, Assignment, MAX_MESSAGE_BYTES, Observation, Part, Question, Saved,
+    ToAgent,
 };
 use rustls::pki_types::ServerName;
 use tokio::io::AsyncWriteExt;
@@ -61,7 +62,10 @@ impl Stream {
         Ok(seen)
     }
 
-    pub(crate) async fn send(&mut self, message: ToAgent) -> io::Result<()> {
+    pub(crate) async fn send(
+        &mut self,
+        message: ToAgent<Box<Assignment<Record>>>,
+    ) -> io::Result<()> {
         let (line, tls) = (serde_json::to_string(&message)? + "\n", self.lines.get_mut());
         let sending = async {
             tls.write_all(line.as_bytes()).await?;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use quorate_api::{AGENT_TLS_NAME, Identity, Password, Secret, secret_keys};
+use quorate_api::{Password, Secret, secret_keys};
 use quorate_planner::keys;
+use quorate_protocol::{AGENT_TLS_NAME, Identity};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,

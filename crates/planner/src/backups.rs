@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_api::{
-    BackupNews, BackupStatus, Destination, History, Observation, Ordinal, Phase, Setback,
-};
+use quorate_api::{BackupStatus, Destination, History, Ordinal, Phase};
+use quorate_protocol::{BackupNews, Observation, Setback};
 
 use crate::facts::Facts;
 use crate::{View, fleet};

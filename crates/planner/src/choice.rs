@@ -4,10 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{
-    Activity, Breakage, Cause, Duty, History, Observation, Ordinal, Position, Record, Reign,
-    Server, Source, Stage, Vote,
-};
+use quorate_api::{Cause, Duty, History, Ordinal, Record, Reign, Source, Stage, Vote};
+use quorate_protocol::{Activity, Breakage, Observation, Position, Server};
 
 use crate::facts::{Facts, cannot_start};
 use crate::{Wait, divergence};

@@ -1,6 +1,7 @@
 //! Telling a member that is behind from one with a tail, and both from one that is errant.
 
-use quorate_api::{Duty, History, Ordinal, Position, Record, Reign, Source};
+use quorate_api::{Duty, History, Ordinal, Record, Reign, Source};
+use quorate_protocol::Position;
 
 use crate::facts::Facts;
 

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use quorate_api::{
-    Activity, Duty, History, Observation, Ordinal, Position, Record, Reign, Seat, Server, Stage,
-    Tuning, Vote,
-};
+use quorate_api::{Duty, History, Ordinal, Record, Reign, Seat, Stage, Vote};
+use quorate_protocol::{Activity, Observation, Position, Server, Tuning};
 
 use crate::View;
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Cause, Contact, Duty, Observation, Record, Server, Stage, Step, Vote};
+use quorate_api::{Cause, Duty, Record, Stage, Step, Vote};
+use quorate_protocol::{Activity, Contact, Observation, Server};
 
 use crate::facts::Facts;
 

@@ -22,9 +22,9 @@ mod spread;
 
 use std::ops::Deref;
 
-use quorate_api::{
-    BackupNews, Chart, Fleet, Kind, Measure, Ordinal, Phase, Post, Record, Replica, ReplicaPart,
-    ReplicaState, Server, Shard,
+use quorate_api::{Fleet, Kind, Measure, Ordinal, Phase, Record};
+use quorate_protocol::{
+    BackupNews, Chart, Post, Replica, ReplicaPart, ReplicaState, Server, Shard,
 };
 
 pub(crate) use self::forecast::forecast;

@@ -13,7 +13,8 @@ mod members;
 mod words;
 mod writer;
 
-use quorate_api::{Membership, Ordinal, Record, Stage, Standing};
+use quorate_api::{Ordinal, Record, Stage};
+use quorate_protocol::{Membership, Standing};
 
 pub(crate) use self::members::discard;
 pub use self::words::caution;

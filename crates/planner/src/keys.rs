@@ -11,10 +11,8 @@ use std::collections::BTreeMap;
 use std::mem::replace;
 
 use jiff::{SignedDuration, Timestamp};
-use quorate_api::{
-    DatabaseCluster, EventType, Expiry, Identity, KeyNews, Keyring, Kind, Login, Ordinal, Password,
-    Pending,
-};
+use quorate_api::{DatabaseCluster, EventType, Kind, Ordinal, Password};
+use quorate_protocol::{Expiry, Identity, KeyNews, Keyring, Login, Pending};
 
 use crate::wait::names;
 use crate::{Notice, View};

@@ -13,6 +13,7 @@
 //! A plan is at most one new record. The operator may die before or after storing it, and the next
 //! plan goes on from whichever is stored.
 
+mod agents;
 mod backups;
 mod choice;
 mod divergence;

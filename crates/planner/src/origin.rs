@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_api::{
-    Accepted, Cause, DiskId, Durability, Duty, Group, Kind, Observation, Ordinal, Position, Quorum,
-    Record, Rollout, Seat, Server, Source, Stage, Vote,
+    Accepted, Cause, DiskId, Durability, Duty, Group, Kind, Ordinal, Quorum, Record, Rollout, Seat,
+    Source, Stage, Vote,
 };
+use quorate_protocol::{Observation, Position, Server};
 
 use crate::facts::Facts;
 use crate::{Act, View, Wait, failover, upkeep};

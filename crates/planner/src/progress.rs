@@ -1,6 +1,7 @@
 //! A change of the spec in words: what is being done, what is left, and what holds it up.
 
-use quorate_api::{ErrantPolicy, History, Measure, Ordinal, Tuning};
+use quorate_api::{ErrantPolicy, History, Measure, Ordinal};
+use quorate_protocol::Tuning;
 
 use crate::facts::Facts;
 use crate::notices::transactions;

@@ -2,8 +2,9 @@
 //! otherwise by a copy beside it.
 
 use quorate_api::{
-    DiskId, Duty, ErrantPolicy, History, Measure, Ordinal, Rebuild, Record, Seat, Server, Vote,
+    DiskId, Duty, ErrantPolicy, History, Measure, Ordinal, Rebuild, Record, Seat, Vote,
 };
+use quorate_protocol::Server;
 
 use crate::divergence::Verdict;
 use crate::facts::Facts;

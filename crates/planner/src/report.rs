@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quorate_api::{
-    Activity, Breakage, Cause, Contact, Duty, Measure, MemberRole, Observation, Ordinal, Phase,
-    Record, Server, Stage, Step, Vote,
-};
+use quorate_api::{Cause, Duty, Measure, MemberRole, Ordinal, Phase, Record, Stage, Step, Vote};
+use quorate_protocol::{Activity, Breakage, Contact, Observation, Server};
 
 use crate::facts::{Facts, cannot_start};
 use crate::wait::{last_resort, names};
@@ -47,6 +45,8 @@ pub struct Report {
     pub expiry: Option<String>,
     /// A warning of a number of members that is a poor choice.
     pub caution: Option<String>,
+    /// The members that still have the agent of an earlier protocol, and how they get a new one.
+    pub old_agents: Option<String>,
     /// Each member that is to run.
     pub members: BTreeMap<Ordinal, MemberReport>,
 }
@@ -160,6 +160,7 @@ pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
         expiry: keys::warning(view),
         filling: progress::filling(cluster, view),
         caution: group::caution(view.goal.kind, view.goal.members.len()),
+        old_agents: crate::agents::warning(cluster, view),
         members: members.into_iter().map(member).collect(),
     }
 }

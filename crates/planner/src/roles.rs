@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{Duty, Leadership, Ordinal, Record, Role, Seat, Stage, Stamp, Step};
+use quorate_api::{Duty, Ordinal, Record, Seat, Stage, Stamp, Step};
+use quorate_protocol::{Leadership, Role};
 
 use crate::View;
 use crate::facts::Facts;

@@ -5,9 +5,8 @@
 
 use std::cmp::Reverse;
 
-use quorate_api::{
-    Durability, Duty, Measure, Observation, Ordinal, Record, Server, Tuning, Turn, Vote,
-};
+use quorate_api::{Durability, Duty, Measure, Ordinal, Record, Turn, Vote};
+use quorate_protocol::{Observation, Server, Tuning};
 
 use crate::facts::{Facts, cannot_start};
 use crate::{Act, keys, trial};

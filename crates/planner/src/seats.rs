@@ -1,9 +1,7 @@
 //! What each member other than the primary is to do: follow, copy, or stay apart.
 
-use quorate_api::{
-    Breakage, CopyOrder, Duty, History, Observation, Ordinal, Record, Seat, Server, Stage, Step,
-    Vote,
-};
+use quorate_api::{CopyOrder, Duty, History, Ordinal, Record, Seat, Stage, Step, Vote};
+use quorate_protocol::{Breakage, Observation, Server};
 
 use crate::divergence::{Verdict, covering, judge};
 use crate::facts::Facts;

@@ -1,6 +1,7 @@
 //! Stopping a cluster and starting it again: pause, fence, and only then stop the members.
 
-use quorate_api::{Activity, Cause, Record, Stage, Step};
+use quorate_api::{Cause, Record, Stage, Step};
+use quorate_protocol::Activity;
 
 use crate::facts::Facts;
 use crate::failover;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use quorate_api::{Accepted, Cause, Ordinal, Record, Stage, Standing, Step};
+use quorate_api::{Accepted, Cause, Ordinal, Record, Stage, Step};
+use quorate_protocol::Standing;
 
 use crate::facts::Facts;
 use crate::{Act, failover, keys, rollout};

@@ -1,6 +1,7 @@
 //! New settings go to one replica first, and to the others only once it runs on them.
 
-use quorate_api::{Activity, Duty, Ordinal, Record, Server, Trial, Tuning};
+use quorate_api::{Duty, Ordinal, Record, Trial};
+use quorate_protocol::{Activity, Server, Tuning};
 
 use crate::facts::{Facts, cannot_start};
 use crate::rollout;

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use quorate_api::{
-    Allowance, DatabaseCluster, Durability, EngineProfile, ErrantPolicy, Kind, LogTraits,
-    Observation, Ordinal, Outfit, Record, Restore, Settings,
+    Allowance, DatabaseCluster, Durability, EngineProfile, ErrantPolicy, Kind, LogTraits, Ordinal,
+    Outfit, Record, Restore, Settings,
 };
+use quorate_protocol::Observation;
 
 /// What the user wants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use quorate_api::{
-    Address, ClusterStatus, DatabaseCluster, DatabaseOperation, Endpoints, Event, Launch,
-    MemberRole, MemberStatus, Pids,
+    Address, ClusterStatus, DatabaseCluster, DatabaseOperation, Endpoints, Event, MemberRole,
+    MemberStatus, Pids,
 };
+use quorate_protocol::Launch;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

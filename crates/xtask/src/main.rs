@@ -16,12 +16,15 @@ mod soak;
 mod steady;
 mod survey;
 mod testbed;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, value_parser};
+use quorate_lab::Profile;
+use quorate_testbed::Engine;
 
 /// Benchmarks and other long runs of Quorate.
 #[derive(Parser)]
@@ -53,6 +56,18 @@ enum Task {
         kubernetes: bool,
         #[command(flatten)]
         subject: Subject,
+    },
+    /// Start each engine with the last release, and take it over with this build. Fails on a lost row.
+    Upgrade {
+        /// Only this engine. It can be given more than once [default: all]
+        #[arg(long, value_parser = ["mysql", "mariadb", "postgres", "solr"])]
+        engine: Vec<String>,
+        /// Upgrade from this binary instead of building the last release from git.
+        #[arg(long, value_name = "PATH")]
+        from: Option<PathBuf>,
+        /// Upgrade to this binary instead of building the present one.
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
     },
     /// Make the archive of a release, in target/dist.
     Dist {
@@ -177,7 +192,7 @@ struct Subject {
     binary: Option<PathBuf>,
     /// The engine: mysql, mariadb or postgres.
     #[arg(long, default_value = "mysql")]
-    engine: quorate_testbed::Engine,
+    engine: Engine,
 }
 
 impl Subject {
@@ -187,7 +202,7 @@ impl Subject {
 }
 
 fn or_release(binary: Option<PathBuf>) -> Result<PathBuf> {
-    binary.map_or_else(|| quorate_lab::build_quorate(quorate_lab::Profile::Release), Ok)
+    binary.map_or_else(|| quorate_lab::build_quorate(Profile::Release), Ok)
 }
 
 fn in_repository(path: &str) -> PathBuf {
@@ -232,6 +247,14 @@ fn main() -> Result<()> {
         Task::Bench(Benchmark::Rounds { seeds }) => rounds::run(seeds),
         Task::Bench(Benchmark::Doctor(it)) => survey::scale(&it.subject.build()?, it.runs),
         Task::Vendors { folder, subject } => survey::vendors(&subject.build()?, &folder),
+        Task::Upgrade { engine, from, binary } => {
+            let old = from.map_or_else(upgrade::build_last_release, Ok)?;
+            let new = binary.map_or_else(|| quorate_lab::build_quorate(Profile::Dev), Ok)?;
+            let mut engines = vec![Engine::MySql, Engine::MariaDb, Engine::Postgres, Engine::Solr];
+            engines
+                .retain(|each| engine.is_empty() || engine.iter().any(|name| name == each.name()));
+            upgrade::run(&old, &new, &engines)
+        }
         Task::Dist { binary } => dist::run(&or_release(binary)?),
         Task::Fuzz { parser, inputs, seed, manifests } => {
             fuzz::run(&parser, inputs, seed.unwrap_or_else(rand::random), &manifests)

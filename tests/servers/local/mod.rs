@@ -6,7 +6,6 @@ mod folders;
 mod manual;
 mod monitoring;
 mod refusals;
-mod upgrades;
 
 use quorate_testbed::Engine;
 

@@ -5,12 +5,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_api::{
-    ArchiveNews, ArchiveTask, BackupNews, BackupTask, History, Readiness, RepositoryTask,
-    RestoreNews, RestoreTask, Setback, Survey, Tasks, Vault,
-};
+use quorate_api::{History, Vault};
 use quorate_archive::{Archive, Backup, Blob, Wish, range};
 use quorate_engines::{Collections, Transfer};
+use quorate_protocol::{
+    ArchiveNews, ArchiveTask, BackupNews, BackupTask, Readiness, RepositoryTask, RestoreNews,
+    RestoreTask, Setback, Survey, Tasks,
+};
 use tokio::time::{sleep, timeout};
 
 use super::peer::Peer;
@@ -243,9 +244,7 @@ impl Desk<'_> {
         let source = task.restore.describe();
         self.peer
             .until(|| {
-                self.peer
-                    .assignment()
-                    .is_some_and(|it| it.record.restored.as_ref() == Some(&source))
+                self.peer.assignment().is_some_and(|it| it.order.restored.as_ref() == Some(&source))
             })
             .await;
         while let Err(Setback { message, .. }) = self.fetch(task).await {

@@ -6,8 +6,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Absence, Assignment, Leg, Measure, Settings};
+use quorate_api::{Absence, Leg, Measure, Settings};
 use quorate_engines::{Error, ReadBack};
+use quorate_protocol::Assignment;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::peer::{Life, Peer, fleet_of};
@@ -115,7 +116,7 @@ async fn live(
     };
     let life = Life {
         pid: process.id(),
-        started_under: assignment.record.revision,
+        started_under: assignment.order.revision,
         settings: settings.clone(),
         outfit: fleet_of(assignment).map(|it| it.outfit.clone()).unwrap_or_default(),
         fatal,
@@ -168,7 +169,7 @@ fn is_to_stop(peer: &Peer, first: &Assignment) -> bool {
     let Some((old, new)) = fleet_of(first).zip(fleet_of(&now)) else { return false };
     let is_its_turn = matches!(
         new.absences.get(&now.member),
-        Some(Absence { measure: Measure::Restart(after), leg: Leg::Away }) if first.record.revision < *after
+        Some(Absence { measure: Measure::Restart(after), leg: Leg::Away }) if first.order.revision < *after
     );
     let founds = new.founders.contains(&now.disk) && !old.founders.contains(&now.disk);
     let has_news = founds

@@ -9,12 +9,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
-use quorate_api::{
-    Activity, Answer, Assignment, Chart, Contact, Effects, Fleet, History, KeyNews, Launch,
-    Observation, Outfit, PROTOCOL, Post, Question, Replication, Server, Settings, TaskNews, Tasks,
-    Tuning,
-};
+use quorate_api::{Fleet, History, Outfit, Protection, Settings};
 use quorate_engines::{Elector, Vitals};
+use quorate_protocol::{
+    Activity, Answer, Assignment, Chart, Contact, Effects, KeyNews, Launch, Observation,
+    OpaqueRecord, PROTOCOL, Post, Question, Replication, Server, TaskNews, Tasks, Tuning,
+};
 use rustix::process::Signal;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
@@ -77,7 +77,7 @@ fn changed<'a>(old: &'a Settings, new: &'a Settings) -> impl Iterator<Item = Str
 }
 
 pub(super) fn fleet_of(assignment: &Assignment) -> Option<&Fleet> {
-    assignment.record.fleet.as_deref()
+    assignment.order.fleet.as_deref()
 }
 
 /// All that the parts of the agent have found out.
@@ -111,16 +111,27 @@ pub(super) struct Peer {
     pub volume: RefCell<Volume>,
     pub keys: Keys,
     pub room: watch::Sender<Option<Room>>,
+    /// How far the servers have come with their protections, once there is an assignment.
+    pub protection: watch::Sender<Option<Protection>>,
     facts: RefCell<Facts>,
     changed: Notify,
-    observation: watch::Sender<Option<Observation>>,
+    observation: watch::Sender<Option<Observation<OpaqueRecord>>>,
 }
 
 impl Peer {
     pub fn new(launch: Launch, engine: Box<dyn Elector>, volume: Volume, keys: Keys) -> Self {
-        let (room, facts, changed, observation) = Default::default();
-        let peer =
-            Self { launch, engine, volume: volume.into(), keys, room, facts, changed, observation };
+        let (room, protection, facts, changed, observation) = Default::default();
+        let peer = Self {
+            launch,
+            engine,
+            volume: volume.into(),
+            keys,
+            room,
+            protection,
+            facts,
+            changed,
+            observation,
+        };
         peer.note(|_| {});
         peer
     }
@@ -137,6 +148,7 @@ impl Peer {
     pub fn note(&self, change: impl FnOnce(&mut Facts)) {
         let assignment = self.assignment();
         let fleet = assignment.as_deref().and_then(fleet_of);
+        self.protection.send_replace(fleet.map(|fleet| fleet.outfit.protection));
         let mut facts = self.facts.borrow_mut();
         change(&mut facts);
         let is_closed =
@@ -188,7 +200,7 @@ impl Peer {
         self.facts().closed_at.is_some_and(|at| at.elapsed() >= needed)
     }
 
-    fn observe(&self) -> Observation {
+    fn observe(&self) -> Observation<OpaqueRecord> {
         let (volume, facts) = (self.volume.borrow(), self.facts());
         let assignment = volume.assignment();
         let life = facts.life.as_ref();
@@ -199,7 +211,7 @@ impl Peer {
             Some(_) => Server::Running,
             None => Server::Down,
         };
-        let record = assignment.as_ref().map(|assignment| &assignment.record);
+        let order = assignment.as_ref().map(|assignment| &assignment.order);
         let generation = assignment.as_ref().map(|assignment| assignment.generation);
         let chart = facts.chart.as_ref().filter(|(at, _)| at.elapsed() < FRESH / 2);
         let post = Post {
@@ -207,9 +219,8 @@ impl Peer {
             whole,
             leads,
             drained: self.is_drained(),
-            protects: true,
             restored: facts.restored.is_some()
-                && record.is_some_and(|it| it.restored == facts.restored),
+                && order.is_some_and(|it| it.restored == facts.restored),
             chart: chart
                 .map(|(_, chart)| Chart { failures: facts.failures.clone(), ..chart.clone() }),
         };
@@ -236,7 +247,7 @@ impl Peer {
             protocol: PROTOCOL,
             member: self.launch.member,
             disk: volume.disk(),
-            record: record.cloned(),
+            record: assignment.as_ref().map(|assignment| assignment.record.clone()),
             generation,
             confirmed: live,
             server,
@@ -251,7 +262,7 @@ impl Peer {
             post: Some(post.into()),
             ready: (live || was_live)
                 && facts.closed_at.is_none()
-                && record.is_some_and(|it| it.formed),
+                && order.is_some_and(|it| it.formed),
             problem,
             tuning: life
                 .zip(assignment.as_deref())
@@ -339,7 +350,7 @@ impl Inbox for Peer {
         })
     }
 
-    fn observations(&self) -> watch::Receiver<Option<Observation>> {
+    fn observations(&self) -> watch::Receiver<Option<Observation<OpaqueRecord>>> {
         self.observation.subscribe()
     }
 }

@@ -15,8 +15,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_api::{Address, Identity, Launch, Observation, Ordinal, Relay};
+use quorate_api::{Address, Ordinal, Protection};
 use quorate_engines::serve_each;
+use quorate_protocol::{Identity, Launch, Relay};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -35,13 +36,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// For each direction of a connection. A replica's recovery sends whole indexes.
 const BUFFER: usize = 32 << 10;
 
-type Observations = watch::Receiver<Option<Observation>>;
-
 /// Listens until the tasks that this gives are dropped.
 pub(super) async fn open(
     launch: &Launch,
     group: &Identity,
-    observations: &Observations,
+    protection: &watch::Receiver<Option<Protection>>,
 ) -> Result<JoinSet<Infallible>, Error> {
     let mut tasks = JoinSet::new();
     let Some(relay) = &launch.relay else { return Ok(tasks) };
@@ -54,7 +53,7 @@ pub(super) async fn open(
             server_port: port,
             relay_port: relay.port,
             connector: connector.clone(),
-            observations: observations.clone(),
+            protection: protection.clone(),
         });
         let listener = listen(&at(Relay::entrance(member), port)).await?;
         tasks.spawn(serve_each(listener, move |own_server| route.clone().send(own_server)));
@@ -93,15 +92,13 @@ struct Route {
     server_port: u16,
     relay_port: u16,
     connector: TlsConnector,
-    observations: Observations,
+    protection: watch::Receiver<Option<Protection>>,
 }
 
 impl Route {
     /// Whether some member's agent may be too old to have a relay, as during an upgrade.
     fn may_lack_relay(&self) -> bool {
-        let observation = self.observations.borrow();
-        let fleet = observation.as_ref().and_then(|seen| seen.record.as_ref()?.fleet.as_ref());
-        fleet.is_some_and(|fleet| !fleet.outfit.protection.is_required())
+        self.protection.borrow().is_some_and(|protection| !protection.is_required())
     }
 
     async fn send(self: Arc<Self>, own_server: TcpStream) -> io::Result<()> {
@@ -174,7 +171,7 @@ mod tests {
             server_port: 0,
             relay_port: relay.port,
             connector: connector(sender).unwrap(),
-            observations: watch::channel(None).1,
+            protection: watch::channel(None).1,
         });
         let entrance = spawn(move |own_server| route.clone().send(own_server)).await;
         let mut client = connect(&entrance.host, entrance.port).await.unwrap();

@@ -5,8 +5,9 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Assignment, Chart, Chore, MAX_MESSAGE_BYTES};
+use quorate_api::Chore;
 use quorate_engines::Error;
+use quorate_protocol::{Assignment, Chart, MAX_MESSAGE_BYTES};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -52,17 +53,17 @@ async fn keep_chart(peer: &Peer) -> Infallible {
         }
         let is_busy = fleet_of(&assignment)
             .is_some_and(|it| !it.absences.is_empty() || !it.chores.is_empty());
-        let news = peer.until(|| peer.assignment().is_none_or(|it| it.record != assignment.record));
+        let news = peer.until(|| peer.assignment().is_none_or(|it| it.order != assignment.order));
         let _ = timeout(if is_busy { ALERT } else { AT_EASE }, news).await;
     }
 }
 
 async fn draw(peer: &Peer, assignment: &Assignment) -> Result<Chart, Error> {
-    if !assignment.record.formed {
+    if !assignment.order.formed {
         peer.engine.furnish().await?;
     }
     let chart =
-        Chart { revision: assignment.record.revision, ..peer.engine.chart(assignment).await? };
+        Chart { revision: assignment.order.revision, ..peer.engine.chart(assignment).await? };
     // The rest of an observation has to fit beside it.
     if serde_json::to_vec(&chart).map_or(0, |it| it.len()) > MAX_MESSAGE_BYTES / 4 * 3 {
         let replicas: usize = chart.shards.iter().map(|shard| shard.replicas.len()).sum();

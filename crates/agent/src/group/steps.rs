@@ -5,8 +5,9 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Activity, Assignment, History, Leadership, Role, Source, Standing};
+use quorate_api::{History, Source};
 use quorate_engines::{Error, GroupReading, GroupSession, Grouped};
+use quorate_protocol::{Activity, Assignment, Leadership, Role, Standing};
 use tokio::time::{Instant, timeout};
 
 use super::era;
@@ -134,7 +135,7 @@ impl<'a> Steps<'a> {
                 since = Instant::now();
             }
             let pause = match self.step(&mut session, &assignment).await {
-                Ok(true) if !assignment.record.pauses_writes() => AT_EASE,
+                Ok(true) if !assignment.order.pauses_writes => AT_EASE,
                 Ok(_) => soon(since, ALERT),
                 Err(error) => {
                     session = None;
@@ -169,7 +170,7 @@ impl<'a> Steps<'a> {
         };
         self.flags.given_up.set(reading.standing.is_none());
         let entered = self.agent.facts().part.era();
-        let (epoch, is_of_era) = (assignment.record.epoch, entered == era(assignment));
+        let (epoch, is_of_era) = (assignment.order.epoch, entered == era(assignment));
         let is_inside = is_of_era && !reading.component.is_empty();
         if is_inside {
             self.keep_group(session.as_mut(), &reading, assignment).await?;
@@ -218,7 +219,7 @@ impl<'a> Steps<'a> {
             self.agent.volume.borrow_mut().note_server(era, Some(&reading.position.source))?;
         }
         let is_settled =
-            finding.ready && assignment.record.group.iter().all(|it| it.expelled.is_empty());
+            finding.ready && assignment.order.group.iter().all(|it| it.expelled.is_empty());
         self.report(assignment, reading, finding);
         Ok(is_settled)
     }
@@ -226,7 +227,7 @@ impl<'a> Steps<'a> {
     /// Whether this very server has been in the component since it was chosen. The planner waits
     /// for no writer that was dropped, so one that has come back may have a successor already.
     fn was_chosen(&self, reading: &GroupReading, assignment: &Assignment) -> bool {
-        self.fenced_in.as_ref().zip(assignment.record.reign()).is_some_and(
+        self.fenced_in.as_ref().zip(assignment.order.reign()).is_some_and(
             |((epoch, held), reign)| {
                 *epoch == reign.epoch
                     && reign.source == reading.position.source
@@ -243,7 +244,7 @@ impl<'a> Steps<'a> {
         assignment: &Assignment,
     ) -> Result<(), Error> {
         self.expelled.retain(|server| reading.component.contains_key(server));
-        let named = || assignment.record.group.iter().flat_map(|group| &group.expelled);
+        let named = || assignment.order.group.iter().flat_map(|group| &group.expelled);
         if reading.has_expelled && named().all(|it| !reading.component.contains_key(it)) {
             session.forget_expelled().await?;
         }
@@ -303,7 +304,7 @@ fn as_writer(reading: &GroupReading, assignment: &Assignment, terms: &Leadership
         terms.voters.iter().filter(|voter| reading.component.values().any(|it| it == *voter));
     let starved = with_it.count() < terms.quorum.acks;
     let has_all =
-        assignment.record.reign().is_some_and(|it| reading.position.applied.contains(&it.base));
+        assignment.order.reign().is_some_and(|it| reading.position.applied.contains(&it.base));
     let serving = has_all && !starved && !terms.paused;
     let activity = Some(Activity::Leading { serving, starved });
     Finding { confirmed: true, activity, breakage: None, ready: serving, problem: None }

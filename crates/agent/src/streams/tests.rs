@@ -1,4 +1,5 @@
-use quorate_api::{AGENT_TLS_NAME, DiskId};
+use quorate_api::DiskId;
+use quorate_protocol::AGENT_TLS_NAME;
 use rcgen::ExtendedKeyUsagePurpose::{self as Usage, ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::ClientConfig;
@@ -26,7 +27,10 @@ fn issue(authority: &Authority, usage: Usage) -> Identity {
 }
 
 #[derive(Default)]
-struct Delivered(std::cell::RefCell<Vec<Assignment>>, watch::Sender<Option<Observation>>);
+struct Delivered(
+    std::cell::RefCell<Vec<Assignment>>,
+    watch::Sender<Option<Observation<OpaqueRecord>>>,
+);
 
 impl Inbox for Delivered {
     fn deliver(&self, assignment: Assignment) {
@@ -39,7 +43,7 @@ impl Inbox for Delivered {
         Box::pin(async { Answer::Failed("there is no server".into()) })
     }
 
-    fn observations(&self) -> watch::Receiver<Option<Observation>> {
+    fn observations(&self) -> watch::Receiver<Option<Observation<OpaqueRecord>>> {
         self.1.subscribe()
     }
 }
@@ -66,7 +70,7 @@ async fn delivered(cluster: &Authority, client: Option<Identity>, padding: &str)
     let send = async {
         let connector = TlsConnector::from(Arc::new(config));
         let mut stream = connector.connect(AGENT_TLS_NAME.try_into().unwrap(), socket).await?;
-        let json = serde_json::to_string(&ToAgent::Assignment(assignment(DiskId(1), 1, 1).into()))?;
+        let json = serde_json::to_string(&ToAgent::Assignment(assignment(DiskId(1), 1, 1)))?;
         stream.write_all(format!("{padding}{json}\n").as_bytes()).await?;
         stream.shutdown().await?;
         stream.read_to_end(&mut Vec::new()).await

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use jiff::Timestamp;
-use quorate_api::{BackupNews, BackupTask, History, Setback};
+use quorate_api::History;
 use quorate_archive::{Archive, Backup, Meter};
+use quorate_protocol::{BackupNews, BackupTask, Setback};
 use tokio::time::{sleep, timeout};
 
 use super::{fleeting, fresh_position, millisecond, open, pipe, setback};

@@ -5,9 +5,10 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{RestoreNews, RestoreTask, Setback, Settings};
+use quorate_api::Settings;
 use quorate_archive::{Archive, Meter, Wish};
 use quorate_engines::Recovery;
+use quorate_protocol::{RestoreNews, RestoreTask, Setback};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{pipe, setback};

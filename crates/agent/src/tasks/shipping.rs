@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use jiff::Timestamp;
-use quorate_api::{Activity, ArchiveNews, History, Owner, Role, Setback, Survey, Vault};
+use quorate_api::{History, Vault};
 use quorate_archive::{Archive, Log, Reign, Tip, range};
 use quorate_engines::LogExporter;
+use quorate_protocol::{Activity, ArchiveNews, Owner, Role, Setback, Survey};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{fresh_position, open, pipe, setback};
@@ -41,7 +42,7 @@ pub(crate) fn has_shipped(agent: &Agent, asked: Instant) -> bool {
 pub(super) async fn keep(agent: &Agent) -> Infallible {
     let led = || {
         let leading = agent.assignment().filter(|it| matches!(it.role, Role::Primary(_)));
-        leading.map(|it| it.record.epoch)
+        leading.map(|it| it.order.epoch)
     };
     loop {
         let reign = Reign { epoch: agent.when(led).await, since: Timestamp::now() };

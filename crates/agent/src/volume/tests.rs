@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use quorate_api::{Quorum, Role, Rollout, Stage};
+use quorate_protocol::{OpaqueRecord, Order, Role};
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
@@ -8,24 +9,9 @@ use super::*;
 const MEMBER: Ordinal = Ordinal(1);
 
 pub(crate) fn assignment(disk: DiskId, epoch: u64, revision: u64) -> Assignment {
-    let record = Record {
-        fleet: None,
-        group: None,
-        origin: None,
-        restored: None,
-        format: Record::FORMAT,
-        epoch,
-        revision,
-        stage: Stage::Serving { step: None },
-        quorum: Quorum { acks: 1, synchronous: true },
-        seats: BTreeMap::new(),
-        reigns: Vec::new(),
-        formed: true,
-        request: None,
-        rollout: Rollout::default(),
-    };
     Assignment {
-        record,
+        record: serde_json::from_value(json!({"epoch": epoch, "revision": revision})).unwrap(),
+        order: Order { epoch, revision, ..Order::default() },
         member: MEMBER,
         disk,
         role: Role::Fenced,
@@ -89,10 +75,9 @@ fn only_a_newer_or_the_same_record_for_this_disk_is_taken() {
     assert_eq!(judge(2, 5, |a| a.volume_bytes += 1), Ok(()));
     assert_eq!(judge(2, 4, |_| {}), Err(Refusal::Older));
     assert_eq!(judge(1, 9, |_| {}), Err(Refusal::Older));
-    assert_eq!(judge(2, 5, |a| a.record.formed = false), Err(Refusal::Different));
+    assert_eq!(judge(2, 5, |a| a.record = OpaqueRecord::default()), Err(Refusal::Different));
     assert_eq!(judge(2, 6, |a| a.disk.0 ^= 1), Err(Refusal::Stranger));
     assert_eq!(judge(2, 6, |a| a.member.0 += 1), Err(Refusal::Stranger));
-    assert_eq!(judge(2, 6, |a| a.record.format = 99), Err(Refusal::Format(99)));
 }
 
 #[test]
@@ -209,6 +194,6 @@ fn a_volume_of_format_1_keeps_its_disk_its_assignment_and_its_settings() {
     assert_eq!(volume.disk(), DiskId(0x6219_3483_52e8_aa1d));
     assert!(volume.has_data() && volume.has_copied(7));
     let assignment = volume.assignment().unwrap();
-    assert_eq!((assignment.record.epoch, assignment.record.primary()), (2, Some(MEMBER)));
+    assert_eq!((assignment.order.epoch, assignment.order.primary()), (2, Some(MEMBER)));
     assert!(volume.good_settings().unwrap().contains_key("max_connections"));
 }

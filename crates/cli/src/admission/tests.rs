@@ -26,7 +26,7 @@ fn refusal(stored: &Stored, text: &str) -> Option<String> {
 
 #[test]
 fn the_password_and_its_secret_may_change_but_not_the_administrators_name() {
-    let administrator = quorate_api::Login { username: "root".into(), ..Default::default() };
+    let administrator = quorate_protocol::Login { username: "root".into(), ..Default::default() };
     let mut agents = stored(true).secrets.remove(0);
     agents.metadata.name = "shop-agent".into();
     let keys = json!(Keyring { administrator, ..Keyring::default() }).to_string();

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use clap::ValueEnum;
-use quorate_api::{DatabaseCluster, Durability, Mishap};
+use quorate_api::{DatabaseCluster, Durability};
 use quorate_engines::{Dialect, Rebuff, Scratch};
+use quorate_protocol::Mishap;
 use serde_json::json;
 
 use super::inspect::administrator;

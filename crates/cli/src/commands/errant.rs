@@ -7,9 +7,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorate_api::{DatabaseCluster, Ordinal, Part, Saved, SavedId, SavedKind};
+use quorate_api::{DatabaseCluster, Ordinal};
 use quorate_engines::{Notation, RowCounts, Transaction};
 use quorate_operator::Stream;
+use quorate_protocol::{Part, Saved, SavedId, SavedKind};
 use serde_json::{Value, json};
 
 use crate::arguments::Format;

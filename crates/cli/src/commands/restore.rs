@@ -6,12 +6,13 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
-    Answer, ClusterSpec, DatabaseCluster, DeletionPolicy, Ensemble, Examination, Invalid, Key,
-    Metadata, Ordinal, Question, Resource, Solr, Stage, Storage, Vault,
+    ClusterSpec, DatabaseCluster, DeletionPolicy, Ensemble, Invalid, Key, Metadata, Ordinal,
+    Resource, Solr, Stage, Storage, Vault,
 };
 use quorate_archive::{Archive, Plan, Wish};
 use quorate_engines::PROFILES;
 use quorate_operator::Stream;
+use quorate_protocol::{Answer, Examination, Question};
 
 use super::apply::introduce;
 use super::detached::{Detached, operate_until};

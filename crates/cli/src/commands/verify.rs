@@ -7,8 +7,8 @@ mod verdicts;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::comparison::PAGE;
 use quorate_api::{DatabaseCluster, Phase, Record};
+use quorate_protocol::comparison::PAGE;
 use tokio::time::{Instant, sleep};
 
 use self::members::{Attendance, Members};

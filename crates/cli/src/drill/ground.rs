@@ -5,11 +5,11 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use quorate_api::{
-    DatabaseCluster, DatabaseOperation, Empty, Mishap, OperationSpec, Ordinal, Phase, Question,
-    Resource, Switchover,
+    DatabaseCluster, DatabaseOperation, Empty, OperationSpec, Ordinal, Phase, Resource, Switchover,
 };
 use quorate_engines::Scratch;
 use quorate_operator::{StoreError, Stream};
+use quorate_protocol::{Mishap, Question};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 

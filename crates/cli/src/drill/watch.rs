@@ -6,8 +6,9 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use futures::future::{join_all, pending};
-use quorate_api::{Activity, DatabaseCluster, Observation, Ordinal, Stage};
+use quorate_api::{DatabaseCluster, Ordinal, Stage};
 use quorate_operator::Stream;
+use quorate_protocol::{Activity, Observation};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 

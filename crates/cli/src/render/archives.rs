@@ -1,8 +1,9 @@
 //! Backups and archives as text and JSON. Times are in the form that `--time` takes.
 
 use indicatif::HumanBytes;
-use quorate_api::{ArchiveStatus, DatabaseBackup, Owner};
+use quorate_api::{ArchiveStatus, DatabaseBackup};
 use quorate_archive::{Listed, Tip, range};
+use quorate_protocol::Owner;
 use serde_json::{Value, json};
 
 use super::{labelled, or_nothing, table, with_message};

@@ -1,6 +1,7 @@
 //! The members of a cluster whose servers elect their own leaders.
 
-use quorate_api::{DatabaseCluster, Kind, Ordinal, ReplicaPart, ReplicaState};
+use quorate_api::{DatabaseCluster, Kind, Ordinal};
+use quorate_protocol::{ReplicaPart, ReplicaState};
 
 use super::{Observations, UNKNOWN, table};
 

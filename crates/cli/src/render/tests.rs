@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use quorate_api::{Contact, DiskId, PROTOCOL, Position, Replication, Source};
+use quorate_api::{DiskId, Source};
+use quorate_protocol::{Contact, PROTOCOL, Position, Replication};
 
 use super::*;
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
-use quorate_api::{BackupNews, DatabaseCluster, OperationPhase, RestoreNews, Stage, TaskNews};
+use quorate_api::{DatabaseCluster, OperationPhase, Stage};
+use quorate_protocol::{BackupNews, RestoreNews, TaskNews};
 
 use super::Goal;
 use crate::{Target, lookup};

@@ -1,7 +1,8 @@
 //! The accounts on a server: the administrator's, the superuser's, and the agent's, which also
 //! makes copies.
 
-use quorate_api::{Keyring, Password};
+use quorate_api::Password;
+use quorate_protocol::Keyring;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
 
 use super::PROFILE;

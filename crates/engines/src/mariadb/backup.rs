@@ -9,7 +9,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use async_trait::async_trait;
-use quorate_api::{Examination, Settings};
+use quorate_api::Settings;
+use quorate_protocol::Examination;
 
 use super::state::State;
 use super::{Galera, accounts};

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::comparison::{Object, Rows};
+use quorate_protocol::comparison::{Object, Rows};
 use tokio::time::{Instant, sleep};
 
 use super::{Galera, SESSION};

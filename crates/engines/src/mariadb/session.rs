@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use mysql_async::Row;
-use quorate_api::{Effects, History, Ordinal, Position, Settings, Source, Standing};
+use quorate_api::{History, Ordinal, Settings, Source};
+use quorate_protocol::{Effects, Position, Standing};
 
 use super::state::{self, State};
 use super::{options, parameters, provider};

@@ -1,6 +1,7 @@
 //! The accounts on a server: the administrator's, four fixed ones, and one for each replica.
 
-use quorate_api::{DiskId, Keyring, Login, Password};
+use quorate_api::{DiskId, Password};
+use quorate_protocol::{Keyring, Login};
 use ring::hmac;
 
 use super::connection::{Connection, literal};

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use quorate_api::{Examination, History, Settings};
+use quorate_api::{History, Settings};
+use quorate_protocol::Examination;
 use tokio::time::sleep;
 
 use super::accounts::Passwords;

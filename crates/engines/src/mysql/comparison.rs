@@ -13,8 +13,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::comparison::{Object, Rows};
 use quorate_api::{History, Source};
+use quorate_protocol::comparison::{Object, Rows};
 use tokio::time::{Instant, timeout};
 
 use self::sessions::{Flavor, Hold, Sessions};

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, IoError, OptsBuilder, Row};
-use quorate_api::{Address, Keyring, Login, Password};
+use quorate_api::{Address, Password};
+use quorate_protocol::{Keyring, Login};
 use tokio::sync::watch;
 
 use super::accounts::{self, Logins};

@@ -1,6 +1,6 @@
 //! `CHECK TABLE`, on every table of the users.
 
-use quorate_api::Examination;
+use quorate_protocol::Examination;
 
 use super::connection::{Connection, column, identifier};
 use crate::Error;

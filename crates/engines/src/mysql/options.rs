@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use quorate_api::{Address, Keyring, Scalar, Settings, parameter_key};
+use quorate_api::{Address, Scalar, Settings, parameter_key};
+use quorate_protocol::Keyring;
 
 use super::{parameters, storage, values};
 use crate::{Error, Purpose, tls};

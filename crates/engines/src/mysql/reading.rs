@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mysql_async::Row;
-use quorate_api::{Address, DiskId, History, Position};
+use quorate_api::{Address, DiskId, History};
+use quorate_protocol::Position;
 
 use super::connection::{Connection, SESSIONS, column, only};
 use super::{accounts, gtid};

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{Address, DiskId, Effects, History, Settings};
+use quorate_api::{Address, DiskId, History, Settings};
+use quorate_protocol::Effects;
 
 use super::accounts::PEER_PRIVILEGES;
 use super::connection::{Connection, column, identifier, literal, only};

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use quorate_api::{Deed, Login, Tenancy, Tenure};
+use quorate_api::{Deed, Tenancy, Tenure};
+use quorate_protocol::Login;
 
 use super::connection::{Connection, identifier as name, literal};
 use crate::tenancy::{self, Landlord};

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::{Effects, Settings};
+use quorate_api::Settings;
+use quorate_protocol::Effects;
 
 use super::connection::{Connection, column};
 use super::{options, parameters, values};

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorate_api::{Keyring, Login, Password};
+use quorate_api::Password;
+use quorate_protocol::{Keyring, Login};
 use ring::{digest, hmac};
 
 use super::PROFILE;

@@ -4,7 +4,8 @@ use std::io::{PipeReader, PipeWriter};
 use std::path::Path;
 
 use async_trait::async_trait;
-use quorate_api::{Examination, Settings};
+use quorate_api::Settings;
+use quorate_protocol::Examination;
 
 use super::config::conninfo;
 use super::connection::{Connection, OPEN_DATABASES, column, optional};

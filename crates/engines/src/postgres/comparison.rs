@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::comparison::{Object, Rows};
+use quorate_protocol::comparison::{Object, Rows};
 
 use self::snapshot::Snapshot;
 use super::connection::{Connection, OPEN_DATABASES, column, flag, literal, only};

@@ -9,7 +9,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use quorate_api::{Address, Keyring, Login, Password};
+use quorate_api::{Address, Password};
+use quorate_protocol::{Keyring, Login};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::oneshot;

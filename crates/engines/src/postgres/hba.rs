@@ -1,7 +1,7 @@
 //! Who may log in: our own rules, then the gate, then the user's rules. With no rules from
 //! the user every role may, and with any only those that they admit.
 
-use quorate_api::Keyring;
+use quorate_protocol::Keyring;
 
 use super::DATABASE;
 use super::accounts::{AGENT, PEER};

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use quorate_api::{History, Position, Source};
+use quorate_api::{History, Source};
+use quorate_protocol::Position;
 
 use super::accounts::{AGENT, PEER};
 use super::config::{self, VOTER};

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use quorate_api::{Address, DiskId, Effects, History, Settings, Source};
+use quorate_api::{Address, DiskId, History, Settings, Source};
+use quorate_protocol::Effects;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::config::{self, Config, Terms};

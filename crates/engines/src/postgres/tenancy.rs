@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use quorate_api::{Deed, Login, Tenancy, Tenure};
+use quorate_api::{Deed, Tenancy, Tenure};
+use quorate_protocol::Login;
 
 use super::DATABASE;
 use super::connection::{Connection, flag, literal};

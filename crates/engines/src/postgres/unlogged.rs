@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use quorate_api::{Address, Keyring};
+use quorate_api::Address;
+use quorate_protocol::Keyring;
 
 use super::DATABASE;
 use super::connection::{Connection, OPEN_DATABASES, column};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use quorate_api::{Effects, Settings, parameter_key};
+use quorate_api::{Settings, parameter_key};
+use quorate_protocol::Effects;
 
 use super::connection::{Connection, column, flag, literal, optional};
 use super::session::Local;

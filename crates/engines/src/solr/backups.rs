@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{Examination, Vault};
+use quorate_api::Vault;
+use quorate_protocol::Examination;
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
-use quorate_api::{Address, Login, Outfit, Scalar, Settings};
+use quorate_api::{Address, Outfit, Scalar, Settings};
+use quorate_protocol::Login;
 
 use super::{PROFILE, elections, links, repositories};
 use crate::files::replace_private;

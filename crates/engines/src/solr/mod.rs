@@ -23,10 +23,8 @@ use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use quorate_api::{
-    Address, Assignment, Chart, Chore, EngineProfile, Keyring, Kind, LogTraits, Login, Package,
-    Settings,
-};
+use quorate_api::{Address, Chore, EngineProfile, Kind, LogTraits, Package, Settings};
+use quorate_protocol::{Assignment, Chart, Keyring, Login};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::client::Client;
@@ -130,7 +128,7 @@ impl Elector for Solr {
         settings: &Settings,
         assignment: &Assignment,
     ) -> Result<Command, Error> {
-        let outfit = assignment.record.fleet.as_ref().map(|it| it.outfit.clone());
+        let outfit = assignment.order.fleet.as_ref().map(|it| it.outfit.clone());
         let outfit = outfit.unwrap_or_default();
         let (connection, own) = (outfit.ensemble.as_deref())
             .zip(assignment.peers.get(&assignment.member))

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use quorate_api::{Address, Chart, Ordinal, Replica, ReplicaPart, ReplicaState, Shard, ShardId};
+use quorate_api::{Address, Ordinal, ShardId};
+use quorate_protocol::{Chart, Replica, ReplicaPart, ReplicaState, Shard};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 

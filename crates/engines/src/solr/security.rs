@@ -5,7 +5,8 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
-use quorate_api::{Keyring, Login, Password};
+use quorate_api::Password;
+use quorate_protocol::{Keyring, Login};
 use ring::digest::{SHA256, digest};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorate_api::Login;
+use quorate_protocol::Login;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use zookeeper_client::{Acl, AuthId, Client, Permission};
 

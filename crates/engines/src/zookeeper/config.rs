@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::{fs, io};
 
-use quorate_api::{Address, Assignment, Keyring, Ordinal, Scalar, Settings, suggest};
+use quorate_api::{Address, Ordinal, Scalar, Settings, suggest};
+use quorate_protocol::{Assignment, Keyring};
 
 use crate::files::replace_private;
 use crate::refusals::reserved;
@@ -109,7 +110,7 @@ fn listed(list: &str) -> impl Iterator<Item = (Ordinal, &str)> {
 }
 
 pub(super) fn speaks_tls(assignment: &Assignment) -> bool {
-    assignment.record.fleet.as_ref().is_some_and(|it| it.outfit.tls)
+    assignment.order.fleet.as_ref().is_some_and(|it| it.outfit.tls)
 }
 
 /// On one machine, each member has a loopback address of its own for the ports that clients do not use.
@@ -163,7 +164,7 @@ fn list_of_servers(data: &Path, assignment: &Assignment) -> io::Result<String> {
     if let Some(name) = named.filter(|it| *it != FIRST).filter(has_it) {
         return Ok(name.to_owned());
     }
-    let voters: BTreeSet<_> = assignment.record.voters().map(|(member, _)| member).collect();
+    let voters: BTreeSet<_> = assignment.order.voters().collect();
     let tls = speaks_tls(assignment);
     let lines =
         assignment.peers.iter().filter_map(|(&member, address)| match voters.contains(&member) {
@@ -199,7 +200,7 @@ pub(super) fn write(
     all.extend(TLS.map(|(key, value)| (key, value.to_owned())));
     // Members that require TLS of their clients have required it of each other from their first start.
     let outfit =
-        assignment.record.fleet.as_ref().map(|fleet| fleet.outfit.clone()).unwrap_or_default();
+        assignment.order.fleet.as_ref().map(|fleet| fleet.outfit.clone()).unwrap_or_default();
     all.extend([
         ("sslQuorum", (outfit.tls || outfit.protection.is_used()).to_string()),
         // A unified port takes connections with and without TLS.
@@ -232,8 +233,7 @@ pub(super) fn write(
         ("org.slf4j.simpleLogger.log.org.apache.zookeeper.server.NettyServerCnxn", "warn".into()),
     ]);
     let marker = data.join("initialize");
-    match assignment.record.fleet.as_ref().is_some_and(|it| it.founders.contains(&assignment.disk))
-    {
+    match assignment.order.fleet.as_ref().is_some_and(|it| it.founders.contains(&assignment.disk)) {
         true => {
             // An earlier start on the empty disk wrote these, and a new database refuses them.
             for file in ["currentEpoch", "acceptedEpoch"].map(|it| data.join("version-2").join(it))

@@ -12,9 +12,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{
-    Address, Assignment, Chart, Chore, EngineProfile, Kind, LogTraits, Login, Package, Settings,
-};
+use quorate_api::{Address, Chore, EngineProfile, Kind, LogTraits, Package, Settings};
+use quorate_protocol::{Assignment, Chart, Login};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use zookeeper_client::{Acl, AuthId, EnsembleUpdate, Permission};

@@ -12,7 +12,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use quorate_api::{Keyring, Login, Password};
+use quorate_api::Password;
+use quorate_protocol::{Keyring, Login};
 use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use quorate_api::{Address, DatabaseCluster, EngineProfile, Kind, Launch, Ordinal, Relay};
+use quorate_api::{Address, DatabaseCluster, EngineProfile, Kind, Ordinal};
+use quorate_protocol::{Launch, Relay};
 use quorate_telemetry::logs;
 use serde_json::{Value, json};
 

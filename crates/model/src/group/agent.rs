@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Activity, Duty, History, Measure, Ordinal, Position, Record, Reign, Role};
-use quorate_api::{Source, Stage, Standing};
+use quorate_api::{Duty, History, Measure, Ordinal, Record, Reign};
+use quorate_api::{Source, Stage};
+use quorate_protocol::Standing;
+use quorate_protocol::{Activity, Position, Role};
 
 use super::flaw::Flaw;
 use super::galera::{Log, State, source};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quorate_api::{Cause, Duty, MemberRole, Ordinal, Record, Stage, Standing};
+use quorate_api::{Cause, Duty, MemberRole, Ordinal, Record, Stage};
 use quorate_planner::{Plan, Report, Routes, Upkeep, View, plan};
+use quorate_protocol::Standing;
 
 use super::galera::Entry;
 use super::world::{Event, World};

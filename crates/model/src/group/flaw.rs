@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use quorate_api::{History, Observation, Ordinal, Record, Standing};
+use quorate_api::{History, Ordinal, Record};
+use quorate_protocol::{Observation, Standing};
 
 /// All but the last two are lies to the planner.
 #[derive(Clone, Copy, Debug, PartialEq)]

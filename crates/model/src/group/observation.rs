@@ -2,9 +2,10 @@
 
 use std::mem::discriminant;
 
-use quorate_api::{
-    Activity, Contact, History, Membership, Observation, PROTOCOL, Position, Record, Replication,
-    Role, Server, Source, Standing, Tuning,
+use quorate_api::{History, Record, Source};
+use quorate_protocol::{
+    Activity, Contact, Membership, Observation, PROTOCOL, Position, Replication, Role, Server,
+    Standing, Tuning,
 };
 
 use super::agent::{era, order};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use quorate_api::{Ordinal, Source, Standing};
+use quorate_api::{Ordinal, Source};
+use quorate_protocol::Standing;
 
 use super::galera::{Entry, Name, Server, State, source};
 use super::world::{Event, World};

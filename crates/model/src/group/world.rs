@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{DiskId, Durability, Kind, Observation, Ordinal, Record};
+use quorate_api::{DiskId, Durability, Kind, Ordinal, Record};
 use quorate_planner::{Goal, Request, Upkeep, Wait};
+use quorate_protocol::Observation;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 

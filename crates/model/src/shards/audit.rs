@@ -1,6 +1,7 @@
 //! What has to hold of a cluster of shards. It is judged by the world, and not by the planner's view.
 
-use quorate_api::{Ordinal, Replica, ReplicaPart, ReplicaState};
+use quorate_api::Ordinal;
+use quorate_protocol::{Replica, ReplicaPart, ReplicaState};
 
 use super::world::World;
 

@@ -1,6 +1,7 @@
 //! Properties of the choice of members, over random layouts.
 
-use quorate_api::{Leg, ReplicaPart};
+use quorate_api::Leg;
+use quorate_protocol::ReplicaPart;
 
 use super::*;
 

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use quorate_api::{
-    Absence, Activity, Chart, Chore, Contact, DiskId, Durability, History, Kind, Leg, Measure,
-    Observation, Ordinal, PROTOCOL, Phase, Post, Record, Replica, ReplicaPart, ReplicaState,
-    Replication, Server, Settings, Shard, ShardId, Tuning,
+    Absence, Chore, DiskId, Durability, History, Kind, Leg, Measure, Ordinal, Phase, Record,
+    Settings, ShardId,
 };
 use quorate_planner::{Goal, Holding, Report, View};
+use quorate_protocol::{
+    Activity, Chart, Contact, Observation, PROTOCOL, Post, Replica, ReplicaPart, ReplicaState,
+    Replication, Server, Shard, Tuning,
+};
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
@@ -177,7 +180,6 @@ impl World {
             leads: self.overseer == Some(ordinal),
             drained: member.drained,
             restored: false,
-            protects: false,
             chart: chart.map(|(_, chart)| chart.clone()),
         };
         let activity = Activity::Detached { quiet: false };

@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
-    ArchiveNews, BackupPolicy, BackupSpec, DatabaseBackup, DatabaseCluster, Metadata,
-    OperationPhase, Resource,
+    BackupPolicy, BackupSpec, DatabaseBackup, DatabaseCluster, Metadata, OperationPhase, Resource,
 };
+use quorate_protocol::ArchiveNews;
 
 use super::Desk;
 use crate::StoreError;

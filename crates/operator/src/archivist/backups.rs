@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
-    BackupStatus, BackupTask, Blueprint, DatabaseBackup, Destination, EventType, OperationPhase,
-    Ordinal, Vault,
+    BackupStatus, DatabaseBackup, Destination, EventType, OperationPhase, Ordinal, Vault,
 };
 use quorate_planner::{Attempt, Notice, Reach, backup_attempt, backup_source, reach};
+use quorate_protocol::{BackupTask, Blueprint};
 use tokio::sync::watch;
 use tokio::time::Instant;
 

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use quorate_api::{ArchiveNews, ArchiveStatus, DatabaseCluster, EventType, OperationPhase};
+use quorate_api::{ArchiveStatus, DatabaseCluster, EventType, OperationPhase};
 use quorate_planner::Notice;
+use quorate_protocol::ArchiveNews;
 use tokio::time::Instant;
 
 use super::Desk;

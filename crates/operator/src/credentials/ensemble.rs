@@ -1,7 +1,8 @@
 //! How a cluster's servers log in to their ZooKeeper ensemble, and what they verify it by.
 
-use quorate_api::{EngineProfile, Key, Keyring, Kind, Login, Password, Secret, secret_keys};
+use quorate_api::{EngineProfile, Key, Kind, Password, Secret, secret_keys};
 use quorate_planner::keys::{self, EnsembleAccess};
+use quorate_protocol::{Keyring, Login};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 

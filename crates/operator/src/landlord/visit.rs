@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use quorate_api::{
-    Answer, DatabaseCluster, Deed, EngineProfile, LogicalDatabase, Metadata, Password, Question,
-    Secret, Tenancy, Tenure, secret_keys,
+    DatabaseCluster, Deed, EngineProfile, LogicalDatabase, Metadata, Password, Secret, Tenancy,
+    Tenure, secret_keys,
 };
 use quorate_planner::{Notice, tenants};
+use quorate_protocol::{Answer, Question};
 
 use crate::admission::{Admitted, admit};
 use crate::announcer::Announcer;

@@ -3,7 +3,8 @@
 
 use jiff::Timestamp;
 use quorate_api::secret_keys::{CA, CERTIFICATE, KEY};
-use quorate_api::{Identity, Password, Secret};
+use quorate_api::{Password, Secret};
+use quorate_protocol::Identity;
 use rcgen::KeyPair;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;

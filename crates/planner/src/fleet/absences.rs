@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use quorate_api::{Absence, Chart, Chore, Fleet, Leg, Measure, Ordinal, Record};
+use quorate_api::{Absence, Chore, Fleet, Leg, Measure, Ordinal, Record};
+use quorate_protocol::Chart;
 
 use super::choice::{self, Hold, hold_stop, hold_turn};
 use super::{Scene, held_by};

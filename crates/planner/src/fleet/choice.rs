@@ -4,7 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::{Chart, Measure, Ordinal, Replica, ReplicaPart, ReplicaState, Shard, ShardId};
+use quorate_api::{Measure, Ordinal, ShardId};
+use quorate_protocol::{Chart, Replica, ReplicaPart, ReplicaState, Shard};
 
 use super::{Scene, held_by};
 

@@ -4,10 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::{
-    Chart, Chore, Fleet, Leg, Measure, Ordinal, Record, Replica, ReplicaPart, ReplicaState, Shard,
-    ShardId,
-};
+use quorate_api::{Chore, Fleet, Leg, Measure, Ordinal, Record, ShardId};
+use quorate_protocol::{Chart, Replica, ReplicaPart, ReplicaState, Shard};
 
 use super::Scene;
 use super::choice::{Hold, hold_shard};

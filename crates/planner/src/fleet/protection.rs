@@ -1,15 +1,15 @@
 //! Brings servers to require [`Outfit::protection`], never leaving two of them more than a step apart.
 
-use quorate_api::{Outfit, Record, Tuning};
+use quorate_api::{Outfit, Record};
+use quorate_protocol::Tuning;
 
 use super::Scene;
-use crate::View;
+use crate::{View, agents};
 
 /// The outfit of a first record. No server runs before there is one, so all can start strict.
 pub(super) fn first_outfit(view: &View) -> Outfit {
     let mut outfit = view.goal.fleet.outfit.clone();
-    let mut posts = view.observations.values().map(|seen| seen.post.as_ref());
-    if posts.all(|post| post.is_some_and(|post| post.protects)) {
+    if view.observations.keys().all(|member| agents::speaks(view, *member, agents::PROTECTION)) {
         outfit.protection = outfit.protection.next(false);
     }
     outfit
@@ -20,7 +20,7 @@ pub(super) fn first_outfit(view: &View) -> Outfit {
 pub(super) fn advance(scene: &Scene) -> Option<Record> {
     let (outfit, seats) = (&scene.fleet.outfit, &scene.record.seats);
     let is_ready = |member| {
-        scene.post(member).is_some_and(|post| post.protects)
+        agents::speaks(scene.view, member, agents::PROTECTION)
             && scene.is_whole(member)
             && scene.tuning(member) == Some(&Tuning::Applied)
     };

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use quorate_api::{
-    Chart, Chore, Leg, Measure, MemberRole, OperationPhase, Ordinal, Phase, ReplicaPart,
-    ReplicaState, Server, Shard, Stage, Vote,
-};
+use quorate_api::{Chore, Leg, Measure, MemberRole, OperationPhase, Ordinal, Phase, Stage, Vote};
+use quorate_protocol::{Chart, ReplicaPart, ReplicaState, Server, Shard};
 
 use super::choice::{self, Hold};
 use super::roster::{self, Unrecoverable};
@@ -83,6 +81,7 @@ pub(crate) fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report 
         expiry: crate::keys::warning(view),
         filling: crate::progress::filling(cluster, view),
         caution: group::caution(view.goal.kind, view.goal.members.len()),
+        old_agents: crate::agents::warning(cluster, view),
         members: upkeep::members(view).into_iter().map(member).collect(),
     }
 }
@@ -198,7 +197,7 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
         return (is_lost && scene.record.formed && scene.leader().is_none())
             .then_some((message, true));
     }
-    let is_up = |it: &quorate_api::Replica| {
+    let is_up = |it: &quorate_protocol::Replica| {
         it.state == ReplicaState::Active
             && !it.is_behind
             && it.part != ReplicaPart::Reader
@@ -346,7 +345,7 @@ fn loose_end(chart: &Chart) -> Option<Trouble> {
     if let Some(shard) = leaderless(chart).next() {
         return progress(format!("{} is electing a leader.", shard.id));
     }
-    let is_own = |it: &quorate_api::Replica| !it.is_spare() && it.part != ReplicaPart::Reader;
+    let is_own = |it: &quorate_protocol::Replica| !it.is_spare() && it.part != ReplicaPart::Reader;
     let has_both =
         |it: &&Shard| it.replicas.iter().any(|it| it.is_spare()) && it.replicas.iter().any(is_own);
     progress(format!("{} has a spare replica for now.", chart.shards.iter().find(has_both)?.id))

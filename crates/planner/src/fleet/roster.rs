@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use quorate_api::{
-    Accepted, Cause, DiskId, Duty, Fleet, Kind, Ordinal, Rebuild, Record, Seat, Server, Stage, Vote,
+    Accepted, Cause, DiskId, Duty, Fleet, Kind, Ordinal, Rebuild, Record, Seat, Stage, Vote,
 };
+use quorate_protocol::Server;
 
 use super::{Scene, protection};
 use crate::{Act, View, Wait, origin, requests, upkeep};

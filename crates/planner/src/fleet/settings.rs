@@ -1,6 +1,7 @@
 //! New settings go to one member first, and to the others only once all that it holds runs on them.
 
-use quorate_api::{Ordinal, Record, Trial, Tuning};
+use quorate_api::{Ordinal, Record, Trial};
+use quorate_protocol::Tuning;
 
 use super::{Scene, choice, held_by};
 use crate::trial;

@@ -1,7 +1,8 @@
 //! Spreads replicas evenly after members were added or emptied. At other times they stay where
 //! their users put them.
 
-use quorate_api::{Ordinal, Record, Replica, ReplicaPart, Shard};
+use quorate_api::{Ordinal, Record};
+use quorate_protocol::{Replica, ReplicaPart, Shard};
 
 use super::Scene;
 use super::chores::Agenda;

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{Cause, Duty, Group, History, Ordinal, Record, Server, Standing};
+use quorate_api::{Cause, Duty, Group, History, Ordinal, Record};
+use quorate_protocol::{Server, Standing};
 
 use crate::facts::Facts;
 use crate::{Wait, failover};

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use quorate_api::{
-    Durability, Duty, Measure, Ordinal, Record, Seat, Server, Source, Standing, Vote,
-};
+use quorate_api::{Durability, Duty, Measure, Ordinal, Record, Seat, Source, Vote};
+use quorate_protocol::{Server, Standing};
 
 use crate::facts::Facts;
 use crate::{origin, rebuild, rollout, voters};

@@ -1,8 +1,7 @@
 //! What is particular to a group in a cluster's message and events.
 
-use quorate_api::{
-    Cause, Duty, Kind, Observation, Ordinal, Record, Seat, Server, Stage, Standing, Vote,
-};
+use quorate_api::{Cause, Duty, Kind, Ordinal, Record, Seat, Stage, Vote};
+use quorate_protocol::{Observation, Server, Standing};
 
 use crate::Wait;
 use crate::facts::Facts;

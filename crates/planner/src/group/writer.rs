@@ -3,9 +3,8 @@
 
 use std::time::Duration;
 
-use quorate_api::{
-    Cause, History, Ordinal, Position, Record, Reign, Server, Stage, Standing, Vote,
-};
+use quorate_api::{Cause, History, Ordinal, Record, Reign, Stage, Vote};
+use quorate_protocol::{Position, Server, Standing};
 
 use super::members;
 use crate::facts::{Facts, cannot_start};

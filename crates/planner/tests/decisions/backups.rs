@@ -1,10 +1,8 @@
 use std::time::Duration;
 
-use quorate_api::{
-    BackupNews, BackupStatus, History, Ordinal, Phase, RestoreNews, Server, Setback, Source, Stage,
-    TaskNews,
-};
+use quorate_api::{BackupStatus, History, Ordinal, Phase, Source, Stage};
 use quorate_planner::{Attempt, backup_attempt, backup_source};
+use quorate_protocol::{BackupNews, RestoreNews, Server, Setback, TaskNews};
 
 use crate::scene::{Scene, writes};
 

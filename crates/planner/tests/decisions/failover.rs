@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Cause, Contact, Durability, History, Ordinal, Stage, Step};
+use quorate_api::{Cause, Durability, History, Ordinal, Stage, Step};
 use quorate_planner::{Plan, Wait};
+use quorate_protocol::{Activity, Contact};
 
 use crate::scene::{Scene, source, writes};
 

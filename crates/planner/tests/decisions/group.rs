@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use quorate_api::{
-    Activity, DiskId, Durability, Duty, Group, History, Kind, Membership, OperationPhase, Ordinal,
-    Server, Source, Standing,
+    DiskId, Durability, Duty, Group, History, Kind, OperationPhase, Ordinal, Source,
 };
 use quorate_planner::{Act, Wait, routes};
+use quorate_protocol::{Activity, Membership, Server, Standing};
 
 use crate::scene::{Scene, source, writes};
 
@@ -54,7 +54,7 @@ fn halt(scene: &mut Scene, member: u16, applied: History) {
     (seen.server, seen.confirmed, seen.ready) = (Server::Down, true, false);
     seen.replication.activity = Activity::Detached { quiet: false };
     let (source, received) = (Source::Server(String::new()), History::default());
-    seen.replication.position = Some(quorate_api::Position { source, applied, received });
+    seen.replication.position = Some(quorate_protocol::Position { source, applied, received });
 }
 
 /// Every server has crashed, and the members hold so many writes.

@@ -1,8 +1,9 @@
 //! New passwords and certificates.
 
 use jiff::Timestamp;
-use quorate_api::{Identity, KeyNews, Keyring, Ordinal, Password};
+use quorate_api::{Ordinal, Password};
 use quorate_planner::keys::{EnsembleAccess, LIFETIME, Step, Uptake, Wanted, is_due, step};
+use quorate_protocol::{Identity, KeyNews, Keyring};
 
 fn word(text: &str) -> Password {
     Password(text.to_owned())
@@ -100,7 +101,8 @@ fn a_certificate_is_renewed_in_the_last_third_of_its_life_and_for_other_names() 
 #[test]
 fn a_password_of_the_ensemble_is_read_back_but_sets_none_in_the_servers() {
     let (mut keys, mut wanted) = at_rest();
-    keys.ensemble = Some(quorate_api::Login { username: "admin".into(), password: word("old") });
+    keys.ensemble =
+        Some(quorate_protocol::Login { username: "admin".into(), password: word("old") });
     let passwords = |keys: &Keyring| {
         Vec::from_iter(keys.ensemble_logins().into_iter().map(|login| login.password))
     };

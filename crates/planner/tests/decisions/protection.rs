@@ -1,6 +1,7 @@
 //! How an ensemble that runs comes to require TLS between its members.
 
-use quorate_api::{Chart, Fleet, Kind, Ordinal, Post, Tuning};
+use quorate_api::{Fleet, Kind, Ordinal};
+use quorate_protocol::{Chart, Post, Tuning};
 
 use crate::scene::Scene;
 
@@ -13,8 +14,7 @@ fn ensemble() -> Scene {
     let chart = Chart { voters: scene.goal.members.clone(), ..Chart::default() };
     for member in 0..3 {
         let (leads, chart) = (member == 0, Some(chart.clone()));
-        let post =
-            Post { live: true, whole: true, protects: true, leads, chart, ..Post::default() };
+        let post = Post { live: true, whole: true, leads, chart, ..Post::default() };
         scene.seen(member).post = Some(post.into());
     }
     scene.deliver(&[0, 1, 2]);
@@ -45,7 +45,7 @@ fn each_step_waits_until_every_member_runs_on_the_one_before() {
 #[test]
 fn member_that_is_silent_or_has_an_old_agent_holds_the_first_step_up() {
     let mut scene = ensemble();
-    scene.seen(1).post.as_mut().unwrap().protects = false;
+    scene.seen(1).protocol = 1;
     assert_eq!(settle(&mut scene), "Offered");
     scene.silence(1);
     assert_eq!(settle(&mut scene), "Offered");

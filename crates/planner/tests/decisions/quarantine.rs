@@ -4,10 +4,10 @@ mod harmless;
 
 use quorate_api::ErrantPolicy::{self, InjectEmpty, Manual, Rebuild};
 use quorate_api::{
-    Activity, Breakage, DiskId, Durability, Duty, History, OperationPhase, Ordinal, Phase, Role,
-    Scalar, Server, Source, Stage, Vote,
+    DiskId, Durability, Duty, History, OperationPhase, Ordinal, Phase, Scalar, Source, Stage, Vote,
 };
 use quorate_planner::{Act, Delivery, Holding, Upkeep, notices, role, routes, upkeep};
+use quorate_protocol::{Activity, Breakage, Role, Server};
 
 use crate::scene::{Scene, source, writes};
 

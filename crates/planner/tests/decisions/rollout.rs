@@ -1,10 +1,11 @@
 //! How a new spec reaches the members, and when an operation may say that it has.
 
 use quorate_api::{
-    Activity, Cause, DiskId, Durability, Duty, Expiry, History, Measure, Observation,
-    OperationPhase, Ordinal, Scalar, Server, Settings, Stage, Step, Tuning, Turn, Vote,
+    Cause, DiskId, Durability, Duty, History, Measure, OperationPhase, Ordinal, Scalar, Settings,
+    Stage, Step, Turn, Vote,
 };
 use quorate_planner::{Act, upkeep};
+use quorate_protocol::{Activity, Expiry, Observation, Server, Tuning};
 
 use crate::scene::{Scene, source, writes};
 

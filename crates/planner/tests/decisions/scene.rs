@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use quorate_api::{
-    Activity, Contact, DiskId, Durability, Duty, History, Observation, OperationPhase,
-    OperationStatus, Ordinal, Position, Quorum, Record, Reign, Replication, Rollout, Seat, Server,
-    Source, Stage, Tuning, Vote,
+    DiskId, Durability, Duty, History, OperationPhase, OperationStatus, Ordinal, Quorum, Record,
+    Reign, Rollout, Seat, Source, Stage, Vote,
 };
 use quorate_planner::{Act, Goal, Groundwork, Holding, Plan, Report, Request, View, outcome};
+use quorate_protocol::{Activity, Contact, Observation, Position, Replication, Server, Tuning};
 
 pub struct Scene {
     pub goal: Goal,
@@ -63,7 +63,7 @@ impl Scene {
         let observe = |member| Observation {
             membership: None,
             post: None,
-            protocol: quorate_api::PROTOCOL,
+            protocol: quorate_protocol::PROTOCOL,
             member: Ordinal(member),
             disk: disk(member),
             record: Some(record.clone()),

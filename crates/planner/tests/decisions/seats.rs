@@ -1,6 +1,7 @@
 //! What becomes of a member that returns.
 
-use quorate_api::{Breakage, DiskId, Durability, Duty, History, Ordinal, Server, Source, Vote};
+use quorate_api::{DiskId, Durability, Duty, History, Ordinal, Source, Vote};
+use quorate_protocol::{Breakage, Server};
 
 use crate::scene::{Scene, source, writes};
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use quorate_api::{Activity, Durability, OperationPhase, OperationStatus, Ordinal, Phase, Vote};
+use quorate_api::{Durability, OperationPhase, OperationStatus, Ordinal, Phase, Vote};
 use quorate_planner::{Act, Wait};
+use quorate_protocol::Activity;
 
 use crate::scene::{Scene, writes};
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use quorate_api::{
-    Activity, Assignment, Contact, DiskId, History, Observation, Ordinal, PROTOCOL, Position,
-    Replication, Role, Server, Source, Tuning,
+use quorate_api::{DiskId, History, Ordinal, Source};
+use quorate_protocol::{
+    Activity, Assignment, Contact, Observation, OpaqueRecord, PROTOCOL, Position, Replication,
+    Role, Server, Tuning,
 };
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ impl Members {
     fn leader(&self) -> Option<Ordinal> {
         let leads = |it: &&Assignment| matches!(it.role, Role::Primary(_));
         let all = self.assignments.values().filter(leads);
-        all.max_by_key(|it| it.record.epoch).map(|it| it.member)
+        all.max_by_key(|it| it.order.epoch).map(|it| it.member)
     }
 
     pub fn crash_primary(&mut self) {
@@ -63,7 +64,7 @@ impl Members {
     }
 
     pub fn assign(&mut self, assignment: Assignment) {
-        let (member, epoch) = (assignment.member, assignment.record.epoch);
+        let (member, epoch) = (assignment.member, assignment.order.epoch);
         let role = assignment.role.clone();
         self.assignments.insert(member, assignment);
         match role {
@@ -77,7 +78,7 @@ impl Members {
         }
     }
 
-    pub fn observe(&self, member: Ordinal) -> Observation {
+    pub fn observe(&self, member: Ordinal) -> Observation<OpaqueRecord> {
         let (assignment, held) = (self.assignments.get(&member), self.held.get(&member));
         let server = match held {
             None => Server::Empty,
@@ -91,7 +92,7 @@ impl Members {
             }
             _ => Activity::Detached { quiet: false },
         };
-        let contact = match assignment.and_then(|it| it.record.primary()) {
+        let contact = match assignment.and_then(|it| it.order.primary()) {
             Some(primary) if primary == member => Contact::Unknown,
             Some(primary) if self.crashed == Some(primary) => Contact::Refused,
             Some(_) => Contact::Heard,

@@ -12,7 +12,8 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
-use quorate_api::{DatabaseCluster, Metadata, Ordinal, ToAgent, secret_keys};
+use quorate_api::{DatabaseCluster, Metadata, Ordinal, secret_keys};
+use quorate_protocol::{Received, ToAgent};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
@@ -129,7 +130,7 @@ impl Pods {
             let is_busy = self.busy.load(Ordering::Relaxed);
             tokio::select! {
                 line = lines.next() => {
-                    if let ToAgent::Assignment(it) = serde_json::from_str(&line.context("it hung up")??)? {
+                    if let ToAgent::Assignment(Received(it)) = serde_json::from_str(&line.context("it hung up")??)? {
                         members.send_modify(|all| all.assign(*it));
                     }
                 }

@@ -10,13 +10,14 @@ use std::{fs, io};
 
 use async_trait::async_trait;
 use quorate_api::{
-    Address, Deed, DiskId, EngineProfile, Examination, Kind, LogTraits, Ordinal, Package, Settings,
-    Source, Tenancy, Tenure,
+    Address, Deed, DiskId, EngineProfile, Kind, LogTraits, Ordinal, Package, Settings, Source,
+    Tenancy, Tenure,
 };
 use quorate_engines::comparison::{Comparable, Comparer};
 use quorate_engines::{
     Archiver, Copier, Engine, Error, Peer, Purpose, Recovery, Runner, Session, Setup,
 };
+use quorate_protocol::Examination;
 use rustix::process::Signal;
 use tokio::time::sleep;
 

@@ -5,9 +5,10 @@ use std::io;
 use std::time::Duration;
 
 use futures::future::join_all;
-use quorate_api::comparison::{Fingerprint, Object, Reply, Request, Step};
-use quorate_api::{Answer, DatabaseCluster, Ordinal, Question};
+use quorate_api::{DatabaseCluster, Ordinal};
 use quorate_operator::Stream;
+use quorate_protocol::comparison::{Fingerprint, Object, Reply, Request, Step};
+use quorate_protocol::{Answer, Question};
 use tokio::time::timeout;
 
 use super::report::printable;

@@ -1,6 +1,6 @@
 //! The output of `verify`.
 
-use quorate_api::comparison::{Fingerprint, Object};
+use quorate_protocol::comparison::{Fingerprint, Object};
 use serde_json::{Map, Value, json};
 
 use super::members::Attendance;

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::comparison::{Fingerprint, Object};
+use quorate_protocol::comparison::{Fingerprint, Object};
 
 use super::members::Readings;
 
@@ -113,7 +113,7 @@ impl Verdicts {
 
 #[cfg(test)]
 mod tests {
-    use quorate_api::comparison::Rows;
+    use quorate_protocol::comparison::Rows;
 
     use super::*;
 

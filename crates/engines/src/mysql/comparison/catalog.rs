@@ -1,6 +1,6 @@
 //! The SQL that hashes definitions and rows on MySQL and MariaDB.
 
-use quorate_api::comparison::Object;
+use quorate_protocol::comparison::Object;
 
 use crate::Error;
 use crate::comparison::{Catalog, LIST, SCAN, add_part};

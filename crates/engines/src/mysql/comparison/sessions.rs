@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quorate_api::comparison::{Object, Rows};
+use quorate_protocol::comparison::{Object, Rows};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 

@@ -1,6 +1,6 @@
 //! The SQL that hashes definitions and rows on PostgreSQL.
 
-use quorate_api::comparison::{Object, Rows};
+use quorate_protocol::comparison::{Object, Rows};
 
 use crate::Error;
 use crate::comparison::{Catalog, LIST, SCAN, add_part};

@@ -5,10 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{Address, DiskId, Effects, History, Ordinal, Position, Settings};
+use quorate_api::{Address, DiskId, History, Ordinal, Settings};
 use quorate_engines::{
     Error, Link, Logs, Offer, Peer, Probe, Reading, Session, Shape, Tuner, Upstream,
 };
+use quorate_protocol::{Effects, Position};
 use tokio::time::{sleep, timeout};
 
 use super::{FILE, STATIC_SETTING};

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Keyring, Launch, Observation, Record, Saved, ToAgent};
+use crate::{Assignment, Keyring, Launch, Observation, Saved, ToAgent};
+use quorate_api::Record;
 
 /// Whether `new` says all that `old` does.
 fn keeps(old: &Value, new: &Value) -> bool {
@@ -45,4 +46,33 @@ fn an_earlier_agent_is_adopted_understood_and_addressed_in_its_own_words() {
     passes_both_ways::<Launch>("launches.jsonl").unwrap();
     passes_both_ways::<Observation>("observations.jsonl").unwrap();
     passes_both_ways::<ToAgent>("to-agent.jsonl").unwrap();
+}
+
+/// The first assignment that a released operator was seen to send, with a change to its JSON.
+fn assignment_with(change: impl FnOnce(&mut Value)) -> serde_json::Result<Box<Assignment>> {
+    let mut lines = include_str!("../fixtures/1/to-agent.jsonl").lines();
+    let line = lines.find(|line| line.starts_with(r#"{"assignment""#)).unwrap_or_default();
+    let mut json = serde_json::to_value(serde_json::from_str::<ToAgent>(line)?)?;
+    change(&mut json["assignment"]);
+    Assignment::read(&json["assignment"])
+}
+
+#[test]
+fn an_assignment_is_read_whole_whatever_a_later_release_puts_in_its_record() {
+    let today = assignment_with(|_| {}).unwrap();
+    let later = assignment_with(|json| {
+        json["record"]["format"] = 7.into();
+        json["record"]["stage"] = json!({"draining": {"until": 5}});
+        json["order"]["someLaterField"] = true.into();
+    });
+    let later = later.unwrap();
+    assert_eq!((&later.role, &later.order), (&today.role, &today.order));
+    assert_eq!(json!(later.record)["stage"]["draining"]["until"], 5);
+    assert!(!later.record.is_same(&today.record));
+}
+
+#[test]
+fn a_record_is_the_same_with_and_without_a_default_field() {
+    let with = assignment_with(|json| json["record"]["rollout"]["untried"] = false.into());
+    assert!(with.unwrap().record.is_same(&assignment_with(|_| {}).unwrap().record));
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    DiskId, History, KeyNews, Membership, Ordinal, Post, Record, Source, TaskNews, Tuning,
-};
+use crate::{KeyNews, Membership, Post, TaskNews};
+use quorate_api::{DiskId, History, Ordinal, Record, Source};
 
 /// One consistent reading of a member. A member that did not answer has none: it is unknown.
+///
+/// An agent writes it with the [`crate::OpaqueRecord`] that it was given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Observation {
+pub struct Observation<R = Record> {
     /// The agent's [`crate::PROTOCOL`].
     pub protocol: u32,
     /// Who reports.
@@ -21,7 +22,7 @@ pub struct Observation {
     /// Its disk.
     pub disk: DiskId,
     /// The record of the highest assignment that it has stored.
-    pub record: Option<Record>,
+    pub record: Option<R>,
     /// The generation of that assignment, which `tuning` and `problem` refer to.
     pub generation: Option<i64>,
     /// Whether the role of that assignment was read back from the server, in this same reading.
@@ -190,4 +191,21 @@ pub enum Contact {
     Refused,
     /// Nothing came for `detect_after`.
     Silent,
+}
+
+/// How a member's server stands to the settings of its record.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Tuning {
+    /// It has not been asked yet, or does not run.
+    #[default]
+    Unknown,
+    /// They were read back from it.
+    Applied,
+    /// It takes these parameters only when it starts.
+    NeedsRestart(Vec<String>),
+    /// No replica can take these parameters until the primary has started on them.
+    PrimaryFirst(Vec<String>),
+    /// It does not take them, in these words.
+    Refused(String),
 }

@@ -9,35 +9,25 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Ordinal};
+use quorate_api::{Address, Ordinal};
 
 /// The version of the messages between operator and agent. Each version only adds to the last, and
-/// both ends pass over what they do not know. An agent says which it speaks, so that the operator
-/// relies on no addition that it lacks. Only the parts of a spec that a task carries are strict:
-/// an agent refuses a user's option that it would not honour, so a new one is left out while unset.
-pub const PROTOCOL: u32 = 1;
+/// both ends pass over fields that they do not know. An agent says which it speaks, so that the
+/// operator sends it no variant that it lacks. Only the parts of a spec that a task carries are
+/// strict: an agent refuses a user's option that it would not honour, so a new one is left out
+/// while unset.
+///
+/// | Version | An agent |
+/// |---|---|
+/// | 1 | Reads the record itself, and drops an assignment whose record it cannot parse |
+/// | 2 | Acts on the [`crate::Order`], follows [`quorate_api::Protection`] and answers [`crate::Question::Compare`] |
+pub const PROTOCOL: u32 = 2;
 
 /// The longest line that either end accepts.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// The name in every agent's certificate. Each cluster has its own authority.
 pub const AGENT_TLS_NAME: &str = "agent.quorate.dev";
-
-/// The keys of the Secrets that the operator makes or reads.
-pub mod secret_keys {
-    /// The cluster's certificate authority.
-    pub const CA: &str = "ca.crt";
-    /// A certificate. An agent's is good for serving only, so it cannot give assignments.
-    pub const CERTIFICATE: &str = "tls.crt";
-    /// Its key.
-    pub const KEY: &str = "tls.key";
-    /// The [`crate::Keyring`], as JSON.
-    pub const KEYRING: &str = "keyring.json";
-    /// The administrator's name. A user's own Secret may leave it out.
-    pub const USERNAME: &str = "username";
-    /// The administrator's password.
-    pub const PASSWORD: &str = "password";
-}
 
 /// What never changes in an agent's life. It is the JSON argument of `quorate agent`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Assignment, Deed, Part, Saved, Settings, Tasks, Tenancy, Tenure, comparison};
+use crate::{Assignment, Part, Saved, Tasks, comparison};
+use quorate_api::{Deed, Settings, Tenancy, Tenure};
 
 /// A line on the way to an agent.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum ToAgent {
+pub enum ToAgent<A = Received> {
     /// What it is to be.
-    Assignment(Box<Assignment>),
+    Assignment(A),
     /// What it is to do with archives, in place of all earlier tasks.
     Tasks(Box<Tasks>),
     /// What it is to answer.
     Question(Question),
 }
+
+/// An assignment as an agent reads it, of whichever protocol.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Received(#[serde(deserialize_with = "Assignment::read")] pub Box<Assignment>);
 
 /// A question. Only `Tend` may change the data, and it does so as a client would.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Password, Secret, secret_keys};
+use quorate_api::{Password, Secret, secret_keys};
 
 /// What members are given as [`secret_keys::KEYRING`]. Only the operator writes it, from the
 /// Secrets that users see.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{History, Quantity, Resources, Restore, Retention, Settings, Vault};
+use quorate_api::{History, Quantity, Resources, Restore, Retention, Settings, Vault};
 
 /// All of an agent's work with archives. Each task may be given again. They hold credentials, so
 /// unlike an assignment they are never stored.
@@ -126,7 +126,7 @@ pub struct TaskNews {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Readiness {
     /// Which.
-    pub destination: crate::Destination,
+    pub destination: quorate_api::Destination,
     /// Why not.
     pub obstacle: Option<Setback>,
 }
@@ -145,7 +145,7 @@ pub struct Setback {
 #[serde(rename_all = "camelCase", default)]
 pub struct ArchiveNews {
     /// Which archive.
-    pub destination: crate::Destination,
+    pub destination: quorate_api::Destination,
     /// Why the last round failed, or is late.
     pub setback: Option<Setback>,
     /// What the logs in it lead up to.

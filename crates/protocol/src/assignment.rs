@@ -1,21 +1,44 @@
 //! What the operator tells an agent.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value, json};
 
-use crate::{Address, DiskId, History, Ordinal, Quorum, Record, Settings};
+use crate::Order;
+use quorate_api::{Address, CopyOrder, DiskId, History, Ordinal, Quorum, Record, Settings};
+
+/// A record as an agent holds it: JSON that it stores and reports, and does not act on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpaqueRecord(Arc<Value>);
+
+impl OpaqueRecord {
+    /// Whether both are one record, also if two releases wrote it with different default fields.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self == other || self.parse().is_ok_and(|own| other.parse().is_ok_and(|other| own == other))
+    }
+
+    fn parse(&self) -> serde_json::Result<Record> {
+        Record::deserialize(&*self.0)
+    }
+}
 
 /// All that an agent needs to do its part, with or without the operator. It holds no secret.
 ///
 /// An agent refuses one for another member or disk, and one whose record is older than the one it
 /// has stored, or as old but different. It stores the rest durably before it acts.
+///
+/// The operator writes an `Assignment<Record>`, which an agent reads with an [`OpaqueRecord`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Assignment {
-    /// The stored record that the role derives from. The agents' copies rebuild a lost one.
-    pub record: Record,
+pub struct Assignment<R = OpaqueRecord> {
+    /// The stored record. The agents' copies rebuild a lost one.
+    pub record: R,
+    /// What follows from that record for this member.
+    pub order: Order,
     /// Whom it is for.
     pub member: Ordinal,
     /// The disk that it is for.
@@ -38,9 +61,22 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// Reads one that was stored or sent. In protocol 1 it had no order, so that is made from its
+    /// record.
+    pub fn read<'de, D: Deserializer<'de>>(json: D) -> Result<Box<Self>, D::Error> {
+        let mut json = Map::deserialize(json)?;
+        if !json.contains_key("order") {
+            let field = |name| json.get(name).unwrap_or(&Value::Null);
+            let record = Record::deserialize(field("record")).map_err(D::Error::custom)?;
+            let member = Ordinal::deserialize(field("member")).map_err(D::Error::custom)?;
+            json.insert("order".to_owned(), json!(Order::of(&record, member)));
+        }
+        serde_json::from_value(json.into()).map_err(D::Error::custom)
+    }
+
     /// How to configure the server.
     pub fn settings(&self) -> &Settings {
-        self.record.rollout.settings_of(self.member)
+        &self.order.settings
     }
 }
 
@@ -92,18 +128,4 @@ pub struct Leadership {
     pub cover: History,
     /// Close clients and commit no more, but keep the replicas. Confirmed with the last position.
     pub paused: bool,
-}
-
-/// An order to take a copy of another member's data.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct CopyOrder {
-    /// The revision that gave the order. An agent carries out each order once.
-    pub number: u64,
-    /// Whom to copy.
-    pub donor: Ordinal,
-    /// Transactions to save to a file first.
-    pub tail: History,
-    /// Whether to change the old data in place. If that does not finish, the member is a new disk.
-    #[serde(default)]
-    pub rewind: bool,
 }
