@@ -78,9 +78,8 @@ fn take_over(folder: &Folder, cluster: &Cluster, new: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Restarts a cluster, and checks that every member has a new agent afterwards.
-fn roll(cluster: &Cluster) -> Result<()> {
-    let old = agents(cluster)?;
+/// Restarts a cluster, and checks that none of the `old` agents is left.
+fn roll(cluster: &Cluster, old: &[Process]) -> Result<()> {
     cluster.run("restart", &["--yes"])?;
     let status = cluster.wait_until("it to be Ready", |status| status.phase == Phase::Ready)?;
     ensure!(!status.message.contains(OLD_AGENTS), "{}", status.message);
@@ -103,6 +102,7 @@ fn upgrade_sql(folder: &Folder, new: &Path) -> Result<()> {
     let archived = shop.write_some()?;
     shop.run("backup", &["--to", ARCHIVE])?;
 
+    let old = agents(&shop)?;
     take_over(folder, &shop, new)?;
     fail_over(&shop).context("with the old agents")?;
 
@@ -114,7 +114,7 @@ fn upgrade_sql(folder: &Folder, new: &Path) -> Result<()> {
     ensure!(shop.status()?.message.contains(OLD_AGENTS), "no old agent was left");
 
     let writer = shop.writer(2)?;
-    roll(&shop)?;
+    roll(&shop, &old)?;
     shop.verify(&archived.clone().and(writer.finish()?))?;
     shop.run("verify", &[])?;
 
@@ -131,13 +131,14 @@ fn upgrade_solr(folder: &Folder, new: &Path) -> Result<()> {
     let archived = search.add("books", 100)?;
     cluster.run("backup", &["--to", ARCHIVE])?;
 
+    let old = [agents(&cluster)?, agents(&ensemble)?].concat();
     take_over(folder, &cluster, new)?;
     ensemble.inflict(&ensemble.primary()?, Fault::ServerKilled)?;
     let added = eventually("a write with the old agents", || search.add("books", 10))?;
     ensemble.run("rotate-passwords", &[]).err().context("old agents cannot follow a password")?;
 
-    roll(&ensemble)?;
-    roll(&cluster)?;
+    roll(&ensemble, &old)?;
+    roll(&cluster, &old)?;
     eventually("the servers to have every protection", || {
         let fleet = cluster.status()?.record.and_then(|record| record.fleet);
         ensure!(fleet.is_some_and(|fleet| fleet.outfit.protection.is_required()), "they have not");
