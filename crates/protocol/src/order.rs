@@ -1,7 +1,8 @@
 //! What follows from a record for one member.
 //!
-//! An agent acts on this and never reads the record, so a record may gain any variant. Fields are
-//! only added here, each with a default that means what agents did before it.
+//! An agent acts on this and never reads the record, so a record may gain variants, except in the
+//! [`Fleet`] that is passed on here. Fields are only added to an order, each with a default that
+//! means what agents did before it.
 
 use std::collections::BTreeMap;
 

@@ -64,17 +64,20 @@ fn agents(cluster: &Cluster) -> Result<Vec<Process>> {
 }
 
 /// Replaces the operator, and checks that it restarts nothing and names the old agents.
-fn take_over(folder: &Folder, cluster: &Cluster, new: &Path) -> Result<()> {
-    let (servers, operator) = (cluster.servers()?, folder.operator()?);
+fn take_over(folder: &Folder, clusters: &[&Cluster], new: &Path) -> Result<()> {
+    let servers = || clusters.iter().map(|cluster| cluster.servers()).collect::<Result<Vec<_>>>();
+    let (before, operator) = (servers()?, folder.operator()?);
     operator.kill()?;
     operator.wait_for_exit()?;
     fs::copy(new, folder.file("newer"))?;
     fs::rename(folder.file("newer"), folder.file("quorate"))?;
     folder.run(&["up", "--detach"])?;
-    cluster.wait_until("it to name the old agents", |status| {
-        status.phase == Phase::Ready && status.message.contains(OLD_AGENTS)
-    })?;
-    ensure!(cluster.servers()? == servers, "the new operator has restarted a server");
+    for cluster in clusters {
+        cluster.wait_until("it to name the old agents", |status| {
+            status.phase == Phase::Ready && status.message.contains(OLD_AGENTS)
+        })?;
+    }
+    ensure!(servers()? == before, "the new operator has restarted a server");
     Ok(())
 }
 
@@ -103,7 +106,7 @@ fn upgrade_sql(folder: &Folder, new: &Path) -> Result<()> {
     shop.run("backup", &["--to", ARCHIVE])?;
 
     let old = agents(&shop)?;
-    take_over(folder, &shop, new)?;
+    take_over(folder, &[&shop], new)?;
     fail_over(&shop).context("with the old agents")?;
 
     // The platform starts the new agent in the place of one that dies.
@@ -111,10 +114,15 @@ fn upgrade_sql(folder: &Folder, new: &Path) -> Result<()> {
     shop.inflict(&replica, Fault::AgentKilled)?;
     shop.settle()?;
     fail_over(&shop).context("with agents of both releases")?;
-    ensure!(shop.status()?.message.contains(OLD_AGENTS), "no old agent was left");
+    let message = shop.status()?.message;
+    ensure!(message.contains(OLD_AGENTS) && !message.contains(&replica), "{message}");
 
+    let count = |reason| shop.events(reason).map(|events| events.len());
+    let (restarts, failovers) = (count("MemberRestart")?, count("FailoverStarted")?);
     let writer = shop.writer(2)?;
     roll(&shop, &old)?;
+    ensure!(count("MemberRestart")? == restarts + 3, "each member should restart once");
+    ensure!(count("FailoverStarted")? == failovers, "the restart has caused a failover");
     shop.verify(&archived.clone().and(writer.finish()?))?;
     shop.run("verify", &[])?;
 
@@ -132,10 +140,12 @@ fn upgrade_solr(folder: &Folder, new: &Path) -> Result<()> {
     cluster.run("backup", &["--to", ARCHIVE])?;
 
     let old = [agents(&cluster)?, agents(&ensemble)?].concat();
-    take_over(folder, &cluster, new)?;
+    take_over(folder, &[&cluster, &ensemble], new)?;
     ensemble.inflict(&ensemble.primary()?, Fault::ServerKilled)?;
     let added = eventually("a write with the old agents", || search.add("books", 10))?;
-    ensemble.run("rotate-passwords", &[]).err().context("old agents cannot follow a password")?;
+    let refusal =
+        ensemble.run("rotate-passwords", &[]).err().context("old agents got a new password")?;
+    ensure!(format!("{refusal:#}").contains("can log in only with the password"), "{refusal:#}");
 
     roll(&ensemble, &old)?;
     roll(&cluster, &old)?;

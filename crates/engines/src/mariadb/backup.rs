@@ -16,7 +16,7 @@ use super::state::State;
 use super::{Galera, accounts};
 use crate::archiver::{aside, confine};
 use crate::mysql::examine::examine;
-use crate::mysql::path_option;
+use crate::mysql::{events, path_option};
 use crate::{Archiver, Error, Recovery, Runner};
 
 const PROGRAM: &str = "mariadb-backup";
@@ -114,6 +114,7 @@ impl Archiver for Galera {
         scratch: &Path,
         output: PipeWriter,
     ) -> Result<(), Error> {
+        events::wait_until_recorded(data, &self.setup).await;
         fs::create_dir(scratch)?;
         let mut command = self.command(PROGRAM, &State::of(data).backup_login(), data)?;
         command.args(["--backup", "--stream=mbstream"]).current_dir(data);

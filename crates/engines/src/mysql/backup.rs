@@ -15,7 +15,7 @@ use super::accounts::Passwords;
 use super::connection::{Connection, column, literal};
 use super::examine::examine;
 use super::options::{RELAY_LOG, Run};
-use super::{MySql, accounts, init_file, reading, shipment, storage};
+use super::{MySql, accounts, events, init_file, reading, shipment, storage};
 use crate::archiver::{BUFFER, aside, untar};
 use crate::{Archiver, Error, LogExporter, Purpose, Recovery, Runner};
 
@@ -33,6 +33,7 @@ impl Archiver for MySql {
     ) -> Result<(), Error> {
         let mut connection = self.connect(data).await?;
         storage::refuse_uncopied(&mut connection, "backup").await?;
+        events::wait_until_recorded(data, &self.setup).await;
         let sql = format!(
             "SET SESSION lock_wait_timeout = 3600;\nCLONE LOCAL DATA DIRECTORY = {}",
             literal(&scratch.to_string_lossy())

@@ -4,9 +4,12 @@
 //! primary records each event's status in a replicated table, and the next primary restores it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
 
 use mysql_async::Row;
 use quorate_api::Address;
+use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, column, identifier, literal};
 use super::privileges;
@@ -114,9 +117,48 @@ pub(super) async fn keep(
     Ok(stopped)
 }
 
+/// Before a backup: waits until this member has the primary's record of each event's last change,
+/// because a restored cluster has no other member to ask. A backup without that record is better
+/// than none, so the wait ends after a little more than the primary's longest pause.
+pub(crate) async fn wait_until_recorded(data: &Path, setup: &Setup) {
+    const PATIENCE: Duration = Duration::from_secs(15);
+    let wait = async {
+        let mut connection = Connection::as_superuser(data, setup).await?;
+        while !is_each_known(&mut connection).await? {
+            sleep(Duration::from_millis(50)).await;
+        }
+        connection.close().await;
+        Ok::<_, Error>(())
+    };
+    if !matches!(timeout(PATIENCE, wait).await, Ok(Ok(()))) {
+        tracing::warn!("the backup may lack the status of a scheduled event");
+    }
+}
+
+/// Whether this member's own data gives the status of every event.
+async fn is_each_known(connection: &mut Connection) -> Result<bool, Error> {
+    let mut events = by_name(&connection.run(STEP, EVENTS).await?)?;
+    events.retain(|_, status| !status.is_chosen());
+    if !events.is_empty() && has_table(connection).await? {
+        let recorded = read_table(connection).await?;
+        events.retain(|name, status| {
+            recorded.get(name).is_none_or(|it| it.altered != status.altered)
+        });
+    }
+    Ok(events.is_empty())
+}
+
+async fn has_table(connection: &mut Connection) -> Result<bool, Error> {
+    Ok(!connection.run(STEP, "SHOW TABLES IN mysql LIKE 'quorate_events'").await?.is_empty())
+}
+
+async fn read_table(connection: &mut Connection) -> Result<BTreeMap<Name, Status>, Error> {
+    by_name(&connection.run(STEP, &format!("SELECT * FROM {TABLE}")).await?)
+}
+
 /// Reads the table, and makes it when the first event appears.
 async fn recorded(connection: &mut Connection) -> Result<BTreeMap<Name, Status>, Error> {
-    if connection.run(STEP, "SHOW TABLES IN mysql LIKE 'quorate_events'").await?.is_empty() {
+    if !has_table(connection).await? {
         let sql = format!(
             "CREATE TABLE {TABLE} (home VARBINARY(256), name VARBINARY(256), \
              status VARBINARY(32) NOT NULL, altered BIGINT NOT NULL, PRIMARY KEY (home, name)) \
@@ -124,7 +166,7 @@ async fn recorded(connection: &mut Connection) -> Result<BTreeMap<Name, Status>,
         );
         connection.run(STEP, &sql).await?;
     }
-    by_name(&connection.run(STEP, &format!("SELECT * FROM {TABLE}")).await?)
+    read_table(connection).await
 }
 
 /// Sets an event's status, and nothing else. Left alone, the server would also give the event this
@@ -168,7 +210,7 @@ struct Answers {
 
 impl Answers {
     async fn of(peers: &[Address], setup: &Setup) -> Self {
-        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+        const PATIENCE: Duration = Duration::from_secs(2);
         let mut statuses = Vec::new();
         for peer in peers {
             let question = async {
@@ -177,7 +219,7 @@ impl Answers {
                 connection.close().await;
                 by_name(&rows)
             };
-            statuses.extend(tokio::time::timeout(PATIENCE, question).await.into_iter().flatten());
+            statuses.extend(timeout(PATIENCE, question).await.into_iter().flatten());
         }
         Self { is_complete: statuses.len() == peers.len(), statuses }
     }

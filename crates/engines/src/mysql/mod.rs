@@ -5,7 +5,7 @@ mod backup;
 mod binlog;
 pub(crate) mod comparison;
 pub(crate) mod connection;
-mod events;
+pub(crate) mod events;
 pub(crate) mod examine;
 mod gtid;
 mod harmless;

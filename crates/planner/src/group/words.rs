@@ -88,9 +88,16 @@ pub fn caution(kind: Kind, size: usize) -> Option<String> {
 /// What happened to the group between one stored record and the next.
 pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> {
     let (Some(was), Some(is)) = (&old.group, &new.group) else { return Vec::new() };
+    // A switchover needs no halt, so one that ends in a halt has lost its majority on the way.
     let is_fault = matches!(
         new.stage,
-        Stage::Fencing { cause: Cause::Stopped | Cause::DiskLost | Cause::Refused | Cause::Silent }
+        Stage::Fencing {
+            cause: Cause::Stopped
+                | Cause::DiskLost
+                | Cause::Refused
+                | Cause::Silent
+                | Cause::Switchover { .. }
+        }
     );
     let mut notices = Vec::new();
     if was.era != is.era && is_fault {
@@ -116,4 +123,41 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
         });
     }
     notices
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_api::{Group, Quorum};
+
+    use super::*;
+
+    fn fencing(era: u64, cause: Cause) -> Record {
+        Record {
+            format: Record::FORMAT,
+            epoch: era,
+            revision: era,
+            stage: Stage::Fencing { cause },
+            quorum: Quorum { acks: 1, synchronous: true },
+            seats: Default::default(),
+            reigns: Vec::new(),
+            formed: true,
+            request: None,
+            rollout: Default::default(),
+            group: Some(Group::halted(era, false)),
+            fleet: None,
+            origin: None,
+            restored: None,
+        }
+    }
+
+    #[test]
+    fn a_halt_is_a_warning_unless_it_was_asked_for() {
+        let reasons = |cause| -> Vec<_> {
+            let notices = notices("shop", &fencing(1, cause), &fencing(2, cause));
+            notices.iter().map(|notice| notice.reason).collect()
+        };
+        assert_eq!(reasons(Cause::Silent), ["GroupHalted"]);
+        assert_eq!(reasons(Cause::Switchover { to: Ordinal(1) }), ["GroupHalted"]);
+        assert!(reasons(Cause::Restart).is_empty());
+    }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use quorate_api::Ordinal;
 use quorate_harness::fakes::{CLUSTER, Fault, STATIC_SETTING, Simulation, StoreFaults};
 use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -37,8 +37,11 @@ fn millis(dice: &mut StdRng, choices: &[u64]) -> Duration {
 }
 
 fn any_member(shop: &Simulation, dice: &mut StdRng) -> Result<Ordinal> {
-    let primary = shop.primary().ok().filter(|_| dice.random());
-    primary.or(shop.cluster()?.members().into_iter().choose(dice)).context("there is no member")
+    // Both are drawn whatever the cluster's state, so that it does not shift the later faults.
+    let (wants_primary, index): (bool, u8) = dice.random();
+    let members = shop.cluster()?.members();
+    let other = members.into_iter().cycle().nth(index.into());
+    shop.primary().ok().filter(|_| wants_primary).or(other).context("there is no member")
 }
 
 fn any_operation(shop: &Simulation, dice: &mut StdRng) -> Result<Value> {
