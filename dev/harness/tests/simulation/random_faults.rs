@@ -40,7 +40,7 @@ fn any_member(shop: &Simulation, dice: &mut StdRng) -> Result<Ordinal> {
     // Both are drawn whatever the cluster's state, so that it does not shift the later faults.
     let (wants_primary, index): (bool, u8) = dice.random();
     let members = shop.cluster()?.members();
-    let other = members.into_iter().cycle().nth(index.into());
+    let other = members.iter().copied().cycle().nth(index.into());
     shop.primary().ok().filter(|_| wants_primary).or(other).context("there is no member")
 }
 
