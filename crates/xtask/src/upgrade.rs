@@ -119,9 +119,11 @@ fn upgrade_sql(folder: &Folder, new: &Path) -> Result<()> {
 
     let count = |reason| shop.events(reason).map(|events| events.len());
     let (restarts, failovers) = (count("MemberRestart")?, count("FailoverStarted")?);
-    let writer = shop.writer(2)?;
+    let (servers, writer) = (shop.servers()?, shop.writer(2)?);
     roll(&shop, &old)?;
-    ensure!(count("MemberRestart")? == restarts + 3, "each member should restart once");
+    ensure!(shop.servers()?.iter().all(|it| !servers.contains(it)), "a server has not restarted");
+    // A PostgreSQL primary restarts as it hands over, and then needs no turn of its own.
+    ensure!(count("MemberRestart")? <= restarts + 3, "a member has restarted twice");
     ensure!(count("FailoverStarted")? == failovers, "the restart has caused a failover");
     shop.verify(&archived.clone().and(writer.finish()?))?;
     shop.run("verify", &[])?;
