@@ -43,16 +43,16 @@ pub trait Host {
 
 /// A program that has been started.
 pub struct Spawned {
-    /// Its process.
+    /// The process that was started.
     pub child: Box<dyn Child>,
-    /// Its messages.
+    /// What the process prints.
     pub output: Box<dyn AsyncRead + Unpin>,
 }
 
 /// A process. It is killed when this is dropped, and when the agent dies.
 #[async_trait(?Send)]
 pub trait Child {
-    /// Its ID, until it has been waited for.
+    /// The process ID, until the process has been waited for.
     fn id(&self) -> Option<u32>;
 
     /// Sends it a signal, unless it has been waited for.

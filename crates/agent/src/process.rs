@@ -97,7 +97,7 @@ impl Process {
         Ok(Self { child, stop, output: Some(output), complaints })
     }
 
-    /// Its ID, until it has been waited for.
+    /// The process ID, until the process has been waited for.
     pub(crate) fn id(&self) -> Option<u32> {
         self.child.id()
     }

@@ -28,7 +28,7 @@ pub mod secret_keys {
     pub const CA: &str = "ca.crt";
     /// A certificate. An agent's is good for serving only, so it cannot give assignments.
     pub const CERTIFICATE: &str = "tls.crt";
-    /// Its key.
+    /// The private key of that certificate.
     pub const KEY: &str = "tls.key";
     /// The keyring, as JSON.
     pub const KEYRING: &str = "keyring.json";

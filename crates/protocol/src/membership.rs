@@ -14,7 +14,7 @@ pub struct Membership {
     /// The servers of its component, if that can commit. It has applied all that came before this
     /// list. Each start of a server has a name of its own, which is the source of its position.
     pub component: BTreeMap<Source, Ordinal>,
-    /// Its last server, if that has exited without a goodbye.
+    /// This member's last server, if that exited without leaving the group.
     pub ended: Option<Source>,
     /// Whether it is in a long schema change. Writes wait for that, and ending it would cost a full copy.
     pub changes_schema: bool,

@@ -19,7 +19,7 @@ pub struct Observation<R = Record> {
     pub protocol: u32,
     /// Who reports.
     pub member: Ordinal,
-    /// Its disk.
+    /// The ID of that member's disk.
     pub disk: DiskId,
     /// The record of the highest assignment that it has stored.
     pub record: Option<R>,

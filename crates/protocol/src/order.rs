@@ -69,7 +69,7 @@ pub struct Order {
     /// The group that the servers form, if they are of that kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
-    /// The same for servers that elect their own leaders.
+    /// The state of a Solr or ZooKeeper cluster, whose servers elect their own leaders.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Box<Fleet>>,
 }
@@ -77,7 +77,7 @@ pub struct Order {
 /// What an agent knows of a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
-    /// Its disk.
+    /// The ID of the member's disk.
     pub disk: DiskId,
     /// Whether it is one of the voters.
     pub votes: bool,
