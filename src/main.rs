@@ -11,9 +11,6 @@ use quorate_cli::Invocation;
 use quorate_telemetry::logs;
 
 fn main() -> ExitCode {
-    // It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-    rustls::crypto::ring::default_provider().install_default().ok();
     // Before any runtime is built: an agent keeps to one thread, and so stays small.
     if let Some(launch) = Invocation::launch() {
         logs::start(logs::OF_SERVICE);

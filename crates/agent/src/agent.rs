@@ -11,8 +11,9 @@ use jiff::Timestamp;
 use quorate_api::{History, Ordinal, Settings};
 use quorate_engines::{Engine, Error};
 use quorate_protocol::{
-    Activity, Answer, Assignment, Breakage, Contact, Observation, OpaqueRecord, PROTOCOL, Position,
-    Question, Replication, Role, Server, Standing, TaskNews, Tasks, Tuning, Warning,
+    Activity, Answer, Assignment, Contact, GroupState, Observation, OpaqueRecord, PROTOCOL,
+    Position, Question, Replication, ReplicationFailure, Role, Server, SettingsState, TaskStatus,
+    Tasks, Warning,
 };
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -50,7 +51,7 @@ pub(crate) struct Finding {
     pub(crate) confirmed: bool,
     /// There is none for a member that neither leads nor follows.
     pub(crate) activity: Option<Activity>,
-    pub(crate) breakage: Option<Breakage>,
+    pub(crate) breakage: Option<ReplicationFailure>,
     pub(crate) ready: bool,
     pub(crate) problem: Option<String>,
 }
@@ -72,7 +73,7 @@ pub(crate) struct Life {
     pub(crate) settings: Settings,
     /// The settings that it would have had, if the server had started on them, and its last words.
     pub(crate) fatal: Option<(Settings, String)>,
-    pub(crate) tuning: Option<(Task, Tuning)>,
+    pub(crate) tuning: Option<(Task, SettingsState)>,
     /// There is none until it takes connections.
     pub(crate) report: Option<Report>,
     /// Why the last step toward its role failed.
@@ -111,7 +112,7 @@ pub(crate) struct Facts {
     pub(crate) part: Part,
     /// What the operator last asked of it. They hold credentials, and so are never stored.
     pub(crate) tasks: Tasks,
-    pub(crate) news: TaskNews,
+    pub(crate) news: TaskStatus,
     /// A folder that is no place for an archive.
     pub(crate) transient: Option<std::path::PathBuf>,
     /// When its last whole round of archiving logs began.
@@ -355,10 +356,10 @@ impl Agent {
             .or_else(|| locked_out.then(|| keys::REFUSED.to_owned()));
         let sighting = group::sight(self, &facts, answers.is_some());
         let (membership, recovered) = sighting.map(|it| (it.membership, it.position)).unzip();
-        let is_halted = membership.as_ref().is_some_and(|it| it.standing == Standing::Halted);
+        let is_halted = membership.as_ref().is_some_and(|it| it.state == GroupState::Halted);
 
         Observation {
-            post: None,
+            self_managed: None,
             protocol: PROTOCOL,
             member: self.member,
             disk: volume.disk(),
@@ -370,28 +371,28 @@ impl Agent {
             replication: Replication {
                 position: fresh.map(|report| report.position.clone()).or(recovered.flatten()),
                 activity,
-                breakage: relevant.and_then(|report| report.finding.breakage),
+                failure: relevant.and_then(|report| report.finding.breakage),
                 contact: assigned.map_or(Contact::Unknown, |assignment| self.contact(assignment)),
                 saw_primary: facts.saw_primary,
             },
             ready: !copying && !marked && answers.is_some_and(|report| report.finding.ready),
             problem,
-            tuning: (life.and_then(|life| life.tuning.as_ref()))
+            settings: (life.and_then(|life| life.tuning.as_ref()))
                 .filter(|(task, _)| Some(task) == assigned.map(Task::of).as_ref())
-                .map_or(Tuning::Unknown, |(_, tuning)| tuning.clone()),
+                .map_or(SettingsState::Unknown, |(_, tuning)| tuning.clone()),
             started_under: life.map_or(0, |life| life.started_under),
-            filling: facts.filling.clone(),
-            marked,
+            volume_filling: facts.filling.clone(),
+            has_quarantine_file: marked,
             saved: facts.saved.clone(),
             unlogged: facts.unlogged.clone(),
             harmless: last.map(|_| facts.harmless.clone()).unwrap_or_default(),
             warnings: facts.warnings.iter().map(|(_, warning)| warning.clone()).collect(),
-            clash: volume.clash().clone(),
+            conflicting: volume.clash().clone(),
             room_for_copy: !facts.cramped,
             version: facts.version.clone(),
             pid: life.and_then(|life| life.pid),
-            keys: keys::news(&self.keys, life.map(|life| &life.keyed)),
-            tasks: (facts.news != TaskNews::default()).then(|| facts.news.clone().into()),
+            credentials: keys::news(&self.keys, life.map(|life| &life.keyed)),
+            tasks: (facts.news != TaskStatus::default()).then(|| facts.news.clone().into()),
         }
     }
 }
@@ -452,7 +453,7 @@ fn describe(role: &Role) -> String {
         Role::Replica { source, .. } => format!("follow member {}", source.0),
         Role::Copy(order) if order.rewind => format!("rewind to member {}", order.donor.0),
         Role::Copy(order) => format!("copy member {}", order.donor.0),
-        Role::Peer => "serve".to_owned(),
+        Role::SelfManaged => "serve".to_owned(),
         Role::Erase { .. } => "erase the data".to_owned(),
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use quorate_api::CopyOrder;
 use quorate_engines::{Error, Link, Reading, Session};
-use quorate_protocol::{Assignment, Breakage, Contact, Role};
+use quorate_protocol::{Assignment, Contact, ReplicationFailure, Role};
 use tokio::time::{Instant, timeout};
 
 use crate::agent::{Agent, Finding, continues};
@@ -232,10 +232,10 @@ impl Duty {
     }
 
     /// How bad the failure is that [`Duty::keep_applying`] gave.
-    pub(crate) fn applier_breakage(&self) -> Breakage {
+    pub(crate) fn applier_breakage(&self) -> ReplicationFailure {
         match self.applier_starts {
-            Some((.., count)) if count >= APPLIER_TRIES => Breakage::ApplierStuck,
-            _ => Breakage::ApplierFailed,
+            Some((.., count)) if count >= APPLIER_TRIES => ReplicationFailure::ApplierStuck,
+            _ => ReplicationFailure::ApplierFailed,
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use quorate_engines::{Error, Link, Reading, Session, Shape};
-use quorate_protocol::{Assignment, Breakage, Role};
+use quorate_protocol::{Assignment, ReplicationFailure, Role};
 use tokio::time::Instant;
 
 use crate::agent::{Agent, Finding};
@@ -182,7 +182,7 @@ impl Duty {
         Ok(progress(Finding {
             confirmed,
             activity: None,
-            breakage: failure.as_ref().map(|_| Breakage::ApplierFailed),
+            breakage: failure.as_ref().map(|_| ReplicationFailure::ApplierFailed),
             ready,
             problem: failure,
         }))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use quorate_api::{Address, History, Ordinal};
 use quorate_engines::{Error, Link, Offer, Peer, Reading, Session};
-use quorate_protocol::{Activity, Assignment, Breakage, Contact};
+use quorate_protocol::{Activity, Assignment, Contact, ReplicationFailure};
 use tokio::time::{Instant, timeout};
 
 use crate::agent::Finding;
@@ -33,7 +33,7 @@ pub(crate) struct Following {
     /// How much it had applied when it last compared its plugins with the source's.
     compared_plugins_at: Option<u64>,
     /// Why it does not attach, as the source last showed.
-    refusal: Option<(Breakage, String)>,
+    refusal: Option<(ReplicationFailure, String)>,
 }
 
 impl Duty {
@@ -118,7 +118,7 @@ impl Duty {
             Some(_) => Some(false),
             None => (receiving && applying).then_some(lag <= assignment.max_lag),
         };
-        let diverged = breakage == Some(Breakage::Diverged);
+        let diverged = breakage == Some(ReplicationFailure::Diverged);
         let finding = Finding {
             confirmed: applying,
             activity: ours.filter(|_| !diverged).map(|_| Activity::Following { receiving, lag }),
@@ -191,7 +191,7 @@ impl Duty {
         let extra = extra.without(&self.harmless.transactions());
         // Its primary has all of its own writes, so these would take the place of some to come.
         let reign =
-            assignment.order.reign().filter(|it| offer.leads && it.epoch == held.last_marker());
+            assignment.order.term().filter(|it| offer.leads && it.epoch == held.last_marker());
         let clash = extra.clone().only(|source| reign.is_some_and(|it| it.source == *source));
         let clash = clash.union(self.agent.volume.borrow().clash());
         self.agent.volume.borrow_mut().note_clash(clash.clone())?;
@@ -202,12 +202,12 @@ impl Duty {
         }
         self.following.refusal = if !extra.is_empty() {
             Some((
-                Breakage::Diverged,
+                ReplicationFailure::Diverged,
                 format!("it has transactions that the primary lacks ({extra})"),
             ))
         } else if !missing.is_empty() {
             Some((
-                Breakage::LogGone,
+                ReplicationFailure::LogGone,
                 format!("the primary has purged logs that it needs ({missing})"),
             ))
         } else {
@@ -231,7 +231,7 @@ impl Duty {
     /// In a failover the record says what the source holds, which saves logging in to ask. If the
     /// source turns the link down, the next attempt asks why.
     fn presumed_offer(&self, assignment: &Assignment, held: &History) -> Option<Offer> {
-        let base = &assignment.order.reign()?.base;
+        let base = &assignment.order.term()?.base;
         let is_first_try = self.following.started.is_none() && assignment.order.pauses_writes;
         (is_first_try && base.contains(held) && !quarantine::is_marked(&self.agent)).then(|| {
             Offer { held: base.clone(), purged: History::default(), admitted: true, leads: false }

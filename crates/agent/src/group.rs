@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use quorate_api::{Group, History, Ordinal, Settings, Source};
 use quorate_engines::{Entry, Error, Grouped};
-use quorate_protocol::{Assignment, Membership, Position, Standing};
+use quorate_protocol::{Assignment, GroupState, Membership, Position};
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::steps::attend;
@@ -45,7 +45,7 @@ pub(crate) struct Part {
     /// How many servers in a row have found a component and not got in.
     failed_joins: u32,
     /// Its last reading.
-    seen: Option<(Standing, BTreeMap<Source, Ordinal>)>,
+    seen: Option<(GroupState, BTreeMap<Source, Ordinal>)>,
 }
 
 impl Part {
@@ -58,14 +58,14 @@ impl Part {
 /// Whether a server is to run, and if so whether it founds the group.
 fn order(assignment: &Assignment, volume: &Volume) -> Option<bool> {
     let group = assignment.order.group.as_ref()?;
-    if group.founder? == volume.disk() && !volume.was_in_era(group.era) {
+    if group.bootstrap_disk? == volume.disk() && !volume.was_in_era(group.generation) {
         return Some(true);
     }
     assignment.order.may_join.then_some(false)
 }
 
 fn era(assignment: &Assignment) -> Option<u64> {
-    assignment.order.group.as_ref().map(|group| group.era)
+    assignment.order.group.as_ref().map(|group| group.generation)
 }
 
 /// A server that knocks while the others drop its forerunner holds their writes up for seconds.
@@ -73,7 +73,8 @@ async fn await_expulsion(agent: &Agent) {
     let Some(last) = agent.volume.borrow().last_server().cloned() else { return };
     let group = || agent.assignment().and_then(|it| it.order.group.clone());
     for wanted in [true, false] {
-        let is_so = |it: Group| it.founder.is_none() || it.expelled.contains(&last) == wanted;
+        let is_so =
+            |it: Group| it.bootstrap_disk.is_none() || it.expelled.contains(&last) == wanted;
         agent.until(|| group().is_none_or(is_so)).await;
     }
 }
@@ -125,20 +126,28 @@ pub(crate) async fn prepare(
     peers.sort_by_key(|(peer, _)| (Some(*peer) == writer, std::cmp::Reverse(*peer)));
     // Only voters were compared with the founder. Another may have used its numbers for other things.
     let is_unjudged = assignment.order.voters().all(|voter| voter != agent.member)
-        && !agent.volume.borrow().was_in_era(group.era);
+        && !agent.volume.borrow().was_in_era(group.generation);
     let entry = Entry {
-        group: format!("{}-{}", group.founder.unwrap_or(assignment.disk), group.era),
+        group: format!("{}-{}", group.bootstrap_disk.unwrap_or(assignment.disk), group.generation),
         member: agent.member,
         founds,
-        held: if founds && group.anew || is_unjudged { History::default() } else { held },
+        held: if founds && group.starts_new_history || is_unjudged {
+            History::default()
+        } else {
+            held
+        },
         peers,
         detect_after: assignment.detect_after,
     };
-    tracing::info!(era = group.era, "{} the group", if founds { "founding" } else { "joining" });
+    tracing::info!(
+        era = group.generation,
+        "{} the group",
+        if founds { "founding" } else { "joining" }
+    );
     let command = engine.enter(&data, settings, &entry)?;
     agent.note(|facts| {
         (facts.part.seen, facts.part.was_inside) = (None, false);
-        facts.part.entered = Some((group.era, assignment.peers.clone()));
+        facts.part.entered = Some((group.generation, assignment.peers.clone()));
     });
     Ok(Some(command))
 }
@@ -171,11 +180,11 @@ pub(crate) fn sight(agent: &Agent, facts: &Facts, answers: bool) -> Option<Sight
     let is_on_the_way = (facts.report().is_none() || !is_of_era)
         && (has_found || part.trying_since.is_none_or(|since| since.elapsed() < SEARCH));
     let standing = match (order, &seen) {
-        (Some(true), _) => Standing::Founding,
+        (Some(true), _) => GroupState::Bootstrapping,
         (_, Some((standing, _))) => *standing,
-        (None, _) if !runs && part.recovered.is_some() => Standing::Halted,
-        _ if is_on_the_way => Standing::Joining,
-        _ => Standing::Outside,
+        (None, _) if !runs && part.recovered.is_some() => GroupState::Halted,
+        _ if is_on_the_way => GroupState::Joining,
+        _ => GroupState::Outside,
     };
     let ended = volume.last_server().filter(|_| !runs || !part.was_inside).cloned();
     let position =
@@ -190,7 +199,7 @@ pub(crate) fn sight(agent: &Agent, facts: &Facts, answers: bool) -> Option<Sight
     let superseded = engine.superseded_at(&volume.data());
     let changes_schema = part.changes_schema && !component.is_empty();
     Some(Sighting {
-        membership: Membership { standing, component, ended, changes_schema, superseded },
+        membership: Membership { state: standing, component, ended, changes_schema, superseded },
         position,
     })
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use quorate_api::secret_keys;
 use quorate_engines::Error as EngineError;
-use quorate_protocol::{Activity, KeyNews, Keyring};
+use quorate_protocol::{Activity, CredentialStatus, Keyring};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -81,10 +81,15 @@ impl Keyed {
     }
 }
 
-pub(crate) fn news(keys: &Keys, life: Option<&Keyed>) -> KeyNews {
+pub(crate) fn news(keys: &Keys, life: Option<&Keyed>) -> CredentialStatus {
     let Keyed { applied, problem, .. } = life.cloned().unwrap_or_default();
     let keys = keys.borrow();
-    KeyNews { known: keys.serial, applied, problem, expiry: keys.server.expiry(Timestamp::now()) }
+    CredentialStatus {
+        known: keys.serial,
+        applied,
+        problem,
+        expiry: keys.server.expiry(Timestamp::now()),
+    }
 }
 
 fn running(agent: &Agent) -> Option<(Option<u32>, Keyed)> {

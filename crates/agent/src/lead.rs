@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use quorate_api::{History, Ordinal, Quorum, Source};
 use quorate_engines::{Error, Link, Reading, Session, Shape};
-use quorate_protocol::{Activity, Assignment, Breakage, Leadership};
+use quorate_protocol::{Activity, Assignment, Leadership, ReplicationFailure};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
@@ -233,7 +233,7 @@ impl Duty {
                 self.fenced_in = None;
                 Progress::Settled(Finding {
                     activity: Some(Activity::Resigned),
-                    breakage: Some(Breakage::ApplierFailed),
+                    breakage: Some(ReplicationFailure::ApplierFailed),
                     problem,
                     ..leading(false, false, false)
                 })
@@ -298,7 +298,7 @@ impl Duty {
         let due = match (marked, barrier) {
             (false, _) => History::from_iter([(Source::Markers, epoch, epoch)]),
             (_, Some(number)) => History::from_iter([(Source::Barriers, number, number)]),
-            _ if reading.writable && reading.online => terms.cover.without(applied),
+            _ if reading.writable && reading.online => terms.inject_empty.without(applied),
             _ => History::default(),
         };
         // With too few replicas it would only wait, and keep a new one from taking its copy.
@@ -315,7 +315,7 @@ impl Duty {
         // A replica that already has a transaction does not acknowledge it. That is usual in a
         // cover, and otherwise takes a link that broke just before its acknowledgement.
         if marked && writes && reading.writable && !reign.lacks_voters(&agent, limit) {
-            let is_covering = !terms.cover.without(applied).is_empty();
+            let is_covering = !terms.inject_empty.without(applied).is_empty();
             reign.request_acknowledgement(&agent, if is_covering { COVER_PATIENCE } else { limit });
         }
         reign.give_up_hung_job(&agent, reading);

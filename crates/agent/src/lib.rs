@@ -144,7 +144,7 @@ async fn serve_on(
         memory_bytes: launch.memory_bytes,
         keys,
     };
-    let is_fleet = PROFILES.iter().any(|it| it.name == launch.engine && it.kind.is_fleet());
+    let is_fleet = PROFILES.iter().any(|it| it.name == launch.engine && it.kind.is_self_managed());
     let work = async {
         if is_fleet {
             fleet::serve(launch, setup, told_to_stop).await

@@ -25,11 +25,11 @@ pub(crate) fn fill(
     page.add(MEMBER_INFO, &[&own[..], &versions].concat(), 1);
     page.add(MEMBER_UP, &own, seen.server == Server::Running);
     page.add(MEMBER_READY, &own, seen.ready);
-    page.add(MEMBER_QUARANTINED, &own, seen.marked);
+    page.add(MEMBER_QUARANTINED, &own, seen.has_quarantine_file);
 
     let activity = seen.replication.activity;
     let leads = matches!(activity, Activity::Leading { serving: true, .. })
-        || seen.post.as_ref().is_some_and(|post| post.leads);
+        || seen.self_managed.as_ref().is_some_and(|post| post.is_leader);
     page.add(MEMBER_PRIMARY, &own, leads);
     if let Activity::Following { receiving, lag } = activity {
         page.add(MEMBER_RECEIVING, &own, receiving);

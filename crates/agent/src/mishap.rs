@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use quorate_engines::Error;
-use quorate_protocol::Mishap;
+use quorate_protocol::DrillFault;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::agent::Agent;
@@ -13,26 +13,29 @@ use crate::orphans::parentage;
 /// The exit code of a process that was killed.
 const KILLED: i32 = 137;
 
-pub(crate) fn arrange(agent: &Rc<Agent>, mishap: Mishap) -> Result<(), Error> {
-    if matches!(mishap, Mishap::Freeze(length) if length > Mishap::LONGEST_FREEZE) {
-        return Err(Error::Run(format!("a freeze may last {:?} at most", Mishap::LONGEST_FREEZE)));
+pub(crate) fn arrange(agent: &Rc<Agent>, mishap: DrillFault) -> Result<(), Error> {
+    if matches!(mishap, DrillFault::Freeze(length) if length > DrillFault::LONGEST_FREEZE) {
+        return Err(Error::Run(format!(
+            "a freeze may last {:?} at most",
+            DrillFault::LONGEST_FREEZE
+        )));
     }
     let server = |agent: &Agent| Pid::from_raw(agent.facts().life.as_ref()?.pid?.cast_signed());
     server(agent).ok_or_else(|| Error::Run("its server is not running".into()))?;
     let agent = agent.clone();
     tokio::task::spawn_local(async move {
-        tokio::time::sleep(Mishap::NOTICE).await;
+        tokio::time::sleep(DrillFault::NOTICE).await;
         // Asked again, because the ID of one that has exited may be another process's by now.
         let Some(server) = server(&agent) else { return };
         tracing::warn!("a drill asks for this: {mishap:?}");
         match mishap {
-            Mishap::Crash => drop(kill_process(server, Signal::KILL)),
+            DrillFault::Crash => drop(kill_process(server, Signal::KILL)),
             // The first process of a container cannot signal itself.
-            Mishap::Loss => {
+            DrillFault::Loss => {
                 kill_process(server, Signal::KILL).ok();
                 std::process::exit(KILLED)
             }
-            Mishap::Freeze(length) => freeze(server, length),
+            DrillFault::Freeze(length) => freeze(server, length),
         }
     });
     Ok(())

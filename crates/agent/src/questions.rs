@@ -12,16 +12,18 @@ use crate::{comparison, mishap, tuning};
 pub(crate) async fn answer(agent: &Rc<Agent>, question: Question) -> Result<Answer, Error> {
     let shelf = Shelf::of(agent);
     Ok(match question {
-        Question::Weigh(settings) => Answer::Weighed(tuning::weigh(agent, &settings).await?),
-        Question::Examine => {
-            let data = agent.volume.borrow().data();
-            Answer::Examined(agent.engine.archiver().examine(&data).await?)
+        Question::PreviewSettings(settings) => {
+            Answer::SettingsPreview(tuning::weigh(agent, &settings).await?)
         }
-        Question::Tend(tenancy, deed) => {
+        Question::CheckTables => {
             let data = agent.volume.borrow().data();
-            Answer::Tended(agent.engine.tend(&data, &tenancy, deed).await?)
+            Answer::TablesChecked(agent.engine.archiver().examine(&data).await?)
         }
-        Question::Suffer(it) => mishap::arrange(agent, it).map(|()| Answer::Resigned)?,
+        Question::ManageDatabase(tenancy, deed) => {
+            let data = agent.volume.borrow().data();
+            Answer::Database(agent.engine.tend(&data, &tenancy, deed).await?)
+        }
+        Question::InjectFault(it) => mishap::arrange(agent, it).map(|()| Answer::FaultAccepted)?,
         Question::Compare(request) => Answer::Compared(comparison::answer(agent, request).await?),
         Question::ListSaved => Answer::Listed(shelf.list()),
         Question::Read(part) => Answer::Read(shelf.read(&part)?),

@@ -12,7 +12,6 @@ use quorate_protocol::{
     Answer, Assignment, MAX_MESSAGE_BYTES, Observation, OpaqueRecord, Question, Received, Tasks,
     ToAgent,
 };
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
@@ -54,26 +53,15 @@ pub(crate) trait Inbox {
     fn observations(&self) -> watch::Receiver<Option<Observation<OpaqueRecord>>>;
 }
 
-/// The cryptography of the streams. It becomes the default, for the drivers' clients.
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-    let provider = rustls::crypto::ring::default_provider();
-    // The caller may have set one already.
-    let _ = provider.clone().install_default();
-    provider.into()
-}
-
 /// Takes only clients with a client certificate from the cluster's authority.
 pub(crate) fn acceptor(ca: &str, certificate: &str, key: &str) -> Result<TlsAcceptor, Error> {
-    let provider = provider();
     let mut roots = RootCertStore::empty();
     for root in CertificateDer::pem_slice_iter(ca.as_bytes()) {
         roots.add(root?)?;
     }
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+    let clients = WebPkiClientVerifier::builder(roots.into());
     let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>()?;
-    let config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
+    let config = ServerConfig::builder()
         .with_client_cert_verifier(clients.build()?)
         .with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
     Ok(Arc::new(config).into())

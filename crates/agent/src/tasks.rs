@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use quorate_api::Vault;
+use quorate_api::ArchiveAccess;
 use quorate_archive::Archive;
 use quorate_engines::Error;
-use quorate_protocol::{Position, Setback};
+use quorate_protocol::{Position, TaskError};
 use tokio::time::Instant;
 
 pub(crate) use self::restore::{FailedRestore, restore};
@@ -24,13 +24,13 @@ pub(crate) async fn keep(agent: &Rc<Agent>) -> Infallible {
     tokio::join!(backup::keep(agent), shipping::keep(agent)).0
 }
 
-pub(crate) fn fleeting(message: &str) -> Setback {
-    Setback { message: message.to_owned(), lasting: false }
+pub(crate) fn fleeting(message: &str) -> TaskError {
+    TaskError { message: message.to_owned(), is_permanent: false }
 }
 
-pub(crate) fn setback(error: impl Into<Error>) -> Setback {
+pub(crate) fn setback(error: impl Into<Error>) -> TaskError {
     let error = error.into();
-    Setback { lasting: matches!(error, Error::Unsound(_)), message: error.to_string() }
+    TaskError { is_permanent: matches!(error, Error::Unsound(_)), message: error.to_string() }
 }
 
 /// A backup's times are as short as people will copy them, and never span less than it took.
@@ -39,7 +39,7 @@ pub(crate) fn millisecond(time: Timestamp, more: i64) -> Timestamp {
 }
 
 /// An archive to write into.
-fn open(agent: &Agent, vault: &Vault) -> Result<Archive, Setback> {
+fn open(agent: &Agent, vault: &ArchiveAccess) -> Result<Archive, TaskError> {
     open_beside(
         &[Some(agent.volume.borrow().root().to_owned()), agent.facts().transient.clone()],
         vault,
@@ -47,19 +47,22 @@ fn open(agent: &Agent, vault: &Vault) -> Result<Archive, Setback> {
 }
 
 /// The same, for a member with these folders of its own.
-pub(crate) fn open_beside(own: &[Option<PathBuf>], vault: &Vault) -> Result<Archive, Setback> {
+pub(crate) fn open_beside(
+    own: &[Option<PathBuf>],
+    vault: &ArchiveAccess,
+) -> Result<Archive, TaskError> {
     let archive = Archive::open(vault)?;
     if own.iter().flatten().any(|own| archive.folder().is_some_and(|it| it.starts_with(own))) {
         let message = format!(
             "{} is on a volume of the member's own, and would be lost with it",
             vault.destination
         );
-        return Err(Setback { message, lasting: true });
+        return Err(TaskError { message, is_permanent: true });
     }
     Ok(archive)
 }
 
-fn pipe() -> Result<(PipeReader, PipeWriter), Setback> {
+fn pipe() -> Result<(PipeReader, PipeWriter), TaskError> {
     let (reader, writer) = io::pipe().map_err(setback)?;
     // The usual size works too, with more waking up.
     rustix::pipe::fcntl_setpipe_size(&writer, 1 << 20).ok();

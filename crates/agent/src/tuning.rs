@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use quorate_api::{Accepted, Settings, parameter_key};
 use quorate_engines::Error;
-use quorate_protocol::{Assignment, Effects, Tuning};
+use quorate_protocol::{Assignment, Effects, SettingsState};
 
 use crate::agent::Agent;
 use crate::process::Process;
@@ -47,7 +47,9 @@ fn due(agent: &Agent) -> Option<(u32, Task)> {
         .as_ref()?
         .tuning
         .as_ref()
-        .is_none_or(|(done, tuning)| *done != task || matches!(tuning, Tuning::PrimaryFirst(_)))
+        .is_none_or(|(done, tuning)| {
+            *done != task || matches!(tuning, SettingsState::PrimaryFirst(_))
+        })
         .then_some((pid, task))
 }
 
@@ -61,7 +63,7 @@ pub(crate) async fn keep(agent: &Rc<Agent>) -> Infallible {
         };
         match outcome {
             // That changes with the primary, and with no word to us.
-            Ok(tuning @ Tuning::PrimaryFirst(_)) => {
+            Ok(tuning @ SettingsState::PrimaryFirst(_)) => {
                 conclude(agent, task, tuning);
                 tokio::time::sleep(RETRY).await;
             }
@@ -74,16 +76,18 @@ pub(crate) async fn keep(agent: &Rc<Agent>) -> Infallible {
     }
 }
 
-fn conclude(agent: &Agent, task: Task, tuning: Tuning) {
+fn conclude(agent: &Agent, task: Task, tuning: SettingsState) {
     match &tuning {
-        Tuning::Refused(words) => tracing::warn!("the settings are refused: {words}"),
-        Tuning::Applied => {
+        SettingsState::Refused(words) => tracing::warn!("the settings are refused: {words}"),
+        SettingsState::Applied => {
             // The earlier ones are good enough to fall back on.
             if let Err(error) = agent.volume.borrow_mut().approve(&task.settings) {
                 tracing::warn!("cannot store the settings as good: {error}");
             }
         }
-        Tuning::NeedsRestart(_) | Tuning::PrimaryFirst(_) | Tuning::Unknown => {}
+        SettingsState::NeedsRestart(_)
+        | SettingsState::PrimaryFirst(_)
+        | SettingsState::Unknown => {}
     }
     agent.note(|facts| {
         facts.life.iter_mut().for_each(|life| life.tuning = Some((task.clone(), tuning.clone())));
@@ -166,16 +170,16 @@ async fn shuts_out_peers(agent: &Agent) -> Option<String> {
     Some(format!("other members could not log in to it ({error})"))
 }
 
-async fn tune(agent: &Rc<Agent>, wanted: &Settings) -> Result<Tuning, Error> {
+async fn tune(agent: &Rc<Agent>, wanted: &Settings) -> Result<SettingsState, Error> {
     let Effects { at_once, at_restart, primary_first, refusal } = weigh(agent, wanted).await?;
     if let Some(words) = refusal {
-        return Ok(Tuning::Refused(words));
+        return Ok(SettingsState::Refused(words));
     }
     let mut altered = None;
     if !at_once.is_empty() {
         let data = agent.volume.borrow().data();
         altered = match agent.engine.tuner(&data).await?.tune(wanted, &at_once).await {
-            Err(Error::Statement { message, .. }) => return Ok(Tuning::Refused(message)),
+            Err(Error::Statement { message, .. }) => return Ok(SettingsState::Refused(message)),
             outcome => outcome?,
         };
         tracing::info!("changed {}", at_once.join(", "));
@@ -195,12 +199,12 @@ async fn tune(agent: &Rc<Agent>, wanted: &Settings) -> Result<Tuning, Error> {
         altered = shuts_out_peers(agent).await;
     }
     Ok(match altered {
-        Some(words) => Tuning::Refused(words),
-        None if at_restart.is_empty() && primary_first.is_empty() => Tuning::Applied,
+        Some(words) => SettingsState::Refused(words),
+        None if at_restart.is_empty() && primary_first.is_empty() => SettingsState::Applied,
         // A primary has to restart as such, and that brings it the others too.
         None if at_restart.is_empty() || leads(agent) && !primary_first.is_empty() => {
-            Tuning::PrimaryFirst(primary_first)
+            SettingsState::PrimaryFirst(primary_first)
         }
-        None => Tuning::NeedsRestart(at_restart),
+        None => SettingsState::NeedsRestart(at_restart),
     })
 }

@@ -66,7 +66,7 @@ struct State {
     assignment: Option<Received>,
     /// The last settings that were read back from the server.
     good: Option<Settings>,
-    /// See [`quorate_protocol::Observation::clash`]. Once the primary has caught up, no reading shows it.
+    /// See [`quorate_protocol::Observation::conflicting`]. Once the primary has caught up, no reading shows it.
     #[serde(default)]
     clash: History,
     /// In a group: the era of the last server that was in a component, and its name unless it said

@@ -216,14 +216,14 @@ impl Credentials {
 
 /// A destination with what opens it. With no credentials, the process's own identity does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vault {
+pub struct ArchiveAccess {
     /// Where it is.
     pub destination: Destination,
     /// From its Secret.
     pub credentials: Option<Credentials>,
 }
 
-impl Vault {
+impl ArchiveAccess {
     /// A destination with the values of the Secret that it names, if that was found.
     pub fn of(destination: &Destination, secret: Option<&crate::Secret>) -> Result<Self, String> {
         let (scheme, _) = destination.place()?;

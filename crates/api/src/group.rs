@@ -14,11 +14,14 @@ use crate::{DiskId, Source};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Group {
     /// The epoch that it began in. Servers of different eras cannot reach each other.
-    pub era: u64,
+    #[serde(rename = "era")]
+    pub generation: u64,
     /// The disk that starts it, once. Until there is one, no server may run.
-    pub founder: Option<DiskId>,
+    #[serde(rename = "founder")]
+    pub bootstrap_disk: Option<DiskId>,
     /// Whether that begins a new history, so that every other member needs a full copy.
-    pub anew: bool,
+    #[serde(rename = "anew")]
+    pub starts_new_history: bool,
     /// Servers that are known to have exited. The others drop them without waiting for a time-out.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub expelled: BTreeSet<Source>,
@@ -27,6 +30,11 @@ pub struct Group {
 impl Group {
     /// One that is still to be founded.
     pub fn halted(era: u64, anew: bool) -> Self {
-        Self { era, founder: None, anew, expelled: BTreeSet::new() }
+        Self {
+            generation: era,
+            bootstrap_disk: None,
+            starts_new_history: anew,
+            expelled: BTreeSet::new(),
+        }
     }
 }

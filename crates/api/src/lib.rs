@@ -7,9 +7,9 @@
 
 mod backup;
 mod cluster;
+mod database;
 mod destination;
 mod edit;
-mod fleet;
 mod group;
 mod history;
 mod logical;
@@ -23,10 +23,10 @@ mod record;
 mod rollout;
 mod schedule;
 mod secret;
+mod self_managed;
 mod services;
 mod solr;
 mod status;
-mod tenancy;
 mod validation;
 
 pub use backup::{
@@ -36,9 +36,9 @@ pub use cluster::{
     ClusterSpec, DatabaseCluster, DeletionPolicy, Durability, ErrantPolicy, Failover, Resources,
     Scalar, Storage, Tls,
 };
-pub use destination::{Credentials, Destination, Scheme, Vault};
+pub use database::{DatabaseAction, DatabaseAndOwner, DatabaseState, Password};
+pub use destination::{ArchiveAccess, Credentials, Destination, Scheme};
 pub use edit::Patch;
-pub use fleet::{Absence, Chore, Fleet, Leg, Outfit, Protection, ShardId};
 pub use group::Group;
 pub use history::{History, Intervals, Source};
 pub use logical::{LogicalDatabase, LogicalSpec, LogicalStatus};
@@ -52,17 +52,22 @@ pub use period::Period;
 pub use profile::{EngineProfile, Kind, LogTraits, Package};
 pub use quantity::Quantity;
 pub use record::{
-    Accepted, Cause, Change, CopyOrder, Duty, Quorum, Record, Reign, Seat, Stage, Stamp, Step, Vote,
+    Accepted, Cause, Change, CopyOrder, DesiredState, MemberRecord, Quorum, Record, Stage, Stamp,
+    Step, Term, Vote,
 };
-pub use rollout::{Cover, Measure, Rebuild, Rollout, Settings, Trial, Turn, parameter_key};
+pub use rollout::{
+    Canary, InjectEmpty, MemberUpdate, Rebuild, Rollout, Settings, UpdateAction, parameter_key,
+};
 pub use schedule::{Moment, Schedule};
 pub use secret::{Secret, secret_keys};
+pub use self_managed::{
+    CoordinatorTask, Disruption, DisruptionPhase, Protection, SelfManaged, ShardId, StartupConfig,
+};
 pub use services::{ReadOnlyService, ServiceSpec, ServiceType, Services};
 pub use solr::{Allowance, Ensemble, Repository, Solr};
 pub use status::{
     ClusterStatus, Condition, Endpoints, Event, EventType, MemberRole, MemberStatus, Phase, Pids,
 };
-pub use tenancy::{Deed, Password, Tenancy, Tenure};
 pub use validation::{
     DETECT_AFTER, Invalid, MAX_LABEL_LENGTH, MAX_NAME_LENGTH, check_namespace, suggest,
 };

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::given;
-use crate::{Condition, DeletionPolicy, Invalid, Key, Metadata, Password, Tenancy};
+use crate::{Condition, DatabaseAndOwner, DeletionPolicy, Invalid, Key, Metadata, Password};
 
 /// One database and its owner. Its JSON is this with `apiVersion` and `kind` added.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,7 +87,8 @@ impl LogicalDatabase {
 
     /// The database's name.
     pub fn database(&self) -> String {
-        given(&self.spec.name).map_or_else(|| Tenancy::name_for(&self.metadata.name), str::to_owned)
+        given(&self.spec.name)
+            .map_or_else(|| DatabaseAndOwner::name_for(&self.metadata.name), str::to_owned)
     }
 
     /// The user's.
@@ -96,8 +97,8 @@ impl LogicalDatabase {
     }
 
     /// Both, with a password.
-    pub fn tenancy(&self, password: Password) -> Tenancy {
-        Tenancy { database: self.database(), owner: self.owner(), password }
+    pub fn tenancy(&self, password: Password) -> DatabaseAndOwner {
+        DatabaseAndOwner { database: self.database(), owner: self.owner(), password }
     }
 
     /// Whether its data goes with it.

@@ -47,7 +47,7 @@ pub enum Kind {
     Replicated,
     /// Equals that agree among themselves on who belongs: see [`crate::Group`].
     Group,
-    /// A group that also founds itself and elects its leader: see [`crate::Fleet`].
+    /// A group that also founds itself and elects its leader: see [`crate::SelfManaged`].
     Ensemble,
     /// Servers that each hold replicas of some shards, and elect a leader for each shard.
     Shards {
@@ -58,7 +58,7 @@ pub enum Kind {
 
 impl Kind {
     /// Whether the servers elect their own leaders, and each takes writes.
-    pub fn is_fleet(self) -> bool {
+    pub fn is_self_managed(self) -> bool {
         matches!(self, Self::Ensemble | Self::Shards { .. })
     }
 }
@@ -70,11 +70,11 @@ pub struct LogTraits {
     pub unit: [&'static str; 2],
     /// How many of those a replica may lack and still be counted on. Readings are a moment apart,
     /// so a replica of a busy primary always seems to lack some.
-    pub close: u64,
+    pub tolerated_lag: u64,
     /// Whether a member can drop a tail in place, without a fresh copy.
     pub rewinds: bool,
     /// Whether empty transactions can stand in for errant ones.
-    pub covers: bool,
+    pub injects_empty: bool,
     /// Whether it can be archived, and replayed on a backup.
     pub replays: bool,
 }
@@ -83,9 +83,9 @@ impl LogTraits {
     /// A log whose transactions each have a number.
     pub const NUMBERED: Self = Self {
         unit: ["transaction", "transactions"],
-        close: 10_000,
+        tolerated_lag: 10_000,
         rewinds: false,
-        covers: true,
+        injects_empty: true,
         replays: true,
     };
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DiskId, Fleet, Group, History, Ordinal, Rollout, Source};
+use crate::{DiskId, Group, History, Ordinal, Rollout, SelfManaged, Source};
 
 /// Orders records, and the assignments and routes derived from them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,11 +30,14 @@ pub struct Record {
     /// What every acknowledged write is known to have met. The primary may be stricter.
     pub quorum: Quorum,
     /// The members.
-    pub seats: BTreeMap<Ordinal, Seat>,
+    #[serde(rename = "seats")]
+    pub members: BTreeMap<Ordinal, MemberRecord>,
     /// The primaries whose writes some member may still hold unjudged, oldest first.
-    pub reigns: Vec<Reign>,
+    #[serde(rename = "reigns")]
+    pub terms: Vec<Term>,
     /// Whether the cluster has once been as durable as asked. No route opens before that.
-    pub formed: bool,
+    #[serde(rename = "formed")]
+    pub bootstrapped: bool,
     /// The last operation that was taken up, so that none is begun twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Accepted>,
@@ -45,8 +48,8 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
     /// The same for servers that elect their own leaders. Then no primary is ever chosen.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fleet: Option<Box<Fleet>>,
+    #[serde(rename = "fleet", default, skip_serializing_if = "Option::is_none")]
+    pub self_managed: Option<Box<SelfManaged>>,
     /// The disk that the cluster began on. Its archives know it by this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<DiskId>,
@@ -65,13 +68,13 @@ impl Record {
     }
 
     /// The reign of this epoch, once a primary is chosen.
-    pub fn reign(&self) -> Option<&Reign> {
-        self.reigns.last().filter(|reign| reign.epoch == self.epoch)
+    pub fn term(&self) -> Option<&Term> {
+        self.terms.last().filter(|reign| reign.epoch == self.epoch)
     }
 
     /// The primary of this epoch, once it is chosen.
     pub fn primary(&self) -> Option<Ordinal> {
-        self.reign().map(|reign| reign.member)
+        self.term().map(|reign| reign.member)
     }
 
     /// The step in progress.
@@ -93,13 +96,13 @@ impl Record {
     }
 
     /// The N members that the quorum is reckoned over, the primary among them.
-    pub fn voters(&self) -> impl Iterator<Item = (Ordinal, &Seat)> {
-        let voting = self.seats.iter().filter(|(_, seat)| seat.vote != Vote::None);
+    pub fn voters(&self) -> impl Iterator<Item = (Ordinal, &MemberRecord)> {
+        let voting = self.members.iter().filter(|(_, seat)| seat.vote != Vote::None);
         voting.map(|(member, seat)| (*member, seat))
     }
 
     /// R = N − W: any so many voters hold every acknowledged write.
-    pub fn needed(&self) -> usize {
+    pub fn read_quorum(&self) -> usize {
         self.voters().count().saturating_sub(self.quorum.acks)
     }
 }
@@ -214,13 +217,14 @@ pub struct Change {
 
 /// A member's place in the cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Seat {
+pub struct MemberRecord {
     /// The disk that all of this is true of.
     pub disk: DiskId,
     /// Its part in the quorum.
     pub vote: Vote,
     /// What it is to do when it is not the primary.
-    pub duty: Duty,
+    #[serde(rename = "duty")]
+    pub desired_state: DesiredState,
 }
 
 /// A member's part in the quorum.
@@ -247,7 +251,7 @@ impl Vote {
 /// What a member other than the primary is to do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Duty {
+pub enum DesiredState {
     /// Stay fenced until its history has been compared with the primary's. In a group: start no
     /// server until it has its turn to join.
     Hold,
@@ -269,7 +273,7 @@ pub enum Duty {
 
 /// One member's time as primary.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Reign {
+pub struct Term {
     /// The epoch that it was chosen in.
     pub epoch: u64,
     /// The primary.

@@ -22,14 +22,14 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Settings::is_empty")]
     pub settings: Settings,
     /// Whether those skipped their trial, and no member has been seen to run on them since.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub untried: bool,
+    #[serde(rename = "untried", skip_serializing_if = "std::ops::Not::not")]
+    pub skipped_canary: bool,
     /// Newer settings, on their way through one member.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trial: Option<Trial>,
+    #[serde(rename = "trial", skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
     /// The one member that may be taken away.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub turn: Option<Turn>,
+    #[serde(rename = "turn", skip_serializing_if = "Option::is_none")]
+    pub update: Option<MemberUpdate>,
     /// The revision at which a restart of every member was last asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart_after: Option<u64>,
@@ -37,8 +37,8 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rebuild: Option<Rebuild>,
     /// The quarantined member whose transactions the primary is to commit as empty ones.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cover: Option<Cover>,
+    #[serde(rename = "cover", skip_serializing_if = "Option::is_none")]
+    pub inject_empty: Option<InjectEmpty>,
     /// The members that kept changes which the others lack, each for as long as it is this source.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub differing: BTreeMap<Ordinal, Source>,
@@ -50,21 +50,21 @@ pub struct Rollout {
 impl Rollout {
     /// The settings that a member is to run on.
     pub fn settings_of(&self, member: Ordinal) -> &Settings {
-        match &self.trial {
+        match &self.canary {
             Some(trial) if trial.member == member && trial.refusal.is_none() => &trial.settings,
             _ => &self.settings,
         }
     }
 
     /// What is being done to a member, if it has the turn.
-    pub fn measure_of(&self, member: Ordinal) -> Option<&Measure> {
-        self.turn.as_ref().filter(|turn| turn.member == member).map(|turn| &turn.measure)
+    pub fn action_of(&self, member: Ordinal) -> Option<&UpdateAction> {
+        self.update.as_ref().filter(|turn| turn.member == member).map(|turn| &turn.action)
     }
 }
 
 /// Settings that one member tries before any other gets them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Trial {
+pub struct Canary {
     /// Who tries them.
     pub member: Ordinal,
     /// All of them, changed or not.
@@ -78,17 +78,18 @@ pub struct Trial {
 
 /// One member's time away. It lasts until the member is back and has caught up.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Turn {
+pub struct MemberUpdate {
     /// Whose it is.
     pub member: Ordinal,
     /// What is done to it.
-    pub measure: Measure,
+    #[serde(rename = "measure")]
+    pub action: UpdateAction,
 }
 
 /// What is done to a member in its turn.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Measure {
+pub enum UpdateAction {
     /// Nothing yet: the primary first stops waiting for its only replica.
     Prepare,
     /// Its agent restarts a server that was started under a revision below this.
@@ -120,7 +121,7 @@ pub struct Rebuild {
 
 /// An order to commit empty transactions in place of a member's errant ones.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Cover {
+pub struct InjectEmpty {
     /// Whose.
     pub member: Ordinal,
     /// Which.

@@ -201,7 +201,7 @@ fn check_policy(
     policy: Option<ErrantPolicy>,
     profile: &EngineProfile,
 ) -> Result<(), Invalid> {
-    if policy != Some(ErrantPolicy::InjectEmpty) || profile.log.covers {
+    if policy != Some(ErrantPolicy::InjectEmpty) || profile.log.injects_empty {
         return Ok(());
     }
     let title = profile.title;

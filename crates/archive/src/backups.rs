@@ -6,7 +6,7 @@ use std::io::Read;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use quorate_api::History;
-use quorate_protocol::Blueprint;
+use quorate_protocol::ClusterTemplate;
 use serde::{Deserialize, Serialize};
 
 use crate::store::Entry;
@@ -30,7 +30,7 @@ pub struct Backup {
     /// The member that it was taken from.
     pub member: String,
     /// What it takes to make a cluster that fits it.
-    pub blueprint: Blueprint,
+    pub blueprint: ClusterTemplate,
     /// When the engine began.
     pub started_at: Timestamp,
     /// When it had ended. The backup holds no later write.

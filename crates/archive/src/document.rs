@@ -12,7 +12,7 @@ const FORMAT: u64 = 1;
 const CHECKSUM: &str = "sha256";
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
 
 /// Of its compact form, with sorted keys.

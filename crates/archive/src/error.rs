@@ -2,7 +2,7 @@
 
 use std::io;
 
-use quorate_protocol::Setback;
+use quorate_protocol::TaskError;
 
 /// Why an archive cannot be used. No text here holds a credential.
 #[derive(Debug, thiserror::Error)]
@@ -62,9 +62,9 @@ pub enum Error {
     Stream(#[from] io::Error),
 }
 
-impl From<Error> for Setback {
+impl From<Error> for TaskError {
     fn from(error: Error) -> Self {
         let lasting = !matches!(error, Error::Unavailable(..) | Error::Stream(_));
-        Self { message: error.to_string(), lasting }
+        Self { message: error.to_string(), is_permanent: lasting }
     }
 }

@@ -21,7 +21,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use quorate_api::Vault;
+use quorate_api::ArchiveAccess;
 use quorate_protocol::Owner;
 
 pub use crate::backups::{Backup, Listed};
@@ -40,7 +40,7 @@ pub struct Archive(Store);
 
 impl Archive {
     /// It sends nothing yet, and makes no folder.
-    pub fn open(vault: &Vault) -> Result<Self, Error> {
+    pub fn open(vault: &ArchiveAccess) -> Result<Self, Error> {
         Store::open(vault).map(Self)
     }
 

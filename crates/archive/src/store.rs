@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use quorate_api::Vault;
+use quorate_api::ArchiveAccess;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
@@ -49,7 +49,7 @@ pub(crate) struct Store {
     root: Path,
     /// The same, if it is on this machine.
     pub folder: Option<PathBuf>,
-    vault: Arc<Vault>,
+    vault: Arc<ArchiveAccess>,
 }
 
 impl Store {

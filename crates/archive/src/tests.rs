@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use quorate_api::{Destination, History, Retention, Source};
-use quorate_protocol::Blueprint;
+use quorate_protocol::ClusterTemplate;
 use tempfile::TempDir;
 
 use super::*;
@@ -40,7 +40,7 @@ fn owner(id: &str) -> Owner {
 fn open(folder: &Path) -> Result<Archive, Error> {
     let url = format!("file://{}", folder.display());
     let destination = Destination { url, ..Destination::default() };
-    Archive::open(&Vault { destination, credentials: None })
+    Archive::open(&ArchiveAccess { destination, credentials: None })
 }
 
 impl Shelf {
@@ -56,7 +56,7 @@ impl Shelf {
         let noise: Vec<u8> = (0..300).map(|_| rand::random()).collect();
         let data = self.archive.upload_backup(&id, Cursor::new(noise), Meter::default()).await?;
         let volume_size = serde_json::from_str("\"1Gi\"").expect("it is a size");
-        let blueprint = Blueprint {
+        let blueprint = ClusterTemplate {
             series: "8.4".into(),
             members: 3,
             volume_size,

@@ -2,7 +2,9 @@
 
 use std::env;
 
-use quorate_api::{Credentials, Destination, Key, Metadata, Resource, Scheme, Secret, Vault};
+use quorate_api::{
+    ArchiveAccess, Credentials, Destination, Key, Metadata, Resource, Scheme, Secret,
+};
 use quorate_operator::Store;
 
 use crate::arguments::Location;
@@ -50,7 +52,10 @@ pub fn check_shared(session: &Session<'_>, flag: &str, given: &str) -> Result<()
 }
 
 /// The destination with the credentials of its Secret, or else with those in the environment.
-pub async fn vault(session: &Session<'_>, destination: &Destination) -> Result<Vault, Error> {
+pub async fn vault(
+    session: &Session<'_>,
+    destination: &Destination,
+) -> Result<ArchiveAccess, Error> {
     let (scheme, _) = destination.place().map_err(Error::Refused)?;
     let Some(name) = destination.secret_name() else {
         let all: Vec<_> = env::vars_os()
@@ -58,10 +63,10 @@ pub async fn vault(session: &Session<'_>, destination: &Destination) -> Result<V
             .collect();
         let credentials = Credentials::pick(scheme, all.iter().map(|(k, v)| (&**k, &**v))).ok();
         let credentials = credentials.filter(|_| scheme != Scheme::File);
-        return Ok(Vault { destination: destination.clone(), credentials });
+        return Ok(ArchiveAccess { destination: destination.clone(), credentials });
     };
     let secret = session.target().await?.store().secret(&session.key(name).await?).await?;
-    Vault::of(destination, secret.as_ref()).map_err(Error::Failed)
+    ArchiveAccess::of(destination, secret.as_ref()).map_err(Error::Failed)
 }
 
 /// A Secret through which members on this machine get the command's credentials.
@@ -74,7 +79,7 @@ impl Loan {
     /// Stores the vault's credentials, if it has any, and has `destination` name them.
     pub async fn make(
         store: &dyn Store,
-        vault: &Vault,
+        vault: &ArchiveAccess,
         beside: &Metadata,
         destination: &mut Destination,
     ) -> Result<Self, Error> {

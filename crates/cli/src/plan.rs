@@ -40,7 +40,7 @@ pub fn destruction(
     let deletion = (next.spec.deletes_data() && !leavers.is_empty()).then(|| {
         format!("The volume of {} will be deleted, by deletionPolicy Delete.", leavers.join(", "))
     });
-    let has_durability = lookup::profile(next).is_ok_and(|profile| !profile.kind.is_fleet());
+    let has_durability = lookup::profile(next).is_ok_and(|profile| !profile.kind.is_self_managed());
     let lowering = next.spec.implied_loss_of_durability(&stored.spec).filter(|_| has_durability);
     let consequences: Vec<_> = deletion.into_iter().chain(lowering).collect();
     (stored.record().is_some() && !consequences.is_empty()).then(|| consequences.join(" "))
@@ -210,8 +210,8 @@ async fn weigh(
     let member = seen.values().rfind(|seen| seen.server == Server::Running)?.member;
     let mut stream =
         Stream::reach(&*target.store(), &*target.access(), stored, member).await.ok()?;
-    match stream.ask(Question::Weigh(next.spec.parameters.clone())).await.ok()? {
-        Answer::Weighed(effects) => Some(effects),
+    match stream.ask(Question::PreviewSettings(next.spec.parameters.clone())).await.ok()? {
+        Answer::SettingsPreview(effects) => Some(effects),
         _ => None,
     }
 }

@@ -127,7 +127,7 @@ pub fn topology(
     let mut members: Vec<_> = status.members.iter().collect();
     members.sort_by_key(|member| status.primary.as_ref() != Some(&member.name));
     let rows = members.into_iter().map(|member| member_row(cluster, member, seen, has_operator));
-    if cluster.record().is_some_and(|record| record.fleet.is_some()) {
+    if cluster.record().is_some_and(|record| record.self_managed.is_some()) {
         return format!("{}\n\n{}", labelled(&facts), fleet::members(cluster, seen, rows));
     }
     let header = ["MEMBER", "ROLE", "READY", "VOTE", "ADDRESS", "VERSION", "LAG", "NOTES"];
@@ -142,7 +142,7 @@ fn member_row(
 ) -> [String; 8] {
     let ordinal = Ordinal::of(&cluster.metadata.name, &member.name);
     let observation = ordinal.and_then(|ordinal| seen?.get(&ordinal));
-    let seat = ordinal.and_then(|ordinal| cluster.record()?.seats.get(&ordinal));
+    let seat = ordinal.and_then(|ordinal| cluster.record()?.members.get(&ordinal));
     let successor = cluster.status.as_ref().and_then(|status| status.successor.as_ref());
     let notes = [
         (has_operator && successor == Some(&member.name)).then_some("successor"),
@@ -185,7 +185,7 @@ fn lag(observation: Option<&Observation>) -> String {
 }
 
 fn trouble(observation: Option<&Observation>) -> Option<&'static str> {
-    let Some(Observation { server, replication, post, .. }) = observation else {
+    let Some(Observation { server, replication, self_managed: post, .. }) = observation else {
         return Some("agent does not answer");
     };
     match (server, replication.activity) {
@@ -204,7 +204,7 @@ pub fn positions(cluster: &DatabaseCluster, seen: &Observations) -> String {
     let held = |observation: &Observation| Some(observation.replication.position.as_ref()?.held());
     let all = seen.values().filter_map(held).fold(History::default(), |all, one| all.union(&one));
     let mut members: Vec<_> = cluster.members().into_iter().collect();
-    members.extend(cluster.record().iter().flat_map(|record| record.seats.keys()));
+    members.extend(cluster.record().iter().flat_map(|record| record.members.keys()));
     members.sort();
     members.dedup();
     let rows = members.into_iter().map(|member| {
@@ -247,7 +247,7 @@ fn durability(cluster: &DatabaseCluster, status: Option<&ClusterStatus>) -> Stri
     let mut conditions = status.into_iter().flat_map(|status| &status.conditions);
     match conditions.find(|condition| condition.kind == Condition::DURABLE) {
         // Its servers replicate by their own rules, whatever a spec would ask.
-        found if crate::lookup::profile(cluster).is_ok_and(|it| it.kind.is_fleet()) => {
+        found if crate::lookup::profile(cluster).is_ok_and(|it| it.kind.is_self_managed()) => {
             found.map_or(UNKNOWN.into(), |it| it.message.clone())
         }
         Some(durable) if durable.status == "True" => format!("{asked}, and durable now"),

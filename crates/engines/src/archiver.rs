@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use quorate_api::{History, Settings};
-use quorate_protocol::Examination;
+use quorate_protocol::TableCheck;
 
 use crate::{Error, Runner};
 
@@ -70,7 +70,7 @@ pub trait Archiver {
     ) -> Result<(), Error>;
 
     /// Has the running server read and check every table.
-    async fn examine(&self, data: &Path) -> Result<Examination, Error>;
+    async fn examine(&self, data: &Path) -> Result<TableCheck, Error>;
 }
 
 /// Writes those transactions from these [`crate::Logs::files`] of a data folder, and gives the ones

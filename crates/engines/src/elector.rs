@@ -7,13 +7,13 @@ use std::path::Path;
 use std::process::Command;
 
 use async_trait::async_trait;
-use quorate_api::{Chore, Destination, Settings, Vault};
-use quorate_protocol::{Assignment, Chart, Examination};
+use quorate_api::{ArchiveAccess, CoordinatorTask, Destination, Settings};
+use quorate_protocol::{Assignment, TableCheck, Topology};
 use serde_json::Value;
 
 use crate::Error;
 
-/// An engine of a [`quorate_api::Fleet`], on one member. Each step may be repeated.
+/// An engine of a [`quorate_api::SelfManaged`], on one member. Each step may be repeated.
 #[async_trait(?Send)]
 pub trait Elector {
     /// Whether the folder is a server's.
@@ -61,11 +61,15 @@ pub trait Elector {
     }
 
     /// Reads the whole cluster.
-    async fn chart(&self, assignment: &Assignment) -> Result<Chart, Error>;
+    async fn chart(&self, assignment: &Assignment) -> Result<Topology, Error>;
 
     /// Does the chore with that key, and returns once it is done.
-    async fn perform(&self, key: &str, chore: &Chore, assignment: &Assignment)
-    -> Result<(), Error>;
+    async fn perform(
+        &self,
+        key: &str,
+        chore: &CoordinatorTask,
+        assignment: &Assignment,
+    ) -> Result<(), Error>;
 
     /// How its collections are backed up, if it has any.
     fn collections(&self) -> Option<&dyn Collections>;
@@ -111,7 +115,7 @@ pub struct Transfer<'a> {
 #[async_trait(?Send)]
 pub trait Collections {
     /// Gives the server of that data access to one repository, or takes its credentials away.
-    fn unlock(&self, data: &Path, vault: Option<&Vault>) -> io::Result<()>;
+    fn unlock(&self, data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()>;
 
     /// The names of all of them.
     async fn names(&self) -> Result<Vec<String>, Error>;
@@ -132,5 +136,5 @@ pub trait Collections {
     async fn restore_aliases(&self, aliases: &Value, collections: &[String]) -> Result<(), Error>;
 
     /// Asks every shard of each for an answer.
-    async fn examine(&self) -> Result<Examination, Error>;
+    async fn examine(&self) -> Result<TableCheck, Error>;
 }

@@ -8,7 +8,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{Address, Deed, DiskId, History, Settings, Source, Tenancy, Tenure};
+use quorate_api::{
+    Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, History, Settings, Source,
+};
 use quorate_protocol::{Effects, Position};
 use rustix::process::Signal;
 
@@ -170,7 +172,12 @@ pub trait Engine: crate::comparison::Comparable {
     }
 
     /// Inspects, makes or drops an application's database on the server of that data.
-    async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error>;
+    async fn tend(
+        &self,
+        data: &Path,
+        tenancy: &DatabaseAndOwner,
+        deed: DatabaseAction,
+    ) -> Result<DatabaseState, Error>;
 
     /// Where its own server listens.
     fn address(&self) -> &Address;

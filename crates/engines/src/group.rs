@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use quorate_api::{Address, History, Ordinal, Settings, Source};
-use quorate_protocol::{Position, Standing};
+use quorate_protocol::{GroupState, Position};
 
 use crate::{Error, Runner};
 
@@ -63,7 +63,7 @@ pub struct GroupReading {
     /// Its version.
     pub version: String,
     /// How far in it is. There is none once it has given up, and would have to start again.
-    pub standing: Option<Standing>,
+    pub standing: Option<GroupState>,
     /// See [`quorate_protocol::Membership::component`].
     pub component: BTreeMap<Source, Ordinal>,
     /// Whether it remembers servers that it has finished dropping.

@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn every_client_gets_its_password_from_the_environment() {
         let address = Address { host: "127.0.0.1".into(), port: 4000 };
-        for profile in PROFILES.iter().filter(|it| !it.kind.is_fleet()) {
+        for profile in PROFILES.iter().filter(|it| !it.kind.is_self_managed()) {
             let command =
                 client_command(profile, Path::new("c"), &address, "ann", &"s3cret".into());
             assert!(command.get_args().all(|word| !word.to_string_lossy().contains("s3cret")));

@@ -2,7 +2,7 @@
 //! somebody else's pod.
 
 use async_trait::async_trait;
-use quorate_api::{Deed, Password, Tenancy, Tenure};
+use quorate_api::{DatabaseAction, DatabaseAndOwner, DatabaseState, Password};
 
 use crate::{Error, mysql, postgres};
 
@@ -53,7 +53,7 @@ impl Dialect {
     }
 
     /// Statements of which the last gives one value, for [`Dialect::tenure`].
-    pub fn inspect(self, tenancy: &Tenancy) -> Vec<String> {
+    pub fn inspect(self, tenancy: &DatabaseAndOwner) -> Vec<String> {
         match self {
             Self::Postgres => postgres::tenancy::inspect(tenancy),
             Self::MySql => mysql::tenancy::inspect(tenancy),
@@ -61,7 +61,7 @@ impl Dialect {
     }
 
     /// Reads that value, from the end of a client's output.
-    pub fn tenure(answer: &str) -> Result<Tenure, Error> {
+    pub fn tenure(answer: &str) -> Result<DatabaseState, Error> {
         let digits = answer.trim_end().lines().next_back().unwrap_or_default().chars();
         let flags: Option<Vec<_>> = digits.map(|it| Some(it.to_digit(2)? == 1)).collect();
         let Some(&[writable, has_database, has_owner, is_privileged, grants_literally]) =
@@ -69,7 +69,7 @@ impl Dialect {
         else {
             return Err(Error::Parse("it is not five digits".into()));
         };
-        Ok(Tenure {
+        Ok(DatabaseState {
             writable,
             has_database,
             has_owner,
@@ -80,14 +80,14 @@ impl Dialect {
     }
 
     /// Statements that make what a server lacks, and set the password.
-    pub fn create(self, tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
+    pub fn create(self, tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
         match self {
             Self::Postgres => postgres::tenancy::create(tenancy, tenure),
             Self::MySql => mysql::tenancy::create(tenancy, tenure),
         }
     }
 
-    fn remove(self, tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
+    fn remove(self, tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
         match self {
             Self::Postgres => postgres::tenancy::remove(tenancy),
             Self::MySql => mysql::tenancy::remove(tenancy, tenure),
@@ -126,16 +126,16 @@ pub(crate) trait Landlord {
     async fn execute(&mut self, statement: &str) -> Result<String, Error>;
 
     /// Whether the owner gets in to the database, as one who could drop it.
-    async fn admits(&self, tenancy: &Tenancy) -> Result<bool, Error>;
+    async fn admits(&self, tenancy: &DatabaseAndOwner) -> Result<bool, Error>;
 }
 
 /// Does the deed if the server takes writes, and then says what it has.
 pub(crate) async fn tend(
     dialect: Dialect,
     mut server: impl Landlord,
-    tenancy: &Tenancy,
-    deed: Deed,
-) -> Result<Tenure, Error> {
+    tenancy: &DatabaseAndOwner,
+    deed: DatabaseAction,
+) -> Result<DatabaseState, Error> {
     tenancy.validate(dialect.name()).map_err(|it| Error::Configure(it.to_string()))?;
     let mut run = async |statements: Vec<String>| {
         let mut last = String::new();
@@ -150,12 +150,12 @@ pub(crate) async fn tend(
     let found = Dialect::tenure(&run(dialect.inspect(tenancy)).await?)?;
     match deed {
         _ if !found.writable || found.is_privileged => return Ok(found),
-        Deed::Inspect => {}
-        Deed::Create => drop(run(dialect.create(tenancy, &found)).await?),
-        Deed::Drop => drop(run(dialect.remove(tenancy, &found)).await?),
+        DatabaseAction::Inspect => {}
+        DatabaseAction::Create => drop(run(dialect.create(tenancy, &found)).await?),
+        DatabaseAction::Drop => drop(run(dialect.remove(tenancy, &found)).await?),
     }
     let found = Dialect::tenure(&run(dialect.inspect(tenancy)).await?)?;
-    Ok(Tenure {
+    Ok(DatabaseState {
         logs_in: found.has_database && found.has_owner && server.admits(tenancy).await?,
         ..found
     })

@@ -115,7 +115,7 @@ pub(crate) fn services(
         object["metadata"]["annotations"] = json!(asked.annotations);
         match selects {
             // Each agent says by its probe whether it takes clients, with or without an operator.
-            Some(_) if profile.kind.is_fleet() => {
+            Some(_) if profile.kind.is_self_managed() => {
                 object["spec"]["publishNotReadyAddresses"] = false.into()
             }
             Some((label, value)) => object["spec"]["selector"][label] = value.into(),

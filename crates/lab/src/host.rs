@@ -154,9 +154,6 @@ pub fn install_patroni() -> Result<PathBuf> {
 
 /// Installs Solr or ZooKeeper if it is missing, as `quorate up` does, and gives its folder.
 pub fn install_java_engine(engine: &str) -> Result<PathBuf> {
-    // It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-    rustls::crypto::ring::default_provider().install_default().ok();
     let runtime = tokio::runtime::Runtime::new()?;
     let programs = runtime.block_on(quorate_local::Programs::from_maven(engine))?;
     Ok(programs.dir.parent().context("the programs are in no folder")?.into())

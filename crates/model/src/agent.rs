@@ -1,7 +1,7 @@
 //! What an agent does with its assignments.
 
 use quorate_api::CopyOrder;
-use quorate_protocol::{Breakage, Leadership, Role, Server};
+use quorate_protocol::{Leadership, ReplicationFailure, Role, Server};
 
 use crate::flaw::Flaw;
 use crate::log::Transaction;
@@ -44,14 +44,15 @@ impl World {
         let Some(role) = member.role().filter(|_| !member.confirmed) else { return false };
         match role {
             Role::Erase { .. } => true,
-            Role::Peer => false,
+            Role::SelfManaged => false,
             Role::Initialise | Role::Copy(_) if self.supply_fails(m) => false,
             _ if member.server == Server::Down => false,
             Role::Initialise | Role::Fenced => true,
             Role::Primary(_) => member.is_running() && member.mode != Mode::Resigned,
             Role::Replica { source, .. } => {
                 let source = index(*source);
-                let news = member.breakage != Some(Breakage::Diverged) || !self.diverges(m, source);
+                let news = member.breakage != Some(ReplicationFailure::Diverged)
+                    || !self.diverges(m, source);
                 member.is_running() && self.reaches(m, source) && news
             }
             Role::Copy(order) => {
@@ -83,7 +84,7 @@ impl World {
                 self.members[m].wipe();
                 self.save(m, &saved);
             }
-            None | Some(Role::Peer) => {}
+            None | Some(Role::SelfManaged) => {}
         }
     }
 
@@ -154,7 +155,7 @@ impl World {
         }
         member.detach();
         if diverges {
-            member.breakage = Some(Breakage::Diverged);
+            member.breakage = Some(ReplicationFailure::Diverged);
             member.marked |= has_own;
             return;
         }

@@ -105,7 +105,8 @@ impl World {
 
     /// Settings that no server takes must not be given to a primary that could have been spared.
     pub fn audit_settings(&mut self, next: &Stored) {
-        let Some(old) = self.record.as_ref().filter(|old| old.formed && self.platform.is_some())
+        let Some(old) =
+            self.record.as_ref().filter(|old| old.bootstrapped && self.platform.is_some())
         else {
             return;
         };
@@ -114,7 +115,8 @@ impl World {
         let has_replica = self.acknowledgers(primary).iter().any(|m| {
             self.wish.members.has(m) && old.seat(m).is_some_and(|seat| seat.vote.acknowledges())
         });
-        let had_sound = Parameters::of(&old.rollout.settings).are_sound() && !old.rollout.untried;
+        let had_sound =
+            Parameters::of(&old.rollout.settings).are_sound() && !old.rollout.skipped_canary;
         if had_sound && !given.are_sound() && given != parameters_of(old, primary) && has_replica {
             self.violate(Violation::PrimaryMistuned);
         }

@@ -1,6 +1,6 @@
 //! What a quarantine promises: errant data is not used, and goes only when asked and saved.
 
-use quorate_api::{Cause, Duty, ErrantPolicy, Stage};
+use quorate_api::{Cause, DesiredState, ErrantPolicy, Stage};
 
 use crate::ledger::Violation;
 use crate::log::Transaction;
@@ -13,10 +13,13 @@ impl World {
         self.note_cover(next);
         let Some(old) = self.record.clone() else { return };
         let was_apart = |member| old.errant(index(member)).is_some();
-        let mut donors = next.seats.iter().filter_map(|(member, seat)| match &seat.duty {
-            Duty::Copy(order) if old.seats.get(member) != Some(seat) => Some(order.donor),
-            _ => None,
-        });
+        let mut donors =
+            next.members.iter().filter_map(|(member, seat)| match &seat.desired_state {
+                DesiredState::Copy(order) if old.members.get(member) != Some(seat) => {
+                    Some(order.donor)
+                }
+                _ => None,
+            });
         if next.primary().is_some_and(was_apart) || donors.any(was_apart) {
             self.violate(Violation::ErrantUsed);
         }
@@ -26,7 +29,7 @@ impl World {
         let untold = self.those(|m, member| {
             let Some(errant) = old.errant(m) else { return false };
             let mut kept = member.log.iter().filter(|it| it.writer().is_some() && it.is_in(errant));
-            next.seat(m).is_some_and(|seat| seat.duty == Duty::Follow)
+            next.seat(m).is_some_and(|seat| seat.desired_state == DesiredState::Follow)
                 && !next.rollout.differing.contains_key(&ordinal(m))
                 && kept.any(|it| self.members[primary].log.contains(&it.emptied()))
         });
@@ -42,7 +45,7 @@ impl World {
 
     /// Whoever asks for a cover accepts that these changes stay where they are.
     fn note_cover(&mut self, next: &Stored) {
-        let Some(cover) = &next.rollout.cover else { return };
+        let Some(cover) = &next.rollout.inject_empty else { return };
         if self.is_asked(cover.automatic, ErrantPolicy::InjectEmpty) {
             self.ledger.covered = self.ledger.covered.union(&cover.transactions);
             self.pardon(|logged| logged.is_in(&cover.transactions));

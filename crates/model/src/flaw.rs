@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 
 use quorate_api::{
-    Cause, Durability, Duty, ErrantPolicy, History, Ordinal, Record, Source, Stage, Step, Vote,
+    Cause, DesiredState, Durability, ErrantPolicy, History, Ordinal, Record, Source, Stage, Step,
+    Vote,
 };
 use quorate_planner::{Goal, View};
 use quorate_protocol::{Activity, Observation, Position, Role};
@@ -73,7 +74,7 @@ pub fn role(flaw: Option<Flaw>, record: &Record, member: Ordinal) -> Option<Role
     match (flaw, &mut role) {
         (Some(Flaw::JoinerAcknowledges), Role::Replica { acknowledge, .. }) => *acknowledge = true,
         (Some(Flaw::LeaverStaysAdmitted), Role::Primary(terms)) => {
-            terms.admitted.extend(record.seats.values().map(|seat| seat.disk));
+            terms.admitted.extend(record.members.values().map(|seat| seat.disk));
         }
         (Some(Flaw::SaveNoTail), Role::Copy(order)) => order.tail = History::default(),
         _ => {}
@@ -136,9 +137,11 @@ fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mu
             seen.retain(|_, seen| best.as_ref().is_some_and(|best| best.contains(&held(seen))));
         }
         Flaw::QuarantinedCountsAsEmpty if is_choosing(record) => {
-            for (member, seat) in &record.seats {
+            for (member, seat) in &record.members {
                 let position = seen.get_mut(member).and_then(|it| it.replication.position.as_mut());
-                if let (Duty::Quarantine { .. }, Some(position)) = (&seat.duty, position) {
+                if let (DesiredState::Quarantine { .. }, Some(position)) =
+                    (&seat.desired_state, position)
+                {
                     (position.applied, position.received) = Default::default();
                 }
             }
@@ -153,7 +156,7 @@ fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mu
             }
         }
         Flaw::OverlookErrant => {
-            let has_led = |source: &Source| record.reigns.iter().any(|it| it.source == *source);
+            let has_led = |source: &Source| record.terms.iter().any(|it| it.source == *source);
             for position in positions(seen).filter(|position| !has_led(&position.source)) {
                 position.applied = position.applied.clone().only(|it| *it != position.source);
             }
@@ -209,8 +212,8 @@ fn alter(flaw: Flaw, view: &View, old: &Record, mut next: Record) -> Option<Reco
         all.filter(|seen| seen.confirmed && seen.record.as_ref() == Some(old))
     };
     let mut revote = |was: Vote, planned: Vote, instead: Vote| {
-        for (member, seat) in next.seats.iter_mut().filter(|(_, seat)| seat.vote == planned) {
-            if old.seats.get(member).is_some_and(|seat| seat.vote == was) {
+        for (member, seat) in next.members.iter_mut().filter(|(_, seat)| seat.vote == planned) {
+            if old.members.get(member).is_some_and(|seat| seat.vote == was) {
                 seat.vote = instead;
             }
         }
@@ -224,38 +227,38 @@ fn alter(flaw: Flaw, view: &View, old: &Record, mut next: Record) -> Option<Reco
                 held(seen).only(|source| matches!(source, Source::Server(_))).count()
             };
             let longest = fenced().max_by_key(writes)?;
-            let reign = next.reigns.last_mut()?;
+            let reign = next.terms.last_mut()?;
             (reign.member, reign.disk, reign.base) = (longest.member, longest.disk, held(longest));
             reign.source = longest.replication.position.clone()?.source;
-            next.seats.values_mut().for_each(|seat| seat.duty = Duty::Hold);
+            next.members.values_mut().for_each(|seat| seat.desired_state = DesiredState::Hold);
         }
         Flaw::LastPrimaryIsNotEnough if chooses => {
             let counts = |seen: &&Observation| {
-                old.seats.get(&seen.member).is_some_and(|seat| seat.vote == Vote::Counted)
+                old.members.get(&seen.member).is_some_and(|seat| seat.vote == Vote::Counted)
             };
-            return (fenced().filter(counts).count() >= old.needed()).then_some(next);
+            return (fenced().filter(counts).count() >= old.read_quorum()).then_some(next);
         }
         Flaw::ChangeInRecordFirst => {
             if let Some(Step::Barrier(change)) = next.step().cloned() {
-                next.seats.retain(|member, _| Some(*member) != change.leaver);
+                next.members.retain(|member, _| Some(*member) != change.leaver);
                 (next.quorum, next.stage) = (change.quorum, Stage::Serving { step: None });
             }
         }
         Flaw::TwoChangesAtOnce if next.voters().count() < old.voters().count() => {
-            next.seats.retain(|member, _| view.goal.members.contains(member));
+            next.members.retain(|member, _| view.goal.members.contains(member));
         }
         Flaw::EraseAtOnce => {
-            for seat in next.seats.values_mut() {
-                match &seat.duty {
-                    Duty::Copy(order) if !order.tail.is_empty() => {
-                        seat.duty = Duty::Erase { tail: order.tail.clone() };
+            for seat in next.members.values_mut() {
+                match &seat.desired_state {
+                    DesiredState::Copy(order) if !order.tail.is_empty() => {
+                        seat.desired_state = DesiredState::Erase { tail: order.tail.clone() };
                     }
                     _ => {}
                 }
             }
         }
         Flaw::EveryReignLossless | Flaw::EveryReignLossy => {
-            next.reigns.iter_mut().for_each(|reign| reign.lossy = flaw == Flaw::EveryReignLossy);
+            next.terms.iter_mut().for_each(|reign| reign.lossy = flaw == Flaw::EveryReignLossy);
         }
         _ => {}
     }

@@ -108,10 +108,11 @@ fn endure(world: &mut World) {
 }
 
 fn has_majority(world: &World) -> bool {
-    let Some(record) = world.record.as_ref().filter(|it| it.formed && !world.goal.stopped) else {
+    let Some(record) = world.record.as_ref().filter(|it| it.bootstrapped && !world.goal.stopped)
+    else {
         return false;
     };
-    let era = record.group.as_ref().map(|group| group.era);
+    let era = record.group.as_ref().map(|group| group.generation);
     let is_in =
         |m: &usize| world.component_of(*m).is_some_and(|c| Some(world.components[c].era.1) == era);
     let inside = record.voters().map(|(member, _)| index(member)).filter(is_in);

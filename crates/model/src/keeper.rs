@@ -1,7 +1,7 @@
 //! How an agent starts its server, brings it to its settings, and restarts it in its turn.
 
-use quorate_api::{DiskId, Duty, Measure, Record, Stage};
-use quorate_protocol::{Role, Server, Tuning};
+use quorate_api::{DesiredState, DiskId, Record, Stage, UpdateAction};
+use quorate_protocol::{Role, Server, SettingsState};
 
 use crate::spec::Parameters;
 use crate::stored::ordinal;
@@ -34,11 +34,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn tuning(self) -> Tuning {
+    pub fn tuning(self) -> SettingsState {
         match self {
-            Self::Applied => Tuning::Applied,
-            Self::NeedsRestart => Tuning::NeedsRestart(vec!["at_start".to_owned()]),
-            Self::Refused => Tuning::Refused("at_start is out of range".to_owned()),
+            Self::Applied => SettingsState::Applied,
+            Self::NeedsRestart => SettingsState::NeedsRestart(vec!["at_start".to_owned()]),
+            Self::Refused => SettingsState::Refused("at_start is out of range".to_owned()),
         }
     }
 }
@@ -89,8 +89,8 @@ impl World {
             return;
         };
         for (m, member) in self.members.iter().enumerate() {
-            let duty = record.seat(m).map(|seat| &seat.duty);
-            if matches!(duty, Some(Duty::Copy(order)) if order.number == member.order) {
+            let duty = record.seat(m).map(|seat| &seat.desired_state);
+            if matches!(duty, Some(DesiredState::Copy(order)) if order.number == member.order) {
                 platform.hosts[m].keeper.copied_after = self.wish.requests;
             }
         }
@@ -144,7 +144,7 @@ impl World {
     pub fn winds_down(&self, m: usize) -> bool {
         let member = &self.members[m];
         let (Some(host), Some(record)) = (self.host(m), &member.stored) else { return false };
-        let Some(Measure::Restart(after)) = record.rollout.measure_of(ordinal(m)) else {
+        let Some(UpdateAction::Restart(after)) = record.rollout.action_of(ordinal(m)) else {
             return false;
         };
         matches!(record.stage, Stage::Serving { .. })

@@ -1,6 +1,6 @@
 //! What clients were told, and the promises that are checked against it. No planner sees this.
 
-use quorate_api::{Cause, DiskId, Duty, ErrantPolicy, History, Stage};
+use quorate_api::{Cause, DesiredState, DiskId, ErrantPolicy, History, Stage};
 
 use crate::log::{Transaction, history};
 use crate::member::{Lead, Member};
@@ -70,7 +70,7 @@ pub struct Ledger {
     /// The user has given up what was acknowledged before this epoch.
     recovered_in: u64,
     /// The disks that were ordered to drop their data because the user asked for a rebuild.
-    pub given_up: Vec<(DiskId, Duty)>,
+    pub given_up: Vec<(DiskId, DesiredState)>,
     /// The volume that was given up for each rebuilt disk.
     pub doomed: Vec<(DiskId, String)>,
     /// Every policy that the user has set.
@@ -97,7 +97,7 @@ struct Told {
 /// what that primary acknowledged.
 pub fn has_unknown_reign(member: &Member, record: &Stored) -> bool {
     let marker = history(&member.log).last_marker();
-    marker > 0 && record.reigns.iter().all(|reign| reign.epoch != marker)
+    marker > 0 && record.terms.iter().all(|reign| reign.epoch != marker)
 }
 
 impl World {
@@ -142,10 +142,10 @@ impl World {
         if self.record.is_none() && self.members.iter().all(|member| member.log.is_empty()) {
             *ledger = Ledger { policies: ledger.policies.clone(), ..Ledger::default() };
         }
-        let rebuilt = rebuild.and_then(|it| record.seats.get(&it.member));
-        let rebuilt = rebuilt.map(|seat| (seat.disk, seat.duty.clone()));
+        let rebuilt = rebuild.and_then(|it| record.members.get(&it.member));
+        let rebuilt = rebuilt.map(|seat| (seat.disk, seat.desired_state.clone()));
         ledger.given_up.extend(rebuilt.filter(|it| !ledger.given_up.contains(it)));
-        ledger.lossy |= record.formed && !record.quorum.is_lossless();
+        ledger.lossy |= record.bootstrapped && !record.quorum.is_lossless();
 
         // A lossless record vouches for all that its primary has acknowledged, however it did.
         let durable = record.quorum.is_lossless() && matches!(record.stage, Stage::Serving { .. });
@@ -157,15 +157,16 @@ impl World {
             told.survives = told.survives.map(|old| old.min(acks)).or(vouched.then_some(acks));
         }
 
-        let innocent = record.seats.iter().any(|(&m, seat)| {
+        let innocent = record.members.iter().any(|(&m, seat)| {
             let member = &self.members[index(m)];
-            let old = self.last_record.as_ref().and_then(|old| old.seats.get(&m));
-            matches!(seat.duty, Duty::Quarantine { .. })
+            let old = self.last_record.as_ref().and_then(|old| old.members.get(&m));
+            matches!(seat.desired_state, DesiredState::Quarantine { .. })
                 && old != Some(seat)
                 && member.disk == seat.disk
                 && !member.has_errant()
                 && !member.log.iter().any(|it| it.writer().is_some() && it.is_in(&ledger.covered))
-                && old.is_none_or(|old| !matches!(old.duty, Duty::Quarantine { .. }))
+                && old
+                    .is_none_or(|old| !matches!(old.desired_state, DesiredState::Quarantine { .. }))
                 && !(ledger.record_lost && has_unknown_reign(member, record))
         });
         if innocent && !ledger.lossy {
@@ -182,11 +183,10 @@ impl World {
     /// The member is about to lose its data, having saved `tail`.
     pub fn note_discard(&mut self, m: usize, tail: &History) {
         let Some(record) = self.members[m].stored.clone() else { return };
-        let Some(reign) = record.reigns.last() else { return };
-        if record
-            .seat(m)
-            .is_some_and(|seat| self.ledger.given_up.contains(&(seat.disk, seat.duty.clone())))
-        {
+        let Some(reign) = record.terms.last() else { return };
+        if record.seat(m).is_some_and(|seat| {
+            self.ledger.given_up.contains(&(seat.disk, seat.desired_state.clone()))
+        }) {
             let member = &self.members[m];
             if member.marked && member.log.iter().any(|it| it.is_errant() && !it.is_in(tail)) {
                 self.violate(Violation::ErrantUnsaved);

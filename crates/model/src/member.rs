@@ -3,7 +3,7 @@
 use std::fmt;
 
 use quorate_api::{DiskId, History, Quorum};
-use quorate_protocol::{Breakage, Role, Server};
+use quorate_protocol::{ReplicationFailure, Role, Server};
 
 use crate::log::{Transaction, Writer};
 use crate::set::Set;
@@ -34,7 +34,7 @@ pub struct Member {
     /// The epoch of the last fence that this run of the server confirmed.
     pub fenced_in: Option<u64>,
     pub mode: Mode,
-    pub breakage: Option<Breakage>,
+    pub breakage: Option<ReplicationFailure>,
     /// The asynchronous primaries that still believe that they are in touch with it.
     pub in_touch: Set,
     /// Whether its applier has fallen behind.
@@ -124,7 +124,7 @@ impl Member {
         let is_flush = |logged: &Transaction| matches!(logged, Transaction::Flush(..));
         // Most logs have none, and the rest of this is slow.
         let record = self.stored.as_ref().filter(|_| self.log.iter().any(is_flush));
-        let latest = record.and_then(|record| record.reigns.last());
+        let latest = record.and_then(|record| record.terms.last());
         let Some(reign) = latest.filter(|reign| reign.source != self.writer.source()) else {
             return Vec::new();
         };

@@ -1,6 +1,6 @@
 //! What agents and operators do about a quarantine: mark, save, deliver and cover.
 
-use quorate_api::{Duty, History};
+use quorate_api::{DesiredState, History};
 use quorate_protocol::Role;
 
 use crate::log::Transaction;
@@ -12,8 +12,8 @@ use crate::world::World;
 impl Stored {
     /// What a member is quarantined for.
     pub fn errant(&self, m: usize) -> Option<&History> {
-        match &self.seat(m)?.duty {
-            Duty::Quarantine { errant } => Some(errant),
+        match &self.seat(m)?.desired_state {
+            DesiredState::Quarantine { errant } => Some(errant),
             _ => None,
         }
     }
@@ -62,7 +62,7 @@ impl World {
     pub fn next_empty(&self, m: usize) -> Option<Transaction> {
         let member = &self.members[m];
         let Some(Role::Primary(terms)) = member.role() else { return None };
-        let mut due = terms.cover.each().filter_map(Transaction::empty);
+        let mut due = terms.inject_empty.each().filter_map(Transaction::empty);
         due.find(|&it| !member.holds(it)).filter(|_| member.confirmed && self.commits(m))
     }
 

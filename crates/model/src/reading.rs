@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use quorate_api::{DiskId, History};
 use quorate_protocol::{
-    Activity, Breakage, Contact, Observation, PROTOCOL, Position, Replication, Role, Server,
+    Activity, Contact, Observation, PROTOCOL, Position, Replication, ReplicationFailure, Role,
+    Server,
 };
 
 use crate::flaw::Flaw;
@@ -36,7 +37,7 @@ pub struct Reading {
     log: Vec<Transaction>,
     applied: usize,
     activity: Activity,
-    breakage: Option<Breakage>,
+    breakage: Option<ReplicationFailure>,
     contact: Contact,
     saw_primary: bool,
     copy_fails: bool,
@@ -68,7 +69,9 @@ impl World {
             log: member.log[..member.lead().map_or(member.log.len(), |_| member.applied)].to_vec(),
             applied: member.applied,
             activity: self.activity(m, timers).filter(|_| !hasty).unwrap_or(detached),
-            breakage: member.breakage.or(self.log_is_gone(m).then_some(Breakage::LogGone)),
+            breakage: member
+                .breakage
+                .or(self.log_is_gone(m).then_some(ReplicationFailure::LogGone)),
             contact: self.contact(m, timers),
             saw_primary: member.saw_primary,
             copy_fails: matches!(member.role(), Some(Role::Copy(_)))
@@ -141,7 +144,7 @@ impl Reading {
         });
         Observation {
             membership: None,
-            post: None,
+            self_managed: None,
             protocol: PROTOCOL,
             generation: self.generation,
             member: ordinal(self.writer.member.into()),
@@ -152,7 +155,7 @@ impl Reading {
             replication: Replication {
                 position,
                 activity: self.activity,
-                breakage: self.breakage,
+                failure: self.breakage,
                 contact: self.contact,
                 saw_primary: self.saw_primary,
             },
@@ -163,19 +166,19 @@ impl Reading {
                 ),
             problem: (self.start_fails.then(|| "the server does not start".into()))
                 .or_else(|| self.copy_fails.then(|| "the donor does not answer".into())),
-            tuning: self.verdict.map(Verdict::tuning).unwrap_or_default(),
+            settings: self.verdict.map(Verdict::tuning).unwrap_or_default(),
             started_under: self.started_under,
-            filling: None,
-            marked: self.marked,
+            volume_filling: None,
+            has_quarantine_file: self.marked,
             saved: self.saved.clone(),
             unlogged: History::default(),
             harmless: history(&self.harmless),
             warnings: Vec::new(),
-            clash: History::default(),
+            conflicting: History::default(),
             room_for_copy,
             version: None,
             pid: None,
-            keys: Default::default(),
+            credentials: Default::default(),
             tasks: None,
         }
     }

@@ -1,6 +1,8 @@
 //! Liveness: from a given state, stop the faults, run a fair schedule and see where it ends.
 
-use quorate_api::{Cause, Durability, Duty, ErrantPolicy, OperationPhase, Quorum, Stage, Vote};
+use quorate_api::{
+    Cause, DesiredState, Durability, ErrantPolicy, OperationPhase, Quorum, Stage, Vote,
+};
 use quorate_protocol::{Role, Server};
 
 use crate::ledger::{Violation, has_unknown_reign};
@@ -86,7 +88,8 @@ impl World {
     /// Whether the members outside `excused` are enough to go on with, by the design's own terms.
     fn must_recover(&self, gone: Set, quarantined: Set) -> bool {
         let unborn = self.those(|_, member| member.server != Server::Empty) == Set::NONE;
-        let Some(record) = self.last_record.as_ref().filter(|record| record.formed || !unborn)
+        let Some(record) =
+            self.last_record.as_ref().filter(|record| record.bootstrapped || !unborn)
         else {
             return gone == Set::NONE;
         };
@@ -105,18 +108,18 @@ impl World {
         let counts = |vote| vote == Vote::Counted || self.ledger.majority_suffices;
         let counted = voters().filter(|&(m, seat)| counts(seat.vote) && intact(m)).count();
         let majority = voters().count() / 2 + 1;
-        let last_primary = record.reigns.last().is_some_and(|reign| {
+        let last_primary = record.terms.last().is_some_and(|reign| {
             voters().any(|(m, _)| m == index(reign.member))
                 && intact(index(reign.member))
                 && self.members[index(reign.member)].disk == reign.disk
         });
         let rebuilds =
             self.record.is_none() || record.stage == Stage::Fencing { cause: Cause::RecordLost };
-        if (rebuilds || !record.formed) && gone != Set::NONE {
+        if (rebuilds || !record.bootstrapped) && gone != Set::NONE {
             return false;
         }
         // A lost disk may have been the last to know of a later primary.
-        let doubtful = record.seats.iter().filter(|(m, seat)| {
+        let doubtful = record.members.iter().filter(|(m, seat)| {
             !intact(index(**m)) || matches!(seat.vote, Vote::Lost | Vote::Probation)
         });
         if rebuilds && doubtful.count() > record.quorum.acks.min((voters().count() - 1) / 2) {
@@ -127,7 +130,7 @@ impl World {
             Set::NONE => voters().filter(|&(m, _)| usable.has(m)).count(),
             _ => counted,
         };
-        let needed = if self.ledger.majority_suffices { majority } else { record.needed() };
+        let needed = if self.ledger.majority_suffices { majority } else { record.read_quorum() };
         helpers >= majority && (counted >= needed || last_primary)
     }
 
@@ -146,10 +149,10 @@ impl World {
             member.confirmed && member.stored.as_ref() == Some(record) && (m == primary || follows)
         };
         let whole = record.stage == Stage::Serving { step: None }
-            && record.formed
+            && record.bootstrapped
             && record.quorum == wanted
-            && record.seats.keys().copied().map(index).eq(wish.members.iter())
-            && record.seats.values().all(|seat| seat.vote == Vote::Counted);
+            && record.members.keys().copied().map(index).eq(wish.members.iter())
+            && record.members.values().all(|seat| seat.vote == Vote::Counted);
         // A quarantined member waits for a user, and changes of the voters may wait with it.
         let mut wanted =
             wish.members.iter().filter(|&m| !quarantined.has(m) && !self.is_withheld(m));
@@ -163,7 +166,10 @@ impl World {
                 && member.next_number() > 1
                 && record.is_some_and(|record| has_unknown_reign(member, record));
             let seat = record.and_then(|record| record.seat(m));
-            unexplained || seat.is_some_and(|seat| matches!(seat.duty, Duty::Quarantine { .. }))
+            unexplained
+                || seat.is_some_and(|seat| {
+                    matches!(seat.desired_state, DesiredState::Quarantine { .. })
+                })
         });
         let primary = record.and_then(|record| record.primary()).map(index);
         let commits = at_rest && primary.is_some_and(|m| !self.hidden.has(m) && self.commits(m));

@@ -2,7 +2,7 @@
 //! with it leads to the violation beside it.
 
 use quorate_api::Durability::{Async, Preferred, Required};
-use quorate_api::{Duty, Record, Stage, Step};
+use quorate_api::{DesiredState, Record, Stage, Step};
 use quorate_planner::Act;
 
 use crate::flaw::Flaw;
@@ -45,7 +45,9 @@ fn record_is(test: impl Fn(&Record) -> bool) -> impl Fn(&World) -> bool {
 }
 
 fn follows(member: usize) -> impl Fn(&World) -> bool {
-    record_is(move |it| it.seats.get(&ordinal(member)).is_some_and(|it| it.duty == Duty::Follow))
+    record_is(move |it| {
+        it.members.get(&ordinal(member)).is_some_and(|it| it.desired_state == DesiredState::Follow)
+    })
 }
 
 fn is_promoting(world: &World) -> bool {
@@ -269,7 +271,7 @@ scenarios! {
     a_copy_does_not_vouch_for_the_errant_transactions_of_its_donor [] |flaw| with_tail(flaw)
         .settle()
         .then([Start(0)])
-        .until(record_is(|it| it.seats.values().any(|seat| matches!(seat.duty, Duty::Copy(_)))))
+        .until(record_is(|it| it.members.values().any(|seat| matches!(seat.desired_state, DesiredState::Copy(_)))))
         .chances([any(WriteErrant), maybe(Crash(1))])
         .within(1, 2);
 

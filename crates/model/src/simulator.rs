@@ -85,7 +85,8 @@ pub fn run(seed: u64, mix: Mix, flaw: Option<Flaw>) -> Result<Tally, Error> {
     let (mut turns, mut cures) = (0, 0);
     for step in 1..=STEPS {
         if let Some(action) = run.choose(&world) {
-            let turn = |world: &World| world.record.as_ref().and_then(|it| it.rollout.turn.clone());
+            let turn =
+                |world: &World| world.record.as_ref().and_then(|it| it.rollout.update.clone());
             let (before, apart) = (turn(&world), world.quarantined());
             world.try_act(&action, &mut |action| trace.push(action.clone()));
             world.audit_outcome();

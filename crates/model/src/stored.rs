@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use quorate_api::{Ordinal, Record, Rollout, Seat};
+use quorate_api::{MemberRecord, Ordinal, Record, Rollout};
 use quorate_protocol::Role;
 
 use crate::flaw::{self, Flaw};
@@ -32,7 +32,7 @@ pub struct Stored {
 
 impl Stored {
     pub fn new(record: Record, flaw: Option<Flaw>) -> Self {
-        let seated = record.seats.keys();
+        let seated = record.members.keys();
         let roles = seated.filter_map(|&m| Some((m, flaw::role(flaw, &record, m)?))).collect();
         Self { fingerprint: fingerprint(&record), shared: Arc::new((record, roles)) }
     }
@@ -41,8 +41,8 @@ impl Stored {
         self.shared.1.get(&ordinal(member))
     }
 
-    pub fn seat(&self, member: usize) -> Option<&Seat> {
-        self.seats.get(&ordinal(member))
+    pub fn seat(&self, member: usize) -> Option<&MemberRecord> {
+        self.members.get(&ordinal(member))
     }
 }
 
@@ -71,8 +71,8 @@ impl fmt::Debug for Stored {
         let wait = if self.quorum.synchronous { "" } else { " async" };
         write!(f, "e{} r{} W={}{wait}", self.epoch, self.revision, self.quorum.acks)?;
         write!(f, " {:?} primary={:?}", self.stage, self.primary().map(index))?;
-        self.seats.iter().try_for_each(|(member, seat)| {
-            write!(f, " {}={:?}/{:?}", member.0, seat.vote, seat.duty)
+        self.members.iter().try_for_each(|(member, seat)| {
+            write!(f, " {}={:?}/{:?}", member.0, seat.vote, seat.desired_state)
         })?;
         match self.rollout == Rollout::default() {
             true => Ok(()),

@@ -229,7 +229,8 @@ impl World {
             Action::Order(_) | Action::Edit(_) | Action::SetPolicy(_) => self.platform.is_some(),
             Action::SwapPrepared => self.prepared.is_some(),
             Action::Write(m) => {
-                self.serves(m) && member(m).stored.as_ref().is_some_and(|record| record.formed)
+                self.serves(m)
+                    && member(m).stored.as_ref().is_some_and(|record| record.bootstrapped)
             }
             Action::Cancel => self.wish.act.is_some() && !self.wish.cancelled,
             Action::EndRequest => self.wish.act.is_some(),

@@ -70,7 +70,7 @@ impl Announcer {
         let warned = notices.iter().any(|notice| notice.kind == EventType::Warning);
         notices.extend(health(old, new).filter(|notice| !warned || notice.reason != "Stalled"));
         notices.extend(profile.and_then(|profile| poor_size(profile, old, new)));
-        let has_durability = profile.is_some_and(|profile| !profile.kind.is_fleet());
+        let has_durability = profile.is_some_and(|profile| !profile.kind.is_self_managed());
         notices.extend(lowered_durability(old, new).filter(|_| has_durability));
         notices.extend(superseded(old, new));
         let warnings =

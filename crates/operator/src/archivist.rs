@@ -20,7 +20,7 @@ use futures::FutureExt;
 use quorate_api::{ArchiveStatus, DatabaseCluster, EngineProfile, Ordinal, Record, Stage};
 use quorate_planner::{Goal, Reach, View, reach};
 use quorate_protocol::{
-    ArchiveNews, ArchiveTask, BackupNews, Owner, RepositoryTask, RestoreTask, Tasks,
+    ArchiveProgress, ArchiveTask, BackupProgress, Owner, RepositoryTask, RestoreTask, Tasks,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -48,7 +48,7 @@ struct Brief {
 
 /// The member that keeps the archive.
 fn keeper(record: &Record) -> Option<Ordinal> {
-    record.fleet.as_ref().map_or(record.primary(), |fleet| fleet.steward)
+    record.self_managed.as_ref().map_or(record.primary(), |fleet| fleet.coordinator)
 }
 
 impl Brief {
@@ -224,7 +224,7 @@ impl Desk {
         let policy = cluster.spec.backup.as_ref();
         let keeper = cluster.record().and_then(keeper);
         let primary = keeper.and_then(|member| seen.get(&member));
-        let news: Option<&ArchiveNews> =
+        let news: Option<&ArchiveProgress> =
             primary.and_then(|seen| seen.tasks.as_ref()?.archive.as_ref());
         let news = news.filter(|news| policy.is_some_and(|it| it.destination == news.destination));
         let vault = match policy {
@@ -235,14 +235,15 @@ impl Desk {
         };
         self.take_stock(cluster, news, vault.as_ref().and_then(|it| it.as_ref().err()));
         // A fleet has no logs that would need a backup to go on from.
-        self.automate(cluster, news.filter(|_| !profile.kind.is_fleet())).await?;
+        self.automate(cluster, news.filter(|_| !profile.kind.is_self_managed())).await?;
 
         // Until then its data may yet be made again, and the archive would be another's.
-        let vault =
-            vault.and_then(Result::ok).filter(|_| cluster.record().is_some_and(|it| it.formed));
+        let vault = vault
+            .and_then(Result::ok)
+            .filter(|_| cluster.record().is_some_and(|it| it.bootstrapped));
         let mut tasks = Tasks {
             archive: vault.zip(policy).map(|(vault, policy)| ArchiveTask {
-                vault,
+                access: vault,
                 owner: brief.owner(),
                 retention: policy.retention.clone().unwrap_or_default(),
                 last_success: self.status.last_success,
@@ -258,15 +259,20 @@ impl Desk {
                 Ok(vault) => {
                     repository = Some(vault.clone());
                     let ask = |view: &View| reach(view, &restore.source);
-                    match profile.kind.is_fleet().then(|| brief.ask(seen, ask)) {
+                    match profile.kind.is_self_managed().then(|| brief.ask(seen, ask)) {
                         Some(Reach::Unknown) => {}
                         Some(Reach::Not(member, why)) => {
                             let name = member.name(&cluster.metadata.name);
                             blocked = Some(format!("{name} cannot restore: {}.", why.message));
                         }
                         Some(Reach::Everybody) | None => {
-                            tasks.restore =
-                                Some(RestoreTask { vault, restore, engine, series, generation });
+                            tasks.restore = Some(RestoreTask {
+                                access: vault,
+                                restore,
+                                engine,
+                                series,
+                                generation,
+                            });
                         }
                     }
                 }
@@ -277,8 +283,9 @@ impl Desk {
         let share = |member: Ordinal| {
             let is_keeper = keeper == Some(member);
             let claim = (is_keeper && !is_new).then(|| brief.owner());
-            let repository = repository.clone().map(|vault| RepositoryTask { vault, claim });
-            match profile.kind.is_fleet() {
+            let repository =
+                repository.clone().map(|vault| RepositoryTask { access: vault, claim });
+            match profile.kind.is_self_managed() {
                 true if is_keeper => Tasks { repository, ..tasks.clone() },
                 true => Tasks { repository, ..Tasks::default() },
                 false => tasks.clone(),
@@ -287,8 +294,10 @@ impl Desk {
         let each = seen.iter().filter_map(|(member, seen)| {
             let backup = backup.clone().filter(|(it, _)| it == member).map(|(_, task)| task);
             let running = seen.tasks.as_ref().and_then(|it| it.backup.as_ref());
-            let is_busy =
-                matches!(running, Some((_, BackupNews::Running(_) | BackupNews::Stored { .. })));
+            let is_busy = matches!(
+                running,
+                Some((_, BackupProgress::Running(_) | BackupProgress::Stored { .. }))
+            );
             let may_be_unheard_of =
                 backup.is_none() && is_busy && self.began.elapsed() < FIRST_NEWS;
             (!may_be_unheard_of).then(|| (*member, Tasks { backup, ..share(*member) }.into()))

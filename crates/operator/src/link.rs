@@ -183,7 +183,7 @@ fn has_stored(seen: &Observation, assignment: &Option<Assignment<Record>>) -> bo
 #[cfg(test)]
 mod tests {
     use quorate_api::{DiskId, History, Source};
-    use quorate_protocol::Tuning;
+    use quorate_protocol::SettingsState;
     use serde_json::json;
 
     use super::*;
@@ -195,7 +195,7 @@ mod tests {
         serde_json::from_value(json!({
             "protocol": 1, "member": Ordinal(1), "disk": DiskId(1), "server": "running",
             "confirmed": true, "ready": true, "marked": false, "roomForCopy": true,
-            "tuning": Tuning::Applied, "startedUnder": 1,
+            "tuning": SettingsState::Applied, "startedUnder": 1,
             "saved": none, "unlogged": none, "clash": none,
             "replication": {
                 "position": {"source": source, "applied": applied, "received": none},

@@ -249,13 +249,13 @@ fn assignment(
     member: Ordinal,
 ) -> Option<Assignment<Record>> {
     // Their servers store each other's addresses, so those have to last.
-    let is_fleet = record.fleet.is_some();
+    let is_fleet = record.self_managed.is_some();
     let peers = placement.members.iter().map(|(peer, placed)| {
         (*peer, placed.peer.as_ref().filter(|_| !is_fleet).unwrap_or(&placed.server).clone())
     });
     Some(Assignment {
         role: quorate_planner::role(record, member)?,
-        disk: record.seats.get(&member)?.disk,
+        disk: record.members.get(&member)?.disk,
         record: record.clone(),
         order: Order::of(record, member),
         member,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use quorate_api::{
-    DatabaseOperation, Duty, OperationPhase, OperationSpec, OperationStatus, Ordinal, Record,
+    DatabaseOperation, DesiredState, OperationPhase, OperationSpec, OperationStatus, Ordinal,
+    Record,
 };
 
 use crate::dispatch::is_newer;
@@ -55,10 +56,10 @@ pub(crate) fn has_begun(operation: &DatabaseOperation) -> bool {
 /// A cure goes ahead of the operations that may be waiting for it.
 fn rank(operation: &DatabaseOperation, record: Option<&Record>) -> u8 {
     let OperationSpec { cluster, recover, switchover, rebuild, resolve, .. } = &operation.spec;
-    let seat = |name| record?.seats.get(&Ordinal::of(cluster, name)?);
+    let seat = |name| record?.members.get(&Ordinal::of(cluster, name)?);
     let rebuilt = rebuild.as_ref().and_then(|rebuild| seat(&rebuild.member));
-    let is_cure =
-        resolve.is_some() || rebuilt.is_some_and(|it| matches!(it.duty, Duty::Quarantine { .. }));
+    let is_cure = resolve.is_some()
+        || rebuilt.is_some_and(|it| matches!(it.desired_state, DesiredState::Quarantine { .. }));
     // No quarantine halts these, and taking one up again would do it twice.
     let is_on_one_member = switchover.is_some() || rebuild.is_some() || resolve.is_some();
     match has_begun(operation) {

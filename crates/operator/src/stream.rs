@@ -102,7 +102,8 @@ impl Stream {
 
     /// Puts a question. An answer that says why there is none is an error.
     pub async fn ask(&mut self, question: Question) -> io::Result<Answer> {
-        let patience = if matches!(question, Question::Examine) { Duration::MAX } else { PATIENCE };
+        let patience =
+            if matches!(question, Question::CheckTables) { Duration::MAX } else { PATIENCE };
         let exchange = async {
             self.send(ToAgent::Question(question)).await?;
             loop {

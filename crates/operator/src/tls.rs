@@ -41,11 +41,6 @@ pub(crate) fn sample(host: &str) -> String {
     host.replace('*', "member")
 }
 
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    rustls::crypto::ring::default_provider().into()
-}
-
 /// The default curve is several times slower in every handshake, and socat does not speak it.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
@@ -128,10 +123,8 @@ impl Authority {
         )?;
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(self.certificate.as_bytes())?)?;
-        let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_client_auth_cert(
+        let mut config =
+            ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(
                 vec![CertificateDer::from_pem_slice(identity.chain.as_bytes())?],
                 PrivateKeyDer::from_pem_slice(identity.key.0.as_bytes())?,
             )?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use quorate_api::{BackupStatus, Destination, History, Ordinal, Phase};
-use quorate_protocol::{BackupNews, Observation, Setback};
+use quorate_protocol::{BackupProgress, Observation, TaskError};
 
 use crate::facts::Facts;
 use crate::{View, fleet};
@@ -18,7 +18,7 @@ const SILENCE: Duration = Duration::from_secs(20);
 /// The member to take a backup from, and what that has to hold first. There is none while the
 /// cluster takes no writes, or its members are being changed.
 pub fn backup_source(view: &View, phase: Phase) -> Option<(Ordinal, History)> {
-    if view.goal.kind.is_fleet() {
+    if view.goal.kind.is_self_managed() {
         let source = fleet::backup_source(&fleet::Scene::of(&Facts::of(view)?)?, phase);
         return source.map(|member| (member, History::default()));
     }
@@ -47,19 +47,19 @@ pub enum Reach {
     /// Some have not said.
     Unknown,
     /// This one cannot.
-    Not(Ordinal, Setback),
+    Not(Ordinal, TaskError),
 }
 
 /// A backup needs the members that are live. A restore needs all, to spread its replicas.
 pub fn reach(view: &View, destination: &Destination) -> Reach {
-    let is_restore = view.record.is_none_or(|record| !record.formed);
+    let is_restore = view.record.is_none_or(|record| !record.bootstrapped);
     let mut found = Reach::Everybody;
     for &member in &view.goal.members {
         let seen = view.observations.get(&member);
-        let live = seen.filter(|seen| seen.post.as_ref().is_some_and(|post| post.live));
+        let live = seen.filter(|seen| seen.self_managed.as_ref().is_some_and(|post| post.live));
         let news = live.and_then(|seen| seen.tasks.as_ref()?.repository.as_ref());
-        match news.filter(|news| news.destination == *destination).map(|news| &news.obstacle) {
-            Some(Some(it)) if it.lasting => return Reach::Not(member, it.clone()),
+        match news.filter(|news| news.destination == *destination).map(|news| &news.error) {
+            Some(Some(it)) if it.is_permanent => return Reach::Not(member, it.clone()),
             Some(Some(it)) => found = Reach::Not(member, it.clone()),
             None if found == Reach::Everybody && (is_restore || live.is_some()) => {
                 found = Reach::Unknown
@@ -90,17 +90,18 @@ pub fn backup_attempt(
     silent: Duration,
 ) -> Attempt {
     let news = seen.and_then(|seen| seen.tasks.as_ref()?.backup.as_ref());
-    let Setback { message, lasting } = match news.filter(|(id, _)| Some(id) == status.id.as_ref()) {
-        Some(&(_, BackupNews::Stored { size, finished_at })) => {
-            return Attempt::Stored(size, finished_at);
-        }
-        Some((_, BackupNews::Failed(setback))) => setback.clone(),
-        None if silent > SILENCE => {
-            let member = status.member.as_deref().unwrap_or_default();
-            Setback { message: format!("{member} does not answer"), lasting: false }
-        }
-        _ => return Attempt::Running,
-    };
+    let TaskError { message, is_permanent: lasting } =
+        match news.filter(|(id, _)| Some(id) == status.id.as_ref()) {
+            Some(&(_, BackupProgress::Stored { size, finished_at })) => {
+                return Attempt::Stored(size, finished_at);
+            }
+            Some((_, BackupProgress::Failed(setback))) => setback.clone(),
+            None if silent > SILENCE => {
+                let member = status.member.as_deref().unwrap_or_default();
+                TaskError { message: format!("{member} does not answer"), is_permanent: false }
+            }
+            _ => return Attempt::Running,
+        };
     match lasting || status.attempts >= ATTEMPTS {
         true => Attempt::Failed(message),
         false => Attempt::Retry(message),

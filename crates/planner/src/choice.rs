@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{Cause, Duty, History, Ordinal, Record, Reign, Source, Stage, Vote};
-use quorate_protocol::{Activity, Breakage, Observation, Position, Server};
+use quorate_api::{Cause, DesiredState, History, Ordinal, Record, Source, Stage, Term, Vote};
+use quorate_protocol::{Activity, Observation, Position, ReplicationFailure, Server};
 
 use crate::facts::{Facts, cannot_start};
 use crate::{Wait, divergence};
@@ -36,7 +36,7 @@ struct FencedVoter<'a> {
 
 pub(crate) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
     let mut fenced = fenced_voters(facts, cause);
-    let last = facts.record.reigns.last();
+    let last = facts.record.terms.last();
     let is_last = |voter: &FencedVoter| {
         last.is_some_and(|reign| reign.member == voter.member && reign.disk == voter.seen.disk)
     };
@@ -89,21 +89,21 @@ fn without<'a>(
 ) -> Option<Vec<FencedVoter<'a>>> {
     let others: Vec<_> = fenced.iter().filter(|voter| !spare(voter)).cloned().collect();
     let counted = others.iter().filter(|voter| voter.counts).count();
-    (counted >= facts.record.needed() && most_advanced(&others).is_ok()).then_some(others)
+    (counted >= facts.record.read_quorum() && most_advanced(&others).is_ok()).then_some(others)
 }
 
 fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
     // Whatever its marker says, nobody can have judged it since it led or was named to.
     let last = match cause {
         Cause::Creation | Cause::Recovery => facts.record.voters().next().map(|(member, _)| member),
-        _ => facts.record.reigns.last().map(|reign| reign.member),
+        _ => facts.record.terms.last().map(|reign| reign.member),
     };
     let voters = facts.record.voters().filter(|(_, seat)| seat.vote.acknowledges());
     let fenced = voters.filter_map(|(member, seat)| {
         let (seen, position) = (facts.current(member)?, facts.confirmed_position(member)?);
-        let errant = match (&seat.duty, cause) {
+        let errant = match (&seat.desired_state, cause) {
             (_, Cause::Creation | Cause::Recovery) => History::default(),
-            (Duty::Quarantine { errant }, _) => {
+            (DesiredState::Quarantine { errant }, _) => {
                 errant.union(&divergence::unexplained(facts, member, position))
             }
             _ => divergence::unexplained(facts, member, position),
@@ -119,10 +119,10 @@ fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
             counts: seat.vote == Vote::Counted,
             replicated: ranked(facts, replicated),
             can_lead: errant.is_empty()
-                && (!seen.marked || last == Some(member))
+                && (!seen.has_quarantine_file || last == Some(member))
                 && !matches!(
-                    seen.replication.breakage,
-                    Some(Breakage::ApplierFailed | Breakage::ApplierStuck)
+                    seen.replication.failure,
+                    Some(ReplicationFailure::ApplierFailed | ReplicationFailure::ApplierStuck)
                 ),
         })
     });
@@ -133,8 +133,8 @@ fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
 /// One that has ended is in its reign's base, and whoever has that marker has the rest of the base.
 fn ranked(facts: &Facts, replicated: History) -> History {
     let marker = replicated.last_marker();
-    let base = facts.record.reigns.iter().filter(|it| it.epoch == marker).map(|it| &it.base);
-    let cover = facts.record.rollout.cover.iter().map(|cover| &cover.transactions);
+    let base = facts.record.terms.iter().filter(|it| it.epoch == marker).map(|it| &it.base);
+    let cover = facts.record.rollout.inject_empty.iter().map(|cover| &cover.transactions);
     let parts = base.chain(cover).map(|it| it.clone().only(|source| *source != Source::Markers));
     parts.fold(replicated.without(&facts.harmless()), |rest, part| rest.without(&part))
 }
@@ -152,7 +152,7 @@ fn enough(facts: &Facts, cause: Cause, fenced: &[FencedVoter], has_last: bool) -
     // After a lost record, the lost disks may have been the only ones to know of a later primary.
     let is_latest = cause != Cause::RecordLost || facts.record.quorum.acks == 0;
     if has_last && is_latest
-        || fenced.iter().filter(|voter| voter.counts).count() >= facts.record.needed()
+        || fenced.iter().filter(|voter| voter.counts).count() >= facts.record.read_quorum()
     {
         return Ok(());
     }
@@ -171,10 +171,10 @@ fn unfenced(facts: &Facts, fenced: &[FencedVoter]) -> BTreeSet<Ordinal> {
 
 fn too_few(facts: &Facts, fenced: &[FencedVoter]) -> Wait {
     let missing = unfenced(facts, fenced);
-    let last = facts.record.reigns.last().map(|reign| reign.member);
+    let last = facts.record.terms.last().map(|reign| reign.member);
     Wait::ForFencedVoters {
         have: fenced.iter().filter(|voter| voter.counts).map(|voter| voter.member).collect(),
-        needed: facts.record.needed(),
+        needed: facts.record.read_quorum(),
         last_primary: last.filter(|member| missing.contains(member)),
         missing,
     }
@@ -182,7 +182,7 @@ fn too_few(facts: &Facts, fenced: &[FencedVoter]) -> Wait {
 
 /// Without acknowledgements to cut, only time stops an old primary that cannot be reached.
 fn outwait_old_primary(facts: &Facts, fenced: &[FencedVoter]) -> Result<(), Wait> {
-    let Some(last) = facts.record.reigns.last() else { return Ok(()) };
+    let Some(last) = facts.record.terms.last() else { return Ok(()) };
     if facts.record.quorum.synchronous || facts.record.quorum.acks == 0 {
         return Ok(());
     }
@@ -195,7 +195,7 @@ fn outwait_old_primary(facts: &Facts, fenced: &[FencedVoter]) -> Result<(), Wait
     let quiet = fenced.iter().filter(|voter| {
         voter.counts && voter.seen.replication.activity == Activity::Detached { quiet: true }
     });
-    if exited || quiet.count() >= facts.record.needed() {
+    if exited || quiet.count() >= facts.record.read_quorum() {
         return Ok(());
     }
     Err(Wait::ForSelfFence(last.member))
@@ -203,7 +203,7 @@ fn outwait_old_primary(facts: &Facts, fenced: &[FencedVoter]) -> Result<(), Wait
 
 /// Waits a moment for running members whose fence would change the choice, or spare a revision.
 fn be_patient(facts: &Facts, cause: Cause, cut_off: bool) -> Result<(), Wait> {
-    let last = facts.record.reigns.last().map(|reign| reign.member);
+    let last = facts.record.terms.last().map(|reign| reign.member);
     // Its last writes may be on no other member: it has ended to pause, or all are just starting.
     let awaits_last = match cause {
         Cause::Switchover { .. } => !facts.record.quorum.is_lossless(),
@@ -216,10 +216,10 @@ fn be_patient(facts: &Facts, cause: Cause, cut_off: bool) -> Result<(), Wait> {
     let matters = |member: Ordinal| match cause {
         Cause::Switchover { to } => member == to || Some(member) == last,
         Cause::Recovery => Some(member) == last,
-        Cause::Restart => facts.record.seats[&member].vote == Vote::Counted,
+        Cause::Restart => facts.record.members[&member].vote == Vote::Counted,
         _ => cut_off || is_awaited(member),
     };
-    let late = facts.record.seats.keys().copied().filter(|m| matters(*m)).find(|member| {
+    let late = facts.record.members.keys().copied().filter(|m| matters(*m)).find(|member| {
         let runs = facts.seated(*member).is_some_and(|seen| seen.server == Server::Running);
         let starts = (cause == Cause::Restart || is_awaited(*member))
             && !facts.seated(*member).is_some_and(cannot_start);
@@ -252,14 +252,14 @@ fn crown(facts: &Facts, cause: Cause, winner: &FencedVoter) -> Record {
     let base = winner.position.held();
     let mut next = facts.revise();
     next.stage = Stage::Promoting { cause };
-    for (member, seat) in &mut next.seats {
+    for (member, seat) in &mut next.members {
         let behind = facts.confirmed_position(*member).is_some_and(|p| base.contains(&p.held()));
         // The review of the seats ends a quarantine, because it notes whose data may differ.
         if behind && (facts.errant(*member).is_none() || cause == Cause::Recovery) {
-            seat.duty = Duty::Follow;
+            seat.desired_state = DesiredState::Follow;
         }
     }
-    next.reigns.push(Reign {
+    next.terms.push(Term {
         epoch: next.epoch,
         member: winner.member,
         disk: winner.seen.disk,
@@ -267,6 +267,6 @@ fn crown(facts: &Facts, cause: Cause, winner: &FencedVoter) -> Record {
         base,
         lossy: false,
     });
-    next.reigns.drain(..next.reigns.len().saturating_sub(MAX_REIGNS));
+    next.terms.drain(..next.terms.len().saturating_sub(MAX_REIGNS));
     next
 }

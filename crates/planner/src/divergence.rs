@@ -1,6 +1,6 @@
 //! Telling a member that is behind from one with a tail, and both from one that is errant.
 
-use quorate_api::{Duty, History, Ordinal, Record, Reign, Source};
+use quorate_api::{DesiredState, History, Ordinal, Record, Source, Term};
 use quorate_protocol::Position;
 
 use crate::facts::Facts;
@@ -24,7 +24,7 @@ fn is_server(source: &Source) -> bool {
 /// this primary or an earlier one may have given the member as a cover.
 pub(crate) fn judge(
     record: &Record,
-    reign: &Reign,
+    reign: &Term,
     primary: &History,
     held: &History,
     empty: &History,
@@ -39,7 +39,7 @@ pub(crate) fn judge(
         return Verdict::Clean;
     }
     let parted_in = held.without(&extra).last_marker();
-    let followed_since: Vec<_> = (record.reigns.iter())
+    let followed_since: Vec<_> = (record.terms.iter())
         .filter(|past| past.epoch >= parted_in && held.holds(&Source::Markers, past.epoch))
         .collect();
     let unacknowledged = |source: &Source| {
@@ -56,7 +56,7 @@ pub(crate) fn judge(
 
 /// Whether the primary that it last followed was chosen by a record that was then lost.
 fn has_lost_reign(facts: &Facts, position: &Position) -> bool {
-    facts.record.reigns.last().is_some_and(|last| last.epoch < position.held().last_marker())
+    facts.record.terms.last().is_some_and(|last| last.epoch < position.held().last_marker())
 }
 
 fn all_voters_are_fenced(facts: &Facts) -> bool {
@@ -70,14 +70,14 @@ pub(crate) fn is_in_doubt(facts: &Facts, position: &Position) -> bool {
 
 /// The empty transactions that a primary is writing, but for those whose originals this member has.
 pub(crate) fn covering(facts: &Facts, member: Ordinal, position: &Position) -> History {
-    let Some(cover) = &facts.record.rollout.cover else { return History::default() };
+    let Some(cover) = &facts.record.rollout.inject_empty else { return History::default() };
     let empty = cover.transactions.clone().only(|source| *source != position.source);
     facts.errant(member).into_iter().fold(empty, |empty, own| empty.without(own))
 }
 
 /// What a member holds that no primary can have given it. This needs no primary to compare with.
 pub(crate) fn unexplained(facts: &Facts, member: Ordinal, position: &Position) -> History {
-    let reigns = &facts.record.reigns;
+    let reigns = &facts.record.terms;
     let marker = position.held().last_marker();
     let followed = reigns.iter().find(|reign| reign.epoch == marker);
     if followed == reigns.last() && followed.is_none_or(|reign| reign.source == position.source) {
@@ -107,8 +107,10 @@ pub(crate) fn unexplained(facts: &Facts, member: Ordinal, position: &Position) -
     }
     // A primary can commit under any source, and a copy does not show what was received.
     let witnesses = others().filter(|(other, _)| {
-        let seat = facts.record.seats.get(other);
-        seat.is_some_and(|it| it.vote.acknowledges() && !matches!(it.duty, Duty::Quarantine { .. }))
+        let seat = facts.record.members.get(other);
+        seat.is_some_and(|it| {
+            it.vote.acknowledges() && !matches!(it.desired_state, DesiredState::Quarantine { .. })
+        })
     });
     witnesses.fold(own, |rest, (_, other)| rest.without(&other.held())).union(&on_replicas)
 }

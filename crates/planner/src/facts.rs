@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use quorate_api::{Duty, History, Ordinal, Record, Reign, Seat, Stage, Vote};
-use quorate_protocol::{Activity, Observation, Position, Server, Tuning};
+use quorate_api::{DesiredState, History, MemberRecord, Ordinal, Record, Stage, Term, Vote};
+use quorate_protocol::{Activity, Observation, Position, Server, SettingsState};
 
 use crate::View;
 
@@ -31,7 +31,7 @@ impl<'a> Facts<'a> {
 
     /// What the member says, if it speaks for the disk in its seat.
     pub fn seated(&self, member: Ordinal) -> Option<&'a Observation> {
-        let seat = self.record.seats.get(&member)?;
+        let seat = self.record.members.get(&member)?;
         self.view.observations.get(&member).filter(|seen| seen.disk == seat.disk)
     }
 
@@ -71,26 +71,30 @@ impl<'a> Facts<'a> {
     }
 
     /// The least that the primary holds, if it has reported in this epoch.
-    pub fn primary_history(&self) -> Option<(&'a Reign, History)> {
-        let reign = self.record.reign()?;
+    pub fn primary_history(&self) -> Option<(&'a Term, History)> {
+        let reign = self.record.term()?;
         Some((reign, reign.base.union(&self.position(reign.member)?.held())))
     }
 
     /// Every seat but the primary's.
-    pub fn replicas(&self) -> impl Iterator<Item = (Ordinal, &'a Seat)> + Clone + use<'a> {
+    pub fn replicas(&self) -> impl Iterator<Item = (Ordinal, &'a MemberRecord)> + Clone + use<'a> {
         let primary = self.record.primary();
-        let seats = self.record.seats.iter().map(|(member, seat)| (*member, seat));
+        let seats = self.record.members.iter().map(|(member, seat)| (*member, seat));
         seats.filter(move |(member, _)| Some(*member) != primary)
     }
 
     /// The replicas that acknowledge commits.
-    pub fn acknowledgers(&self) -> impl Iterator<Item = (Ordinal, &'a Seat)> + use<'a> {
+    pub fn acknowledgers(&self) -> impl Iterator<Item = (Ordinal, &'a MemberRecord)> + use<'a> {
         self.replicas().filter(|(_, seat)| seat.vote.acknowledges())
     }
 
     /// Whether it was told to follow, and is seen to receive from the primary.
     pub fn is_receiving(&self, member: Ordinal) -> bool {
-        let follows = self.record.seats.get(&member).is_some_and(|seat| seat.duty == Duty::Follow);
+        let follows = self
+            .record
+            .members
+            .get(&member)
+            .is_some_and(|seat| seat.desired_state == DesiredState::Follow);
         let activity = self.in_epoch(member).map(|seen| seen.replication.activity);
         follows
             && self.position(member).is_some()
@@ -110,7 +114,7 @@ impl<'a> Facts<'a> {
             !matches!(self.record.stage, Stage::Promoting { .. }) && self.record.group.is_none();
         self.is_receiving(member)
             && (!needs_marker || held.last_marker() == reign.epoch)
-            && primary.without(&held).count() <= self.view.goal.log.close
+            && primary.without(&held).count() <= self.view.goal.log.tolerated_lag
     }
 
     /// Whether it also has next to nothing left to apply.
@@ -122,7 +126,7 @@ impl<'a> Facts<'a> {
 
     /// Whether the primary has served, and no step is in progress.
     pub fn is_at_rest(&self) -> bool {
-        self.record.formed && self.record.stage == Stage::Serving { step: None }
+        self.record.bootstrapped && self.record.stage == Stage::Serving { step: None }
     }
 
     /// Whether a quarantine can be ended. A new primary may need that very member before it serves.
@@ -132,26 +136,28 @@ impl<'a> Facts<'a> {
 
     /// How its server stands to the settings that the record gives it, if that was read since the
     /// last operation was taken up.
-    pub fn tuning(&self, member: Ordinal) -> Option<&'a Tuning> {
+    pub fn tuning(&self, member: Ordinal) -> Option<&'a SettingsState> {
         let (seen, ours) = (self.seated(member)?, self.record);
         let theirs = seen.record.as_ref()?;
         let current = theirs.rollout.settings_of(member) == ours.rollout.settings_of(member)
             && theirs.request == ours.request
-            && theirs.fleet.as_ref().map(|it| &it.outfit)
-                == ours.fleet.as_ref().map(|it| &it.outfit);
-        (current && seen.tuning != Tuning::Unknown).then_some(&seen.tuning)
+            && theirs.self_managed.as_ref().map(|it| &it.startup_config)
+                == ours.self_managed.as_ref().map(|it| &it.startup_config);
+        (current && seen.settings != SettingsState::Unknown).then_some(&seen.settings)
     }
 
     /// The members that hold transactions which the primary lacks.
     pub fn quarantined(&self) -> impl Iterator<Item = Ordinal> + use<'a> {
-        let apart = self.replicas().filter(|(_, it)| matches!(it.duty, Duty::Quarantine { .. }));
+        let apart = self
+            .replicas()
+            .filter(|(_, it)| matches!(it.desired_state, DesiredState::Quarantine { .. }));
         apart.map(|(member, _)| member)
     }
 
     /// What a quarantined member has and the primary lacks.
     pub fn errant(&self, member: Ordinal) -> Option<&'a History> {
-        match &self.record.seats.get(&member)?.duty {
-            Duty::Quarantine { errant } => Some(errant),
+        match &self.record.members.get(&member)?.desired_state {
+            DesiredState::Quarantine { errant } => Some(errant),
             _ => None,
         }
     }
@@ -176,31 +182,38 @@ impl<'a> Facts<'a> {
     /// Whether it is being taken away, or is about to be.
     pub fn is_taken(&self, member: Ordinal) -> bool {
         let rollout = &self.record.rollout;
-        rollout.measure_of(member).is_some()
-            || self.record.fleet.as_ref().is_some_and(|it| it.absences.contains_key(&member))
+        rollout.action_of(member).is_some()
+            || self
+                .record
+                .self_managed
+                .as_ref()
+                .is_some_and(|it| it.disruptions.contains_key(&member))
             || rollout.rebuild.as_ref().is_some_and(|rebuild| rebuild.member == member)
     }
 
     /// Whether nothing is known that keeps it from acknowledging within moments.
-    pub fn may_acknowledge(&self, member: Ordinal, seat: &Seat) -> bool {
+    pub fn may_acknowledge(&self, member: Ordinal, seat: &MemberRecord) -> bool {
         let runs = |seen: &Observation| seen.server == Server::Running;
-        match seat.duty {
-            Duty::Follow => self.view.observations.get(&member).is_none_or(runs),
-            Duty::Hold => self.in_epoch(member).is_some_and(runs),
-            Duty::Copy(_) | Duty::Erase { .. } | Duty::Quarantine { .. } => false,
+        match seat.desired_state {
+            DesiredState::Follow => self.view.observations.get(&member).is_none_or(runs),
+            DesiredState::Hold => self.in_epoch(member).is_some_and(runs),
+            DesiredState::Copy(_)
+            | DesiredState::Erase { .. }
+            | DesiredState::Quarantine { .. } => false,
         }
     }
 
     /// Whether it could be handed the primary role.
     pub fn can_succeed(&self, member: Ordinal) -> bool {
-        let counts = self.record.seats.get(&member).is_some_and(|seat| seat.vote == Vote::Counted);
+        let counts =
+            self.record.members.get(&member).is_some_and(|seat| seat.vote == Vote::Counted);
         counts
             && self.view.goal.may_lead(member)
             && !self.is_taken(member)
             && self.is_receiving(member)
             && self
                 .in_epoch(member)
-                .is_some_and(|seen| seen.replication.breakage.is_none() && !seen.marked)
+                .is_some_and(|seen| seen.replication.failure.is_none() && !seen.has_quarantine_file)
     }
 
     /// Who takes over next, unless another has received more by then.

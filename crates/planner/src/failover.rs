@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_api::{Cause, Duty, Record, Stage, Step, Vote};
+use quorate_api::{Cause, DesiredState, Record, Stage, Step, Vote};
 use quorate_protocol::{Activity, Contact, Observation, Server};
 
 use crate::facts::Facts;
@@ -12,19 +12,19 @@ const MARKER_LIMIT: Duration = Duration::from_secs(20);
 
 /// Why the primary is to be replaced, if it is. A wrong suspicion costs a pause and nothing else.
 pub(crate) fn suspect(facts: &Facts) -> Option<Cause> {
-    let reign = facts.record.reign()?;
+    let reign = facts.record.term()?;
     if facts.view.observations.get(&reign.member).is_some_and(|seen| seen.disk != reign.disk) {
         return Some(Cause::DiskLost);
     }
     let knows_reign =
-        |seen: &&Observation| seen.record.as_ref().is_some_and(|record| record.reign().is_some());
+        |seen: &&Observation| seen.record.as_ref().is_some_and(|record| record.term().is_some());
     let stopped = |seen: &Observation| {
         seen.server != Server::Running || seen.replication.activity == Activity::Resigned
     };
     // Some servers can pause only by ending.
     let planned = match facts.record.step() {
         Some(&Step::Pause { to }) => Some(Cause::Switchover { to }),
-        _ => facts.record.rollout.measure_of(reign.member).map(|_| Cause::Restart),
+        _ => facts.record.rollout.action_of(reign.member).map(|_| Cause::Restart),
     };
     if facts.in_epoch(reign.member).filter(knows_reign).is_some_and(stopped) {
         return planned.or(Some(Cause::Stopped));
@@ -44,7 +44,7 @@ pub(crate) fn suspect(facts: &Facts) -> Option<Cause> {
     } else {
         planned.unwrap_or(Cause::Refused)
     };
-    (lost.len() >= facts.record.needed()).then_some(cause)
+    (lost.len() >= facts.record.read_quorum()).then_some(cause)
 }
 
 /// A replica that received the marker before it had its vote may never acknowledge it. It will
@@ -73,12 +73,12 @@ pub(crate) fn open(record: &Record, cause: Cause) -> Record {
     if record.group.is_some() {
         return next;
     }
-    if let Some(ended) = next.reigns.last_mut() {
+    if let Some(ended) = next.terms.last_mut() {
         ended.lossy |= !record.quorum.is_lossless();
     }
-    for seat in next.seats.values_mut() {
-        if !matches!(seat.duty, Duty::Quarantine { .. }) {
-            seat.duty = Duty::Hold;
+    for seat in next.members.values_mut() {
+        if !matches!(seat.desired_state, DesiredState::Quarantine { .. }) {
+            seat.desired_state = DesiredState::Hold;
         }
     }
     next

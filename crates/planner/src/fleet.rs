@@ -22,9 +22,9 @@ mod spread;
 
 use std::ops::Deref;
 
-use quorate_api::{Fleet, Kind, Measure, Ordinal, Phase, Record};
+use quorate_api::{Kind, Ordinal, Phase, Record, SelfManaged, UpdateAction};
 use quorate_protocol::{
-    BackupNews, Chart, Post, Replica, ReplicaPart, ReplicaState, Server, Shard,
+    BackupProgress, Replica, ReplicaRole, ReplicaState, SelfManagedStatus, Server, Shard, Topology,
 };
 
 pub(crate) use self::forecast::forecast;
@@ -57,9 +57,9 @@ pub(crate) fn decide(view: &View) -> Result<Option<Record>, Wait> {
 /// The facts about a fleet.
 pub(crate) struct Scene<'a> {
     facts: &'a Facts<'a>,
-    fleet: &'a Fleet,
+    fleet: &'a SelfManaged,
     /// The newest that anybody has. It is good for words, and may be too old to act on.
-    chart: Option<&'a Chart>,
+    chart: Option<&'a Topology>,
 }
 
 impl<'a> Deref for Scene<'a> {
@@ -72,21 +72,22 @@ impl<'a> Deref for Scene<'a> {
 
 impl<'a> Scene<'a> {
     pub(crate) fn of(facts: &'a Facts<'a>) -> Option<Self> {
-        let posts = facts.record.seats.keys().filter_map(|it| facts.seated(*it)?.post.as_ref());
-        let chart = posts.filter_map(|post| post.chart.as_ref()).max_by_key(|it| it.revision);
-        Some(Self { facts, fleet: facts.record.fleet.as_ref()?, chart })
+        let posts =
+            facts.record.members.keys().filter_map(|it| facts.seated(*it)?.self_managed.as_ref());
+        let chart = posts.filter_map(|post| post.topology.as_ref()).max_by_key(|it| it.revision);
+        Some(Self { facts, fleet: facts.record.self_managed.as_ref()?, chart })
     }
 
     /// The next record, if `change` changes anything.
-    fn amend(&self, change: impl FnOnce(&mut Record, &mut Fleet)) -> Option<Record> {
+    fn amend(&self, change: impl FnOnce(&mut Record, &mut SelfManaged)) -> Option<Record> {
         let (mut next, mut fleet) = (self.revise(), self.fleet.clone());
         change(&mut next, &mut fleet);
-        next.fleet = Some(fleet.into());
+        next.self_managed = Some(fleet.into());
         (Record { revision: self.record.revision, ..next.clone() } != *self.record).then_some(next)
     }
 
     /// A chart that was drawn under this very record, and so shows all that earlier ones did.
-    fn fresh_chart(&self) -> Option<&'a Chart> {
+    fn fresh_chart(&self) -> Option<&'a Topology> {
         self.chart.filter(|chart| chart.revision == self.record.revision)
     }
 
@@ -98,8 +99,8 @@ impl<'a> Scene<'a> {
         self.view.goal.members.iter().copied()
     }
 
-    fn post(&self, member: Ordinal) -> Option<&'a Post> {
-        self.seated(member)?.post.as_deref()
+    fn post(&self, member: Ordinal) -> Option<&'a SelfManagedStatus> {
+        self.seated(member)?.self_managed.as_deref()
     }
 
     fn is_live(&self, member: Ordinal) -> bool {
@@ -107,7 +108,7 @@ impl<'a> Scene<'a> {
     }
 
     fn is_absent(&self, member: Ordinal) -> bool {
-        self.fleet.absences.contains_key(&member)
+        self.fleet.disruptions.contains_key(&member)
     }
 
     /// Whether it is live, and not on its way out.
@@ -128,13 +129,13 @@ impl<'a> Scene<'a> {
 
     /// Whether all that it holds is in service, by its own word and by the chart.
     fn is_whole(&self, member: Ordinal) -> bool {
-        let agrees = |chart: &Chart| {
+        let agrees = |chart: &Topology| {
             (self.is_ensemble() || chart.live.contains(&member))
                 && held_by(chart, member).all(|replica| replica.state == ReplicaState::Active)
                 && leaderless(chart)
                     .all(|it| it.replicas.iter().all(|it| it.member != Some(member)))
         };
-        self.post(member).is_some_and(|post| post.whole) && self.chart.is_some_and(agrees)
+        self.post(member).is_some_and(|post| post.healthy) && self.chart.is_some_and(agrees)
     }
 
     /// The same, and it has said how it stands to its settings.
@@ -151,51 +152,52 @@ impl<'a> Scene<'a> {
 
     /// Whether its shard could go on with this replica alone.
     fn carries(&self, replica: &Replica) -> bool {
-        self.serves(replica) && replica.part != ReplicaPart::Reader
+        self.serves(replica) && replica.role != ReplicaRole::Reader
     }
 
     fn leader(&self) -> Option<Ordinal> {
-        let mut members = self.record.seats.keys().copied();
-        members.find(|member| self.post(*member).is_some_and(|post| post.live && post.leads))
+        let mut members = self.record.members.keys().copied();
+        members.find(|member| self.post(*member).is_some_and(|post| post.live && post.is_leader))
     }
 
     /// What a member needs done, if anything.
-    fn due(&self, member: Ordinal) -> Option<Measure> {
+    fn due(&self, member: Ordinal) -> Option<UpdateAction> {
         match self.view.goal.members.contains(&member) {
             true => rollout::due(self, member),
-            false => Some(Measure::Remove),
+            false => Some(UpdateAction::Remove),
         }
     }
 
     /// Whether that costs a member its data, so that its replicas have to go elsewhere first.
-    fn empties(&self, measure: &Measure) -> bool {
-        self.view.goal.fleet.ephemeral || matches!(measure, Measure::Remove | Measure::Rebuild)
+    fn empties(&self, measure: &UpdateAction) -> bool {
+        self.view.goal.fleet.ephemeral
+            || matches!(measure, UpdateAction::Remove | UpdateAction::Rebuild)
     }
 
     /// A backup fails if a replica that it reads goes away.
     fn is_backing_up(&self) -> bool {
         let mut tasks = self.view.observations.values().filter_map(|seen| seen.tasks.as_ref());
-        tasks.any(|news| matches!(news.backup, Some((_, BackupNews::Running(_)))))
+        tasks.any(|news| matches!(news.backup, Some((_, BackupProgress::Running(_)))))
     }
 }
 
 /// The shards that take no writes just now.
-pub(crate) fn leaderless(chart: &Chart) -> impl Iterator<Item = &Shard> {
-    let leads = |it: &Replica| it.part == ReplicaPart::Leader && it.state == ReplicaState::Active;
+pub(crate) fn leaderless(chart: &Topology) -> impl Iterator<Item = &Shard> {
+    let leads = |it: &Replica| it.role == ReplicaRole::Leader && it.state == ReplicaState::Active;
     chart.shards.iter().filter(move |shard| !shard.replicas.iter().any(leads))
 }
 
 /// The member to take a backup from. Replicas are read where they lead, and have to stay there.
 pub(crate) fn backup_source(scene: &Scene, phase: Phase) -> Option<Ordinal> {
-    let is_quiet = scene.fleet.absences.is_empty() && scene.fleet.chores.is_empty();
+    let is_quiet = scene.fleet.disruptions.is_empty() && scene.fleet.tasks.is_empty();
     let is_fit = phase == Phase::Degraded || phase == Phase::Ready && is_quiet;
     scene
         .fleet
-        .steward
+        .coordinator
         .filter(|_| is_fit && scene.chart.is_some_and(|it| leaderless(it).next().is_none()))
 }
 
-fn held_by(chart: &Chart, member: Ordinal) -> impl Iterator<Item = &Replica> {
+fn held_by(chart: &Topology, member: Ordinal) -> impl Iterator<Item = &Replica> {
     let all = chart.shards.iter().flat_map(|shard| &shard.replicas);
     all.filter(move |replica| replica.member == Some(member))
 }

@@ -24,7 +24,8 @@ pub fn forecast(
             plan.pauses.push("until it is started again".to_owned());
         }
         (false, true, _) => {
-            let choice = if view.goal.kind.is_fleet() { "" } else { ", and choose a primary" };
+            let choice =
+                if view.goal.kind.is_self_managed() { "" } else { ", and choose a primary" };
             plan.steps.push(format!("Start every member{choice}."));
             plan.steps.extend(restart.map(|why| format!("Restart those that need it ({why}).")));
         }
@@ -53,7 +54,7 @@ pub fn forecast(
     steps.extend(match pauses.as_slice() {
         [] if steps.is_empty() => None,
         [] => Some("Writes do not pause.".to_owned()),
-        [only] if view.goal.kind.is_fleet() => Some(format!("Writes pause {only}.")),
+        [only] if view.goal.kind.is_self_managed() => Some(format!("Writes pause {only}.")),
         [only] => Some(format!("Writes pause once, {only}.")),
         all => Some(format!("Writes pause {} times: {}.", all.len(), all.join(", "))),
     });
@@ -71,7 +72,7 @@ impl Forecast<'_> {
     /// Names the primary afterwards.
     fn change(&mut self, mut primary: Ordinal, restart: Option<&str>) -> Ordinal {
         let (cluster, facts, goal) = (self.cluster, self.facts, self.facts.view.goal);
-        let seats = &facts.record.seats;
+        let seats = &facts.record.members;
         let joiners: Vec<_> = goal.members.iter().filter(|it| !seats.contains_key(it)).collect();
         if !joiners.is_empty() {
             let joiners = names(cluster, joiners);

@@ -14,7 +14,7 @@ mod words;
 mod writer;
 
 use quorate_api::{Ordinal, Record, Stage};
-use quorate_protocol::{Membership, Standing};
+use quorate_protocol::{GroupState, Membership};
 
 pub(crate) use self::members::discard;
 pub use self::words::caution;
@@ -62,18 +62,18 @@ fn take_away(facts: &Facts) -> Option<Record> {
 impl<'a> Facts<'a> {
     /// What the member says of this era.
     fn membership(&self, member: Ordinal) -> Option<&'a Membership> {
-        let era = |record: &Record| record.group.as_ref().map(|group| group.era);
+        let era = |record: &Record| record.group.as_ref().map(|group| group.generation);
         let seen = self.seated(member)?;
         seen.membership.as_ref().filter(|_| seen.record.as_ref().and_then(era) == era(self.record))
     }
 
-    pub(crate) fn standing(&self, member: Ordinal) -> Option<Standing> {
-        self.membership(member).map(|it| it.standing)
+    pub(crate) fn standing(&self, member: Ordinal) -> Option<GroupState> {
+        self.membership(member).map(|it| it.state)
     }
 
     /// The members that are in a long schema change.
     pub(crate) fn changing_schema(&self) -> Vec<Ordinal> {
-        let members = self.record.seats.keys().copied();
+        let members = self.record.members.keys().copied();
         members.filter(|it| self.membership(*it).is_some_and(|it| it.changes_schema)).collect()
     }
 
@@ -83,7 +83,7 @@ impl<'a> Facts<'a> {
     }
 
     fn last_writer(&self) -> Option<Ordinal> {
-        let last = self.record.reigns.last()?;
-        self.record.seats.get(&last.member).filter(|it| it.disk == last.disk).map(|_| last.member)
+        let last = self.record.terms.last()?;
+        self.record.members.get(&last.member).filter(|it| it.disk == last.disk).map(|_| last.member)
     }
 }

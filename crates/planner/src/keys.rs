@@ -12,7 +12,7 @@ use std::mem::replace;
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{DatabaseCluster, EventType, Kind, Ordinal, Password};
-use quorate_protocol::{Expiry, Identity, KeyNews, Keyring, Login, Pending};
+use quorate_protocol::{CredentialStatus, Expiry, Identity, Keyring, Login, Pending};
 
 use crate::wait::names;
 use crate::{Notice, View};
@@ -26,7 +26,7 @@ pub fn is_due(identity: &Identity, hosts: &[String], now: Timestamp) -> bool {
 }
 
 fn expiry(view: &View) -> Option<Expiry> {
-    view.observations.values().filter_map(|seen| seen.keys.expiry).min()
+    view.observations.values().filter_map(|seen| seen.credentials.expiry).min()
 }
 
 /// Whether members have only the connections to each other that they made earlier. Those of a
@@ -88,12 +88,13 @@ pub enum EnsembleAccess {
 
 /// The word of each member that is to run. There is none from one that does not answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Uptake(pub BTreeMap<Ordinal, Option<KeyNews>>);
+pub struct Uptake(pub BTreeMap<Ordinal, Option<CredentialStatus>>);
 
 impl Uptake {
     /// That of a view.
     pub fn of(view: &View) -> Self {
-        let word = |it: &Ordinal| (*it, view.observations.get(it).map(|seen| seen.keys.clone()));
+        let word =
+            |it: &Ordinal| (*it, view.observations.get(it).map(|seen| seen.credentials.clone()));
         Self(view.goal.members.iter().filter(|_| !view.goal.stopped).map(word).collect())
     }
 
@@ -107,7 +108,7 @@ impl Uptake {
         self.such(|news| news.is_some_and(|it| it.known < keys.serial))
     }
 
-    fn such(&self, is_so: impl Fn(Option<&KeyNews>) -> bool) -> Vec<Ordinal> {
+    fn such(&self, is_so: impl Fn(Option<&CredentialStatus>) -> bool) -> Vec<Ordinal> {
         self.0.iter().filter(|(_, news)| is_so(news.as_ref())).map(|(it, _)| *it).collect()
     }
 
@@ -171,9 +172,9 @@ pub fn step(cluster: &str, keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> 
 
 /// Whether the agents of a cluster can send their ensemble a new password while its servers run.
 pub fn can_follow_ensemble(cluster: &DatabaseCluster, keys: &Keyring) -> bool {
-    let fleet = cluster.record().and_then(|record| record.fleet.as_ref());
+    let fleet = cluster.record().and_then(|record| record.self_managed.as_ref());
     keys.ensemble_authority.is_some()
-        && fleet.is_some_and(|fleet| fleet.outfit.protection.is_required())
+        && fleet.is_some_and(|fleet| fleet.startup_config.protection.is_required())
 }
 
 /// Why the ensemble of `owner`, whose keyring is `keys`, cannot change its password at all.

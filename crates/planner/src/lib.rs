@@ -72,10 +72,9 @@ pub struct Plan {
 pub fn plan(view: &View) -> Plan {
     match decide(view) {
         Ok(record) => {
-            let urgent = view
-                .record
-                .zip(record.as_ref())
-                .is_some_and(|(old, new)| new.fleet.is_none() && failover::is_part(old, new));
+            let urgent = view.record.zip(record.as_ref()).is_some_and(|(old, new)| {
+                new.self_managed.is_none() && failover::is_part(old, new)
+            });
             Plan { record, urgent, wait: None }
         }
         Err(wait) => Plan { record: None, urgent: false, wait: Some(wait) },
@@ -86,7 +85,7 @@ fn decide(view: &View) -> Result<Option<Record>, Wait> {
     if let Some(format) = origin::newer_format(view) {
         return Err(Wait::NewerFormat(format));
     }
-    if view.goal.kind.is_fleet() {
+    if view.goal.kind.is_self_managed() {
         return fleet::decide(view);
     }
     if let Some(recovered) = origin::recover(view) {

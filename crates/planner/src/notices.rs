@@ -1,8 +1,8 @@
 //! The events that a change of the record stands for.
 
 use quorate_api::{
-    Cause, Duty, EventType, History, LogTraits, Measure, Ordinal, Rebuild, Record, Seat, Source,
-    Stage, Step, Vote,
+    Cause, DesiredState, EventType, History, LogTraits, MemberRecord, Ordinal, Rebuild, Record,
+    Source, Stage, Step, UpdateAction, Vote,
 };
 
 /// An event, but for its time.
@@ -46,11 +46,11 @@ pub fn notices(cluster: &str, log: LogTraits, old: Option<&Record>, new: &Record
     // A group that halts opens one more epoch for the same cause.
     let is_news =
         |old: &Record| old.stage != new.stage || old.epoch != new.epoch && new.group.is_none();
-    if old.is_none_or(is_news) && new.fleet.is_none() {
+    if old.is_none_or(is_news) && new.self_managed.is_none() {
         notices.extend(stage(cluster, old, new));
     }
     let Some(old) = old else { return notices };
-    if new.fleet.is_some() {
+    if new.self_managed.is_some() {
         return [rollout(cluster, log, old, new), crate::fleet::notices(cluster, old, new)]
             .concat();
     }
@@ -59,10 +59,10 @@ pub fn notices(cluster: &str, log: LogTraits, old: Option<&Record>, new: &Record
     {
         notices.push(normal("Restored", format!("Restored the data from {source}.")));
     }
-    for (member, was) in &old.seats {
+    for (member, was) in &old.members {
         let name = member.name(cluster);
         let is_rebuilt = old.rollout.rebuild.as_ref().is_some_and(|it| it.member == *member);
-        match new.seats.get(member) {
+        match new.members.get(member) {
             Some(is) => notices.extend(seat(cluster, log, &name, was, is, is_rebuilt)),
             None => notices.push(normal("MemberRemoved", format!("{name} has left the cluster."))),
         }
@@ -76,7 +76,7 @@ pub fn notices(cluster: &str, log: LogTraits, old: Option<&Record>, new: &Record
 fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<Notice> {
     let name = |member: Ordinal| member.name(cluster);
     let epoch = new.epoch;
-    let latest = name(new.reigns.last()?.member);
+    let latest = name(new.terms.last()?.member);
     Some(match (old.map(|old| &old.stage), &new.stage) {
         (_, Stage::Fencing { cause }) => {
             let why = match cause {
@@ -132,7 +132,7 @@ fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<Notice> {
 
 /// What a failover may have lost, when commits did not wait for a replica.
 fn possible_loss(cluster: &str, record: &Record) -> Option<String> {
-    let [.., ended, reign] = record.reigns.as_slice() else { return None };
+    let [.., ended, reign] = record.terms.as_slice() else { return None };
     (ended.lossy && ended.member != reign.member).then(|| {
         format!(
             "Commits did not wait for a replica, so any that {} acknowledged after {}:{} are lost. \
@@ -148,8 +148,8 @@ fn seat(
     cluster: &str,
     log: LogTraits,
     name: &str,
-    was: &Seat,
-    is: &Seat,
+    was: &MemberRecord,
+    is: &MemberRecord,
     is_rebuilt: bool,
 ) -> Vec<Notice> {
     let mut notices = Vec::new();
@@ -161,10 +161,10 @@ fn seat(
         );
         (!tail.is_empty()).then(|| warning("TailSaved", message))
     };
-    match (&was.duty, &is.duty) {
+    match (&was.desired_state, &is.desired_state) {
         _ if was.disk != is.disk && is_rebuilt => {}
-        (Duty::Erase { tail }, _) if was.disk != is.disk => notices.extend(saved(tail)),
-        (Duty::Copy(order), _) if was.disk != is.disk && order.rewind => {
+        (DesiredState::Erase { tail }, _) if was.disk != is.disk => notices.extend(saved(tail)),
+        (DesiredState::Copy(order), _) if was.disk != is.disk && order.rewind => {
             notices.extend(saved(&order.tail));
             notices.push(warning(
                 "RewindFailed",
@@ -175,31 +175,34 @@ fn seat(
             "DiskLost",
             format!("{name} has a new disk. It rejoins, and votes again once it has caught up."),
         )),
-        (Duty::Copy(order), Duty::Follow) => notices.extend(saved(&order.tail)),
-        (Duty::Quarantine { .. }, Duty::Follow) => notices.push(normal(
+        (DesiredState::Copy(order), DesiredState::Follow) => notices.extend(saved(&order.tail)),
+        (DesiredState::Quarantine { .. }, DesiredState::Follow) => notices.push(normal(
             "QuarantineLifted",
             format!("The primary now holds all that {name} does, so it follows again."),
         )),
-        (Duty::Quarantine { .. }, Duty::Quarantine { .. }) => {}
-        (_, Duty::Quarantine { errant }) => notices.push(warning(
+        (DesiredState::Quarantine { .. }, DesiredState::Quarantine { .. }) => {}
+        (_, DesiredState::Quarantine { errant }) => notices.push(warning(
             "ErrantGTIDsDetected",
             format!(
                 "{name} is quarantined: it has {} that the primary lacks.",
                 transactions(errant, log)
             ),
         )),
-        (Duty::Copy(old), Duty::Copy(order)) if old.number == order.number => {}
-        (_, Duty::Copy(order)) if order.rewind => notices.push(normal(
+        (DesiredState::Copy(old), DesiredState::Copy(order)) if old.number == order.number => {}
+        (_, DesiredState::Copy(order)) if order.rewind => notices.push(normal(
             "RewindStarted",
             format!("{name} is rewound to where it parted from {}.", order.donor.name(cluster)),
         )),
-        (_, Duty::Copy(order)) => notices.push(normal(
+        (_, DesiredState::Copy(order)) => notices.push(normal(
             "CopyStarted",
             format!("{name} copies the data from {}.", order.donor.name(cluster)),
         )),
         _ => {}
     }
-    if was.vote != Vote::Counted && is.vote == Vote::Counted && is.duty == Duty::Follow {
+    if was.vote != Vote::Counted
+        && is.vote == Vote::Counted
+        && is.desired_state == DesiredState::Follow
+    {
         notices.push(normal("VoterAdded", format!("{name} has caught up, and votes.")));
     }
     notices
@@ -211,7 +214,7 @@ fn durability(old: &Record, new: &Record) -> Option<Notice> {
             "DurabilityLowered",
             "Commits no longer wait for a replica: losing the primary's disk loses writes.".into(),
         )),
-        (false, true) if old.formed => Some(normal(
+        (false, true) if old.bootstrapped => Some(normal(
             "DurabilityRestored",
             "Replicas hold every acknowledged write, and commits wait for them.".into(),
         )),
@@ -222,30 +225,30 @@ fn durability(old: &Record, new: &Record) -> Option<Notice> {
 fn rollout(cluster: &str, log: LogTraits, old: &Record, new: &Record) -> Vec<Notice> {
     let (was, is) = (&old.rollout, &new.rollout);
     let mut notices = Vec::new();
-    if let Some(trial) = is.trial.as_ref().filter(|_| is.trial != was.trial) {
+    if let Some(trial) = is.canary.as_ref().filter(|_| is.canary != was.canary) {
         let name = trial.member.name(cluster);
         notices.push(match &trial.refusal {
             Some(words) => warning("SettingsRefused", format!("{name} refused them: {words}")),
             None => normal("SettingsTrial", format!("{name} tries the new settings first.")),
         });
     }
-    if was.settings != is.settings && new.formed {
+    if was.settings != is.settings && new.bootstrapped {
         notices.push(normal("SettingsAccepted", "Every member gets the new settings.".into()));
     }
-    if let Some(turn) = is.turn.as_ref().filter(|_| is.turn != was.turn) {
+    if let Some(turn) = is.update.as_ref().filter(|_| is.update != was.update) {
         let name = turn.member.name(cluster);
-        notices.extend(match turn.measure {
-            Measure::Restart(_) | Measure::RestartAsPrimary(_) => {
+        notices.extend(match turn.action {
+            UpdateAction::Restart(_) | UpdateAction::RestartAsPrimary(_) => {
                 Some(normal("MemberRestart", format!("Restarting {name}.")))
             }
-            Measure::Replace(_) => Some(normal("MemberRestart", format!("Replacing {name}."))),
-            Measure::Prepare | Measure::Rebuild | Measure::Remove => None,
+            UpdateAction::Replace(_) => Some(normal("MemberRestart", format!("Replacing {name}."))),
+            UpdateAction::Prepare | UpdateAction::Rebuild | UpdateAction::Remove => None,
         });
     }
     if let Some(Rebuild { member, .. }) = is.rebuild.as_ref().filter(|_| was.rebuild.is_none()) {
         let name = member.name(cluster);
-        notices.push(match new.seats.get(member).map(|seat| &seat.duty) {
-            Some(Duty::Quarantine { errant }) => warning(
+        notices.push(match new.members.get(member).map(|seat| &seat.desired_state) {
+            Some(DesiredState::Quarantine { errant }) => warning(
                 "ErrantMemberRebuild",
                 format!(
                     "{name} gets a fresh copy, without {}. What its logs hold of that is saved first, and \"quorate \
@@ -258,9 +261,11 @@ fn rollout(cluster: &str, log: LogTraits, old: &Record, new: &Record) -> Vec<Not
     }
     // A cover for a member that follows stands in for transactions that change no row.
     let is_quarantined = |member| {
-        new.seats.get(&member).is_some_and(|seat| matches!(seat.duty, Duty::Quarantine { .. }))
+        new.members
+            .get(&member)
+            .is_some_and(|seat| matches!(seat.desired_state, DesiredState::Quarantine { .. }))
     };
-    let new_cover = is.cover.as_ref().filter(|_| is.cover != was.cover);
+    let new_cover = is.inject_empty.as_ref().filter(|_| is.inject_empty != was.inject_empty);
     if let Some(cover) = new_cover.filter(|cover| is_quarantined(cover.member)) {
         let message = format!(
             "The primary commits empty transactions in place of {} of {}, which keeps their changes.",

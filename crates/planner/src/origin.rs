@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_api::{
-    Accepted, Cause, DiskId, Durability, Duty, Group, Kind, Ordinal, Quorum, Record, Rollout, Seat,
-    Source, Stage, Vote,
+    Accepted, Cause, DesiredState, DiskId, Durability, Group, Kind, MemberRecord, Ordinal, Quorum,
+    Record, Rollout, Source, Stage, Vote,
 };
 use quorate_protocol::{Observation, Position, Server};
 
@@ -49,7 +49,7 @@ fn create(view: &View) -> Result<Record, Wait> {
     }
     let mut record = Record { restored: view.goal.restore.clone(), ..blank(view, first) };
     for seen in view.observations.values().filter(|seen| view.goal.members.contains(&seen.member)) {
-        record.seats.insert(seen.member, unjudged(seen.disk, seen.member == first));
+        record.members.insert(seen.member, unjudged(seen.disk, seen.member == first));
     }
     Ok(record)
 }
@@ -59,7 +59,7 @@ pub(crate) fn create_again(facts: &Facts) -> Option<Record> {
     // A group seats a new disk even while it has no writer.
     let is_group = facts.record.group.is_some();
     let mut voters = facts.record.voters().filter(|(_, it)| !is_group || it.vote != Vote::Lost);
-    if facts.record.formed || voters.any(|(member, _)| facts.seated(member).is_some()) {
+    if facts.record.bootstrapped || voters.any(|(member, _)| facts.seated(member).is_some()) {
         return None;
     }
     let Record { epoch, revision, request, .. } = facts.revise();
@@ -73,20 +73,24 @@ pub(crate) fn blank(view: &View, first: Ordinal) -> Record {
         revision: 1,
         stage: Stage::Creating { first },
         quorum: Quorum { acks: 0, synchronous: view.goal.durability != Durability::Async },
-        seats: BTreeMap::new(),
-        reigns: Vec::new(),
-        formed: false,
+        members: BTreeMap::new(),
+        terms: Vec::new(),
+        bootstrapped: false,
         request: None,
         rollout: Rollout { settings: view.goal.settings.clone(), ..Rollout::default() },
         group: (view.goal.kind == Kind::Group).then(|| Group::halted(0, true)),
-        fleet: None,
+        self_managed: None,
         origin: view.observations.get(&first).map(|seen| seen.disk),
         restored: None,
     }
 }
 
-pub(crate) fn unjudged(disk: DiskId, votes: bool) -> Seat {
-    Seat { disk, vote: if votes { Vote::Counted } else { Vote::None }, duty: Duty::Hold }
+pub(crate) fn unjudged(disk: DiskId, votes: bool) -> MemberRecord {
+    MemberRecord {
+        disk,
+        vote: if votes { Vote::Counted } else { Vote::None },
+        desired_state: DesiredState::Hold,
+    }
 }
 
 pub(crate) fn await_first_data(facts: &Facts, first: Ordinal) -> Result<Record, Wait> {
@@ -98,7 +102,7 @@ pub(crate) fn await_first_data(facts: &Facts, first: Ordinal) -> Result<Record, 
     match facts.view.observations.get(&first) {
         Some(seen) if facts.seated(first).is_none() => {
             let mut next = facts.revise();
-            next.seats.insert(first, unjudged(seen.disk, true));
+            next.members.insert(first, unjudged(seen.disk, true));
             Ok(next)
         }
         Some(seen) if facts.record.restored != *wanted && has_not_begun(facts.record, seen) => {
@@ -118,7 +122,7 @@ fn has_not_begun(record: &Record, seen: &Observation) -> bool {
 
 /// A later record that mattered is stored on one of these voters, so all of them must answer.
 fn rebuild(view: &View, highest: &Record) -> Result<Record, Wait> {
-    let was_wiped = |(member, seat): (Ordinal, &Seat)| {
+    let was_wiped = |(member, seat): (Ordinal, &MemberRecord)| {
         view.observations.get(&member).is_some_and(|seen| seen.disk != seat.disk)
     };
     // A wiped voter may have been the only one to know of a newer voter.
@@ -142,8 +146,8 @@ fn rebuild(view: &View, highest: &Record) -> Result<Record, Wait> {
 /// The lost record may have named a founder, whose assignment may still arrive. A new era ends
 /// the server that this starts, which nobody could join.
 fn allow_for_lost_founder(mut record: Record) -> Record {
-    if let Some(group) = record.group.as_mut().filter(|group| group.founder.is_none()) {
-        *group = Group::halted(record.epoch, group.anew);
+    if let Some(group) = record.group.as_mut().filter(|group| group.bootstrap_disk.is_none()) {
+        *group = Group::halted(record.epoch, group.starts_new_history);
     }
     record
 }
@@ -155,7 +159,9 @@ fn allow_for_lost_changes(mut record: Record) -> Record {
     if voters > 2 {
         record.quorum.acks = record.quorum.acks.min((voters - 1) / 2);
     }
-    for seat in record.seats.values_mut().filter(|seat| seat.duty == Duty::Follow) {
+    for seat in
+        record.members.values_mut().filter(|seat| seat.desired_state == DesiredState::Follow)
+    {
         seat.vote = match seat.vote {
             Vote::None | Vote::Counted => Vote::Counted,
             Vote::Lost | Vote::Probation => Vote::Probation,
@@ -218,17 +224,17 @@ pub(crate) fn recover(view: &View) -> Option<Record> {
         (None, None) => beyond_all(view, blank(view, from)),
     };
     let mut next = failover::open(&base, Cause::Recovery);
-    next.seats.values_mut().for_each(|seat| seat.vote = Vote::None);
+    next.members.values_mut().for_each(|seat| seat.vote = Vote::None);
     if let Some(group) = &mut next.group {
         // The others may have used its next numbers for other writes.
         *group = Group::halted(next.epoch, true);
-        next.seats.values_mut().for_each(|seat| seat.duty = Duty::Hold);
+        next.members.values_mut().for_each(|seat| seat.desired_state = DesiredState::Hold);
     }
-    next.seats.insert(from, unjudged(disk, true));
+    next.members.insert(from, unjudged(disk, true));
     // What the others hold beyond it may have been acknowledged, so none of it is a tail.
-    next.reigns.iter_mut().for_each(|reign| reign.lossy = true);
+    next.terms.iter_mut().for_each(|reign| reign.lossy = true);
     next.quorum.acks = 0;
-    next.formed = true;
+    next.bootstrapped = true;
     next.request = Some(Accepted { id: request.id.clone(), member: from });
     Some(next)
 }

@@ -84,7 +84,7 @@ fn unrecovered(cluster: &str, view: &View, from: Ordinal, report: &Report) -> Op
 fn unswitched(cluster: &str, view: &View, to: Option<Ordinal>, report: &Report) -> OperationStatus {
     // A member that is away for its turn will be back.
     let settled = |facts: &Facts| {
-        facts.is_at_rest() && facts.is_serving() && facts.record.rollout.turn.is_none()
+        facts.is_at_rest() && facts.is_serving() && facts.record.rollout.update.is_none()
     };
     let Some(facts) = Facts::of(view).filter(settled) else { return pending(report) };
     let message = match to {

@@ -1,7 +1,7 @@
 //! A change of the spec in words: what is being done, what is left, and what holds it up.
 
-use quorate_api::{ErrantPolicy, History, Measure, Ordinal};
-use quorate_protocol::Tuning;
+use quorate_api::{ErrantPolicy, History, Ordinal, UpdateAction};
+use quorate_protocol::SettingsState;
 
 use crate::facts::Facts;
 use crate::notices::transactions;
@@ -19,7 +19,7 @@ pub(crate) fn turn(cluster: &str, facts: &Facts, member: Ordinal) -> Option<Trou
     let name = member.name(cluster);
     let rebuild = facts.record.rollout.rebuild.as_ref().filter(|it| it.member == member);
     let rebuilding = |what: &str| progress(format!("Rebuilding {name}: {what}."));
-    match (facts.record.rollout.measure_of(member), rebuild) {
+    match (facts.record.rollout.action_of(member), rebuild) {
         (_, Some(it)) if it.volume.is_some() => rebuilding("its volume is being replaced"),
         (_, Some(_)) if facts.record.primary() == Some(member) => {
             rebuilding("it first hands over, once a replica can take over")
@@ -28,19 +28,19 @@ pub(crate) fn turn(cluster: &str, facts: &Facts, member: Ordinal) -> Option<Trou
             "it does not answer, so it cannot copy, and its volume is given up only once enough \
              other replicas hold every write",
         ),
-        (Some(Measure::Prepare), _) => {
+        (Some(UpdateAction::Prepare), _) => {
             progress(format!("The primary stops waiting for {name}, which is about to be away."))
         }
-        (Some(Measure::Restart(_)), _) => {
+        (Some(UpdateAction::Restart(_)), _) => {
             progress(format!("Restarting {name}, and waiting until it has caught up."))
         }
-        (Some(Measure::RestartAsPrimary(_)), _) => progress(format!(
+        (Some(UpdateAction::RestartAsPrimary(_)), _) => progress(format!(
             "Restarting {name} as the primary, because no replica can take the settings before it."
         )),
-        (Some(Measure::Replace(_)), _) => {
+        (Some(UpdateAction::Replace(_)), _) => {
             progress(format!("Replacing {name}, and waiting until it has caught up."))
         }
-        (Some(Measure::Rebuild | Measure::Remove) | None, _) => None,
+        (Some(UpdateAction::Rebuild | UpdateAction::Remove) | None, _) => None,
     }
 }
 
@@ -54,7 +54,7 @@ pub(crate) fn quarantine(cluster: &str, facts: &Facts, member: Ordinal) -> Optio
     let is_rebuilt = now.rebuild.as_ref().is_some_and(|rebuild| rebuild.member == member);
     let is_awaited = facts.seated(member).is_none()
         && now.rebuild.as_ref().is_some_and(|it| it.volume.is_none());
-    let is_covered = now.cover.as_ref().is_some_and(|cover| cover.member == member);
+    let is_covered = now.inject_empty.as_ref().is_some_and(|cover| cover.member == member);
     let (next, needs_user) = match (facts.view.goal.policy, why_uncoverable(facts, errant)) {
         _ if is_rebuilt && rebuild::unsaved(facts).is_none() && !is_awaited => {
             ("It is being rebuilt.".to_owned(), false)
@@ -118,7 +118,7 @@ pub(crate) fn why_uncoverable(facts: &Facts, errant: &History) -> Option<String>
 
 /// A reminder of the members that kept changes which the others lack.
 pub(crate) fn differing(cluster: &str, facts: &Facts) -> Option<String> {
-    let members: Vec<_> = facts.record.seats.keys().filter(|it| facts.differs(**it)).collect();
+    let members: Vec<_> = facts.record.members.keys().filter(|it| facts.differs(**it)).collect();
     (!members.is_empty()).then(|| {
         format!(
             "The data of {} may differ from the other members': errant transactions were covered by \
@@ -140,7 +140,7 @@ pub(crate) fn left(facts: &Facts) -> Vec<Ordinal> {
 pub(crate) fn rollout(cluster: &str, facts: &Facts) -> Option<Trouble> {
     let now = &facts.record.rollout;
     if now.settings != facts.view.goal.settings && trial::refusal(facts).is_none() {
-        return progress(match &now.trial {
+        return progress(match &now.canary {
             Some(trial) => format!("{} tries the new settings first.", trial.member.name(cluster)),
             None if facts.is_halted() => {
                 "New settings wait while a member is quarantined.".to_owned()
@@ -149,14 +149,14 @@ pub(crate) fn rollout(cluster: &str, facts: &Facts) -> Option<Trouble> {
         });
     }
     let mut waiting = left(facts);
-    waiting.retain(|member| now.measure_of(*member).is_none());
+    waiting.retain(|member| now.action_of(*member).is_none());
     let Some(next) = waiting.first() else {
-        return now.turn.as_ref().and_then(|_| progress(String::new()));
+        return now.update.as_ref().and_then(|_| progress(String::new()));
     };
     let why = match rollout::halt(facts, *next) {
         Some(Halt::Certificate) => ", once the expired certificate is renewed",
         Some(Halt::Quarantine) => ", but nothing is restarted while a member is quarantined",
-        _ if now.turn.is_some() || facts.record.step().is_some() => "",
+        _ if now.update.is_some() || facts.record.step().is_some() => "",
         _ if rollout::leads_on(facts, *next) => ". It restarts once every replica has caught up",
         _ if facts.record.primary() == Some(*next) => {
             ". It hands over once every replica has caught up"
@@ -185,7 +185,7 @@ pub(crate) fn unconfirmed(cluster: &str, facts: &Facts) -> Option<Trouble> {
 pub(crate) fn refusal(cluster: &str, facts: &Facts) -> Option<String> {
     let (member, words) = trial::refusal(facts)?;
     let (name, words) = (member.name(cluster), words.trim_end_matches('.'));
-    Some(match facts.record.rollout.trial {
+    Some(match facts.record.rollout.canary {
         Some(_) => {
             format!("{name} refused the new settings, so no other member got them: {words}.")
         }
@@ -195,12 +195,16 @@ pub(crate) fn refusal(cluster: &str, facts: &Facts) -> Option<String> {
 
 /// Whether a member waits for a restart to take up its settings.
 pub(crate) fn awaits_restart(facts: &Facts, member: Ordinal) -> bool {
-    matches!(facts.tuning(member), Some(Tuning::NeedsRestart(_) | Tuning::PrimaryFirst(_)))
+    matches!(
+        facts.tuning(member),
+        Some(SettingsState::NeedsRestart(_) | SettingsState::PrimaryFirst(_))
+    )
 }
 
 /// A warning for each volume that is nearly full.
 pub(crate) fn filling(cluster: &str, view: &View) -> Option<String> {
-    let full = view.observations.values().filter_map(|it| Some((&it.member, it.filling.as_ref()?)));
+    let full =
+        view.observations.values().filter_map(|it| Some((&it.member, it.volume_filling.as_ref()?)));
     let (members, keepers): (Vec<_>, Vec<_>) = full.unzip();
     let keepers: std::collections::BTreeSet<_> = keepers.into_iter().flatten().collect();
     let logs = match keepers.is_empty() {

@@ -1,7 +1,8 @@
 //! Ending a quarantine, by the cluster's policy or on request.
 
 use quorate_api::{
-    Cover, Durability, Duty, ErrantPolicy, History, Ordinal, Rebuild, Record, Source, Vote,
+    DesiredState, Durability, ErrantPolicy, History, InjectEmpty, Ordinal, Rebuild, Record, Source,
+    Vote,
 };
 
 use crate::facts::Facts;
@@ -28,9 +29,9 @@ pub(crate) fn uncoverable(facts: &Facts, errant: &History) -> Option<Uncoverable
     let free = facts
         .replicas()
         .filter(|(it, seat)| seat.vote != Vote::None && facts.errant(*it).is_none());
-    let mut clashes = facts.view.observations.values().map(|seen| &seen.clash);
+    let mut clashes = facts.view.observations.values().map(|seen| &seen.conflicting);
     match () {
-        () if !facts.view.goal.log.covers => Some(Uncoverable::Engine),
+        () if !facts.view.goal.log.injects_empty => Some(Uncoverable::Engine),
         () if clashes.any(|it| !it.shared_with(errant).is_empty()) => Some(Uncoverable::Clash),
         () if errant.count() > MOST_COVERED => Some(Uncoverable::TooMany),
         () if errant.last_marker() > epoch || errant.last(&Source::Barriers) > revision => {
@@ -45,7 +46,7 @@ pub(crate) fn uncoverable(facts: &Facts, errant: &History) -> Option<Uncoverable
 
 /// Whether the record knows that the primary has all of it, so that its member is about to rejoin.
 pub(crate) fn is_covered(facts: &Facts, errant: &History) -> bool {
-    facts.record.reigns.last().is_some_and(|reign| reign.base.contains(errant))
+    facts.record.terms.last().is_some_and(|reign| reign.base.contains(errant))
 }
 
 /// Whether a quarantined member has transactions that no log holds. Only a user may discard those.
@@ -76,17 +77,19 @@ pub(crate) fn cure(
     let is_free = |busy: Option<Ordinal>| busy.is_none_or(|busy| busy == member && !automatic);
     match policy {
         ErrantPolicy::Rebuild if is_free(rollout.rebuild.as_ref().map(|it| it.member)) => {
-            let disk = facts.record.seats.get(&member)?.disk;
+            let disk = facts.record.members.get(&member)?.disk;
             let order = Rebuild { member, disk, volume: None, automatic };
             rollout.rebuild.get_or_insert(order).automatic = automatic;
         }
         ErrantPolicy::InjectEmpty
-            if is_free(rollout.cover.as_ref().map(|it| it.member))
+            if is_free(rollout.inject_empty.as_ref().map(|it| it.member))
                 && !facts.is_taken(member)
                 && uncoverable(facts, errant).is_none() =>
         {
-            let begun = rollout.cover.take().map(|cover| cover.transactions).unwrap_or_default();
-            rollout.cover = Some(Cover { member, transactions: begun.union(errant), automatic });
+            let begun =
+                rollout.inject_empty.take().map(|cover| cover.transactions).unwrap_or_default();
+            rollout.inject_empty =
+                Some(InjectEmpty { member, transactions: begun.union(errant), automatic });
         }
         _ => return None,
     }
@@ -109,27 +112,28 @@ pub(crate) fn begin(facts: &Facts) -> Option<Record> {
 /// Has the primary commit empty transactions in the place of a replica's harmless ones, whatever the
 /// policy. Otherwise that replica would one day lead with transactions whose logs are long gone.
 pub(crate) fn cover_harmless(facts: &Facts) -> Option<Record> {
-    let base = &facts.record.reign()?.base;
-    if facts.record.rollout.cover.is_some() || !facts.can_cure() {
+    let base = &facts.record.term()?.base;
+    if facts.record.rollout.inject_empty.is_some() || !facts.can_cure() {
         return None;
     }
-    let mut following = facts.replicas().filter(|(_, seat)| seat.duty == Duty::Follow);
+    let mut following =
+        facts.replicas().filter(|(_, seat)| seat.desired_state == DesiredState::Follow);
     let cover = following.find_map(|(member, _)| {
         let transactions = facts.in_epoch(member)?.harmless.without(base);
-        (!transactions.is_empty()).then_some(Cover { member, transactions, automatic: true })
+        (!transactions.is_empty()).then_some(InjectEmpty { member, transactions, automatic: true })
     })?;
     let mut next = facts.revise();
-    next.rollout.cover = Some(cover);
+    next.rollout.inject_empty = Some(cover);
     Some(next)
 }
 
 /// Ends a cover once the primary has all of it, and never before: a failover would take empty
 /// transactions that the record does not know of for errant ones, on every replica.
 pub(crate) fn end_cover(facts: &Facts) -> Option<Record> {
-    let mut next = facts.record.rollout.cover.as_ref().map(|_| facts.revise())?;
-    let covered = next.rollout.cover.take()?.transactions;
+    let mut next = facts.record.rollout.inject_empty.as_ref().map(|_| facts.revise())?;
+    let covered = next.rollout.inject_empty.take()?.transactions;
     facts.primary_history().filter(|(_, primary)| primary.contains(&covered))?;
-    let reign = next.reigns.last_mut()?;
+    let reign = next.terms.last_mut()?;
     reign.base = reign.base.union(&covered);
     Some(next)
 }

@@ -2,7 +2,8 @@
 //! otherwise by a copy beside it.
 
 use quorate_api::{
-    DiskId, Duty, ErrantPolicy, History, Measure, Ordinal, Rebuild, Record, Seat, Vote,
+    DesiredState, DiskId, ErrantPolicy, History, MemberRecord, Ordinal, Rebuild, Record,
+    UpdateAction, Vote,
 };
 use quorate_protocol::Server;
 
@@ -35,10 +36,10 @@ fn without_rebuild(facts: &Facts) -> Record {
 /// Puts off the rebuild of a sound member, which may be waiting for a quarantined one to return.
 pub(crate) fn make_way(facts: &Facts, next: &mut Record) {
     let has_not_begun = |Rebuild { member, volume, .. }: &mut Rebuild| {
-        let duty = facts.record.seats.get(member).map(|seat| &seat.duty);
+        let duty = facts.record.members.get(member).map(|seat| &seat.desired_state);
         volume.is_none()
-            && matches!(duty, Some(Duty::Follow | Duty::Hold))
-            && facts.seated(*member).is_none_or(|seen| !seen.marked)
+            && matches!(duty, Some(DesiredState::Follow | DesiredState::Hold))
+            && facts.seated(*member).is_none_or(|seen| !seen.has_quarantine_file)
     };
     if let Some(rebuild) = next.rollout.rebuild.take_if(has_not_begun) {
         ask_again(facts, next, rebuild.member);
@@ -53,18 +54,21 @@ fn ask_again(facts: &Facts, next: &mut Record, member: Ordinal) {
 pub(crate) fn advance(facts: &Facts) -> Option<Record> {
     let Rebuild { member, disk, volume, automatic } = facts.record.rollout.rebuild.clone()?;
     let stays = requests::can_rebuild(facts, member);
-    let seat = facts.record.seats.get(&member).filter(|_| stays);
+    let seat = facts.record.members.get(&member).filter(|_| stays);
     if let Some(other) = seat.map(|seat| seat.disk).filter(|it| *it != disk) {
         return judge_other_disk(facts, member, other);
     }
-    let has_copied = |seat: &Seat| {
-        matches!(seat.duty, Duty::Copy(_)) && facts.confirmed_position(member).is_some()
+    let has_copied = |seat: &MemberRecord| {
+        matches!(seat.desired_state, DesiredState::Copy(_))
+            && facts.confirmed_position(member).is_some()
     };
     let Some(seat) = seat.filter(|seat| !has_copied(seat)) else {
         let mut next = without_rebuild(facts);
         if !stays {
             ask_again(facts, &mut next, member);
-        } else if let Some(Duty::Copy(order)) = next.seats.get_mut(&member).map(|it| &mut it.duty) {
+        } else if let Some(DesiredState::Copy(order)) =
+            next.members.get_mut(&member).map(|it| &mut it.desired_state)
+        {
             // They were errant, and are not to be announced as a tail.
             order.tail = History::default();
         }
@@ -76,14 +80,14 @@ pub(crate) fn advance(facts: &Facts) -> Option<Record> {
     if facts.record.group.is_some() {
         return group::discard(facts, member);
     }
-    let has_turn = facts.record.rollout.measure_of(member) == Some(&Measure::Rebuild);
+    let has_turn = facts.record.rollout.action_of(member) == Some(&UpdateAction::Rebuild);
     let mut next = facts.revise();
     let may_go_on = facts.is_at_rest() || facts.errant(member).is_some() && facts.can_cure();
-    let duty = match &seat.duty {
-        Duty::Follow if volume.is_some() => Duty::Hold,
+    let duty = match &seat.desired_state {
+        DesiredState::Follow if volume.is_some() => DesiredState::Hold,
         _ if volume.is_some() || !may_go_on => return None,
-        Duty::Follow if has_turn || rollout::is_idle(facts, member) => Duty::Hold,
-        Duty::Hold | Duty::Quarantine { .. } => {
+        DesiredState::Follow if has_turn || rollout::is_idle(facts, member) => DesiredState::Hold,
+        DesiredState::Hold | DesiredState::Quarantine { .. } => {
             let errant = facts.errant(member).cloned().unwrap_or_default();
             if !is_judged(facts, member, &errant)
                 || automatic && !quarantine::is_saved(facts, member)
@@ -99,9 +103,9 @@ pub(crate) fn advance(facts: &Facts) -> Option<Record> {
             }
             seats::copy(facts, &next, facts.seated(member)?, errant)?
         }
-        Duty::Follow | Duty::Copy(_) | Duty::Erase { .. } => return None,
+        DesiredState::Follow | DesiredState::Copy(_) | DesiredState::Erase { .. } => return None,
     };
-    next.seats.get_mut(&member)?.duty = duty;
+    next.members.get_mut(&member)?.desired_state = duty;
     Some(next)
 }
 
@@ -118,7 +122,7 @@ fn is_judged(facts: &Facts, member: Ordinal, errant: &History) -> bool {
         Some(Verdict::Errant(found)) => errant.contains(&found),
         Some(Verdict::Clean | Verdict::Tail(_)) => true,
         // A copy that was given up leaves the marker, and a seat that does not say what for.
-        None if seen.marked && errant.is_empty() => false,
+        None if seen.has_quarantine_file && errant.is_empty() => false,
         None => seen.server == Server::Empty || seen.problem.is_some(),
     }
 }
@@ -155,7 +159,7 @@ pub(crate) fn give_up_volume(facts: &Facts, member: Ordinal) -> Option<Record> {
     let mut next = facts.revise();
     next.rollout.rebuild.as_mut()?.volume = Some(facts.view.existing.get(&member)?.volume.clone()?);
     // From here on the disk may go at any moment, so nothing may count on it.
-    let seat = next.seats.get_mut(&member)?;
+    let seat = next.members.get_mut(&member)?;
     if seat.vote != Vote::None {
         seat.vote = Vote::Lost;
     }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quorate_api::{Cause, Duty, Measure, MemberRole, Ordinal, Phase, Record, Stage, Step, Vote};
-use quorate_protocol::{Activity, Breakage, Contact, Observation, Server};
+use quorate_api::{
+    Cause, DesiredState, MemberRole, Ordinal, Phase, Record, Stage, Step, UpdateAction, Vote,
+};
+use quorate_protocol::{Activity, Contact, Observation, ReplicationFailure, Server};
 
 use crate::facts::{Facts, cannot_start};
 use crate::wait::{last_resort, names};
@@ -108,7 +110,7 @@ pub(crate) fn has_stuck_member(view: &View) -> bool {
 
 /// Describes a view, given what [`crate::plan`] waits for in it.
 pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
-    if view.goal.kind.is_fleet() {
+    if view.goal.kind.is_self_managed() {
         return fleet::report(cluster, view, wait);
     }
     let facts = Facts::of(view);
@@ -122,7 +124,7 @@ pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
     let available = routes.primary.is_some() && led.is_some_and(takes_writes);
     let member = |member: Ordinal| {
         let seen = facts.as_ref().and_then(|facts| facts.seated(member));
-        let seat = view.record.and_then(|record| record.seats.get(&member));
+        let seat = view.record.and_then(|record| record.members.get(&member));
         let (role, ready) = match routes.primary {
             Some(primary) if primary == member => (MemberRole::Primary, available),
             _ if routes.replicas.contains(&member) => {
@@ -130,7 +132,8 @@ pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
             }
             _ => (MemberRole::None, false),
         };
-        let quarantined = seat.is_some_and(|seat| matches!(seat.duty, Duty::Quarantine { .. }));
+        let quarantined =
+            seat.is_some_and(|seat| matches!(seat.desired_state, DesiredState::Quarantine { .. }));
         let pending_restart = led.is_some_and(|facts| progress::awaits_restart(facts, member));
         let differs = facts.as_ref().is_some_and(|facts| facts.differs(member));
         (member, MemberReport { role, ready, quarantined, differs, pending_restart })
@@ -193,7 +196,7 @@ fn troubles(cluster: &str, view: &View, led: Option<&Facts>, wait: Option<&Wait>
     if troubles.is_empty() {
         troubles.extend(change(cluster, facts));
     }
-    if facts.is_halted() && !view.goal.members.iter().eq(facts.record.seats.keys()) {
+    if facts.is_halted() && !view.goal.members.iter().eq(facts.record.members.keys()) {
         troubles.extend(progress("Scaling waits while a member is quarantined.".to_owned()));
     }
     troubles.extend(progress::rollout(cluster, facts));
@@ -255,14 +258,14 @@ fn phase(view: &View, led: bool, available: bool, troubles: &[Trouble]) -> Phase
         return if has_data { Phase::Unavailable } else { Phase::Creating };
     };
     match &record.stage {
-        _ if !record.formed => Phase::Creating,
+        _ if !record.bootstrapped => Phase::Creating,
         _ if is_starting(view) => Phase::Updating,
         Stage::Fencing { cause } | Stage::Promoting { cause } if view.stage_age < FAILOVER_TIME => {
             let planned = matches!(cause, Cause::Switchover { .. });
             if planned { Phase::Updating } else { Phase::FailingOver }
         }
         Stage::Serving { step: Some(Step::Pause { .. }) } if led => Phase::Updating,
-        _ if record.primary().is_some_and(|it| record.rollout.measure_of(it).is_some())
+        _ if record.primary().is_some_and(|it| record.rollout.action_of(it).is_some())
             && troubles.iter().all(|trouble| !trouble.fault) =>
         {
             Phase::Updating
@@ -276,7 +279,7 @@ fn phase(view: &View, led: bool, available: bool, troubles: &[Trouble]) -> Phase
 
 fn durable(record: Option<&Record>) -> Finding {
     let no = |reason, message: &str| Finding { holds: false, reason, message: message.to_owned() };
-    let Some(record) = record.filter(|record| record.formed) else {
+    let Some(record) = record.filter(|record| record.bootstrapped) else {
         return no("Creating", "The cluster has not served yet.");
     };
     match (record.voters().count(), record.quorum.acks) {
@@ -308,7 +311,9 @@ pub(crate) fn will_not_start(cluster: &str, seen: &Observation) -> Option<Troubl
     let problem = problem.trim_end_matches('.');
     let name = seen.member.name(cluster);
     let restores = |it: &Record| {
-        it.restored.is_some() && it.fleet.is_none() && matches!(it.stage, Stage::Creating { .. })
+        it.restored.is_some()
+            && it.self_managed.is_none()
+            && matches!(it.stage, Stage::Creating { .. })
     };
     fault(match seen.record.as_ref().is_some_and(restores) {
         true => format!("{name} cannot restore the data: {problem}."),
@@ -328,8 +333,8 @@ fn leadership(cluster: &str, facts: &Facts) -> Option<Trouble> {
     match facts.record.step() {
         _ if facts.is_taken(primary) && facts.record.voters().count() == 1 => None,
         _ if matches!(
-            facts.record.rollout.measure_of(primary),
-            Some(Measure::RestartAsPrimary(_))
+            facts.record.rollout.action_of(primary),
+            Some(UpdateAction::RestartAsPrimary(_))
         ) && !facts.is_starved() =>
         {
             None
@@ -375,7 +380,7 @@ fn unheard_primary(cluster: &str, facts: &Facts, primary: Ordinal) -> String {
     format!(
         "The primary {name} does not answer, and replacing it takes {} other voters: waiting for \
          {}, which may hold acknowledged writes.{}",
-        facts.record.needed(),
+        facts.record.read_quorum(),
         names(cluster, &missing),
         last_resort(
             cluster,
@@ -391,7 +396,7 @@ pub(crate) fn trouble(cluster: &str, facts: &Facts, member: Ordinal) -> Option<T
         return fleet::trouble(cluster, &scene, member);
     }
     let name = member.name(cluster);
-    let seat = facts.record.seats.get(&member);
+    let seat = facts.record.members.get(&member);
     let joining = seat.is_none_or(|seat| seat.vote == Vote::None) || facts.is_taken(member);
     let step = |message| Some(Trouble { message, fault: !joining });
     if let Some((message, _)) = progress::quarantine(cluster, facts, member) {
@@ -420,23 +425,27 @@ pub(crate) fn trouble(cluster: &str, facts: &Facts, member: Ordinal) -> Option<T
     let attached = seen.record.as_ref().map(role) == Some(role(facts.record))
         && matches!(seen.replication.activity, Activity::Following { receiving: true, .. });
     let cut_off = matches!(seen.replication.contact, Contact::Refused | Contact::Silent);
-    match (&seat.duty, seen.replication.breakage) {
+    match (&seat.desired_state, seen.replication.failure) {
         _ if is_primary && seen.problem.is_some() => {
             fault(format!("{name} has a problem{because}"))
         }
         _ if is_primary => None,
-        (Duty::Copy(order), ..) if order.rewind => {
+        (DesiredState::Copy(order), ..) if order.rewind => {
             step(format!("{name} is being rewound{because}"))
         }
-        (Duty::Copy(order), ..) => {
+        (DesiredState::Copy(order), ..) => {
             step(format!("{name} is copying the data from {}{because}", order.donor.name(cluster)))
         }
-        (Duty::Erase { .. }, ..) => step(format!("{name} is making room for a copy{because}")),
+        (DesiredState::Erase { .. }, ..) => {
+            step(format!("{name} is making room for a copy{because}"))
+        }
         _ if seen.server == Server::Empty => step(format!("{name} waits for its turn to copy.")),
         _ if seen.server == Server::Down => step(format!("The server of {name} is starting.")),
         _ if !answers(seen) => fault(format!("{name} has a problem{because}")),
-        (Duty::Hold, ..) => step(format!("{name} is being compared with the primary{because}")),
-        (.., Some(Breakage::ApplierFailed | Breakage::ApplierStuck)) => {
+        (DesiredState::Hold, ..) => {
+            step(format!("{name} is being compared with the primary{because}"))
+        }
+        (.., Some(ReplicationFailure::ApplierFailed | ReplicationFailure::ApplierStuck)) => {
             fault(format!("{name} cannot apply what it receives{because}"))
         }
         _ if !attached && (seen.problem.is_some() || cut_off) => {
@@ -452,14 +461,15 @@ pub(crate) fn trouble(cluster: &str, facts: &Facts, member: Ordinal) -> Option<T
 /// What is left to do when every member is well.
 fn change(cluster: &str, facts: &Facts) -> Option<Trouble> {
     let goal = facts.view.goal;
-    let leavers: Vec<_> = facts.record.seats.keys().filter(|m| !goal.members.contains(m)).collect();
+    let leavers: Vec<_> =
+        facts.record.members.keys().filter(|m| !goal.members.contains(m)).collect();
     let wanted = voters::quorum_for(goal, goal.members.len());
     match facts.record.step() {
         Some(Step::CatchUp { to }) => {
             progress(format!("{} catches up before it takes over.", to.name(cluster)))
         }
         _ if !leavers.is_empty() => progress(format!("Removing {}.", names(cluster, leavers))),
-        None if facts.record.quorum == wanted && facts.record.formed => None,
+        None if facts.record.quorum == wanted && facts.record.bootstrapped => None,
         _ => progress("Waiting for the replicas to hold every write so far.".to_owned()),
     }
 }

@@ -19,13 +19,13 @@ pub(crate) fn accept(facts: &Facts) -> Option<Record> {
     match request.act {
         Act::Restart => next.rollout.restart_after = Some(next.revision),
         // Whoever asks again may have mended the cause of a refusal.
-        Act::Reconfigure => drop(next.rollout.trial.take_if(|trial| trial.refusal.is_some())),
+        Act::Reconfigure => drop(next.rollout.canary.take_if(|trial| trial.refusal.is_some())),
         Act::Rebuild(asked) if is_cure => {
             (next, member) = (quarantine::cure(facts, asked, ErrantPolicy::Rebuild, false)?, asked);
         }
         Act::Rebuild(asked) if next.rollout.rebuild.is_none() && can_rebuild(facts, asked) => {
             member = asked;
-            let disk = next.seats.get(&member)?.disk;
+            let disk = next.members.get(&member)?.disk;
             next.rollout.rebuild = Some(Rebuild { member, disk, volume: None, automatic: false });
         }
         Act::Resolve(asked, policy) => {

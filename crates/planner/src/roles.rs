@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{Duty, Ordinal, Record, Seat, Stage, Stamp, Step};
+use quorate_api::{DesiredState, MemberRecord, Ordinal, Record, Stage, Stamp, Step};
 use quorate_protocol::{Leadership, Role};
 
 use crate::View;
@@ -11,22 +11,22 @@ use crate::facts::Facts;
 
 /// What a member is to be under a record, if it has a seat.
 pub fn role(record: &Record, member: Ordinal) -> Option<Role> {
-    let seat = record.seats.get(&member)?;
+    let seat = record.members.get(&member)?;
     let Some(primary) = record.primary() else {
-        if record.fleet.is_some() {
-            return Some(Role::Peer);
+        if record.self_managed.is_some() {
+            return Some(Role::SelfManaged);
         }
         let is_first = record.stage == Stage::Creating { first: member };
         return Some(if is_first { Role::Initialise } else { Role::Fenced });
     };
-    Some(match &seat.duty {
+    Some(match &seat.desired_state {
         _ if member == primary => Role::Primary(leadership(record)),
-        Duty::Follow if leaver(record) != Some(member) => {
+        DesiredState::Follow if leaver(record) != Some(member) => {
             Role::Replica { source: primary, acknowledge: seat.vote.acknowledges() }
         }
-        Duty::Copy(order) => Role::Copy(order.clone()),
-        Duty::Erase { tail } => Role::Erase { tail: tail.clone() },
-        Duty::Follow | Duty::Hold | Duty::Quarantine { .. } => Role::Fenced,
+        DesiredState::Copy(order) => Role::Copy(order.clone()),
+        DesiredState::Erase { tail } => Role::Erase { tail: tail.clone() },
+        DesiredState::Follow | DesiredState::Hold | DesiredState::Quarantine { .. } => Role::Fenced,
     })
 }
 
@@ -37,10 +37,12 @@ fn leaver(record: &Record) -> Option<Ordinal> {
     }
 }
 
-fn followers(record: &Record) -> impl Iterator<Item = (Ordinal, &Seat)> {
+fn followers(record: &Record) -> impl Iterator<Item = (Ordinal, &MemberRecord)> {
     let apart = [record.primary(), leaver(record)];
-    let seats = record.seats.iter().map(|(member, seat)| (*member, seat));
-    seats.filter(move |(member, seat)| seat.duty == Duty::Follow && !apart.contains(&Some(*member)))
+    let seats = record.members.iter().map(|(member, seat)| (*member, seat));
+    seats.filter(move |(member, seat)| {
+        seat.desired_state == DesiredState::Follow && !apart.contains(&Some(*member))
+    })
 }
 
 fn leadership(record: &Record) -> Leadership {
@@ -54,7 +56,12 @@ fn leadership(record: &Record) -> Leadership {
         voters: voters.map(|(member, _)| member).collect(),
         admitted: followers(record).map(|(_, seat)| seat.disk).collect(),
         barrier: change.map(|change| change.barrier),
-        cover: record.rollout.cover.as_ref().map(|it| it.transactions.clone()).unwrap_or_default(),
+        inject_empty: record
+            .rollout
+            .inject_empty
+            .as_ref()
+            .map(|it| it.transactions.clone())
+            .unwrap_or_default(),
         paused: matches!(record.step(), Some(Step::Pause { .. })),
     }
 }
@@ -98,19 +105,20 @@ pub fn routes(view: &View) -> Routes {
         passing: view.record.is_some_and(Record::pauses_writes) && view.stage_age < MOMENT,
     };
     routes.stamp = view.record.map_or(routes.stamp, Record::stamp);
-    if view.goal.kind.is_fleet() {
+    if view.goal.kind.is_self_managed() {
         return crate::fleet::routes(view, routes);
     }
-    let Some(record) = view.record.filter(|record| record.formed) else { return routes };
+    let Some(record) = view.record.filter(|record| record.bootstrapped) else { return routes };
     let facts = Facts { view, record };
     let serving = matches!(record.stage, Stage::Serving { .. });
     routes.primary = record.primary().filter(|_| serving);
     routes.replicas = followers(record).map(|(member, _)| member).collect();
     if !serving {
         // Reads go on through a failover, on every member that is not known to have led.
-        let deposed = record.reigns.iter().rfind(|reign| reign.epoch < record.epoch);
+        let deposed = record.terms.iter().rfind(|reign| reign.epoch < record.epoch);
         let held = facts.acknowledgers().filter(|(member, seat)| {
-            seat.duty == Duty::Hold && deposed.is_none_or(|reign| reign.member != *member)
+            seat.desired_state == DesiredState::Hold
+                && deposed.is_none_or(|reign| reign.member != *member)
         });
         routes.replicas.extend(held.map(|(member, _)| member));
     }

@@ -5,48 +5,48 @@
 
 use std::cmp::Reverse;
 
-use quorate_api::{Durability, Duty, Measure, Ordinal, Record, Turn, Vote};
-use quorate_protocol::{Observation, Server, Tuning};
+use quorate_api::{DesiredState, Durability, MemberUpdate, Ordinal, Record, UpdateAction, Vote};
+use quorate_protocol::{Observation, Server, SettingsState};
 
 use crate::facts::{Facts, cannot_start};
 use crate::{Act, keys, trial};
 
 /// What a member needs done, if anything.
-pub(crate) fn due(facts: &Facts, member: Ordinal) -> Option<Measure> {
+pub(crate) fn due(facts: &Facts, member: Ordinal) -> Option<UpdateAction> {
     let rollout = &facts.record.rollout;
     if !facts.view.goal.members.contains(&member) {
         return None;
     }
     if rollout.rebuild.as_ref().is_some_and(|rebuild| rebuild.member == member) {
-        return Some(Measure::Rebuild);
+        return Some(UpdateAction::Rebuild);
     }
     if let Some(instance) = facts.view.outdated(member) {
-        return Some(Measure::Replace(instance.clone()));
+        return Some(UpdateAction::Replace(instance.clone()));
     }
     // A new operator restarts nothing unasked.
     let aged = facts.view.existing.get(&member).filter(|held| held.has_old_agent);
     if let Some(instance) = asked_restart(facts).and(aged).and_then(|held| held.instance.clone()) {
-        return Some(Measure::Replace(instance));
+        return Some(UpdateAction::Replace(instance));
     }
     let seen = facts.seated(member).filter(|seen| seen.server == Server::Running)?;
     let asked = asked_restart(facts).is_some_and(|after| seen.started_under < after);
     // What one member has refused goes no further, but nothing holds up a trial of its cure.
     let harmless =
         *rollout.settings_of(member) != rollout.settings || trial::refuser(facts).is_none();
-    let tuned = harmless && matches!(facts.tuning(member), Some(Tuning::NeedsRestart(_)));
+    let tuned = harmless && matches!(facts.tuning(member), Some(SettingsState::NeedsRestart(_)));
     let comes_first = harmless
         && facts.record.primary() == Some(member)
-        && matches!(facts.tuning(member), Some(Tuning::PrimaryFirst(_)));
+        && matches!(facts.tuning(member), Some(SettingsState::PrimaryFirst(_)));
     let after = facts.record.revision + 1;
     match comes_first {
-        true => Some(Measure::RestartAsPrimary(after)),
-        false => (asked || tuned).then_some(Measure::Restart(after)),
+        true => Some(UpdateAction::RestartAsPrimary(after)),
+        false => (asked || tuned).then_some(UpdateAction::Restart(after)),
     }
 }
 
 /// Whether it is due to restart and to stay the primary.
 pub(crate) fn leads_on(facts: &Facts, member: Ordinal) -> bool {
-    matches!(due(facts, member), Some(Measure::RestartAsPrimary(_)))
+    matches!(due(facts, member), Some(UpdateAction::RestartAsPrimary(_)))
 }
 
 /// Whether no replica is due or away.
@@ -84,11 +84,12 @@ pub(crate) fn is_back(facts: &Facts, member: Ordinal) -> bool {
 
 /// Whether taking it away takes nothing from the quorum.
 pub(crate) fn is_idle(facts: &Facts, member: Ordinal) -> bool {
-    let helps = facts.record.seats.get(&member).is_some_and(|seat| {
-        seat.vote.acknowledges() && matches!(seat.duty, Duty::Follow | Duty::Hold)
+    let helps = facts.record.members.get(&member).is_some_and(|seat| {
+        seat.vote.acknowledges()
+            && matches!(seat.desired_state, DesiredState::Follow | DesiredState::Hold)
     });
     let broken = facts.seated(member).is_some_and(|seen| {
-        cannot_start(seen) || seen.server == Server::Empty || seen.replication.breakage.is_some()
+        cannot_start(seen) || seen.server == Server::Empty || seen.replication.failure.is_some()
     });
     facts.record.primary() != Some(member) && (!helps || broken)
 }
@@ -109,7 +110,7 @@ fn can_be_spared(facts: &Facts, member: Ordinal) -> bool {
     // Nobody can stand in for an only replica. The primary goes on alone, or else writes wait.
     if facts.record.voters().count() == 2 {
         let told = facts.record.primary().and_then(|it| facts.confirmed_position(it)).is_some();
-        return told && (!needs_preparing(facts) || facts.record.rollout.turn.is_none());
+        return told && (!needs_preparing(facts) || facts.record.rollout.update.is_none());
     }
     let others = facts.replicas().filter(|(other, seat)| {
         *other != member && seat.vote == Vote::Counted && is_back(facts, *other)
@@ -132,13 +133,13 @@ pub(crate) enum Halt {
 }
 
 pub(crate) fn halt(facts: &Facts, member: Ordinal) -> Option<Halt> {
-    let trial = facts.record.rollout.trial.as_ref().filter(|trial| trial.refusal.is_none());
+    let trial = facts.record.rollout.canary.as_ref().filter(|trial| trial.refusal.is_none());
     match () {
         () if keys::bars_connections(facts.view) && !is_idle(facts, member) => {
             Some(Halt::Certificate)
         }
         // It may be the cure for either of the others.
-        () if due(facts, member) == Some(Measure::Rebuild) => None,
+        () if due(facts, member) == Some(UpdateAction::Rebuild) => None,
         () if facts.is_halted() => Some(Halt::Quarantine),
         () if trial.is_some_and(|trial| trial.member != member) => Some(Halt::Trial),
         () => None,
@@ -155,7 +156,7 @@ pub(crate) fn order(facts: &Facts) -> Vec<Ordinal> {
 }
 
 pub(crate) fn begin_turn(facts: &Facts) -> Option<Record> {
-    if !facts.is_at_rest() || facts.record.rollout.turn.is_some() {
+    if !facts.is_at_rest() || facts.record.rollout.update.is_some() {
         return None;
     }
     let (member, mut measure) = order(facts).into_iter().find_map(|member| {
@@ -165,45 +166,48 @@ pub(crate) fn begin_turn(facts: &Facts) -> Option<Record> {
     let mut next = facts.revise();
     if needs_preparing(facts) && !is_idle(facts, member) && !leads_on(facts, member) {
         // Recorded first, like all that weakens the quorum.
-        (next.quorum.acks, measure) = (0, Measure::Prepare);
+        (next.quorum.acks, measure) = (0, UpdateAction::Prepare);
     }
-    next.rollout.turn = Some(Turn { member, measure });
+    next.rollout.update = Some(MemberUpdate { member, action: measure });
     Some(next)
 }
 
 /// Ends the turn, or renews it if its member has become due again.
 pub(crate) fn advance_turn(facts: &Facts) -> Option<Record> {
-    let Turn { member, measure } =
-        facts.record.rollout.turn.clone().filter(|_| facts.is_at_rest())?;
-    let is_rebuilt = measure == Measure::Rebuild && due(facts, member) == Some(Measure::Rebuild);
+    let MemberUpdate { member, action: measure } =
+        facts.record.rollout.update.clone().filter(|_| facts.is_at_rest())?;
+    let is_rebuilt =
+        measure == UpdateAction::Rebuild && due(facts, member) == Some(UpdateAction::Rebuild);
     let is_void = !facts.view.goal.members.contains(&member)
         || facts.record.primary() == Some(member)
             && !is_alone(facts)
-            && !matches!(measure, Measure::RestartAsPrimary(_))
-        || measure == Measure::Prepare && needs_preparing(facts)
+            && !matches!(measure, UpdateAction::RestartAsPrimary(_))
+        || measure == UpdateAction::Prepare && needs_preparing(facts)
         || facts.errant(member).is_some() && !is_rebuilt;
     let is_done = match &measure {
-        Measure::Prepare | Measure::Rebuild | Measure::Remove => true,
-        Measure::Restart(after) | Measure::RestartAsPrimary(after) => {
+        UpdateAction::Prepare | UpdateAction::Rebuild | UpdateAction::Remove => true,
+        UpdateAction::Restart(after) | UpdateAction::RestartAsPrimary(after) => {
             facts.seated(member).is_some_and(|it| it.started_under >= *after)
         }
-        Measure::Replace(old) => {
+        UpdateAction::Replace(old) => {
             facts.view.existing.get(&member).is_none_or(|held| held.instance.as_ref() != Some(old))
         }
     };
     // A rebuild is due until it is over, and a preparation is for what is due.
-    let waits = |due: &Option<Measure>| {
-        due.as_ref() == Some(&measure) || due.is_some() && measure == Measure::Prepare
+    let waits = |due: &Option<UpdateAction>| {
+        due.as_ref() == Some(&measure) || due.is_some() && measure == UpdateAction::Prepare
     };
     let mut next = facts.revise();
-    next.rollout.turn = match due(facts, member) {
+    next.rollout.update = match due(facts, member) {
         _ if is_void => None,
-        Some(Measure::Restart(_) | Measure::RestartAsPrimary(_)) if !is_done => return None,
+        Some(UpdateAction::Restart(_) | UpdateAction::RestartAsPrimary(_)) if !is_done => {
+            return None;
+        }
         // One that has not come back is missed no more for being taken again.
         Some(again)
             if again != measure && (can_be_spared(facts, member) || is_away(facts, member)) =>
         {
-            Some(Turn { member, measure: again })
+            Some(MemberUpdate { member, action: again })
         }
         // Also if it is due again: while it has the turn, the quorum cannot be mended to spare it.
         again if is_done && is_back(facts, member) && !waits(&again) => None,
@@ -222,7 +226,7 @@ pub(crate) fn is_primarys_turn(facts: &Facts) -> bool {
     let Some(measure) = due(facts, primary) else { return false };
     let is_last = are_replicas_done(facts) && !leads_on(facts, primary);
     facts.is_at_rest()
-        && facts.record.rollout.turn.is_none()
+        && facts.record.rollout.update.is_none()
         && halt(facts, primary).is_none()
-        && (is_last && has_full_quorum(facts) || measure == Measure::Rebuild)
+        && (is_last && has_full_quorum(facts) || measure == UpdateAction::Rebuild)
 }

@@ -1,7 +1,9 @@
 //! What each member other than the primary is to do: follow, copy, or stay apart.
 
-use quorate_api::{CopyOrder, Duty, History, Ordinal, Record, Seat, Stage, Step, Vote};
-use quorate_protocol::{Breakage, Observation, Server};
+use quorate_api::{
+    CopyOrder, DesiredState, History, MemberRecord, Ordinal, Record, Stage, Step, Vote,
+};
+use quorate_protocol::{Observation, ReplicationFailure, Server};
 
 use crate::divergence::{Verdict, covering, judge};
 use crate::facts::Facts;
@@ -11,11 +13,11 @@ use crate::origin;
 pub(crate) fn review(facts: &Facts) -> Option<Record> {
     let goal = &facts.view.goal.members;
     let mut next = facts.revise();
-    next.seats.retain(|member, seat| {
+    next.members.retain(|member, seat| {
         seat.vote != Vote::None || goal.contains(member) || facts.errant(*member).is_some()
     });
     for seen in facts.view.observations.values().filter(|seen| goal.contains(&seen.member)) {
-        next.seats.entry(seen.member).or_insert(origin::unjudged(seen.disk, false));
+        next.members.entry(seen.member).or_insert(origin::unjudged(seen.disk, false));
     }
     for (member, seat) in facts.replicas() {
         let changed = match (facts.view.observations.get(&member), facts.current(member)) {
@@ -25,17 +27,18 @@ pub(crate) fn review(facts: &Facts) -> Option<Record> {
                     next.stage = Stage::Serving { step: None };
                 }
                 let vote = if seat.vote == Vote::None { Vote::None } else { Vote::Lost };
-                Some(Seat { disk: seen.disk, vote, duty: Duty::Hold })
+                Some(MemberRecord { disk: seen.disk, vote, desired_state: DesiredState::Hold })
             }
-            (_, Some(seen)) => duty(facts, &next, seat, seen).map(|duty| Seat { duty, ..*seat }),
+            (_, Some(seen)) => duty(facts, &next, seat, seen)
+                .map(|duty| MemberRecord { desired_state: duty, ..*seat }),
             _ => None,
         };
-        if let (Some(changed), Some(seat)) = (changed, next.seats.get_mut(&member)) {
+        if let (Some(changed), Some(seat)) = (changed, next.members.get_mut(&member)) {
             *seat = changed;
         }
     }
     note_cures(facts, &mut next);
-    (next.seats != facts.record.seats || next.rollout != facts.record.rollout).then_some(next)
+    (next.members != facts.record.members || next.rollout != facts.record.rollout).then_some(next)
 }
 
 /// Keeps track of what empty transactions have covered, and of who has the changes all the same.
@@ -46,79 +49,94 @@ fn note_cures(facts: &Facts, next: &mut Record) {
         .differing
         .retain(|member, kept| source(*member).is_none_or(|source| source == kept));
     for (member, was) in facts.replicas() {
-        let Some(is) =
-            next.seats.get(&member).filter(|is| is.disk == was.disk && is.duty != was.duty)
+        let Some(is) = next
+            .members
+            .get(&member)
+            .filter(|is| is.disk == was.disk && is.desired_state != was.desired_state)
         else {
             continue;
         };
-        let differs = match &was.duty {
+        let differs = match &was.desired_state {
             // Whoever wrote them on the primary, nothing shows that they have the same changes.
-            Duty::Quarantine { errant } => !facts.harmless().contains(errant),
-            Duty::Copy(order) => facts.differs(order.donor),
+            DesiredState::Quarantine { errant } => !facts.harmless().contains(errant),
+            DesiredState::Copy(order) => facts.differs(order.donor),
             _ => false,
         };
-        if let Some(source) = source(member).filter(|_| differs && is.duty == Duty::Follow) {
+        if let Some(source) =
+            source(member).filter(|_| differs && is.desired_state == DesiredState::Follow)
+        {
             next.rollout.differing.insert(member, source.clone());
         }
         // They are the primary's now, though their source never led. A failover has to know that.
         if let (Some(errant), Some((_, primary)), Some(reign)) =
-            (facts.errant(member), facts.primary_history(), next.reigns.last_mut())
+            (facts.errant(member), facts.primary_history(), next.terms.last_mut())
         {
             reign.base = reign.base.union(&errant.shared_with(&primary));
         }
     }
 }
 
-fn duty(facts: &Facts, next: &Record, seat: &Seat, seen: &Observation) -> Option<Duty> {
-    let breakage = seen.replication.breakage;
+fn duty(
+    facts: &Facts,
+    next: &Record,
+    seat: &MemberRecord,
+    seen: &Observation,
+) -> Option<DesiredState> {
+    let breakage = seen.replication.failure;
     let rebuild = facts.record.rollout.rebuild.as_ref().filter(|it| it.member == seen.member);
     let is_rebuilt = rebuild.is_some();
     // A rebuild waits for a primary that serves, and a new one may need this member for its marker.
     let is_promoting = matches!(facts.record.stage, Stage::Promoting { .. });
     let rebuild = rebuild.filter(|it| it.volume.is_some() || !is_promoting);
-    match &seat.duty {
-        Duty::Hold | Duty::Quarantine { .. } if rebuild.is_some_and(|it| it.volume.is_some()) => {
+    match &seat.desired_state {
+        DesiredState::Hold | DesiredState::Quarantine { .. }
+            if rebuild.is_some_and(|it| it.volume.is_some()) =>
+        {
             None
         }
-        Duty::Hold if rebuild.is_some() => match verdict(facts, seen, false)? {
-            Verdict::Errant(errant) if seen.confirmed => Some(Duty::Quarantine { errant }),
+        DesiredState::Hold if rebuild.is_some() => match verdict(facts, seen, false)? {
+            Verdict::Errant(errant) if seen.confirmed => Some(DesiredState::Quarantine { errant }),
             _ => None,
         },
-        Duty::Hold if seen.confirmed && seen.server == Server::Empty => {
+        DesiredState::Hold if seen.confirmed && seen.server == Server::Empty => {
             copy(facts, next, seen, History::default())
         }
-        Duty::Hold | Duty::Copy(_) if seen.confirmed => match verdict(facts, seen, false)? {
-            Verdict::Clean => Some(Duty::Follow),
-            Verdict::Tail(tail) => copy(facts, next, seen, tail),
-            Verdict::Errant(errant) => Some(Duty::Quarantine { errant }),
-        },
-        // A primary that reports late is no reason to begin again. One that is gone is replaced.
-        Duty::Copy(order) if Some(order.donor) == facts.record.primary() => None,
-        Duty::Copy(order) if seen.problem.is_some() && !can_donate(facts, order.donor) => {
-            Some(Duty::Hold)
+        DesiredState::Hold | DesiredState::Copy(_) if seen.confirmed => {
+            match verdict(facts, seen, false)? {
+                Verdict::Clean => Some(DesiredState::Follow),
+                Verdict::Tail(tail) => copy(facts, next, seen, tail),
+                Verdict::Errant(errant) => Some(DesiredState::Quarantine { errant }),
+            }
         }
-        Duty::Follow => match verdict(facts, seen, breakage != Some(Breakage::Diverged))? {
-            Verdict::Errant(errant) => Some(Duty::Quarantine { errant }),
-            Verdict::Tail(_) => Some(Duty::Hold),
-            Verdict::Clean => match breakage? {
-                // A copy would not fit either.
-                Breakage::ApplierStuck if seen.filling.is_some() => None,
-                Breakage::LogGone | Breakage::ApplierStuck => {
-                    copy(facts, next, seen, History::default())
-                }
-                Breakage::Diverged | Breakage::ApplierFailed => None,
-            },
-        },
-        Duty::Quarantine { .. } if seen.confirmed => match verdict(facts, seen, false)? {
+        // A primary that reports late is no reason to begin again. One that is gone is replaced.
+        DesiredState::Copy(order) if Some(order.donor) == facts.record.primary() => None,
+        DesiredState::Copy(order) if seen.problem.is_some() && !can_donate(facts, order.donor) => {
+            Some(DesiredState::Hold)
+        }
+        DesiredState::Follow => {
+            match verdict(facts, seen, breakage != Some(ReplicationFailure::Diverged))? {
+                Verdict::Errant(errant) => Some(DesiredState::Quarantine { errant }),
+                Verdict::Tail(_) => Some(DesiredState::Hold),
+                Verdict::Clean => match breakage? {
+                    // A copy would not fit either.
+                    ReplicationFailure::ApplierStuck if seen.volume_filling.is_some() => None,
+                    ReplicationFailure::LogGone | ReplicationFailure::ApplierStuck => {
+                        copy(facts, next, seen, History::default())
+                    }
+                    ReplicationFailure::Diverged | ReplicationFailure::ApplierFailed => None,
+                },
+            }
+        }
+        DesiredState::Quarantine { .. } if seen.confirmed => match verdict(facts, seen, false)? {
             // Only a quarantined member has its transactions saved before it is rebuilt.
             Verdict::Clean if is_rebuilt => None,
-            Verdict::Clean => Some(Duty::Follow),
+            Verdict::Clean => Some(DesiredState::Follow),
             // While it is covered the set shrinks with every reading, which is no news.
             // A rebuild saves all of it.
             Verdict::Tail(errant) | Verdict::Errant(errant) => {
-                let is_kept = is_rebuilt || facts.record.rollout.cover.is_some();
+                let is_kept = is_rebuilt || facts.record.rollout.inject_empty.is_some();
                 let known = facts.errant(seen.member).filter(|_| is_kept);
-                Some(Duty::Quarantine {
+                Some(DesiredState::Quarantine {
                     errant: known.map_or(errant.clone(), |it| it.union(&errant)),
                 })
             }
@@ -138,19 +156,19 @@ pub(crate) fn verdict(facts: &Facts, seen: &Observation, attached: bool) -> Opti
     let held = position.held().without(&facts.harmless());
     Some(match judge(facts.record, reign, &primary, &held, &empty) {
         // The primary may have come to hold those numbers, but for other transactions.
-        Verdict::Clean if !seen.clash.is_empty() => Verdict::Errant(seen.clash.clone()),
-        Verdict::Tail(more) | Verdict::Errant(more) if !seen.clash.is_empty() => {
-            Verdict::Errant(more.union(&seen.clash))
+        Verdict::Clean if !seen.conflicting.is_empty() => Verdict::Errant(seen.conflicting.clone()),
+        Verdict::Tail(more) | Verdict::Errant(more) if !seen.conflicting.is_empty() => {
+            Verdict::Errant(more.union(&seen.conflicting))
         }
         // An earlier record judged it, and may have known more than this one.
-        Verdict::Tail(errant) if seen.marked => Verdict::Errant(errant),
+        Verdict::Tail(errant) if seen.has_quarantine_file => Verdict::Errant(errant),
         verdict => verdict,
     })
 }
 
 /// Whether a copy of it holds every write that was acknowledged before this epoch.
 fn can_donate(facts: &Facts, donor: Ordinal) -> bool {
-    let (Some(reign), Some(position)) = (facts.record.reign(), facts.position(donor)) else {
+    let (Some(reign), Some(position)) = (facts.record.term(), facts.position(donor)) else {
         return false;
     };
     let sound = || {
@@ -165,7 +183,7 @@ pub(crate) fn copy(
     next: &Record,
     seen: &Observation,
     tail: History,
-) -> Option<Duty> {
+) -> Option<DesiredState> {
     let held = seen.replication.position.as_ref().map(|position| position.held());
     let is_spare =
         held.as_ref().is_some_and(|held| others_hold(facts, seen.member, &held.without(&tail)));
@@ -173,27 +191,27 @@ pub(crate) fn copy(
         // A rewind that fails is an erasure, so it waits for what an erasure would.
         if is_spare && facts.is_serving() {
             let (number, donor) = (next.revision, facts.record.primary()?);
-            return Some(Duty::Copy(CopyOrder { number, donor, tail, rewind: true }));
+            return Some(DesiredState::Copy(CopyOrder { number, donor, tail, rewind: true }));
         }
         if will_be_spare(facts, seen.member) {
             return None;
         }
     }
     if !seen.room_for_copy && is_spare {
-        return Some(Duty::Erase { tail });
+        return Some(DesiredState::Erase { tail });
     }
     // Only the primary is sure to hold what this member acknowledged in this epoch.
     let any_will_do = held.is_none() || !tail.is_empty();
     let replicas = facts.replicas().map(|(member, _)| member).filter(|_| any_will_do);
     let is_busy = |donor: Ordinal| {
-        let mut others = next.seats.iter().filter(|(member, _)| **member != seen.member);
-        others.any(|(_, seat)| matches!(&seat.duty, Duty::Copy(order) if order.donor == donor))
+        let mut others = next.members.iter().filter(|(member, _)| **member != seen.member);
+        others.any(|(_, seat)| matches!(&seat.desired_state, DesiredState::Copy(order) if order.donor == donor))
     };
     let donors = replicas.chain(facts.record.primary()).filter(|donor| can_donate(facts, *donor));
     // It is worth waiting for a busy donor, rather than spread what one member alone has.
     let has_alike = donors.clone().any(|donor| !facts.differs(donor));
     let donor = donors.clone().find(|it| !(is_busy(*it) || has_alike && facts.differs(*it)))?;
-    Some(Duty::Copy(CopyOrder { number: next.revision, donor, tail, rewind: false }))
+    Some(DesiredState::Copy(CopyOrder { number: next.revision, donor, tail, rewind: false }))
 }
 
 /// Whether enough other replicas are on their way to holding all that `member` does.
@@ -201,11 +219,11 @@ fn will_be_spare(facts: &Facts, member: Ordinal) -> bool {
     let is_well = |other| {
         facts
             .in_epoch(other)
-            .is_some_and(|it| it.replication.breakage.is_none() && it.problem.is_none())
+            .is_some_and(|it| it.replication.failure.is_none() && it.problem.is_none())
     };
-    let others = facts
-        .acknowledgers()
-        .filter(|(other, seat)| *other != member && seat.duty == Duty::Follow && is_well(*other));
+    let others = facts.acknowledgers().filter(|(other, seat)| {
+        *other != member && seat.desired_state == DesiredState::Follow && is_well(*other)
+    });
     !facts.is_starved() && others.count() >= facts.record.quorum.acks
 }
 
@@ -221,15 +239,15 @@ pub(crate) fn others_hold(facts: &Facts, member: Ordinal, history: &History) -> 
 
 /// Once every member holds the current marker, none can have a tail.
 pub(crate) fn forget_old_reigns(facts: &Facts) -> Option<Record> {
-    let old = facts.record.reigns.len().checked_sub(1).filter(|old| *old > 0)?;
+    let old = facts.record.terms.len().checked_sub(1).filter(|old| *old > 0)?;
     let settled = |member: &Ordinal| {
         let position = facts.position(*member);
         position.is_some_and(|position| position.applied.last_marker() == facts.record.epoch)
     };
-    let mut members = facts.record.seats.keys().chain(&facts.view.goal.members);
+    let mut members = facts.record.members.keys().chain(&facts.view.goal.members);
     (facts.record.stage == Stage::Serving { step: None } && members.all(settled)).then(|| {
         let mut next = facts.revise();
-        next.reigns.drain(..old);
+        next.terms.drain(..old);
         next
     })
 }

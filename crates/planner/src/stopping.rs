@@ -20,7 +20,7 @@ pub(crate) fn advance(facts: &Facts) -> Option<Record> {
         _ => facts.revise(),
     };
     next.rollout.stopped = facts.view.goal.stopped;
-    next.rollout.turn = None;
+    next.rollout.update = None;
     Some(next)
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate_api::{Accepted, Cause, Ordinal, Record, Stage, Step};
-use quorate_protocol::Standing;
+use quorate_protocol::GroupState;
 
 use crate::facts::Facts;
 use crate::{Act, failover, keys, rollout};
@@ -42,7 +42,7 @@ pub(crate) fn begin(facts: &Facts) -> Option<Record> {
 
 fn must_hand_over(facts: &Facts, primary: Ordinal) -> bool {
     let goal = facts.view.goal;
-    facts.current(primary).and(facts.standing(primary)) == Some(Standing::Donor)
+    facts.current(primary).and(facts.standing(primary)) == Some(GroupState::Donor)
         || goal.draining.contains(&primary)
         || !goal.members.contains(&primary) && !facts.is_halted()
 }
@@ -59,8 +59,8 @@ pub(crate) fn advance(facts: &Facts) -> Option<Record> {
         Step::Barrier(_) => return None,
     };
 
-    let failed = facts.record.seats.get(&to).is_none_or(|seat| !facts.may_acknowledge(to, seat))
-        || facts.in_epoch(to).is_some_and(|seen| seen.replication.breakage.is_some());
+    let failed = facts.record.members.get(&to).is_none_or(|seat| !facts.may_acknowledge(to, seat))
+        || facts.in_epoch(to).is_some_and(|seen| seen.replication.failure.is_some());
     if is_cancelled(facts) || failed || keys::bars_connections(facts.view) {
         return with_step(None);
     }

@@ -1,7 +1,7 @@
 //! Which of a cluster's `LogicalDatabase`s gets a name that several want, and what is said of one
 //! whose database or owner is gone.
 
-use quorate_api::{DatabaseCluster, LogicalDatabase, Tenure};
+use quorate_api::{DatabaseCluster, DatabaseState, LogicalDatabase};
 
 use crate::notices::{Notice, normal, warning};
 
@@ -64,7 +64,11 @@ pub fn was_ready_unrecorded(own: &LogicalDatabase) -> bool {
 
 /// The fault of a database that was made in this cluster's data and is gone. An empty one in its
 /// place would hide the loss, and applications would begin to write into it.
-pub fn missing(own: &LogicalDatabase, cluster: &DatabaseCluster, found: &Tenure) -> Option<Notice> {
+pub fn missing(
+    own: &LogicalDatabase,
+    cluster: &DatabaseCluster,
+    found: &DatabaseState,
+) -> Option<Notice> {
     let created_in = own.status.as_ref()?.created_in.as_ref()?;
     if found.has_database || data_identity(cluster).as_ref() != Some(created_in) {
         return None;
@@ -81,7 +85,7 @@ pub fn missing(own: &LogicalDatabase, cluster: &DatabaseCluster, found: &Tenure)
 }
 
 /// What the operator has changed on a server that it `found` so, in order that the owner logs in.
-pub fn provided(own: &LogicalDatabase, found: &Tenure) -> Notice {
+pub fn provided(own: &LogicalDatabase, found: &DatabaseState) -> Notice {
     let (resource, database, owner) = (&own.metadata.name, own.database(), own.owner());
     let was_made = own.status.as_ref().is_some_and(|status| status.created_in.is_some());
     let say = |what: String| format!("LogicalDatabase {resource}: {what}.");

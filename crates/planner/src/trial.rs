@@ -1,7 +1,7 @@
 //! New settings go to one replica first, and to the others only once it runs on them.
 
-use quorate_api::{Duty, Ordinal, Record, Trial};
-use quorate_protocol::{Activity, Server, Tuning};
+use quorate_api::{Canary, DesiredState, Ordinal, Record};
+use quorate_protocol::{Activity, Server, SettingsState};
 
 use crate::facts::{Facts, cannot_start};
 use crate::rollout;
@@ -9,18 +9,18 @@ use crate::rollout;
 /// A trial protects nothing before the first client, or while the present settings are no good.
 pub(crate) fn skip(facts: &Facts) -> Option<Record> {
     let wanted = &facts.view.goal.settings;
-    let is_futile = || !facts.record.formed || none_starts(facts) || needs_cure(facts);
+    let is_futile = || !facts.record.bootstrapped || none_starts(facts) || needs_cure(facts);
     (facts.record.rollout.settings != *wanted && is_futile()).then(|| {
         let mut next = facts.revise();
-        (next.rollout.settings, next.rollout.trial) = (wanted.clone(), None);
-        next.rollout.untried = true;
+        (next.rollout.settings, next.rollout.canary) = (wanted.clone(), None);
+        next.rollout.skipped_canary = true;
         next
     })
 }
 
 fn none_starts(facts: &Facts) -> bool {
     let seen = facts.view.observations;
-    facts.record.seats.keys().all(|member| seen.get(member).is_some_and(rollout::is_stranded))
+    facts.record.members.keys().all(|member| seen.get(member).is_some_and(rollout::is_stranded))
 }
 
 /// Whether untried settings may be what keeps a member down. A trial of their cure could wait for
@@ -32,13 +32,13 @@ fn needs_cure(facts: &Facts) -> bool {
 }
 
 pub(crate) fn is_untried(facts: &Facts) -> bool {
-    facts.record.rollout.untried
-        && not_on_trial(facts).all(|member| facts.tuning(member) != Some(&Tuning::Applied))
+    facts.record.rollout.skipped_canary
+        && not_on_trial(facts).all(|member| facts.tuning(member) != Some(&SettingsState::Applied))
 }
 
 fn not_on_trial<'a>(facts: &Facts<'a>) -> impl Iterator<Item = Ordinal> + use<'a> {
     let now = &facts.record.rollout;
-    facts.record.seats.keys().copied().filter(move |it| *now.settings_of(*it) == now.settings)
+    facts.record.members.keys().copied().filter(move |it| *now.settings_of(*it) == now.settings)
 }
 
 /// Why it does not start, or take its copy, on the settings that the record gives it.
@@ -52,35 +52,38 @@ pub(crate) fn failure<'a>(facts: &Facts<'a>, member: Ordinal) -> Option<&'a Stri
 
 /// Frees a member that its trial keeps down, because the choice of a primary may be waiting for it.
 pub(crate) fn withdraw(facts: &Facts) -> Option<Record> {
-    let trial = facts.record.rollout.trial.as_ref().filter(|trial| trial.refusal.is_none())?;
+    let trial = facts.record.rollout.canary.as_ref().filter(|trial| trial.refusal.is_none())?;
     failure(facts, trial.member).filter(|_| !facts.is_at_rest())?;
     let mut next = facts.revise();
-    next.rollout.trial = None;
+    next.rollout.canary = None;
     Some(next)
 }
 
 pub(crate) fn advance(facts: &Facts) -> Option<Record> {
     let (goal, now) = (facts.view.goal, &facts.record.rollout);
     let mut next = facts.revise();
-    next.rollout.untried = is_untried(facts);
-    let open = now.trial.as_ref().filter(|trial| {
+    next.rollout.skipped_canary = is_untried(facts);
+    let open = now.canary.as_ref().filter(|trial| {
         trial.settings == goal.settings
             && (trial.refusal.is_none() || trial.generation == goal.generation)
     });
-    next.rollout.trial = match open {
+    next.rollout.canary = match open {
         _ if !facts.is_at_rest() => return None,
         _ if now.settings == goal.settings => None,
         Some(trial) if trial.refusal.is_some() => return None,
         Some(trial) if may_go_on(facts, trial.member) => match verdict(facts, trial.member)? {
             Ok(()) => {
-                (next.rollout.settings, next.rollout.untried) = (trial.settings.clone(), false);
+                (next.rollout.settings, next.rollout.skipped_canary) =
+                    (trial.settings.clone(), false);
                 None
             }
-            Err(refusal) => {
-                Some(Trial { refusal: Some(refusal), generation: goal.generation, ..trial.clone() })
-            }
+            Err(refusal) => Some(Canary {
+                refusal: Some(refusal),
+                generation: goal.generation,
+                ..trial.clone()
+            }),
         },
-        _ => candidate(facts).filter(|_| !facts.is_halted()).map(|member| Trial {
+        _ => candidate(facts).filter(|_| !facts.is_halted()).map(|member| Canary {
             member,
             settings: goal.settings.clone(),
             generation: goal.generation,
@@ -100,40 +103,44 @@ fn verdict(facts: &Facts, member: Ordinal) -> Option<Result<(), String>> {
         return Some(Err(words.clone()));
     }
     match facts.tuning(member)? {
-        Tuning::Applied if rollout::is_back(facts, member) => Some(Ok(())),
+        SettingsState::Applied if rollout::is_back(facts, member) => Some(Ok(())),
         // It has taken all that a replica can.
-        Tuning::PrimaryFirst(_) if rollout::is_back(facts, member) => {
+        SettingsState::PrimaryFirst(_) if rollout::is_back(facts, member) => {
             (facts.record.primary() != Some(member)).then_some(Ok(()))
         }
-        Tuning::Refused(words) => Some(Err(words.clone())),
+        SettingsState::Refused(words) => Some(Err(words.clone())),
         _ => None,
     }
 }
 
 /// A member that is away for its turn keeps the trial, or a fatal setting would go to the next.
 fn may_go_on(facts: &Facts, member: Ordinal) -> bool {
-    let is_away = facts.record.rollout.measure_of(member).is_some();
-    let follows = facts.record.seats.get(&member).is_some_and(|seat| seat.duty == Duty::Follow);
+    let is_away = facts.record.rollout.action_of(member).is_some();
+    let follows = facts
+        .record
+        .members
+        .get(&member)
+        .is_some_and(|seat| seat.desired_state == DesiredState::Follow);
     is_fit(facts, member) || is_away && follows && facts.record.primary() != Some(member)
 }
 
 fn is_fit(facts: &Facts, member: Ordinal) -> bool {
-    let (Some(seat), Some(seen)) = (facts.record.seats.get(&member), facts.seated(member)) else {
+    let (Some(seat), Some(seen)) = (facts.record.members.get(&member), facts.seated(member)) else {
         return false;
     };
     if facts.record.primary() == Some(member) {
         return rollout::is_alone(facts);
     }
     facts.view.goal.members.contains(&member)
-        && seat.duty == Duty::Follow
+        && seat.desired_state == DesiredState::Follow
         && seen.server != Server::Empty
-        && seen.replication.breakage.is_none()
+        && seen.replication.failure.is_none()
         && !cannot_start(seen)
 }
 
 /// The one that a rollout would take first, which is also the last to succeed the primary.
 pub(crate) fn candidate(facts: &Facts) -> Option<Ordinal> {
-    let fit = facts.record.seats.keys().copied().filter(|member| is_fit(facts, *member));
+    let fit = facts.record.members.keys().copied().filter(|member| is_fit(facts, *member));
     fit.max_by_key(|member| (facts.is_receiving(*member), facts.is_taken(*member), *member))
 }
 
@@ -143,7 +150,7 @@ pub(crate) fn refusal<'a>(facts: &Facts<'a>) -> Option<(Ordinal, &'a str)> {
     if now.settings == goal.settings {
         return refuser(facts);
     }
-    let trial = now.trial.as_ref().filter(|trial| trial.settings == goal.settings)?;
+    let trial = now.canary.as_ref().filter(|trial| trial.settings == goal.settings)?;
     Some((trial.member, trial.refusal.as_ref()?))
 }
 
@@ -154,7 +161,7 @@ pub(crate) fn refuser<'a>(facts: &Facts<'a>) -> Option<(Ordinal, &'a str)> {
         *now.settings_of(*member) == now.settings && facts.view.outdated(*member).is_none()
     });
     judges.find_map(|member| match facts.tuning(member)? {
-        Tuning::Refused(words) => Some((member, words.as_str())),
+        SettingsState::Refused(words) => Some((member, words.as_str())),
         _ => None,
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::{History, Leg, Measure, Ordinal};
+use quorate_api::{DisruptionPhase, History, Ordinal, UpdateAction};
 
 use crate::facts::Facts;
 use crate::{View, origin, rebuild, rollout};
@@ -39,12 +39,12 @@ pub fn members(view: &View) -> BTreeSet<Ordinal> {
     match Facts::of(view) {
         Some(facts) => {
             members.retain(|member| !facts.is_halted() || view.existing.contains_key(member));
-            members.extend(facts.record.seats.keys());
+            members.extend(facts.record.members.keys());
         }
         // Any volume may hold the newest record, or the newest data.
         None => {
             members.extend(view.existing.keys());
-            members.extend(origin::highest_stored(view).iter().flat_map(|r| r.seats.keys()));
+            members.extend(origin::highest_stored(view).iter().flat_map(|r| r.members.keys()));
         }
     }
     members
@@ -61,14 +61,16 @@ pub fn upkeep(view: &View) -> Upkeep {
     let mut replace: BTreeMap<_, _> = broken
         .filter_map(|seen| Some((seen.member, view.outdated(seen.member)?.clone())))
         .collect();
-    if let Some(turn) = rollout.and_then(|rollout| rollout.turn.as_ref())
-        && let Measure::Replace(instance) = &turn.measure
+    if let Some(turn) = rollout.and_then(|rollout| rollout.update.as_ref())
+        && let UpdateAction::Replace(instance) = &turn.action
     {
         replace.entry(turn.member).or_insert_with(|| instance.clone());
     }
-    let fleet = Facts::of(view).and_then(|facts| facts.record.fleet.as_ref());
-    for (member, absence) in fleet.iter().flat_map(|fleet| &fleet.absences) {
-        if let (Measure::Replace(instance), Leg::Away) = (&absence.measure, absence.leg) {
+    let fleet = Facts::of(view).and_then(|facts| facts.record.self_managed.as_ref());
+    for (member, absence) in fleet.iter().flat_map(|fleet| &fleet.disruptions) {
+        if let (UpdateAction::Replace(instance), DisruptionPhase::Updating) =
+            (&absence.action, absence.phase)
+        {
             replace.entry(*member).or_insert_with(|| instance.clone());
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_api::{
     Allowance, DatabaseCluster, Durability, EngineProfile, ErrantPolicy, Kind, LogTraits, Ordinal,
-    Outfit, Record, Restore, Settings,
+    Record, Restore, Settings, StartupConfig,
 };
 use quorate_protocol::Observation;
 
@@ -42,7 +42,7 @@ pub struct Goal {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FleetGoal {
     /// What they are started with. An ensemble of the cluster's own is for the operator to add.
-    pub outfit: Outfit,
+    pub outfit: StartupConfig,
     /// How many members may be unavailable during an update.
     pub most_members: usize,
     /// How many replicas of a shard may.
@@ -53,10 +53,10 @@ pub struct FleetGoal {
 
 impl FleetGoal {
     fn of(spec: &quorate_api::ClusterSpec) -> Self {
-        let mut outfit = Outfit {
+        let mut outfit = StartupConfig {
             ensemble: spec.connection_string().map(str::to_owned),
             tls: spec.requires_tls(),
-            ..Outfit::default()
+            ..StartupConfig::default()
         };
         for (_, destination) in spec.destinations() {
             if !outfit.has_repository(destination) {
@@ -111,7 +111,9 @@ impl Goal {
 
     /// Whether a primary is meant to have company for every write that it acknowledges.
     pub fn wants_durability(&self) -> bool {
-        !self.kind.is_fleet() && self.durability != Durability::Async && self.members.len() > 1
+        !self.kind.is_self_managed()
+            && self.durability != Durability::Async
+            && self.members.len() > 1
     }
 
     /// Whether a member is here to stay.

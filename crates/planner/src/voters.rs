@@ -32,7 +32,7 @@ pub(crate) fn go_on_alone(facts: &Facts) -> Option<Record> {
             && facts.position(*member).is_some()
     });
     // Only its own word shows that it outlived its replicas: its last report may be from before.
-    (facts.is_starved() && standing_by.count() < facts.record.needed()).then(|| {
+    (facts.is_starved() && standing_by.count() < facts.record.read_quorum()).then(|| {
         let mut next = facts.revise();
         next.quorum.acks = 0;
         if let Stage::Serving { step } = &mut next.stage {
@@ -57,8 +57,8 @@ pub(crate) fn finish_change(facts: &Facts) -> Option<Record> {
     // A primary that is not heard from may be dead, and its replacement may need the leaver.
     if held && facts.position(primary).is_some() {
         next.quorum = change.quorum;
-        next.seats.retain(|member, _| Some(*member) != change.leaver);
-        for seat in next.seats.values_mut().filter(|seat| seat.vote == Vote::Probation) {
+        next.members.retain(|member, _| Some(*member) != change.leaver);
+        for seat in next.members.values_mut().filter(|seat| seat.vote == Vote::Probation) {
             seat.vote = Vote::Counted;
         }
         return Some(next);
@@ -91,7 +91,7 @@ pub(crate) fn form(facts: &Facts) -> Option<Record> {
     let goal = facts.view.goal;
     let durable = facts.record.quorum.acks >= quorum_for(goal, goal.members.len()).acks;
     let due = durable || goal.durability != Durability::Required;
-    (due && !facts.record.formed).then(|| Record { formed: true, ..facts.revise() })
+    (due && !facts.record.bootstrapped).then(|| Record { bootstrapped: true, ..facts.revise() })
 }
 
 fn stop_waiting_for_replicas(facts: &Facts) -> Option<Record> {
@@ -104,7 +104,7 @@ fn give_vote(facts: &Facts, from: Vote, to: Vote) -> Option<Record> {
     let mut waiting = facts.replicas().filter(|(_, seat)| seat.vote == from);
     let (member, _) = waiting.find(|(member, _)| facts.keeps_up(*member))?;
     let mut next = facts.revise();
-    next.seats.get_mut(&member)?.vote = to;
+    next.members.get_mut(&member)?.vote = to;
     Some(next)
 }
 

@@ -100,7 +100,8 @@ pub enum Role {
         acknowledge: bool,
     },
     /// Serve as one of a fleet, whose servers elect their own leaders.
-    Peer,
+    #[serde(rename = "peer")]
+    SelfManaged,
     /// As [`Role::Fenced`] while it copies. Confirmed once the copy runs in place of the old data.
     Copy(CopyOrder),
     /// Save the tail, delete the data and draw a new disk ID.
@@ -125,7 +126,8 @@ pub struct Leadership {
     /// A barrier to write, after the terms are read back.
     pub barrier: Option<u64>,
     /// Errant transactions to commit as empty ones, while it serves.
-    pub cover: History,
+    #[serde(rename = "cover")]
+    pub inject_empty: History,
     /// Close clients and commit no more, but keep the replicas. Confirmed with the last position.
     pub paused: bool,
 }

@@ -174,7 +174,7 @@ impl Keyring {
 /// How a member stands to its [`Keyring`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct KeyNews {
+pub struct CredentialStatus {
     /// The serial with which it can reach the others.
     pub known: u64,
     /// The serial that its running server was last read back against.

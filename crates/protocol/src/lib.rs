@@ -19,23 +19,25 @@ mod launch;
 mod membership;
 mod observation;
 mod order;
-mod post;
 mod question;
 mod saved;
+mod self_managed;
 mod tasks;
 
 pub use assignment::{Assignment, Leadership, OpaqueRecord, Role};
-pub use keyring::{Expiry, Identity, KeyNews, Keyring, Login, Pending};
+pub use keyring::{CredentialStatus, Expiry, Identity, Keyring, Login, Pending};
 pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, Relay};
-pub use membership::{Membership, Standing};
+pub use membership::{GroupState, Membership};
 pub use observation::{
-    Activity, Breakage, Contact, Observation, Position, Replication, Server, Tuning, Warning,
+    Activity, Contact, Observation, Position, Replication, ReplicationFailure, Server,
+    SettingsState, Warning,
 };
 pub use order::{Member, Order};
-pub use post::{Chart, Post, Replica, ReplicaPart, ReplicaState, Shard};
-pub use question::{Answer, Effects, Examination, Mishap, Question, Received, ToAgent};
+pub use question::{Answer, DrillFault, Effects, Question, Received, TableCheck, ToAgent};
 pub use saved::{Part, Saved, SavedId, SavedKind, SavedLog};
+pub use self_managed::{Replica, ReplicaRole, ReplicaState, SelfManagedStatus, Shard, Topology};
 pub use tasks::{
-    ArchiveNews, ArchiveTask, BackupNews, BackupTask, Blueprint, Owner, Readiness, RepositoryTask,
-    RestoreNews, RestoreTask, Setback, Survey, TaskNews, Tasks,
+    ArchiveProgress, ArchiveTask, BackupProgress, BackupTask, ClusterTemplate, Owner,
+    RepositoryStatus, RepositoryTask, RestorableRange, RestoreProgress, RestoreTask, TaskError,
+    TaskStatus, Tasks,
 };

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Membership {
     /// How far in it is.
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub state: GroupState,
     /// The servers of its component, if that can commit. It has applied all that came before this
     /// list. Each start of a server has a name of its own, which is the source of its position.
     pub component: BTreeMap<Source, Ordinal>,
@@ -25,11 +26,12 @@ pub struct Membership {
 /// How far into its group a member is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Standing {
+pub enum GroupState {
     /// It has no server, and starts none under this record. If it has data, its position is final.
     Halted,
     /// It is the founder, and has not been in a component yet.
-    Founding,
+    #[serde(rename = "founding")]
+    Bootstrapping,
     /// It is starting, or fetching what it lacks.
     Joining,
     /// It finds no component that can commit, or its server does not answer.

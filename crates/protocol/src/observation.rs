@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{KeyNews, Membership, Post, TaskNews};
+use crate::{CredentialStatus, Membership, SelfManagedStatus, TaskStatus};
 use quorate_api::{DiskId, History, Ordinal, Record, Source};
 
 /// One consistent reading of a member. A member that did not answer has none: it is unknown.
@@ -35,26 +35,30 @@ pub struct Observation<R = Record> {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub membership: Option<Membership>,
     /// Its part in the fleet, if the servers elect their own leaders.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub post: Option<Box<Post>>,
+    #[serde(rename = "post", default, skip_serializing_if = "Option::is_none")]
+    pub self_managed: Option<Box<SelfManagedStatus>>,
     /// Whether clients may be sent to it. A replica stays ready while its primary is replaced.
     pub ready: bool,
     /// What keeps it from its role, in the server's own words where there are any.
     pub problem: Option<String>,
     /// How its server stands to the settings that this record gives it.
-    pub tuning: Tuning,
+    #[serde(rename = "tuning")]
+    pub settings: SettingsState,
     /// The revision of the record under which the running server was started.
     pub started_under: u64,
     /// If its volume is nearly full, the members that it keeps more logs for than it would.
-    pub filling: Option<BTreeSet<Ordinal>>,
+    #[serde(rename = "filling")]
+    pub volume_filling: Option<BTreeSet<Ordinal>>,
     /// Whether its data folder has the marker of a quarantine, or that cannot be told.
-    pub marked: bool,
+    #[serde(rename = "marked")]
+    pub has_quarantine_file: bool,
     /// The transactions that are saved on its volume, whoever had them.
     pub saved: History,
     /// Those of them that were in no log any more, so that only their numbers are saved.
     pub unlogged: History,
     /// What it holds under numbers of a primary that had not written them yet.
-    pub clash: History,
+    #[serde(rename = "clash")]
+    pub conflicting: History,
     /// Transactions that this member's server wrote by itself and that change no row, such as a
     /// `FLUSH` on a replica. Empty if any transaction that the record does not know changes one.
     #[serde(default, skip_serializing_if = "History::is_empty")]
@@ -69,11 +73,11 @@ pub struct Observation<R = Record> {
     /// The server's process ID.
     pub pid: Option<u32>,
     /// How it stands to its passwords and certificates.
-    #[serde(default)]
-    pub keys: KeyNews,
+    #[serde(rename = "keys", default)]
+    pub credentials: CredentialStatus,
     /// How its work with archives stands, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tasks: Option<Box<TaskNews>>,
+    pub tasks: Option<Box<TaskStatus>>,
 }
 
 /// Something that an agent has found or changed in its server. The operator records it as an event.
@@ -108,7 +112,8 @@ pub struct Replication {
     /// What it does.
     pub activity: Activity,
     /// What only the planner or a user can mend.
-    pub breakage: Option<Breakage>,
+    #[serde(rename = "breakage")]
+    pub failure: Option<ReplicationFailure>,
     /// What it hears from the primary of its record, whatever its own role.
     pub contact: Contact,
     /// Whether it has seen a primary take writes since its agent started. If nobody has, the
@@ -168,7 +173,7 @@ pub enum Activity {
 /// Why a replica cannot go on by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Breakage {
+pub enum ReplicationFailure {
     /// It did not attach, because it holds transactions that its source lacks.
     Diverged,
     /// Its source no longer has the log that it needs.
@@ -196,7 +201,7 @@ pub enum Contact {
 /// How a member's server stands to the settings of its record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Tuning {
+pub enum SettingsState {
     /// It has not been asked yet, or does not run.
     #[default]
     Unknown,

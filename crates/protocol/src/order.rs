@@ -1,14 +1,14 @@
 //! What follows from a record for one member.
 //!
 //! An agent acts on this and never reads the record, so a record may gain variants, except in the
-//! [`Fleet`] that is passed on here. Fields are only added to an order, each with a default that
+//! [`SelfManaged`] that is passed on here. Fields are only added to an order, each with a default that
 //! means what agents did before it.
 
 use std::collections::BTreeMap;
 
 use quorate_api::{
-    Accepted, Cause, DiskId, Duty, Fleet, Group, History, Measure, Ordinal, Record, Reign,
-    Settings, Stage, Stamp, Step, Vote,
+    Accepted, Cause, DesiredState, DiskId, Group, History, Ordinal, Record, SelfManaged, Settings,
+    Stage, Stamp, Step, Term, UpdateAction, Vote,
 };
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub struct Order {
     /// The record's revision.
     pub revision: u64,
     /// The latest primary, of this epoch or of an earlier one.
-    pub last_primary: Option<Reign>,
+    pub last_primary: Option<Term>,
     /// Every member, this one too.
     pub members: BTreeMap<Ordinal, Member>,
     /// Whether each commit waits for replicas.
@@ -36,7 +36,8 @@ pub struct Order {
     /// Whether the operator waits for the members' positions, so that they should be read often.
     pub awaits_positions: bool,
     /// Whether the cluster has once been as durable as asked.
-    pub formed: bool,
+    #[serde(rename = "formed")]
+    pub bootstrapped: bool,
 
     /// The settings that this member runs on.
     pub settings: Settings,
@@ -70,8 +71,8 @@ pub struct Order {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
     /// The state of a Solr or ZooKeeper cluster, whose servers elect their own leaders.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fleet: Option<Box<Fleet>>,
+    #[serde(rename = "fleet", default, skip_serializing_if = "Option::is_none")]
+    pub self_managed: Option<Box<SelfManaged>>,
 }
 
 /// What an agent knows of a member.
@@ -88,33 +89,34 @@ pub struct Member {
 impl Order {
     /// The order for a member under that record.
     pub fn of(record: &Record, member: Ordinal) -> Self {
-        let duty = record.seats.get(&member).map(|seat| &seat.duty);
-        let copies_member = |duty: &Duty| matches!(duty, Duty::Copy(copy) if copy.donor == member);
-        let was_last_primary = record.reigns.last().is_some_and(|reign| reign.member == member);
-        let members = record.seats.iter().map(|(ordinal, seat)| {
+        let duty = record.members.get(&member).map(|seat| &seat.desired_state);
+        let copies_member =
+            |duty: &DesiredState| matches!(duty, DesiredState::Copy(copy) if copy.donor == member);
+        let was_last_primary = record.terms.last().is_some_and(|reign| reign.member == member);
+        let members = record.members.iter().map(|(ordinal, seat)| {
             let (votes, acknowledges) = (seat.vote != Vote::None, seat.vote.acknowledges());
             (*ordinal, Member { disk: seat.disk, votes, acknowledges })
         });
         Self {
             epoch: record.epoch,
             revision: record.revision,
-            last_primary: record.reigns.last().cloned(),
+            last_primary: record.terms.last().cloned(),
             members: members.collect(),
             is_synchronous: record.quorum.synchronous,
             is_fencing: matches!(record.stage, Stage::Fencing { .. }),
             has_served: matches!(record.stage, Stage::Serving { .. }),
             pauses_writes: record.pauses_writes(),
             awaits_positions: matches!(record.step(), Some(Step::Pause { .. } | Step::Barrier(_))),
-            formed: record.formed,
+            bootstrapped: record.bootstrapped,
             settings: record.rollout.settings_of(member).clone(),
             accepted_settings: record.rollout.settings.clone(),
             request: record.request.clone(),
             restored: record.restored.clone(),
-            may_serve_reads: matches!(duty, Some(Duty::Hold | Duty::Follow)),
-            may_join: duty == Some(&Duty::Follow),
-            is_donor: record.seats.values().any(|seat| copies_member(&seat.duty)),
+            may_serve_reads: matches!(duty, Some(DesiredState::Hold | DesiredState::Follow)),
+            may_join: duty == Some(&DesiredState::Follow),
+            is_donor: record.members.values().any(|seat| copies_member(&seat.desired_state)),
             errant: match duty {
-                Some(Duty::Quarantine { errant }) => Some(errant.clone()),
+                Some(DesiredState::Quarantine { errant }) => Some(errant.clone()),
                 _ => None,
             },
             is_rebuilt: record.rollout.rebuild.iter().any(|rebuild| rebuild.member == member),
@@ -122,10 +124,13 @@ impl Order {
             restart_below: restart_below(record, member),
             // Once another has been chosen, what it writes as it starts would be a tail.
             starts_as_primary: was_last_primary
-                && matches!(record.rollout.measure_of(member), Some(Measure::RestartAsPrimary(_))),
+                && matches!(
+                    record.rollout.action_of(member),
+                    Some(UpdateAction::RestartAsPrimary(_))
+                ),
             yields_to_failover: yields_to_failover(record, member),
             group: record.group.clone(),
-            fleet: record.fleet.clone(),
+            self_managed: record.self_managed.clone(),
         }
     }
 
@@ -135,13 +140,13 @@ impl Order {
     }
 
     /// The term of this epoch's primary, once that is chosen.
-    pub fn reign(&self) -> Option<&Reign> {
+    pub fn term(&self) -> Option<&Term> {
         self.last_primary.as_ref().filter(|reign| reign.epoch == self.epoch)
     }
 
     /// The primary of this epoch, once it is chosen.
     pub fn primary(&self) -> Option<Ordinal> {
-        self.reign().map(|reign| reign.member)
+        self.term().map(|reign| reign.member)
     }
 
     /// The voters.
@@ -151,9 +156,9 @@ impl Order {
 }
 
 fn restart_below(record: &Record, member: Ordinal) -> Option<u64> {
-    let (revision, may_lead) = match record.rollout.measure_of(member)? {
-        Measure::Restart(revision) => (*revision, record.voters().count() == 1),
-        Measure::RestartAsPrimary(revision) => (*revision, true),
+    let (revision, may_lead) = match record.rollout.action_of(member)? {
+        UpdateAction::Restart(revision) => (*revision, record.voters().count() == 1),
+        UpdateAction::RestartAsPrimary(revision) => (*revision, true),
         _ => return None,
     };
     // A failover may need the member, and may have made it the primary since it got its turn.
@@ -173,5 +178,5 @@ fn yields_to_failover(record: &Record, member: Ordinal) -> bool {
     is_failing_over
         && record.group.is_none()
         && record.voters().count() > 2
-        && record.rollout.turn.is_none()
+        && record.rollout.update.is_none()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{Assignment, Part, Saved, Tasks, comparison};
-use quorate_api::{Deed, Settings, Tenancy, Tenure};
+use quorate_api::{DatabaseAction, DatabaseAndOwner, DatabaseState, Settings};
 
 /// A line on the way to an agent.
 #[derive(Serialize, Deserialize)]
@@ -28,7 +28,8 @@ pub struct Received(#[serde(deserialize_with = "Assignment::read")] pub Box<Assi
 #[serde(rename_all = "camelCase")]
 pub enum Question {
     /// What would it take for the server to run on these settings?
-    Weigh(Settings),
+    #[serde(rename = "weigh")]
+    PreviewSettings(Settings),
     /// Which saved transactions are on the volume?
     ListSaved,
     /// What is in this part of a saved log?
@@ -38,11 +39,14 @@ pub enum Question {
     /// Does it now have all of this set? If so, it lists it from now on.
     Keep(Saved),
     /// Does the engine find every table sound? It reads them all, which takes long.
-    Examine,
+    #[serde(rename = "examine")]
+    CheckTables,
     /// What does the server have of this tenancy, once this is done?
-    Tend(Tenancy, Deed),
+    #[serde(rename = "tend")]
+    ManageDatabase(DatabaseAndOwner, DatabaseAction),
     /// Will it have this happen to itself, just after it has answered?
-    Suffer(Mishap),
+    #[serde(rename = "suffer")]
+    InjectFault(DrillFault),
     /// Asks the agent to take part in a comparison of the members' data.
     Compare(comparison::Request),
 }
@@ -50,7 +54,7 @@ pub enum Question {
 /// A fault that a drill asks for. Each ends by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Mishap {
+pub enum DrillFault {
     /// The server is killed.
     Crash,
     /// The agent ends too, without a word.
@@ -59,7 +63,7 @@ pub enum Mishap {
     Freeze(Duration),
 }
 
-impl Mishap {
+impl DrillFault {
     /// How long after the question it begins, so that the answer leaves first.
     pub const NOTICE: Duration = Duration::from_millis(50);
     /// An agent refuses a longer one, which its liveness probe would not outlast.
@@ -70,20 +74,24 @@ impl Mishap {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Answer {
-    /// To [`Question::Weigh`].
-    Weighed(Effects),
+    /// To [`Question::PreviewSettings`].
+    #[serde(rename = "weighed")]
+    SettingsPreview(Effects),
     /// To [`Question::ListSaved`].
     Listed(Vec<Saved>),
     /// To [`Question::Read`], in base64.
     Read(String),
     /// To [`Question::KeepPart`] and [`Question::Keep`].
     Kept,
-    /// To [`Question::Examine`]: how many tables there are, and what is wrong with any.
-    Examined(Examination),
-    /// To [`Question::Tend`].
-    Tended(Tenure),
-    /// To [`Question::Suffer`].
-    Resigned,
+    /// To [`Question::CheckTables`]: how many tables there are, and what is wrong with any.
+    #[serde(rename = "examined")]
+    TablesChecked(TableCheck),
+    /// To [`Question::ManageDatabase`].
+    #[serde(rename = "tended")]
+    Database(DatabaseState),
+    /// To [`Question::InjectFault`].
+    #[serde(rename = "resigned")]
+    FaultAccepted,
     /// To [`Question::Compare`].
     Compared(comparison::Reply),
     /// Why there is none.
@@ -107,7 +115,7 @@ pub struct Effects {
 
 /// What an engine's own checks say of its data.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Examination {
+pub struct TableCheck {
     /// What was run on each table.
     pub method: String,
     /// How many tables, beside the engine's own.
@@ -116,7 +124,7 @@ pub struct Examination {
     pub faults: Vec<String>,
 }
 
-impl Examination {
+impl TableCheck {
     /// Notes a fault, unless the answer is long enough already.
     pub fn fault(&mut self, words: String) {
         if self.faults.len() < 20 {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use quorate_api::{History, Quantity, Resources, Restore, Retention, Settings, Vault};
+use quorate_api::{ArchiveAccess, History, Quantity, Resources, Restore, Retention, Settings};
 
 /// All of an agent's work with archives. Each task may be given again. They hold credentials, so
 /// unlike an assignment they are never stored.
@@ -26,7 +26,8 @@ pub struct Tasks {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RepositoryTask {
     /// The archive.
-    pub vault: Vault,
+    #[serde(rename = "vault")]
+    pub access: ArchiveAccess,
     /// Whose to make it first. That is for one member, and the others then have to find it.
     pub claim: Option<Owner>,
 }
@@ -47,7 +48,8 @@ pub struct Owner {
 #[serde(rename_all = "camelCase")]
 pub struct ArchiveTask {
     /// The archive.
-    pub vault: Vault,
+    #[serde(rename = "vault")]
+    pub access: ArchiveAccess,
     /// The cluster.
     pub owner: Owner,
     /// What expires.
@@ -61,7 +63,8 @@ pub struct ArchiveTask {
 #[serde(rename_all = "camelCase")]
 pub struct BackupTask {
     /// The archive.
-    pub vault: Vault,
+    #[serde(rename = "vault")]
+    pub access: ArchiveAccess,
     /// The cluster.
     pub owner: Owner,
     /// The attempt's name in the archive.
@@ -71,7 +74,8 @@ pub struct BackupTask {
     /// What the member has to hold before it begins.
     pub includes: History,
     /// What a restore starts from.
-    pub blueprint: Blueprint,
+    #[serde(rename = "blueprint")]
+    pub cluster_template: ClusterTemplate,
     /// The collections to take, unless that is all.
     #[serde(default)]
     pub collections: Vec<String>,
@@ -80,7 +84,7 @@ pub struct BackupTask {
 /// What it takes to make a cluster that fits a backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Blueprint {
+pub struct ClusterTemplate {
     /// The release series.
     pub series: String,
     /// How many members there were.
@@ -97,7 +101,8 @@ pub struct Blueprint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RestoreTask {
     /// The archive.
-    pub vault: Vault,
+    #[serde(rename = "vault")]
+    pub access: ArchiveAccess,
     /// What to take from it.
     pub restore: Restore,
     /// The engine that is to open it.
@@ -111,43 +116,46 @@ pub struct RestoreTask {
 /// How an agent's tasks stand.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct TaskNews {
+pub struct TaskStatus {
     /// The archive, while it keeps it.
-    pub archive: Option<ArchiveNews>,
+    pub archive: Option<ArchiveProgress>,
     /// The backup with that ID.
-    pub backup: Option<(String, BackupNews)>,
+    pub backup: Option<(String, BackupProgress)>,
     /// The restore.
-    pub restore: Option<RestoreNews>,
+    pub restore: Option<RestoreProgress>,
     /// Whether its server can use [`Tasks::repository`].
-    pub repository: Option<Readiness>,
+    pub repository: Option<RepositoryStatus>,
 }
 
 /// Whether a member's server can use a repository.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Readiness {
+pub struct RepositoryStatus {
     /// Which.
     pub destination: quorate_api::Destination,
     /// Why not.
-    pub obstacle: Option<Setback>,
+    #[serde(rename = "obstacle")]
+    pub error: Option<TaskError>,
 }
 
 /// Why a task failed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Setback {
+pub struct TaskError {
     /// The cause and the fix.
     pub message: String,
     /// Whether it stays so until a user acts.
-    pub lasting: bool,
+    #[serde(rename = "lasting")]
+    pub is_permanent: bool,
 }
 
 /// What the primary has found in its archive.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct ArchiveNews {
+pub struct ArchiveProgress {
     /// Which archive.
     pub destination: quorate_api::Destination,
     /// Why the last round failed, or is late.
-    pub setback: Option<Setback>,
+    #[serde(rename = "setback")]
+    pub error: Option<TaskError>,
     /// What the logs in it lead up to.
     pub archived: History,
     /// When logs were last added.
@@ -155,13 +163,14 @@ pub struct ArchiveNews {
     /// Since when they have no gap, if they had one before.
     pub resumed_at: Option<Timestamp>,
     /// What it restores, once it has been looked through.
-    pub survey: Option<Survey>,
+    #[serde(rename = "survey")]
+    pub restorable: Option<RestorableRange>,
 }
 
 /// What an archive restores.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Survey {
+pub struct RestorableRange {
     /// The [`ArchiveTask::last_success`] that it was made after.
     pub after: Option<Timestamp>,
     /// The first and the last time. There are none until the logs go on from a whole backup.
@@ -171,7 +180,7 @@ pub struct Survey {
 /// How a backup stands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum BackupNews {
+pub enum BackupProgress {
     /// So many bytes of data have gone, before compression.
     Running(u64),
     /// Its manifest is stored.
@@ -182,12 +191,12 @@ pub enum BackupNews {
         finished_at: Timestamp,
     },
     /// The attempt is over.
-    Failed(Setback),
+    Failed(TaskError),
 }
 
 /// How far a restore has come. Once all is fetched, the engine recovers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct RestoreNews {
+pub struct RestoreProgress {
     /// The bytes that have come.
     pub fetched: u64,
     /// Out of so many.

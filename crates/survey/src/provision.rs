@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorate_api::{Password, Tenancy};
+use quorate_api::{DatabaseAndOwner, Password};
 use quorate_engines::{Account, Dialect};
 use serde_json::{Value, json};
 
@@ -120,7 +120,7 @@ async fn chosen(
 
 /// The cluster that an earlier run used, by its Secret.
 fn earlier_place(secret: &Value, order: &Order) -> Result<Place, Error> {
-    let id = Object(secret).annotation(Tenancy::CLUSTER_ANNOTATION).unwrap_or_default();
+    let id = Object(secret).annotation(DatabaseAndOwner::CLUSTER_ANNOTATION).unwrap_or_default();
     let [operator, namespace, name] = Vec::from_iter(id.split('/'))[..] else {
         return Err(Error::Refused(format!(
             "Secret {} exists, and is not Quorate's; name another with --secret",
@@ -130,7 +130,7 @@ fn earlier_place(secret: &Value, order: &Order) -> Result<Place, Error> {
     Ok((Vendor::named(operator)?, namespace.to_owned(), name.to_owned()))
 }
 
-fn tenancy(order: &Order, earlier: Option<&Value>) -> Result<Tenancy, Error> {
+fn tenancy(order: &Order, earlier: Option<&Value>) -> Result<DatabaseAndOwner, Error> {
     let kept = |key| earlier.and_then(|it| value(it, key));
     let settle = |key, asked: &Option<String>, usual: String| match (asked.clone(), kept(key)) {
         (Some(asked), Some(kept)) if asked != kept => Err(Error::Refused(format!(
@@ -139,8 +139,8 @@ fn tenancy(order: &Order, earlier: Option<&Value>) -> Result<Tenancy, Error> {
         ))),
         (asked, kept) => Ok(asked.or(kept).unwrap_or(usual)),
     };
-    let usual = Tenancy::name_for(&order.application);
-    let tenancy = Tenancy {
+    let usual = DatabaseAndOwner::name_for(&order.application);
+    let tenancy = DatabaseAndOwner {
         database: settle("database", &order.database, usual.clone())?,
         owner: settle("user", &order.user, usual)?,
         password: order
@@ -249,7 +249,7 @@ pub async fn provision(
         "name": order.secret,
         "namespace": order.namespace,
         "labels": {"app.kubernetes.io/managed-by": "quorate"},
-        "annotations": {Tenancy::CLUSTER_ANNOTATION: cluster.id()},
+        "annotations": {DatabaseAndOwner::CLUSTER_ANNOTATION: cluster.id()},
     }}));
     if let Some(data) = secret["data"].as_object_mut() {
         data.retain(|key, _| shared.iter().all(|(ours, _)| ours != key));

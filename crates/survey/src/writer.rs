@@ -1,7 +1,7 @@
 //! Finds the pod that really takes a cluster's writes, and runs SQL in it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorate_api::{Password, Tenancy, Tenure};
+use quorate_api::{DatabaseAndOwner, DatabaseState, Password};
 use quorate_engines::{Account, Dialect};
 use serde_json::Value;
 
@@ -54,8 +54,8 @@ impl Terminal<'_> {
     async fn inspect(
         &self,
         accounts: &[Account],
-        tenancy: &Tenancy,
-    ) -> Result<(Account, Tenure), String> {
+        tenancy: &DatabaseAndOwner,
+    ) -> Result<(Account, DatabaseState), String> {
         let mut refusals = Vec::new();
         for account in accounts {
             match self
@@ -81,7 +81,7 @@ impl Terminal<'_> {
 pub(crate) struct Writer<'a> {
     pub terminal: Terminal<'a>,
     pub administrator: Account,
-    pub tenure: Tenure,
+    pub tenure: DatabaseState,
 }
 
 async fn accounts(
@@ -134,7 +134,7 @@ pub(crate) async fn find<'a>(
     namespace: &str,
     door: &Door<'_>,
     dialect: Dialect,
-    tenancy: &Tenancy,
+    tenancy: &DatabaseAndOwner,
 ) -> Result<Writer<'a>, Error> {
     let pods = estate
         .list(POD, Filter { namespace: Some(namespace), name: None, labels: Some(&door.pods) })

@@ -43,8 +43,6 @@ impl<P: Platform> Cluster<'_, P> {
 }
 
 pub(crate) fn client() -> reqwest::blocking::ClientBuilder {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(crate::PATIENCE)
 }
 

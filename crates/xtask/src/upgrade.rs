@@ -152,8 +152,11 @@ fn upgrade_solr(folder: &Folder, new: &Path) -> Result<()> {
     roll(&ensemble, &old)?;
     roll(&cluster, &old)?;
     eventually("the servers to have every protection", || {
-        let fleet = cluster.status()?.record.and_then(|record| record.fleet);
-        ensure!(fleet.is_some_and(|fleet| fleet.outfit.protection.is_required()), "they have not");
+        let fleet = cluster.status()?.record.and_then(|record| record.self_managed);
+        ensure!(
+            fleet.is_some_and(|fleet| fleet.startup_config.protection.is_required()),
+            "they have not"
+        );
         Ok(())
     })?;
     ensemble.run("rotate-passwords", &[])?;

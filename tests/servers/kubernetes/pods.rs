@@ -39,7 +39,7 @@ fn a_lagging_replica_leaves_the_read_only_service_and_returns(shop: &Shop) -> Re
 fn a_wiped_status_is_rebuilt_and_no_data_is_touched(shop: &Shop) -> Result<()> {
     let namespace = shop.platform();
     let holdings = || {
-        let seats = shop.status()?.record.context("there is no record")?.seats;
+        let seats = shop.status()?.record.context("there is no record")?.members;
         let disks: Vec<_> = seats.into_values().map(|seat| seat.disk).collect();
         let (claims, pods) = (namespace.uids::<PersistentVolumeClaim>()?, namespace.uids::<Pod>()?);
         anyhow::Ok((disks, claims, pods, shop.events("CopyStarted")?))

@@ -5,12 +5,12 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_api::{History, Vault};
+use quorate_api::{ArchiveAccess, History};
 use quorate_archive::{Archive, Backup, Blob, Wish, range};
 use quorate_engines::{Collections, Transfer};
 use quorate_protocol::{
-    ArchiveNews, ArchiveTask, BackupNews, BackupTask, Readiness, RepositoryTask, RestoreNews,
-    RestoreTask, Setback, Survey, Tasks,
+    ArchiveProgress, ArchiveTask, BackupProgress, BackupTask, RepositoryStatus, RepositoryTask,
+    RestorableRange, RestoreProgress, RestoreTask, TaskError, Tasks,
 };
 use tokio::time::{sleep, timeout};
 
@@ -92,7 +92,7 @@ impl Desk<'_> {
         }
     }
 
-    fn open(&self, vault: &Vault) -> Result<Archive, Setback> {
+    fn open(&self, vault: &ArchiveAccess) -> Result<Archive, TaskError> {
         let own =
             [Some(self.peer.volume.borrow().root().to_owned()), self.peer.launch.transient.clone()];
         open_beside(&own, vault)
@@ -100,7 +100,7 @@ impl Desk<'_> {
 
     /// Says again and again whether this member's server could use the repository.
     async fn offer(&self, task: &RepositoryTask) {
-        let (destination, mut is_reached) = (&task.vault.destination, false);
+        let (destination, mut is_reached) = (&task.access.destination, false);
         loop {
             let reach = if is_reached { Ok(()) } else { self.reach(task).await };
             is_reached = reach.is_ok();
@@ -112,9 +112,9 @@ impl Desk<'_> {
                         (!has_it)
                             .then(|| fleeting("its server was started without that repository"))
                     };
-                    Readiness {
+                    RepositoryStatus {
                         destination: destination.clone(),
-                        obstacle: reach.err().or_else(lacking),
+                        error: reach.err().or_else(lacking),
                     }
                 });
             });
@@ -123,7 +123,10 @@ impl Desk<'_> {
     }
 
     /// One member claims the archive. The others see that, unless each has a folder of its own.
-    async fn reach(&self, RepositoryTask { vault, claim }: &RepositoryTask) -> Result<(), Setback> {
+    async fn reach(
+        &self,
+        RepositoryTask { access: vault, claim }: &RepositoryTask,
+    ) -> Result<(), TaskError> {
         let archive = self.open(vault)?;
         match claim {
             Some(owner) => drop(archive.claim(owner).await?),
@@ -144,21 +147,21 @@ impl Desk<'_> {
     async fn tend(&self, task: &ArchiveTask) {
         loop {
             let round = async {
-                let archive = self.open(&task.vault)?;
+                let archive = self.open(&task.access)?;
                 archive.claim(&task.owner).await?;
                 let left = archive.prune(&task.retention, Timestamp::now()).await?;
-                Ok(Survey {
+                Ok(RestorableRange {
                     after: task.last_success,
                     range: range(&left, None, &History::default()),
                 })
             };
-            let outcome: Result<_, Setback> = round.await;
+            let outcome: Result<_, TaskError> = round.await;
             let pause = if outcome.is_ok() { ROUND } else { RETRY };
-            let news = ArchiveNews {
-                destination: task.vault.destination.clone(),
-                setback: outcome.clone().err(),
-                survey: outcome.ok(),
-                ..ArchiveNews::default()
+            let news = ArchiveProgress {
+                destination: task.access.destination.clone(),
+                error: outcome.clone().err(),
+                restorable: outcome.ok(),
+                ..ArchiveProgress::default()
             };
             self.peer.note(|facts| facts.news.archive = Some(news));
             sleep(pause).await;
@@ -167,39 +170,39 @@ impl Desk<'_> {
 
     async fn back_up(&self, task: &BackupTask) {
         let tell = |news| self.peer.note(|facts| facts.news.backup = Some((task.id.clone(), news)));
-        tell(BackupNews::Running(0));
+        tell(BackupProgress::Running(0));
         let progress = async {
             loop {
                 sleep(RETRY).await;
-                if let Ok(archive) = self.open(&task.vault)
+                if let Ok(archive) = self.open(&task.access)
                     && let Ok(files) = archive.files(&task.id).await
                 {
-                    tell(BackupNews::Running(files.values().sum()));
+                    tell(BackupProgress::Running(files.values().sum()));
                 }
             }
         };
         match tokio::select! { outcome = self.attempt(task) => outcome, never = progress => never }
         {
-            Ok(it) => tell(BackupNews::Stored { size: it.size(), finished_at: it.finished_at }),
+            Ok(it) => tell(BackupProgress::Stored { size: it.size(), finished_at: it.finished_at }),
             Err(setback) => {
                 tracing::warn!("backup {} failed: {}", task.name, setback.message);
-                if let Ok(archive) = self.open(&task.vault) {
+                if let Ok(archive) = self.open(&task.access) {
                     // What a server still writes goes with a later round.
                     let _ = timeout(RETRY, archive.abandon_backup(&task.id)).await;
                 }
-                tell(BackupNews::Failed(setback));
+                tell(BackupProgress::Failed(setback));
             }
         }
     }
 
-    async fn attempt(&self, task: &BackupTask) -> Result<Backup, Setback> {
-        let (archive, started) = (self.open(&task.vault)?, Timestamp::now());
+    async fn attempt(&self, task: &BackupTask) -> Result<Backup, TaskError> {
+        let (archive, started) = (self.open(&task.access)?, Timestamp::now());
         // An earlier life of the agent may have got this far.
         if let Some(backup) = archive.backup(&task.id).await? {
             return Ok(backup);
         }
         let mut collections = self.engine.names().await.map_err(setback)?;
-        let refuse = |message| Err(Setback { message, lasting: true });
+        let refuse = |message| Err(TaskError { message, is_permanent: true });
         if let Some(unknown) = task.collections.iter().find(|it| !collections.contains(it)) {
             return refuse(format!("there is no collection {unknown}"));
         }
@@ -209,7 +212,7 @@ impl Desk<'_> {
             return refuse("there is no collection to back up".to_owned());
         }
         for collection in &collections {
-            let transfer = transfer(&task.vault, &task.id, collection);
+            let transfer = transfer(&task.access, &task.id, collection);
             self.engine.back_up(&transfer).await.map_err(setback)?;
         }
         let files = archive.files(&task.id).await?;
@@ -220,7 +223,7 @@ impl Desk<'_> {
             engine: task.owner.engine.clone(),
             version: self.peer.facts().version.clone().unwrap_or_default(),
             member: self.peer.launch.member.name(&task.owner.cluster),
-            blueprint: task.blueprint.clone(),
+            blueprint: task.cluster_template.clone(),
             started_at: millisecond(started, 0),
             finished_at: millisecond(Timestamp::now(), 1),
             at_least: History::default(),
@@ -236,7 +239,7 @@ impl Desk<'_> {
             ));
         }
         archive.complete_backup(&backup).await?;
-        tracing::info!("backup {} is stored in {}", task.name, task.vault.destination);
+        tracing::info!("backup {} is stored in {}", task.name, task.access.destination);
         Ok(backup)
     }
 
@@ -247,7 +250,7 @@ impl Desk<'_> {
                 self.peer.assignment().is_some_and(|it| it.order.restored.as_ref() == Some(&source))
             })
             .await;
-        while let Err(Setback { message, .. }) = self.fetch(task).await {
+        while let Err(TaskError { message, .. }) = self.fetch(task).await {
             tracing::error!("cannot restore: {message}");
             self.peer.note(|facts| {
                 (facts.failed_restore, facts.news.restore) =
@@ -258,18 +261,18 @@ impl Desk<'_> {
         self.peer.note(|facts| (facts.restored, facts.failed_restore) = (Some(source), None));
     }
 
-    async fn fetch(&self, task: &RestoreTask) -> Result<(), Setback> {
-        let plan = Archive::open(&task.vault)?
+    async fn fetch(&self, task: &RestoreTask) -> Result<(), TaskError> {
+        let plan = Archive::open(&task.access)?
             .plan(Wish { backup: task.restore.backup(), time: task.restore.time().ok().flatten() })
             .await?;
         plan.suits(&task.engine, &task.series)?;
         let (backup, mut fetched) = (&plan.backup, 0);
         for collection in &backup.collections {
             self.peer.note(|facts| {
-                facts.news.restore = Some(RestoreNews { fetched, total: plan.size() })
+                facts.news.restore = Some(RestoreProgress { fetched, total: plan.size() })
             });
             self.engine
-                .restore(&transfer(&task.vault, &backup.id, collection))
+                .restore(&transfer(&task.access, &backup.id, collection))
                 .await
                 .map_err(setback)?;
             let files =
@@ -282,6 +285,6 @@ impl Desk<'_> {
     }
 }
 
-fn transfer<'a>(vault: &'a Vault, backup: &'a str, collection: &'a str) -> Transfer<'a> {
+fn transfer<'a>(vault: &'a ArchiveAccess, backup: &'a str, collection: &'a str) -> Transfer<'a> {
     Transfer { destination: &vault.destination, folder: Archive::DATA_FOLDER, backup, collection }
 }

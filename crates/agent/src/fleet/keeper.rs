@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Absence, Leg, Measure, Settings};
+use quorate_api::{Disruption, DisruptionPhase, Settings, UpdateAction};
 use quorate_engines::{Error, ReadBack};
 use quorate_protocol::Assignment;
 use tokio::time::{Instant, sleep, timeout};
@@ -41,7 +41,7 @@ async fn run_server(peer: &Rc<Peer>) -> io::Result<()> {
     let (mut failures, mut since) = (0, Instant::now());
     let wanted = || {
         peer.assignment()
-            .map(|it| (it.settings().clone(), fleet_of(&it).map(|it| it.outfit.clone())))
+            .map(|it| (it.settings().clone(), fleet_of(&it).map(|it| it.startup_config.clone())))
     };
     loop {
         let next =
@@ -118,7 +118,7 @@ async fn live(
         pid: process.id(),
         started_under: assignment.order.revision,
         settings: settings.clone(),
-        outfit: fleet_of(assignment).map(|it| it.outfit.clone()).unwrap_or_default(),
+        outfit: fleet_of(assignment).map(|it| it.startup_config.clone()).unwrap_or_default(),
         fatal,
         vitals: None,
         live_at: None,
@@ -168,14 +168,15 @@ fn is_to_stop(peer: &Peer, first: &Assignment) -> bool {
     let Some(now) = peer.assignment() else { return false };
     let Some((old, new)) = fleet_of(first).zip(fleet_of(&now)) else { return false };
     let is_its_turn = matches!(
-        new.absences.get(&now.member),
-        Some(Absence { measure: Measure::Restart(after), leg: Leg::Away }) if first.order.revision < *after
+        new.disruptions.get(&now.member),
+        Some(Disruption { action: UpdateAction::Restart(after), phase: DisruptionPhase::Updating }) if first.order.revision < *after
     );
-    let founds = new.founders.contains(&now.disk) && !old.founders.contains(&now.disk);
+    let founds =
+        new.bootstrap_disks.contains(&now.disk) && !old.bootstrap_disks.contains(&now.disk);
     let has_news = founds
         || now.settings() != first.settings()
-        || old.outfit.ensemble != new.outfit.ensemble
-        || old.outfit.protection != new.outfit.protection;
+        || old.startup_config.ensemble != new.startup_config.ensemble
+        || old.startup_config.protection != new.startup_config.protection;
     let has_served = peer.facts().life.as_ref().is_some_and(|life| life.live_at.is_some());
     peer.facts().is_stopping || is_its_turn || has_news && !has_served
 }

@@ -9,11 +9,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
-use quorate_api::{Fleet, History, Outfit, Protection, Settings};
+use quorate_api::{History, Protection, SelfManaged, Settings, StartupConfig};
 use quorate_engines::{Elector, Vitals};
 use quorate_protocol::{
-    Activity, Answer, Assignment, Chart, Contact, Effects, KeyNews, Launch, Observation,
-    OpaqueRecord, PROTOCOL, Post, Question, Replication, Server, TaskNews, Tasks, Tuning,
+    Activity, Answer, Assignment, Contact, CredentialStatus, Effects, Launch, Observation,
+    OpaqueRecord, PROTOCOL, Question, Replication, SelfManagedStatus, Server, SettingsState,
+    TaskStatus, Tasks, Topology,
 };
 use rustix::process::Signal;
 use tokio::sync::{Notify, watch};
@@ -40,7 +41,7 @@ pub(super) struct Life {
     /// The revision of the record that it was started under.
     pub started_under: u64,
     pub settings: Settings,
-    pub outfit: Outfit,
+    pub outfit: StartupConfig,
     /// The settings that it would have had, if the server had run on them, and why it did not.
     pub fatal: Option<(Settings, String)>,
     /// There are none until it answers.
@@ -48,7 +49,7 @@ pub(super) struct Life {
     pub live_at: Option<Instant>,
     /// How it stands to the settings that it was started with.
     pub verdict: Option<Result<(), String>>,
-    pub keys: KeyNews,
+    pub keys: CredentialStatus,
 }
 
 impl Life {
@@ -56,17 +57,18 @@ impl Life {
         self.vitals.as_ref().filter(|(at, _)| at.elapsed() < FRESH).map(|(_, vitals)| vitals)
     }
 
-    fn tuning(&self, assignment: &Assignment, lacks: Option<&str>) -> Tuning {
+    fn tuning(&self, assignment: &Assignment, lacks: Option<&str>) -> SettingsState {
         let wanted = assignment.settings();
         let fatal = self.fatal.as_ref().filter(|(settings, _)| settings == wanted);
-        let mut due = fleet_of(assignment).map_or(Vec::new(), |it| self.outfit.lacks(&it.outfit));
+        let mut due =
+            fleet_of(assignment).map_or(Vec::new(), |it| self.outfit.lacks(&it.startup_config));
         due.extend(changed(&self.settings, wanted).filter(|_| fatal.is_none()));
         due.extend(lacks.map(str::to_owned));
         match (&self.verdict, fatal) {
-            _ if !due.is_empty() => Tuning::NeedsRestart(due),
-            (None, _) => Tuning::Unknown,
-            (_, Some((_, words))) | (Some(Err(words)), _) => Tuning::Refused(words.clone()),
-            (Some(Ok(())), None) => Tuning::Applied,
+            _ if !due.is_empty() => SettingsState::NeedsRestart(due),
+            (None, _) => SettingsState::Unknown,
+            (_, Some((_, words))) | (Some(Err(words)), _) => SettingsState::Refused(words.clone()),
+            (Some(Ok(())), None) => SettingsState::Applied,
         }
     }
 }
@@ -76,8 +78,8 @@ fn changed<'a>(old: &'a Settings, new: &'a Settings) -> impl Iterator<Item = Str
     names.into_iter().filter(|name| old.get(*name) != new.get(*name)).cloned()
 }
 
-pub(super) fn fleet_of(assignment: &Assignment) -> Option<&Fleet> {
-    assignment.order.fleet.as_deref()
+pub(super) fn fleet_of(assignment: &Assignment) -> Option<&SelfManaged> {
+    assignment.order.self_managed.as_deref()
 }
 
 /// All that the parts of the agent have found out.
@@ -94,11 +96,11 @@ pub(super) struct Facts {
     pub is_leaving: bool,
     pub is_stopping: bool,
     closed_at: Option<Instant>,
-    pub chart: Option<(Instant, Chart)>,
+    pub chart: Option<(Instant, Topology)>,
     pub failures: BTreeMap<String, String>,
     /// They hold credentials, and so are never stored.
     pub tasks: Tasks,
-    pub news: TaskNews,
+    pub news: TaskStatus,
     /// What it has restored, in the record's words.
     pub restored: Option<String>,
     /// Why the restore failed, and the generation that asked for it.
@@ -148,7 +150,7 @@ impl Peer {
     pub fn note(&self, change: impl FnOnce(&mut Facts)) {
         let assignment = self.assignment();
         let fleet = assignment.as_deref().and_then(fleet_of);
-        self.protection.send_replace(fleet.map(|fleet| fleet.outfit.protection));
+        self.protection.send_replace(fleet.map(|fleet| fleet.startup_config.protection));
         let mut facts = self.facts.borrow_mut();
         change(&mut facts);
         let is_closed =
@@ -214,15 +216,15 @@ impl Peer {
         let order = assignment.as_ref().map(|assignment| &assignment.order);
         let generation = assignment.as_ref().map(|assignment| assignment.generation);
         let chart = facts.chart.as_ref().filter(|(at, _)| at.elapsed() < FRESH / 2);
-        let post = Post {
+        let post = SelfManagedStatus {
             live,
-            whole,
-            leads,
+            healthy: whole,
+            is_leader: leads,
             drained: self.is_drained(),
             restored: facts.restored.is_some()
                 && order.is_some_and(|it| it.restored == facts.restored),
-            chart: chart
-                .map(|(_, chart)| Chart { failures: facts.failures.clone(), ..chart.clone() }),
+            topology: chart
+                .map(|(_, chart)| Topology { failures: facts.failures.clone(), ..chart.clone() }),
         };
         let is_mute = server == Server::Running && life.and_then(Life::fresh_vitals).is_none();
         let failed_restore =
@@ -254,36 +256,36 @@ impl Peer {
             replication: Replication {
                 position: None,
                 activity: Activity::Detached { quiet: false },
-                breakage: None,
+                failure: None,
                 contact: Contact::Unknown,
                 saw_primary: false,
             },
             membership: None,
-            post: Some(post.into()),
+            self_managed: Some(post.into()),
             ready: (live || was_live)
                 && facts.closed_at.is_none()
-                && order.is_some_and(|it| it.formed),
+                && order.is_some_and(|it| it.bootstrapped),
             problem,
-            tuning: life
+            settings: life
                 .zip(assignment.as_deref())
-                .map_or(Tuning::Unknown, |(life, it)| life.tuning(it, lacks)),
+                .map_or(SettingsState::Unknown, |(life, it)| life.tuning(it, lacks)),
             started_under: life.map_or(0, |life| life.started_under),
-            filling: facts.is_filling.then(BTreeSet::new),
-            marked: false,
+            volume_filling: facts.is_filling.then(BTreeSet::new),
+            has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),
             harmless: History::default(),
             warnings: Vec::new(),
-            clash: History::default(),
+            conflicting: History::default(),
             room_for_copy: true,
             version: facts.version.clone(),
             pid: life.and_then(|life| life.pid),
-            keys: KeyNews {
+            credentials: CredentialStatus {
                 known,
                 expiry,
                 ..life.map(|life| life.keys.clone()).unwrap_or_default()
             },
-            tasks: (facts.news != TaskNews::default()).then(|| facts.news.clone().into()),
+            tasks: (facts.news != TaskStatus::default()).then(|| facts.news.clone().into()),
         }
     }
 }
@@ -312,7 +314,7 @@ impl Inbox for Peer {
         if !volume.welcomes(self.launch.member, &offered, &|data| self.engine.holds_data(data)) {
             return;
         }
-        let outfit = |it: &Assignment| fleet_of(it).map(|it| it.outfit.clone());
+        let outfit = |it: &Assignment| fleet_of(it).map(|it| it.startup_config.clone());
         let is_untried = (volume.assignment()).is_some_and(|old| {
             old.settings() != offered.settings() || outfit(&old) != outfit(&offered)
         });
@@ -332,18 +334,18 @@ impl Inbox for Peer {
     fn answer(self: Rc<Self>, question: Question) -> LocalBoxFuture<'static, Answer> {
         Box::pin(async move {
             match (question, self.engine.collections()) {
-                (Question::Weigh(wanted), _) => {
+                (Question::PreviewSettings(wanted), _) => {
                     let given =
                         self.assignment().map(|it| it.settings().clone()).unwrap_or_default();
-                    Answer::Weighed(Effects {
+                    Answer::SettingsPreview(Effects {
                         at_restart: changed(&given, &wanted).collect(),
                         ..Effects::default()
                     })
                 }
-                (Question::Examine, Some(engine)) => engine
+                (Question::CheckTables, Some(engine)) => engine
                     .examine()
                     .await
-                    .map_or_else(|it| Answer::Failed(it.to_string()), Answer::Examined),
+                    .map_or_else(|it| Answer::Failed(it.to_string()), Answer::TablesChecked),
                 (Question::ListSaved, _) => Answer::Listed(Vec::new()),
                 _ => Answer::Failed("this engine has nothing of that kind".to_owned()),
             }

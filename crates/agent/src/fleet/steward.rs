@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::Chore;
+use quorate_api::CoordinatorTask;
 use quorate_engines::Error;
-use quorate_protocol::{Assignment, Chart, MAX_MESSAGE_BYTES};
+use quorate_protocol::{Assignment, MAX_MESSAGE_BYTES, Topology};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 fn office(peer: &Peer) -> Option<Rc<Assignment>> {
     peer.assignment()
-        .filter(|it| fleet_of(it).is_some_and(|fleet| fleet.steward == Some(it.member)))
+        .filter(|it| fleet_of(it).is_some_and(|fleet| fleet.coordinator == Some(it.member)))
 }
 
 pub(super) async fn keep(peer: &Rc<Peer>) -> Infallible {
@@ -52,18 +52,18 @@ async fn keep_chart(peer: &Peer) -> Infallible {
             Err(error) => tracing::debug!("{error}"),
         }
         let is_busy = fleet_of(&assignment)
-            .is_some_and(|it| !it.absences.is_empty() || !it.chores.is_empty());
+            .is_some_and(|it| !it.disruptions.is_empty() || !it.tasks.is_empty());
         let news = peer.until(|| peer.assignment().is_none_or(|it| it.order != assignment.order));
         let _ = timeout(if is_busy { ALERT } else { AT_EASE }, news).await;
     }
 }
 
-async fn draw(peer: &Peer, assignment: &Assignment) -> Result<Chart, Error> {
-    if !assignment.order.formed {
+async fn draw(peer: &Peer, assignment: &Assignment) -> Result<Topology, Error> {
+    if !assignment.order.bootstrapped {
         peer.engine.furnish().await?;
     }
     let chart =
-        Chart { revision: assignment.order.revision, ..peer.engine.chart(assignment).await? };
+        Topology { revision: assignment.order.revision, ..peer.engine.chart(assignment).await? };
     // The rest of an observation has to fit beside it.
     if serde_json::to_vec(&chart).map_or(0, |it| it.len()) > MAX_MESSAGE_BYTES / 4 * 3 {
         let replicas: usize = chart.shards.iter().map(|shard| shard.replicas.len()).sum();
@@ -77,7 +77,7 @@ async fn draw(peer: &Peer, assignment: &Assignment) -> Result<Chart, Error> {
 async fn keep_chores(peer: &Rc<Peer>) -> Infallible {
     let mut running = BTreeMap::new();
     let chores =
-        || office(peer).and_then(|it| Some(fleet_of(&it)?.chores.clone())).unwrap_or_default();
+        || office(peer).and_then(|it| Some(fleet_of(&it)?.tasks.clone())).unwrap_or_default();
     loop {
         let wanted = peer.when(|| Some(chores()).filter(|it| !it.keys().eq(running.keys()))).await;
         running.retain(|key, _| wanted.contains_key(key));
@@ -91,9 +91,9 @@ async fn keep_chores(peer: &Rc<Peer>) -> Infallible {
 
 /// A copy is tried once, because the planner may know a better place for it. Any other chore is tried
 /// until it is withdrawn.
-async fn perform(peer: Rc<Peer>, key: String, chore: Chore) {
-    let is_copy = matches!(chore, Chore::Copy { .. });
-    let setbacks = office(&peer).and_then(|it| Some(fleet_of(&it)?.setbacks.as_ref()?.0));
+async fn perform(peer: Rc<Peer>, key: String, chore: CoordinatorTask) {
+    let is_copy = matches!(chore, CoordinatorTask::Copy { .. });
+    let setbacks = office(&peer).and_then(|it| Some(fleet_of(&it)?.copy_failures.as_ref()?.0));
     let mut failures = setbacks.filter(|_| is_copy).map_or(0, |count| count.saturating_add(2));
     loop {
         sleep(back_off(failures)).await;

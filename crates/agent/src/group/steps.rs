@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use quorate_api::{History, Source};
 use quorate_engines::{Error, GroupReading, GroupSession, Grouped};
-use quorate_protocol::{Activity, Assignment, Leadership, Role, Standing};
+use quorate_protocol::{Activity, Assignment, GroupState, Leadership, Role};
 use tokio::time::{Instant, timeout};
 
 use super::era;
@@ -227,7 +227,7 @@ impl<'a> Steps<'a> {
     /// Whether this very server has been in the component since it was chosen. The planner waits
     /// for no writer that was dropped, so one that has come back may have a successor already.
     fn was_chosen(&self, reading: &GroupReading, assignment: &Assignment) -> bool {
-        self.fenced_in.as_ref().zip(assignment.order.reign()).is_some_and(
+        self.fenced_in.as_ref().zip(assignment.order.term()).is_some_and(
             |((epoch, held), reign)| {
                 *epoch == reign.epoch
                     && reign.source == reading.position.source
@@ -267,18 +267,18 @@ impl<'a> Steps<'a> {
 
     /// Overlooks a moment out of step.
     fn steady(&mut self, reading: &mut GroupReading) {
-        if reading.standing == Some(Standing::Synced) {
+        if reading.standing == Some(GroupState::Synced) {
             self.synced_at = Some(Instant::now());
         }
         self.synced_at.take_if(|_| reading.component.is_empty());
         if self.synced_at.is_some_and(|at| at.elapsed() < DONOR_MOMENT) {
-            reading.standing = Some(Standing::Synced);
+            reading.standing = Some(GroupState::Synced);
         }
     }
 
     fn report(&self, assignment: &Rc<Assignment>, reading: GroupReading, finding: Finding) {
         let GroupReading { position, version, standing, component, .. } = reading;
-        let standing = standing.unwrap_or(Standing::Outside);
+        let standing = standing.unwrap_or(GroupState::Outside);
         self.agent.note(|facts| {
             if facts.part.seen.as_ref().is_none_or(|it| (it.0, &it.1) != (standing, &component)) {
                 tracing::info!("{standing:?}, in a component of {}", component.len());
@@ -304,7 +304,7 @@ fn as_writer(reading: &GroupReading, assignment: &Assignment, terms: &Leadership
         terms.voters.iter().filter(|voter| reading.component.values().any(|it| it == *voter));
     let starved = with_it.count() < terms.quorum.acks;
     let has_all =
-        assignment.order.reign().is_some_and(|it| reading.position.applied.contains(&it.base));
+        assignment.order.term().is_some_and(|it| reading.position.applied.contains(&it.base));
     let serving = has_all && !starved && !terms.paused;
     let activity = Some(Activity::Leading { serving, starved });
     Finding { confirmed: true, activity, breakage: None, ready: serving, problem: None }
@@ -312,7 +312,7 @@ fn as_writer(reading: &GroupReading, assignment: &Assignment, terms: &Leadership
 
 fn as_reader(reading: &GroupReading, role: &Role, lag: Duration) -> Finding {
     let (is_synced, was_chosen) =
-        (reading.standing == Some(Standing::Synced), matches!(role, Role::Primary(_)));
+        (reading.standing == Some(GroupState::Synced), matches!(role, Role::Primary(_)));
     let following = Activity::Following { receiving: is_synced, lag };
     Finding {
         confirmed: !was_chosen,

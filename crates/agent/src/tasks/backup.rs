@@ -8,7 +8,7 @@ use futures::TryFutureExt;
 use jiff::Timestamp;
 use quorate_api::History;
 use quorate_archive::{Archive, Backup, Meter};
-use quorate_protocol::{BackupNews, BackupTask, Setback};
+use quorate_protocol::{BackupProgress, BackupTask, TaskError};
 use tokio::time::{sleep, timeout};
 
 use super::{fleeting, fresh_position, millisecond, open, pipe, setback};
@@ -31,7 +31,7 @@ pub(super) async fn keep(agent: &Rc<Agent>) -> Infallible {
         let meter = Meter::default();
         let progress = async {
             loop {
-                tell(BackupNews::Running(meter.bytes()));
+                tell(BackupProgress::Running(meter.bytes()));
                 sleep(PROGRESS).await;
             }
         };
@@ -39,10 +39,10 @@ pub(super) async fn keep(agent: &Rc<Agent>) -> Infallible {
             () = withdrawn() => {}
             () = progress => {}
             outcome = attempt(agent, &task, &meter, &mut unfinished) => tell(match outcome {
-                Ok(it) => BackupNews::Stored { size: it.size(), finished_at: it.finished_at },
+                Ok(it) => BackupProgress::Stored { size: it.size(), finished_at: it.finished_at },
                 Err(setback) => {
                     tracing::warn!("backup {} failed: {}", task.name, setback.message);
-                    BackupNews::Failed(setback)
+                    BackupProgress::Failed(setback)
                 }
             }),
         }
@@ -61,8 +61,8 @@ async fn attempt(
     task: &BackupTask,
     meter: &Meter,
     unfinished: &mut Vec<(Archive, String)>,
-) -> Result<Backup, Setback> {
-    let archive = open(agent, &task.vault)?;
+) -> Result<Backup, TaskError> {
+    let archive = open(agent, &task.access)?;
     archive.claim(&task.owner).await?;
     // An earlier life of the agent may have got this far.
     if let Some(backup) = archive.backup(&task.id).await? {
@@ -79,7 +79,7 @@ async fn attempt(
     if agent.engine.archiver().needs_room() && timeout(PATIENCE / 4, has_room).await.is_err() {
         let message = "this engine copies its data to the member's volume first, and that has no \
             room for a second copy; expand the volumes";
-        return Err(Setback { message: message.to_owned(), lasting: true });
+        return Err(TaskError { message: message.to_owned(), is_permanent: true });
     }
     unfinished.push((archive.clone(), task.id.clone()));
     let server = || agent.facts().life.as_ref().and_then(|life| life.pid);
@@ -91,7 +91,7 @@ async fn attempt(
     }?;
     archive.complete_backup(&backup).await?;
     unfinished.pop();
-    tracing::info!("backup {} is stored in {}", task.name, task.vault.destination);
+    tracing::info!("backup {} is stored in {}", task.name, task.access.destination);
     Ok(backup)
 }
 
@@ -101,7 +101,7 @@ async fn copy(
     archive: &Archive,
     meter: &Meter,
     at_least: History,
-) -> Result<Backup, Setback> {
+) -> Result<Backup, TaskError> {
     let (source, workspace) = (agent.volume.borrow().data(), agent.volume.borrow().workspace());
     let (workspace, runner) = (workspace.map_err(setback)?, Children(agent));
     let ((reader, writer), scratch, started) = (pipe()?, workspace.data(), Timestamp::now());
@@ -117,7 +117,7 @@ async fn copy(
         engine: task.owner.engine.clone(),
         version: agent.facts().version.clone().unwrap_or_default(),
         member: agent.member.name(&task.owner.cluster),
-        blueprint: task.blueprint.clone(),
+        blueprint: task.cluster_template.clone(),
         started_at: millisecond(started, 0),
         finished_at: millisecond(Timestamp::now(), 1),
         at_least,

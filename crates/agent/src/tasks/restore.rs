@@ -8,7 +8,7 @@ use std::time::Duration;
 use quorate_api::Settings;
 use quorate_archive::{Archive, Meter, Wish};
 use quorate_engines::Recovery;
-use quorate_protocol::{RestoreNews, RestoreTask, Setback};
+use quorate_protocol::{RestoreProgress, RestoreTask, TaskError};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{pipe, setback};
@@ -62,7 +62,7 @@ pub(crate) async fn restore(agent: &Rc<Agent>, settings: &Settings, source: &str
 async fn show(agent: &Agent, meter: &Meter, total: u64, furthest: u64) -> Infallible {
     loop {
         agent.note(|facts| {
-            facts.news.restore = Some(RestoreNews { fetched: meter.bytes(), total });
+            facts.news.restore = Some(RestoreProgress { fetched: meter.bytes(), total });
             facts.failed_restore.take_if(|_| meter.bytes() > furthest);
         });
         sleep(PROGRESS).await;
@@ -75,9 +75,9 @@ async fn attempt(
     settings: &Settings,
     meter: &Meter,
     furthest: u64,
-) -> Result<Workspace, Setback> {
-    let time = task.restore.time().map_err(|message| Setback { message, lasting: true })?;
-    let archive = Archive::open(&task.vault)?;
+) -> Result<Workspace, TaskError> {
+    let time = task.restore.time().map_err(|message| TaskError { message, is_permanent: true })?;
+    let archive = Archive::open(&task.access)?;
     let plan = archive.plan(Wish { backup: task.restore.backup(), time }).await?;
     plan.suits(&task.engine, &task.series)?;
     let recovery = Recovery {
@@ -108,7 +108,7 @@ async fn attempt(
 async fn feed(
     fetch: impl Future<Output = Result<(), quorate_archive::Error>>,
     consume: impl Future<Output = Result<(), quorate_engines::Error>>,
-) -> Result<(), Setback> {
+) -> Result<(), TaskError> {
     let fetch = async {
         match fetch.await {
             broken @ Err(quorate_archive::Error::Stream(_)) => Ok(broken),

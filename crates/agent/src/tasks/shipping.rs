@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use jiff::Timestamp;
-use quorate_api::{History, Vault};
+use quorate_api::{ArchiveAccess, History};
 use quorate_archive::{Archive, Log, Reign, Tip, range};
 use quorate_engines::LogExporter;
-use quorate_protocol::{Activity, ArchiveNews, Owner, Role, Setback, Survey};
+use quorate_protocol::{Activity, ArchiveProgress, Owner, RestorableRange, Role, TaskError};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{fresh_position, open, pipe, setback};
@@ -48,7 +48,7 @@ pub(super) async fn keep(agent: &Agent) -> Infallible {
         let reign = Reign { epoch: agent.when(led).await, since: Timestamp::now() };
         let duty = || {
             let task = agent.facts().tasks.archive.clone();
-            (led() == Some(reign.epoch)).then(|| task.map(|task| (task.vault, task.owner)))
+            (led() == Some(reign.epoch)).then(|| task.map(|task| (task.access, task.owner)))
         };
         while let Some(current) = duty() {
             let work = async {
@@ -68,7 +68,7 @@ pub(super) async fn keep(agent: &Agent) -> Infallible {
 struct Shipper<'a> {
     agent: &'a Agent,
     reign: Reign,
-    vault: &'a Vault,
+    vault: &'a ArchiveAccess,
     owner: &'a Owner,
     known: RefCell<Known>,
 }
@@ -76,12 +76,12 @@ struct Shipper<'a> {
 #[derive(Default)]
 struct Known {
     /// How the last round ended.
-    round: Option<Result<(), Setback>>,
+    round: Option<Result<(), TaskError>>,
     /// How often the logs have begun anew, which no earlier survey knows of.
     beginnings: u32,
     tip: Option<Tip>,
     archived: History,
-    survey: Option<Result<Survey, Setback>>,
+    survey: Option<Result<RestorableRange, TaskError>>,
 }
 
 fn leads(report: &Report) -> bool {
@@ -99,16 +99,16 @@ impl Shipper<'_> {
         let reach = |(first, last): (_, Timestamp)| {
             (first, tip.as_ref().map_or(last, |it| it.until.max(last)))
         };
-        let news = round.clone().map(|round| ArchiveNews {
+        let news = round.clone().map(|round| ArchiveProgress {
             destination: self.vault.destination.clone(),
-            setback: round.err().or_else(|| survey.clone()?.err()),
+            error: round.err().or_else(|| survey.clone()?.err()),
             archived: archived.clone(),
             written_at: tip.as_ref().map(|tip| tip.log.until),
             resumed_at: tip.as_ref().and_then(|tip| tip.log.resumed_at),
-            survey: survey
+            restorable: survey
                 .clone()
                 .and_then(Result::ok)
-                .map(|it| Survey { range: it.range.map(reach), ..it }),
+                .map(|it| RestorableRange { range: it.range.map(reach), ..it }),
         });
         self.agent.note(|facts| facts.news.archive = news);
     }
@@ -130,7 +130,7 @@ impl Shipper<'_> {
                 Err(_) => {
                     let message = "the logs in it are more than a minute behind".to_owned();
                     self.learn(|known| {
-                        known.round = Some(Err(Setback { message, lasting: false }))
+                        known.round = Some(Err(TaskError { message, is_permanent: false }))
                     });
                     round.await
                 }
@@ -154,7 +154,7 @@ impl Shipper<'_> {
         takes_writes(report) || leads(report) && self.known.borrow().tip.is_some()
     }
 
-    async fn round(&self, opened: &mut Option<Archive>) -> Result<(), Setback> {
+    async fn round(&self, opened: &mut Option<Archive>) -> Result<(), TaskError> {
         let archive = match opened {
             Some(archive) => archive,
             None => opened.insert(open(self.agent, self.vault)?),
@@ -172,9 +172,9 @@ impl Shipper<'_> {
             self.known.borrow().tip.as_ref().filter(|_| is_current).map(|tip| tip.log.clone());
         let last = if last.is_some() { last } else { archive.last_log().await? };
         if last.as_ref().is_some_and(|last| last.epoch > self.reign.epoch) {
-            return Err(Setback {
+            return Err(TaskError {
                 message: "a later primary has written into it".into(),
-                lasting: false,
+                is_permanent: false,
             });
         }
         let now = Timestamp::now();
@@ -206,7 +206,7 @@ impl Shipper<'_> {
         archive: &Archive,
         exporter: LogExporter,
         mut log: Log,
-    ) -> Result<Log, Setback> {
+    ) -> Result<Log, TaskError> {
         let (data, wanted) = (self.agent.volume.borrow().data(), log.adds.writes());
         if !wanted.is_empty() {
             let find =
@@ -246,7 +246,7 @@ impl Shipper<'_> {
                 let archive = Archive::open(self.vault)?;
                 let backups = archive.prune(retention, Timestamp::now()).await?;
                 let floor = archive.floor().await?;
-                Ok(Survey {
+                Ok(RestorableRange {
                     after: *after,
                     range: range(&backups, self.known.borrow().tip.as_ref(), &floor),
                 })

@@ -182,7 +182,7 @@ impl DatabaseBackup {
                 format!("Quorate takes no backups of {title}"),
             ));
         }
-        if !self.spec.collections.is_empty() && !profile.kind.is_fleet() {
+        if !self.spec.collections.is_empty() && !profile.kind.is_self_managed() {
             let problem = format!("{title} has no collections, and is backed up whole");
             return Err(Invalid::new("spec.collections", problem));
         }

@@ -57,7 +57,7 @@ impl DatabaseCluster {
                 &format!("this is for Solr, and the engine is {title}"),
             ));
         }
-        if !profile.kind.is_fleet() {
+        if !profile.kind.is_self_managed() {
             return Invalid::all(checks);
         }
         let read_only = spec.services.as_ref().and_then(|it| it.read_only.as_ref());
@@ -153,10 +153,11 @@ impl DatabaseCluster {
         profile: &EngineProfile,
     ) -> Result<(), Invalid> {
         let (old, new) = (&stored.spec, &self.spec);
-        let has_served = stored.record().is_some_and(|record| record.formed);
+        let has_served = stored.record().is_some_and(|record| record.bootstrapped);
         let is_stopped = stored.status.as_ref().is_some_and(|it| it.phase == Phase::Stopped);
         let [was, is] = [old, new].map(|it| it.connection_string().map(|it| split_root(it).1));
-        let switches_tls = old.requires_tls() != new.requires_tls() && profile.kind.is_fleet();
+        let switches_tls =
+            old.requires_tls() != new.requires_tls() && profile.kind.is_self_managed();
         let is_ensemble = profile.kind == Kind::Ensemble;
         Invalid::all([
             Invalid::when(

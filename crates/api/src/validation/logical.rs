@@ -30,7 +30,7 @@ impl LogicalDatabase {
 
     /// Checks that a cluster of that engine can hold it.
     pub fn validate_for(&self, profile: &EngineProfile) -> Result<(), Invalid> {
-        if profile.kind.is_fleet() {
+        if profile.kind.is_self_managed() {
             return Err(Invalid::new(
                 "spec.cluster",
                 format!("{} has no SQL databases", profile.title),

@@ -10,7 +10,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
-use quorate_api::{Credentials, Scheme, Vault};
+use quorate_api::{ArchiveAccess, Credentials, Scheme};
 
 use super::Store;
 use crate::Error;
@@ -26,7 +26,7 @@ const S3_IDENTITIES: [&str; 4] = [
 ];
 
 impl Store {
-    pub fn open(vault: &Vault) -> Result<Self, Error> {
+    pub fn open(vault: &ArchiveAccess) -> Result<Self, Error> {
         let open = || -> Outcome<Self> {
             let (scheme, url) = vault.destination.place()?;
             let root = Path::from_url_path(url.path())?;
@@ -39,7 +39,7 @@ impl Store {
 }
 
 /// The vendors' images have no list of authorities, so we bring one.
-fn options(vault: &Vault) -> Outcome<ClientOptions> {
+fn options(vault: &ArchiveAccess) -> Outcome<ClientOptions> {
     let own = vault.credentials.as_ref().and_then(|it| it.0.get(Credentials::AUTHORITY));
     let mut roots = Certificate::from_pem_bundle(own.map_or(&[], |pem| pem.as_bytes()))?;
     for root in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
@@ -51,8 +51,8 @@ fn options(vault: &Vault) -> Outcome<ClientOptions> {
     Ok(roots.into_iter().fold(options, ClientOptions::with_root_certificate))
 }
 
-fn connect(scheme: Scheme, bucket: &str, vault: &Vault) -> Outcome<Arc<dyn ObjectStore>> {
-    let Vault { destination, credentials } = vault;
+fn connect(scheme: Scheme, bucket: &str, vault: &ArchiveAccess) -> Outcome<Arc<dyn ObjectStore>> {
+    let ArchiveAccess { destination, credentials } = vault;
     let endpoint = destination.endpoint().map(|it| it.trim_end_matches('/'));
     // Long enough for a store that restarts, and short enough to report one that is down.
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };

@@ -172,6 +172,6 @@ async fn ways_in(
             .requires_tls()
             .then(|| ("Authority", command("credentials --ca") + " > ca.crt")),
     );
-    facts.extend((!profile.kind.is_fleet()).then(|| ("Or simply", command("connect"))));
+    facts.extend((!profile.kind.is_self_managed()).then(|| ("Or simply", command("connect"))));
     Ok(render::labelled(&facts) + "\n")
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::ValueEnum;
 use quorate_api::{DatabaseCluster, Durability};
 use quorate_engines::{Dialect, Rebuff, Scratch};
-use quorate_protocol::Mishap;
+use quorate_protocol::DrillFault;
 use serde_json::json;
 
 use super::inspect::administrator;
@@ -22,7 +22,7 @@ use crate::{lookup, plan};
 fn choose(cluster: &DatabaseCluster, asked: Vec<Fault>) -> Result<Vec<Fault>, Error> {
     let obstacle = |fault: &Fault| match fault {
         Fault::Switchover if cluster.members().len() < 2 => Some("a switchover takes two members"),
-        Fault::Freeze if freeze_length(cluster) > Mishap::LONGEST_FREEZE => {
+        Fault::Freeze if freeze_length(cluster) > DrillFault::LONGEST_FREEZE => {
             Some("its detectAfter is too long for a freeze")
         }
         _ => None,

@@ -120,7 +120,7 @@ pub async fn connect(
 
 fn check_client(session: &Session<'_>, cluster: &DatabaseCluster) -> Result<(), Error> {
     let profile = lookup::profile(cluster)?;
-    if !profile.kind.is_fleet() {
+    if !profile.kind.is_self_managed() {
         return Ok(());
     }
     let endpoints = cluster.status.as_ref().and_then(|status| status.endpoints.as_ref());

@@ -6,13 +6,13 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
-    ClusterSpec, DatabaseCluster, DeletionPolicy, Ensemble, Invalid, Key, Metadata, Ordinal,
-    Resource, Solr, Stage, Storage, Vault,
+    ArchiveAccess, ClusterSpec, DatabaseCluster, DeletionPolicy, Ensemble, Invalid, Key, Metadata,
+    Ordinal, Resource, Solr, Stage, Storage,
 };
 use quorate_archive::{Archive, Plan, Wish};
 use quorate_engines::PROFILES;
 use quorate_operator::Stream;
-use quorate_protocol::{Answer, Examination, Question};
+use quorate_protocol::{Answer, Question, TableCheck};
 
 use super::apply::introduce;
 use super::detached::{Detached, operate_until};
@@ -33,7 +33,7 @@ const DELETION: Duration = Duration::from_mins(5);
 /// A restore whose archive has been looked through.
 struct Order {
     cluster: DatabaseCluster,
-    vault: Vault,
+    vault: ArchiveAccess,
     /// What it restores, in words.
     words: String,
     size: u64,
@@ -120,7 +120,8 @@ impl Order {
     }
 
     fn unit(&self) -> &'static str {
-        let is_fleet = crate::lookup::profile(&self.cluster).is_ok_and(|it| it.kind.is_fleet());
+        let is_fleet =
+            crate::lookup::profile(&self.cluster).is_ok_and(|it| it.kind.is_self_managed());
         if is_fleet { "collection" } else { "table" }
     }
 
@@ -245,7 +246,7 @@ impl Order {
         if let Err(left) = &cleared {
             note(format!("warning: {} may be left: {left}", self.key().name));
         }
-        let Examination { method, tables, faults } = outcome?;
+        let TableCheck { method, tables, faults } = outcome?;
         let (words, count) = (
             &self.words,
             format!("{tables} {}{}", self.unit(), if tables == 1 { "" } else { "s" }),
@@ -260,15 +261,15 @@ impl Order {
         cleared
     }
 
-    async fn examine(&self, target: &dyn Target) -> Result<Examination, Error> {
+    async fn examine(&self, target: &dyn Target) -> Result<TableCheck, Error> {
         wait::until(target, &[Goal::Ready(self.key())], self.timeout).await?;
         let cluster = crate::lookup::cluster_in(target, &self.key()).await?;
         note(format!("Checking every {}", self.unit()));
         let ask = async {
             let mut stream =
                 Stream::reach(&*target.store(), &*target.access(), &cluster, Ordinal(0)).await?;
-            match stream.ask(Question::Examine).await? {
-                Answer::Examined(found) => Ok(found),
+            match stream.ask(Question::CheckTables).await? {
+                Answer::TablesChecked(found) => Ok(found),
                 _ => Err(std::io::ErrorKind::InvalidData.into()),
             }
         };

@@ -209,7 +209,7 @@ impl Start<'_> {
 
 /// Whether stopping it would be an outage: it takes writes, or did and is on its way back.
 fn is_in_service(cluster: &DatabaseCluster) -> bool {
-    let has_served = cluster.record().is_some_and(|record| record.formed);
+    let has_served = cluster.record().is_some_and(|record| record.bootstrapped);
     cluster.status.as_ref().is_some_and(|status| {
         status.is(Condition::AVAILABLE) && status.endpoints.is_some()
             || has_served && !status.is(Condition::STALLED)

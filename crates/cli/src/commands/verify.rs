@@ -29,7 +29,7 @@ const STATUS_DELAY: Duration = Duration::from_secs(1);
 pub async fn verify(session: &Session<'_>, arguments: Verify) -> Result<(), Error> {
     let (target, mut cluster) = session.cluster(&arguments.name).await?;
     let profile = lookup::profile(&cluster)?;
-    if profile.kind.is_fleet() {
+    if profile.kind.is_self_managed() {
         return Err(Error::Refused(format!(
             "verify compares the tables of MySQL, MariaDB and PostgreSQL, and {} runs {}",
             arguments.name, profile.title

@@ -9,7 +9,7 @@ use quorate_api::{
 };
 use quorate_engines::Scratch;
 use quorate_operator::{StoreError, Stream};
-use quorate_protocol::{Mishap, Question};
+use quorate_protocol::{DrillFault, Question};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -233,7 +233,7 @@ impl<'a> Ground<'a> {
     async fn calm(&self, fault: Fault, struck: Instant) -> Result<(), Error> {
         let length =
             if fault == Fault::Freeze { freeze_length(self.cluster) } else { Duration::ZERO };
-        sleep((length + Mishap::NOTICE * 2).saturating_sub(struck.elapsed())).await;
+        sleep((length + DrillFault::NOTICE * 2).saturating_sub(struck.elapsed())).await;
         let serves = async {
             loop {
                 let now = lookup::cluster_in(self.target, &self.cluster.metadata.key()).await.ok();
@@ -252,9 +252,9 @@ impl<'a> Ground<'a> {
     async fn inflict(&self, fault: Fault, member: Ordinal) -> Result<(), Error> {
         let (length, before) = (freeze_length(self.cluster), self.watch.latest(member));
         let mishap = match fault {
-            Fault::Freeze => Mishap::Freeze(length),
-            Fault::Loss => Mishap::Loss,
-            _ => Mishap::Crash,
+            Fault::Freeze => DrillFault::Freeze(length),
+            Fault::Loss => DrillFault::Loss,
+            _ => DrillFault::Crash,
         };
         let failed = || {
             Error::cannot(format!("ask {} for a {fault}", member.name(&self.cluster.metadata.name)))
@@ -263,8 +263,8 @@ impl<'a> Ground<'a> {
         let mut stream =
             Stream::reach(&*store, &*access, self.cluster, member).await.map_err(failed())?;
         // The fault may come though its answer does not.
-        self.struck.set(Some((Instant::now() + Mishap::NOTICE, member)));
-        stream.ask(Question::Suffer(mishap)).await.map_err(failed())?;
+        self.struck.set(Some((Instant::now() + DrillFault::NOTICE, member)));
+        stream.ask(Question::InjectFault(mishap)).await.map_err(failed())?;
         if fault == Fault::Freeze {
             sleep(length).await;
             return Ok(());

@@ -1,7 +1,7 @@
 //! The members of a cluster whose servers elect their own leaders.
 
 use quorate_api::{DatabaseCluster, Kind, Ordinal};
-use quorate_protocol::{ReplicaPart, ReplicaState};
+use quorate_protocol::{ReplicaRole, ReplicaState};
 
 use super::{Observations, UNKNOWN, table};
 
@@ -25,7 +25,7 @@ pub(super) fn members(
     let charts = seen
         .into_iter()
         .flat_map(|all| all.values())
-        .filter_map(|it| it.post.as_ref()?.chart.as_ref());
+        .filter_map(|it| it.self_managed.as_ref()?.topology.as_ref());
     let chart = charts.max_by_key(|it| it.revision);
     let rows = rows.map(|[name, role, ready, _, address, version, _, notes]| {
         let member = Ordinal::of(&cluster.metadata.name, &name);
@@ -33,7 +33,7 @@ pub(super) fn members(
             let held =
                 || chart.shards.iter().flat_map(|it| &it.replicas).filter(|it| it.member == member);
             let active = || held().filter(|it| it.state == ReplicaState::Active);
-            let leaders = active().filter(|it| it.part == ReplicaPart::Leader).count();
+            let leaders = active().filter(|it| it.role == ReplicaRole::Leader).count();
             [format!("{}/{}", active().count(), held().count()), leaders.to_string()]
         });
         [name, rename(role, "overseer", "node"), ready, replicas, leaders, address, version, notes]

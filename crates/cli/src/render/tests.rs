@@ -41,8 +41,7 @@ fn observed(member: u16, activity: Activity, transactions: u64) -> (Ordinal, Obs
     let applied: History = [(source.clone(), 1, transactions)].into_iter().collect();
     let position = Some(Position { source, received: applied.clone(), applied });
     let contact = Contact::Heard;
-    let replication =
-        Replication { position, activity, breakage: None, contact, saw_primary: true };
+    let replication = Replication { position, activity, failure: None, contact, saw_primary: true };
     let observation = json!({
         "protocol": PROTOCOL, "member": member, "disk": DiskId(1), "confirmed": true,
         "server": Server::Running, "replication": replication, "ready": true,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 use quorate_api::{DatabaseCluster, OperationPhase, Stage};
-use quorate_protocol::{BackupNews, RestoreNews, TaskNews};
+use quorate_protocol::{BackupProgress, RestoreProgress, TaskStatus};
 
 use super::Goal;
 use crate::{Target, lookup};
@@ -37,16 +37,16 @@ async fn busy(target: &dyn Target, goal: &Goal) -> Option<DatabaseCluster> {
     }
 }
 
-fn line(member: &str, news: &TaskNews, rate: impl Fn(u64) -> String) -> Option<(u64, String)> {
+fn line(member: &str, news: &TaskStatus, rate: impl Fn(u64) -> String) -> Option<(u64, String)> {
     Some(match (news.restore, &news.backup) {
-        (Some(RestoreNews { fetched, total }), _) if fetched >= total => {
+        (Some(RestoreProgress { fetched, total }), _) if fetched >= total => {
             (fetched, format!("{member} has fetched all {}, and recovers", HumanBytes(total)))
         }
-        (Some(RestoreNews { fetched, total }), _) => {
+        (Some(RestoreProgress { fetched, total }), _) => {
             let (part, all) = (HumanBytes(fetched), HumanBytes(total));
             (fetched, format!("{member} has fetched {part} of {all}{}", rate(fetched)))
         }
-        (_, &Some((_, BackupNews::Running(bytes)))) => {
+        (_, &Some((_, BackupProgress::Running(bytes)))) => {
             (bytes, format!("{member} has copied {}{}", HumanBytes(bytes), rate(bytes)))
         }
         _ => return None,

@@ -1,9 +1,9 @@
 //! The accounts on a server: the administrator's, the superuser's, and the agent's, which also
 //! makes copies.
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
 use quorate_api::Password;
 use quorate_protocol::Keyring;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
 
 use super::PROFILE;
 use crate::mysql::accounts::{

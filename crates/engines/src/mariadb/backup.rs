@@ -10,7 +10,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use quorate_api::Settings;
-use quorate_protocol::Examination;
+use quorate_protocol::TableCheck;
 
 use super::state::State;
 use super::{Galera, accounts};
@@ -165,7 +165,7 @@ impl Archiver for Galera {
         self.run_alone(runner, data, settings, &script).await
     }
 
-    async fn examine(&self, data: &Path) -> Result<Examination, Error> {
+    async fn examine(&self, data: &Path) -> Result<TableCheck, Error> {
         examine(self.local(data).await?.connection).await
     }
 }

@@ -26,8 +26,8 @@ use std::{env, io};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use quorate_api::{
-    Address, Deed, DiskId, EngineProfile, History, Kind, LogTraits, Package, Settings, Tenancy,
-    Tenure,
+    Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, EngineProfile, History, Kind,
+    LogTraits, Package, Settings,
 };
 use rustix::process::Signal;
 use tokio::time::sleep;
@@ -62,7 +62,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
         install: INSTALL,
         helpers: &["mariadb-backup", "mbstream", "socat"],
     },
-    log: LogTraits { covers: false, replays: false, ..LogTraits::NUMBERED },
+    log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     refuse_parameter: parameters::refuse,
     refuse_administrator: accounts::refuse_administrator,
 };
@@ -262,7 +262,12 @@ impl Engine for Galera {
         Some(Box::new(maintenance::OfGalera::new(data, &self.setup)))
     }
 
-    async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
+    async fn tend(
+        &self,
+        data: &Path,
+        tenancy: &DatabaseAndOwner,
+        deed: DatabaseAction,
+    ) -> Result<DatabaseState, Error> {
         mysql::tenancy::tend(data, &self.setup, tenancy, deed).await
     }
 

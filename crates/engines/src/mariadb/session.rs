@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use mysql_async::Row;
 use quorate_api::{History, Ordinal, Settings, Source};
-use quorate_protocol::{Effects, Position, Standing};
+use quorate_protocol::{Effects, GroupState, Position};
 
 use super::state::{self, State};
 use super::{options, parameters, provider};
@@ -71,11 +71,11 @@ impl GroupSession for Local {
         let (source, mut component) =
             (Source::Server(said("gcomm_uuid").into()), component(&members));
         let standing = match (said("cluster_status"), said("local_state")) {
-            ("Primary", "4") if component.contains_key(&source) => Some(Standing::Synced),
-            ("Primary", "2") if component.contains_key(&source) => Some(Standing::Donor),
-            ("Primary", _) => Some(Standing::Joining),
+            ("Primary", "4") if component.contains_key(&source) => Some(GroupState::Synced),
+            ("Primary", "2") if component.contains_key(&source) => Some(GroupState::Donor),
+            ("Primary", _) => Some(GroupState::Joining),
             ("Disconnected", _) => None,
-            _ => Some(Standing::Outside),
+            _ => Some(GroupState::Outside),
         };
         // In state 3 it has given a copy, or got one, and catches up.
         let is_inside =

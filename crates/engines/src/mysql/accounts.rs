@@ -1,8 +1,8 @@
 //! The accounts on a server: the administrator's, four fixed ones, and one for each replica.
 
+use aws_lc_rs::hmac;
 use quorate_api::{DiskId, Password};
 use quorate_protocol::{Keyring, Login};
-use ring::hmac;
 
 use super::connection::{Connection, literal};
 use super::{PROFILE, password, privileges, reading};

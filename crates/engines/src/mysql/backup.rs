@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use quorate_api::{History, Settings};
-use quorate_protocol::Examination;
+use quorate_protocol::TableCheck;
 use tokio::time::sleep;
 
 use super::accounts::Passwords;
@@ -114,7 +114,7 @@ impl Archiver for MySql {
         self.run_alone(runner, data, settings, run(true), second_try).await
     }
 
-    async fn examine(&self, data: &Path) -> Result<Examination, Error> {
+    async fn examine(&self, data: &Path) -> Result<TableCheck, Error> {
         examine(self.connect(data).await?).await
     }
 }

@@ -1,6 +1,6 @@
 //! `CHECK TABLE`, on every table of the users.
 
-use quorate_protocol::Examination;
+use quorate_protocol::TableCheck;
 
 use super::connection::{Connection, column, identifier};
 use crate::Error;
@@ -11,9 +11,9 @@ const STEP: &str = "check the tables";
 pub(super) const USERS_TABLES: &str = "information_schema.TABLES WHERE TABLE_TYPE NOT LIKE '%VIEW' \
     AND TABLE_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')";
 
-pub(crate) async fn examine(mut connection: Connection) -> Result<Examination, Error> {
+pub(crate) async fn examine(mut connection: Connection) -> Result<TableCheck, Error> {
     let list = format!("SELECT TABLE_SCHEMA AS home, TABLE_NAME AS name FROM {USERS_TABLES}");
-    let mut found = Examination { method: "CHECK TABLE".into(), ..Examination::default() };
+    let mut found = TableCheck { method: "CHECK TABLE".into(), ..TableCheck::default() };
     for table in connection.run(STEP, &list).await? {
         let quoted = |part| column::<String>(&table, part).map(|name| identifier(&name));
         let name = format!("{}.{}", quoted("home")?, quoted("name")?);

@@ -36,7 +36,8 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 use quorate_api::{
-    Address, Deed, DiskId, EngineProfile, Kind, LogTraits, Package, Settings, Tenancy, Tenure,
+    Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, EngineProfile, Kind,
+    LogTraits, Package, Settings,
 };
 use rustix::process::Signal;
 
@@ -240,7 +241,12 @@ impl Engine for MySql {
         Some(Box::new(maintenance::OfMySql::new(data, &self.setup, self.needs_all_engines.clone())))
     }
 
-    async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
+    async fn tend(
+        &self,
+        data: &Path,
+        tenancy: &DatabaseAndOwner,
+        deed: DatabaseAction,
+    ) -> Result<DatabaseState, Error> {
         tenancy::tend(data, &self.setup, tenancy, deed).await
     }
 

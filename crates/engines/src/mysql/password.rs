@@ -3,8 +3,8 @@
 //! Quorate sets its accounts' passwords by their hashes. The server checks a user's password
 //! policy and password history only against clear text, so neither can stop a rotation or a restore.
 
+use aws_lc_rs::digest::{Context, Digest, SHA256};
 use quorate_api::Password;
-use ring::digest::{Context, Digest, SHA256};
 
 /// The server's salts have exactly this many bytes.
 pub(super) const SALT_LENGTH: usize = 20;

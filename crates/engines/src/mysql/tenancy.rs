@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use quorate_api::{Deed, Tenancy, Tenure};
+use quorate_api::{DatabaseAction, DatabaseAndOwner, DatabaseState};
 use quorate_protocol::Login;
 
 use super::connection::{Connection, identifier as name, literal};
@@ -13,19 +13,19 @@ use crate::{Account, Dialect, Error, Setup};
 /// Our quoting is for this mode.
 const SESSION: &str = "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, lock_wait_timeout = 20";
 
-fn user(tenancy: &Tenancy) -> String {
+fn user(tenancy: &DatabaseAndOwner) -> String {
     format!("{}@'%'", literal(&tenancy.owner))
 }
 
 /// A grant on `a_b` is usually also one on `axb`.
-fn granted(Tenancy { database, .. }: &Tenancy, tenure: &Tenure) -> String {
+fn granted(DatabaseAndOwner { database, .. }: &DatabaseAndOwner, tenure: &DatabaseState) -> String {
     match tenure.grants_literally {
         true => name(database),
         false => name(&database.replace('_', "\\_").replace('%', "\\%")),
     }
 }
 
-pub(crate) fn inspect(Tenancy { database, owner, .. }: &Tenancy) -> Vec<String> {
+pub(crate) fn inspect(DatabaseAndOwner { database, owner, .. }: &DatabaseAndOwner) -> Vec<String> {
     let user = format!("SELECT 1 FROM mysql.user WHERE User = {}", literal(owner));
     // MariaDB takes what is for MySQL 8 as a comment.
     let query = format!(
@@ -38,7 +38,7 @@ pub(crate) fn inspect(Tenancy { database, owner, .. }: &Tenancy) -> Vec<String> 
     vec![SESSION.to_owned(), query]
 }
 
-pub(crate) fn create(tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
+pub(crate) fn create(tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
     let (user, password) = (user(tenancy), literal(&tenancy.password.0));
     let mut statements = vec![
         SESSION.to_owned(),
@@ -54,7 +54,7 @@ pub(crate) fn create(tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
     statements
 }
 
-pub(crate) fn remove(tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
+pub(crate) fn remove(tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
     let (user, granted) = (user(tenancy), granted(tenancy, tenure));
     let mut statements =
         vec![SESSION.to_owned(), format!("DROP DATABASE IF EXISTS {}", name(&tenancy.database))];
@@ -102,7 +102,10 @@ impl Landlord for Server<'_> {
         Ok(rows.first().and_then(|row| row.get_opt(0)?.ok()).unwrap_or_default())
     }
 
-    async fn admits(&self, Tenancy { database, owner, password }: &Tenancy) -> Result<bool, Error> {
+    async fn admits(
+        &self,
+        DatabaseAndOwner { database, owner, password }: &DatabaseAndOwner,
+    ) -> Result<bool, Error> {
         // A user sees only its own grants, in which a name may be escaped.
         const OWNS: &str = "SELECT '1' FROM information_schema.schema_privileges WHERE privilege_type = 'DROP' \
             AND REPLACE(CAST(table_schema AS BINARY), CHAR(92), '') = CAST(DATABASE() AS BINARY)";
@@ -120,9 +123,9 @@ impl Landlord for Server<'_> {
 pub(crate) async fn tend(
     data: &Path,
     setup: &Setup,
-    tenancy: &Tenancy,
-    deed: Deed,
-) -> Result<Tenure, Error> {
+    tenancy: &DatabaseAndOwner,
+    deed: DatabaseAction,
+) -> Result<DatabaseState, Error> {
     let connection = Connection::as_superuser(data, setup).await?;
     tenancy::tend(Dialect::MySql, Server(connection, data, setup), tenancy, deed).await
 }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use aws_lc_rs::{digest, hmac};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorate_api::Password;
 use quorate_protocol::{Keyring, Login};
-use ring::{digest, hmac};
 
 use super::PROFILE;
 use super::connection::{Connection, literal};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use quorate_api::Settings;
-use quorate_protocol::Examination;
+use quorate_protocol::TableCheck;
 
 use super::config::conninfo;
 use super::connection::{Connection, OPEN_DATABASES, column, optional};
@@ -149,8 +149,8 @@ impl Archiver for Postgres {
         self.run_alone(runner, data, settings, &options, &script).await
     }
 
-    async fn examine(&self, data: &Path) -> Result<Examination, Error> {
-        let mut found = Examination { method: "amcheck".into(), ..Examination::default() };
+    async fn examine(&self, data: &Path) -> Result<TableCheck, Error> {
+        let mut found = TableCheck { method: "amcheck".into(), ..TableCheck::default() };
         for row in self.connect(data, DATABASE).await?.run(CHECK, OPEN_DATABASES).await? {
             let database: String = column(&row, "datname")?;
             let connection = self.connect(data, &database).await?;

@@ -40,7 +40,8 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 use quorate_api::{
-    Address, Deed, DiskId, EngineProfile, Kind, LogTraits, Package, Settings, Tenancy, Tenure,
+    Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, EngineProfile, Kind,
+    LogTraits, Package, Settings,
 };
 use rustix::process::Signal;
 
@@ -69,9 +70,9 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     package: Package::Conda { server: "postgresql", client: "postgresql" },
     log: LogTraits {
         unit: ["byte of WAL", "bytes of WAL"],
-        close: 64 << 20,
+        tolerated_lag: 64 << 20,
         rewinds: true,
-        covers: false,
+        injects_empty: false,
         replays: true,
     },
     refuse_parameter: parameters::refuse,
@@ -258,7 +259,12 @@ impl Engine for Postgres {
         accounts::set_passwords(&self.local(data).await?.connection, &self.setup().keys()).await
     }
 
-    async fn tend(&self, data: &Path, tenancy: &Tenancy, deed: Deed) -> Result<Tenure, Error> {
+    async fn tend(
+        &self,
+        data: &Path,
+        tenancy: &DatabaseAndOwner,
+        deed: DatabaseAction,
+    ) -> Result<DatabaseState, Error> {
         tenancy::tend(data, self.setup(), tenancy, deed).await
     }
 

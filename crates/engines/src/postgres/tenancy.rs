@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use quorate_api::{Deed, Tenancy, Tenure};
+use quorate_api::{DatabaseAction, DatabaseAndOwner, DatabaseState};
 use quorate_protocol::Login;
 
 use super::DATABASE;
@@ -26,7 +26,7 @@ fn in_session(statements: impl IntoIterator<Item = String>) -> Vec<String> {
     SESSION.map(str::to_owned).into_iter().chain(statements).collect()
 }
 
-pub(crate) fn inspect(Tenancy { database, owner, .. }: &Tenancy) -> Vec<String> {
+pub(crate) fn inspect(DatabaseAndOwner { database, owner, .. }: &DatabaseAndOwner) -> Vec<String> {
     let role = format!("SELECT FROM pg_roles WHERE rolname = {}", literal(owner));
     in_session([format!(
         "SELECT concat((NOT pg_is_in_recovery() AND current_setting('transaction_read_only') = 'off')::int, \
@@ -36,7 +36,7 @@ pub(crate) fn inspect(Tenancy { database, owner, .. }: &Tenancy) -> Vec<String> 
     )])
 }
 
-pub(crate) fn create(tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
+pub(crate) fn create(tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
     let (database, owner) = (name(&tenancy.database), name(&tenancy.owner));
     // The server gets only what it would store, so no log of statements has the password.
     let verifier =
@@ -60,7 +60,7 @@ pub(crate) fn create(tenancy: &Tenancy, tenure: &Tenure) -> Vec<String> {
 ///
 /// It acts only while `PUBLIC` has exactly its default rights, so a user's later `GRANT CONNECT`
 /// or `GRANT ALL` to `PUBLIC` stays.
-fn isolate(tenancy: &Tenancy) -> String {
+fn isolate(tenancy: &DatabaseAndOwner) -> String {
     let block = format!(
         "DECLARE db name := {}; guest regrole; BEGIN \
          IF NOT has_database_privilege('public', db, 'CONNECT') \
@@ -75,7 +75,7 @@ fn isolate(tenancy: &Tenancy) -> String {
     format!("DO {}", literal(&block))
 }
 
-pub(crate) fn remove(tenancy: &Tenancy) -> Vec<String> {
+pub(crate) fn remove(tenancy: &DatabaseAndOwner) -> Vec<String> {
     // A role that has been given something elsewhere stays.
     let block = format!(
         "BEGIN DROP ROLE IF EXISTS {}; EXCEPTION WHEN dependent_objects_still_exist THEN NULL; END",
@@ -128,7 +128,10 @@ impl Landlord for Server<'_> {
         Ok(rows.first().and_then(|row| row.try_get(0).ok()?).unwrap_or_default().to_owned())
     }
 
-    async fn admits(&self, Tenancy { database, owner, password }: &Tenancy) -> Result<bool, Error> {
+    async fn admits(
+        &self,
+        DatabaseAndOwner { database, owner, password }: &DatabaseAndOwner,
+    ) -> Result<bool, Error> {
         match Connection::to_database(self.data, database, owner, password, self.setup).await {
             // The server checks a role's or a database's connection limit after the password.
             Err(Error::Statement { message, .. })
@@ -149,15 +152,15 @@ impl Landlord for Server<'_> {
 pub(super) async fn tend(
     data: &Path,
     setup: &Setup,
-    tenancy: &Tenancy,
-    deed: Deed,
-) -> Result<Tenure, Error> {
+    tenancy: &DatabaseAndOwner,
+    deed: DatabaseAction,
+) -> Result<DatabaseState, Error> {
     let Login { username, password } = &setup.keys().administrator;
     let administrator = &Connection::local(data, username, password, setup).await?;
     // A fence ends this session, but does not keep it from beginning.
     let gate = format!("SELECT current_setting('quorate.gate') = '{}' AS open", Gate::Open.name());
     if !flag(&administrator.row(STEP, &gate).await?, "open") {
-        return Ok(Tenure::default());
+        return Ok(DatabaseState::default());
     }
     let server = Server { administrator, data, setup };
     let tenure = tenancy::tend(Dialect::Postgres, server, tenancy, deed).await?;

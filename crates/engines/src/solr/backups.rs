@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::Vault;
-use quorate_protocol::Examination;
+use quorate_api::ArchiveAccess;
+use quorate_protocol::TableCheck;
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -155,7 +155,7 @@ impl<'a> Request<'a> {
 
 #[async_trait(?Send)]
 impl Collections for Solr {
-    fn unlock(&self, data: &Path, vault: Option<&Vault>) -> io::Result<()> {
+    fn unlock(&self, data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
         repositories::unlock(data, vault)
     }
 
@@ -232,9 +232,9 @@ impl Collections for Solr {
         life.ensemble.amend(ALIASES, |stored| add_aliases(stored, aliases, collections)).await
     }
 
-    async fn examine(&self) -> Result<Examination, Error> {
+    async fn examine(&self) -> Result<TableCheck, Error> {
         let mut found =
-            Examination { method: "a query of every shard".into(), ..Examination::default() };
+            TableCheck { method: "a query of every shard".into(), ..TableCheck::default() };
         for name in self.names().await? {
             let query = [("q", "*:*"), ("rows", "1"), ("shards.tolerant", "false")];
             found.tables += 1;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
-use quorate_api::{Address, Outfit, Scalar, Settings};
+use quorate_api::{Address, Scalar, Settings, StartupConfig};
 use quorate_protocol::Login;
 
 use super::{PROFILE, elections, links, repositories};
@@ -87,7 +87,7 @@ pub(super) fn command(
     setup: &Setup,
     data: &Path,
     settings: &Settings,
-    outfit: &Outfit,
+    outfit: &StartupConfig,
     own: &Address,
     login: &Login,
 ) -> io::Result<Command> {

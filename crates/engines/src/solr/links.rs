@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 
 const FOLDER: &str = "archives";
 

@@ -23,8 +23,8 @@ use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use quorate_api::{Address, Chore, EngineProfile, Kind, LogTraits, Package, Settings};
-use quorate_protocol::{Assignment, Chart, Keyring, Login};
+use quorate_api::{Address, CoordinatorTask, EngineProfile, Kind, LogTraits, Package, Settings};
+use quorate_protocol::{Assignment, Keyring, Login, Topology};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::client::Client;
@@ -47,7 +47,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     version_argument: "--version",
     client: "solr",
     package: Package::Maven,
-    log: LogTraits { covers: false, replays: false, ..LogTraits::NUMBERED },
+    log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     refuse_parameter: config::refuse,
     refuse_administrator: |name, password| {
         let trimmed = "Solr drops the spaces around a password: remove them";
@@ -128,7 +128,7 @@ impl Elector for Solr {
         settings: &Settings,
         assignment: &Assignment,
     ) -> Result<Command, Error> {
-        let outfit = assignment.order.fleet.as_ref().map(|it| it.outfit.clone());
+        let outfit = assignment.order.self_managed.as_ref().map(|it| it.startup_config.clone());
         let outfit = outfit.unwrap_or_default();
         let (connection, own) = (outfit.ensemble.as_deref())
             .zip(assignment.peers.get(&assignment.member))
@@ -262,25 +262,27 @@ impl Elector for Solr {
         Ok(())
     }
 
-    async fn chart(&self, assignment: &Assignment) -> Result<Chart, Error> {
+    async fn chart(&self, assignment: &Assignment) -> Result<Topology, Error> {
         self.life()?.chart(&assignment.peers).await
     }
 
     async fn perform(
         &self,
         key: &str,
-        chore: &Chore,
+        chore: &CoordinatorTask,
         assignment: &Assignment,
     ) -> Result<(), Error> {
         let life = self.life()?;
         match chore {
-            Chore::Copy { shard, to, like, replaces } => {
+            CoordinatorTask::Copy { shard, to, like, replaces } => {
                 let to = assignment.peers.get(to).map(node_name);
                 let to = to.ok_or_else(|| Error::Connect("that member has no address".into()))?;
                 life.copy(shard, like, &shard.copy_name(key, *replaces), &to).await
             }
-            Chore::Drop { shard, replica } => life.drop_replica(shard, replica).await,
-            Chore::Admit(_) | Chore::Dismiss(_) => Err(Error::Configure("it has no voters".into())),
+            CoordinatorTask::Drop { shard, replica } => life.drop_replica(shard, replica).await,
+            CoordinatorTask::AddVoter(_) | CoordinatorTask::RemoveVoter(_) => {
+                Err(Error::Configure("it has no voters".into()))
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use quorate_api::{Address, Ordinal, ShardId};
-use quorate_protocol::{Chart, Replica, ReplicaPart, ReplicaState, Shard};
+use quorate_protocol::{Replica, ReplicaRole, ReplicaState, Shard, Topology};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
@@ -56,11 +56,11 @@ pub(super) struct Election {
 }
 
 impl Core {
-    fn part(&self) -> ReplicaPart {
+    fn part(&self) -> ReplicaRole {
         match () {
-            () if self.kind == "PULL" => ReplicaPart::Reader,
-            () if self.leader.as_deref() == Some("true") => ReplicaPart::Leader,
-            () => ReplicaPart::Follower,
+            () if self.kind == "PULL" => ReplicaRole::Reader,
+            () if self.leader.as_deref() == Some("true") => ReplicaRole::Leader,
+            () => ReplicaRole::Follower,
         }
     }
 }
@@ -91,7 +91,7 @@ impl State {
     /// The shards that have no leader.
     fn leaderless(&self) -> impl Iterator<Item = ShardId> {
         let leads = |core: &Core| {
-            core.part() == ReplicaPart::Leader && self.state_of(core) == ReplicaState::Active
+            core.part() == ReplicaRole::Leader && self.state_of(core) == ReplicaState::Active
         };
         self.collections.iter().flat_map(move |(name, collection)| {
             let shards = collection.shards.iter();
@@ -105,7 +105,7 @@ impl State {
     pub fn elections(&self, node: &str) -> Vec<Election> {
         let election = |shard| {
             let voters =
-                || self.cores(&shard).filter(|(_, core)| core.part() != ReplicaPart::Reader);
+                || self.cores(&shard).filter(|(_, core)| core.part() != ReplicaRole::Reader);
             let own = voters().filter(|(_, core)| core.node_name == node);
             let (own, voters) = (own.map(|(key, _)| key.clone()).collect(), voters().count());
             Election { shard, own, voters }
@@ -113,14 +113,14 @@ impl State {
         self.leaderless().map(election).filter(|election| !election.own.is_empty()).collect()
     }
 
-    fn chart(&self, peers: &BTreeMap<Ordinal, Address>) -> Chart {
+    fn chart(&self, peers: &BTreeMap<Ordinal, Address>) -> Topology {
         let members: BTreeMap<_, _> =
             peers.iter().map(|(member, at)| (node_name(at), *member)).collect();
         let replica = |core: &Core| Replica {
             name: core.core.clone(),
             member: members.get(&core.node_name).copied(),
             state: self.state_of(core),
-            part: core.part(),
+            role: core.part(),
             is_behind: false,
         };
         let shards = self.collections.iter().flat_map(|(collection, it)| {
@@ -131,7 +131,7 @@ impl State {
             })
         });
         let live = self.live_nodes.iter().filter_map(|node| members.get(node).copied());
-        Chart { live: live.collect(), shards: shards.collect(), ..Chart::default() }
+        Topology { live: live.collect(), shards: shards.collect(), ..Topology::default() }
     }
 }
 
@@ -145,7 +145,10 @@ impl Life {
     }
 
     /// Reads the whole cluster, and the terms of each shard that has no leader.
-    pub(super) async fn chart(&self, peers: &BTreeMap<Ordinal, Address>) -> Result<Chart, Error> {
+    pub(super) async fn chart(
+        &self,
+        peers: &BTreeMap<Ordinal, Address>,
+    ) -> Result<Topology, Error> {
         let state = self.state(None).await?;
         let (mut chart, leaderless) = (state.chart(peers), BTreeSet::from_iter(state.leaderless()));
         for shard in chart.shards.iter_mut().filter(|shard| leaderless.contains(&shard.id)) {
@@ -250,7 +253,7 @@ impl Life {
         let terms = self.ensemble.terms(shard).await?;
         let can_lead = |(key, core): (&String, &Core)| {
             key != doomed
-                && core.part() != ReplicaPart::Reader
+                && core.part() != ReplicaRole::Reader
                 && state.state_of(core) == ReplicaState::Active
                 && terms.has_all(key)
         };
@@ -292,13 +295,13 @@ mod tests {
             .shards
             .iter()
             .flat_map(|it| &it.replicas)
-            .map(|it| (it.member, it.state, it.part));
+            .map(|it| (it.member, it.state, it.role));
         assert_eq!(chart.shards.len(), 1);
         assert_eq!(
             Vec::from_iter(all),
             [
-                (Some(Ordinal(3)), ReplicaState::Active, ReplicaPart::Reader),
-                (None, ReplicaState::Down, ReplicaPart::Follower)
+                (Some(Ordinal(3)), ReplicaState::Active, ReplicaRole::Reader),
+                (None, ReplicaState::Down, ReplicaRole::Follower)
             ]
         );
     }

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use quorate_api::{Destination, Scheme, Vault};
-use ring::digest::{SHA256, digest};
+use quorate_api::{ArchiveAccess, Destination, Scheme};
 
 use super::links;
 use crate::files::replace_private;
@@ -123,7 +123,7 @@ pub(super) fn equip(command: &mut Command, all: &[Destination], data: &Path) {
 }
 
 /// Keeps the credentials of that repository on the volume, and no others. A folder gets its link.
-pub(super) fn unlock(data: &Path, vault: Option<&Vault>) -> io::Result<()> {
+pub(super) fn unlock(data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
     if let Some(folder) = vault.map(|vault| &vault.destination).filter(|place| place.is_folder()) {
         links::add(data, &folder.path().map_err(io::Error::other)?)?;
     }

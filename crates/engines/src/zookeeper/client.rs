@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorate_protocol::Login;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use zookeeper_client::{Acl, AuthId, Client, Permission};
 
 use super::tunnel::{self, Tunnel};

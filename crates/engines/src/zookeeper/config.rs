@@ -110,7 +110,7 @@ fn listed(list: &str) -> impl Iterator<Item = (Ordinal, &str)> {
 }
 
 pub(super) fn speaks_tls(assignment: &Assignment) -> bool {
-    assignment.order.fleet.as_ref().is_some_and(|it| it.outfit.tls)
+    assignment.order.self_managed.as_ref().is_some_and(|it| it.startup_config.tls)
 }
 
 /// On one machine, each member has a loopback address of its own for the ports that clients do not use.
@@ -199,8 +199,12 @@ pub(super) fn write(
     write_identities(data, &setup.keys())?;
     all.extend(TLS.map(|(key, value)| (key, value.to_owned())));
     // Members that require TLS of their clients have required it of each other from their first start.
-    let outfit =
-        assignment.order.fleet.as_ref().map(|fleet| fleet.outfit.clone()).unwrap_or_default();
+    let outfit = assignment
+        .order
+        .self_managed
+        .as_ref()
+        .map(|fleet| fleet.startup_config.clone())
+        .unwrap_or_default();
     all.extend([
         ("sslQuorum", (outfit.tls || outfit.protection.is_used()).to_string()),
         // A unified port takes connections with and without TLS.
@@ -233,7 +237,12 @@ pub(super) fn write(
         ("org.slf4j.simpleLogger.log.org.apache.zookeeper.server.NettyServerCnxn", "warn".into()),
     ]);
     let marker = data.join("initialize");
-    match assignment.order.fleet.as_ref().is_some_and(|it| it.founders.contains(&assignment.disk)) {
+    match assignment
+        .order
+        .self_managed
+        .as_ref()
+        .is_some_and(|it| it.bootstrap_disks.contains(&assignment.disk))
+    {
         true => {
             // An earlier start on the empty disk wrote these, and a new database refuses them.
             for file in ["currentEpoch", "acceptedEpoch"].map(|it| data.join("version-2").join(it))

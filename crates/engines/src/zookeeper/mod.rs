@@ -12,8 +12,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{Address, Chore, EngineProfile, Kind, LogTraits, Package, Settings};
-use quorate_protocol::{Assignment, Chart, Login};
+use quorate_api::{Address, CoordinatorTask, EngineProfile, Kind, LogTraits, Package, Settings};
+use quorate_protocol::{Assignment, Login, Topology};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use zookeeper_client::{Acl, AuthId, EnsembleUpdate, Permission};
@@ -38,7 +38,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     version_argument: "version",
     client: "zkServer.sh",
     package: Package::Maven,
-    log: LogTraits { covers: false, replays: false, ..LogTraits::NUMBERED },
+    log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     refuse_parameter: config::refuse,
     refuse_administrator: |name, password| NAMES.refuse(name, password),
 };
@@ -184,28 +184,36 @@ impl Elector for ZooKeeper {
         life.session.run(&life.hosts, "protect the root", work).await.map(drop)
     }
 
-    async fn chart(&self, _: &Assignment) -> Result<Chart, Error> {
+    async fn chart(&self, _: &Assignment) -> Result<Topology, Error> {
         let life = self.life()?;
         let work = async |client: &zookeeper_client::Client| {
             client.sync("/").await?;
             client.get_config().await
         };
         let (list, _) = life.session.run(&life.hosts, "read the voters", work).await?;
-        Ok(Chart { voters: config::voters(&String::from_utf8_lossy(&list)), ..Chart::default() })
+        Ok(Topology {
+            voters: config::voters(&String::from_utf8_lossy(&list)),
+            ..Topology::default()
+        })
     }
 
-    async fn perform(&self, _: &str, chore: &Chore, assignment: &Assignment) -> Result<(), Error> {
+    async fn perform(
+        &self,
+        _: &str,
+        chore: &CoordinatorTask,
+        assignment: &Assignment,
+    ) -> Result<(), Error> {
         let (life, tls) = (self.life()?, config::speaks_tls(assignment));
         let (joining, leaving) = match chore {
-            Chore::Admit(member) => (
+            CoordinatorTask::AddVoter(member) => (
                 assignment
                     .peers
                     .get(member)
                     .map(|it| config::server(*member, it, "participant", tls)),
                 None,
             ),
-            Chore::Dismiss(member) => (None, Some(config::leaver(*member))),
-            Chore::Copy { .. } | Chore::Drop { .. } => {
+            CoordinatorTask::RemoveVoter(member) => (None, Some(config::leaver(*member))),
+            CoordinatorTask::Copy { .. } | CoordinatorTask::Drop { .. } => {
                 return Err(Error::Configure("it has no shards".into()));
             }
         };

@@ -12,9 +12,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use quorate_api::Password;
 use quorate_protocol::{Keyring, Login};
-use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;

@@ -227,8 +227,6 @@ mod tests {
 
     /// What becomes of that jar when the repository answers so.
     async fn fetched(status: &str, body: &str) -> Result<String, String> {
-        #[expect(deprecated, reason = "it is the only provider that is built")]
-        rustls::crypto::ring::default_provider().install_default().ok();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let repository = format!("http://{}", listener.local_addr().unwrap());
         let answer = format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n{body}", body.len());

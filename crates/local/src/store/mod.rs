@@ -83,7 +83,7 @@ fn idle(mut status: ClusterStatus, phase: Phase, why: &str) -> ClusterStatus {
     for member in &mut status.members {
         (member.role, member.ready, member.pids) = (MemberRole::None, false, None);
     }
-    let has_served = status.record.as_ref().is_some_and(|record| record.formed);
+    let has_served = status.record.as_ref().is_some_and(|record| record.bootstrapped);
     ClusterStatus {
         phase: if has_served || phase == Phase::Stopped { phase } else { Phase::Creating },
         message: why.to_owned(),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Duty, History, Measure, Ordinal, Record, Reign};
+use quorate_api::{DesiredState, History, Ordinal, Record, Term, UpdateAction};
 use quorate_api::{Source, Stage};
-use quorate_protocol::Standing;
+use quorate_protocol::GroupState;
 use quorate_protocol::{Activity, Position, Role};
 
 use super::flaw::Flaw;
@@ -35,7 +35,7 @@ pub struct Agent {
 pub struct Reading {
     pub record: Rc<Record>,
     pub position: Position,
-    pub standing: Standing,
+    pub standing: GroupState,
     pub component: BTreeMap<Source, Ordinal>,
     pub activity: Activity,
     pub confirmed: bool,
@@ -43,21 +43,25 @@ pub struct Reading {
 }
 
 pub fn era(record: &Record) -> Option<u64> {
-    record.group.as_ref().map(|group| group.era)
+    record.group.as_ref().map(|group| group.generation)
 }
 
 /// Whether a server is to run, and if so whether it founds the group.
 pub fn order(disk: &Disk, m: usize) -> Option<bool> {
     let record = disk.record.as_ref()?;
     let group = record.group.as_ref()?;
-    if group.founder? == disk.id && disk.last_server.is_none_or(|(era, _)| era < group.era) {
+    if group.bootstrap_disk? == disk.id
+        && disk.last_server.is_none_or(|(era, _)| era < group.generation)
+    {
         return Some(true);
     }
-    (record.seats.get(&ordinal(m))?.duty == Duty::Follow).then_some(false)
+    (record.members.get(&ordinal(m))?.desired_state == DesiredState::Follow).then_some(false)
 }
 
 fn must_restart(record: &Record, m: usize, started_under: u64) -> bool {
-    let Some(Measure::Restart(after)) = record.rollout.measure_of(ordinal(m)) else { return false };
+    let Some(UpdateAction::Restart(after)) = record.rollout.action_of(ordinal(m)) else {
+        return false;
+    };
     matches!(record.stage, Stage::Serving { .. })
         && (record.primary() != Some(ordinal(m)) || record.voters().count() == 1)
         && started_under < *after
@@ -66,7 +70,7 @@ fn must_restart(record: &Record, m: usize, started_under: u64) -> bool {
 impl World {
     pub fn deliver(&mut self, m: usize, record: Rc<Record>) {
         let disk = &mut self.members[m].disk;
-        let is_ours = record.seats.get(&ordinal(m)).is_some_and(|seat| seat.disk == disk.id);
+        let is_ours = record.members.get(&ordinal(m)).is_some_and(|seat| seat.disk == disk.id);
         if is_ours && disk.record.as_ref().is_none_or(|stored| stored.stamp() < record.stamp()) {
             disk.record = Some(record);
         }
@@ -101,15 +105,20 @@ impl World {
         } else if let Some((founds, record)) = order(disk, m).zip(disk.record.clone())
             && let Some(group) = &record.group
         {
-            let era = (group.founder.unwrap_or(disk.id), group.era);
+            let era = (group.bootstrap_disk.unwrap_or(disk.id), group.generation);
             // A founder was compared with the voters only, and any other may be ahead of it.
             let is_unjudged = record.voters().all(|(voter, _)| voter != ordinal(m))
-                && disk.last_server.is_none_or(|(era, _)| era < group.era)
+                && disk.last_server.is_none_or(|(era, _)| era < group.generation)
                 && self.flaw != Some(Flaw::CatchUpUnjudged);
-            self.start_server(m, era, founds, if founds { group.anew } else { is_unjudged });
+            self.start_server(
+                m,
+                era,
+                founds,
+                if founds { group.starts_new_history } else { is_unjudged },
+            );
             agent.trying_since.get_or_insert(self.now);
             (agent.recovered, agent.was_inside) = (None, false);
-            (agent.entered, agent.life) = (Some(group.era), Some(record.revision));
+            (agent.entered, agent.life) = (Some(group.generation), Some(record.revision));
         } else {
             agent.trying_since = None;
         }
@@ -141,22 +150,22 @@ impl World {
 
         // The operator waits for no writer that was dropped after it was chosen.
         let is_chosen = |(epoch, applied): &(u64, History)| {
-            let is_same = |it: &Reign| it.source == source(name) && it.base.contains(applied);
+            let is_same = |it: &Term| it.source == source(name) && it.base.contains(applied);
             *epoch == record.epoch
-                && (record.reign().is_some_and(is_same) || self.flaw == Some(Flaw::LeadOnAnyFence))
+                && (record.term().is_some_and(is_same) || self.flaw == Some(Flaw::LeadOnAnyFence))
         };
         let role = quorate_planner::role(&record, ordinal(m));
         let (activity, confirmed, ready) = match &role {
             Some(Role::Primary(terms)) if agent.fenced_in.as_ref().is_some_and(is_chosen) => {
                 let with_it = terms.voters.iter().filter(|it| component.values().any(|m| m == *it));
                 let starved = with_it.count() < terms.quorum.acks;
-                let has_all = record.reign().is_some_and(|reign| applied.contains(&reign.base));
+                let has_all = record.term().is_some_and(|reign| applied.contains(&reign.base));
                 let serving = has_all && !starved && !terms.paused;
                 (Activity::Leading { serving, starved }, true, serving)
             }
             Some(Role::Primary(_)) => (Activity::Resigned, false, false),
             _ => {
-                let receiving = standing == Standing::Synced;
+                let receiving = standing == GroupState::Synced;
                 (Activity::Following { receiving, lag: Duration::ZERO }, true, receiving)
             }
         };

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quorate_api::{Cause, Duty, MemberRole, Ordinal, Record, Stage};
+use quorate_api::{Cause, DesiredState, MemberRole, Ordinal, Record, Stage};
 use quorate_planner::{Plan, Report, Routes, Upkeep, View, plan};
-use quorate_protocol::Standing;
+use quorate_protocol::GroupState;
 
 use super::galera::Entry;
 use super::world::{Event, World};
@@ -128,8 +128,8 @@ impl World {
             }
             return self.note_recovery(planned.record.as_ref());
         };
-        if was.founder.is_none() && self.flaw.is_none() {
-            let founder = |plan: &Plan| plan.record.as_ref()?.group.as_ref()?.founder;
+        if was.bootstrap_disk.is_none() && self.flaw.is_none() {
+            let founder = |plan: &Plan| plan.record.as_ref()?.group.as_ref()?.bootstrap_disk;
             let later = plan(&View { stage_age: Duration::from_secs(86_400), ..*view });
             if founder(&later) != founder(planned) {
                 self.fail("time changes who founds the group".into());
@@ -137,11 +137,11 @@ impl World {
         }
         let Some(new) = &planned.record else { return };
         let Some(is) = &new.group else { return };
-        if is.era != was.era {
+        if is.generation != was.generation {
             self.ledger.turn = None;
             self.count(Event::Halt);
             self.note_recovery(Some(new));
-        } else if was.founder.is_none() && is.founder.is_some() {
+        } else if was.bootstrap_disk.is_none() && is.bootstrap_disk.is_some() {
             self.audit_founder(view, new);
         } else {
             self.audit_turn(view, old, new);
@@ -151,8 +151,8 @@ impl World {
     fn note_recovery(&mut self, record: Option<&Record>) {
         let is_recovery = |it: &&Record| it.stage == Stage::Fencing { cause: Cause::Recovery };
         let group = record.filter(is_recovery).and_then(|record| record.group.as_ref());
-        if let Some(group) = group.filter(|group| group.anew) {
-            self.ledger.recovered_in = group.era;
+        if let Some(group) = group.filter(|group| group.starts_new_history) {
+            self.ledger.recovered_in = group.generation;
             self.ledger.acknowledged.clear();
             self.count(Event::Recovery);
         }
@@ -165,16 +165,16 @@ impl World {
             let member = &self.members[index(voter)];
             let seen = view.observations.get(&voter).and_then(|seen| seen.membership.as_ref());
             let is_there = member.disk.id == seat.disk;
-            let era = record.group.as_ref().map(|group| group.era);
+            let era = record.group.as_ref().map(|group| group.generation);
             let runs = member.server.as_ref().is_some_and(|it| Some(it.era.1) != era);
-            if seen.is_none_or(|it| it.standing != Standing::Halted) || is_there && runs {
+            if seen.is_none_or(|it| it.state != GroupState::Halted) || is_there && runs {
                 return self.fail(format!("a founder is chosen before member {} halted", voter.0));
             }
             if let Some(log) = member.disk.log.as_ref().filter(|_| is_there) {
                 held.insert(seat.disk, log.position(log.entries.len()));
             }
         }
-        let founder = record.group.as_ref().and_then(|group| held.get(&group.founder?));
+        let founder = record.group.as_ref().and_then(|group| held.get(&group.bootstrap_disk?));
         if founder.is_some_and(|most| !held.values().all(|it| most.contains(it))) {
             self.fail(format!("the founder is behind another of {held:?}"));
         }
@@ -184,23 +184,25 @@ impl World {
     /// A turn lasts until the member is in, gives up or falls silent.
     fn audit_turn(&mut self, view: &View, old: &Record, new: &Record) {
         let has = |record: &Record, member, duty| {
-            record.seats.get(&member).is_some_and(|seat| seat.duty == duty)
+            record.members.get(&member).is_some_and(|seat| seat.desired_state == duty)
         };
-        let is_let_in = |it: &Ordinal| has(old, *it, Duty::Hold) && has(new, *it, Duty::Follow);
-        for member in new.seats.keys().copied().filter(is_let_in) {
+        let is_let_in =
+            |it: &Ordinal| has(old, *it, DesiredState::Hold) && has(new, *it, DesiredState::Follow);
+        for member in new.members.keys().copied().filter(is_let_in) {
             self.count(Event::Turn);
             let last = self.ledger.turn.replace((member, new.revision));
             let Some((last, given)) =
-                last.filter(|it| it.0 != member && has(new, it.0, Duty::Follow))
+                last.filter(|it| it.0 != member && has(new, it.0, DesiredState::Follow))
             else {
                 continue;
             };
-            let seen = view.observations.get(&last).filter(|it| it.disk == new.seats[&last].disk);
+            let seen = view.observations.get(&last).filter(|it| it.disk == new.members[&last].disk);
             let is_busy = seen.is_some_and(|seen| {
                 // One that returns on a volume that was kept goes by the record that it left with.
-                let has_heard = |it: &Record| it.revision >= given || has(it, last, Duty::Follow);
+                let has_heard =
+                    |it: &Record| it.revision >= given || has(it, last, DesiredState::Follow);
                 !seen.record.as_ref().is_some_and(has_heard)
-                    || seen.membership.iter().any(|it| it.standing == Standing::Joining)
+                    || seen.membership.iter().any(|it| it.state == GroupState::Joining)
             });
             if is_busy {
                 self.fail(format!("members {} and {} both have a turn to join", last.0, member.0));

@@ -49,7 +49,7 @@ impl Fault {
 
 impl World {
     pub fn writer(&self) -> Option<usize> {
-        self.record.as_ref()?.reigns.last().map(|reign| index(reign.member))
+        self.record.as_ref()?.terms.last().map(|reign| index(reign.member))
     }
 
     /// Often the writer, since most rules are about it.

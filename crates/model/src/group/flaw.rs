@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quorate_api::{History, Ordinal, Record};
-use quorate_protocol::{Observation, Standing};
+use quorate_protocol::{GroupState, Observation};
 
 /// All but the last two are lies to the planner.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub enum Flaw {
 impl Flaw {
     pub fn forge(self, observations: &mut BTreeMap<Ordinal, Observation>, record: &Record) {
         let is_halted = |seen: &&Observation| {
-            seen.membership.as_ref().is_some_and(|it| it.standing == Standing::Halted)
+            seen.membership.as_ref().is_some_and(|it| it.state == GroupState::Halted)
         };
         let halted = observations.values().find(is_halted).cloned();
         if let Some(mut halted) = halted.filter(|_| self == Self::FoundWithoutAll) {
@@ -37,11 +37,11 @@ impl Flaw {
                 observations.entry(member).or_insert(forged);
             }
         }
-        let deposed = record.reigns.last().filter(|_| record.primary().is_none());
+        let deposed = record.terms.last().filter(|_| record.primary().is_none());
         for seen in observations.values_mut() {
             let Some(membership) = &mut seen.membership else { continue };
-            match (self, membership.standing, &mut seen.replication.position) {
-                (Self::FoundByOrder, Standing::Halted, Some(position)) => {
+            match (self, membership.state, &mut seen.replication.position) {
+                (Self::FoundByOrder, GroupState::Halted, Some(position)) => {
                     let firsts = position.applied.sources().map(|(it, _)| (it.clone(), 1, 1));
                     position.applied = History::from_iter(firsts);
                 }
@@ -50,7 +50,9 @@ impl Flaw {
                         .component
                         .retain(|it, _| deposed.is_none_or(|old| old.source != *it));
                 }
-                (Self::JoinAtOnce, Standing::Joining, _) => membership.standing = Standing::Outside,
+                (Self::JoinAtOnce, GroupState::Joining, _) => {
+                    membership.state = GroupState::Outside
+                }
                 _ => {}
             }
         }

@@ -4,8 +4,8 @@ use std::mem::discriminant;
 
 use quorate_api::{History, Record, Source};
 use quorate_protocol::{
-    Activity, Contact, Membership, Observation, PROTOCOL, Position, Replication, Role, Server,
-    Standing, Tuning,
+    Activity, Contact, GroupState, Membership, Observation, PROTOCOL, Position, Replication, Role,
+    Server, SettingsState,
 };
 
 use super::agent::{era, order};
@@ -28,17 +28,17 @@ impl World {
         let is_on_the_way = last.is_none()
             && (has_found || agent.trying_since.is_none_or(|since| self.now < since + SEARCH));
         let standing = match (order(disk, m), seen) {
-            (Some(true), _) => Standing::Founding,
+            (Some(true), _) => GroupState::Bootstrapping,
             (_, Some(seen)) => seen.standing,
-            (None, _) if !runs && agent.recovered.is_some() => Standing::Halted,
-            _ if is_on_the_way => Standing::Joining,
-            _ => Standing::Outside,
+            (None, _) if !runs && agent.recovered.is_some() => GroupState::Halted,
+            _ if is_on_the_way => GroupState::Joining,
+            _ => GroupState::Outside,
         };
         let ended = disk.last_server.filter(|_| !runs || !agent.was_inside);
         let membership = Membership {
             superseded: None,
             changes_schema: false,
-            standing,
+            state: standing,
             component: seen.map(|seen| seen.component.clone()).unwrap_or_default(),
             ended: ended.map(|(_, name)| source(name)),
         };
@@ -61,16 +61,16 @@ impl World {
             (_, Some(reading)) => reading.activity,
             (_, None) => Activity::Detached { quiet: false },
         };
-        let hears = relevant.zip(record.and_then(Record::reign));
+        let hears = relevant.zip(record.and_then(Record::term));
         let hears = hears.is_some_and(|(it, reign)| it.component.contains_key(&reign.source));
         Some(Observation {
-            post: None,
+            self_managed: None,
             protocol: PROTOCOL,
             member: ordinal(m),
             disk: disk.id,
             record: record.cloned(),
             generation: record.map(|_| 1),
-            confirmed: confirmed || standing == Standing::Halted,
+            confirmed: confirmed || standing == GroupState::Halted,
             server: match last {
                 _ if !disk.has_data => Server::Empty,
                 Some(_) => Server::Running,
@@ -80,25 +80,25 @@ impl World {
             replication: Replication {
                 position: relevant.map(|it| it.position.clone()).or(recovered),
                 activity,
-                breakage: None,
+                failure: None,
                 contact: if hears { Contact::Heard } else { Contact::Unknown },
                 saw_primary: false,
             },
             ready: last.is_some_and(|it| it.ready),
             problem: None,
-            tuning: if last.is_some() { Tuning::Applied } else { Tuning::Unknown },
+            settings: if last.is_some() { SettingsState::Applied } else { SettingsState::Unknown },
             started_under: agent.life.unwrap_or(0),
-            filling: None,
-            marked: false,
+            volume_filling: None,
+            has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),
             harmless: History::default(),
             warnings: Vec::new(),
-            clash: History::default(),
+            conflicting: History::default(),
             room_for_copy: true,
             version: None,
             pid: None,
-            keys: Default::default(),
+            credentials: Default::default(),
             tasks: None,
         })
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use quorate_api::{Duty, OperationPhase, Ordinal, Phase, Record};
+use quorate_api::{DesiredState, OperationPhase, Ordinal, Phase, Record};
 use quorate_planner::{Groundwork, Holding, View, outcome, plan, report, routes, upkeep};
 use rand::RngExt;
 
@@ -100,11 +100,12 @@ impl World {
         {
             self.stage_began = self.now;
         }
-        let seats = next.seats.iter().map(|(member, seat)| {
-            let hold = if seat.duty == Duty::Hold { " held" } else { "" };
+        let seats = next.members.iter().map(|(member, seat)| {
+            let hold = if seat.desired_state == DesiredState::Hold { " held" } else { "" };
             format!("{}:{:?}{hold}", member.0, seat.vote)
         });
-        let group = next.group.as_ref().map(|it| (it.era, it.founder.map(|disk| disk.0)));
+        let group =
+            next.group.as_ref().map(|it| (it.generation, it.bootstrap_disk.map(|disk| disk.0)));
         self.note(format!(
             "record {}.{} {:?} writer {:?} W={} era and founder {group:?} [{}] {:?}",
             next.epoch,
@@ -113,7 +114,7 @@ impl World {
             next.primary().map(|it| it.0),
             next.quorum.acks,
             Vec::from_iter(seats).join(", "),
-            next.rollout.turn,
+            next.rollout.update,
         ));
         self.excuse_unflushed(&next);
         self.record = Some(Rc::new(next));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quorate_api::{Ordinal, Source};
-use quorate_protocol::Standing;
+use quorate_protocol::GroupState;
 
 use super::galera::{Entry, Name, Server, State, source};
 use super::world::{Event, World};
@@ -25,7 +25,7 @@ impl World {
     }
 
     /// What the agent reads: the standing, and the last view that the server has applied.
-    pub fn standing(&self, m: usize, server: &Server) -> (Standing, BTreeMap<Source, Ordinal>) {
+    pub fn standing(&self, m: usize, server: &Server) -> (GroupState, BTreeMap<Source, Ordinal>) {
         let applied = self.members[m].disk.log.iter().flat_map(|it| &it.entries[..server.applied]);
         let view = applied.rev().find_map(|entry| match entry {
             Entry::View(view) => Some(view),
@@ -33,11 +33,11 @@ impl World {
         });
         match (server.state, view.filter(|view| view.contains_key(&server.name))) {
             (State::Synced, Some(view)) => (
-                if self.is_donor(server.name) { Standing::Donor } else { Standing::Synced },
+                if self.is_donor(server.name) { GroupState::Donor } else { GroupState::Synced },
                 view.iter().map(|(&name, &m)| (source(name), Ordinal(m as u16))).collect(),
             ),
-            (State::Outside, _) => (Standing::Outside, BTreeMap::new()),
-            _ => (Standing::Joining, BTreeMap::new()),
+            (State::Outside, _) => (GroupState::Outside, BTreeMap::new()),
+            _ => (GroupState::Joining, BTreeMap::new()),
         }
     }
 

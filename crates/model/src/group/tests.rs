@@ -78,7 +78,7 @@ fn record_that_is_lost_with_its_choice_of_a_founder_is_rebuilt() {
     for_seeds(3, 16, |world| {
         settle(world);
         world.inflict(Fault::CrashAll, 0);
-        let founder = |world: &World| world.record.as_ref()?.group.as_ref()?.founder;
+        let founder = |world: &World| world.record.as_ref()?.group.as_ref()?.bootstrap_disk;
         until(world, |world| founder(world).is_none());
         until(world, |world| founder(world).is_some());
         // Only the founder's assignment is on the way, and the rebuilt record is slow to follow.

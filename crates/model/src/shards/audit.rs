@@ -1,7 +1,7 @@
 //! What has to hold of a cluster of shards. It is judged by the world, and not by the planner's view.
 
 use quorate_api::Ordinal;
-use quorate_protocol::{Replica, ReplicaPart, ReplicaState};
+use quorate_protocol::{Replica, ReplicaRole, ReplicaState};
 
 use super::world::World;
 
@@ -28,7 +28,7 @@ impl World {
             let is_up =
                 |it: &&Replica| it.state == ReplicaState::Active && it.member != Some(member);
             let left = Vec::from_iter(shard.replicas.iter().filter(is_up));
-            require(left.iter().any(|it| it.part != ReplicaPart::Reader), || {
+            require(left.iter().any(|it| it.role != ReplicaRole::Reader), || {
                 format!("{} goes offline with {member:?}", shard.id)
             })?;
             let own = shard.replicas.iter().filter(|it| it.member == Some(member)).count();

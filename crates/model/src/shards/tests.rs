@@ -1,7 +1,7 @@
 //! Properties of the choice of members, over random layouts.
 
-use quorate_api::Leg;
-use quorate_protocol::ReplicaPart;
+use quorate_api::DisruptionPhase;
+use quorate_protocol::ReplicaRole;
 
 use super::*;
 
@@ -17,11 +17,17 @@ fn changes_over_random_layouts_keep_every_promise() {
 }
 
 /// The members that the planner's next record takes away, with how.
-fn chosen(world: &mut World) -> Vec<(Ordinal, Leg)> {
+fn chosen(world: &mut World) -> Vec<(Ordinal, DisruptionPhase)> {
     let stored = world.record.clone().unwrap();
-    world.draw_chart(stored.fleet.unwrap().steward.unwrap(), stored.revision);
+    world.draw_chart(stored.self_managed.unwrap().coordinator.unwrap(), stored.revision);
     let record = world.look(quorate_planner::plan).record.unwrap();
-    record.fleet.unwrap().absences.into_iter().map(|(member, it)| (member, it.leg)).collect()
+    record
+        .self_managed
+        .unwrap()
+        .disruptions
+        .into_iter()
+        .map(|(member, it)| (member, it.phase))
+        .collect()
 }
 
 fn outdated(seed: u64) -> World {
@@ -34,9 +40,11 @@ fn outdated(seed: u64) -> World {
 fn the_first_to_go_has_the_fewest_leaders_and_then_the_fewest_replicas() {
     for seed in 0..200 {
         let mut world = outdated(seed);
-        let [(first, Leg::Draining)] = chosen(&mut world)[..] else { panic!("seed {seed}") };
+        let [(first, DisruptionPhase::Draining)] = chosen(&mut world)[..] else {
+            panic!("seed {seed}")
+        };
         let weight = |member| {
-            let leaders = world.held_by(member).filter(|it| it.part == ReplicaPart::Leader).count();
+            let leaders = world.held_by(member).filter(|it| it.role == ReplicaRole::Leader).count();
             (leaders, world.held_by(member).count())
         };
         let others = world.members.keys().filter(|it| world.overseer != Some(**it));
@@ -48,7 +56,7 @@ fn the_first_to_go_has_the_fewest_leaders_and_then_the_fewest_replicas() {
 fn members_that_do_not_run_go_first_whatever_the_limits() {
     for seed in 0..200 {
         let mut world = outdated(seed);
-        let steward = world.record.as_ref().and_then(|it| it.fleet.as_ref()?.steward);
+        let steward = world.record.as_ref().and_then(|it| it.self_managed.as_ref()?.coordinator);
         let down = Vec::from_iter(
             world
                 .members
@@ -61,7 +69,7 @@ fn members_that_do_not_run_go_first_whatever_the_limits() {
         down.iter().for_each(|member| world.halt(*member));
         assert_eq!(
             chosen(&mut world),
-            Vec::from_iter(down.iter().map(|it| (*it, Leg::Away))),
+            Vec::from_iter(down.iter().map(|it| (*it, DisruptionPhase::Updating))),
             "seed {seed}"
         );
     }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use quorate_api::{
-    Absence, Chore, DiskId, Durability, History, Kind, Leg, Measure, Ordinal, Phase, Record,
-    Settings, ShardId,
+    CoordinatorTask, DiskId, Disruption, DisruptionPhase, Durability, History, Kind, Ordinal,
+    Phase, Record, Settings, ShardId, UpdateAction,
 };
 use quorate_planner::{Goal, Holding, Report, View};
 use quorate_protocol::{
-    Activity, Chart, Contact, Observation, PROTOCOL, Post, Replica, ReplicaPart, ReplicaState,
-    Replication, Server, Shard, Tuning,
+    Activity, Contact, Observation, PROTOCOL, Replica, ReplicaRole, ReplicaState, Replication,
+    SelfManagedStatus, Server, SettingsState, Shard, Topology,
 };
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
@@ -49,7 +49,7 @@ pub(super) struct World {
     pub rounds: u32,
     pub stopped: Vec<Ordinal>,
     pub copies: usize,
-    chart: Option<(Ordinal, Chart)>,
+    chart: Option<(Ordinal, Topology)>,
     failures: BTreeMap<String, String>,
     begun: BTreeSet<String>,
     dice: StdRng,
@@ -99,10 +99,10 @@ impl World {
                 member: Some(member),
                 state: ReplicaState::Active,
                 is_behind: false,
-                part: match () {
-                    () if at == leader => ReplicaPart::Leader,
-                    () if has_reader && at == (leader + 1) % holders.len() => ReplicaPart::Reader,
-                    () => ReplicaPart::Follower,
+                role: match () {
+                    () if at == leader => ReplicaRole::Leader,
+                    () if has_reader && at == (leader + 1) % holders.len() => ReplicaRole::Reader,
+                    () => ReplicaRole::Follower,
                 },
             });
             world.shards.push(Shard { id, replicas: replicas.collect() });
@@ -134,7 +134,7 @@ impl World {
         Err(format!(
             "it is stuck: {} {:?}",
             self.report().message,
-            self.record.as_ref().map(|it| &it.fleet)
+            self.record.as_ref().map(|it| &it.self_managed)
         ))
     }
 
@@ -174,13 +174,13 @@ impl World {
 
     fn observe(&self, ordinal: Ordinal, member: &Member) -> Observation {
         let chart = self.chart.as_ref().filter(|(steward, _)| *steward == ordinal && member.live);
-        let post = Post {
+        let post = SelfManagedStatus {
             live: member.live,
-            whole: self.is_whole(ordinal),
-            leads: self.overseer == Some(ordinal),
+            healthy: self.is_whole(ordinal),
+            is_leader: self.overseer == Some(ordinal),
             drained: member.drained,
             restored: false,
-            chart: chart.map(|(_, chart)| chart.clone()),
+            topology: chart.map(|(_, chart)| chart.clone()),
         };
         let activity = Activity::Detached { quiet: false };
         Observation {
@@ -198,33 +198,33 @@ impl World {
             replication: Replication {
                 position: None,
                 activity,
-                breakage: None,
+                failure: None,
                 contact: Contact::Unknown,
                 saw_primary: false,
             },
             membership: None,
-            post: Some(post.into()),
+            self_managed: Some(post.into()),
             ready: member.live && !member.drained,
             problem: None,
-            tuning: match member.stored.as_ref().filter(|_| member.live) {
-                None => Tuning::Unknown,
+            settings: match member.stored.as_ref().filter(|_| member.live) {
+                None => SettingsState::Unknown,
                 Some(record) if *record.rollout.settings_of(ordinal) == member.settings => {
-                    Tuning::Applied
+                    SettingsState::Applied
                 }
-                Some(_) => Tuning::NeedsRestart(Vec::new()),
+                Some(_) => SettingsState::NeedsRestart(Vec::new()),
             },
             started_under: if member.live { member.started_under } else { 0 },
-            filling: None,
-            marked: false,
+            volume_filling: None,
+            has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),
             harmless: History::default(),
             warnings: Vec::new(),
-            clash: History::default(),
+            conflicting: History::default(),
             room_for_copy: true,
             version: None,
             pid: None,
-            keys: Default::default(),
+            credentials: Default::default(),
             tasks: None,
         }
     }
@@ -289,22 +289,24 @@ impl World {
         for ordinal in Vec::from_iter(self.members.keys().copied()) {
             let is_delivered = self.happens(0.7, true);
             let Some(member) = self.members.get_mut(&ordinal) else { continue };
-            let fleet = member.stored.as_ref().and_then(|it| it.fleet.clone()).unwrap_or_default();
+            let fleet =
+                member.stored.as_ref().and_then(|it| it.self_managed.clone()).unwrap_or_default();
             member.drained = fleet.is_closed(ordinal);
             let is_turn = matches!(
-                fleet.absences.get(&ordinal),
-                Some(Absence { measure: Measure::Restart(after), leg: Leg::Away }) if member.started_under < *after
+                fleet.disruptions.get(&ordinal),
+                Some(Disruption { action: UpdateAction::Restart(after), phase: DisruptionPhase::Updating }) if member.started_under < *after
             );
             let (is_live, revision) =
                 (member.live, member.stored.as_ref().map_or(0, |it| it.revision));
-            if is_delivered && record.seats.get(&ordinal).is_some_and(|it| it.disk == member.disk) {
+            if is_delivered && record.members.get(&ordinal).is_some_and(|it| it.disk == member.disk)
+            {
                 member.stored = Some(record.clone());
             }
             if is_turn && is_live {
                 self.check_stop(ordinal, false)?;
                 self.halt(ordinal);
-            } else if fleet.steward == Some(ordinal) && is_live {
-                self.do_chores(&fleet.chores);
+            } else if fleet.coordinator == Some(ordinal) && is_live {
+                self.do_chores(&fleet.tasks);
                 self.draw_chart(ordinal, revision);
             }
         }
@@ -315,13 +317,15 @@ impl World {
         let live = self.members.iter().filter(|(_, it)| it.live).map(|(it, _)| *it).collect();
         let (shards, failures) = (self.shards.clone(), self.failures.clone());
         self.chart =
-            Some((steward, Chart { revision, live, shards, failures, ..Chart::default() }));
+            Some((steward, Topology { revision, live, shards, failures, ..Topology::default() }));
     }
 
-    fn do_chores(&mut self, chores: &BTreeMap<String, Chore>) {
+    fn do_chores(&mut self, chores: &BTreeMap<String, CoordinatorTask>) {
         for (key, chore) in chores {
             match chore {
-                Chore::Copy { shard, to, like, replaces } if self.begun.insert(key.clone()) => {
+                CoordinatorTask::Copy { shard, to, like, replaces }
+                    if self.begun.insert(key.clone()) =>
+                {
                     if self.strikes(0.3) {
                         self.failures.insert(key.clone(), "it fails".into());
                     }
@@ -331,24 +335,24 @@ impl World {
                     let is_reader = shard
                         .replicas
                         .iter()
-                        .any(|it| it.name == *like && it.part == ReplicaPart::Reader);
-                    let part = if is_reader { ReplicaPart::Reader } else { ReplicaPart::Follower };
+                        .any(|it| it.name == *like && it.role == ReplicaRole::Reader);
+                    let part = if is_reader { ReplicaRole::Reader } else { ReplicaRole::Follower };
                     let name = shard.id.copy_name(key, *replaces);
                     shard.replicas.push(Replica {
                         name,
                         member: Some(*to),
                         state: ReplicaState::Down,
                         is_behind: false,
-                        part,
+                        role: part,
                     });
                     self.copies += 1;
                 }
-                Chore::Drop { shard, replica } => {
+                CoordinatorTask::Drop { shard, replica } => {
                     // As the driver does, it looks once more.
                     let leads = |it: &Replica| {
                         it.name != *replica
                             && it.state == ReplicaState::Active
-                            && it.part != ReplicaPart::Reader
+                            && it.role != ReplicaRole::Reader
                     };
                     let found = self
                         .shards
@@ -383,7 +387,7 @@ impl World {
             let has_leader = self.shards[at]
                 .replicas
                 .iter()
-                .any(|it| it.state == ReplicaState::Active && it.part != ReplicaPart::Reader);
+                .any(|it| it.state == ReplicaState::Active && it.role != ReplicaRole::Reader);
             for place in 0..self.shards[at].replicas.len() {
                 let happens = self.happens(0.3, is_round);
                 let Shard { id, replicas } = &mut self.shards[at];
@@ -394,7 +398,7 @@ impl World {
                     [true, false].iter().any(|it| id.copy_name(key, *it) == replica.name)
                 });
                 let can_lead =
-                    self.complete.contains(&replica.name) && replica.part != ReplicaPart::Reader;
+                    self.complete.contains(&replica.name) && replica.role != ReplicaRole::Reader;
                 if happens
                     && is_live
                     && !is_broken
@@ -419,17 +423,17 @@ impl World {
             let able = shard
                 .replicas
                 .iter()
-                .filter(|it| it.state == ReplicaState::Active && it.part != ReplicaPart::Reader);
+                .filter(|it| it.state == ReplicaState::Active && it.role != ReplicaRole::Reader);
             let Some(leader) =
-                able.max_by_key(|it| it.part == ReplicaPart::Leader).map(|it| it.name.clone())
+                able.max_by_key(|it| it.role == ReplicaRole::Leader).map(|it| it.name.clone())
             else {
                 continue;
             };
-            for replica in shard.replicas.iter_mut().filter(|it| it.part != ReplicaPart::Reader) {
-                replica.part = if replica.name == leader {
-                    ReplicaPart::Leader
+            for replica in shard.replicas.iter_mut().filter(|it| it.role != ReplicaRole::Reader) {
+                replica.role = if replica.name == leader {
+                    ReplicaRole::Leader
                 } else {
-                    ReplicaPart::Follower
+                    ReplicaRole::Follower
                 };
                 match replica.state {
                     ReplicaState::Active => self.complete.insert(replica.name.clone()),

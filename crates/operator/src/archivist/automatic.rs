@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
     BackupPolicy, BackupSpec, DatabaseBackup, DatabaseCluster, Metadata, OperationPhase, Resource,
 };
-use quorate_protocol::ArchiveNews;
+use quorate_protocol::ArchiveProgress;
 
 use super::Desk;
 use crate::StoreError;
@@ -29,7 +29,7 @@ impl Desk {
     pub(super) async fn automate(
         &mut self,
         cluster: &DatabaseCluster,
-        news: Option<&ArchiveNews>,
+        news: Option<&ArchiveProgress>,
     ) -> Result<(), StoreError> {
         let (all, now) = (self.backups.all(), Timestamp::now());
         let open = || all.iter().filter(|backup| !backup.phase().is_final());
@@ -60,7 +60,7 @@ impl Desk {
             self.status.problem.get_or_insert(problem);
         }
 
-        let survey = news.filter(|it| it.setback.is_none()).and_then(|news| news.survey.as_ref());
+        let survey = news.filter(|it| it.error.is_none()).and_then(|news| news.restorable.as_ref());
         let bases = |period| {
             let is_within = move |at| now.duration_since(at) < period;
             all.iter().filter(move |it| {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
-    BackupStatus, DatabaseBackup, Destination, EventType, OperationPhase, Ordinal, Vault,
+    ArchiveAccess, BackupStatus, DatabaseBackup, Destination, EventType, OperationPhase, Ordinal,
 };
 use quorate_planner::{Attempt, Notice, Reach, backup_attempt, backup_source, reach};
-use quorate_protocol::{BackupTask, Blueprint};
+use quorate_protocol::{BackupTask, ClusterTemplate};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -67,7 +67,7 @@ impl Desk {
         &mut self,
         brief: &Brief,
         seen: &Observations,
-    ) -> Result<(Option<Vault>, Option<(Ordinal, BackupTask)>), StoreError> {
+    ) -> Result<(Option<ArchiveAccess>, Option<(Ordinal, BackupTask)>), StoreError> {
         let mut open = self.backups.all();
         open.retain(|backup| !backup.phase().is_final());
         open.sort_by_key(|backup| backup.phase() != OperationPhase::Running);
@@ -95,7 +95,7 @@ impl Desk {
                     // A fleet goes on waiting here, and its members then say whether they get in.
                     if status.phase == OperationPhase::Pending
                         && source(brief, seen).is_some()
-                        && (!profile.kind.is_fleet() || status.message.is_empty())
+                        && (!profile.kind.is_self_managed() || status.message.is_empty())
                     {
                         self.vaults.forget(destination);
                     }
@@ -116,7 +116,7 @@ impl Desk {
         brief: &Brief,
         seen: &Observations,
         backup: &DatabaseBackup,
-        vault: &Result<Vault, String>,
+        vault: &Result<ArchiveAccess, String>,
     ) -> BackupStatus {
         let (status, cluster) =
             (backup.status.clone().unwrap_or_default(), &brief.cluster.metadata.name);
@@ -222,9 +222,9 @@ fn held_up(
 ) -> Option<BackupStatus> {
     let name = |member: Ordinal| member.name(&brief.cluster.metadata.name);
     let (phase, message) = match brief.ask(seen, |view| reach(view, place)) {
-        _ if !brief.profile.kind.is_fleet() => return None,
+        _ if !brief.profile.kind.is_self_managed() => return None,
         Reach::Everybody => return None,
-        Reach::Not(member, why) if why.lasting => (
+        Reach::Not(member, why) if why.is_permanent => (
             OperationPhase::Failed,
             format!("No backup was stored: on {}, {}.", name(member), why.message),
         ),
@@ -245,11 +245,11 @@ fn task_of(
     brief: &Brief,
     backup: &DatabaseBackup,
     status: &BackupStatus,
-    vault: Vault,
+    vault: ArchiveAccess,
 ) -> Option<(Ordinal, BackupTask)> {
     let Brief { cluster, profile } = brief;
     let member = status.member.as_ref().filter(|_| status.phase == OperationPhase::Running)?;
-    let blueprint = Blueprint {
+    let blueprint = ClusterTemplate {
         resources: cluster.spec.resources.clone(),
         series: cluster.series(profile).to_owned(),
         members: cluster.spec.members,
@@ -258,12 +258,12 @@ fn task_of(
     };
     let (id, includes) = (status.id.clone()?, status.includes.clone().unwrap_or_default());
     let task = BackupTask {
-        vault,
+        access: vault,
         owner: brief.owner(),
         id,
         name: backup.metadata.name.clone(),
         includes,
-        blueprint,
+        cluster_template: blueprint,
         collections: backup.spec.collections.clone(),
     };
     Some((Ordinal::of(&cluster.metadata.name, member)?, task))

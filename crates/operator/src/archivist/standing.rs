@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{ArchiveStatus, DatabaseCluster, EventType, OperationPhase};
 use quorate_planner::Notice;
-use quorate_protocol::ArchiveNews;
+use quorate_protocol::ArchiveProgress;
 use tokio::time::Instant;
 
 use super::Desk;
@@ -19,19 +19,19 @@ pub(super) fn stored(cluster: &DatabaseCluster) -> ArchiveStatus {
     cluster.status.as_ref().and_then(|status| status.backup.clone()).unwrap_or_default()
 }
 
-fn hear(status: &mut ArchiveStatus, news: &ArchiveNews) {
+fn hear(status: &mut ArchiveStatus, news: &ArchiveProgress) {
     let has_worked = status.destination.is_some() && !status.refused;
     status.destination = Some(news.destination.clone());
     status.problem =
-        news.setback.as_ref().map(|it| format!("The archive is stalled: {}.", it.message));
-    status.refused = news.setback.as_ref().is_some_and(|it| it.lasting || !has_worked);
-    let Some((first, last)) = news.survey.as_ref().map(|survey| survey.range.unzip()) else {
+        news.error.as_ref().map(|it| format!("The archive is stalled: {}.", it.message));
+    status.refused = news.error.as_ref().is_some_and(|it| it.is_permanent || !has_worked);
+    let Some((first, last)) = news.restorable.as_ref().map(|survey| survey.range.unzip()) else {
         return;
     };
     let has_moved = |(old, new): (Timestamp, Timestamp)| {
         let is_behind = |time: Option<Timestamp>| time.is_some_and(|time| time > old);
         news.written_at.is_none()
-            || is_behind(news.survey.as_ref().and_then(|it| it.after))
+            || is_behind(news.restorable.as_ref().and_then(|it| it.after))
                 && Some(new) >= status.last_success
             || is_behind(news.written_at) && new.duration_since(old) >= STEP
     };
@@ -45,7 +45,7 @@ impl Desk {
     pub(super) fn take_stock(
         &mut self,
         cluster: &DatabaseCluster,
-        news: Option<&ArchiveNews>,
+        news: Option<&ArchiveProgress>,
         locked: Option<&String>,
     ) {
         let status = &mut self.status;
@@ -69,7 +69,7 @@ impl Desk {
             };
         }
         let is_idle = cluster.spec.stopped
-            || cluster.record().is_none_or(|it| !it.formed || super::keeper(it).is_none());
+            || cluster.record().is_none_or(|it| !it.bootstrapped || super::keeper(it).is_none());
         if news.is_some() || is_idle || wanted.is_none() {
             self.archive_heard = Instant::now();
         }

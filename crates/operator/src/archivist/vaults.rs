@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_api::{DatabaseCluster, Destination, Vault};
+use quorate_api::{ArchiveAccess, DatabaseCluster, Destination};
 use tokio::time::Instant;
 
 use crate::{Store, StoreError};
@@ -16,7 +16,7 @@ const ALERT: Duration = Duration::from_secs(1);
 
 pub(super) struct Vaults {
     store: Arc<dyn Store>,
-    known: HashMap<Destination, (Instant, Result<Vault, String>)>,
+    known: HashMap<Destination, (Instant, Result<ArchiveAccess, String>)>,
 }
 
 impl Vaults {
@@ -30,7 +30,7 @@ impl Vaults {
         cluster: &DatabaseCluster,
         destination: &Destination,
         afresh: bool,
-    ) -> Result<Result<Vault, String>, StoreError> {
+    ) -> Result<Result<ArchiveAccess, String>, StoreError> {
         self.known.retain(|_, (read, _)| read.elapsed() < AT_EASE);
         let known = self.known.get(destination);
         if let Some((_, vault)) =
@@ -42,7 +42,7 @@ impl Vaults {
             Some(name) => self.store.secret(&cluster.metadata.sibling(name.to_owned())).await?,
             None => None,
         };
-        let vault = Vault::of(destination, secret.as_ref());
+        let vault = ArchiveAccess::of(destination, secret.as_ref());
         self.known.insert(destination.clone(), (Instant::now(), vault.clone()));
         Ok(vault)
     }

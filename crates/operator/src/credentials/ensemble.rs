@@ -72,7 +72,7 @@ impl Credentials<'_> {
         let stored = self.store.cluster(&self.cluster.metadata.key()).await?;
         let Some(ensemble) = self.cluster.own_ensemble(profile) else {
             let has_served =
-                stored.iter().any(|it| it.record().is_some_and(|record| record.formed));
+                stored.iter().any(|it| it.record().is_some_and(|record| record.bootstrapped));
             let Brought { login, authority } = self.brought_access().await?;
             if let Some(key) = self.cluster.ensemble_secret()
                 && has_served
@@ -104,8 +104,8 @@ impl Credentials<'_> {
     async fn offered_authority(&self) -> Result<Option<String>, StoreError> {
         let stored = self.store.cluster(&self.cluster.metadata.key()).await?;
         let own = stored.filter(|stored| stored.owner() == self.cluster.owner());
-        let fleet = own.as_ref().and_then(|ensemble| ensemble.record()?.fleet.as_ref());
-        if fleet.is_none_or(|fleet| !fleet.outfit.protection.is_used()) {
+        let fleet = own.as_ref().and_then(|ensemble| ensemble.record()?.self_managed.as_ref());
+        if fleet.is_none_or(|fleet| !fleet.startup_config.protection.is_used()) {
             return Ok(None);
         }
         // A missing Secret is the ensemble's fault to report, and must not hold up its owner.

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use quorate_api::{
-    DatabaseCluster, Deed, EngineProfile, LogicalDatabase, Metadata, Password, Secret, Tenancy,
-    Tenure, secret_keys,
+    DatabaseAction, DatabaseAndOwner, DatabaseCluster, DatabaseState, EngineProfile,
+    LogicalDatabase, Metadata, Password, Secret, secret_keys,
 };
 use quorate_planner::{Notice, tenants};
 use quorate_protocol::{Answer, Question};
@@ -37,14 +37,14 @@ impl Visit<'_> {
             .map(|Admitted { cluster, profile, .. }| (Arc::unwrap_or_clone(cluster), profile)))
     }
 
-    /// The value of [`Tenancy::CLUSTER_ANNOTATION`].
+    /// The value of [`DatabaseAndOwner::CLUSTER_ANNOTATION`].
     fn place(&self) -> String {
         format!("quorate/{}", self.own.cluster())
     }
 
     /// Whether Quorate wrote it, for this very database.
     fn is_ours(&self, secret: &Secret) -> bool {
-        secret.metadata.annotations.get(Tenancy::CLUSTER_ANNOTATION) == Some(&self.place())
+        secret.metadata.annotations.get(DatabaseAndOwner::CLUSTER_ANNOTATION) == Some(&self.place())
             && secret.expose("database") == Some(&self.own.database())
             && secret.expose("user") == Some(&self.own.owner())
     }
@@ -52,9 +52,9 @@ impl Visit<'_> {
     async fn ask(
         &self,
         cluster: &DatabaseCluster,
-        tenancy: &Tenancy,
-        deed: Deed,
-    ) -> Result<Tenure, PlatformError> {
+        tenancy: &DatabaseAndOwner,
+        deed: DatabaseAction,
+    ) -> Result<DatabaseState, PlatformError> {
         let name = &cluster.metadata.name;
         let waiting = |why: &str| PlatformError::Waiting(format!("Waiting until {name} {why}."));
         if cluster.spec.stopped || cluster.is_paused() {
@@ -68,7 +68,8 @@ impl Visit<'_> {
             self.context.platform.observe(cluster).await?,
             credentials::connector(&*self.context.store, cluster).await?,
         );
-        let primary = cluster.record().filter(|it| it.formed).and_then(|record| record.primary());
+        let primary =
+            cluster.record().filter(|it| it.bootstrapped).and_then(|record| record.primary());
         let way = primary.and_then(|member| {
             Some((member, placement.members.get(&member)?.agent.as_ref()?, connector?))
         });
@@ -76,11 +77,11 @@ impl Visit<'_> {
         let question = async {
             Stream::dial(&*self.context.platform, &connector, member, address)
                 .await?
-                .ask(Question::Tend(tenancy.clone(), deed))
+                .ask(Question::ManageDatabase(tenancy.clone(), deed))
                 .await
         };
         match question.await {
-            Ok(Answer::Tended(tenure)) if tenure.writable => Ok(tenure),
+            Ok(Answer::Database(tenure)) if tenure.writable => Ok(tenure),
             Ok(_) => Err(waiting("takes writes")),
             Err(error) => Err(PlatformError::Failed(format!("On {}: {error}.", member.name(name)))),
         }
@@ -99,7 +100,7 @@ impl Visit<'_> {
         };
         let is_brought = secret.is_some_and(|it| !self.is_ours(it));
         if let Some(Secret { metadata, .. }) = secret.filter(|_| is_brought)
-            && (metadata.annotations.contains_key(Tenancy::CLUSTER_ANNOTATION)
+            && (metadata.annotations.contains_key(DatabaseAndOwner::CLUSTER_ANNOTATION)
                 || metadata.labels.contains_key(Metadata::CLUSTER_LABEL))
         {
             return refuse("is for another database, or is a cluster's own");
@@ -148,7 +149,7 @@ impl Visit<'_> {
         if tenants::was_ready_unrecorded(&self.own) {
             self.record_creation(&cluster);
         }
-        let found = self.ask(&cluster, &tenancy, Deed::Inspect).await?;
+        let found = self.ask(&cluster, &tenancy, DatabaseAction::Inspect).await?;
         if let Some(notice) = tenants::missing(&self.own, &cluster, &found) {
             self.is_missing = true;
             let message = notice.message.clone();
@@ -161,7 +162,7 @@ impl Visit<'_> {
         let is_ours =
             self.own.is_claimed() || self.own.spec.adopt || secret.is_some() && found.logs_in;
         let has_partner = tenants::partner(&self.own, self.all).is_some();
-        let foreign = Tenure { has_owner: found.has_owner && !has_partner, ..found };
+        let foreign = DatabaseState { has_owner: found.has_owner && !has_partner, ..found };
         if let Some(why) = foreign.objection(&tenancy, is_ours, "spec.adopt") {
             return Err(PlatformError::Blocked(format!("On {}, {why}", cluster.metadata.name)));
         }
@@ -174,7 +175,7 @@ impl Visit<'_> {
             self.write_secret(&cluster, &tenancy, secret).await?;
         }
         if !found.logs_in {
-            if !self.ask(&cluster, &tenancy, Deed::Create).await?.logs_in {
+            if !self.ask(&cluster, &tenancy, DatabaseAction::Create).await?.logs_in {
                 return Err(PlatformError::Failed(format!(
                     "The database is made, but the server does not let {:?} in.",
                     tenancy.owner
@@ -198,7 +199,7 @@ impl Visit<'_> {
     async fn write_secret(
         &self,
         cluster: &DatabaseCluster,
-        tenancy: &Tenancy,
+        tenancy: &DatabaseAndOwner,
         stored: Option<Secret>,
     ) -> Result<(), PlatformError> {
         let endpoints = cluster.status.as_ref().and_then(|status| status.endpoints.as_ref());
@@ -223,7 +224,7 @@ impl Visit<'_> {
             return Ok(self.context.store.swap_secret(&secret).await?);
         }
         let mut metadata = Metadata::named(self.own.secret());
-        metadata.annotations.insert(Tenancy::CLUSTER_ANNOTATION.to_owned(), self.place());
+        metadata.annotations.insert(DatabaseAndOwner::CLUSTER_ANNOTATION.to_owned(), self.place());
         Ok(self.context.store.create_secret(&Secret { metadata, data: values.collect() }).await?)
     }
 
@@ -234,7 +235,7 @@ impl Visit<'_> {
             self.own.deletes_data() && self.own.is_claimed() && self.own.validate().is_ok();
         let Some((cluster, _)) = self.cluster().await?.filter(|_| is_due) else { return Ok(()) };
         if self
-            .ask(&cluster, &self.own.tenancy(Password::generate()), Deed::Drop)
+            .ask(&cluster, &self.own.tenancy(Password::generate()), DatabaseAction::Drop)
             .await?
             .has_database
         {

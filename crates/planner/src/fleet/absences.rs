@@ -3,38 +3,42 @@
 
 use std::collections::BTreeSet;
 
-use quorate_api::{Absence, Chore, Fleet, Leg, Measure, Ordinal, Record};
-use quorate_protocol::Chart;
+use quorate_api::{
+    CoordinatorTask, Disruption, DisruptionPhase, Ordinal, Record, SelfManaged, UpdateAction,
+};
+use quorate_protocol::Topology;
 
 use super::choice::{self, Hold, hold_stop, hold_turn};
 use super::{Scene, held_by};
 
 /// Whether a trial on another member comes first.
-pub(super) fn awaits_trial(scene: &Scene, member: Ordinal, measure: &Measure) -> bool {
+pub(super) fn awaits_trial(scene: &Scene, member: Ordinal, measure: &UpdateAction) -> bool {
     let (now, goal) = (&scene.record.rollout, scene.view.goal);
-    let is_open = now.trial.as_ref().map_or(now.settings != goal.settings, |trial| {
+    let is_open = now.canary.as_ref().map_or(now.settings != goal.settings, |trial| {
         trial.refusal.is_none() && trial.member != member
     });
-    is_open && matches!(measure, Measure::Restart(_) | Measure::Replace(_))
+    is_open && matches!(measure, UpdateAction::Restart(_) | UpdateAction::Replace(_))
 }
 
 /// Whether a chore needs it.
-pub(super) fn is_busy(scene: &Scene, chart: &Chart, member: Ordinal) -> bool {
-    scene.fleet.chores.values().any(|chore| match chore {
-        Chore::Copy { to, .. } if *to == member => true,
-        Chore::Copy { shard, .. } | Chore::Drop { shard, .. } => (chart.shards.iter())
-            .any(|it| it.id == *shard && it.replicas.iter().any(|it| it.member == Some(member))),
-        Chore::Admit(_) | Chore::Dismiss(_) => true,
+pub(super) fn is_busy(scene: &Scene, chart: &Topology, member: Ordinal) -> bool {
+    scene.fleet.tasks.values().any(|chore| match chore {
+        CoordinatorTask::Copy { to, .. } if *to == member => true,
+        CoordinatorTask::Copy { shard, .. } | CoordinatorTask::Drop { shard, .. } => {
+            (chart.shards.iter())
+                .any(|it| it.id == *shard && it.replicas.iter().any(|it| it.member == Some(member)))
+        }
+        CoordinatorTask::AddVoter(_) | CoordinatorTask::RemoveVoter(_) => true,
     })
 }
 
 /// Whether it can go at once, because it serves nobody and loses nothing.
-fn is_idle(scene: &Scene, member: Ordinal, measure: &Measure) -> bool {
+fn is_idle(scene: &Scene, member: Ordinal, measure: &UpdateAction) -> bool {
     let holds_nothing =
         || scene.fresh_chart().is_some_and(|it| held_by(it, member).next().is_none());
-    matches!(measure, Measure::Replace(_))
+    matches!(measure, UpdateAction::Replace(_))
         && scene.is_down(member)
-        && (!scene.empties(measure) || !scene.record.formed || holds_nothing())
+        && (!scene.empties(measure) || !scene.record.bootstrapped || holds_nothing())
 }
 
 pub(super) fn begin(scene: &Scene) -> Option<Record> {
@@ -44,11 +48,13 @@ pub(super) fn begin(scene: &Scene) -> Option<Record> {
         let mut going = BTreeSet::new();
         for (member, measure) in due {
             let leg = match is_idle(scene, member, &measure) {
-                true => Some(Leg::Away),
+                true => Some(DisruptionPhase::Updating),
                 false => first_leg(scene, member, &measure, &going),
             };
             going.extend(leg.map(|_| member));
-            fleet.absences.extend(leg.map(|leg| (member, Absence { measure, leg })));
+            fleet
+                .disruptions
+                .extend(leg.map(|leg| (member, Disruption { action: measure, phase: leg })));
         }
     })
 }
@@ -56,19 +62,19 @@ pub(super) fn begin(scene: &Scene) -> Option<Record> {
 fn first_leg(
     scene: &Scene,
     member: Ordinal,
-    measure: &Measure,
+    measure: &UpdateAction,
     going: &BTreeSet<Ordinal>,
-) -> Option<Leg> {
+) -> Option<DisruptionPhase> {
     let chart = scene.fresh_chart().filter(|_| !scene.is_backing_up())?;
     if awaits_trial(scene, member, measure) || hold_turn(scene, member, measure, going).is_some() {
         return None;
     }
     match hold_stop(scene, chart, member, measure, going) {
-        None => (!is_busy(scene, chart, member)).then_some(Leg::Draining),
+        None => (!is_busy(scene, chart, member)).then_some(DisruptionPhase::Draining),
         Some(hold) => {
             // Copies need a member that stays.
             let stays = |it| it != member && !going.contains(&it) && !scene.is_absent(it);
-            (hold.is_curable() && scene.members().any(stays)).then_some(Leg::Preparing)
+            (hold.is_curable() && scene.members().any(stays)).then_some(DisruptionPhase::Preparing)
         }
     }
 }
@@ -76,20 +82,22 @@ fn first_leg(
 pub(super) fn advance(scene: &Scene) -> Option<Record> {
     scene.amend(|next, fleet| {
         let mut going = BTreeSet::new();
-        for (&member, was) in &scene.fleet.absences {
-            let is = match was.leg {
-                Leg::Preparing | Leg::Draining => go_out(scene, member, was, &going, next),
-                Leg::Away => come_back(scene, member, was, next, fleet),
+        for (&member, was) in &scene.fleet.disruptions {
+            let is = match was.phase {
+                DisruptionPhase::Preparing | DisruptionPhase::Draining => {
+                    go_out(scene, member, was, &going, next)
+                }
+                DisruptionPhase::Updating => come_back(scene, member, was, next, fleet),
             };
             let Some(is) = is else {
-                fleet.absences.remove(&member);
+                fleet.disruptions.remove(&member);
                 fleet.rebalances |= !scene.is_ensemble()
-                    && scene.empties(&was.measure)
-                    && was.measure != Measure::Remove;
+                    && scene.empties(&was.action)
+                    && was.action != UpdateAction::Remove;
                 continue;
             };
-            going.extend((is.leg != Leg::Preparing).then_some(member));
-            fleet.absences.insert(member, is);
+            going.extend((is.phase != DisruptionPhase::Preparing).then_some(member));
+            fleet.disruptions.insert(member, is);
         }
     })
 }
@@ -98,60 +106,73 @@ pub(super) fn advance(scene: &Scene) -> Option<Record> {
 fn go_out(
     scene: &Scene,
     member: Ordinal,
-    was: &Absence,
+    was: &Disruption,
     going: &BTreeSet<Ordinal>,
     next: &mut Record,
-) -> Option<Absence> {
+) -> Option<Disruption> {
     let measure = scene.due(member)?;
     if is_idle(scene, member, &measure) {
-        return Some(Absence { measure, leg: Leg::Away });
+        return Some(Disruption { action: measure, phase: DisruptionPhase::Updating });
     }
     // One that was to leave was never counted against the limit.
-    if was.measure == Measure::Remove && measure != Measure::Remove {
+    if was.action == UpdateAction::Remove && measure != UpdateAction::Remove {
         return None;
     }
     let Some(chart) = scene.fresh_chart() else { return Some(was.clone()) };
     let is_drained = scene.current(member).and(scene.post(member)).is_some_and(|post| post.drained);
-    let leg = match (hold_stop(scene, chart, member, &measure, going), was.leg) {
+    let leg = match (hold_stop(scene, chart, member, &measure, going), was.phase) {
         // It gives its turn up, which the member that it waits for may need.
         (Some(Hold::Replicas(_) | Hold::Majority), _) if !is_busy(scene, chart, member) => {
             return None;
         }
-        (Some(_), _) => Leg::Preparing,
-        (None, Leg::Preparing) if is_busy(scene, chart, member) => Leg::Preparing,
-        (None, Leg::Draining) if is_drained || !scene.is_live(member) => Leg::Away,
-        (None, _) => Leg::Draining,
+        (Some(_), _) => DisruptionPhase::Preparing,
+        (None, DisruptionPhase::Preparing) if is_busy(scene, chart, member) => {
+            DisruptionPhase::Preparing
+        }
+        (None, DisruptionPhase::Draining) if is_drained || !scene.is_live(member) => {
+            DisruptionPhase::Updating
+        }
+        (None, _) => DisruptionPhase::Draining,
     };
-    let measure = match (measure, &was.measure) {
-        (Measure::Restart(_), Measure::Restart(_)) if leg != Leg::Away => was.measure.clone(),
-        (Measure::Rebuild, _) if leg == Leg::Away => give_up_data(scene, member, next)?,
+    let measure = match (measure, &was.action) {
+        (UpdateAction::Restart(_), UpdateAction::Restart(_))
+            if leg != DisruptionPhase::Updating =>
+        {
+            was.action.clone()
+        }
+        (UpdateAction::Rebuild, _) if leg == DisruptionPhase::Updating => {
+            give_up_data(scene, member, next)?
+        }
         (measure, _) => measure,
     };
-    Some(Absence { measure, leg })
+    Some(Disruption { action: measure, phase: leg })
 }
 
 /// Data that has no volume goes with its instance.
-fn give_up_data(scene: &Scene, member: Ordinal, next: &mut Record) -> Option<Measure> {
+fn give_up_data(scene: &Scene, member: Ordinal, next: &mut Record) -> Option<UpdateAction> {
     let held = scene.view.existing.get(&member)?;
     next.rollout.rebuild.as_mut()?.volume.clone_from(&held.volume);
-    held.volume.as_ref().map(|_| Measure::Rebuild).or(held.instance.clone().map(Measure::Replace))
+    held.volume
+        .as_ref()
+        .map(|_| UpdateAction::Rebuild)
+        .or(held.instance.clone().map(UpdateAction::Replace))
 }
 
 fn come_back(
     scene: &Scene,
     member: Ordinal,
-    was: &Absence,
+    was: &Disruption,
     next: &mut Record,
-    fleet: &mut Fleet,
-) -> Option<Absence> {
+    fleet: &mut SelfManaged,
+) -> Option<Disruption> {
     let due = scene.due(member);
-    let is_done = match &was.measure {
-        Measure::Remove if due != Some(Measure::Remove) => return None,
-        Measure::Remove => {
+    let is_done = match &was.action {
+        UpdateAction::Remove if due != Some(UpdateAction::Remove) => return None,
+        UpdateAction::Remove => {
             return leave(scene, member, next, fleet).map_or(Some(was.clone()), |()| None);
         }
-        _ if due == Some(Measure::Remove) => return None,
-        Measure::Replace(old) => {
+        _ if due == Some(UpdateAction::Remove) => return None,
+        UpdateAction::Replace(old) => {
             scene.view.existing.get(&member).is_none_or(|held| held.instance.as_ref() != Some(old))
                 && scene
                     .record
@@ -160,23 +181,23 @@ fn come_back(
                     .as_ref()
                     .is_none_or(|it| it.member != member || scene.is_live(member))
         }
-        Measure::Restart(after) => {
+        UpdateAction::Restart(after) => {
             scene.seated(member).is_some_and(|it| it.started_under >= *after)
         }
-        _ => due != Some(Measure::Rebuild),
+        _ => due != Some(UpdateAction::Rebuild),
     };
     match due {
         // A newer spec may be the cure for one that does not come back.
-        Some(measure) if measure != was.measure && is_idle(scene, member, &measure) => {
-            Some(Absence { measure, leg: Leg::Away })
+        Some(measure) if measure != was.action && is_idle(scene, member, &measure) => {
+            Some(Disruption { action: measure, phase: DisruptionPhase::Updating })
         }
-        Some(Measure::Rebuild)
+        Some(UpdateAction::Rebuild)
             if scene.view.existing.get(&member).is_some_and(|it| it.volume.is_some()) =>
         {
-            Some(was.clone()).filter(|was| was.measure == Measure::Rebuild)
+            Some(was.clone()).filter(|was| was.action == UpdateAction::Rebuild)
         }
         Some(measure) if is_done && scene.is_live(member) && !scene.is_back(member) => {
-            Some(Absence { measure, leg: Leg::Draining })
+            Some(Disruption { action: measure, phase: DisruptionPhase::Draining })
         }
         _ if is_done && scene.is_back(member) && scene.fresh_chart().is_some() => None,
         _ => Some(was.clone()),
@@ -184,12 +205,12 @@ fn come_back(
 }
 
 /// The platform stops a member that has no seat.
-fn leave(scene: &Scene, member: Ordinal, next: &mut Record, fleet: &mut Fleet) -> Option<()> {
+fn leave(scene: &Scene, member: Ordinal, next: &mut Record, fleet: &mut SelfManaged) -> Option<()> {
     if scene.fresh_chart()?.voters.contains(&member) {
         return None;
     }
-    next.seats.remove(&member);
+    next.members.remove(&member);
     next.rollout.rebuild.take_if(|it| it.member == member);
-    fleet.steward.take_if(|it| *it == member);
+    fleet.coordinator.take_if(|it| *it == member);
     Some(())
 }

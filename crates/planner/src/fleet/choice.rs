@@ -4,8 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::{Measure, Ordinal, ShardId};
-use quorate_protocol::{Chart, Replica, ReplicaPart, ReplicaState, Shard};
+use quorate_api::{Ordinal, ShardId, UpdateAction};
+use quorate_protocol::{Replica, ReplicaRole, ReplicaState, Shard, Topology};
 
 use super::{Scene, held_by};
 
@@ -38,10 +38,10 @@ pub(super) fn order(scene: &Scene) -> Vec<Ordinal> {
     let mut weights: BTreeMap<_, (usize, usize)> = BTreeMap::new();
     for replica in scene.chart.iter().flat_map(|it| &it.shards).flat_map(|it| &it.replicas) {
         let (leaders, replicas) = weights.entry(replica.member).or_default();
-        *leaders += usize::from(replica.part == ReplicaPart::Leader);
+        *leaders += usize::from(replica.role == ReplicaRole::Leader);
         *replicas += 1;
     }
-    let all: BTreeSet<_> = scene.members().chain(scene.record.seats.keys().copied()).collect();
+    let all: BTreeSet<_> = scene.members().chain(scene.record.members.keys().copied()).collect();
     let (mut members, leader) = (Vec::from_iter(all), scene.leader());
     members.sort_by_key(|&member| {
         (scene.is_live(member), leader == Some(member), weights.get(&Some(member)), Reverse(member))
@@ -53,28 +53,28 @@ pub(super) fn order(scene: &Scene) -> Vec<Ordinal> {
 pub(super) fn hold_turn(
     scene: &Scene,
     member: Ordinal,
-    measure: &Measure,
+    measure: &UpdateAction,
     going: &BTreeSet<Ordinal>,
 ) -> Option<Hold> {
     let others = || scene.members().filter(move |other| *other != member);
     let is_taken = |other: &Ordinal| going.contains(other) || scene.is_absent(*other);
     if scene.is_ensemble() {
-        let away = scene.record.seats.keys().filter(|it| is_taken(it) && **it != member);
+        let away = scene.record.members.keys().filter(|it| is_taken(it) && **it != member);
         if let away @ [_, ..] = &Vec::from_iter(away.copied())[..] {
             return Some(Hold::Members(away.iter().copied().collect()));
         }
-    } else if *measure == Measure::Remove {
+    } else if *measure == UpdateAction::Remove {
         // It serves until it holds nothing.
         return None;
-    } else if *measure != Measure::Rebuild {
+    } else if *measure != UpdateAction::Rebuild {
         let away: BTreeSet<_> =
             others().filter(|it| is_taken(it) || !scene.is_whole(*it)).collect();
         if away.len() >= scene.view.goal.fleet.most_members {
             return Some(Hold::Members(away));
         }
     }
-    let is_update = matches!(measure, Measure::Restart(_) | Measure::Replace(_));
-    let is_on_trial = scene.record.rollout.trial.as_ref().is_some_and(|it| it.member == member);
+    let is_update = matches!(measure, UpdateAction::Restart(_) | UpdateAction::Replace(_));
+    let is_on_trial = scene.record.rollout.canary.as_ref().is_some_and(|it| it.member == member);
     let is_open = |other| is_taken(&other) || scene.due(other).is_some();
     (is_update && !is_on_trial && scene.leader() == Some(member) && others().any(is_open))
         .then_some(Hold::Leader)
@@ -83,9 +83,9 @@ pub(super) fn hold_turn(
 /// Why it may not stop serving, beside the members that are `going` with it.
 pub(super) fn hold_stop(
     scene: &Scene,
-    chart: &Chart,
+    chart: &Topology,
     member: Ordinal,
-    measure: &Measure,
+    measure: &UpdateAction,
     going: &BTreeSet<Ordinal>,
 ) -> Option<Hold> {
     if scene.is_ensemble() {
@@ -109,7 +109,7 @@ pub(super) fn hold_shard(
     let (own, others): (Vec<_>, Vec<_>) =
         shard.replicas.iter().partition(|it| it.member == Some(member));
     let stays = |it: &Replica| scene.serves(it) && it.member.is_none_or(|it| !going.contains(&it));
-    let can_lead = |it: &Replica| it.part != ReplicaPart::Reader;
+    let can_lead = |it: &Replica| it.role != ReplicaRole::Reader;
     let away = others.iter().filter(|it| !stays(it)).count();
     let most = scene.view.goal.fleet.most_replicas.of(shard.replicas.len());
     let id = || shard.id.clone();
@@ -124,19 +124,24 @@ pub(super) fn hold_shard(
 }
 
 /// An ensemble of one or two has no majority to keep, so it pauses while a member restarts.
-fn hold_voter(scene: &Scene, chart: &Chart, member: Ordinal, measure: &Measure) -> Option<Hold> {
+fn hold_voter(
+    scene: &Scene,
+    chart: &Topology,
+    member: Ordinal,
+    measure: &UpdateAction,
+) -> Option<Hold> {
     let others = chart.voters.iter().filter(|it| **it != member);
     let (all, left) = (others.clone().count(), others.filter(|it| scene.is_open(**it)).count());
     let is_spared = match measure {
         _ if !chart.voters.contains(&member) => true,
-        Measure::Remove => left > all / 2,
-        Measure::Rebuild => left > chart.voters.len() / 2,
+        UpdateAction::Remove => left > all / 2,
+        UpdateAction::Rebuild => left > chart.voters.len() / 2,
         _ => left > chart.voters.len() / 2 || left == all,
     };
     (!is_spared).then_some(Hold::Majority)
 }
 
 /// Whether there is any other member that could take a copy of what it holds.
-pub(super) fn has_company(scene: &Scene, chart: &Chart, member: Ordinal) -> bool {
+pub(super) fn has_company(scene: &Scene, chart: &Topology, member: Ordinal) -> bool {
     scene.members().any(|other| other != member) || held_by(chart, member).next().is_none()
 }

@@ -4,8 +4,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::{Chore, Fleet, Leg, Measure, Ordinal, Record, ShardId};
-use quorate_protocol::{Chart, Replica, ReplicaPart, ReplicaState, Shard};
+use quorate_api::{
+    CoordinatorTask, DisruptionPhase, Ordinal, Record, SelfManaged, ShardId, UpdateAction,
+};
+use quorate_protocol::{Replica, ReplicaRole, ReplicaState, Shard, Topology};
 
 use super::Scene;
 use super::choice::{Hold, hold_shard};
@@ -15,28 +17,28 @@ const AT_ONCE: usize = 4;
 
 /// The chores of the next record, and what each member will hold once they are done.
 pub(super) struct Agenda<'a> {
-    chores: &'a mut BTreeMap<String, Chore>,
+    chores: &'a mut BTreeMap<String, CoordinatorTask>,
     revision: u64,
     pub loads: BTreeMap<Ordinal, usize>,
 }
 
 impl<'a> Agenda<'a> {
-    pub fn of(scene: &Scene, chart: &Chart, fleet: &'a mut Fleet) -> Self {
+    pub fn of(scene: &Scene, chart: &Topology, fleet: &'a mut SelfManaged) -> Self {
         let mut loads: BTreeMap<_, _> = scene.members().map(|member| (member, 0)).collect();
         let held = chart.shards.iter().flat_map(|it| &it.replicas).filter_map(|it| it.member);
         for member in held {
             loads.entry(member).and_modify(|load| *load += 1);
         }
-        Self { chores: &mut fleet.chores, revision: scene.record.revision + 1, loads }
+        Self { chores: &mut fleet.tasks, revision: scene.record.revision + 1, loads }
     }
 
     /// Whether there is room for a chore on that shard. Each has one at a time.
     pub fn has_room(&self, id: &ShardId) -> bool {
-        let is_on_it = |it: &Chore| matches!(it, Chore::Copy { shard, .. } | Chore::Drop { shard, .. } if shard == id);
+        let is_on_it = |it: &CoordinatorTask| matches!(it, CoordinatorTask::Copy { shard, .. } | CoordinatorTask::Drop { shard, .. } if shard == id);
         self.chores.len() < AT_ONCE && !self.chores.values().any(is_on_it)
     }
 
-    fn add(&mut self, chore: Chore) {
+    fn add(&mut self, chore: CoordinatorTask) {
         let keys = (0..).map(|place| format!("{}_{place}", self.revision));
         let key = keys.into_iter().find(|key| !self.chores.contains_key(key));
         self.chores.extend(key.map(|key| (key, chore)));
@@ -48,11 +50,16 @@ impl<'a> Agenda<'a> {
         {
             *load = load.saturating_sub(1);
         }
-        self.add(Chore::Copy { shard: shard.id.clone(), to, like: like.name.clone(), replaces });
+        self.add(CoordinatorTask::Copy {
+            shard: shard.id.clone(),
+            to,
+            like: like.name.clone(),
+            replaces,
+        });
     }
 }
 
-fn find<'a>(chart: &'a Chart, shard: &ShardId, name: &str) -> Option<&'a Replica> {
+fn find<'a>(chart: &'a Topology, shard: &ShardId, name: &str) -> Option<&'a Replica> {
     chart.shards.iter().find(|it| it.id == *shard)?.replicas.iter().find(|it| it.name == name)
 }
 
@@ -62,9 +69,9 @@ pub(super) fn finish(scene: &Scene) -> Option<Record> {
     let chart = scene.fresh_chart()?;
     scene.amend(|_, fleet| {
         let mut drops = Vec::new();
-        let Fleet { chores, setbacks, .. } = fleet;
+        let SelfManaged { tasks: chores, copy_failures: setbacks, .. } = fleet;
         chores.retain(|key, chore| match chore {
-            Chore::Copy { shard, to, like, replaces } => {
+            CoordinatorTask::Copy { shard, to, like, replaces } => {
                 let name = shard.copy_name(key, *replaces);
                 let doomed = match (find(chart, shard, &name), chart.failures.get(key)) {
                     (Some(copy), _) if scene.serves(copy) => {
@@ -79,12 +86,18 @@ pub(super) fn finish(scene: &Scene) -> Option<Record> {
                     _ if can_take(scene, *to) && find(chart, shard, like).is_some() => return true,
                     _ => Some(name),
                 };
-                drops.extend(doomed.map(|replica| Chore::Drop { shard: shard.clone(), replica }));
+                drops.extend(
+                    doomed.map(|replica| CoordinatorTask::Drop { shard: shard.clone(), replica }),
+                );
                 false
             }
-            Chore::Drop { shard, replica } => find(chart, shard, replica).is_some(),
-            Chore::Admit(member) => !chart.voters.contains(member) && can_take(scene, *member),
-            Chore::Dismiss(member) => chart.voters.contains(member) && scene.is_absent(*member),
+            CoordinatorTask::Drop { shard, replica } => find(chart, shard, replica).is_some(),
+            CoordinatorTask::AddVoter(member) => {
+                !chart.voters.contains(member) && can_take(scene, *member)
+            }
+            CoordinatorTask::RemoveVoter(member) => {
+                chart.voters.contains(member) && scene.is_absent(*member)
+            }
         });
         let mut agenda = Agenda::of(scene, chart, fleet);
         drops.into_iter().for_each(|chore| agenda.add(chore));
@@ -96,7 +109,8 @@ fn can_take(scene: &Scene, member: Ordinal) -> bool {
 }
 
 pub(super) fn begin(scene: &Scene) -> Option<Record> {
-    let chart = scene.fresh_chart().filter(|_| scene.record.formed && !scene.is_backing_up())?;
+    let chart =
+        scene.fresh_chart().filter(|_| scene.record.bootstrapped && !scene.is_backing_up())?;
     scene.amend(|_, fleet| {
         let mut agenda = Agenda::of(scene, chart, fleet);
         if scene.is_ensemble() {
@@ -111,21 +125,23 @@ pub(super) fn begin(scene: &Scene) -> Option<Record> {
 }
 
 /// One at a time, so that the old majority and the new one overlap.
-fn change_of_voters(scene: &Scene, chart: &Chart) -> Option<Chore> {
+fn change_of_voters(scene: &Scene, chart: &Topology) -> Option<CoordinatorTask> {
     let voters = &chart.voters;
     let has_majority =
         voters.iter().filter(|it| scene.is_live(**it)).count() + 1 > voters.len().div_ceil(2);
     let joiner = scene
         .members()
         .find(|it| !voters.contains(it) && !scene.is_absent(*it) && scene.is_live(*it));
-    let mut absences = scene.fleet.absences.iter();
+    let mut absences = scene.fleet.disruptions.iter();
     let leaver = absences.find(|(member, it)| {
-        it.measure == Measure::Remove && it.leg == Leg::Away && voters.contains(member)
+        it.action == UpdateAction::Remove
+            && it.phase == DisruptionPhase::Updating
+            && voters.contains(member)
     });
-    let chore = joiner.filter(|_| has_majority).map(Chore::Admit);
+    let chore = joiner.filter(|_| has_majority).map(CoordinatorTask::AddVoter);
     chore
-        .or(leaver.map(|(member, _)| Chore::Dismiss(*member)))
-        .filter(|_| scene.fleet.chores.is_empty())
+        .or(leaver.map(|(member, _)| CoordinatorTask::RemoveVoter(*member)))
+        .filter(|_| scene.fleet.tasks.is_empty())
 }
 
 fn see_to(scene: &Scene, shard: &Shard, agenda: &mut Agenda) {
@@ -133,13 +149,18 @@ fn see_to(scene: &Scene, shard: &Shard, agenda: &mut Agenda) {
     let needs_no_spare =
         shard.replicas.iter().any(|it| !it.is_spare() && scene.carries(it) && is_settled(it));
     if let Some(spare) = shard.replicas.iter().find(|it| it.is_spare() && needs_no_spare) {
-        return agenda.add(Chore::Drop { shard: shard.id.clone(), replica: spare.name.clone() });
+        return agenda
+            .add(CoordinatorTask::Drop { shard: shard.id.clone(), replica: spare.name.clone() });
     }
     for replica in &shard.replicas {
         let Some(member) = replica.member else { continue };
-        let absence = scene.fleet.absences.get(&member).filter(|it| it.leg == Leg::Preparing);
+        let absence = scene
+            .fleet
+            .disruptions
+            .get(&member)
+            .filter(|it| it.phase == DisruptionPhase::Preparing);
         let is_alone = || {
-            replica.part != ReplicaPart::Reader
+            replica.role != ReplicaRole::Reader
                 && matches!(
                     hold_shard(scene, shard, member, &BTreeSet::new()),
                     Some(Hold::OnlyReplica(_))
@@ -147,7 +168,7 @@ fn see_to(scene: &Scene, shard: &Shard, agenda: &mut Agenda) {
         };
         let is_lost = scene.fleet.wiped.contains(&member) && replica.state == ReplicaState::Down;
         let (to, replaces) = match absence {
-            Some(it) if scene.empties(&it.measure) => (target(scene, shard, agenda), true),
+            Some(it) if scene.empties(&it.action) => (target(scene, shard, agenda), true),
             Some(_) if is_alone() => (target(scene, shard, agenda), false),
             _ if is_lost && scene.is_live(member) && scene.view.goal.members.contains(&member) => (
                 Some(member)
@@ -171,6 +192,6 @@ fn target(scene: &Scene, shard: &Shard, agenda: &Agenda) -> Option<Ordinal> {
         let has_it = shard.replicas.iter().any(|it| it.member == Some(member));
         (has_it, scene.due(member).is_some(), agenda.loads.get(&member).copied(), Reverse(member))
     });
-    let setbacks = scene.fleet.setbacks.as_ref().map_or(0, |(count, _)| *count as usize);
+    let setbacks = scene.fleet.copy_failures.as_ref().map_or(0, |(count, _)| *count as usize);
     able.get(setbacks.checked_rem(able.len())?).copied()
 }

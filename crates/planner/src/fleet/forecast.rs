@@ -9,7 +9,7 @@ pub(crate) fn forecast(
     scene: &Scene,
     restart: Option<&str>,
 ) -> (Vec<String>, Vec<String>) {
-    let (goal, seats) = (scene.view.goal, &scene.record.seats);
+    let (goal, seats) = (scene.view.goal, &scene.record.members);
     let (mut steps, mut pauses) = (Vec::new(), Vec::new());
     let [then_join, before_leaving] = match scene.is_ensemble() {
         true => ["catch up, then vote, one at a time", "one voter at a time"],
@@ -27,7 +27,8 @@ pub(crate) fn forecast(
     if goal.settings != scene.record.rollout.settings {
         steps.push("Try the settings on one member, then give them to any others.".to_owned());
     }
-    let lacks = scene.fleet.outfit.lacks(&scene.fleet.outfit.revised(&goal.fleet.outfit));
+    let lacks =
+        scene.fleet.startup_config.lacks(&scene.fleet.startup_config.revised(&goal.fleet.outfit));
     let why =
         Vec::from_iter(restart.into_iter().chain(lacks.iter().map(String::as_str))).join(", ");
     let mut due = choice::order(scene);

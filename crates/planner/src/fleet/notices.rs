@@ -1,20 +1,20 @@
 //! What happened to a fleet between one stored record and the next.
 
-use quorate_api::{Chore, Fleet, Leg, Measure, Record, Vote};
+use quorate_api::{CoordinatorTask, DisruptionPhase, Record, SelfManaged, UpdateAction, Vote};
 
 use crate::notices::{Notice, normal, warning};
 
 pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> {
-    let (Some(was), Some(is)) = (&old.fleet, &new.fleet) else { return Vec::new() };
+    let (Some(was), Some(is)) = (&old.self_managed, &new.self_managed) else { return Vec::new() };
     let mut notices = Vec::new();
-    if let Some(source) = new.restored.as_ref().filter(|_| new.formed && !old.formed) {
+    if let Some(source) = new.restored.as_ref().filter(|_| new.bootstrapped && !old.bootstrapped) {
         notices.push(normal("Restored", format!("Restored the data from {source}.")));
     }
-    for (member, before) in &old.seats {
+    for (member, before) in &old.members {
         let name = member.name(cluster);
-        notices.extend(match new.seats.get(member) {
+        notices.extend(match new.members.get(member) {
             None => Some(normal("MemberRemoved", format!("{name} has left the cluster."))),
-            Some(seat) if seat.disk != before.disk && !was.absences.contains_key(member) => {
+            Some(seat) if seat.disk != before.disk && !was.disruptions.contains_key(member) => {
                 Some(warning(
                     "DiskLost",
                     format!("{name} has a new disk, and gets what it held from the others."),
@@ -26,7 +26,7 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
             Some(_) => None,
         });
     }
-    if old.formed && was.founders.is_empty() && !is.founders.is_empty() {
+    if old.bootstrapped && was.bootstrap_disks.is_empty() && !is.bootstrap_disks.is_empty() {
         let message = "The ensemble goes on from the members that have data. Writes that only the \
             lost ones held are not in it.";
         notices.push(warning("Recovered", message.to_owned()));
@@ -36,15 +36,14 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
     notices
 }
 
-fn absences(cluster: &str, was: &Fleet, is: &Fleet) -> Vec<Notice> {
-    let fresh = is
-        .absences
-        .iter()
-        .filter(|(member, it)| it.leg == Leg::Away && was.absences.get(member) != Some(it));
+fn absences(cluster: &str, was: &SelfManaged, is: &SelfManaged) -> Vec<Notice> {
+    let fresh = is.disruptions.iter().filter(|(member, it)| {
+        it.phase == DisruptionPhase::Updating && was.disruptions.get(member) != Some(it)
+    });
     let each = fresh.filter_map(|(member, absence)| {
-        let verb = match absence.measure {
-            Measure::Restart(_) => "Restarting",
-            Measure::Replace(_) => "Replacing",
+        let verb = match absence.action {
+            UpdateAction::Restart(_) => "Restarting",
+            UpdateAction::Replace(_) => "Replacing",
             _ => return None,
         };
         Some(normal("MemberRestart", format!("{verb} {}.", member.name(cluster))))
@@ -52,14 +51,16 @@ fn absences(cluster: &str, was: &Fleet, is: &Fleet) -> Vec<Notice> {
     each.collect()
 }
 
-fn chores(cluster: &str, was: &Fleet, is: &Fleet) -> Vec<Notice> {
-    let failure = is.setbacks.as_ref().filter(|_| is.setbacks != was.setbacks).map(|(_, words)| {
-        let words = words.trim_end_matches('.');
-        warning("ReplicaMoveFailed", format!("The replica stays, and is tried again: {words}."))
-    });
-    let fresh = is.chores.iter().filter(|(key, _)| !was.chores.contains_key(*key));
+fn chores(cluster: &str, was: &SelfManaged, is: &SelfManaged) -> Vec<Notice> {
+    let failure = is.copy_failures.as_ref().filter(|_| is.copy_failures != was.copy_failures).map(
+        |(_, words)| {
+            let words = words.trim_end_matches('.');
+            warning("ReplicaMoveFailed", format!("The replica stays, and is tried again: {words}."))
+        },
+    );
+    let fresh = is.tasks.iter().filter(|(key, _)| !was.tasks.contains_key(*key));
     let begun = fresh.filter_map(|(_, chore)| {
-        let Chore::Copy { shard, to, replaces, .. } = chore else { return None };
+        let CoordinatorTask::Copy { shard, to, replaces, .. } = chore else { return None };
         let to = to.name(cluster);
         Some(match replaces {
             true => normal("ReplicaMove", format!("Moving a replica of {shard} to {to}.")),

@@ -1,13 +1,13 @@
-//! Brings servers to require [`Outfit::protection`], never leaving two of them more than a step apart.
+//! Brings servers to require [`StartupConfig::protection`], never leaving two of them more than a step apart.
 
-use quorate_api::{Outfit, Record};
-use quorate_protocol::Tuning;
+use quorate_api::{Record, StartupConfig};
+use quorate_protocol::SettingsState;
 
 use super::Scene;
 use crate::{View, agents};
 
 /// The outfit of a first record. No server runs before there is one, so all can start strict.
-pub(super) fn first_outfit(view: &View) -> Outfit {
+pub(super) fn first_outfit(view: &View) -> StartupConfig {
     let mut outfit = view.goal.fleet.outfit.clone();
     if view.observations.keys().all(|member| agents::speaks(view, *member, agents::PROTECTION)) {
         outfit.protection = outfit.protection.next(false);
@@ -18,18 +18,18 @@ pub(super) fn first_outfit(view: &View) -> Outfit {
 /// Takes the next step once every member runs on the present one. A member that is silent, or whose
 /// agent would ignore the step, holds it up: the others would stop working with that member.
 pub(super) fn advance(scene: &Scene) -> Option<Record> {
-    let (outfit, seats) = (&scene.fleet.outfit, &scene.record.seats);
+    let (outfit, seats) = (&scene.fleet.startup_config, &scene.record.members);
     let is_ready = |member| {
         agents::speaks(scene.view, member, agents::PROTECTION)
             && scene.is_whole(member)
-            && scene.tuning(member) == Some(&Tuning::Applied)
+            && scene.tuning(member) == Some(&SettingsState::Applied)
     };
     // The members of an ensemble that requires TLS of its clients have always used it themselves.
     let is_needless = scene.is_ensemble() && outfit.tls;
-    let is_quiet = scene.is_at_rest() && scene.fleet.absences.is_empty();
+    let is_quiet = scene.is_at_rest() && scene.fleet.disruptions.is_empty();
     if is_needless || !is_quiet || !scene.members().chain(seats.keys().copied()).all(is_ready) {
         return None;
     }
     let have_peers = scene.is_ensemble() && seats.len() > 1;
-    scene.amend(|_, fleet| fleet.outfit.protection = outfit.protection.next(have_peers))
+    scene.amend(|_, fleet| fleet.startup_config.protection = outfit.protection.next(have_peers))
 }

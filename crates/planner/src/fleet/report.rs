@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use quorate_api::{Chore, Leg, Measure, MemberRole, OperationPhase, Ordinal, Phase, Stage, Vote};
-use quorate_protocol::{Chart, ReplicaPart, ReplicaState, Server, Shard};
+use quorate_api::{
+    CoordinatorTask, DisruptionPhase, MemberRole, OperationPhase, Ordinal, Phase, Stage,
+    UpdateAction, Vote,
+};
+use quorate_protocol::{ReplicaRole, ReplicaState, Server, Shard, Topology};
 
 use super::choice::{self, Hold};
 use super::roster::{self, Unrecoverable};
@@ -22,14 +25,14 @@ pub(crate) fn routes(view: &View, mut routes: Routes) -> Routes {
     if view.goal.kind != quorate_api::Kind::Ensemble {
         routes.keep = size.saturating_sub(1);
     }
-    let facts = view.record.filter(|it| it.formed).map(|record| Facts { view, record });
+    let facts = view.record.filter(|it| it.bootstrapped).map(|record| Facts { view, record });
     let Some(scene) = facts.as_ref().and_then(Scene::of) else { return routes };
     routes.primary = scene.leader();
     routes.replicas =
-        scene.record.seats.keys().copied().filter(|it| Some(*it) != routes.primary).collect();
+        scene.record.members.keys().copied().filter(|it| Some(*it) != routes.primary).collect();
     let is_ready =
         |it: &Ordinal| !scene.fleet.is_closed(*it) && scene.seated(*it).is_some_and(|it| it.ready);
-    routes.readers = scene.record.seats.keys().copied().filter(is_ready).collect();
+    routes.readers = scene.record.members.keys().copied().filter(is_ready).collect();
     routes
 }
 
@@ -103,7 +106,7 @@ fn phase(view: &View, available: bool, troubles: &[Trouble]) -> Phase {
         _ if view.goal.stopped && troubles.is_empty() => Phase::Stopped,
         _ if view.goal.stopped => Phase::Updating,
         None => Phase::Creating,
-        Some(record) if !record.formed => Phase::Creating,
+        Some(record) if !record.bootstrapped => Phase::Creating,
         Some(record) if matches!(record.stage, Stage::Fencing { .. }) => Phase::Updating,
         _ if is_faulty && available => Phase::Degraded,
         _ if is_faulty => Phase::Unavailable,
@@ -114,12 +117,12 @@ fn phase(view: &View, available: bool, troubles: &[Trouble]) -> Phase {
 
 fn durable(scene: Option<&Scene>) -> Finding {
     let finding = |holds, reason, message: String| Finding { holds, reason, message };
-    let Some(scene) = scene.filter(|scene| scene.record.formed) else {
+    let Some(scene) = scene.filter(|scene| scene.record.bootstrapped) else {
         return finding(false, "Creating", "The cluster has not served yet.".into());
     };
     let is_lone = |shard: &&Shard| {
         let kept =
-            shard.replicas.iter().filter(|it| it.part != ReplicaPart::Reader && !it.is_spare());
+            shard.replicas.iter().filter(|it| it.role != ReplicaRole::Reader && !it.is_spare());
         kept.map(|it| it.member).collect::<BTreeSet<_>>().len() < 2
     };
     match (scene.record.voters().count(), scene.chart) {
@@ -151,13 +154,13 @@ fn describe(cluster: &str, scene: &Scene, troubles: &mut Vec<Trouble>) -> bool {
     troubles.extend(scene.chart.and_then(loose_end).filter(|_| is_lost.is_none()));
     let (waiting, is_stuck) = waiting(cluster, scene).unzip();
     troubles.extend(waiting.and_then(progress));
-    if !scene.is_ensemble() && scene.fleet.outfit.ensemble.is_none() {
+    if !scene.is_ensemble() && scene.fleet.startup_config.ensemble.is_none() {
         troubles.extend(progress("Waiting for its ensemble.".into()));
     }
     if troubles.is_empty() {
         troubles.extend(crate::progress::unconfirmed(cluster, scene).or_else(
             || match scene.chart {
-                _ if scene.record.restored.is_some() && !scene.record.formed => {
+                _ if scene.record.restored.is_some() && !scene.record.bootstrapped => {
                     progress("Restoring the collections.".into())
                 }
                 Some(_) if scene.fleet.rebalances => {
@@ -168,8 +171,8 @@ fn describe(cluster: &str, scene: &Scene, troubles: &mut Vec<Trouble>) -> bool {
             },
         ));
     }
-    let steward = scene.fleet.steward.and_then(|it| scene.seated(it));
-    let cannot_restore = !scene.record.formed
+    let steward = scene.fleet.coordinator.and_then(|it| scene.seated(it));
+    let cannot_restore = !scene.record.bootstrapped
         && scene.record.restored.is_some()
         && steward
             .is_some_and(|seen| seen.problem.is_some() && has_tried_the_spec(scene.view, seen));
@@ -181,7 +184,8 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
     if scene.is_ensemble() {
         let voters: Vec<_> = scene.record.voters().map(|(member, _)| member).collect();
         let kept = voters.iter().filter(|it| !scene.fleet.wiped.contains(it));
-        let is_lost = kept.clone().count() <= voters.len() / 2 && scene.fleet.founders.is_empty();
+        let is_lost =
+            kept.clone().count() <= voters.len() / 2 && scene.fleet.bootstrap_disks.is_empty();
         let way_out = match kept.min() {
             Some(from) => format!(
                 "\"quorate recover {cluster} --from {} --accept-data-loss\" continues from what is \
@@ -194,13 +198,13 @@ fn outage(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
             "No leader: too many disks are lost to be sure of every write. If the lost volumes \
              still exist, put them back. Otherwise {way_out}"
         );
-        return (is_lost && scene.record.formed && scene.leader().is_none())
+        return (is_lost && scene.record.bootstrapped && scene.leader().is_none())
             .then_some((message, true));
     }
     let is_up = |it: &quorate_protocol::Replica| {
         it.state == ReplicaState::Active
             && !it.is_behind
-            && it.part != ReplicaPart::Reader
+            && it.role != ReplicaRole::Reader
             && it.member.is_none_or(|it| !scene.is_down(it))
     };
     // This wait does not end by itself, so it is told during a start too.
@@ -242,7 +246,7 @@ fn only_stale_replicas(cluster: &str, scene: &Scene, shard: &Shard) -> Option<(S
     let is_wiped = |member: &Ordinal| scene.fleet.wiped.contains(member);
     let runs = |member: &Ordinal| scene.is_live(*member) && !is_wiped(member);
     let holders = |is_behind: bool| -> BTreeSet<_> {
-        let voters = shard.replicas.iter().filter(|replica| replica.part != ReplicaPart::Reader);
+        let voters = shard.replicas.iter().filter(|replica| replica.role != ReplicaRole::Reader);
         let alike = voters.filter(|replica| replica.is_behind == is_behind);
         alike.filter_map(|replica| replica.member).collect()
     };
@@ -277,27 +281,31 @@ pub(crate) fn trouble(cluster: &str, scene: &Scene, member: Ordinal) -> Option<T
     if let Some(trouble) = seen.and_then(|seen| will_not_start(cluster, seen)) {
         return Some(trouble);
     }
-    if let Some(absence) = scene.fleet.absences.get(&member) {
+    if let Some(absence) = scene.fleet.disruptions.get(&member) {
         let problem = seen.filter(|_| scene.is_live(member)).and_then(|it| it.problem.as_ref());
         let back = match problem {
             Some(problem) => format!("and it has a problem: {}", problem.trim_end_matches('.')),
             None => "and waiting until all that it holds is active".to_owned(),
         };
-        return progress(match (&absence.measure, absence.leg) {
-            (measure, Leg::Preparing) if scene.empties(measure) => {
+        return progress(match (&absence.action, absence.phase) {
+            (measure, DisruptionPhase::Preparing) if scene.empties(measure) => {
                 format!("{name} stays until its replicas are elsewhere.")
             }
-            (_, Leg::Preparing) => {
+            (_, DisruptionPhase::Preparing) => {
                 format!("{name} stays until each of its shards has another active replica.")
             }
-            (_, Leg::Draining) => format!("{name} gets no new clients, and is about to stop."),
-            (Measure::Remove, _) => format!("Removing {name}."),
-            (Measure::Rebuild, _) => format!("Rebuilding {name}: its volume is being replaced."),
-            (Measure::Replace(_), _) => format!("Replacing {name}, {back}."),
+            (_, DisruptionPhase::Draining) => {
+                format!("{name} gets no new clients, and is about to stop.")
+            }
+            (UpdateAction::Remove, _) => format!("Removing {name}."),
+            (UpdateAction::Rebuild, _) => {
+                format!("Rebuilding {name}: its volume is being replaced.")
+            }
+            (UpdateAction::Replace(_), _) => format!("Replacing {name}, {back}."),
             _ => format!("Restarting {name}, {back}."),
         });
     }
-    let seat = scene.record.seats.get(&member);
+    let seat = scene.record.members.get(&member);
     let is_new = seat.is_none_or(|seat| scene.is_ensemble() && seat.vote == Vote::None)
         || scene.record.stage != Stage::Serving { step: None }
         || scene.fleet.rebalances
@@ -308,14 +316,14 @@ pub(crate) fn trouble(cluster: &str, scene: &Scene, member: Ordinal) -> Option<T
     };
     match &seen.problem {
         Some(problem) => fault(format!("{name} has a problem: {}.", problem.trim_end_matches('.'))),
-        _ if !scene.is_ensemble() && scene.fleet.outfit.ensemble.is_none() => None,
+        _ if !scene.is_ensemble() && scene.fleet.startup_config.ensemble.is_none() => None,
         _ if seen.server != Server::Running => step("is starting its server"),
         _ if !scene.is_live(member) && scene.is_ensemble() => step("has not joined a majority"),
         _ if !scene.is_live(member) => step("is not connected to its ensemble"),
         _ if scene.is_ensemble() && seat.is_some_and(|it| it.vote == Vote::None) => {
             step("is about to get its vote")
         }
-        _ if !seen.ready && scene.record.formed => {
+        _ if !seen.ready && scene.record.bootstrapped => {
             progress(format!("{name} is about to take clients."))
         }
         _ => behind(&name, scene, scene.chart?, member),
@@ -323,7 +331,7 @@ pub(crate) fn trouble(cluster: &str, scene: &Scene, member: Ordinal) -> Option<T
 }
 
 /// A replica that a user has just made is down too, for a moment, so this is no fault.
-fn behind(name: &str, scene: &Scene, chart: &Chart, member: Ordinal) -> Option<Trouble> {
+fn behind(name: &str, scene: &Scene, chart: &Topology, member: Ordinal) -> Option<Trouble> {
     let is_behind = |shard: &&Shard| {
         shard
             .replicas
@@ -334,18 +342,18 @@ fn behind(name: &str, scene: &Scene, chart: &Chart, member: Ordinal) -> Option<T
         Some(shard) => {
             progress(format!("The replica of {} on {name} is not active yet.", shard.id))
         }
-        None if scene.post(member)?.whole && leaderless(chart).next().is_some() => None,
+        None if scene.post(member)?.healthy && leaderless(chart).next().is_some() => None,
         None if !scene.is_whole(member) => progress(format!("{name} is catching up.")),
         None => None,
     }
 }
 
 /// A shard that is not as it will be, though all of its replicas may be active.
-fn loose_end(chart: &Chart) -> Option<Trouble> {
+fn loose_end(chart: &Topology) -> Option<Trouble> {
     if let Some(shard) = leaderless(chart).next() {
         return progress(format!("{} is electing a leader.", shard.id));
     }
-    let is_own = |it: &quorate_protocol::Replica| !it.is_spare() && it.part != ReplicaPart::Reader;
+    let is_own = |it: &quorate_protocol::Replica| !it.is_spare() && it.role != ReplicaRole::Reader;
     let has_both =
         |it: &&Shard| it.replicas.iter().any(|it| it.is_spare()) && it.replicas.iter().any(is_own);
     progress(format!("{} has a spare replica for now.", chart.shards.iter().find(has_both)?.id))
@@ -353,19 +361,23 @@ fn loose_end(chart: &Chart) -> Option<Trouble> {
 
 /// What the steward is doing.
 fn work(cluster: &str, scene: &Scene) -> Vec<Trouble> {
-    let each = scene.fleet.chores.iter().map(|(key, chore)| {
+    let each = scene.fleet.tasks.iter().map(|(key, chore)| {
         let what = match chore {
-            Chore::Copy { shard, to, .. } => format!("Copying {shard} to {}", to.name(cluster)),
-            Chore::Drop { replica, .. } => format!("Deleting the replica {replica}"),
-            Chore::Admit(member) => format!("Giving {} a vote", member.name(cluster)),
-            Chore::Dismiss(member) => format!("Taking the vote from {}", member.name(cluster)),
+            CoordinatorTask::Copy { shard, to, .. } => {
+                format!("Copying {shard} to {}", to.name(cluster))
+            }
+            CoordinatorTask::Drop { replica, .. } => format!("Deleting the replica {replica}"),
+            CoordinatorTask::AddVoter(member) => format!("Giving {} a vote", member.name(cluster)),
+            CoordinatorTask::RemoveVoter(member) => {
+                format!("Taking the vote from {}", member.name(cluster))
+            }
         };
         match scene.chart.and_then(|chart| chart.failures.get(key)) {
             Some(words) => progress(format!("{what} fails, and is tried again: {words}.")),
             None => progress(format!("{what}.")),
         }
     });
-    let setback = scene.fleet.setbacks.as_ref().map(|(_, words)| {
+    let setback = scene.fleet.copy_failures.as_ref().map(|(_, words)| {
         progress(format!("The last copy of a replica failed, and is tried again: {words}."))
     });
     each.chain(setback).flatten().collect()
@@ -378,7 +390,7 @@ fn waiting(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
     due.retain(|member| !scene.is_absent(*member) && scene.due(*member).is_some());
     let Some((next, measure)) = due.first().and_then(|it| Some((*it, scene.due(*it)?))) else {
         let is_untried = now.settings != scene.view.goal.settings
-            && now.trial.as_ref().is_none_or(|it| it.refusal.is_none());
+            && now.canary.as_ref().is_none_or(|it| it.refusal.is_none());
         return is_untried
             .then(|| ("The new settings are tried on one member first.".to_owned(), false));
     };

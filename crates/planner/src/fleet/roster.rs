@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use quorate_api::{
-    Accepted, Cause, DiskId, Duty, Fleet, Kind, Ordinal, Rebuild, Record, Seat, Stage, Vote,
+    Accepted, Cause, DesiredState, DiskId, Kind, MemberRecord, Ordinal, Rebuild, Record,
+    SelfManaged, Stage, Vote,
 };
 use quorate_protocol::Server;
 
@@ -17,8 +18,8 @@ const START_TIME: Duration = Duration::from_secs(120);
 const STARTING: Stage = Stage::Fencing { cause: Cause::Restart };
 const SERVING: Stage = Stage::Serving { step: None };
 
-fn seat(disk: DiskId, votes: bool) -> Seat {
-    Seat { duty: Duty::Follow, ..origin::unjudged(disk, votes) }
+fn seat(disk: DiskId, votes: bool) -> MemberRecord {
+    MemberRecord { desired_state: DesiredState::Follow, ..origin::unjudged(disk, votes) }
 }
 
 /// Makes the first record, or goes on from the agents' when it was lost. Nothing in it protects a
@@ -27,8 +28,8 @@ pub(super) fn establish(view: &View) -> Result<Record, Wait> {
     if let Some(highest) = origin::highest_stored(view) {
         let mut next =
             Record { epoch: highest.epoch + 1, revision: highest.revision + 1, ..highest.clone() };
-        if let Some(fleet) = &mut next.fleet {
-            (fleet.absences, fleet.chores) = Default::default();
+        if let Some(fleet) = &mut next.self_managed {
+            (fleet.disruptions, fleet.tasks) = Default::default();
         }
         return Ok(next);
     }
@@ -41,14 +42,18 @@ pub(super) fn establish(view: &View) -> Result<Record, Wait> {
         view.observations.values().filter(|it| !is_new || view.goal.members.contains(&it.member));
     let seats: BTreeMap<_, _> = seen.map(|seen| (seen.member, seat(seen.disk, votes))).collect();
     let founders = seats.values().map(|seat| seat.disk).filter(|_| is_new && votes).collect();
-    let fleet = Fleet { founders, outfit: protection::first_outfit(view), ..Fleet::default() };
+    let fleet = SelfManaged {
+        bootstrap_disks: founders,
+        startup_config: protection::first_outfit(view),
+        ..SelfManaged::default()
+    };
     Ok(Record {
         epoch: 1,
         stage: if is_new { Stage::Creating { first } } else { STARTING },
         origin: seats.get(&first).map(|seat| seat.disk),
-        seats,
-        formed: !is_new,
-        fleet: Some(fleet.into()),
+        members: seats,
+        bootstrapped: !is_new,
+        self_managed: Some(fleet.into()),
         restored: view.goal.restore.clone().filter(|_| is_new),
         ..origin::blank(view, first)
     })
@@ -57,11 +62,11 @@ pub(super) fn establish(view: &View) -> Result<Record, Wait> {
 /// What was on its way is begun afresh after the start, if it is still due.
 pub(super) fn stop(scene: &Scene) -> Option<Record> {
     scene.amend(|next, fleet| {
-        (next.rollout.stopped, next.rollout.trial) = (true, None);
+        (next.rollout.stopped, next.rollout.canary) = (true, None);
         fleet.rebalances |=
-            !scene.is_ensemble() && fleet.absences.values().any(|it| scene.empties(&it.measure));
-        fleet.absences.clear();
-        if next.formed {
+            !scene.is_ensemble() && fleet.disruptions.values().any(|it| scene.empties(&it.action));
+        fleet.disruptions.clear();
+        if next.bootstrapped {
             next.stage = STARTING;
         }
     })
@@ -73,57 +78,60 @@ pub(super) fn review(scene: &Scene) -> Option<Record> {
         if std::mem::take(&mut next.rollout.stopped) {
             // The time to start counts from the epoch. Every server starts anyway, so none needs a trial.
             next.epoch += 1;
-            next.rollout.untried = next.rollout.settings != goal.settings;
+            next.rollout.skipped_canary = next.rollout.settings != goal.settings;
             next.rollout.settings = goal.settings.clone();
         }
-        fleet.outfit = fleet.outfit.revised(&goal.fleet.outfit);
+        fleet.startup_config = fleet.startup_config.revised(&goal.fleet.outfit);
         review_seats(scene, next, fleet);
-        fleet.steward = steward(scene);
+        fleet.coordinator = steward(scene);
         if scene.fresh_chart().is_some() {
-            fleet.founders.clear();
+            fleet.bootstrap_disks.clear();
         }
         review_stage(scene, next);
     })
 }
 
-fn review_seats(scene: &Scene, next: &mut Record, fleet: &mut Fleet) {
+fn review_seats(scene: &Scene, next: &mut Record, fleet: &mut SelfManaged) {
     for seen in scene.view.observations.values() {
-        match next.seats.get_mut(&seen.member) {
+        match next.members.get_mut(&seen.member) {
             Some(seat) if seat.disk != seen.disk => {
-                let was_founder = fleet.founders.remove(&seat.disk);
+                let was_founder = fleet.bootstrap_disks.remove(&seat.disk);
                 seat.disk = seen.disk;
-                fleet.founders.extend((was_founder && !next.formed).then_some(seen.disk));
+                fleet
+                    .bootstrap_disks
+                    .extend((was_founder && !next.bootstrapped).then_some(seen.disk));
                 fleet.wiped.insert(seen.member);
                 next.rollout.rebuild.take_if(|it| it.member == seen.member);
             }
             None if scene.view.goal.members.contains(&seen.member) => {
-                next.seats.insert(seen.member, seat(seen.disk, false));
-                fleet.rebalances |= next.formed && !scene.is_ensemble();
+                next.members.insert(seen.member, seat(seen.disk, false));
+                fleet.rebalances |= next.bootstrapped && !scene.is_ensemble();
             }
             _ => {}
         }
     }
     let Some(chart) = scene.fresh_chart() else { return };
-    fleet.wiped.retain(|member| next.seats.contains_key(member) && !scene.is_whole(*member));
-    for (member, seat) in &mut next.seats {
+    fleet.wiped.retain(|member| next.members.contains_key(member) && !scene.is_whole(*member));
+    for (member, seat) in &mut next.members {
         seat.vote = if chart.voters.contains(member) { Vote::Counted } else { Vote::None };
     }
 }
 
 /// It stays while it can, and otherwise goes to one that has its turn behind it.
 fn steward(scene: &Scene) -> Option<Ordinal> {
-    let live = scene.record.seats.keys().copied().filter(|member| scene.is_live(*member));
+    let live = scene.record.members.keys().copied().filter(|member| scene.is_live(*member));
     let best = live.min_by_key(|&member| {
-        let is_new = scene.fleet.steward != Some(member);
+        let is_new = scene.fleet.coordinator != Some(member);
         (scene.is_absent(member), is_new, scene.due(member).is_some(), member)
     });
-    best.or(scene.fleet.steward)
+    best.or(scene.fleet.coordinator)
 }
 
 fn review_stage(scene: &Scene, next: &mut Record) {
     let is_whole = || scene.members().all(|member| scene.is_whole(member));
-    let steward = scene.fleet.steward.and_then(|member| scene.current(member));
-    let has_restored = steward.and_then(|it| it.post.as_ref()).is_some_and(|post| post.restored);
+    let steward = scene.fleet.coordinator.and_then(|member| scene.current(member));
+    let has_restored =
+        steward.and_then(|it| it.self_managed.as_ref()).is_some_and(|post| post.restored);
     let is_restoring =
         steward.and_then(|it| it.tasks.as_ref()).is_some_and(|it| it.restore.is_some());
     let wanted = &scene.view.goal.restore;
@@ -131,7 +139,7 @@ fn review_stage(scene: &Scene, next: &mut Record) {
         Stage::Creating { .. }
             if scene.fresh_chart().is_some() && (next.restored.is_none() || has_restored) =>
         {
-            (next.stage, next.formed) = (STARTING, true);
+            (next.stage, next.bootstrapped) = (STARTING, true);
         }
         Stage::Creating { .. } if !is_restoring && !has_restored => {
             next.restored.clone_from(wanted)
@@ -148,21 +156,21 @@ fn review_stage(scene: &Scene, next: &mut Record) {
 
 /// Takes up the operations that the record has to know of.
 pub(super) fn accept(scene: &Scene) -> Option<Record> {
-    let request = scene.view.fresh_request().filter(|_| scene.record.formed)?;
+    let request = scene.view.fresh_request().filter(|_| scene.record.bootstrapped)?;
     let (mut next, mut member) = (scene.revise(), scene.members().next()?);
     match request.act {
         Act::Restart => next.rollout.restart_after = Some(next.revision),
-        Act::Reconfigure => drop(next.rollout.trial.take_if(|trial| trial.refusal.is_some())),
+        Act::Reconfigure => drop(next.rollout.canary.take_if(|trial| trial.refusal.is_some())),
         Act::Rebuild(asked)
             if next.rollout.rebuild.is_none() && requests::can_rebuild(scene, asked) =>
         {
             member = asked;
-            let disk = next.seats.get(&member)?.disk;
+            let disk = next.members.get(&member)?.disk;
             next.rollout.rebuild = Some(Rebuild { member, disk, volume: None, automatic: false });
         }
         Act::Recover(from) => {
             member = from;
-            next.fleet.as_mut()?.founders = founders(scene, from).ok()?;
+            next.self_managed.as_mut()?.bootstrap_disks = founders(scene, from).ok()?;
         }
         _ => return None,
     }

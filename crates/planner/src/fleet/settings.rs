@@ -1,35 +1,36 @@
 //! New settings go to one member first, and to the others only once all that it holds runs on them.
 
-use quorate_api::{Ordinal, Record, Trial};
-use quorate_protocol::Tuning;
+use quorate_api::{Canary, Ordinal, Record};
+use quorate_protocol::SettingsState;
 
 use super::{Scene, choice, held_by};
 use crate::trial;
 
 pub(super) fn advance(scene: &Scene) -> Option<Record> {
     let (goal, now) = (scene.view.goal, &scene.record.rollout);
-    let open = now.trial.as_ref().filter(|trial| {
+    let open = now.canary.as_ref().filter(|trial| {
         trial.settings == goal.settings
             && (trial.refusal.is_none() || trial.generation == goal.generation)
     });
     scene.amend(|next, _| {
-        next.rollout.untried = trial::is_untried(scene);
-        next.rollout.trial = match open {
+        next.rollout.skipped_canary = trial::is_untried(scene);
+        next.rollout.canary = match open {
             _ if now.settings == goal.settings => None,
             Some(trial) if trial.refusal.is_some() => Some(trial.clone()),
             Some(trial) if may_go_on(scene, trial.member) => match verdict(scene, trial.member) {
                 Some(Ok(())) => {
-                    (next.rollout.settings, next.rollout.untried) = (trial.settings.clone(), false);
+                    (next.rollout.settings, next.rollout.skipped_canary) =
+                        (trial.settings.clone(), false);
                     None
                 }
-                Some(Err(words)) => Some(Trial {
+                Some(Err(words)) => Some(Canary {
                     refusal: Some(words),
                     generation: goal.generation,
                     ..trial.clone()
                 }),
                 None => Some(trial.clone()),
             },
-            _ => candidate(scene).map(|member| Trial {
+            _ => candidate(scene).map(|member| Canary {
                 member,
                 settings: goal.settings.clone(),
                 generation: goal.generation,
@@ -61,8 +62,8 @@ fn verdict(scene: &Scene, member: Ordinal) -> Option<Result<(), String>> {
         return Some(Err(words.clone()));
     }
     match scene.tuning(member)? {
-        Tuning::Applied if scene.is_back(member) => Some(Ok(())),
-        Tuning::Refused(words) => Some(Err(words.clone())),
+        SettingsState::Applied if scene.is_back(member) => Some(Ok(())),
+        SettingsState::Refused(words) => Some(Err(words.clone())),
         _ => None,
     }
 }

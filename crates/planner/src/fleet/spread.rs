@@ -2,15 +2,15 @@
 //! their users put them.
 
 use quorate_api::{Ordinal, Record};
-use quorate_protocol::{Replica, ReplicaPart, Shard};
+use quorate_protocol::{Replica, ReplicaRole, Shard};
 
 use super::Scene;
 use super::chores::Agenda;
 
 pub(super) fn advance(scene: &Scene) -> Option<Record> {
-    let is_quiet = scene.fleet.absences.is_empty()
-        && scene.fleet.chores.is_empty()
-        && scene.record.rollout.trial.as_ref().is_none_or(|trial| trial.refusal.is_some())
+    let is_quiet = scene.fleet.disruptions.is_empty()
+        && scene.fleet.tasks.is_empty()
+        && scene.record.rollout.canary.as_ref().is_none_or(|trial| trial.refusal.is_some())
         && scene.members().all(|it| scene.is_back(it) && scene.due(it).is_none());
     let chart = scene.fresh_chart().filter(|_| is_quiet && !scene.is_backing_up())?;
     scene.amend(|_, fleet| {
@@ -26,8 +26,8 @@ pub(super) fn advance(scene: &Scene) -> Option<Record> {
                 }
             }
         }
-        if fleet.chores.is_empty() {
-            (fleet.rebalances, fleet.setbacks) = (false, None);
+        if fleet.tasks.is_empty() {
+            (fleet.rebalances, fleet.copy_failures) = (false, None);
         }
     })
 }
@@ -43,7 +43,7 @@ fn better_place<'a>(shard: &'a Shard, agenda: &Agenda) -> Option<(&'a Replica, O
         (is_doubled || *load > least + 1).then_some((
             is_doubled,
             *load,
-            replica.part != ReplicaPart::Leader,
+            replica.role != ReplicaRole::Leader,
         ))
     };
     let best =

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{Cause, Duty, Group, History, Ordinal, Record};
-use quorate_protocol::{Server, Standing};
+use quorate_api::{Cause, DesiredState, Group, History, Ordinal, Record};
+use quorate_protocol::{GroupState, Server};
 
 use crate::facts::Facts;
 use crate::{Wait, failover};
@@ -15,13 +15,13 @@ const REUNION: Duration = Duration::from_secs(5);
 
 pub(super) fn advance(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
     match &facts.record.group {
-        Some(group) if group.founder.is_none() => found(facts, group),
-        group => halt(facts, cause, group.as_ref().is_some_and(|group| group.anew)),
+        Some(group) if group.bootstrap_disk.is_none() => found(facts, group),
+        group => halt(facts, cause, group.as_ref().is_some_and(|group| group.starts_new_history)),
     }
 }
 
 /// The voters whose word on this very record does not pass the test.
-fn awaited(facts: &Facts, passes: impl Fn(Standing) -> bool) -> BTreeSet<Ordinal> {
+fn awaited(facts: &Facts, passes: impl Fn(GroupState) -> bool) -> BTreeSet<Ordinal> {
     let voters = facts.record.voters().map(|(member, _)| member);
     voters.filter(|it| !facts.current(*it).and(facts.standing(*it)).is_some_and(&passes)).collect()
 }
@@ -29,7 +29,8 @@ fn awaited(facts: &Facts, passes: impl Fn(Standing) -> bool) -> BTreeSet<Ordinal
 /// Opens the next era. A voter that is not heard from may be in a component, and keeps the old one.
 fn halt(facts: &Facts, cause: Cause, anew: bool) -> Result<Record, Wait> {
     let mut voters = facts.record.voters().map(|(member, _)| member);
-    if let Some(founder) = voters.find(|it| facts.standing(*it) == Some(Standing::Founding)) {
+    if let Some(founder) = voters.find(|it| facts.standing(*it) == Some(GroupState::Bootstrapping))
+    {
         return Err(Wait::ForFounder(founder));
     }
     let silent = awaited(facts, |_| true);
@@ -42,19 +43,19 @@ fn halt(facts: &Facts, cause: Cause, anew: bool) -> Result<Record, Wait> {
     }
     let mut next = failover::open(facts.record, cause);
     next.group = Some(Group::halted(next.epoch, anew));
-    next.seats.values_mut().for_each(|seat| seat.duty = Duty::Hold);
+    next.members.values_mut().for_each(|seat| seat.desired_state = DesiredState::Hold);
     Ok(next)
 }
 
 fn found(facts: &Facts, group: &Group) -> Result<Record, Wait> {
-    let silent = awaited(facts, |standing| standing == Standing::Halted);
+    let silent = awaited(facts, |standing| standing == GroupState::Halted);
     if !silent.is_empty() {
         return Err(Wait::ForPositions(silent));
     }
     let held = |(member, _)| Some((member, facts.position(member)?.held()));
     let mut holders: Vec<(Ordinal, History)> = facts.record.voters().filter_map(held).collect();
     // An only voter may have crashed before the first number of its new history was flushed.
-    let may_be_blank = group.anew || facts.record.voters().count() == 1;
+    let may_be_blank = group.starts_new_history || facts.record.voters().count() == 1;
     holders.retain(|(_, held)| may_be_blank || !held.is_empty());
     // A commit is flushed on the writer before it is acknowledged, and on the others soon after.
     let is_writer = |member: &Ordinal| facts.last_writer() == Some(*member);
@@ -71,8 +72,8 @@ fn found(facts: &Facts, group: &Group) -> Result<Record, Wait> {
         return Err(Wait::Unordered(*founder, *rival));
     }
     let mut next = facts.revise();
-    let seat = next.seats.get_mut(founder).ok_or(Wait::ForFounder(*founder))?;
-    seat.duty = Duty::Follow;
-    next.group = Some(Group { founder: Some(seat.disk), ..group.clone() });
+    let seat = next.members.get_mut(founder).ok_or(Wait::ForFounder(*founder))?;
+    seat.desired_state = DesiredState::Follow;
+    next.group = Some(Group { bootstrap_disk: Some(seat.disk), ..group.clone() });
     Ok(next)
 }

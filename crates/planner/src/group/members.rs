@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use quorate_api::{Durability, Duty, Measure, Ordinal, Record, Seat, Source, Vote};
-use quorate_protocol::{Server, Standing};
+use quorate_api::{
+    DesiredState, Durability, MemberRecord, Ordinal, Record, Source, UpdateAction, Vote,
+};
+use quorate_protocol::{GroupState, Server};
 
 use crate::facts::Facts;
 use crate::{origin, rebuild, rollout, voters};
@@ -12,30 +14,30 @@ use crate::{origin, rebuild, rollout, voters};
 pub(super) fn review(facts: &Facts) -> Option<Record> {
     let goal = &facts.view.goal.members;
     let mut next = facts.revise();
-    next.seats.retain(|member, seat| seat.vote != Vote::None || goal.contains(member));
+    next.members.retain(|member, seat| seat.vote != Vote::None || goal.contains(member));
     for seen in facts.view.observations.values() {
-        match next.seats.get_mut(&seen.member) {
+        match next.members.get_mut(&seen.member) {
             // A writer with another disk is first replaced.
             Some(seat) if seat.disk != seen.disk => {
                 let vote = if seat.vote == Vote::None { Vote::None } else { Vote::Lost };
-                *seat = Seat { disk: seen.disk, vote, duty: Duty::Hold };
+                *seat = MemberRecord { disk: seen.disk, vote, desired_state: DesiredState::Hold };
             }
             Some(seat) if has_earned_vote(facts, seen.member, seat) => seat.vote = Vote::Counted,
             None if goal.contains(&seen.member) => {
-                next.seats.insert(seen.member, origin::unjudged(seen.disk, false));
+                next.members.insert(seen.member, origin::unjudged(seen.disk, false));
             }
             _ => {}
         }
     }
-    if let Some(seat) = next_joiner(facts).and_then(|member| next.seats.get_mut(&member)) {
-        seat.duty = Duty::Follow;
+    if let Some(seat) = next_joiner(facts).and_then(|member| next.members.get_mut(&member)) {
+        seat.desired_state = DesiredState::Follow;
     }
     expel(facts, &mut next);
-    (next.seats != facts.record.seats || next.group != facts.record.group).then_some(next)
+    (next.members != facts.record.members || next.group != facts.record.group).then_some(next)
 }
 
 /// Only once there is a writer, because a founding that is begun again must find its one voter.
-fn has_earned_vote(facts: &Facts, member: Ordinal, seat: &Seat) -> bool {
+fn has_earned_vote(facts: &Facts, member: Ordinal, seat: &MemberRecord) -> bool {
     seat.vote != Vote::Counted && facts.record.primary().is_some() && facts.is_receiving(member)
 }
 
@@ -46,22 +48,23 @@ fn is_discarded(facts: &Facts, member: Ordinal) -> bool {
 
 /// Each joiner takes a donor out of service. Those with data are quickest, and so go first.
 fn next_joiner(facts: &Facts) -> Option<Ordinal> {
-    let with = |duty: Duty| {
-        let seats = facts.record.seats.iter().filter(move |(_, seat)| seat.duty == duty);
+    let with = |duty: DesiredState| {
+        let seats = facts.record.members.iter().filter(move |(_, seat)| seat.desired_state == duty);
         seats.filter_map(|(member, seat)| Some((*member, seat, facts.seated(*member)?)))
     };
-    let is_busy = with(Duty::Follow).any(|(member, _, seen)| {
+    let is_busy = with(DesiredState::Follow).any(|(member, _, seen)| {
         let standing = facts.standing(member);
         // What it said before it heard of its turn is no word on how the turn went.
-        let stored = seen.record.as_ref().and_then(|record| record.seats.get(&member));
-        let has_heard = stored.is_some_and(|seat| seat.duty == Duty::Follow);
+        let stored = seen.record.as_ref().and_then(|record| record.members.get(&member));
+        let has_heard = stored.is_some_and(|seat| seat.desired_state == DesiredState::Follow);
         seen.problem.is_none()
-            && (!has_heard || matches!(standing, None | Some(Standing::Joining | Standing::Halted)))
+            && (!has_heard
+                || matches!(standing, None | Some(GroupState::Joining | GroupState::Halted)))
     });
     if is_busy || !facts.record.voters().any(|(member, _)| facts.is_inside(member)) {
         return None;
     }
-    let waiting = with(Duty::Hold).filter(|(member, ..)| !is_discarded(facts, *member));
+    let waiting = with(DesiredState::Hold).filter(|(member, ..)| !is_discarded(facts, *member));
     let first = waiting.min_by_key(|(member, seat, seen)| {
         let is_writer = facts.last_writer() == Some(*member);
         (!is_writer, seen.server == Server::Empty, seat.vote == Vote::None, *member)
@@ -102,7 +105,7 @@ pub(super) fn adjust_quorum(facts: &Facts) -> Option<Record> {
 
 /// The platform stops a member that has no seat, and its server says goodbye.
 pub(super) fn remove_voter(facts: &Facts) -> Option<Record> {
-    let (view, seats) = (facts.view, &facts.record.seats);
+    let (view, seats) = (facts.view, &facts.record.members);
     let is_leaving = view.existing.iter().any(|(member, held)| {
         held.instance.is_some()
             && !seats.contains_key(member)
@@ -114,19 +117,19 @@ pub(super) fn remove_voter(facts: &Facts) -> Option<Record> {
     let leaver = voters::leaver(facts)?;
     let acks = ((facts.record.voters().count() - 1) / 2).min(facts.record.quorum.acks);
     let mut next = facts.revise();
-    next.seats.remove(&leaver);
+    next.members.remove(&leaver);
     next.quorum.acks = acks;
     (synced_without(facts, Some(leaver)) >= acks).then_some(next)
 }
 
 /// Gives up the volume of a member that is to be rebuilt. The writer has all that it has.
 pub(crate) fn discard(facts: &Facts, member: Ordinal) -> Option<Record> {
-    let has_turn = facts.record.rollout.measure_of(member) == Some(&Measure::Rebuild);
+    let has_turn = facts.record.rollout.action_of(member) == Some(&UpdateAction::Rebuild);
     let is_sound = facts.is_at_rest() && facts.is_inside(facts.record.primary()?);
     if !is_sound || is_discarded(facts, member) || !(has_turn || rollout::is_idle(facts, member)) {
         return None;
     }
     let mut next = rebuild::give_up_volume(facts, member)?;
-    next.seats.get_mut(&member)?.duty = Duty::Hold;
+    next.members.get_mut(&member)?.desired_state = DesiredState::Hold;
     Some(next)
 }

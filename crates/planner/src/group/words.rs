@@ -1,7 +1,7 @@
 //! What is particular to a group in a cluster's message and events.
 
-use quorate_api::{Cause, Duty, Kind, Ordinal, Record, Seat, Stage, Vote};
-use quorate_protocol::{Observation, Server, Standing};
+use quorate_api::{Cause, DesiredState, Kind, MemberRecord, Ordinal, Record, Stage, Vote};
+use quorate_protocol::{GroupState, Observation, Server};
 
 use crate::Wait;
 use crate::facts::Facts;
@@ -13,7 +13,7 @@ use crate::wait::names;
 pub(crate) fn trouble(
     name: &str,
     facts: &Facts,
-    seat: &Seat,
+    seat: &MemberRecord,
     seen: &Observation,
 ) -> Option<Trouble> {
     let is_new = seat.vote == Vote::None || facts.is_taken(seen.member);
@@ -21,17 +21,17 @@ pub(crate) fn trouble(
     match (facts.standing(seen.member), &seen.problem) {
         (_, Some(problem)) => fault(format!("{name} has a problem: {problem}.")),
         _ if facts.record.primary() == Some(seen.member) => None,
-        _ if seat.duty == Duty::Hold => step("waits for its turn to join"),
-        (Some(Standing::Outside), _) => fault(format!("{name} cannot reach the other members.")),
-        (Some(Standing::Donor), _) => progress(format!(
+        _ if seat.desired_state == DesiredState::Hold => step("waits for its turn to join"),
+        (Some(GroupState::Outside), _) => fault(format!("{name} cannot reach the other members.")),
+        (Some(GroupState::Donor), _) => progress(format!(
             "{name} gives a copy or was told to fall behind, and gets no new clients meanwhile."
         )),
-        (Some(Standing::Synced), _)
+        (Some(GroupState::Synced), _)
             if seat.vote == Vote::Counted && facts.is_receiving(seen.member) =>
         {
             None
         }
-        (Some(Standing::Synced), _) => progress(format!("{name} is taking up its role.")),
+        (Some(GroupState::Synced), _) => progress(format!("{name} is taking up its role.")),
         _ if seen.server == Server::Empty => step("is joining, and copies the data"),
         _ => step("is joining, and fetches what it lacks"),
     }
@@ -63,7 +63,7 @@ pub(crate) fn schema_change(cluster: &str, facts: &Facts) -> Option<Trouble> {
 pub(crate) fn superseded(cluster: &str, facts: &Facts) -> Option<String> {
     let keeps =
         |member: &&Ordinal| facts.membership(**member).is_some_and(|it| it.superseded.is_some());
-    let members: Vec<_> = facts.record.seats.keys().filter(keeps).collect();
+    let members: Vec<_> = facts.record.members.keys().filter(keeps).collect();
     (!members.is_empty()).then(|| {
         format!(
             "A copy replaced data of {} that may have rows which the group lacks. It is in the \
@@ -100,20 +100,24 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
         }
     );
     let mut notices = Vec::new();
-    if was.era != is.era && is_fault {
+    if was.generation != is.generation && is_fault {
         let message =
             "No majority is left. Every server stops, so that the positions can be compared.";
         notices.push(warning("GroupHalted", message.to_owned()));
     }
-    for (member, seat) in new.seats.iter().filter(|(_, seat)| seat.duty == Duty::Follow) {
+    for (member, seat) in
+        new.members.iter().filter(|(_, seat)| seat.desired_state == DesiredState::Follow)
+    {
         let name = member.name(cluster);
-        if old.seats.get(member).is_some_and(|it| it.duty == Duty::Follow) {
+        if old.members.get(member).is_some_and(|it| it.desired_state == DesiredState::Follow) {
             continue;
         }
-        notices.push(match was.founder {
+        notices.push(match was.bootstrap_disk {
             Some(_) => normal("MemberJoining", format!("{name} has its turn to join.")),
-            None if is.anew => normal("GroupFounded", format!("{name} starts the group.")),
-            None if is.founder == Some(seat.disk) => normal(
+            None if is.starts_new_history => {
+                normal("GroupFounded", format!("{name} starts the group."))
+            }
+            None if is.bootstrap_disk == Some(seat.disk) => normal(
                 "GroupFounded",
                 format!(
                     "{name} starts the group again: every voter has reported, and none has more."
@@ -138,13 +142,13 @@ mod tests {
             revision: era,
             stage: Stage::Fencing { cause },
             quorum: Quorum { acks: 1, synchronous: true },
-            seats: Default::default(),
-            reigns: Vec::new(),
-            formed: true,
+            members: Default::default(),
+            terms: Vec::new(),
+            bootstrapped: true,
             request: None,
             rollout: Default::default(),
             group: Some(Group::halted(era, false)),
-            fleet: None,
+            self_managed: None,
             origin: None,
             restored: None,
         }

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use quorate_api::{Cause, History, Ordinal, Record, Reign, Stage, Vote};
-use quorate_protocol::{Position, Server, Standing};
+use quorate_api::{Cause, History, Ordinal, Record, Stage, Term, Vote};
+use quorate_protocol::{GroupState, Position, Server};
 
 use super::members;
 use crate::facts::{Facts, cannot_start};
@@ -18,7 +18,7 @@ const PATIENCE_AFTER_STOP: Duration = Duration::from_secs(30);
 
 /// Opens the next epoch if the writer has stopped, or its component has gone on without it.
 pub(super) fn replace(facts: &Facts) -> Option<Record> {
-    let reign = facts.record.reign()?;
+    let reign = facts.record.term()?;
     let is_dropped = || facts.replicas().any(|(member, _)| has_dropped(facts, member, reign));
     let runs = facts.seated(reign.member).is_some_and(|seen| seen.server == Server::Running);
     let cause = match failover::suspect(facts) {
@@ -31,7 +31,7 @@ pub(super) fn replace(facts: &Facts) -> Option<Record> {
 }
 
 /// One that lacks the reign's base may be listing a component from before that writer joined.
-fn has_dropped(facts: &Facts, member: Ordinal, reign: &Reign) -> bool {
+fn has_dropped(facts: &Facts, member: Ordinal, reign: &Term) -> bool {
     facts.membership(member).zip(facts.position(member)).is_some_and(|(it, position)| {
         !it.component.is_empty()
             && !it.component.contains_key(&reign.source)
@@ -47,7 +47,7 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
         _ => None,
     };
     let is_able =
-        |member| matches!(facts.standing(member), Some(Standing::Synced | Standing::Donor));
+        |member| matches!(facts.standing(member), Some(GroupState::Synced | GroupState::Donor));
     let is_coming = |member: &Ordinal| {
         !is_able(*member) && facts.seated(*member).is_some_and(|seen| !cannot_start(seen))
     };
@@ -74,8 +74,8 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
 
 /// What `member` has to apply before it takes over, or the old writer if that may still write.
 fn last_writes(facts: &Facts, member: Ordinal) -> Result<History, Ordinal> {
-    let era = facts.record.group.as_ref().map_or(0, |group| group.era);
-    let Some(last) = facts.record.reigns.last().filter(|reign| reign.epoch >= era) else {
+    let era = facts.record.group.as_ref().map_or(0, |group| group.generation);
+    let Some(last) = facts.record.terms.last().filter(|reign| reign.epoch >= era) else {
         return Ok(History::default());
     };
     match facts.confirmed_position(last.member).filter(|it| it.source == last.source) {
@@ -93,9 +93,9 @@ fn crown(
     last_writes: &History,
 ) -> Option<Record> {
     let mut next = facts.revise();
-    let seat = next.seats.get_mut(&member)?;
+    let seat = next.members.get_mut(&member)?;
     seat.vote = Vote::Counted;
-    next.reigns.push(Reign {
+    next.terms.push(Term {
         epoch: next.epoch,
         member,
         disk: seat.disk,
@@ -103,8 +103,8 @@ fn crown(
         base: position.held().union(last_writes),
         lossy: false,
     });
-    next.reigns.drain(..next.reigns.len() - 1);
+    next.terms.drain(..next.terms.len() - 1);
     next.stage = Stage::Promoting { cause };
-    next.group.as_mut()?.anew = false;
+    next.group.as_mut()?.starts_new_history = false;
     Some(next)
 }

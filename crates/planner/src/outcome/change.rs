@@ -138,7 +138,7 @@ fn unresolvable(
                  primary, and then use rebuild."
             )),
             _ => {
-                let Rollout { cover, rebuild, .. } = &facts.record.rollout;
+                let Rollout { inject_empty: cover, rebuild, .. } = &facts.record.rollout;
                 let mut cured =
                     cover.iter().map(|it| it.member).chain(rebuild.iter().map(|it| it.member));
                 (is_taken_up && !cured.any(|it| it == member))
@@ -171,7 +171,7 @@ fn rebuilt(
         true if !facts.view.goal.members.contains(&member) => {
             (Succeeded, format!("{} is out of quarantine, and may leave.", member.name(cluster)))
         }
-        true if facts.record.fleet.is_some() => match report.settled {
+        true if facts.record.self_managed.is_some() => match report.settled {
             true => (
                 Succeeded,
                 format!("{} has a new volume, and is in service.", member.name(cluster)),
@@ -215,14 +215,14 @@ fn reached(
         },
         _ => format!("Ready: {}", names(cluster, &facts.view.goal.members)),
     };
-    if facts.record.fleet.is_some() {
+    if facts.record.self_managed.is_some() {
         return (Succeeded, format!("{result}. All that the members hold is in service."));
     }
     (Succeeded, format!("{result}. {primary} is the primary and takes writes."))
 }
 
 fn has_rolled_back(facts: &Facts) -> bool {
-    facts.record.rollout.trial.as_ref().is_none_or(|trial| {
+    facts.record.rollout.canary.as_ref().is_none_or(|trial| {
         let member = trial.member;
         let is_busy = facts.is_taken(member) || progress::awaits_restart(facts, member);
         !is_busy && (facts.tuning(member).is_some() || facts.seated(member).is_none())

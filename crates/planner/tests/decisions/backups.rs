@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use quorate_api::{BackupStatus, History, Ordinal, Phase, Source, Stage};
 use quorate_planner::{Attempt, backup_attempt, backup_source};
-use quorate_protocol::{BackupNews, RestoreNews, Server, Setback, TaskNews};
+use quorate_protocol::{BackupProgress, RestoreProgress, Server, TaskError, TaskStatus};
 
 use crate::scene::{Scene, writes};
 
@@ -28,9 +28,10 @@ fn a_backup_comes_from_the_last_replica_in_line_and_holds_what_the_primary_does(
 fn only_a_fault_that_may_pass_is_tried_again_and_only_so_often() {
     let judge = |id: &str, lasting, attempts, silent| {
         let mut seen = Scene::three().silence(2);
-        let news = BackupNews::Failed(Setback { message: "why".into(), lasting });
+        let news =
+            BackupProgress::Failed(TaskError { message: "why".into(), is_permanent: lasting });
         seen.tasks =
-            Some(TaskNews { backup: Some((id.into(), news)), ..TaskNews::default() }.into());
+            Some(TaskStatus { backup: Some((id.into(), news)), ..TaskStatus::default() }.into());
         let status = BackupStatus { id: Some("this".into()), attempts, ..BackupStatus::default() };
         backup_attempt(&status, Some(&seen), Duration::from_secs(silent))
     };
@@ -67,8 +68,8 @@ fn a_restored_cluster_numbers_its_epochs_and_barriers_after_those_in_its_data() 
 fn the_source_of_a_restore_changes_only_while_none_is_under_way() {
     let mut scene = restoring();
     scene.goal.restore = Some("other".into());
-    let restore = Some(RestoreNews { fetched: 1, total: 2 });
-    scene.seen(0).tasks = Some(TaskNews { restore, ..TaskNews::default() }.into());
+    let restore = Some(RestoreProgress { fetched: 1, total: 2 });
+    scene.seen(0).tasks = Some(TaskStatus { restore, ..TaskStatus::default() }.into());
     assert_eq!(scene.plan().record, None);
     scene.seen(0).tasks = None;
     assert_eq!(scene.advance().restored.as_deref(), Some("other"));

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use quorate_api::{
-    DiskId, Durability, Duty, Group, History, Kind, OperationPhase, Ordinal, Source,
+    DesiredState, DiskId, Durability, Group, History, Kind, OperationPhase, Ordinal, Source,
 };
 use quorate_planner::{Act, Wait, routes};
-use quorate_protocol::{Activity, Membership, Server, Standing};
+use quorate_protocol::{Activity, GroupState, Membership, Server};
 
 use crate::scene::{Scene, source, writes};
 
@@ -14,7 +14,7 @@ use crate::scene::{Scene, source, writes};
 fn group(size: u16) -> Scene {
     let mut scene = Scene::serving(size, Durability::Required);
     scene.goal.kind = Kind::Group;
-    let group = Group { founder: Some(DiskId(0)), ..Group::halted(0, false) };
+    let group = Group { bootstrap_disk: Some(DiskId(0)), ..Group::halted(0, false) };
     scene.record.as_mut().expect("there is a record").group = Some(group);
     let all = Vec::from_iter(0..size);
     scene.deliver(&all);
@@ -28,18 +28,18 @@ fn unite(scene: &mut Scene, members: &[u16]) {
         scene.seen(member).membership = Some(Membership {
             superseded: None,
             changes_schema: false,
-            standing: Standing::Synced,
+            state: GroupState::Synced,
             component,
             ended: None,
         });
     }
 }
 
-fn stand(scene: &mut Scene, member: u16, standing: Standing) {
+fn stand(scene: &mut Scene, member: u16, standing: GroupState) {
     let membership = Membership {
         superseded: None,
         changes_schema: false,
-        standing,
+        state: standing,
         component: Default::default(),
         ended: None,
     };
@@ -49,7 +49,7 @@ fn stand(scene: &mut Scene, member: u16, standing: Standing) {
 /// It has stored the record, has no server, and holds this.
 fn halt(scene: &mut Scene, member: u16, applied: History) {
     scene.deliver(&[member]);
-    stand(scene, member, Standing::Halted);
+    stand(scene, member, GroupState::Halted);
     let seen = scene.seen(member);
     (seen.server, seen.confirmed, seen.ready) = (Server::Down, true, false);
     seen.replication.activity = Activity::Detached { quiet: false };
@@ -62,7 +62,7 @@ fn halted(held: &[u64]) -> Scene {
     let mut scene = group(held.len() as u16);
     for member in 0..held.len() as u16 {
         scene.crash(member);
-        stand(&mut scene, member, Standing::Joining);
+        stand(&mut scene, member, GroupState::Joining);
     }
     scene.step();
     scene.step();
@@ -80,7 +80,7 @@ fn wipe(scene: &mut Scene, member: u16) {
 }
 
 fn founder(scene: &Scene) -> Option<DiskId> {
-    scene.record().group.as_ref()?.founder
+    scene.record().group.as_ref()?.bootstrap_disk
 }
 
 #[test]
@@ -149,11 +149,11 @@ fn next_joiner_waits_until_the_last_has_heard_of_its_turn() {
     scene.deliver(&[0]);
     scene.seen(0).server = Server::Running;
     unite(&mut scene, &[0]);
-    stand(&mut scene, 1, Standing::Outside);
+    stand(&mut scene, 1, GroupState::Outside);
     while scene.plan().record.is_some() {
         scene.advance();
     }
-    assert_eq!([scene.duty(1), scene.duty(2)], [&Duty::Follow, &Duty::Hold]);
+    assert_eq!([scene.duty(1), scene.duty(2)], [&DesiredState::Follow, &DesiredState::Hold]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use quorate_api::{Ordinal, Password};
 use quorate_planner::keys::{EnsembleAccess, LIFETIME, Step, Uptake, Wanted, is_due, step};
-use quorate_protocol::{Identity, KeyNews, Keyring};
+use quorate_protocol::{CredentialStatus, Identity, Keyring};
 
 fn word(text: &str) -> Password {
     Password(text.to_owned())
@@ -30,7 +30,8 @@ fn at_rest() -> (Keyring, Wanted) {
 
 /// shop-0 has all there is, and shop-1 these serials.
 fn with(second: Option<(u64, u64)>) -> Uptake {
-    let news = |(known, applied)| KeyNews { known, applied, ..KeyNews::default() };
+    let news =
+        |(known, applied)| CredentialStatus { known, applied, ..CredentialStatus::default() };
     Uptake([(Ordinal(0), Some(news((99, 99)))), (Ordinal(1), second.map(news))].into())
 }
 

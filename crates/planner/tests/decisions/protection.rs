@@ -1,7 +1,7 @@
 //! How an ensemble that runs comes to require TLS between its members.
 
-use quorate_api::{Fleet, Kind, Ordinal};
-use quorate_protocol::{Chart, Post, Tuning};
+use quorate_api::{Kind, Ordinal, SelfManaged};
+use quorate_protocol::{SelfManagedStatus, SettingsState, Topology};
 
 use crate::scene::Scene;
 
@@ -9,13 +9,19 @@ use crate::scene::Scene;
 fn ensemble() -> Scene {
     let mut scene = Scene::three();
     scene.goal.kind = Kind::Ensemble;
-    let fleet = Fleet { steward: Some(Ordinal(0)), ..Fleet::default() };
-    scene.record.as_mut().expect("it has a record").fleet = Some(fleet.into());
-    let chart = Chart { voters: scene.goal.members.clone(), ..Chart::default() };
+    let fleet = SelfManaged { coordinator: Some(Ordinal(0)), ..SelfManaged::default() };
+    scene.record.as_mut().expect("it has a record").self_managed = Some(fleet.into());
+    let chart = Topology { voters: scene.goal.members.clone(), ..Topology::default() };
     for member in 0..3 {
         let (leads, chart) = (member == 0, Some(chart.clone()));
-        let post = Post { live: true, whole: true, leads, chart, ..Post::default() };
-        scene.seen(member).post = Some(post.into());
+        let post = SelfManagedStatus {
+            live: true,
+            healthy: true,
+            is_leader: leads,
+            topology: chart,
+            ..SelfManagedStatus::default()
+        };
+        scene.seen(member).self_managed = Some(post.into());
     }
     scene.deliver(&[0, 1, 2]);
     scene
@@ -26,7 +32,10 @@ fn settle(scene: &mut Scene) -> String {
     while scene.plan().record.is_some() {
         scene.advance();
     }
-    format!("{:?}", scene.record().fleet.as_ref().expect("it is a fleet").outfit.protection)
+    format!(
+        "{:?}",
+        scene.record().self_managed.as_ref().expect("it is a fleet").startup_config.protection
+    )
 }
 
 #[test]
@@ -36,9 +45,9 @@ fn each_step_waits_until_every_member_runs_on_the_one_before() {
     scene.deliver(&[0, 1]);
     assert_eq!(settle(&mut scene), "Used");
     scene.deliver(&[2]);
-    scene.seen(2).tuning = Tuning::Unknown;
+    scene.seen(2).settings = SettingsState::Unknown;
     assert_eq!(settle(&mut scene), "Used");
-    scene.seen(2).tuning = Tuning::Applied;
+    scene.seen(2).settings = SettingsState::Applied;
     assert_eq!(settle(&mut scene), "Required");
 }
 
@@ -56,5 +65,5 @@ fn new_ensemble_is_strict_from_its_first_start() {
     let mut scene = ensemble();
     scene.record = None;
     scene.observations.values_mut().for_each(|seen| seen.record = None);
-    assert!(scene.advance().fleet.as_ref().unwrap().outfit.protection.is_required());
+    assert!(scene.advance().self_managed.as_ref().unwrap().startup_config.protection.is_required());
 }

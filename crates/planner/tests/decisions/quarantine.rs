@@ -4,10 +4,11 @@ mod harmless;
 
 use quorate_api::ErrantPolicy::{self, InjectEmpty, Manual, Rebuild};
 use quorate_api::{
-    DiskId, Durability, Duty, History, OperationPhase, Ordinal, Phase, Scalar, Source, Stage, Vote,
+    DesiredState, DiskId, Durability, History, OperationPhase, Ordinal, Phase, Scalar, Source,
+    Stage, Vote,
 };
 use quorate_planner::{Act, Delivery, Holding, Upkeep, notices, role, routes, upkeep};
-use quorate_protocol::{Activity, Breakage, Role, Server};
+use quorate_protocol::{Activity, ReplicationFailure, Role, Server};
 
 use crate::scene::{Scene, source, writes};
 
@@ -38,7 +39,7 @@ impl Scene {
         self.give(&[member], &forged(member));
         self.step();
         let seen = self.seen(member);
-        (seen.marked, seen.ready, seen.saved) = (true, false, forged(member));
+        (seen.has_quarantine_file, seen.ready, seen.saved) = (true, false, forged(member));
     }
 
     /// Lets the primary and `replicas` commit the cover, and the member rejoin.
@@ -46,7 +47,7 @@ impl Scene {
         self.give(&[&[0], replicas].concat(), &forged(member));
         self.settle();
         let seen = self.seen(member);
-        (seen.marked, seen.ready) = (false, true);
+        (seen.has_quarantine_file, seen.ready) = (false, true);
     }
 
     fn replace_volume(&mut self, member: u16) {
@@ -54,7 +55,7 @@ impl Scene {
         self.existing.insert(Ordinal(member), held);
         let seen = self.seen(member);
         (seen.disk, seen.server, seen.record) = (DiskId(99), Server::Empty, None);
-        (seen.marked, seen.replication.position) = (false, None);
+        (seen.has_quarantine_file, seen.replication.position) = (false, None);
     }
 
     fn upkeep(&self) -> Upkeep {
@@ -75,7 +76,7 @@ impl Scene {
 
     fn donor(&self, member: u16) -> Option<u16> {
         match self.duty(member) {
-            Duty::Copy(order) => Some(order.donor.0),
+            DesiredState::Copy(order) => Some(order.donor.0),
             _ => None,
         }
     }
@@ -171,7 +172,7 @@ fn only_replica_is_rebuilt_by_a_copy_that_saves_its_transactions() {
     let mut scene = quarantined(2, Rebuild);
     scene.step();
     scene.step();
-    assert!(matches!(scene.duty(1), Duty::Copy(order) if order.tail == forged(1)));
+    assert!(matches!(scene.duty(1), DesiredState::Copy(order) if order.tail == forged(1)));
 }
 
 #[test]
@@ -230,16 +231,19 @@ fn rebuild_that_was_called_off_leaves_the_way_free_for_a_cover() {
     scene.settle();
     scene.goal.policy = InjectEmpty;
     scene.settle();
-    assert!(scene.record().rollout.cover.is_some());
+    assert!(scene.record().rollout.inject_empty.is_some());
 }
 
 #[test]
 fn inject_empty_has_the_primary_cover_the_transactions_and_the_member_rejoin() {
     assert_eq!(quarantined(3, InjectEmpty).next_reasons(), ["ErrantGTIDsInjectEmpty"]);
     let terms = role(covering(3).record(), Ordinal(0));
-    assert!(matches!(terms, Some(Role::Primary(terms)) if terms.cover == forged(1)));
+    assert!(matches!(terms, Some(Role::Primary(terms)) if terms.inject_empty == forged(1)));
     let scene = differing();
-    assert_eq!((scene.duty(1), &scene.record().rollout.cover), (&Duty::Follow, &None));
+    assert_eq!(
+        (scene.duty(1), &scene.record().rollout.inject_empty),
+        (&DesiredState::Follow, &None)
+    );
     assert!(scene.report().differing.is_some_and(|it| it.contains("shop-1 may differ")));
 }
 
@@ -253,7 +257,7 @@ fn cover_is_refused_if_it_is_too_large_or_takes_a_later_marker_or_nobody_can_ack
         let mut scene = quarantined(members, InjectEmpty);
         scene.give(&[1], &more.into_iter().collect());
         scene.settle();
-        assert!(scene.record().rollout.cover.is_none() && scene.report().undecided);
+        assert!(scene.record().rollout.inject_empty.is_none() && scene.report().undecided);
         scene.says(why);
     }
 }
@@ -275,7 +279,7 @@ fn cover_frees_nobody_before_the_primary_has_it_and_then_all_who_had_the_origina
     scene.give(&[2], &forged(1));
     scene.forge(1);
     scene.settle();
-    assert_eq!(scene.duty(2), &Duty::Quarantine { errant: forged(1) });
+    assert_eq!(scene.duty(2), &DesiredState::Quarantine { errant: forged(1) });
     scene.cover(1, &[3, 4]);
     assert!(scene.record().rollout.differing.keys().eq(&[Ordinal(1), Ordinal(2)]));
 }
@@ -372,7 +376,7 @@ fn halt_removes_no_volume_of_a_member_that_has_no_seat_yet() {
 #[test]
 fn failover_does_not_halt_and_passes_over_a_quarantined_or_marked_member() {
     let mut marked = Scene::three();
-    marked.seen(1).marked = true;
+    marked.seen(1).has_quarantine_file = true;
     for mut scene in [quarantined(3, Manual), marked] {
         assert_eq!(scene.look(routes).successor, Some(Ordinal(2)));
         scene.fail_over(&[1, 2]);
@@ -397,15 +401,18 @@ fn member_that_is_quarantined_or_may_differ_is_passed_over_as_donor() {
     for mut scene in [quarantined(3, Manual), differing()] {
         scene.replace_volume(2);
         scene.settle();
-        assert_eq!((scene.donor(2), scene.record().seats[&Ordinal(2)].vote), (Some(0), Vote::Lost));
+        assert_eq!(
+            (scene.donor(2), scene.record().members[&Ordinal(2)].vote),
+            (Some(0), Vote::Lost)
+        );
     }
 }
 
 #[test]
 fn replica_whose_logs_are_gone_or_whose_applier_is_stuck_copies_from_the_primary() {
-    for breakage in [Breakage::LogGone, Breakage::ApplierStuck] {
+    for breakage in [ReplicationFailure::LogGone, ReplicationFailure::ApplierStuck] {
         let mut scene = Scene::three();
-        scene.seen(1).replication.breakage = Some(breakage);
+        scene.seen(1).replication.failure = Some(breakage);
         scene.advance();
         assert_eq!(scene.donor(1), Some(0));
     }
@@ -417,20 +424,22 @@ fn broken_replica_without_room_is_erased_only_while_another_holds_all_that_it_do
         let mut scene = Scene::three();
         scene.position(2).applied = writes(count);
         let seen = scene.seen(1);
-        (seen.replication.breakage, seen.room_for_copy) = (Some(Breakage::ApplierStuck), false);
+        (seen.replication.failure, seen.room_for_copy) =
+            (Some(ReplicationFailure::ApplierStuck), false);
         scene.advance();
-        assert_eq!(matches!(scene.duty(1), Duty::Erase { .. }), erased);
+        assert_eq!(matches!(scene.duty(1), DesiredState::Erase { .. }), erased);
     }
 }
 
 #[test]
 fn applier_that_may_yet_recover_or_lacks_room_is_left_alone() {
-    for (breakage, filling) in
-        [(Breakage::ApplierFailed, None), (Breakage::ApplierStuck, Some([].into()))]
-    {
+    for (breakage, filling) in [
+        (ReplicationFailure::ApplierFailed, None),
+        (ReplicationFailure::ApplierStuck, Some([].into())),
+    ] {
         let mut scene = Scene::three();
         let seen = scene.seen(1);
-        (seen.replication.breakage, seen.filling) = (Some(breakage), filling);
+        (seen.replication.failure, seen.volume_filling) = (Some(breakage), filling);
         assert_eq!(scene.plan().record, None);
         scene.says("shop-1 cannot apply what it receives");
     }
@@ -455,8 +464,8 @@ fn marked_member_whose_copy_was_given_up_is_compared_again_before_it_is_rebuilt(
     scene
         .record
         .iter_mut()
-        .flat_map(|it| it.seats.get_mut(&Ordinal(1)))
-        .for_each(|it| it.duty = Duty::Hold);
+        .flat_map(|it| it.members.get_mut(&Ordinal(1)))
+        .for_each(|it| it.desired_state = DesiredState::Hold);
     scene.deliver(&[0, 1, 2]);
     let seen = scene.seen(1);
     (seen.confirmed, seen.problem) = (false, Some("the donor does not answer".into()));
@@ -468,10 +477,10 @@ fn write_under_the_primarys_numbers_is_not_cured_by_the_primary_catching_up() {
     let mut scene = Scene::three();
     let clash = writes(11).without(&writes(10));
     scene.goal.policy = InjectEmpty;
-    scene.seen(1).clash = clash.clone();
+    scene.seen(1).conflicting = clash.clone();
     scene.give(&[0, 1, 2], &clash);
     scene.settle();
-    assert_eq!(scene.duty(1), &Duty::Quarantine { errant: clash });
+    assert_eq!(scene.duty(1), &DesiredState::Quarantine { errant: clash });
     scene.says("the primary's own numbers");
 }
 

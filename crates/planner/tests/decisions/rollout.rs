@@ -1,11 +1,11 @@
 //! How a new spec reaches the members, and when an operation may say that it has.
 
 use quorate_api::{
-    Cause, DiskId, Durability, Duty, History, Measure, OperationPhase, Ordinal, Scalar, Settings,
-    Stage, Step, Turn, Vote,
+    Cause, DesiredState, DiskId, Durability, History, MemberUpdate, OperationPhase, Ordinal,
+    Scalar, Settings, Stage, Step, UpdateAction, Vote,
 };
 use quorate_planner::{Act, upkeep};
-use quorate_protocol::{Activity, Expiry, Observation, Server, Tuning};
+use quorate_protocol::{Activity, Expiry, Observation, Server, SettingsState};
 
 use crate::scene::{Scene, source, writes};
 
@@ -15,16 +15,19 @@ fn settings(value: &str) -> Settings {
     [("performance_schema".to_owned(), Scalar::Text(value.to_owned()))].into()
 }
 
-fn refused() -> Tuning {
-    Tuning::Refused("out of range".to_owned())
+fn refused() -> SettingsState {
+    SettingsState::Refused("out of range".to_owned())
 }
 
-fn needs_restart() -> Tuning {
-    Tuning::NeedsRestart(vec!["performance_schema".to_owned()])
+fn needs_restart() -> SettingsState {
+    SettingsState::NeedsRestart(vec!["performance_schema".to_owned()])
 }
 
-fn replacing(member: u16) -> Option<Turn> {
-    Some(Turn { member: Ordinal(member), measure: Measure::Replace(format!("pod {member}")) })
+fn replacing(member: u16) -> Option<MemberUpdate> {
+    Some(MemberUpdate {
+        member: Ordinal(member),
+        action: UpdateAction::Replace(format!("pod {member}")),
+    })
 }
 
 impl Scene {
@@ -40,7 +43,8 @@ impl Scene {
     fn fail_to_start(&mut self, member: u16) {
         self.crash(member);
         let seen = self.seen(member);
-        (seen.tuning, seen.problem) = (Tuning::Unknown, Some("the server does not start".into()));
+        (seen.settings, seen.problem) =
+            (SettingsState::Unknown, Some("the server does not start".into()));
     }
 
     fn fail_to_copy(&mut self, member: u16) {
@@ -80,14 +84,14 @@ fn success_waits_until_the_settings_are_read_back_from_every_member() {
 #[test]
 fn refused_settings_go_no_further_and_fail_once_their_replica_is_put_back() {
     let mut scene = on_trial();
-    scene.seen(2).tuning = refused();
+    scene.seen(2).settings = refused();
     scene.step();
     assert!(scene.record().rollout.settings_of(Ordinal(2)).is_empty());
-    scene.seen(2).tuning = needs_restart();
+    scene.seen(2).settings = needs_restart();
     scene.step();
     assert_eq!(scene.phase(), OperationPhase::Running);
-    (scene.seen(2).tuning, scene.seen(2).started_under) =
-        (Tuning::Applied, scene.record().revision);
+    (scene.seen(2).settings, scene.seen(2).started_under) =
+        (SettingsState::Applied, scene.record().revision);
     scene.step();
     assert_eq!((scene.phase(), scene.plan().record), (OperationPhase::Failed, None));
 }
@@ -95,7 +99,7 @@ fn refused_settings_go_no_further_and_fail_once_their_replica_is_put_back() {
 #[test]
 fn replica_that_is_away_for_its_turn_keeps_the_trial() {
     let mut scene = on_trial();
-    scene.seen(2).tuning = needs_restart();
+    scene.seen(2).settings = needs_restart();
     scene.step();
     scene.silence(2);
     assert_eq!(scene.plan().record, None);
@@ -107,7 +111,7 @@ fn replicas_are_replaced_one_at_a_time_and_then_the_primary_hands_over() {
     scene.outdate();
     for member in [2, 1] {
         scene.step();
-        assert_eq!(scene.record().rollout.turn, replacing(member));
+        assert_eq!(scene.record().rollout.update, replacing(member));
         scene.replace(member);
         scene.seen(member).ready = false;
         assert_eq!(scene.plan().record, None);
@@ -122,7 +126,7 @@ fn member_that_is_down_goes_first() {
     let mut scene = Scene::three();
     scene.outdate();
     scene.crash(1);
-    assert_eq!(scene.advance().rollout.turn, replacing(1));
+    assert_eq!(scene.advance().rollout.update, replacing(1));
 }
 
 #[test]
@@ -150,7 +154,7 @@ fn preferred_primary_stops_waiting_before_its_only_replica_is_taken() {
     assert_eq!(scene.advance().quorum.acks, 0);
     assert_eq!(scene.plan().record, None);
     scene.deliver(&[0, 1]);
-    assert_eq!(scene.advance().rollout.turn, replacing(1));
+    assert_eq!(scene.advance().rollout.update, replacing(1));
 }
 
 #[test]
@@ -158,7 +162,7 @@ fn cancelled_restart_takes_no_more_members() {
     let mut scene = Scene::three();
     scene.ask(Act::Restart);
     scene.step();
-    assert!(scene.plan().record.unwrap().rollout.turn.is_some());
+    assert!(scene.plan().record.unwrap().rollout.update.is_some());
     scene.request.as_mut().unwrap().cancelled = true;
     assert_eq!((scene.phase(), scene.plan().record), (OperationPhase::Cancelled, None));
 }
@@ -170,7 +174,7 @@ fn old_agent_is_replaced_only_when_a_restart_is_asked_for() {
     assert_eq!(scene.plan().record, None);
     scene.ask(Act::Restart);
     scene.step();
-    assert_eq!(scene.advance().rollout.turn, replacing(2));
+    assert_eq!(scene.advance().rollout.update, replacing(2));
 }
 
 #[test]
@@ -191,13 +195,13 @@ fn members_stop_only_once_writes_have_ended() {
 fn volume_is_given_up_only_once_another_replica_holds_every_write() {
     let mut scene = Scene::three();
     scene.ask(Act::Rebuild(Ordinal(2)));
-    while scene.duty(2) != &Duty::Hold {
+    while scene.duty(2) != &DesiredState::Hold {
         scene.step();
     }
     scene.position(0).applied = writes(11);
     assert_eq!(scene.plan().record, None);
     scene.position(1).applied = writes(11);
-    assert_eq!(scene.advance().seats[&Ordinal(2)].vote, Vote::Lost);
+    assert_eq!(scene.advance().members[&Ordinal(2)].vote, Vote::Lost);
     assert_eq!(scene.look(upkeep).discard, Some((Ordinal(2), "volume 2".to_owned())));
 }
 
@@ -225,7 +229,7 @@ fn untried() -> Scene {
 #[test]
 fn untried_settings_that_keep_a_member_down_are_corrected_without_a_trial() {
     let mut scene = untried();
-    scene.seen(0).tuning = needs_restart();
+    scene.seen(0).settings = needs_restart();
     scene.goal.settings = settings("ON");
     assert_eq!(scene.advance().rollout.settings, settings("ON"));
 }
@@ -234,7 +238,7 @@ fn untried_settings_that_keep_a_member_down_are_corrected_without_a_trial() {
 fn settings_that_a_member_has_run_on_give_way_only_to_a_trial() {
     let mut scene = untried();
     scene.step();
-    scene.seen(0).tuning = needs_restart();
+    scene.seen(0).settings = needs_restart();
     scene.goal.settings = settings("ON");
     assert_eq!(scene.plan().record, None);
 }
@@ -242,7 +246,7 @@ fn settings_that_a_member_has_run_on_give_way_only_to_a_trial() {
 #[test]
 fn replica_with_nothing_to_fall_back_on_refuses_by_not_starting() {
     let mut scene = on_trial();
-    scene.seen(2).tuning = needs_restart();
+    scene.seen(2).settings = needs_restart();
     scene.step();
     scene.fail_to_start(2);
     assert!(scene.advance().rollout.settings_of(Ordinal(2)).is_empty());
@@ -254,7 +258,7 @@ fn trial_that_keeps_a_voter_down_is_withdrawn_in_a_failover() {
     let mut scene = on_trial();
     scene.fail_over(&[1, 2]);
     scene.fail_to_start(2);
-    assert_eq!(scene.advance().rollout.trial, None);
+    assert_eq!(scene.advance().rollout.canary, None);
 }
 
 #[test]
@@ -265,14 +269,14 @@ fn turn_ends_though_its_member_is_due_again_and_cannot_be_spared() {
     scene.replace(2);
     scene.outdate();
     scene.silence(1);
-    assert_eq!(scene.advance().rollout.turn, None);
+    assert_eq!(scene.advance().rollout.update, None);
 }
 
 #[test]
 fn member_that_is_to_be_rebuilt_first_helps_a_new_primary_to_serve() {
     let mut scene = Scene::serving(2, Durability::Required);
     scene.ask(Act::Rebuild(Ordinal(1)));
-    while scene.duty(1) != &Duty::Hold {
+    while scene.duty(1) != &DesiredState::Hold {
         scene.step();
     }
     scene.record.as_mut().unwrap().stage = Stage::Promoting { cause: Cause::Stopped };
@@ -280,7 +284,7 @@ fn member_that_is_to_be_rebuilt_first_helps_a_new_primary_to_serve() {
         scene.deliver(&[0, 1]);
         scene.seen(0).replication.activity = Activity::Leading { serving: false, starved: false };
         scene.record = scene.plan().record.or(scene.record.take());
-        assert_eq!(scene.duty(1), &Duty::Follow);
+        assert_eq!(scene.duty(1), &DesiredState::Follow);
     }
 }
 
@@ -303,7 +307,7 @@ fn rebuild_that_was_taken_up_for_an_earlier_disk_goes_on_with_the_present_one() 
     scene.ask(Act::Rebuild(Ordinal(2)));
     scene.step();
     scene.observations.insert(Ordinal(2), present);
-    while scene.record().seats[&Ordinal(2)].disk != DiskId(99) {
+    while scene.record().members[&Ordinal(2)].disk != DiskId(99) {
         scene.step();
     }
     assert_eq!(scene.advance().rollout.rebuild.as_ref().map(|it| it.disk), Some(DiskId(99)));
@@ -313,14 +317,18 @@ fn rebuild_that_was_taken_up_for_an_earlier_disk_goes_on_with_the_present_one() 
 fn settings_that_the_primary_must_take_first_restart_it_in_place_and_succeed_only_later() {
     let mut scene = on_trial();
     for member in ALL {
-        scene.seen(*member).tuning = Tuning::PrimaryFirst(vec!["max_connections".to_owned()]);
+        scene.seen(*member).settings =
+            SettingsState::PrimaryFirst(vec!["max_connections".to_owned()]);
     }
     scene.step();
     scene.step();
-    let turn = scene.record().rollout.turn.clone().expect("somebody has the turn");
-    assert!(matches!(turn, Turn { member: Ordinal(0), measure: Measure::RestartAsPrimary(_) }));
+    let turn = scene.record().rollout.update.clone().expect("somebody has the turn");
+    assert!(matches!(
+        turn,
+        MemberUpdate { member: Ordinal(0), action: UpdateAction::RestartAsPrimary(_) }
+    ));
 
-    (scene.seen(0).tuning, scene.seen(0).started_under) = (Tuning::Applied, 99);
+    (scene.seen(0).settings, scene.seen(0).started_under) = (SettingsState::Applied, 99);
     scene.step();
     assert_eq!((scene.plan().record, scene.phase()), (None, OperationPhase::Running));
 }
@@ -345,7 +353,7 @@ fn primary_that_pauses_by_ending_still_hands_over_as_a_switchover() {
 fn an_expired_certificate_holds_whatever_would_cost_a_connection() {
     let expired = || {
         let mut scene = Scene::three();
-        scene.seen(0).keys.expiry = Some(Expiry::Past);
+        scene.seen(0).credentials.expiry = Some(Expiry::Past);
         scene
     };
     let mut scene = expired();
@@ -357,11 +365,11 @@ fn an_expired_certificate_holds_whatever_would_cost_a_connection() {
     scene.outdate();
     assert_eq!(scene.plan().record, None);
     assert!(scene.report().message.contains("once the expired certificate is renewed"));
-    scene.seen(0).keys.expiry = None;
+    scene.seen(0).credentials.expiry = None;
     assert!(scene.plan().record.is_some());
 
     let mut scene = expired();
     scene.outdate();
     scene.fail_to_start(2);
-    assert_eq!(scene.advance().rollout.turn, replacing(2));
+    assert_eq!(scene.advance().rollout.update, replacing(2));
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use quorate_api::{
-    DiskId, Durability, Duty, History, OperationPhase, OperationStatus, Ordinal, Quorum, Record,
-    Reign, Rollout, Seat, Source, Stage, Vote,
+    DesiredState, DiskId, Durability, History, MemberRecord, OperationPhase, OperationStatus,
+    Ordinal, Quorum, Record, Rollout, Source, Stage, Term, Vote,
 };
 use quorate_planner::{Act, Goal, Groundwork, Holding, Plan, Report, Request, View, outcome};
-use quorate_protocol::{Activity, Contact, Observation, Position, Replication, Server, Tuning};
+use quorate_protocol::{
+    Activity, Contact, Observation, Position, Replication, Server, SettingsState,
+};
 
 pub struct Scene {
     pub goal: Goal,
@@ -32,10 +34,14 @@ impl Scene {
     /// Member 0 leads in epoch 1, and all hold its ten writes.
     pub fn serving(members: u16, durability: Durability) -> Self {
         let disk = |member: u16| DiskId(member.into());
-        let seat = |member| Seat { disk: disk(member), vote: Vote::Counted, duty: Duty::Follow };
+        let seat = |member| MemberRecord {
+            disk: disk(member),
+            vote: Vote::Counted,
+            desired_state: DesiredState::Follow,
+        };
         let (member, base) = (Ordinal(0), History::default());
         let record = Record {
-            fleet: None,
+            self_managed: None,
             group: None,
             origin: None,
             restored: None,
@@ -47,8 +53,8 @@ impl Scene {
                 acks: usize::from(members / 2),
                 synchronous: durability != Durability::Async,
             },
-            seats: (0..members).map(|member| (Ordinal(member), seat(member))).collect(),
-            reigns: vec![Reign {
+            members: (0..members).map(|member| (Ordinal(member), seat(member))).collect(),
+            terms: vec![Term {
                 epoch: 1,
                 member,
                 disk: disk(0),
@@ -56,13 +62,13 @@ impl Scene {
                 base,
                 lossy: false,
             }],
-            formed: true,
+            bootstrapped: true,
             request: None,
             rollout: Rollout::default(),
         };
         let observe = |member| Observation {
             membership: None,
-            post: None,
+            self_managed: None,
             protocol: quorate_protocol::PROTOCOL,
             member: Ordinal(member),
             disk: disk(member),
@@ -80,25 +86,25 @@ impl Scene {
                     0 => Activity::Leading { serving: true, starved: false },
                     _ => Activity::Following { receiving: true, lag: Duration::ZERO },
                 },
-                breakage: None,
+                failure: None,
                 contact: Contact::Heard,
                 saw_primary: true,
             },
             ready: true,
             problem: None,
-            tuning: Tuning::Applied,
+            settings: SettingsState::Applied,
             started_under: 1,
-            filling: None,
-            marked: false,
+            volume_filling: None,
+            has_quarantine_file: false,
             saved: History::default(),
             unlogged: Default::default(),
             harmless: Default::default(),
             warnings: Vec::new(),
-            clash: Default::default(),
+            conflicting: Default::default(),
             room_for_copy: true,
             version: None,
             pid: None,
-            keys: Default::default(),
+            credentials: Default::default(),
             tasks: None,
         };
         let holding = |member| Holding {
@@ -151,7 +157,9 @@ impl Scene {
                 Some(primary) if primary.0 == member => {
                     Activity::Leading { serving: true, starved: false }
                 }
-                Some(_) if record.seats[&Ordinal(member)].duty == Duty::Follow => {
+                Some(_)
+                    if record.members[&Ordinal(member)].desired_state == DesiredState::Follow =>
+                {
                     Activity::Following { receiving: true, lag: Duration::ZERO }
                 }
                 _ => Activity::Detached { quiet: false },
@@ -217,7 +225,7 @@ impl Scene {
         self.record.as_ref().expect("there is a record")
     }
 
-    pub fn duty(&self, member: u16) -> &Duty {
-        &self.record().seats[&Ordinal(member)].duty
+    pub fn duty(&self, member: u16) -> &DesiredState {
+        &self.record().members[&Ordinal(member)].desired_state
     }
 }

@@ -1,8 +1,8 @@
 //! What becomes of a LogicalDatabase whose database is gone.
 
 use quorate_api::{
-    ClusterStatus, DatabaseCluster, DiskId, EventType, LogicalDatabase, LogicalSpec, LogicalStatus,
-    Metadata, Tenure,
+    ClusterStatus, DatabaseCluster, DatabaseState, DiskId, EventType, LogicalDatabase, LogicalSpec,
+    LogicalStatus, Metadata,
 };
 use quorate_planner::tenants;
 
@@ -23,17 +23,21 @@ fn database(created_in: Option<String>) -> LogicalDatabase {
 
 #[test]
 fn dropped_database_is_a_fault_until_it_exists_again() {
-    let (cluster, dropped) = (cluster(1), Tenure { has_owner: true, ..Tenure::default() });
+    let (cluster, dropped) =
+        (cluster(1), DatabaseState { has_owner: true, ..DatabaseState::default() });
     let made = database(tenants::data_identity(&cluster));
     let fault = tenants::missing(&made, &cluster, &dropped).unwrap();
     assert!(fault.message.find("restore").unwrap() < fault.message.find("CREATE").unwrap());
-    assert!(tenants::missing(&made, &cluster, &Tenure { has_database: true, ..dropped }).is_none());
+    assert!(
+        tenants::missing(&made, &cluster, &DatabaseState { has_database: true, ..dropped })
+            .is_none()
+    );
     assert!(tenants::missing(&database(None), &cluster, &dropped).is_none());
 }
 
 #[test]
 fn database_is_made_in_a_new_cluster_of_the_same_name_with_a_warning() {
-    let (made, empty) = (database(tenants::data_identity(&cluster(1))), Tenure::default());
+    let (made, empty) = (database(tenants::data_identity(&cluster(1))), DatabaseState::default());
     assert!(tenants::missing(&made, &cluster(2), &empty).is_none());
     assert_eq!(tenants::provided(&made, &empty).kind, EventType::Warning);
     assert_eq!(tenants::provided(&database(None), &empty).kind, EventType::Normal);

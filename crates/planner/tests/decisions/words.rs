@@ -78,7 +78,7 @@ fn cluster_is_not_ready_until_a_new_voter_acknowledges() {
     let mut scene = Scene::three();
     let stored = scene.seen(2).record.as_mut().unwrap();
     stored.revision -= 1;
-    stored.seats.get_mut(&Ordinal(2)).unwrap().vote = Vote::None;
+    stored.members.get_mut(&Ordinal(2)).unwrap().vote = Vote::None;
     assert_eq!(scene.report().phase, Phase::Updating);
 }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::{fs, io};
 
 use anyhow::Result;
-use quorate_api::{Destination, Vault};
+use quorate_api::{ArchiveAccess, Destination};
 use quorate_archive::{Archive, Error, Meter, Wish};
 use quorate_testbed::Running;
 use serde_json::Value;
@@ -28,7 +28,8 @@ pub fn fuzz(mutator: &mut Mutator, inputs: u32) -> Result<u32> {
     }
     manifests.sort_by(|one, other| one.1.cmp(&other.1));
     let url = format!("file://{}", root.display());
-    let vault = Vault { destination: Destination { url, ..Default::default() }, credentials: None };
+    let vault =
+        ArchiveAccess { destination: Destination { url, ..Default::default() }, credentials: None };
     let (archive, runtime) = (Archive::open(&vault)?, tokio::runtime::Runtime::new()?);
     let one = |_| {
         let ((sound, path), (donor, _)) = (mutator.pick(&manifests), mutator.pick(&manifests));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use quorate_api::{DiskId, History, Ordinal, Source};
 use quorate_protocol::{
     Activity, Assignment, Contact, Observation, OpaqueRecord, PROTOCOL, Position, Replication,
-    Role, Server, Tuning,
+    Role, Server, SettingsState,
 };
 
 #[derive(Default)]
@@ -112,24 +112,24 @@ impl Members {
             generation: assignment.map(|it| it.generation),
             confirmed: assignment.is_some() && server != Server::Down,
             server,
-            replication: Replication { position, activity, breakage: None, contact, saw_primary },
+            replication: Replication { position, activity, failure: None, contact, saw_primary },
             membership: None,
-            post: None,
+            self_managed: None,
             ready: !matches!(activity, Activity::Detached { .. }),
             problem: None,
-            tuning: Tuning::Applied,
+            settings: SettingsState::Applied,
             started_under: 1,
-            filling: None,
-            marked: false,
+            volume_filling: None,
+            has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),
             harmless: History::default(),
             warnings: Vec::new(),
-            clash: History::default(),
+            conflicting: History::default(),
             room_for_copy: true,
             version: held.map(|_| "8.4.2".to_owned()),
             pid: None,
-            keys: Default::default(),
+            credentials: Default::default(),
             tasks: None,
         }
     }

@@ -10,14 +10,14 @@ use std::{fs, io};
 
 use async_trait::async_trait;
 use quorate_api::{
-    Address, Deed, DiskId, EngineProfile, Kind, LogTraits, Ordinal, Package, Settings, Source,
-    Tenancy, Tenure,
+    Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, EngineProfile, Kind,
+    LogTraits, Ordinal, Package, Settings, Source,
 };
 use quorate_engines::comparison::{Comparable, Comparer};
 use quorate_engines::{
     Archiver, Copier, Engine, Error, Peer, Purpose, Recovery, Runner, Session, Setup,
 };
-use quorate_protocol::Examination;
+use quorate_protocol::TableCheck;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
@@ -160,7 +160,12 @@ impl Engine for FakeEngine {
         self.connect(self.member).await?.commit(change).await
     }
 
-    async fn tend(&self, _: &Path, _: &Tenancy, _: Deed) -> Result<Tenure, Error> {
+    async fn tend(
+        &self,
+        _: &Path,
+        _: &DatabaseAndOwner,
+        _: DatabaseAction,
+    ) -> Result<DatabaseState, Error> {
         not_simulated()
     }
 
@@ -218,7 +223,7 @@ impl Archiver for FakeEngine {
         not_simulated()
     }
 
-    async fn examine(&self, _: &Path) -> Result<Examination, Error> {
+    async fn examine(&self, _: &Path) -> Result<TableCheck, Error> {
         not_simulated()
     }
 }

@@ -1,6 +1,6 @@
 //! Transactions on a replica that change no row, and so are no reason for a quarantine.
 
-use quorate_api::{Duty, History, Ordinal, Phase};
+use quorate_api::{DesiredState, History, Ordinal, Phase};
 
 use super::forged;
 use crate::scene::{Scene, source, writes};
@@ -21,8 +21,11 @@ fn harmless_transactions_are_covered_while_their_replicas_go_on_following() {
     for member in [1, 2] {
         assert_eq!(scene.next_reasons(), [""; 0]);
         scene.step();
-        assert_eq!(scene.record().rollout.cover.as_ref().unwrap().transactions, forged(member));
-        assert_eq!((scene.duty(1), scene.duty(2)), (&Duty::Follow, &Duty::Follow));
+        assert_eq!(
+            scene.record().rollout.inject_empty.as_ref().unwrap().transactions,
+            forged(member)
+        );
+        assert_eq!((scene.duty(1), scene.duty(2)), (&DesiredState::Follow, &DesiredState::Follow));
         assert_eq!(scene.report().phase, Phase::Ready);
         scene.give(&[0, 1, 2], &forged(member));
         scene.step();
@@ -41,5 +44,5 @@ fn harmless_transactions_neither_stop_a_failover_nor_outweigh_a_write() {
     assert_eq!(scene.advance().primary(), Some(Ordinal(2)));
     scene.deliver(&[1, 2]);
     scene.settle();
-    assert_eq!(scene.duty(1), &Duty::Follow);
+    assert_eq!(scene.duty(1), &DesiredState::Follow);
 }

@@ -42,7 +42,7 @@ fn a_definition_gives_the_series_when_no_version_does() {
 #[test]
 fn every_sql_engine_that_we_run_has_an_addon() {
     // Otherwise its clusters would be refused as having no engine here.
-    let mut sql = PROFILES.iter().filter(|profile| !profile.kind.is_fleet());
+    let mut sql = PROFILES.iter().filter(|profile| !profile.kind.is_self_managed());
     assert!(sql.all(|profile| ADDONS.iter().any(|it| it.engine == profile.name)));
 }
 

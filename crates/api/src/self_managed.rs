@@ -8,48 +8,51 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, DiskId, Measure, Ordinal};
+use crate::{Destination, DiskId, Ordinal, UpdateAction};
 
 /// A fleet's part of the record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Fleet {
+pub struct SelfManaged {
     /// The member whose agent draws the chart and does the chores.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub steward: Option<Ordinal>,
+    #[serde(rename = "steward", skip_serializing_if = "Option::is_none")]
+    pub coordinator: Option<Ordinal>,
     /// What servers are started with, beside their settings.
-    pub outfit: Outfit,
+    #[serde(rename = "outfit")]
+    pub startup_config: StartupConfig,
     /// The members that are being taken away.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub absences: BTreeMap<Ordinal, Absence>,
+    #[serde(rename = "absences", skip_serializing_if = "BTreeMap::is_empty")]
+    pub disruptions: BTreeMap<Ordinal, Disruption>,
     /// What the steward is to do, each by the revision that asked for it and its place there.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub chores: BTreeMap<String, Chore>,
+    #[serde(rename = "chores", skip_serializing_if = "BTreeMap::is_empty")]
+    pub tasks: BTreeMap<String, CoordinatorTask>,
     /// How many copies in a row have failed, and the words of the last.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub setbacks: Option<(u32, String)>,
+    #[serde(rename = "setbacks", skip_serializing_if = "Option::is_none")]
+    pub copy_failures: Option<(u32, String)>,
     /// The members that came back with an empty disk, and have not yet got what they lack.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub wiped: BTreeSet<Ordinal>,
     /// The empty disks that may vote. Any other first has to get the data from a leader.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub founders: BTreeSet<DiskId>,
+    #[serde(rename = "founders", skip_serializing_if = "BTreeSet::is_empty")]
+    pub bootstrap_disks: BTreeSet<DiskId>,
     /// Whether replicas are to be spread evenly, once nothing else is left to do.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rebalances: bool,
 }
 
-impl Fleet {
+impl SelfManaged {
     /// Whether the member is to get no clients.
     pub fn is_closed(&self, member: Ordinal) -> bool {
-        self.absences.get(&member).is_some_and(|absence| absence.leg != Leg::Preparing)
+        self.disruptions
+            .get(&member)
+            .is_some_and(|absence| absence.phase != DisruptionPhase::Preparing)
     }
 }
 
 /// What servers are started with, beside their settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Outfit {
+pub struct StartupConfig {
     /// The connection string of the ensemble that keeps the cluster's state, once that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ensemble: Option<String>,
@@ -103,7 +106,7 @@ impl Protection {
     }
 }
 
-impl Outfit {
+impl StartupConfig {
     /// What a server that was started with this lacks of `wanted`. A repository too many is harmless.
     pub fn lacks(&self, wanted: &Self) -> Vec<String> {
         let repositories = wanted.repositories.iter().filter(|it| !self.has_repository(it));
@@ -130,29 +133,32 @@ impl Outfit {
 
 /// One member's time away. It lasts until all that the member holds is in service again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Absence {
+pub struct Disruption {
     /// What is done to it.
-    pub measure: Measure,
+    #[serde(rename = "measure")]
+    pub action: UpdateAction,
     /// How far that has come.
-    pub leg: Leg,
+    #[serde(rename = "leg")]
+    pub phase: DisruptionPhase,
 }
 
 /// How far an absence has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Leg {
+pub enum DisruptionPhase {
     /// It serves, while what cannot do without it is copied or moved.
     Preparing,
     /// It gets no new clients, and finishes with those that it has.
     Draining,
     /// The measure is carried out.
-    Away,
+    #[serde(rename = "away")]
+    Updating,
 }
 
 /// Something that the steward does. Each may be repeated, and is over when the chart shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Chore {
+pub enum CoordinatorTask {
     /// Make one more replica of a shard. It is named after the chore.
     Copy {
         /// Which shard.
@@ -172,9 +178,11 @@ pub enum Chore {
         replica: String,
     },
     /// Give a member a vote.
-    Admit(Ordinal),
+    #[serde(rename = "admit")]
+    AddVoter(Ordinal),
     /// Take a member's vote away.
-    Dismiss(Ordinal),
+    #[serde(rename = "dismiss")]
+    RemoveVoter(Ordinal),
 }
 
 /// Names a shard.
@@ -190,7 +198,7 @@ impl ShardId {
     /// What marks the name of a replica that only stands in for another.
     pub const SPARE: &str = "spare";
 
-    /// The name of the replica that the [`Chore::Copy`] with this key makes.
+    /// The name of the replica that the [`CoordinatorTask::Copy`] with this key makes.
     pub fn copy_name(&self, chore: &str, replaces: bool) -> String {
         let kind = if replaces { "q" } else { Self::SPARE };
         format!("{}_{}_replica_{kind}{chore}", self.collection, self.name)

@@ -52,7 +52,7 @@ impl Password {
 
 /// A database, and the user that may do everything in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tenancy {
+pub struct DatabaseAndOwner {
     /// The database's name.
     pub database: String,
     /// The user's.
@@ -61,7 +61,7 @@ pub struct Tenancy {
     pub password: Password,
 }
 
-impl Tenancy {
+impl DatabaseAndOwner {
     /// The annotation of a Secret that Quorate has written for one: `OPERATOR/NAMESPACE/CLUSTER`.
     pub const CLUSTER_ANNOTATION: &str = "quorate.dev/database-on";
 
@@ -145,7 +145,7 @@ impl Tenancy {
 /// What is done about a tenancy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Deed {
+pub enum DatabaseAction {
     /// Nothing.
     Inspect,
     /// What is missing is made, and the owner gets the password.
@@ -157,7 +157,7 @@ pub enum Deed {
 /// What a server has of a tenancy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tenure {
+pub struct DatabaseState {
     /// Whether it takes writes.
     pub writable: bool,
     /// Whether it has a database of that name.
@@ -172,12 +172,12 @@ pub struct Tenure {
     pub logs_in: bool,
 }
 
-impl Tenure {
+impl DatabaseState {
     /// Why it must not be made, in sentences. What exists is left alone unless it `is_ours`, which
     /// the user can say by `adopt`.
     pub fn objection(
         &self,
-        Tenancy { database, owner, .. }: &Tenancy,
+        DatabaseAndOwner { database, owner, .. }: &DatabaseAndOwner,
         is_ours: bool,
         adopt: &str,
     ) -> Option<String> {
@@ -203,8 +203,8 @@ impl Tenure {
 mod tests {
     use super::*;
 
-    fn tenancy(database: &str, owner: &str, password: &str) -> Tenancy {
-        Tenancy {
+    fn tenancy(database: &str, owner: &str, password: &str) -> DatabaseAndOwner {
+        DatabaseAndOwner {
             database: database.into(),
             owner: owner.into(),
             password: Password(password.into()),
@@ -232,7 +232,7 @@ mod tests {
 
     #[test]
     fn what_a_server_would_cut_short_or_keeps_is_refused() {
-        let field = |it: Tenancy, engine| it.validate(engine).err().map(|it| it.field);
+        let field = |it: DatabaseAndOwner, engine| it.validate(engine).err().map(|it| it.field);
         let long = "x".repeat(33);
         assert_eq!(field(tenancy("a'\"`; b", &long, "s3cret"), "postgres"), None);
         assert_eq!(field(tenancy("a", &long, "s3cret"), "mysql").unwrap(), "owner");

@@ -8,26 +8,28 @@ use serde::{Deserialize, Serialize};
 /// A member's part in its fleet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Post {
+pub struct SelfManagedStatus {
     /// Whether its server answers, and is part of the cluster.
     pub live: bool,
     /// Whether all that it holds is in service too.
-    pub whole: bool,
+    #[serde(rename = "whole")]
+    pub healthy: bool,
     /// Whether it leads the cluster as a whole.
-    pub leads: bool,
+    #[serde(rename = "leads")]
+    pub is_leader: bool,
     /// Whether it has had no new clients for long enough to be stopped.
     pub drained: bool,
     /// Whether it has restored the cluster's first data.
     pub restored: bool,
     /// The cluster as its server sees it, if it is the steward or just was.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub chart: Option<Chart>,
+    #[serde(rename = "chart", skip_serializing_if = "Option::is_none")]
+    pub topology: Option<Topology>,
 }
 
 /// A whole cluster, as one of its servers sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Chart {
+pub struct Topology {
     /// The revision that the steward had stored before it began to look.
     pub revision: u64,
     /// The members that the cluster counts on. One that was killed stays for a while.
@@ -59,7 +61,8 @@ pub struct Replica {
     /// What it last said of itself, or down if its server is not live.
     pub state: ReplicaState,
     /// Its part in the shard.
-    pub part: ReplicaPart,
+    #[serde(rename = "part")]
+    pub role: ReplicaRole,
     /// Whether its shard has no leader, and it may not lead because it lacks acknowledged writes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_behind: bool,
@@ -87,7 +90,7 @@ pub enum ReplicaState {
 /// A replica's part in its shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum ReplicaPart {
+pub enum ReplicaRole {
     /// It takes the shard's writes.
     Leader,
     /// It could.
