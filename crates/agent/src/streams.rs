@@ -59,9 +59,11 @@ pub(crate) fn acceptor(ca: &str, certificate: &str, key: &str) -> Result<TlsAcce
     for root in CertificateDer::pem_slice_iter(ca.as_bytes()) {
         roots.add(root?)?;
     }
-    let clients = WebPkiClientVerifier::builder(roots.into());
+    let clients =
+        WebPkiClientVerifier::builder_with_provider(roots.into(), quorate_tls::provider());
     let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>()?;
-    let config = ServerConfig::builder()
+    let config = ServerConfig::builder_with_provider(quorate_tls::provider())
+        .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients.build()?)
         .with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
     Ok(Arc::new(config).into())

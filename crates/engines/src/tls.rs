@@ -97,11 +97,11 @@ impl Trust {
         roots.add_parsable_certificates(
             CertificateDer::pem_slice_iter(self.authorities.as_bytes()).flatten(),
         );
-        #[expect(
-            deprecated,
-            reason = "the process's own provider is the one that mysql_async uses"
-        )]
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let config = ClientConfig::builder_with_provider(quorate_tls::provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         let name = ServerName::try_from(self.name).map_err(io::Error::other)?;
         TlsConnector::from(Arc::new(config)).connect(name, stream).await
     }

@@ -123,8 +123,10 @@ impl Authority {
         )?;
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(self.certificate.as_bytes())?)?;
-        let mut config =
-            ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(
+        let mut config = ClientConfig::builder_with_provider(quorate_tls::provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_client_auth_cert(
                 vec![CertificateDer::from_pem_slice(identity.chain.as_bytes())?],
                 PrivateKeyDer::from_pem_slice(identity.key.0.as_bytes())?,
             )?;

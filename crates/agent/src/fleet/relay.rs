@@ -76,10 +76,13 @@ fn connector(group: &Identity) -> Result<TlsConnector, streams::Error> {
     let certificate = CertificateDer::from_pem_slice(group.chain.as_bytes())?;
     let mut roots = RootCertStore::empty();
     roots.add(certificate.clone())?;
-    let config = ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(
-        vec![certificate],
-        PrivateKeyDer::from_pem_slice(group.key.0.as_bytes())?,
-    )?;
+    let config = ClientConfig::builder_with_provider(quorate_tls::provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(
+            vec![certificate],
+            PrivateKeyDer::from_pem_slice(group.key.0.as_bytes())?,
+        )?;
     Ok(Arc::new(config).into())
 }
 

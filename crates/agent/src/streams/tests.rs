@@ -54,7 +54,10 @@ async fn delivered(cluster: &Authority, client: Option<Identity>, padding: &str)
     let acceptor = acceptor(&cluster.pem(), &certificate.pem(), &key.serialize_pem()).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(cluster.der().clone()).unwrap();
-    let config = ClientConfig::builder().with_root_certificates(roots);
+    let config = ClientConfig::builder_with_provider(quorate_tls::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots);
     let config = match client {
         Some((certificate, key)) => {
             let key = key.serialize_der().try_into().unwrap();

@@ -112,7 +112,7 @@ impl Programs {
 /// given, else on the PATH, in the user's cache, or on conda-forge or Maven Central. A version that
 /// cannot be had gives the newest of its series, with a notice, or from Maven Central an error.
 ///
-/// A download shows its progress on standard error. It needs rustls' default provider to be set.
+/// A download shows its progress on standard error.
 pub async fn install(
     profile: &'static EngineProfile,
     version: &str,

@@ -59,7 +59,8 @@ fn verify(chain: &[CertificateDer], roots: &[CertificateDer], host: &str) -> Res
     use CertificateError::*;
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().cloned());
-    let verifier = WebPkiServerVerifier::builder(store.into());
+    let verifier =
+        WebPkiServerVerifier::builder_with_provider(store.into(), quorate_tls::provider());
     let verifier = (verifier.build()).map_err(|_| {
         format!("{CA} holds no root authority in PEM; put the top of the chain there")
     })?;

@@ -154,9 +154,12 @@ async fn acceptor(client: &Client, cluster: &str) -> Result<TlsAcceptor> {
     let secrets = Api::<Secret>::default_namespaced(client.clone());
     let values = secrets.get(&cluster.agent_secret().name).await?.data.unwrap_or_default();
     let value = |key| values.get(key).map(|it| &it.0).context("the agents' Secret lacks a key");
-    let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(
-        vec![CertificateDer::from_pem_slice(value(secret_keys::CERTIFICATE)?)?],
-        PrivateKeyDer::from_pem_slice(value(secret_keys::KEY)?)?,
-    )?;
+    let config = rustls::ServerConfig::builder_with_provider(quorate_tls::provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_slice(value(secret_keys::CERTIFICATE)?)?],
+            PrivateKeyDer::from_pem_slice(value(secret_keys::KEY)?)?,
+        )?;
     Ok(Arc::new(config).into())
 }
