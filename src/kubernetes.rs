@@ -8,12 +8,12 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use quorate_api::{Address, DatabaseCluster, EngineProfile, Ordinal};
 use quorate_cli::{Kubernetes, Target, TargetError};
+use quorate_discovery::KubernetesApi;
 use quorate_engines::PROFILES;
 use quorate_kubernetes::{Connection, Foreign, Pods, Remote, Scope, operate};
 use quorate_operator::{Access, ClientAccess, PlatformError, Store, Tunnel};
-use quorate_survey::Estate;
 
-use crate::estate::Surveyed;
+use crate::discovery::DiscoveryApi;
 
 pub fn scope(mut namespaces: Vec<String>) -> Scope {
     namespaces.sort();
@@ -33,8 +33,8 @@ impl Kubernetes for Found {
         Ok(Arc::new(Reached(Remote::open(&self.0, scope(namespaces)).await?)))
     }
 
-    async fn estate(&self) -> Result<(String, Box<dyn Estate>), TargetError> {
-        Ok((self.0.name(), Box::new(Surveyed(Foreign::open(&self.0).await?))))
+    async fn api(&self) -> Result<(String, Box<dyn KubernetesApi>), TargetError> {
+        Ok((self.0.name(), Box::new(DiscoveryApi(Foreign::open(&self.0).await?))))
     }
 
     async fn operate(

@@ -1,6 +1,6 @@
 //! The `quorate` binary: joins the commands, the agent and the platforms.
 
-mod estate;
+mod discovery;
 mod kubernetes;
 mod local;
 mod machine;

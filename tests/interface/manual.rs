@@ -15,7 +15,7 @@ use crate::{in_repository, printed, quorate};
 #[test]
 fn each_engine_has_an_example_that_is_accepted() -> Result<()> {
     for profile in PROFILES {
-        let accepted = quorate_cli::convert(quorate(&["example", profile.name])?.as_bytes());
+        let accepted = quorate_manifest::convert(quorate(&["example", profile.name])?.as_bytes());
         assert!(accepted.unwrap()[0].contains(&format!("engine: {}", profile.name)));
     }
     Ok(())

@@ -16,8 +16,8 @@ use quorate_protocol::Keyring;
 
 pub use self::preview::changes;
 use crate::error::Error;
-use crate::manifest::{Document, Manifest, Refusal};
 use crate::{lookup, render, session, terminal};
+use quorate_manifest::{Document, Manifest, Refusal};
 
 /// The stored resources that bear on a manifest.
 #[derive(Default)]

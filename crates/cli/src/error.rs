@@ -7,7 +7,7 @@ use quorate_api::Invalid;
 use quorate_operator::{PlatformError, StoreError};
 
 use crate::TargetError;
-use crate::manifest::Refusal;
+use quorate_manifest::Refusal;
 
 /// Why a command did not succeed.
 #[derive(Debug, thiserror::Error)]
@@ -85,11 +85,11 @@ impl From<quorate_archive::Error> for Error {
     }
 }
 
-impl From<quorate_survey::Error> for Error {
-    fn from(error: quorate_survey::Error) -> Self {
+impl From<quorate_discovery::Error> for Error {
+    fn from(error: quorate_discovery::Error) -> Self {
         match error {
-            quorate_survey::Error::Refused(words) => Self::Refused(words),
-            quorate_survey::Error::Failed(words) => Self::Failed(words),
+            quorate_discovery::Error::Refused(words) => Self::Refused(words),
+            quorate_discovery::Error::Failed(words) => Self::Failed(words),
         }
     }
 }

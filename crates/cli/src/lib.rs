@@ -16,7 +16,6 @@ mod drill;
 mod error;
 pub mod load;
 mod lookup;
-mod manifest;
 mod plan;
 mod render;
 mod session;
@@ -25,5 +24,4 @@ mod terminal;
 mod wait;
 
 pub use arguments::{Invocation, Manifests};
-pub use manifest::convert;
 pub use target::{Claim, Kubernetes, Machine, StateFolder, Target, TargetError};

@@ -9,8 +9,8 @@ use tokio::sync::OnceCell;
 use crate::arguments::{Globals, program};
 use crate::error::Error;
 use crate::lookup::cluster_in;
-use crate::manifest::Namespaces;
 use crate::{Kubernetes, Machine, StateFolder, Target};
+use quorate_manifest::Namespaces;
 
 /// Where a resource is when nothing names a namespace.
 pub const DEFAULT_NAMESPACE: &str = "default";

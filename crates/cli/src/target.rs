@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use quorate_api::{Address, DatabaseCluster, EngineProfile};
+use quorate_discovery::KubernetesApi;
 use quorate_operator::{Access, Metrics, Platform, PlatformError, Store};
-use quorate_survey::Estate;
 
 use crate::Manifests;
 
@@ -108,7 +108,7 @@ pub trait Kubernetes: Send + Sync {
     async fn target(&self, namespaces: Vec<String>) -> Result<Arc<dyn Target>, TargetError>;
 
     /// What to call it, and all that is in it, if the server answers.
-    async fn estate(&self) -> Result<(String, Box<dyn Estate>), TargetError>;
+    async fn api(&self) -> Result<(String, Box<dyn KubernetesApi>), TargetError>;
 
     /// Is a replica of the operator for these namespaces, until `stop`.
     async fn operate(

@@ -122,9 +122,9 @@ fn conversions(mutator: &mut Mutator, inputs: u32, more: &[PathBuf]) -> Result<u
             }
         };
         trial(&String::from_utf8_lossy(&input), || {
-            let Ok(ours) = quorate_cli::convert(&input) else { return Ok(false) };
+            let Ok(ours) = quorate_manifest::convert(&input) else { return Ok(false) };
             if !ours.is_empty() {
-                let again = quorate_cli::convert(ours.join("---\n").as_bytes());
+                let again = quorate_manifest::convert(ours.join("---\n").as_bytes());
                 let again = again.map_err(|why| anyhow!("its output is refused: {why}"))?;
                 ensure!(again == ours, "{ours:?} is read back as {again:?}");
             }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Stored;
 use crate::error::Error;
-use crate::manifest::{Document, Manifest};
+use quorate_manifest::{Document, Manifest};
 
 impl Stored {
     /// Fails if a later change has replaced a spec of the manifest: Ready then speaks of that one.

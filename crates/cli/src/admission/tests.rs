@@ -1,10 +1,24 @@
+use quorate_manifest::Namespaces;
 use serde_json::json;
 
 use super::*;
-use crate::manifest::tests::{cluster, read, shop};
 use crate::render::tests::running;
 
 const OWN: &str = "adminSecretName: own";
+
+/// A cluster whose spec continues with these lines.
+fn shop(spec: &str) -> String {
+    let head = "apiVersion: quorate.dev/v1beta1\nkind: DatabaseCluster\nmetadata: {name: shop}";
+    format!("{head}\nspec:\n  engine: mysql\n  {}\n", spec.replace('\n', "\n  "))
+}
+
+fn read(text: impl AsRef<[u8]>) -> Result<Manifest, Refusal> {
+    Manifest::parse("m.yaml", text.as_ref(), Namespaces::default())
+}
+
+fn cluster(text: String) -> DatabaseCluster {
+    read(text).unwrap().clusters().next().unwrap().1.clone()
+}
 
 fn secret(name: &str, values: &str) -> String {
     format!(

@@ -13,7 +13,7 @@ pub struct Doctor {
     #[arg(short, long = "filename", value_name = "FILE", num_args = 1..)]
     pub files: Vec<PathBuf>,
     /// What addresses end in
-    #[arg(long, value_name = "DOMAIN", value_parser = dotted, default_value = quorate_survey::CLUSTER_DOMAIN)]
+    #[arg(long, value_name = "DOMAIN", value_parser = dotted, default_value = quorate_discovery::CLUSTER_DOMAIN)]
     pub cluster_domain: String,
     #[command(flatten)]
     pub output: Output,

@@ -8,16 +8,16 @@ use quorate_engines::connect_hint;
 use crate::admission::{self, Stored};
 use crate::arguments::Apply;
 use crate::error::Error;
-use crate::manifest::Manifest;
 use crate::session::Session;
 use crate::terminal::{announce, confirm, note, print};
 use crate::wait::{self, Goal};
 use crate::{Target, lookup, plan, render};
+use quorate_manifest::Manifest;
 
 pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error> {
     let Apply { files, dry_run, waiting } = arguments;
     let namespaces = session.namespaces().await?;
-    let manifests = Manifest::read(&files, namespaces)?.split(namespaces);
+    let manifests = Manifest::read(&files, namespaces, note)?.split(namespaces);
     let named = manifests.iter().filter_map(|manifest| manifest.namespace.clone()).collect();
     let target = session.find_target(named).await?;
     let store = target.as_ref().map(|target| target.store());

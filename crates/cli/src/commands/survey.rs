@@ -3,24 +3,24 @@
 use std::path::Path;
 
 use quorate_api::Password;
-use quorate_engines::Dialect;
-use quorate_survey::{
-    Estate, Inventory, Order, Platform, Report, Stored, Wishes, choose, find_namespace,
+use quorate_discovery::{
+    Inventory, KubernetesApi, Order, Platform, Report, Stored, Wishes, choose, find_namespace,
 };
+use quorate_engines::Dialect;
 use serde_json::json;
 
 use super::install::OPERATOR_NAMESPACE;
 use crate::arguments::{Doctor, Family, Form, Format, Home, Init, Provision};
 use crate::error::Error;
-use crate::manifest::{read_dump, read_text};
 use crate::render;
 use crate::session::{DEFAULT_NAMESPACE, Session};
 use crate::terminal::{announce, confirm, note, print};
+use quorate_manifest::{read_dump, read_text};
 
 const MAX_PASSWORD_FILE_BYTES: u64 = 1 << 20;
 
 /// A state folder that merely lies here is not meant by these commands, but one that is named is.
-async fn estate(session: &Session<'_>) -> Result<(String, Box<dyn Estate>), Error> {
+async fn api(session: &Session<'_>) -> Result<(String, Box<dyn KubernetesApi>), Error> {
     if session.names_folder {
         return Err(Error::Refused(
             "this command is for Kubernetes, and --dir or QUORATE_DIR names a state folder; drop that, \
@@ -28,15 +28,15 @@ async fn estate(session: &Session<'_>) -> Result<(String, Box<dyn Estate>), Erro
                 .into(),
         ));
     }
-    Ok(session.kubernetes().await?.estate().await?)
+    Ok(session.kubernetes().await?.api().await?)
 }
 
-async fn platform(estate: &dyn Estate, namespace: Option<String>) -> Result<Stored, Error> {
+async fn platform(api: &dyn KubernetesApi, namespace: Option<String>) -> Result<Stored, Error> {
     let namespace = match namespace {
         Some(given) => given,
-        None => find_namespace(estate, OPERATOR_NAMESPACE).await?,
+        None => find_namespace(api, OPERATOR_NAMESPACE).await?,
     };
-    Ok(Stored::read(estate, &namespace).await?)
+    Ok(Stored::read(api, &namespace).await?)
 }
 
 pub async fn doctor(
@@ -51,9 +51,9 @@ pub async fn doctor(
         })?;
     }
     if files.is_empty() {
-        let (name, estate) = estate(session).await?;
+        let (name, api) = api(session).await?;
         place = namespace.map_or(name.clone(), |it| format!("namespace {it} of {name}"));
-        inventory = Inventory::gather(&*estate, namespace).await;
+        inventory = Inventory::gather(&*api, namespace).await;
     }
     let report = Report::of(&inventory, &cluster_domain);
     match output.format {
@@ -74,11 +74,11 @@ pub async fn init(session: &Session<'_>, arguments: Init) -> Result<(), Error> {
         dry_run,
         home,
     } = arguments;
-    let (place, estate) = estate(session).await?;
-    let stored = platform(&*estate, home.platform_namespace.or(session.namespace.clone())).await?;
+    let (place, api) = api(session).await?;
+    let stored = platform(&*api, home.platform_namespace.or(session.namespace.clone())).await?;
     let earlier = stored.platform.clone().unwrap_or_default();
     let domain = cluster_domain.as_deref().unwrap_or(earlier.domain());
-    let report = Report::of(&Inventory::gather(&*estate, None).await, domain);
+    let report = Report::of(&Inventory::gather(&*api, None).await, domain);
     let wishes = Wishes { postgres, mysql, storage_class, ingress_class, gateway, redis };
     let (next, notes) = choose(&report, &earlier, &wishes, domain)?;
     notes.iter().for_each(note);
@@ -93,7 +93,7 @@ pub async fn init(session: &Session<'_>, arguments: Init) -> Result<(), Error> {
         return print(format!("It would be {verb}."));
     }
     confirm(session.yes, "Applications will be provisioned by this.")?;
-    stored.replace(&*estate, &next).await?;
+    stored.replace(&*api, &next).await?;
     announce(format!("configmap/{} {verb}", Platform::NAME));
     Ok(())
 }
@@ -114,13 +114,13 @@ pub async fn provision(session: &Session<'_>, arguments: Provision) -> Result<()
         Family::Mysql => Dialect::MySql,
     };
     let password = password_file.as_deref().map(read_password).transpose()?;
-    let (place, estate) = estate(session).await?;
+    let (place, api) = api(session).await?;
     let namespace = session.kubernetes().await?.namespace().to_owned();
     let secret = secret.unwrap_or(format!("{application}-{}", dialect.name()));
     note(format!("Provisioning {application} in namespace {namespace} of {place}"));
     let order = Order { application, namespace, dialect, secret, database, user, password, adopt };
-    let stored = platform(&*estate, platform_namespace).await?;
-    let done = quorate_survey::provision(&*estate, &stored, &order, |words| {
+    let stored = platform(&*api, platform_namespace).await?;
+    let done = quorate_discovery::provision(&*api, &stored, &order, |words| {
         note(format!("warning: {words}"))
     })
     .await?;

@@ -14,11 +14,11 @@ use super::detached::{self, Detached};
 use crate::admission::{self, Stored};
 use crate::arguments::{Up, Waiting};
 use crate::error::Error;
-use crate::manifest::Manifest;
 use crate::session::Session;
 use crate::terminal::{Interrupts, announce, note};
 use crate::wait::{self, Goal};
 use crate::{StateFolder, plan, render};
+use quorate_manifest::Manifest;
 
 /// What `up` is to bring about, once everything has been checked.
 struct Start<'a> {
@@ -32,7 +32,8 @@ struct Start<'a> {
 
 pub async fn up(session: &Session<'_>, arguments: Up) -> Result<(), Error> {
     let Up { files, flagged_files, detach, bin_dir, waiting } = arguments;
-    let manifest = Manifest::read(&[files, flagged_files].concat(), session.namespaces().await?)?;
+    let manifest =
+        Manifest::read(&[files, flagged_files].concat(), session.namespaces().await?, note)?;
     let bin_dir = bin_dir.as_deref().map(resolve_bin_dir).transpose()?;
     let existing = session.machine.open(&session.dir)?;
     if let Some(pid) = existing.as_ref().and_then(|folder| folder.operator_pid()) {

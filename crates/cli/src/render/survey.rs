@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quorate_survey::{Order, Provisioned, Readiness, Report, Topic};
+use quorate_discovery::{Order, Provisioned, Readiness, Report, Topic};
 
 use super::{NOTHING, labelled, table};
 

@@ -1,0 +1,27 @@
+//! What is particular to KubeBlocks in a resource's metadata.
+
+use quorate_api::Invalid;
+use uuid::Uuid;
+
+use super::NO_RESTORE;
+use crate::foreign::Section;
+use crate::foreign::metadata::Origin;
+
+pub const KUBEBLOCKS: Origin = Origin {
+    title: "KubeBlocks",
+    domain: "kubeblocks.io/",
+    refused: &[("kubeblocks.io/restore-from-backup", NO_RESTORE)],
+};
+
+/// An operation's name. `generateName` gives a new one each time, as it does with kubectl create:
+/// under a fixed name a second restart would pass for done.
+pub fn operation_name(metadata: &Section<'_>) -> Result<String, Invalid> {
+    let (name, prefix) = (metadata.get("name"), metadata.get("generateName"));
+    match (name.text()?, prefix.text()?) {
+        (None, Some(start)) => {
+            prefix.becomes("metadata.name");
+            Ok(format!("{start}{:08x}", Uuid::new_v4().as_fields().0))
+        }
+        _ => name.required(),
+    }
+}

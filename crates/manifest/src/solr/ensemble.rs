@@ -1,0 +1,116 @@
+//! A cloud's `zookeeperRef` becomes `spec.solr.zookeeper`.
+
+use quorate_api::{ClusterSpec, DeletionPolicy, Ensemble, Invalid, Quantity, Scalar, Storage};
+
+use super::pods::{self, Pod};
+use super::storage;
+use crate::foreign::Section;
+use crate::foreign::claim::PLAIN_CLAIMS;
+
+const NO_ACL: &str =
+    "members log in to the ensemble as the administrator, and ACLs name that login";
+const NO_OPTIONS: &str = "the ensemble's Services take no options";
+const NO_EXTRAS: &str = "add it to spec.solr.zookeeper.podTemplate";
+
+const LEFT: &[(&str, &str)] = &[
+    ("adminServerService", NO_OPTIONS),
+    ("clientService", NO_OPTIONS),
+    ("config", "Quorate writes the ensemble's configuration itself"),
+    ("containers", NO_EXTRAS),
+    ("headlessService", NO_OPTIONS),
+    ("image", "Quorate runs the stock zookeeper image; name a copy in spec.solr.zookeeper.image"),
+    ("initContainers", NO_EXTRAS),
+    ("labels", "give labels for pods in zookeeperPodPolicy"),
+    ("probes", "Quorate probes its own agent"),
+    ("volumeMounts", NO_EXTRAS),
+    ("volumes", NO_EXTRAS),
+];
+
+/// The ensemble, unless it is our usual one. `ours` has its storage already.
+pub fn convert(
+    reference: &Section<'_>,
+    ours: &mut ClusterSpec,
+) -> Result<Option<Ensemble>, Invalid> {
+    let (existing, provided) = (reference.get("connectionInfo"), reference.get("provided"));
+    let ensemble = if existing.is_given() {
+        provided.leave("connectionInfo takes its place");
+        let connection_string = Some(connection_string(&existing.section()?)?);
+        Ensemble { connection_string, ..Ensemble::default() }
+    } else {
+        own(&provided.section()?, ours)?
+    };
+    Ok(Some(ensemble).filter(|it| *it != Ensemble::default()))
+}
+
+fn connection_string(info: &Section<'_>) -> Result<String, Invalid> {
+    info.leave(&[("acl", NO_ACL), ("readOnlyAcl", NO_ACL)]);
+    let (inner, outer) =
+        (info.get("internalConnectionString"), info.get("externalConnectionString"));
+    let hosts = match (inner.text()?, outer.text()?) {
+        (None, Some(_)) => outer,
+        (Some(used), Some(other)) if used != other => {
+            outer.leave("members use the internal one");
+            inner
+        }
+        _ => inner,
+    };
+    let written = hosts.becomes("spec.solr.zookeeper.connectionString").required()?;
+    let (hosts, path) = written.split_at(written.find('/').unwrap_or(written.len()));
+    // ZooKeeper's client assumes this port; we want it written.
+    let with_port = |host: &str| match host.trim() {
+        host if host.contains(':') => host.to_owned(),
+        host => format!("{host}:2181"),
+    };
+    let hosts = hosts.split(',').map(with_port).collect::<Vec<_>>().join(",");
+    let root = info.get("chroot").text()?.unwrap_or_default();
+    let steps = path.split('/').chain(root.split('/')).filter(|step| !step.is_empty());
+    Ok(steps.fold(hosts, |joined, step| format!("{joined}/{step}")))
+}
+
+fn own(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Ensemble, Invalid> {
+    provided.leave(&[("acl", NO_ACL), ("readOnlyAcl", NO_ACL)]);
+    provided.leave(LEFT);
+    if provided.get("chroot").text()?.is_some_and(|root| root != "/") {
+        provided.get("chroot").leave("the cluster has its ensemble to itself, and uses /solr");
+    }
+    let budget = provided.get("maxUnavailableReplicas");
+    if budget.read::<u16>()?.is_some_and(|count| count != 1) {
+        budget.leave("the ensemble's disruption budget keeps a majority");
+    }
+    let policy = provided.get("zookeeperPodPolicy").section()?;
+    Ok(Ensemble {
+        members: provided.get("replicas").becomes("spec.solr.zookeeper.members").read()?,
+        storage: volume(provided, ours)?,
+        resources: pods::resources(&policy, "spec.solr.zookeeper.resources")?,
+        pod_template: Pod::of_zookeeper(&policy)?.template(),
+        ..Ensemble::default()
+    })
+}
+
+/// With neither kind of storage given, their ensemble has the kind that Solr has.
+fn volume(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Option<Storage>, Invalid> {
+    let (persistence, ephemeral) = (provided.get("persistence"), provided.get("ephemeral"));
+    let fields = persistence.section()?;
+    fields.get("annotations").leave(PLAIN_CLAIMS);
+    let mut volume = storage::volume(&fields.get("spec"), "spec.solr.zookeeper.storage")?;
+    let reclaim = fields.get("reclaimPolicy");
+    let is_ephemeral = !persistence.is_given() && (ephemeral.is_given() || ours.is_ephemeral());
+    if persistence.is_given() {
+        ephemeral.leave("persistence takes its place");
+        volume.size = volume.size.or_else(|| Quantity::try_from(Scalar::Text("5Gi".into())).ok());
+    } else if is_ephemeral {
+        ephemeral.note("the ensemble gets volumes: without its data every collection is lost");
+    }
+    let usual = if is_ephemeral { DeletionPolicy::Delete } else { DeletionPolicy::Retain };
+    let asked = reclaim.read()?.unwrap_or(usual);
+    // One policy covers both. Ephemeral data needs none, so there the ensemble's is taken.
+    let policy = *ours.deletion_policy.get_or_insert(asked);
+    if policy != asked {
+        reclaim.note(format!("{asked:?} is not carried: the cluster's {policy:?} covers both"));
+    }
+    let inherited = ours.storage.as_ref().and_then(|storage| storage.class_name.as_ref());
+    if let (None, Some(class)) = (&volume.class_name, inherited) {
+        persistence.note(format!("names no class, so the ensemble gets Solr's, {class:?}"));
+    }
+    Ok(Some(volume).filter(|it| *it != Storage::default()))
+}
