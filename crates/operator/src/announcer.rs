@@ -7,7 +7,7 @@ use quorate_api::{
     ClusterStatus, Condition, DatabaseCluster, DatabaseOperation, EngineProfile, Event, EventType,
     LogTraits, MemberStatus, OperationPhase, Ordinal, Phase,
 };
-use quorate_planner::{Notice, caution, notices};
+use quorate_planner::{EventDraft, events, size_warning};
 use quorate_protocol::Warning;
 use tokio::sync::mpsc;
 
@@ -53,11 +53,11 @@ impl Announcer {
         let old_record = old.and_then(|old| old.record.as_ref());
         let record = new.record.as_ref().filter(|record| Some(*record) != old_record);
         let of_record =
-            record.into_iter().flat_map(|record| notices(cluster, log, old_record, record));
+            record.into_iter().flat_map(|record| events(cluster, log, old_record, record));
         let said = |problem: &str| old.is_some_and(|old| old.message.contains(problem));
         let of_platform = problems.iter().filter_map(|problem| match problem {
             PlatformError::Blocked(text) | PlatformError::Failed(text) if !said(text) => {
-                Some(Notice {
+                Some(EventDraft {
                     kind: EventType::Warning,
                     reason: "Obstructed",
                     message: text.clone(),
@@ -65,18 +65,18 @@ impl Announcer {
             }
             _ => None,
         });
-        let mut notices: Vec<_> = of_record.chain(of_platform).collect();
+        let mut events: Vec<_> = of_record.chain(of_platform).collect();
         // A stall's cause has just been told, if anything has.
-        let warned = notices.iter().any(|notice| notice.kind == EventType::Warning);
-        notices.extend(health(old, new).filter(|notice| !warned || notice.reason != "Stalled"));
-        notices.extend(profile.and_then(|profile| poor_size(profile, old, new)));
+        let warned = events.iter().any(|notice| notice.kind == EventType::Warning);
+        events.extend(health(old, new).filter(|notice| !warned || notice.reason != "Stalled"));
+        events.extend(profile.and_then(|profile| poor_size(profile, old, new)));
         let has_durability = profile.is_some_and(|profile| !profile.kind.is_self_managed());
-        notices.extend(lowered_durability(old, new).filter(|_| has_durability));
-        notices.extend(superseded(old, new));
+        events.extend(lowered_durability(old, new).filter(|_| has_durability));
+        events.extend(superseded(old, new));
         let warnings =
             [Condition::VOLUME_FILLING, Condition::ARCHIVE_STALLED, Condition::SHARD_OFFLINE];
-        notices.extend(warnings.into_iter().filter_map(|it| came_true(it, old, new)));
-        notices.into_iter().for_each(|notice| self.say(notice));
+        events.extend(warnings.into_iter().filter_map(|it| came_true(it, old, new)));
+        events.into_iter().for_each(|notice| self.say(notice));
     }
 
     /// Announces the end of an operation whose status was just stored.
@@ -89,10 +89,10 @@ impl Announcer {
             OperationPhase::Pending | OperationPhase::Running => return,
         };
         let message = format!("{}: {}", operation.metadata.name, status.message);
-        self.say(Notice { kind, reason, message });
+        self.say(EventDraft { kind, reason, message });
     }
 
-    pub fn say(&self, Notice { kind, reason, message }: Notice) {
+    pub fn say(&self, EventDraft { kind, reason, message }: EventDraft) {
         self.record(kind, reason, message);
     }
 
@@ -125,12 +125,12 @@ impl RecordedWarnings {
     }
 }
 
-fn superseded(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Vec<Notice> {
+fn superseded(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Vec<EventDraft> {
     let known = || old.iter().flat_map(|old| &old.members).map(|it| (&it.name, it.superseded_at));
     let fresh = new.members.iter().filter(|it| {
         it.superseded_at.is_some() && known().all(|was| was != (&it.name, it.superseded_at))
     });
-    let notice = |member: &MemberStatus| Notice {
+    let notice = |member: &MemberStatus| EventDraft {
         kind: EventType::Warning,
         reason: "DataSuperseded",
         message: format!(
@@ -146,30 +146,30 @@ fn poor_size(
     profile: &EngineProfile,
     old: Option<&ClusterStatus>,
     new: &ClusterStatus,
-) -> Option<Notice> {
+) -> Option<EventDraft> {
     let size = |status: &ClusterStatus| Some(status.accepted_spec.as_ref()?.members);
     let members = size(new).filter(|members| old.and_then(size) != Some(*members))?;
-    let message = caution(profile.kind, members.into())?;
-    Some(Notice { kind: EventType::Warning, reason: "EvenMembers", message })
+    let message = size_warning(profile.kind, members.into())?;
+    Some(EventDraft { kind: EventType::Warning, reason: "EvenMembers", message })
 }
 
-fn lowered_durability(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<Notice> {
+fn lowered_durability(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<EventDraft> {
     let message =
         new.accepted_spec.as_ref()?.implied_loss_of_durability(old?.accepted_spec.as_ref()?)?;
-    Some(Notice { kind: EventType::Warning, reason: "DurabilityLowered", message })
+    Some(EventDraft { kind: EventType::Warning, reason: "DurabilityLowered", message })
 }
 
 fn came_true(
     reason: &'static str,
     old: Option<&ClusterStatus>,
     new: &ClusterStatus,
-) -> Option<Notice> {
+) -> Option<EventDraft> {
     let message = new.conditions.iter().find(|it| it.kind == reason)?.message.clone();
     let is_news = new.is(reason) && old.is_none_or(|old| !old.is(reason));
-    is_news.then_some(Notice { kind: EventType::Warning, reason, message })
+    is_news.then_some(EventDraft { kind: EventType::Warning, reason, message })
 }
 
-fn health(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<Notice> {
+fn health(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<EventDraft> {
     let became = |phase| new.phase == phase && old.is_none_or(|old| old.phase != phase);
     let stalled = new.is(Condition::STALLED) && old.is_none_or(|old| !old.is(Condition::STALLED));
     let (kind, reason, message) = match () {
@@ -179,7 +179,7 @@ fn health(old: Option<&ClusterStatus>, new: &ClusterStatus) -> Option<Notice> {
         () if became(Phase::Stopped) => (EventType::Normal, "Stopped", &*new.message),
         () => return None,
     };
-    Some(Notice { kind, reason, message: message.to_owned() })
+    Some(EventDraft { kind, reason, message: message.to_owned() })
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use quorate_api::{ArchiveStatus, DatabaseCluster, EngineProfile, Ordinal, Record, Stage};
-use quorate_planner::{Goal, Reach, View, reach};
+use quorate_planner::{Goal, RepositoryAccess, View, repository_access};
 use quorate_protocol::{
     ArchiveProgress, ArchiveTask, BackupProgress, Owner, RepositoryTask, RestoreTask, Tasks,
 };
@@ -258,14 +258,14 @@ impl Desk {
             match self.vaults.open(cluster, &restore.source, true).await? {
                 Ok(vault) => {
                     repository = Some(vault.clone());
-                    let ask = |view: &View| reach(view, &restore.source);
+                    let ask = |view: &View| repository_access(view, &restore.source);
                     match profile.kind.is_self_managed().then(|| brief.ask(seen, ask)) {
-                        Some(Reach::Unknown) => {}
-                        Some(Reach::Not(member, why)) => {
+                        Some(RepositoryAccess::Unknown) => {}
+                        Some(RepositoryAccess::Failed(member, why)) => {
                             let name = member.name(&cluster.metadata.name);
                             blocked = Some(format!("{name} cannot restore: {}.", why.message));
                         }
-                        Some(Reach::Everybody) | None => {
+                        Some(RepositoryAccess::Available) | None => {
                             tasks.restore = Some(RestoreTask {
                                 access: vault,
                                 restore,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_api::{ClusterStatus, DatabaseCluster, Invalid, Phase, Record, Stage};
-use quorate_planner::{Goal, Holding, Report, View, Wait};
+use quorate_planner::{ClusterReport, Goal, MemberResources, View, Wait};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
@@ -284,7 +284,8 @@ impl Conductor {
             turn.head.as_ref().map(|operation| Errand { operation, admitted: &self.admitted });
         let placed = || self.placement.iter().flat_map(|placement| &placement.members);
         let mut goal = Goal::of(self.cluster(), self.admitted.profile);
-        goal.fleet.outfit.ensemble = goal.fleet.outfit.ensemble.or(own_ensemble);
+        goal.self_managed.startup_config.ensemble =
+            goal.self_managed.startup_config.ensemble.or(own_ensemble);
         goal.draining.extend(placed().filter(|(_, it)| it.draining).map(|(member, _)| *member));
         goal.settings = errand.as_ref().and_then(Errand::trial).unwrap_or(goal.settings);
         let existing: BTreeMap<_, _> =
@@ -341,12 +342,12 @@ impl Conductor {
         self.operate(turn, &view, &report).await
     }
 
-    fn report(&self, view: &View, wait: Option<&Wait>) -> Report {
+    fn report(&self, view: &View, wait: Option<&Wait>) -> ClusterReport {
         quorate_planner::report(&self.cluster().metadata.name, view, wait)
     }
 
     /// Whether the stored status still holds, but for checks that this operator has yet to make.
-    fn is_taking_over(&self, report: &Report) -> bool {
+    fn is_taking_over(&self, report: &ClusterReport) -> bool {
         let cluster = self.cluster();
         let holds = cluster.status.as_ref().is_some_and(|stored| {
             matches!(stored.phase, Phase::Ready | Phase::Stopped)
@@ -357,7 +358,7 @@ impl Conductor {
     }
 
     /// What keeps the members from running and being reached. The most serious sorts first.
-    fn obstacles(&self, report: &Report) -> BTreeSet<PlatformError> {
+    fn obstacles(&self, report: &ClusterReport) -> BTreeSet<PlatformError> {
         let placed = self.placement.iter().flat_map(|placement| &placement.members);
         let of_members = placed.filter(|(member, _)| report.members.contains_key(member));
         let of_members = of_members.filter_map(|(_, placed)| match placed.problem.clone()? {
@@ -373,7 +374,7 @@ impl Conductor {
     }
 
     /// Whether the endpoints lead where they should, and nothing is left to remove.
-    fn is_carried_out(&self, view: &View, report: &Report) -> bool {
+    fn is_carried_out(&self, view: &View, report: &ClusterReport) -> bool {
         let surplus = view.existing.iter().any(|(member, held)| {
             held.instance.is_some() && (view.goal.stopped || !report.members.contains_key(member))
         });
@@ -385,7 +386,11 @@ impl Conductor {
     }
 
     /// Stores the view's record, and the status that goes with it, unless that is stored already.
-    async fn publish(&mut self, view: &View<'_>, report: &Report) -> Result<Progress, StoreError> {
+    async fn publish(
+        &mut self,
+        view: &View<'_>,
+        report: &ClusterReport,
+    ) -> Result<Progress, StoreError> {
         let Admitted { cluster, profile, refusal } = &self.admitted;
         let unobserved = Placement::default();
         let placement = self.placement.as_deref().unwrap_or(&unobserved);
@@ -413,7 +418,7 @@ fn stage(record: &Record) -> (u64, &Stage) {
     (record.epoch, &record.stage)
 }
 
-fn holding(placed: &Placed) -> Holding {
+fn holding(placed: &Placed) -> MemberResources {
     let Placed { volume, instance, outdated, has_old_agent, .. } = placed.clone();
-    Holding { volume, instance, outdated, has_old_agent }
+    MemberResources { volume, instance, outdated, has_old_agent }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use quorate_api::Address;
-use quorate_planner::Delivery;
+use quorate_planner::SavedTransfer;
 use quorate_protocol::{Part, Question, Saved};
 use tokio::sync::SetOnce;
 use tokio_rustls::TlsConnector;
@@ -15,7 +15,7 @@ use crate::{Platform, PlatformError, Stream};
 /// A delivery, and where its two agents listen.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Journey {
-    pub delivery: Delivery,
+    pub delivery: SavedTransfer,
     pub from: Address,
     pub to: Address,
 }

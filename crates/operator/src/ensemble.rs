@@ -7,7 +7,7 @@ use std::sync::Arc;
 use quorate_api::{
     ClusterSpec, Condition, DatabaseCluster, EventType, Key, Patch, Phase, Resource,
 };
-use quorate_planner::{Notice, View};
+use quorate_planner::{EventDraft, View};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -124,14 +124,14 @@ fn edit(stored: &ClusterSpec, wanted: &ClusterSpec) -> Patch {
 
 /// Says which fields were set from the owner's spec, since that may undo an edit by hand. A stop and
 /// a start have their own events.
-fn notice(owner: &str, patch: &Patch) -> Option<Notice> {
+fn notice(owner: &str, patch: &Patch) -> Option<EventDraft> {
     let fields: Vec<_> =
         patch.keys().map(String::as_str).filter(|field| *field != "stopped").collect();
     let message = format!(
         "Set {} as spec.solr.zookeeper of {owner} says. Make such changes there.",
         fields.join(", ")
     );
-    (!fields.is_empty()).then_some(Notice {
+    (!fields.is_empty()).then_some(EventDraft {
         kind: EventType::Normal,
         reason: "OwnerApplied",
         message,

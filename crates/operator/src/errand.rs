@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use quorate_api::{
     DatabaseOperation, OperationPhase, OperationSpec, OperationStatus, Ordinal, Patch, Settings,
 };
-use quorate_planner::{Act, Request};
+use quorate_planner::{Request, RequestedAction};
 
 use crate::admission::Admitted;
 use crate::queue::{UNCHANGED, amended, has_begun, told};
@@ -62,20 +62,20 @@ impl Errand<'_> {
     pub fn request(&self) -> Option<Request> {
         let spec = &self.operation.spec;
         let member = spec.named_members().pop().and_then(|(_, it)| Ordinal::of(&spec.cluster, it));
-        let act = match spec {
-            OperationSpec { switchover: Some(_), .. } => Act::Switchover(member),
-            OperationSpec { recover: Some(_), .. } => Act::Recover(member?),
-            OperationSpec { rebuild: Some(_), .. } => Act::Rebuild(member?),
-            OperationSpec { resolve: Some(it), .. } => Act::Resolve(member?, it.policy),
-            OperationSpec { restart: Some(_), .. } => Act::Restart,
-            OperationSpec { reconfigure: Some(_), .. } => Act::Reconfigure,
-            OperationSpec { upgrade: Some(_), .. } => Act::Upgrade,
-            OperationSpec { expand_volume: Some(_), .. } => Act::Expand,
-            OperationSpec { rotate_passwords: Some(_), .. } => Act::Rotate,
-            _ => Act::Converge,
+        let action = match spec {
+            OperationSpec { switchover: Some(_), .. } => RequestedAction::Switchover(member),
+            OperationSpec { recover: Some(_), .. } => RequestedAction::Recover(member?),
+            OperationSpec { rebuild: Some(_), .. } => RequestedAction::Rebuild(member?),
+            OperationSpec { resolve: Some(it), .. } => RequestedAction::Resolve(member?, it.policy),
+            OperationSpec { restart: Some(_), .. } => RequestedAction::Restart,
+            OperationSpec { reconfigure: Some(_), .. } => RequestedAction::Reconfigure,
+            OperationSpec { upgrade: Some(_), .. } => RequestedAction::Upgrade,
+            OperationSpec { expand_volume: Some(_), .. } => RequestedAction::Expand,
+            OperationSpec { rotate_passwords: Some(_), .. } => RequestedAction::Rotate,
+            _ => RequestedAction::Converge,
         };
         let id = self.operation.metadata.uid.clone();
-        has_begun(self.operation).then(|| Request { id, act, cancelled: self.is_given_up() })
+        has_begun(self.operation).then(|| Request { id, action, cancelled: self.is_given_up() })
     }
 
     pub fn need(&self) -> Need {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use quorate_api::{DatabaseCluster, EngineProfile, Password, secret_keys};
-use quorate_planner::keys::{self, Step, Uptake, Wanted};
+use quorate_planner::keys::{self, CredentialStatuses, KeyringStep, WantedCredentials};
 use quorate_protocol::{Identity, Keyring};
 
 use crate::announcer::Announcer;
@@ -22,7 +22,7 @@ pub(crate) struct Round {
     pub number: u64,
     /// The UID of the operation that asks for new passwords.
     pub rotation: Option<String>,
-    pub uptake: Uptake,
+    pub uptake: CredentialStatuses,
     /// The version of the cluster's own ensemble, whose status changes when its password is to.
     pub ensemble: Option<String>,
 }
@@ -90,10 +90,10 @@ impl Locksmith<'_> {
             (self.password(&keys).await, self.certificate(&keys, own_authority).await);
         let ensemble = self.credentials.ensemble_access(self.profile, &keys).await;
         // Or the rotation would go on, and succeed, without the administrator's.
-        if keys::is_turning(&keys, uptake) {
+        if keys::is_rotating_now(&keys, uptake) {
             password.clone()?;
         }
-        let wanted = Wanted {
+        let wanted = WantedCredentials {
             password: password.clone().unwrap_or_else(|_| keys.administrator.password.clone()),
             server: server.clone().unwrap_or_else(|_| keys.server.clone()),
             requires_tls: cluster.spec.requires_tls(),
@@ -104,17 +104,17 @@ impl Locksmith<'_> {
                 .map(|id| (id, Password::generate())),
         };
         match keys::step(&cluster.metadata.name, &keys, &wanted, uptake) {
-            Step::Rest => password.and(server).and(ensemble).map(|_| false),
-            Step::Wait(why) => {
-                let unaware = uptake.unaware(&keys).into_iter();
-                try_join_all(unaware.map(|it| platform.refresh_secrets(cluster, it))).await?;
+            KeyringStep::Rest => password.and(server).and(ensemble).map(|_| false),
+            KeyringStep::Wait(why) => {
+                let lacking = uptake.lacking(&keys).into_iter();
+                try_join_all(lacking.map(|it| platform.refresh_secrets(cluster, it))).await?;
                 password.and(server).and(ensemble).and(Err(PlatformError::Waiting(why)))
             }
-            Step::Store(next) => {
+            KeyringStep::Store(next) => {
                 let text = serde_json::json!(next).to_string();
                 secret.data.insert(secret_keys::KEYRING.to_owned(), text.into());
                 self.context.store.swap_secret(&secret).await?;
-                keys::notice(&keys, &next).into_iter().for_each(|it| self.announcer.say(it));
+                keys::event(&keys, &next).into_iter().for_each(|it| self.announcer.say(it));
                 let members = uptake.0.keys();
                 try_join_all(members.map(|it| platform.refresh_secrets(cluster, *it))).await?;
                 Ok(true)
@@ -134,7 +134,7 @@ impl Locksmith<'_> {
         }
         if cluster.spec.brings_password()
             || login != *known
-            || !keys::is_turning(keys, &self.round.uptake)
+            || !keys::is_rotating_now(keys, &self.round.uptake)
         {
             return Ok(login.password);
         }

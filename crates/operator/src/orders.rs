@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use quorate_api::{ClusterStatus, DatabaseCluster, EngineProfile, Ordinal, Record};
-use quorate_planner::keys::Uptake;
-use quorate_planner::{Act, View};
+use quorate_planner::keys::CredentialStatuses;
+use quorate_planner::{RequestedAction, View};
 use quorate_protocol::{Assignment, Order, Tasks};
 use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
@@ -110,14 +110,17 @@ impl Orders {
             placement: placement.clone(),
             leads,
         }));
-        let upkeep = quorate_planner::upkeep(view);
-        self.courier.wish(upkeep.delivery.clone().filter(|_| acts && leads).and_then(|delivery| {
-            let (from, to) = (agent(delivery.from)?.clone(), agent(delivery.to)?.clone());
-            Some(Journey { delivery, from, to })
-        }));
+        let platform_actions = quorate_planner::platform_actions(view);
+        self.courier.wish(platform_actions.transfer.clone().filter(|_| acts && leads).and_then(
+            |delivery| {
+                let (from, to) = (agent(delivery.from)?.clone(), agent(delivery.to)?.clone());
+                Some(Journey { delivery, from, to })
+            },
+        ));
         let has_keys = acts && leads && !view.existing.is_empty();
         self.locksmith.wish(has_keys.then(|| self.round(cluster.clone(), view)));
-        let layout = Layout { cluster, upkeep, placement: placement.clone(), acts: acts && leads };
+        let layout =
+            Layout { cluster, platform_actions, placement: placement.clone(), acts: acts && leads };
         let layout = Arc::new(layout);
         self.grower.wish(Some(layout.clone()));
         self.placer.wish(Some(layout));
@@ -125,8 +128,9 @@ impl Orders {
 
     fn round(&self, cluster: Arc<DatabaseCluster>, view: &View) -> Round {
         let period = self.platform.secret_period(&cluster);
-        let rotation = view.request.filter(|it| it.act == Act::Rotate && !it.cancelled);
-        let uptake = Uptake::of(view);
+        let rotation =
+            view.request.filter(|it| it.action == RequestedAction::Rotate && !it.cancelled);
+        let uptake = CredentialStatuses::of(view);
         Round {
             number: self.started.elapsed().div_duration_f64(period) as u64,
             rotation: rotation.map(|it| it.id.clone()),
@@ -134,7 +138,7 @@ impl Orders {
             uptake: if self.locksmith.problem(|_| true).is_some() {
                 uptake
             } else {
-                uptake.unheard()
+                uptake.without_answers()
             },
             ensemble: self
                 .ensembles

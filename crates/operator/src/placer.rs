@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use quorate_api::{DatabaseCluster, EngineProfile, Ordinal};
-use quorate_planner::Upkeep;
+use quorate_planner::PlatformActions;
 use tokio::sync::{Mutex, SetOnce};
 use tokio_rustls::TlsConnector;
 
@@ -20,7 +20,7 @@ use crate::{Placement, PlatformError, Removal, teardown};
 pub(crate) struct Layout {
     /// Without what changes with its status.
     pub cluster: Arc<DatabaseCluster>,
-    pub upkeep: Upkeep,
+    pub platform_actions: PlatformActions,
     pub placement: Arc<Placement>,
     /// If not, nothing is made or removed, and only the authority is read.
     pub acts: bool,
@@ -41,7 +41,7 @@ pub(crate) fn start(
             if !layout.acts {
                 return connect(&context, &layout.cluster, &connector).await;
             }
-            let incomplete = layout.upkeep.members.iter().any(|member| {
+            let incomplete = layout.platform_actions.members.iter().any(|member| {
                 layout.placement.members.get(member).is_none_or(|placed| placed.instance.is_none())
             });
             if incomplete || !secured.initialized() {
@@ -87,23 +87,24 @@ async fn place(
     layout: &Layout,
     replaced: &Mutex<BTreeSet<String>>,
 ) -> Result<(), PlatformError> {
-    let Layout { cluster, upkeep, placement, .. } = layout;
+    let Layout { cluster, platform_actions, placement, .. } = layout;
     let doomed = placement.members.iter().filter_map(|(&member, placed)| {
-        let why = match &upkeep.discard {
-            _ if !upkeep.members.contains(&member) => Removal::Left,
+        let why = match &platform_actions.discard {
+            _ if !platform_actions.members.contains(&member) => Removal::Left,
             Some((_, volume)) if placed.volume.as_ref() == Some(volume) => Removal::Rebuilt,
-            _ if upkeep.stopped => Removal::Stopped,
+            _ if platform_actions.stopped => Removal::Stopped,
             _ => return None,
         };
         Some(Doomed { member, placed, why })
     });
     let doomed: Vec<_> = doomed.collect();
-    let stays =
-        |member: &&Ordinal| !upkeep.stopped && doomed.iter().all(|it| it.member != **member);
-    let ensured = upkeep.members.iter().filter(stays).map(|&member| async move {
+    let stays = |member: &&Ordinal| {
+        !platform_actions.stopped && doomed.iter().all(|it| it.member != **member)
+    };
+    let ensured = platform_actions.members.iter().filter(stays).map(|&member| async move {
         // First, so that nothing is ended whose successor is known to be impossible.
         context.platform.ensure_member(cluster, profile, member).await?;
-        let Some(instance) = upkeep.replace.get(&member) else { return Ok(()) };
+        let Some(instance) = platform_actions.replace.get(&member) else { return Ok(()) };
         if !replaced.lock().await.contains(instance) {
             context.platform.remove_member(cluster, member, instance, Removal::Outdated).await?;
             replaced.lock().await.insert(instance.clone());
@@ -112,17 +113,20 @@ async fn place(
     });
     // One member that cannot be placed keeps no other from it.
     let ensured = join_all(ensured).await;
-    replaced.lock().await.retain(|instance| upkeep.replace.values().any(|it| it == instance));
+    replaced
+        .lock()
+        .await
+        .retain(|instance| platform_actions.replace.values().any(|it| it == instance));
     teardown::remove_members(context, cluster, doomed).await?;
     most_serious(ensured)
 }
 
 /// Starts the grower. It works apart from the placer, so a size that is refused blocks nothing else.
 pub(crate) fn start_grower(context: Context) -> Worker<Layout> {
-    Worker::start(move |Layout { cluster, upkeep, acts, .. }: Layout| {
+    Worker::start(move |Layout { cluster, platform_actions, acts, .. }: Layout| {
         let platform = context.platform.clone();
         async move {
-            let members = upkeep.members.iter().filter(|_| acts);
+            let members = platform_actions.members.iter().filter(|_| acts);
             most_serious(join_all(members.map(|it| platform.grow_volume(&cluster, *it))).await)
         }
     })

@@ -5,7 +5,7 @@ use quorate_api::{
     ArchiveStatus, ClusterStatus, Condition, DatabaseCluster, EngineProfile, Invalid, Kind,
     MemberRole, MemberStatus, Phase, Pids,
 };
-use quorate_planner::{Report, View};
+use quorate_planner::{ClusterReport, View};
 
 use crate::{Placement, PlatformError};
 
@@ -21,7 +21,7 @@ pub(crate) struct Circumstances<'a> {
     pub archive: Option<ArchiveStatus>,
 }
 
-pub(crate) fn compose(known: &Circumstances, view: &View, report: &Report) -> ClusterStatus {
+pub(crate) fn compose(known: &Circumstances, view: &View, report: &ClusterReport) -> ClusterStatus {
     let cluster = known.cluster;
     let name = &cluster.metadata.name;
     let members = members(known, view, report);
@@ -107,7 +107,7 @@ pub(crate) fn deleting(cluster: &DatabaseCluster, why: &str) -> ClusterStatus {
     }
 }
 
-fn headline(known: &Circumstances, report: &Report) -> (Phase, String) {
+fn headline(known: &Circumstances, report: &ClusterReport) -> (Phase, String) {
     let is_fault = |problem: &&PlatformError| !matches!(problem, PlatformError::Waiting(_));
     let faulty = known.problems.iter().any(|problem| is_fault(&problem));
     // What merely takes time is worth a word only when nothing else is said.
@@ -142,8 +142,13 @@ fn headline(known: &Circumstances, report: &Report) -> (Phase, String) {
         sentences.push(paused());
     }
     sentences.extend(Some(report.message.clone()).filter(|message| !message.is_empty()));
-    let warnings =
-        [&report.expiry, &report.filling, &report.differing, &report.caution, &report.old_agents];
+    let warnings = [
+        &report.expiry,
+        &report.filling,
+        &report.differing,
+        &report.size_warning,
+        &report.old_agents,
+    ];
     sentences.extend(warnings.into_iter().flatten().cloned());
     (phase, sentences.join(" "))
 }
@@ -153,7 +158,7 @@ pub(crate) fn paused() -> String {
     format!("Nothing is done, not even failover, while {annotation} is false.")
 }
 
-fn members(known: &Circumstances, view: &View, report: &Report) -> Vec<MemberStatus> {
+fn members(known: &Circumstances, view: &View, report: &ClusterReport) -> Vec<MemberStatus> {
     let earlier = known.cluster.status.iter().flat_map(|status| &status.members);
     let members = report.members.iter().map(|(member, health)| {
         let name = member.name(&known.cluster.metadata.name);

@@ -41,28 +41,30 @@ pub fn backup_source(view: &View, phase: Phase) -> Option<(Ordinal, History)> {
 
 /// Whether servers that write backups by themselves can use a repository.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum RepositoryAccess {
     /// Each that is needed can.
-    Everybody,
+    Available,
     /// Some have not said.
     Unknown,
     /// This one cannot.
-    Not(Ordinal, TaskError),
+    Failed(Ordinal, TaskError),
 }
 
 /// A backup needs the members that are live. A restore needs all, to spread its replicas.
-pub fn reach(view: &View, destination: &Destination) -> Reach {
+pub fn repository_access(view: &View, destination: &Destination) -> RepositoryAccess {
     let is_restore = view.record.is_none_or(|record| !record.bootstrapped);
-    let mut found = Reach::Everybody;
+    let mut found = RepositoryAccess::Available;
     for &member in &view.goal.members {
         let seen = view.observations.get(&member);
         let live = seen.filter(|seen| seen.self_managed.as_ref().is_some_and(|post| post.live));
         let news = live.and_then(|seen| seen.tasks.as_ref()?.repository.as_ref());
         match news.filter(|news| news.destination == *destination).map(|news| &news.error) {
-            Some(Some(it)) if it.is_permanent => return Reach::Not(member, it.clone()),
-            Some(Some(it)) => found = Reach::Not(member, it.clone()),
-            None if found == Reach::Everybody && (is_restore || live.is_some()) => {
-                found = Reach::Unknown
+            Some(Some(it)) if it.is_permanent => {
+                return RepositoryAccess::Failed(member, it.clone());
+            }
+            Some(Some(it)) => found = RepositoryAccess::Failed(member, it.clone()),
+            None if found == RepositoryAccess::Available && (is_restore || live.is_some()) => {
+                found = RepositoryAccess::Unknown
             }
             _ => {}
         }
@@ -72,7 +74,7 @@ pub fn reach(view: &View, destination: &Destination) -> Reach {
 
 /// What has become of a running backup.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Attempt {
+pub enum BackupAttempt {
     /// Nothing yet.
     Running,
     /// All that a restore needs is stored: so many bytes, as of that time.
@@ -88,22 +90,22 @@ pub fn backup_attempt(
     status: &BackupStatus,
     seen: Option<&Observation>,
     silent: Duration,
-) -> Attempt {
+) -> BackupAttempt {
     let news = seen.and_then(|seen| seen.tasks.as_ref()?.backup.as_ref());
     let TaskError { message, is_permanent: lasting } =
         match news.filter(|(id, _)| Some(id) == status.id.as_ref()) {
             Some(&(_, BackupProgress::Stored { size, finished_at })) => {
-                return Attempt::Stored(size, finished_at);
+                return BackupAttempt::Stored(size, finished_at);
             }
             Some((_, BackupProgress::Failed(setback))) => setback.clone(),
             None if silent > SILENCE => {
                 let member = status.member.as_deref().unwrap_or_default();
                 TaskError { message: format!("{member} does not answer"), is_permanent: false }
             }
-            _ => return Attempt::Running,
+            _ => return BackupAttempt::Running,
         };
     match lasting || status.attempts >= ATTEMPTS {
-        true => Attempt::Failed(message),
-        false => Attempt::Retry(message),
+        true => BackupAttempt::Failed(message),
+        false => BackupAttempt::Retry(message),
     }
 }

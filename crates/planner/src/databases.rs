@@ -3,7 +3,7 @@
 
 use quorate_api::{DatabaseCluster, DatabaseState, LogicalDatabase};
 
-use crate::notices::{Notice, normal, warning};
+use crate::events::{EventDraft, normal, warning};
 
 /// One that has made its claim comes first, and then the oldest.
 fn rank(it: &LogicalDatabase) -> impl Ord {
@@ -68,7 +68,7 @@ pub fn missing(
     own: &LogicalDatabase,
     cluster: &DatabaseCluster,
     found: &DatabaseState,
-) -> Option<Notice> {
+) -> Option<EventDraft> {
     let created_in = own.status.as_ref()?.created_in.as_ref()?;
     if found.has_database || data_identity(cluster).as_ref() != Some(created_in) {
         return None;
@@ -85,7 +85,7 @@ pub fn missing(
 }
 
 /// What the operator has changed on a server that it `found` so, in order that the owner logs in.
-pub fn provided(own: &LogicalDatabase, found: &DatabaseState) -> Notice {
+pub fn provided(own: &LogicalDatabase, found: &DatabaseState) -> EventDraft {
     let (resource, database, owner) = (&own.metadata.name, own.database(), own.owner());
     let was_made = own.status.as_ref().is_some_and(|status| status.created_in.is_some());
     let say = |what: String| format!("LogicalDatabase {resource}: {what}.");

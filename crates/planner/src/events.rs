@@ -7,7 +7,7 @@ use quorate_api::{
 
 /// An event, but for its time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
+pub struct EventDraft {
     /// Whether it needs attention.
     pub kind: EventType,
     /// What, in one word.
@@ -16,12 +16,12 @@ pub struct Notice {
     pub message: String,
 }
 
-pub(crate) fn normal(reason: &'static str, message: String) -> Notice {
-    Notice { kind: EventType::Normal, reason, message }
+pub(crate) fn normal(reason: &'static str, message: String) -> EventDraft {
+    EventDraft { kind: EventType::Normal, reason, message }
 }
 
-pub(crate) fn warning(reason: &'static str, message: String) -> Notice {
-    Notice { kind: EventType::Warning, reason, message }
+pub(crate) fn warning(reason: &'static str, message: String) -> EventDraft {
+    EventDraft { kind: EventType::Warning, reason, message }
 }
 
 /// "3 transactions (source:1-3)", leaving out Quorate's own empty ones, and cut to a line or two.
@@ -41,39 +41,43 @@ pub(crate) fn transactions(history: &History, log: LogTraits) -> String {
 }
 
 /// What happened between one stored record and the next.
-pub fn notices(cluster: &str, log: LogTraits, old: Option<&Record>, new: &Record) -> Vec<Notice> {
-    let mut notices = Vec::new();
+pub fn events(
+    cluster: &str,
+    log: LogTraits,
+    old: Option<&Record>,
+    new: &Record,
+) -> Vec<EventDraft> {
+    let mut events = Vec::new();
     // A group that halts opens one more epoch for the same cause.
     let is_news =
         |old: &Record| old.stage != new.stage || old.epoch != new.epoch && new.group.is_none();
     if old.is_none_or(is_news) && new.self_managed.is_none() {
-        notices.extend(stage(cluster, old, new));
+        events.extend(stage(cluster, old, new));
     }
-    let Some(old) = old else { return notices };
+    let Some(old) = old else { return events };
     if new.self_managed.is_some() {
-        return [rollout(cluster, log, old, new), crate::fleet::notices(cluster, old, new)]
-            .concat();
+        return [rollout(cluster, log, old, new), crate::fleet::events(cluster, old, new)].concat();
     }
     if let (Stage::Creating { .. }, Stage::Fencing { .. }, Some(source)) =
         (&old.stage, &new.stage, &new.restored)
     {
-        notices.push(normal("Restored", format!("Restored the data from {source}.")));
+        events.push(normal("Restored", format!("Restored the data from {source}.")));
     }
     for (member, was) in &old.members {
         let name = member.name(cluster);
         let is_rebuilt = old.rollout.rebuild.as_ref().is_some_and(|it| it.member == *member);
         match new.members.get(member) {
-            Some(is) => notices.extend(seat(cluster, log, &name, was, is, is_rebuilt)),
-            None => notices.push(normal("MemberRemoved", format!("{name} has left the cluster."))),
+            Some(is) => events.extend(seat(cluster, log, &name, was, is, is_rebuilt)),
+            None => events.push(normal("MemberRemoved", format!("{name} has left the cluster."))),
         }
     }
-    notices.extend(crate::group::notices(cluster, old, new));
-    notices.extend(durability(old, new));
-    notices.extend(rollout(cluster, log, old, new));
-    notices
+    events.extend(crate::group::events(cluster, old, new));
+    events.extend(durability(old, new));
+    events.extend(rollout(cluster, log, old, new));
+    events
 }
 
-fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<Notice> {
+fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<EventDraft> {
     let name = |member: Ordinal| member.name(cluster);
     let epoch = new.epoch;
     let latest = name(new.terms.last()?.member);
@@ -151,8 +155,8 @@ fn seat(
     was: &MemberRecord,
     is: &MemberRecord,
     is_rebuilt: bool,
-) -> Vec<Notice> {
-    let mut notices = Vec::new();
+) -> Vec<EventDraft> {
+    let mut events = Vec::new();
     let saved = |tail: &History| {
         let message = format!(
             "{name} had {} that the primary lacks, and rejoins without them. They are saved, and \
@@ -163,25 +167,25 @@ fn seat(
     };
     match (&was.desired_state, &is.desired_state) {
         _ if was.disk != is.disk && is_rebuilt => {}
-        (DesiredState::Erase { tail }, _) if was.disk != is.disk => notices.extend(saved(tail)),
+        (DesiredState::Erase { tail }, _) if was.disk != is.disk => events.extend(saved(tail)),
         (DesiredState::Copy(order), _) if was.disk != is.disk && order.rewind => {
-            notices.extend(saved(&order.tail));
-            notices.push(warning(
+            events.extend(saved(&order.tail));
+            events.push(warning(
                 "RewindFailed",
                 format!("{name} gets a fresh copy. Its log says why."),
             ));
         }
-        _ if was.disk != is.disk => notices.push(warning(
+        _ if was.disk != is.disk => events.push(warning(
             "DiskLost",
             format!("{name} has a new disk. It rejoins, and votes again once it has caught up."),
         )),
-        (DesiredState::Copy(order), DesiredState::Follow) => notices.extend(saved(&order.tail)),
-        (DesiredState::Quarantine { .. }, DesiredState::Follow) => notices.push(normal(
+        (DesiredState::Copy(order), DesiredState::Follow) => events.extend(saved(&order.tail)),
+        (DesiredState::Quarantine { .. }, DesiredState::Follow) => events.push(normal(
             "QuarantineLifted",
             format!("The primary now holds all that {name} does, so it follows again."),
         )),
         (DesiredState::Quarantine { .. }, DesiredState::Quarantine { .. }) => {}
-        (_, DesiredState::Quarantine { errant }) => notices.push(warning(
+        (_, DesiredState::Quarantine { errant }) => events.push(warning(
             "ErrantGTIDsDetected",
             format!(
                 "{name} is quarantined: it has {} that the primary lacks.",
@@ -189,11 +193,11 @@ fn seat(
             ),
         )),
         (DesiredState::Copy(old), DesiredState::Copy(order)) if old.number == order.number => {}
-        (_, DesiredState::Copy(order)) if order.rewind => notices.push(normal(
+        (_, DesiredState::Copy(order)) if order.rewind => events.push(normal(
             "RewindStarted",
             format!("{name} is rewound to where it parted from {}.", order.donor.name(cluster)),
         )),
-        (_, DesiredState::Copy(order)) => notices.push(normal(
+        (_, DesiredState::Copy(order)) => events.push(normal(
             "CopyStarted",
             format!("{name} copies the data from {}.", order.donor.name(cluster)),
         )),
@@ -203,12 +207,12 @@ fn seat(
         && is.vote == Vote::Counted
         && is.desired_state == DesiredState::Follow
     {
-        notices.push(normal("VoterAdded", format!("{name} has caught up, and votes.")));
+        events.push(normal("VoterAdded", format!("{name} has caught up, and votes.")));
     }
-    notices
+    events
 }
 
-fn durability(old: &Record, new: &Record) -> Option<Notice> {
+fn durability(old: &Record, new: &Record) -> Option<EventDraft> {
     match (old.quorum.is_lossless(), new.quorum.is_lossless()) {
         (true, false) => Some(warning(
             "DurabilityLowered",
@@ -222,22 +226,22 @@ fn durability(old: &Record, new: &Record) -> Option<Notice> {
     }
 }
 
-fn rollout(cluster: &str, log: LogTraits, old: &Record, new: &Record) -> Vec<Notice> {
+fn rollout(cluster: &str, log: LogTraits, old: &Record, new: &Record) -> Vec<EventDraft> {
     let (was, is) = (&old.rollout, &new.rollout);
-    let mut notices = Vec::new();
+    let mut events = Vec::new();
     if let Some(trial) = is.canary.as_ref().filter(|_| is.canary != was.canary) {
         let name = trial.member.name(cluster);
-        notices.push(match &trial.refusal {
+        events.push(match &trial.refusal {
             Some(words) => warning("SettingsRefused", format!("{name} refused them: {words}")),
             None => normal("SettingsTrial", format!("{name} tries the new settings first.")),
         });
     }
     if was.settings != is.settings && new.bootstrapped {
-        notices.push(normal("SettingsAccepted", "Every member gets the new settings.".into()));
+        events.push(normal("SettingsAccepted", "Every member gets the new settings.".into()));
     }
     if let Some(turn) = is.update.as_ref().filter(|_| is.update != was.update) {
         let name = turn.member.name(cluster);
-        notices.extend(match turn.action {
+        events.extend(match turn.action {
             UpdateAction::Restart(_) | UpdateAction::RestartAsPrimary(_) => {
                 Some(normal("MemberRestart", format!("Restarting {name}.")))
             }
@@ -247,7 +251,7 @@ fn rollout(cluster: &str, log: LogTraits, old: &Record, new: &Record) -> Vec<Not
     }
     if let Some(Rebuild { member, .. }) = is.rebuild.as_ref().filter(|_| was.rebuild.is_none()) {
         let name = member.name(cluster);
-        notices.push(match new.members.get(member).map(|seat| &seat.desired_state) {
+        events.push(match new.members.get(member).map(|seat| &seat.desired_state) {
             Some(DesiredState::Quarantine { errant }) => warning(
                 "ErrantMemberRebuild",
                 format!(
@@ -272,7 +276,7 @@ fn rollout(cluster: &str, log: LogTraits, old: &Record, new: &Record) -> Vec<Not
             transactions(&cover.transactions, log),
             cover.member.name(cluster)
         );
-        notices.push(warning("ErrantGTIDsInjectEmpty", message));
+        events.push(warning("ErrantGTIDsInjectEmpty", message));
     }
-    notices
+    events
 }

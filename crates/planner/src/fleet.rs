@@ -12,8 +12,8 @@
 mod absences;
 mod choice;
 mod chores;
+mod events;
 mod forecast;
-mod notices;
 mod protection;
 mod report;
 mod roster;
@@ -27,8 +27,8 @@ use quorate_protocol::{
     BackupProgress, Replica, ReplicaRole, ReplicaState, SelfManagedStatus, Server, Shard, Topology,
 };
 
+pub(crate) use self::events::events;
 pub(crate) use self::forecast::forecast;
-pub(crate) use self::notices::notices;
 pub(crate) use self::report::{recovery, report, routes, trouble};
 use crate::facts::Facts;
 use crate::{View, Wait, rebuild, rollout, trial};
@@ -170,7 +170,7 @@ impl<'a> Scene<'a> {
 
     /// Whether that costs a member its data, so that its replicas have to go elsewhere first.
     fn empties(&self, measure: &UpdateAction) -> bool {
-        self.view.goal.fleet.ephemeral
+        self.view.goal.self_managed.ephemeral
             || matches!(measure, UpdateAction::Remove | UpdateAction::Rebuild)
     }
 

@@ -17,8 +17,8 @@ use quorate_api::{Ordinal, Record, Stage};
 use quorate_protocol::{GroupState, Membership};
 
 pub(crate) use self::members::discard;
-pub use self::words::caution;
-pub(crate) use self::words::{notices, schema_change, superseded, trouble, unheard_writer};
+pub use self::words::size_warning;
+pub(crate) use self::words::{events, schema_change, superseded, trouble, unheard_writer};
 use crate::facts::Facts;
 use crate::{Wait, failover, origin, rebuild, requests, rollout, switchover, trial};
 

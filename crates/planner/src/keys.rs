@@ -15,7 +15,7 @@ use quorate_api::{DatabaseCluster, EventType, Kind, Ordinal, Password};
 use quorate_protocol::{CredentialStatus, Expiry, Identity, Keyring, Login, Pending};
 
 use crate::wait::names;
-use crate::{Notice, View};
+use crate::{EventDraft, View};
 
 /// How long a certificate from the cluster's own authority lasts.
 pub const LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
@@ -39,7 +39,8 @@ pub(crate) fn bars_connections(view: &View) -> bool {
 
 /// What the end of the servers' certificate means, once it is near.
 pub(crate) fn warning(view: &View) -> Option<String> {
-    let is_shown = !matches!(view.goal.kind, Kind::Shards { .. }) || view.goal.fleet.outfit.tls;
+    let is_shown =
+        !matches!(view.goal.kind, Kind::Shards { .. }) || view.goal.self_managed.startup_config.tls;
     Some(match expiry(view).filter(|_| is_shown && !view.goal.stopped)? {
         Expiry::Near(end) => format!("The certificate that the servers show ends at {end:.0}."),
         Expiry::Past if bars_connections(view) => {
@@ -53,7 +54,7 @@ pub(crate) fn warning(view: &View) -> Option<String> {
 
 /// What the spec and the users' Secrets ask for.
 #[derive(Clone, Debug)]
-pub struct Wanted {
+pub struct WantedCredentials {
     /// The administrator's password.
     pub password: Password,
     /// The servers' certificate.
@@ -88,9 +89,9 @@ pub enum EnsembleAccess {
 
 /// The word of each member that is to run. There is none from one that does not answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Uptake(pub BTreeMap<Ordinal, Option<CredentialStatus>>);
+pub struct CredentialStatuses(pub BTreeMap<Ordinal, Option<CredentialStatus>>);
 
-impl Uptake {
+impl CredentialStatuses {
     /// That of a view.
     pub fn of(view: &View) -> Self {
         let word =
@@ -99,12 +100,12 @@ impl Uptake {
     }
 
     /// The same members, before any is heard.
-    pub fn unheard(&self) -> Self {
+    pub fn without_answers(&self) -> Self {
         Self(self.0.keys().map(|member| (*member, None)).collect())
     }
 
     /// The members that answer, and lack that keyring.
-    pub fn unaware(&self, keys: &Keyring) -> Vec<Ordinal> {
+    pub fn lacking(&self, keys: &Keyring) -> Vec<Ordinal> {
         self.such(|news| news.is_some_and(|it| it.known < keys.serial))
     }
 
@@ -119,7 +120,7 @@ impl Uptake {
 
 /// What to do about a keyring.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum KeyringStep {
     /// Nothing.
     Rest,
     /// Store this one in its place.
@@ -130,13 +131,18 @@ pub enum Step {
 
 /// Whether a rotation's passwords come into force with the next step, so that the administrator's
 /// Secret is to get its new one now.
-pub fn is_turning(keys: &Keyring, uptake: &Uptake) -> bool {
+pub fn is_rotating_now(keys: &Keyring, uptake: &CredentialStatuses) -> bool {
     keys.next_peer_password.is_some() && uptake.all_know(keys)
 }
 
 /// Decides the next step.
-pub fn step(cluster: &str, keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Step {
-    let store = |next| Step::Store(Keyring { serial: keys.serial + 1, ..next }.into());
+pub fn step(
+    cluster: &str,
+    keys: &Keyring,
+    wanted: &WantedCredentials,
+    uptake: &CredentialStatuses,
+) -> KeyringStep {
+    let store = |next| KeyringStep::Store(Keyring { serial: keys.serial + 1, ..next }.into());
     let next = revise(keys, wanted, uptake);
     if next != *keys {
         return store(Keyring { pending: next.pending.max(Some(Pending::Tls)), ..next });
@@ -155,10 +161,10 @@ pub fn step(cluster: &str, keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> 
     }
     // A stopped cluster has no server to read back.
     if keys.pending.is_none() || uptake.0.is_empty() {
-        return Step::Rest;
+        return KeyringStep::Rest;
     }
     if let Some(why) = obstacle(cluster, keys, uptake) {
-        return Step::Wait(why);
+        return KeyringStep::Wait(why);
     }
     let trusted = [keys.server.authority.clone()].into();
     store(Keyring {
@@ -196,7 +202,7 @@ pub fn has_ensemble_password(owner: &DatabaseCluster, keys: &Keyring, password: 
 }
 
 /// Tells of a change once every server was read back with it.
-pub fn notice(old: &Keyring, new: &Keyring) -> Option<Notice> {
+pub fn event(old: &Keyring, new: &Keyring) -> Option<EventDraft> {
     let (reason, message) = match old.pending.filter(|_| new.pending.is_none())? {
         // The ensemble has its own event.
         Pending::Ensemble => return None,
@@ -211,10 +217,10 @@ pub fn notice(old: &Keyring, new: &Keyring) -> Option<Notice> {
             ),
         ),
     };
-    Some(Notice { kind: EventType::Normal, reason, message })
+    Some(EventDraft { kind: EventType::Normal, reason, message })
 }
 
-fn revise(keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Keyring {
+fn revise(keys: &Keyring, wanted: &WantedCredentials, uptake: &CredentialStatuses) -> Keyring {
     let mut next = Keyring { requires_tls: wanted.requires_tls, ..keys.clone() };
     match &wanted.ensemble {
         // Servers never go back to reaching their own ensemble in the clear.
@@ -228,7 +234,7 @@ fn revise(keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Keyring {
         }
         _ => {}
     }
-    if let Some(offered) = next.next_peer_password.take_if(|_| is_turning(keys, uptake)) {
+    if let Some(offered) = next.next_peer_password.take_if(|_| is_rotating_now(keys, uptake)) {
         next.last_peer_password = Some(replace(&mut next.peer_password, offered));
         next.pending = Some(Pending::Passwords);
     }
@@ -252,7 +258,7 @@ fn revise(keys: &Keyring, wanted: &Wanted, uptake: &Uptake) -> Keyring {
     next
 }
 
-fn obstacle(cluster: &str, keys: &Keyring, uptake: &Uptake) -> Option<String> {
+fn obstacle(cluster: &str, keys: &Keyring, uptake: &CredentialStatuses) -> Option<String> {
     let what = if keys.sets_passwords() || keys.next_peer_password.is_some() {
         "the new passwords"
     } else if keys.pending == Some(Pending::Ensemble) {
@@ -266,7 +272,7 @@ fn obstacle(cluster: &str, keys: &Keyring, uptake: &Uptake) -> Option<String> {
     });
     let waits = [
         (uptake.such(|news| news.is_none()), "to answer, for"),
-        (uptake.unaware(keys), "to get"),
+        (uptake.lacking(keys), "to get"),
         (
             uptake.such(|news| news.is_some_and(|it| it.applied < keys.serial)),
             "to be read back with",

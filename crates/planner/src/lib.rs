@@ -16,16 +16,18 @@
 mod agents;
 mod backups;
 mod choice;
+pub mod databases;
 mod divergence;
+mod events;
 mod facts;
 mod failover;
 mod fleet;
 mod forecast;
 mod group;
 pub mod keys;
-mod notices;
 mod origin;
 mod outcome;
+mod platform_actions;
 mod progress;
 mod quarantine;
 mod rebuild;
@@ -36,25 +38,25 @@ mod rollout;
 mod seats;
 mod stopping;
 mod switchover;
-pub mod tenants;
 mod trial;
-mod upkeep;
 mod view;
 mod voters;
 mod wait;
 
 use quorate_api::{Record, Stage};
 
-pub use crate::backups::{Attempt, Reach, backup_attempt, backup_source, reach};
+pub use crate::backups::{
+    BackupAttempt, RepositoryAccess, backup_attempt, backup_source, repository_access,
+};
+pub use crate::events::{EventDraft, events};
 use crate::facts::Facts;
 pub use crate::forecast::forecast;
-pub use crate::group::caution;
-pub use crate::notices::{Notice, notices};
-pub use crate::outcome::{Groundwork, outcome};
-pub use crate::report::{Finding, MemberReport, Report, report};
+pub use crate::group::size_warning;
+pub use crate::outcome::{Precondition, outcome};
+pub use crate::platform_actions::{PlatformActions, SavedTransfer, members, platform_actions};
+pub use crate::report::{ClusterReport, ConditionState, MemberReport, report};
 pub use crate::roles::{Routes, role, routes};
-pub use crate::upkeep::{Delivery, Upkeep, members, upkeep};
-pub use crate::view::{Act, FleetGoal, Goal, Holding, Request, View};
+pub use crate::view::{Goal, MemberResources, Request, RequestedAction, SelfManagedGoal, View};
 pub use crate::wait::Wait;
 
 /// What to do next.

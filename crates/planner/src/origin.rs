@@ -9,7 +9,7 @@ use quorate_api::{
 use quorate_protocol::{Observation, Position, Server};
 
 use crate::facts::Facts;
-use crate::{Act, View, Wait, failover, upkeep};
+use crate::{RequestedAction, View, Wait, failover, platform_actions};
 
 /// The highest record that any agent has stored.
 pub(crate) fn highest_stored<'a>(view: &View<'a>) -> Option<&'a Record> {
@@ -39,7 +39,7 @@ pub(crate) fn unknown(
 
 /// Only a cluster whose every member is seen to be empty is new.
 fn create(view: &View) -> Result<Record, Wait> {
-    let silent = unknown(view, upkeep::members(view));
+    let silent = unknown(view, platform_actions::members(view));
     let first = view.goal.members.first().filter(|_| silent.is_empty());
     let first = *first.ok_or(Wait::ForAgents(silent))?;
     let with_data = view.observations.values().filter(|seen| seen.server != Server::Empty);
@@ -127,7 +127,7 @@ fn rebuild(view: &View, highest: &Record) -> Result<Record, Wait> {
     };
     // A wiped voter may have been the only one to know of a newer voter.
     let silent = match highest.voters().any(was_wiped) {
-        true => unknown(view, upkeep::members(view)),
+        true => unknown(view, platform_actions::members(view)),
         false => unknown(view, highest.voters().map(|(member, _)| member)),
     };
     if !silent.is_empty() {
@@ -216,7 +216,7 @@ pub(crate) fn recoverable(view: &View, from: Ordinal) -> Result<DiskId, Unrecove
 /// Makes one member the only voter, on a user's word that losing writes is acceptable.
 pub(crate) fn recover(view: &View) -> Option<Record> {
     let request = view.fresh_request()?;
-    let Act::Recover(from) = request.act else { return None };
+    let RequestedAction::Recover(from) = request.action else { return None };
     let disk = recoverable(view, from).ok()?;
     let base = match (Facts::of(view), highest_stored(view)) {
         (Some(facts), _) => facts.record.clone(),

@@ -8,7 +8,7 @@ use quorate_api::{OperationPhase, OperationStatus, Ordinal, Stage, Step, Vote};
 
 use crate::facts::Facts;
 use crate::origin::{self, Unrecoverable};
-use crate::{Act, Report, View, fleet, keys, report, switchover};
+use crate::{ClusterReport, RequestedAction, View, fleet, keys, report, switchover};
 
 /// How long success waits for the other members to follow the new primary.
 const SETTLE_LIMIT: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ fn status(phase: OperationPhase, done: u8, message: String) -> OperationStatus {
 
 /// How far the platform is with its part of a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Groundwork {
+pub enum Precondition {
     /// It has done it.
     Done,
     /// It is at work, or waits, for this reason.
@@ -35,11 +35,11 @@ pub enum Groundwork {
 pub fn outcome(
     cluster: &str,
     view: &View,
-    report: &Report,
-    groundwork: &Groundwork,
+    report: &ClusterReport,
+    precondition: &Precondition,
 ) -> Option<OperationStatus> {
     let request = view.request?;
-    if let (Act::Recover(from), Some(facts)) = (request.act, Facts::of(view))
+    if let (RequestedAction::Recover(from), Some(facts)) = (request.action, Facts::of(view))
         && let Some(scene) = fleet::Scene::of(&facts)
     {
         let (phase, message) = fleet::recovery(cluster, &scene, from, report);
@@ -49,24 +49,29 @@ pub fn outcome(
             message,
         ));
     }
-    Some(match (view.accepted().zip(Facts::of(view)), request.act) {
-        (Some((member, facts)), Act::Switchover(_) | Act::Recover(_)) => {
+    Some(match (view.accepted().zip(Facts::of(view)), request.action) {
+        (Some((member, facts)), RequestedAction::Switchover(_) | RequestedAction::Recover(_)) => {
             begun(cluster, &facts, member, report)
         }
-        (_, Act::Switchover(_) | Act::Recover(_)) if request.cancelled => {
+        (_, RequestedAction::Switchover(_) | RequestedAction::Recover(_)) if request.cancelled => {
             status(OperationPhase::Cancelled, 0, "Nothing was changed.".into())
         }
-        (_, Act::Recover(from)) => unrecovered(cluster, view, from, report),
-        (_, Act::Switchover(to)) => unswitched(cluster, view, to, report),
-        _ => change::outcome(cluster, view, request, report, groundwork),
+        (_, RequestedAction::Recover(from)) => unrecovered(cluster, view, from, report),
+        (_, RequestedAction::Switchover(to)) => unswitched(cluster, view, to, report),
+        _ => change::outcome(cluster, view, request, report, precondition),
     })
 }
 
-fn pending(report: &Report) -> OperationStatus {
+fn pending(report: &ClusterReport) -> OperationStatus {
     status(OperationPhase::Pending, 0, format!("Not begun yet. {}", report.message))
 }
 
-fn unrecovered(cluster: &str, view: &View, from: Ordinal, report: &Report) -> OperationStatus {
+fn unrecovered(
+    cluster: &str,
+    view: &View,
+    from: Ordinal,
+    report: &ClusterReport,
+) -> OperationStatus {
     let name = from.name(cluster);
     let message = match origin::recoverable(view, from) {
         Ok(_) => return pending(report),
@@ -81,7 +86,12 @@ fn unrecovered(cluster: &str, view: &View, from: Ordinal, report: &Report) -> Op
     status(OperationPhase::Failed, 0, message)
 }
 
-fn unswitched(cluster: &str, view: &View, to: Option<Ordinal>, report: &Report) -> OperationStatus {
+fn unswitched(
+    cluster: &str,
+    view: &View,
+    to: Option<Ordinal>,
+    report: &ClusterReport,
+) -> OperationStatus {
     // A member that is away for its turn will be back.
     let settled = |facts: &Facts| {
         facts.is_at_rest() && facts.is_serving() && facts.record.rollout.update.is_none()
@@ -118,7 +128,7 @@ fn unswitched(cluster: &str, view: &View, to: Option<Ordinal>, report: &Report) 
     status(OperationPhase::Failed, 0, message)
 }
 
-fn begun(cluster: &str, facts: &Facts, member: Ordinal, report: &Report) -> OperationStatus {
+fn begun(cluster: &str, facts: &Facts, member: Ordinal, report: &ClusterReport) -> OperationStatus {
     let running = |done| status(OperationPhase::Running, done, report.message.clone());
     let name = member.name(cluster);
     match (&facts.record.stage, facts.record.primary()) {

@@ -9,7 +9,7 @@ use crate::{View, origin, rebuild, rollout};
 
 /// What a platform is to do for a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Upkeep {
+pub struct PlatformActions {
     /// The members. Any other is removed.
     pub members: BTreeSet<Ordinal>,
     /// Whether they keep only their volumes.
@@ -19,12 +19,12 @@ pub struct Upkeep {
     /// The volume to delete, by UID, after its member's instance.
     pub discard: Option<(Ordinal, String)>,
     /// The saved transactions to carry to another volume, before that.
-    pub delivery: Option<Delivery>,
+    pub transfer: Option<SavedTransfer>,
 }
 
 /// Saved transactions that are to outlive their member's volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Delivery {
+pub struct SavedTransfer {
     /// Who has them.
     pub from: Ordinal,
     /// Who is to keep them.
@@ -51,13 +51,13 @@ pub fn members(view: &View) -> BTreeSet<Ordinal> {
 }
 
 /// What a platform is to do under the view's record.
-pub fn upkeep(view: &View) -> Upkeep {
+pub fn platform_actions(view: &View) -> PlatformActions {
     let rollout = Facts::of(view).map(|facts| &facts.record.rollout);
     // These take nothing away, and the new spec may be their cure, so they wait for no turn.
     let broken = view
         .observations
         .values()
-        .filter(|seen| rollout::is_stranded(seen) && !view.goal.fleet.ephemeral);
+        .filter(|seen| rollout::is_stranded(seen) && !view.goal.self_managed.ephemeral);
     let mut replace: BTreeMap<_, _> = broken
         .filter_map(|seen| Some((seen.member, view.outdated(seen.member)?.clone())))
         .collect();
@@ -75,14 +75,14 @@ pub fn upkeep(view: &View) -> Upkeep {
         }
     }
     let rebuild = rollout.and_then(|rollout| rollout.rebuild.as_ref());
-    Upkeep {
+    PlatformActions {
         members: members(view),
         stopped: view.goal.stopped && rollout.is_none_or(|rollout| rollout.stopped),
         replace,
-        delivery: Facts::of(view).filter(|_| fleet.is_none()).and_then(|facts| {
+        transfer: Facts::of(view).filter(|_| fleet.is_none()).and_then(|facts| {
             let (from, errant) = rebuild::unsaved(&facts)?;
             facts.seated(from).filter(|seen| seen.saved.contains(errant))?;
-            Some(Delivery { from, to: facts.record.primary()?, transactions: errant.clone() })
+            Some(SavedTransfer { from, to: facts.record.primary()?, transactions: errant.clone() })
         }),
         discard: rebuild.and_then(|rebuild| Some((rebuild.member, rebuild.volume.clone()?))),
     }

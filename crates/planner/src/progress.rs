@@ -3,8 +3,8 @@
 use quorate_api::{ErrantPolicy, History, Ordinal, UpdateAction};
 use quorate_protocol::SettingsState;
 
+use crate::events::transactions;
 use crate::facts::Facts;
-use crate::notices::transactions;
 use crate::quarantine::{MOST_COVERED, Uncoverable, uncoverable};
 use crate::report::{Trouble, progress};
 use crate::rollout::{self, Halt};

@@ -9,7 +9,7 @@ use quorate_protocol::Server;
 
 use crate::divergence::Verdict;
 use crate::facts::Facts;
-use crate::{Act, group, quarantine, requests, rollout, seats};
+use crate::{RequestedAction, group, quarantine, requests, rollout, seats};
 
 /// Drops a rebuild that is no longer wanted, unless the volume is given up already.
 pub(crate) fn call_off(facts: &Facts) -> Option<Record> {
@@ -21,8 +21,10 @@ pub(crate) fn call_off(facts: &Facts) -> Option<Record> {
                 || facts.errant(member).is_none()
                 || quarantine::is_unlogged(facts, member)
         }
-        false => (facts.view.cancelled())
-            .is_some_and(|act| act == Act::Rebuild(member) || act == Act::Resolve(member, policy)),
+        false => (facts.view.cancelled()).is_some_and(|action| {
+            action == RequestedAction::Rebuild(member)
+                || action == RequestedAction::Resolve(member, policy)
+        }),
     };
     withdrawn.then(|| without_rebuild(facts))
 }
@@ -48,7 +50,9 @@ pub(crate) fn make_way(facts: &Facts, next: &mut Record) {
 
 /// A rebuild that is dropped undone has to be taken up again.
 fn ask_again(facts: &Facts, next: &mut Record, member: Ordinal) {
-    next.request.take_if(|_| facts.view.request.is_some_and(|it| it.act == Act::Rebuild(member)));
+    next.request.take_if(|_| {
+        facts.view.request.is_some_and(|it| it.action == RequestedAction::Rebuild(member))
+    });
 }
 
 pub(crate) fn advance(facts: &Facts) -> Option<Record> {

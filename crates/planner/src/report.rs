@@ -10,7 +10,7 @@ use quorate_protocol::{Activity, Contact, Observation, ReplicationFailure, Serve
 
 use crate::facts::{Facts, cannot_start};
 use crate::wait::{last_resort, names};
-use crate::{View, Wait, fleet, group, keys, progress, roles, upkeep, voters};
+use crate::{View, Wait, fleet, group, keys, platform_actions, progress, roles, voters};
 
 /// A failover that takes longer is no longer in progress: it is waiting for something.
 const FAILOVER_TIME: Duration = Duration::from_secs(5);
@@ -20,7 +20,7 @@ const START_TIME: Duration = Duration::from_secs(120);
 
 /// A cluster's health.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct ClusterReport {
     /// The state in one word.
     pub phase: Phase,
     /// What it waits for, and what the user can do.
@@ -30,7 +30,7 @@ pub struct Report {
     /// Which shard takes none, though others may.
     pub offline: Option<String>,
     /// Whether a majority of voters holds every acknowledged write.
-    pub durable: Finding,
+    pub durable: ConditionState,
     /// Whether one primary takes writes, every other member follows it, and nothing is left to do.
     pub settled: bool,
     /// Whether a member or the choice of a primary needs a user's help.
@@ -46,7 +46,7 @@ pub struct Report {
     /// A warning that the servers' certificate ends.
     pub expiry: Option<String>,
     /// A warning of a number of members that is a poor choice.
-    pub caution: Option<String>,
+    pub size_warning: Option<String>,
     /// The members that still have the agent of an earlier protocol, and how they get a new one.
     pub old_agents: Option<String>,
     /// Each member that is to run.
@@ -55,7 +55,7 @@ pub struct Report {
 
 /// A yes or no, with its reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
+pub struct ConditionState {
     /// Yes or no.
     pub holds: bool,
     /// Why, in one word.
@@ -109,13 +109,13 @@ pub(crate) fn has_stuck_member(view: &View) -> bool {
 }
 
 /// Describes a view, given what [`crate::plan`] waits for in it.
-pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
+pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> ClusterReport {
     if view.goal.kind.is_self_managed() {
         return fleet::report(cluster, view, wait);
     }
     let facts = Facts::of(view);
     let led = facts.as_ref().filter(|facts| facts.record.primary().is_some());
-    let members = upkeep::members(view);
+    let members = platform_actions::members(view);
     let mut troubles = troubles(cluster, view, led, wait);
     let settled = led.is_some() && troubles.is_empty();
     let refusal = led.and_then(|facts| progress::refusal(cluster, facts));
@@ -143,7 +143,7 @@ pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
     let phase = phase(view, led.is_some(), available, &troubles);
     let mut messages: Vec<_> = troubles.into_iter().map(|trouble| trouble.message).collect();
     messages.retain(|message| !message.is_empty());
-    Report {
+    ClusterReport {
         phase,
         message: messages.join(" "),
         available,
@@ -162,7 +162,7 @@ pub fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
         }),
         expiry: keys::warning(view),
         filling: progress::filling(cluster, view),
-        caution: group::caution(view.goal.kind, view.goal.members.len()),
+        size_warning: group::size_warning(view.goal.kind, view.goal.members.len()),
         old_agents: crate::agents::warning(cluster, view),
         members: members.into_iter().map(member).collect(),
     }
@@ -181,14 +181,14 @@ pub(crate) fn has_tried_the_spec(view: &View, seen: &Observation) -> bool {
 fn troubles(cluster: &str, view: &View, led: Option<&Facts>, wait: Option<&Wait>) -> Vec<Trouble> {
     let schema_change = led.and_then(|facts| group::schema_change(cluster, facts));
     if view.goal.stopped {
-        let stopped = upkeep::upkeep(view).stopped;
+        let stopped = platform_actions::platform_actions(view).stopped;
         let ending = "Ending writes before the members stop.".to_owned();
         return progress(ending).filter(|_| !stopped).into_iter().chain(schema_change).collect();
     }
     let mut troubles = Vec::from_iter(schema_change);
     troubles.extend(wait.and_then(|wait| fault(explain(cluster, view, wait))));
     troubles.extend(led.and_then(|facts| leadership(cluster, facts)));
-    troubles.extend(upkeep::members(view).iter().filter_map(|member| match led {
+    troubles.extend(platform_actions::members(view).iter().filter_map(|member| match led {
         Some(facts) => trouble(cluster, facts, *member),
         None => will_not_start(cluster, view.observations.get(member)?),
     }));
@@ -277,8 +277,12 @@ fn phase(view: &View, led: bool, available: bool, troubles: &[Trouble]) -> Phase
     }
 }
 
-fn durable(record: Option<&Record>) -> Finding {
-    let no = |reason, message: &str| Finding { holds: false, reason, message: message.to_owned() };
+fn durable(record: Option<&Record>) -> ConditionState {
+    let no = |reason, message: &str| ConditionState {
+        holds: false,
+        reason,
+        message: message.to_owned(),
+    };
     let Some(record) = record.filter(|record| record.bootstrapped) else {
         return no("Creating", "The cluster has not served yet.");
     };
@@ -289,7 +293,7 @@ fn durable(record: Option<&Record>) -> Finding {
         (voters, acks) if acks < voters / 2 => {
             no("Changing", "The voters are changing, and commits wait for less than a majority.")
         }
-        (voters, acks) if record.group.is_some() => Finding {
+        (voters, acks) if record.group.is_some() => ConditionState {
             holds: true,
             reason: "Group",
             message: format!(
@@ -298,7 +302,7 @@ fn durable(record: Option<&Record>) -> Finding {
                 acks + 1
             ),
         },
-        (voters, acks) => Finding {
+        (voters, acks) => ConditionState {
             holds: true,
             reason: "Majority",
             message: format!("Each commit is on {} of {voters} voters.", acks + 1),

@@ -3,12 +3,14 @@
 use quorate_api::{Accepted, ErrantPolicy, Ordinal, Rebuild, Record};
 
 use crate::facts::Facts;
-use crate::{Act, quarantine};
+use crate::{RequestedAction, quarantine};
 
 pub(crate) fn accept(facts: &Facts) -> Option<Record> {
     let request = facts.view.fresh_request()?;
-    let is_cure = match request.act {
-        Act::Rebuild(member) | Act::Resolve(member, _) => facts.errant(member).is_some(),
+    let is_cure = match request.action {
+        RequestedAction::Rebuild(member) | RequestedAction::Resolve(member, _) => {
+            facts.errant(member).is_some()
+        }
         _ => false,
     };
     if !(facts.is_at_rest() || is_cure && facts.can_cure()) {
@@ -16,19 +18,23 @@ pub(crate) fn accept(facts: &Facts) -> Option<Record> {
     }
     let mut next = facts.revise();
     let mut member = facts.record.primary()?;
-    match request.act {
-        Act::Restart => next.rollout.restart_after = Some(next.revision),
+    match request.action {
+        RequestedAction::Restart => next.rollout.restart_after = Some(next.revision),
         // Whoever asks again may have mended the cause of a refusal.
-        Act::Reconfigure => drop(next.rollout.canary.take_if(|trial| trial.refusal.is_some())),
-        Act::Rebuild(asked) if is_cure => {
+        RequestedAction::Reconfigure => {
+            drop(next.rollout.canary.take_if(|trial| trial.refusal.is_some()))
+        }
+        RequestedAction::Rebuild(asked) if is_cure => {
             (next, member) = (quarantine::cure(facts, asked, ErrantPolicy::Rebuild, false)?, asked);
         }
-        Act::Rebuild(asked) if next.rollout.rebuild.is_none() && can_rebuild(facts, asked) => {
+        RequestedAction::Rebuild(asked)
+            if next.rollout.rebuild.is_none() && can_rebuild(facts, asked) =>
+        {
             member = asked;
             let disk = next.members.get(&member)?.disk;
             next.rollout.rebuild = Some(Rebuild { member, disk, volume: None, automatic: false });
         }
-        Act::Resolve(asked, policy) => {
+        RequestedAction::Resolve(asked, policy) => {
             (next, member) = (quarantine::cure(facts, asked, policy, false)?, asked);
         }
         _ => return None,

@@ -9,7 +9,7 @@ use quorate_api::{DesiredState, Durability, MemberUpdate, Ordinal, Record, Updat
 use quorate_protocol::{Observation, Server, SettingsState};
 
 use crate::facts::{Facts, cannot_start};
-use crate::{Act, keys, trial};
+use crate::{RequestedAction, keys, trial};
 
 /// What a member needs done, if anything.
 pub(crate) fn due(facts: &Facts, member: Ordinal) -> Option<UpdateAction> {
@@ -58,7 +58,11 @@ fn are_replicas_done(facts: &Facts) -> bool {
 
 fn asked_restart(facts: &Facts) -> Option<u64> {
     let request = facts.view.accepted().and(facts.view.request)?;
-    facts.record.rollout.restart_after.filter(|_| request.act == Act::Restart && !request.cancelled)
+    facts
+        .record
+        .rollout
+        .restart_after
+        .filter(|_| request.action == RequestedAction::Restart && !request.cancelled)
 }
 
 /// Whether the primary has nobody to hand over to, and none is on the way.

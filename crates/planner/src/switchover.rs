@@ -6,7 +6,7 @@ use quorate_api::{Accepted, Cause, Ordinal, Record, Stage, Step};
 use quorate_protocol::GroupState;
 
 use crate::facts::Facts;
-use crate::{Act, failover, keys, rollout};
+use crate::{RequestedAction, failover, keys, rollout};
 
 /// How long a successor gets to catch up while writes go on.
 pub(crate) const CATCH_UP_LIMIT: Duration = Duration::from_secs(300);
@@ -22,8 +22,8 @@ pub(crate) fn begin(facts: &Facts) -> Option<Record> {
         return None;
     }
     let mut next = facts.revise();
-    let to = match facts.view.fresh_request().map(|request| (request, request.act)) {
-        Some((request, Act::Switchover(to))) => {
+    let to = match facts.view.fresh_request().map(|request| (request, request.action)) {
+        Some((request, RequestedAction::Switchover(to))) => {
             let to = to.or_else(|| facts.successor()).filter(|to| facts.can_succeed(*to))?;
             next.request = Some(Accepted { id: request.id.clone(), member: to });
             to

@@ -35,38 +35,38 @@ pub struct Goal {
     /// The generation of the spec.
     pub generation: i64,
     /// What only servers that elect their own leaders have.
-    pub fleet: FleetGoal,
+    pub self_managed: SelfManagedGoal,
 }
 
 /// What the user wants of servers that elect their own leaders.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct FleetGoal {
+pub struct SelfManagedGoal {
     /// What they are started with. An ensemble of the cluster's own is for the operator to add.
-    pub outfit: StartupConfig,
+    pub startup_config: StartupConfig,
     /// How many members may be unavailable during an update.
-    pub most_members: usize,
+    pub max_unavailable_members: usize,
     /// How many replicas of a shard may.
-    pub most_replicas: Allowance,
+    pub max_unavailable_replicas: Allowance,
     /// Whether a member's data goes with its instance.
     pub ephemeral: bool,
 }
 
-impl FleetGoal {
+impl SelfManagedGoal {
     fn of(spec: &quorate_api::ClusterSpec) -> Self {
-        let mut outfit = StartupConfig {
+        let mut startup_config = StartupConfig {
             ensemble: spec.connection_string().map(str::to_owned),
             tls: spec.requires_tls(),
             ..StartupConfig::default()
         };
         for (_, destination) in spec.destinations() {
-            if !outfit.has_repository(destination) {
-                outfit.repositories.push(destination.clone());
+            if !startup_config.has_repository(destination) {
+                startup_config.repositories.push(destination.clone());
             }
         }
         Self {
-            outfit,
-            most_members: spec.most_members_unavailable(),
-            most_replicas: spec.most_replicas_unavailable(),
+            startup_config,
+            max_unavailable_members: spec.most_members_unavailable(),
+            max_unavailable_replicas: spec.most_replicas_unavailable(),
             ephemeral: spec.is_ephemeral(),
         }
     }
@@ -87,7 +87,10 @@ impl Goal {
             stopped: false,
             restore: None,
             generation: 1,
-            fleet: FleetGoal::of(&quorate_api::ClusterSpec { members, ..Default::default() }),
+            self_managed: SelfManagedGoal::of(&quorate_api::ClusterSpec {
+                members,
+                ..Default::default()
+            }),
         }
     }
 
@@ -105,7 +108,7 @@ impl Goal {
             stopped: cluster.spec.stopped,
             restore: cluster.spec.restore.as_ref().map(Restore::describe),
             generation: cluster.metadata.generation.unwrap_or_default(),
-            fleet: FleetGoal::of(&cluster.spec),
+            self_managed: SelfManagedGoal::of(&cluster.spec),
         }
     }
 
@@ -124,7 +127,7 @@ impl Goal {
 
 /// What a platform has of a member.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Holding {
+pub struct MemberResources {
     /// The UID of its volume.
     pub volume: Option<String>,
     /// The UID of its pod, or of the process that is kept running for it.
@@ -141,14 +144,14 @@ pub struct Request {
     /// The operation's UID.
     pub id: String,
     /// What it asks for.
-    pub act: Act,
+    pub action: RequestedAction,
     /// Whether the user has given it up.
     pub cancelled: bool,
 }
 
 /// What an operation asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Act {
+pub enum RequestedAction {
     /// Move the primary role, by default to the successor.
     Switchover(Option<Ordinal>),
     /// Go on from this member alone.
@@ -182,7 +185,7 @@ pub struct View<'a> {
     /// The latest word of each agent that answers. The others are unknown.
     pub observations: &'a BTreeMap<Ordinal, Observation>,
     /// The members that have a volume or an agent.
-    pub existing: &'a BTreeMap<Ordinal, Holding>,
+    pub existing: &'a BTreeMap<Ordinal, MemberResources>,
     /// The operation at the head of the queue.
     pub request: Option<&'a Request>,
     /// How long the record's stage has been as it is. Safety never depends on it.
@@ -197,8 +200,8 @@ impl<'a> View<'a> {
     }
 
     /// The request's act, if it was taken up and then given up.
-    pub(crate) fn cancelled(&self) -> Option<Act> {
-        self.accepted().and(self.request).filter(|request| request.cancelled).map(|it| it.act)
+    pub(crate) fn cancelled(&self) -> Option<RequestedAction> {
+        self.accepted().and(self.request).filter(|request| request.cancelled).map(|it| it.action)
     }
 
     /// The UID of a member's instance, if that was made from an earlier spec.

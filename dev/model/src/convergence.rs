@@ -1,7 +1,7 @@
 //! What a rollout promises: that it ends on the spec, and that its word on that is true.
 
 use quorate_api::{ErrantPolicy, OperationPhase, Phase};
-use quorate_planner::{Act, Groundwork, Report, View};
+use quorate_planner::{ClusterReport, Precondition, RequestedAction, View};
 
 use crate::keeper::parameters_of;
 use crate::ledger::Violation;
@@ -14,7 +14,7 @@ use crate::world::World;
 
 const CLUSTER: &str = "shop";
 
-fn report(view: &View) -> Report {
+fn report(view: &View) -> ClusterReport {
     quorate_planner::report(CLUSTER, view, quorate_planner::plan(view).wait.as_ref())
 }
 
@@ -27,27 +27,31 @@ impl World {
     /// What the platform is to do, if that is news to it.
     pub fn new_orders(&self) -> Option<Orders> {
         let given = &self.platform.as_ref()?.orders;
-        let orders = Orders::new(self.informed(quorate_planner::upkeep), self.wish);
+        let orders = Orders::new(self.informed(quorate_planner::platform_actions), self.wish);
         (orders != *given).then_some(orders)
     }
 
     /// What the user is told of an operation that changes the members, if nothing is to be planned.
     pub fn operation_phase(&self) -> Option<OperationPhase> {
         self.platform.as_ref()?;
-        self.wish.act.filter(|act| !matches!(act, Act::Switchover(_) | Act::Recover(_)))?;
+        self.wish.action.filter(|act| {
+            !matches!(act, RequestedAction::Switchover(_) | RequestedAction::Recover(_))
+        })?;
         // The operator itself fails any other operation on a stopped cluster.
-        self.wish.act.filter(|act| *act == Act::Converge || !self.wish.spec.stopped)?;
+        self.wish
+            .action
+            .filter(|act| *act == RequestedAction::Converge || !self.wish.spec.stopped)?;
         let surplus = self.those(|m, member| {
             let is_there = member.exists && self.host(m).is_some_and(|host| !host.vacant);
             is_there && (self.wish.spec.stopped || !self.is_wanted(m))
         });
-        let groundwork = match surplus.count() == 0 && self.new_orders().is_none() {
-            true => Groundwork::Done,
-            false => Groundwork::Pending(String::new()),
+        let precondition = match surplus.count() == 0 && self.new_orders().is_none() {
+            true => Precondition::Done,
+            false => Precondition::Pending(String::new()),
         };
         self.informed(|view| {
             quorate_planner::plan(view).record.is_none().then_some(())?;
-            Some(quorate_planner::outcome(CLUSTER, view, &report(view), &groundwork)?.phase)
+            Some(quorate_planner::outcome(CLUSTER, view, &report(view), &precondition)?.phase)
         })
     }
 
@@ -67,28 +71,28 @@ impl World {
         hosts.into_iter().all(|host| host.template == self.wish.spec.template)
     }
 
-    fn is_done(&self, act: Act) -> bool {
+    fn is_done(&self, action: RequestedAction) -> bool {
         let wish = self.wish;
         let has_primary = self.those(|m, _| self.serves(m) && wish.members.has(m)).count() > 0;
         let keeper = |m| self.host(m).map(|host| host.keeper).unwrap_or_default();
-        match act {
+        match action {
             // One that is leaving only has to be out of the way.
-            Act::Resolve(member, _) if !wish.members.has(index(member)) => {
+            RequestedAction::Resolve(member, _) if !wish.members.has(index(member)) => {
                 self.record.as_ref().is_some_and(|it| it.errant(index(member)).is_none())
             }
-            Act::Resolve(member, ErrantPolicy::InjectEmpty) => {
+            RequestedAction::Resolve(member, ErrantPolicy::InjectEmpty) => {
                 let member = &self.members[index(member)];
                 !member.marked && member.mode != Mode::Detached
             }
-            Act::Rebuild(member) | Act::Resolve(member, _) => {
+            RequestedAction::Rebuild(member) | RequestedAction::Resolve(member, _) => {
                 let m = index(member);
                 keeper(m).copied_after == wish.requests && self.members[m].order > 0
             }
-            Act::Reconfigure => {
+            RequestedAction::Reconfigure => {
                 let parameters = wish.spec.parameters;
                 has_primary && parameters.are_sound() && self.all_run_on(parameters)
             }
-            Act::Restart => {
+            RequestedAction::Restart => {
                 has_primary && wish.members.iter().all(|m| keeper(m).started_after == wish.requests)
             }
             _ if wish.spec.stopped => self.is_stopped(),
@@ -98,7 +102,7 @@ impl World {
 
     pub fn audit_outcome(&mut self) {
         let succeeded = self.operation_phase() == Some(OperationPhase::Succeeded);
-        if succeeded && self.wish.act.is_some_and(|act| !self.is_done(act)) {
+        if succeeded && self.wish.action.is_some_and(|act| !self.is_done(act)) {
             self.violate(Violation::FalseSuccess);
         }
     }

@@ -1,7 +1,7 @@
 //! Rollouts with no fault, in any order of steps: what they may cost the clients.
 
 use quorate_api::Stage;
-use quorate_planner::Act;
+use quorate_planner::RequestedAction;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -50,7 +50,7 @@ impl Run {
         let made = |template| Action::Edit(Spec { template, ..spec });
         let anybody = self.random.random_range(0..self.world.members.len());
         let leads = self.world.members[anybody].lead().is_some();
-        let (reconfigure, converge) = (Act::Reconfigure, Act::Converge);
+        let (reconfigure, converge) = (RequestedAction::Reconfigure, RequestedAction::Converge);
         let (edit, act, due) = match self.random.random_range(0..9) {
             0 => (tuned(number, spec.parameters.at_start), reconfigure, 0),
             1 => (tuned(number, number), reconfigure, 1),
@@ -59,8 +59,8 @@ impl Run {
             4 => (made(Template::Sound(number)), converge, 1),
             5 => (made(Template::NoServer), converge, 0),
             6 => (made(Template::NoAgent), converge, 0),
-            7 => (Action::Edit(spec), Act::Restart, 1),
-            _ => (Action::Edit(spec), Act::Rebuild(ordinal(anybody)), leads.into()),
+            7 => (Action::Edit(spec), RequestedAction::Restart, 1),
+            _ => (Action::Edit(spec), RequestedAction::Rebuild(ordinal(anybody)), leads.into()),
         };
         self.take(edit)?;
         self.take(Action::Request(act))?;

@@ -85,7 +85,7 @@ impl World {
     pub fn look<T>(&self, readings: &[&Reading], timers: Timers, at: impl FnOnce(&View) -> T) -> T {
         let wish = self.wish;
         let id = wish.requests.to_string();
-        let request = wish.act.map(|act| Request { id, act, cancelled: wish.cancelled });
+        let request = wish.action.map(|action| Request { id, action, cancelled: wish.cancelled });
         let observed = readings.iter().map(|reading| reading.observation(self.room_for_copy));
         at(&View {
             goal: &Goal {

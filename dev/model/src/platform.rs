@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quorate_api::Ordinal;
-use quorate_planner::{Holding, Upkeep};
+use quorate_planner::{MemberResources, PlatformActions};
 use quorate_protocol::Server;
 
 use crate::MAX_MEMBERS;
@@ -46,17 +46,17 @@ pub struct Orders {
 }
 
 impl Orders {
-    pub fn new(upkeep: Upkeep, wish: Wish) -> Self {
+    pub fn new(platform_actions: PlatformActions, wish: Wish) -> Self {
         let by_index = |(member, uid)| (index(member), uid);
         Self {
-            stopped: upkeep.stopped,
-            replace: upkeep.replace.into_iter().map(by_index).collect(),
-            discard: upkeep.discard.map(by_index),
-            delivery: upkeep.delivery.map(|it| (index(it.from), index(it.to))),
+            stopped: platform_actions.stopped,
+            replace: platform_actions.replace.into_iter().map(by_index).collect(),
+            discard: platform_actions.discard.map(by_index),
+            delivery: platform_actions.transfer.map(|it| (index(it.from), index(it.to))),
             withheld: wish
                 .members
                 .iter()
-                .filter(|&m| !upkeep.members.contains(&ordinal(m)))
+                .filter(|&m| !platform_actions.members.contains(&ordinal(m)))
                 .collect(),
             template: wish.spec.template,
         }
@@ -85,8 +85,8 @@ impl World {
         self.members[m].exists && self.host(m).is_none_or(runs)
     }
 
-    pub fn holdings(&self) -> BTreeMap<Ordinal, Holding> {
-        let holding = |host: &Host| Holding {
+    pub fn holdings(&self) -> BTreeMap<Ordinal, MemberResources> {
+        let holding = |host: &Host| MemberResources {
             volume: Some(host.volume.to_string()),
             instance: (!host.vacant).then(|| host.instance.to_string()),
             outdated: !host.vacant && host.template != self.wish.spec.template,

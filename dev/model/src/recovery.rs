@@ -199,7 +199,7 @@ impl Fair {
         }
         let mut timers = [Timers::Fresh, Timers::Expired].into_iter();
         let plan = timers.find_map(|timers| self.operator.informed_plan(world, timers));
-        plan.map(Action::Swap).or(world.wish.act.map(|_| Action::EndRequest))
+        plan.map(Action::Swap).or(world.wish.action.map(|_| Action::EndRequest))
     }
 
     /// Runs until `done` or until nothing is left to do. False if it came to neither.

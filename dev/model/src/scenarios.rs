@@ -3,7 +3,7 @@
 
 use quorate_api::Durability::{Async, Preferred, Required};
 use quorate_api::{DesiredState, Record, Stage, Step};
-use quorate_planner::Act;
+use quorate_planner::RequestedAction;
 
 use crate::flaw::Flaw;
 use crate::scenario::Chance::{FalseAlarm, SlowOperator};
@@ -276,9 +276,9 @@ scenarios! {
         .within(1, 2);
 
     a_cancelled_switchover_does_not_keep_a_leaving_primary_pausing [] |flaw| three(flaw)
-        .then([Request(Act::Switchover(Some(ordinal(2))))])
+        .then([Request(RequestedAction::Switchover(Some(ordinal(2))))])
         .settle()
-        .then([Request(Act::Switchover(None)), Scale(2)])
+        .then([Request(RequestedAction::Switchover(None)), Scale(2)])
         .chances([maybe(Cancel)])
         .within(1, 2);
 
@@ -318,12 +318,12 @@ scenarios! {
     ] |flaw| Scenario::formed(3, Preferred, flaw)
         .then([Crash(1), Crash(2)])
         .settle()
-        .then([Write(0), Crash(0), Start(1), Request(Act::Recover(ordinal(1)))])
+        .then([Write(0), Crash(0), Start(1), Request(RequestedAction::Recover(ordinal(1)))])
         .chances([any(Write)])
         .within(1, 4);
 
     a_switchover_loses_no_write [] |flaw| three(flaw)
-        .then([Request(Act::Switchover(Some(ordinal(2))))])
+        .then([Request(RequestedAction::Switchover(Some(ordinal(2))))])
         .chances([any(Write), any(Crash), maybe(Cancel)])
         .within(1, 3);
 

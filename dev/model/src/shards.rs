@@ -34,7 +34,7 @@ pub fn update_rounds(layout: Layout, seed: u64) -> Result<[u32; 2], Error> {
     let run = |most: Allowance| {
         let mut world =
             World::new(seed, layout.members, |_| (layout.replicas, false), layout.shards);
-        world.goal.fleet.most_members = most.of(layout.members.into());
+        world.goal.self_managed.max_unavailable_members = most.of(layout.members.into());
         (world.edition, world.in_rounds) = (1, true);
         world.converge().map_err(|violation| Error::Shards { seed, violation })?;
         Ok(world.rounds)
@@ -48,10 +48,11 @@ fn draw(seed: u64) -> World {
     let (members, shards) = (dice.random_range(2..=12), dice.random_range(0..=14));
     let shape = |dice: &mut StdRng| (dice.random_range(1..=4), dice.random_bool(0.15));
     let mut world = World::new(seed, members, shape, shards);
-    let fleet = &mut world.goal.fleet;
-    fleet.most_members = dice.random_range(1..=members.into());
-    fleet.most_replicas = [Allowance::Count(1), Allowance::Count(2), Allowance::Percent(100)]
-        [dice.random_range(0..3)];
+    let fleet = &mut world.goal.self_managed;
+    fleet.max_unavailable_members = dice.random_range(1..=members.into());
+    fleet.max_unavailable_replicas =
+        [Allowance::Count(1), Allowance::Count(2), Allowance::Percent(100)]
+            [dice.random_range(0..3)];
     fleet.ephemeral = dice.random_bool(0.3);
     match dice.random_range(0..5) {
         0 => world.goal.members = (0..dice.random_range(1..=14)).map(Ordinal).collect(),

@@ -1,7 +1,7 @@
 //! Long random runs of the same world, at sizes that no search could finish.
 
 use quorate_api::{Durability, ErrantPolicy};
-use quorate_planner::Act;
+use quorate_planner::RequestedAction;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -162,9 +162,9 @@ impl Run {
             12 => Action::SetDurability(*DURABILITIES.choose(&mut self.random)?),
             13 => {
                 let to = self.random.random::<bool>().then_some(ordinal(anybody));
-                Action::Request(Act::Switchover(to))
+                Action::Request(RequestedAction::Switchover(to))
             }
-            14 => Action::Request(Act::Recover(ordinal(anybody))),
+            14 => Action::Request(RequestedAction::Recover(ordinal(anybody))),
             15 => Action::Cancel,
             16 => Action::EndRequest,
             &kind => match (kind - Self::KINDS).checked_sub(Self::CHANGES) {
@@ -178,7 +178,10 @@ impl Run {
         let member = world.quarantined().iter().find(|&m| m >= anybody).unwrap_or(anybody);
         match kind {
             0 => Action::SetPolicy(POLICIES[self.random.random_range(0..POLICIES.len())]),
-            _ => Action::Request(Act::Resolve(ordinal(member), POLICIES[usize::from(kind)])),
+            _ => Action::Request(RequestedAction::Resolve(
+                ordinal(member),
+                POLICIES[usize::from(kind)],
+            )),
         }
     }
 
@@ -195,9 +198,13 @@ impl Run {
             5 => made(if either { Template::NoServer } else { Template::NoAgent }),
             6 => Action::Edit(spec.corrected()),
             7 => Action::Edit(Spec { stopped: !spec.stopped, ..spec }),
-            8 => Action::Request(Act::Restart),
-            9 => Action::Request(Act::Rebuild(ordinal(anybody))),
-            10 => Action::Request(if either { Act::Reconfigure } else { Act::Converge }),
+            8 => Action::Request(RequestedAction::Restart),
+            9 => Action::Request(RequestedAction::Rebuild(ordinal(anybody))),
+            10 => Action::Request(if either {
+                RequestedAction::Reconfigure
+            } else {
+                RequestedAction::Converge
+            }),
             11 => Action::Remove(anybody),
             _ => Action::Evict(anybody),
         }
@@ -214,9 +221,9 @@ impl Run {
             (false, true) => Timers::Expired,
             (false, false) => Timers::Fresh,
         };
-        let (unheard, behind) = (self.some(world, 10), self.some(world, 3));
+        let (without_answers, behind) = (self.some(world, 10), self.some(world, 3));
         let latest = world.readings(timers);
-        let heard = (0..world.members.len()).filter(|&m| !unheard.has(m)).filter_map(|m| {
+        let heard = (0..world.members.len()).filter(|&m| !without_answers.has(m)).filter_map(|m| {
             let stale = world.stale.iter().filter(|_| behind.has(m));
             stale.chain(&latest).find(|reading| usize::from(reading.writer.member) == m)
         });

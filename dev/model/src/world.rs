@@ -3,7 +3,7 @@
 use std::fmt;
 
 use quorate_api::{Durability, ErrantPolicy};
-use quorate_planner::Act;
+use quorate_planner::RequestedAction;
 use quorate_protocol::Server;
 
 use crate::flaw::Flaw;
@@ -49,7 +49,7 @@ pub struct Wish {
     pub generation: i64,
     /// How many operations there have been, and the last one.
     pub requests: u8,
-    pub act: Option<Act>,
+    pub action: Option<RequestedAction>,
     pub cancelled: bool,
 }
 
@@ -96,7 +96,7 @@ pub enum Action {
     Edit(Spec),
     SetDurability(Durability),
     SetPolicy(ErrantPolicy),
-    Request(Act),
+    Request(RequestedAction),
     Cancel,
     /// The operation leaves the queue, done or failed.
     EndRequest,
@@ -142,7 +142,7 @@ impl World {
                 spec: Spec::default(),
                 generation: 1,
                 requests: 0,
-                act: None,
+                action: None,
                 cancelled: false,
             },
             record: None,
@@ -232,8 +232,8 @@ impl World {
                 self.serves(m)
                     && member(m).stored.as_ref().is_some_and(|record| record.bootstrapped)
             }
-            Action::Cancel => self.wish.act.is_some() && !self.wish.cancelled,
-            Action::EndRequest => self.wish.act.is_some(),
+            Action::Cancel => self.wish.action.is_some() && !self.wish.cancelled,
+            Action::EndRequest => self.wish.action.is_some(),
             Action::Crash(m) => member(m).is_running(),
             Action::Wipe(m) | Action::KeepReading(m) => member(m).exists,
             Action::WriteErrant(m)
@@ -313,11 +313,11 @@ impl World {
             }
             Action::Request(act) => {
                 let requests = self.wish.requests + 1;
-                self.wish = Wish { requests, act: Some(act), cancelled: false, ..self.wish };
+                self.wish = Wish { requests, action: Some(act), cancelled: false, ..self.wish };
                 self.note_request();
             }
             Action::Cancel => self.wish.cancelled = true,
-            Action::EndRequest => self.wish.act = None,
+            Action::EndRequest => self.wish.action = None,
             Action::Crash(m) | Action::WindDown(m) => self.crash(m),
             Action::Wipe(m) => {
                 self.members[m].wipe();

@@ -151,8 +151,10 @@ async fn ways_in(
     if let Some(difference) = render::other_version(cluster) {
         note(format!("warning: {difference}"));
     }
-    if let Some(caution) = quorate_planner::caution(profile.kind, cluster.spec.members.into()) {
-        note(format!("warning: {caution}"));
+    if let Some(size_warning) =
+        quorate_planner::size_warning(profile.kind, cluster.spec.members.into())
+    {
+        note(format!("warning: {size_warning}"));
     }
     let mut facts = Vec::new();
     if let Some(endpoints) = cluster.status.as_ref().and_then(|status| status.endpoints.as_ref()) {

@@ -6,7 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::{
     ArchiveAccess, BackupStatus, DatabaseBackup, Destination, EventType, OperationPhase, Ordinal,
 };
-use quorate_planner::{Attempt, Notice, Reach, backup_attempt, backup_source, reach};
+use quorate_planner::{
+    BackupAttempt, EventDraft, RepositoryAccess, backup_attempt, backup_source, repository_access,
+};
 use quorate_protocol::{BackupTask, ClusterTemplate};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -157,19 +159,19 @@ impl Desk {
             self.backup_heard = Instant::now();
         }
         match backup_attempt(&status, seen, self.backup_heard.elapsed()) {
-            Attempt::Running => status,
-            Attempt::Stored(size, time) => BackupStatus {
+            BackupAttempt::Running => status,
+            BackupAttempt::Stored(size, time) => BackupStatus {
                 size: Some(size),
                 restorable_from: Some(time),
                 restorable_to: Some(time),
                 ..told(status, OperationPhase::Succeeded, format!("It was stored in {place}."))
             },
-            Attempt::Retry(why) => {
+            BackupAttempt::Retry(why) => {
                 let message =
                     format!("Attempt {} failed, and another follows: {why}.", status.attempts);
                 told(status, OperationPhase::Pending, message)
             }
-            Attempt::Failed(why) => {
+            BackupAttempt::Failed(why) => {
                 told(status, OperationPhase::Failed, format!("No backup was stored: {why}."))
             }
         }
@@ -202,7 +204,7 @@ impl Desk {
         let next = DatabaseBackup { status: Some(status), ..backup };
         self.backups.insert(self.store.swap_backup_status(&next).await?);
         if let Some((kind, reason)) = event {
-            self.announcer.say(Notice { kind, reason, message });
+            self.announcer.say(EventDraft { kind, reason, message });
         }
         Ok(())
     }
@@ -221,14 +223,14 @@ fn held_up(
     place: &Destination,
 ) -> Option<BackupStatus> {
     let name = |member: Ordinal| member.name(&brief.cluster.metadata.name);
-    let (phase, message) = match brief.ask(seen, |view| reach(view, place)) {
+    let (phase, message) = match brief.ask(seen, |view| repository_access(view, place)) {
         _ if !brief.profile.kind.is_self_managed() => return None,
-        Reach::Everybody => return None,
-        Reach::Not(member, why) if why.is_permanent => (
+        RepositoryAccess::Available => return None,
+        RepositoryAccess::Failed(member, why) if why.is_permanent => (
             OperationPhase::Failed,
             format!("No backup was stored: on {}, {}.", name(member), why.message),
         ),
-        Reach::Not(member, why) if !is_new(backup) => (
+        RepositoryAccess::Failed(member, why) if !is_new(backup) => (
             OperationPhase::Pending,
             format!("{NOT_READY} {} is not: {}.", name(member), why.message),
         ),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::{ArchiveStatus, DatabaseCluster, EventType, OperationPhase};
-use quorate_planner::Notice;
+use quorate_planner::EventDraft;
 use quorate_protocol::ArchiveProgress;
 use tokio::time::Instant;
 
@@ -93,7 +93,11 @@ impl Desk {
             };
             let message =
                 format!("{cause}. Later times can be restored once a new backup is taken.");
-            self.announcer.say(Notice { kind: EventType::Warning, reason: "ArchiveGap", message });
+            self.announcer.say(EventDraft {
+                kind: EventType::Warning,
+                reason: "ArchiveGap",
+                message,
+            });
         }
     }
 }

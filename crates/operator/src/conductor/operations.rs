@@ -1,17 +1,17 @@
 //! Moves a cluster's operations on, once its status is stored and there is nothing to plan.
 
 use quorate_api::{DatabaseOperation, OperationPhase};
-use quorate_planner::{Act, Groundwork, Report, View};
+use quorate_planner::{ClusterReport, Precondition, RequestedAction, View};
 
 use super::{Conductor, Progress};
 use crate::errand::{Errand, Need};
 use crate::queue::{Turn, told};
 use crate::{PlatformError, StoreError, status};
 
-fn groundwork_of(problem: PlatformError) -> Groundwork {
+fn precondition_of(problem: PlatformError) -> Precondition {
     match problem {
-        PlatformError::Blocked(why) => Groundwork::Blocked(why),
-        PlatformError::Failed(why) | PlatformError::Waiting(why) => Groundwork::Pending(why),
+        PlatformError::Blocked(why) => Precondition::Blocked(why),
+        PlatformError::Failed(why) | PlatformError::Waiting(why) => Precondition::Pending(why),
     }
 }
 
@@ -20,7 +20,7 @@ impl Conductor {
         &mut self,
         turn: Turn,
         view: &View<'_>,
-        report: &Report,
+        report: &ClusterReport,
     ) -> Result<Progress, StoreError> {
         if self.operation_writer.is_busy() {
             return Ok(Progress::Waiting);
@@ -35,7 +35,7 @@ impl Conductor {
             return Ok(self.store_operation(told(operation, phase, status::paused())));
         }
         let errand = Errand { operation, admitted: &self.admitted };
-        let groundwork = match errand.need() {
+        let precondition = match errand.need() {
             Need::Status(next) => return Ok(self.store_operation(*next)),
             Need::Edit(patch) => {
                 return match self.context.store.swap_spec(self.cluster(), &patch).await {
@@ -49,14 +49,14 @@ impl Conductor {
                 };
             }
             Need::News => return Ok(Progress::Waiting),
-            Need::Trial => match self.groundwork(view, report) {
-                Groundwork::Done => Groundwork::Pending(String::new()),
+            Need::Trial => match self.precondition(view, report) {
+                Precondition::Done => Precondition::Pending(String::new()),
                 other => other,
             },
-            Need::Outcome => self.groundwork(view, report),
+            Need::Outcome => self.precondition(view, report),
         };
         let name = &self.cluster().metadata.name;
-        let outcome = quorate_planner::outcome(name, view, report, &groundwork)
+        let outcome = quorate_planner::outcome(name, view, report, &precondition)
             .filter(|it| it.phase != OperationPhase::Succeeded || self.orders.are_routed());
         match outcome.map(|outcome| errand.with_outcome(outcome)) {
             Some(next) => Ok(self.store_operation(next)),
@@ -65,15 +65,17 @@ impl Conductor {
     }
 
     /// Volumes that do not grow, and a Secret or a spec that is refused, hold up no other operation.
-    fn groundwork(&self, view: &View, report: &Report) -> Groundwork {
-        let unknown = Groundwork::Pending(String::new());
-        let outcome = match view.request.map(|request| (request.act, &request.id)) {
-            Some((Act::Expand, _)) => self.orders.growth(self.cluster().metadata.generation),
-            Some((Act::Rotate, id)) => self.orders.rotation(id),
+    fn precondition(&self, view: &View, report: &ClusterReport) -> Precondition {
+        let unknown = Precondition::Pending(String::new());
+        let outcome = match view.request.map(|request| (request.action, &request.id)) {
+            Some((RequestedAction::Expand, _)) => {
+                self.orders.growth(self.cluster().metadata.generation)
+            }
+            Some((RequestedAction::Rotate, id)) => self.orders.rotation(id),
             _ => (self.obstacles(report).pop_first().map(Err))
                 .or_else(|| self.is_carried_out(view, report).then_some(Ok(()))),
         };
-        outcome.map_or(unknown, |it| it.map_or_else(groundwork_of, |()| Groundwork::Done))
+        outcome.map_or(unknown, |it| it.map_or_else(precondition_of, |()| Precondition::Done))
     }
 
     fn store_operation(&mut self, next: DatabaseOperation) -> Progress {

@@ -7,7 +7,7 @@ use quorate_api::{
     DatabaseAction, DatabaseAndOwner, DatabaseCluster, DatabaseState, EngineProfile,
     LogicalDatabase, Metadata, Password, Secret, secret_keys,
 };
-use quorate_planner::{Notice, tenants};
+use quorate_planner::{EventDraft, databases};
 use quorate_protocol::{Answer, Question};
 
 use crate::admission::{Admitted, admit};
@@ -105,7 +105,7 @@ impl Visit<'_> {
         {
             return refuse("is for another database, or is a cluster's own");
         }
-        let (own, senior) = (secret.and_then(of), tenants::senior(&self.own, self.all));
+        let (own, senior) = (secret.and_then(of), databases::senior(&self.own, self.all));
         let shared = match senior {
             Some(senior) => {
                 self.context.store.secret(&senior.secret()).await?.as_ref().and_then(of)
@@ -138,7 +138,7 @@ impl Visit<'_> {
         };
         let (cluster, profile) = self.cluster().await?.ok_or_else(absent)?;
         self.own.validate_for(profile).map_err(refused)?;
-        tenants::rival(&self.own, self.all)
+        databases::rival(&self.own, self.all)
             .map_or(Ok(()), |why| Err(PlatformError::Blocked(why)))?;
         let secret = store.secret(&self.own.secret()).await?;
         let (password, is_brought) = self.password(secret.as_ref()).await?;
@@ -146,11 +146,11 @@ impl Visit<'_> {
         tenancy.validate(profile.name).map_err(refused)?;
 
         // A Ready condition also proves that the database was made, but a wait replaces it.
-        if tenants::was_ready_unrecorded(&self.own) {
+        if databases::was_ready_unrecorded(&self.own) {
             self.record_creation(&cluster);
         }
         let found = self.ask(&cluster, &tenancy, DatabaseAction::Inspect).await?;
-        if let Some(notice) = tenants::missing(&self.own, &cluster, &found) {
+        if let Some(notice) = databases::missing(&self.own, &cluster, &found) {
             self.is_missing = true;
             let message = notice.message.clone();
             let conditions = self.own.status.iter().flat_map(|status| &status.conditions);
@@ -161,7 +161,7 @@ impl Visit<'_> {
         }
         let is_ours =
             self.own.is_claimed() || self.own.spec.adopt || secret.is_some() && found.logs_in;
-        let has_partner = tenants::partner(&self.own, self.all).is_some();
+        let has_partner = databases::partner(&self.own, self.all).is_some();
         let foreign = DatabaseState { has_owner: found.has_owner && !has_partner, ..found };
         if let Some(why) = foreign.objection(&tenancy, is_ours, "spec.adopt") {
             return Err(PlatformError::Blocked(format!("On {}, {why}", cluster.metadata.name)));
@@ -181,7 +181,7 @@ impl Visit<'_> {
                     tenancy.owner
                 )));
             }
-            self.announce(&cluster, tenants::provided(&self.own, &found));
+            self.announce(&cluster, databases::provided(&self.own, &found));
         }
         self.record_creation(&cluster);
         Ok(())
@@ -189,10 +189,10 @@ impl Visit<'_> {
 
     /// Notes that the database exists in this cluster's data. It is stored with the next condition.
     fn record_creation(&mut self, cluster: &DatabaseCluster) {
-        self.own.status.get_or_insert_default().created_in = tenants::data_identity(cluster);
+        self.own.status.get_or_insert_default().created_in = databases::data_identity(cluster);
     }
 
-    fn announce(&self, cluster: &DatabaseCluster, notice: Notice) {
+    fn announce(&self, cluster: &DatabaseCluster, notice: EventDraft) {
         Announcer::start(self.context, cluster).say(notice);
     }
 

@@ -69,7 +69,7 @@ pub(super) fn hold_turn(
     } else if *measure != UpdateAction::Rebuild {
         let away: BTreeSet<_> =
             others().filter(|it| is_taken(it) || !scene.is_whole(*it)).collect();
-        if away.len() >= scene.view.goal.fleet.most_members {
+        if away.len() >= scene.view.goal.self_managed.max_unavailable_members {
             return Some(Hold::Members(away));
         }
     }
@@ -111,7 +111,7 @@ pub(super) fn hold_shard(
     let stays = |it: &Replica| scene.serves(it) && it.member.is_none_or(|it| !going.contains(&it));
     let can_lead = |it: &Replica| it.role != ReplicaRole::Reader;
     let away = others.iter().filter(|it| !stays(it)).count();
-    let most = scene.view.goal.fleet.most_replicas.of(shard.replicas.len());
+    let most = scene.view.goal.self_managed.max_unavailable_replicas.of(shard.replicas.len());
     let id = || shard.id.clone();
     match () {
         // What is out of service already costs nothing to take away.

@@ -2,17 +2,17 @@
 
 use quorate_api::{CoordinatorTask, DisruptionPhase, Record, SelfManaged, UpdateAction, Vote};
 
-use crate::notices::{Notice, normal, warning};
+use crate::events::{EventDraft, normal, warning};
 
-pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> {
+pub(crate) fn events(cluster: &str, old: &Record, new: &Record) -> Vec<EventDraft> {
     let (Some(was), Some(is)) = (&old.self_managed, &new.self_managed) else { return Vec::new() };
-    let mut notices = Vec::new();
+    let mut events = Vec::new();
     if let Some(source) = new.restored.as_ref().filter(|_| new.bootstrapped && !old.bootstrapped) {
-        notices.push(normal("Restored", format!("Restored the data from {source}.")));
+        events.push(normal("Restored", format!("Restored the data from {source}.")));
     }
     for (member, before) in &old.members {
         let name = member.name(cluster);
-        notices.extend(match new.members.get(member) {
+        events.extend(match new.members.get(member) {
             None => Some(normal("MemberRemoved", format!("{name} has left the cluster."))),
             Some(seat) if seat.disk != before.disk && !was.disruptions.contains_key(member) => {
                 Some(warning(
@@ -29,14 +29,14 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
     if old.bootstrapped && was.bootstrap_disks.is_empty() && !is.bootstrap_disks.is_empty() {
         let message = "The ensemble goes on from the members that have data. Writes that only the \
             lost ones held are not in it.";
-        notices.push(warning("Recovered", message.to_owned()));
+        events.push(warning("Recovered", message.to_owned()));
     }
-    notices.extend(absences(cluster, was, is));
-    notices.extend(chores(cluster, was, is));
-    notices
+    events.extend(absences(cluster, was, is));
+    events.extend(chores(cluster, was, is));
+    events
 }
 
-fn absences(cluster: &str, was: &SelfManaged, is: &SelfManaged) -> Vec<Notice> {
+fn absences(cluster: &str, was: &SelfManaged, is: &SelfManaged) -> Vec<EventDraft> {
     let fresh = is.disruptions.iter().filter(|(member, it)| {
         it.phase == DisruptionPhase::Updating && was.disruptions.get(member) != Some(it)
     });
@@ -51,7 +51,7 @@ fn absences(cluster: &str, was: &SelfManaged, is: &SelfManaged) -> Vec<Notice> {
     each.collect()
 }
 
-fn chores(cluster: &str, was: &SelfManaged, is: &SelfManaged) -> Vec<Notice> {
+fn chores(cluster: &str, was: &SelfManaged, is: &SelfManaged) -> Vec<EventDraft> {
     let failure = is.copy_failures.as_ref().filter(|_| is.copy_failures != was.copy_failures).map(
         |(_, words)| {
             let words = words.trim_end_matches('.');

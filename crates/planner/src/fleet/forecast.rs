@@ -27,19 +27,24 @@ pub(crate) fn forecast(
     if goal.settings != scene.record.rollout.settings {
         steps.push("Try the settings on one member, then give them to any others.".to_owned());
     }
-    let lacks =
-        scene.fleet.startup_config.lacks(&scene.fleet.startup_config.revised(&goal.fleet.outfit));
+    let lacks = scene
+        .fleet
+        .startup_config
+        .lacks(&scene.fleet.startup_config.revised(&goal.self_managed.startup_config));
     let why =
         Vec::from_iter(restart.into_iter().chain(lacks.iter().map(String::as_str))).join(", ");
     let mut due = choice::order(scene);
     due.retain(|it| !why.is_empty() && goal.members.contains(it) && seats.contains_key(it));
     if !due.is_empty() {
-        let pace = match goal.fleet.most_members.min(due.len()) {
+        let pace = match goal.self_managed.max_unavailable_members.min(due.len()) {
             most @ 2.. if !scene.is_ensemble() => format!("up to {most} at once"),
             _ => "one at a time".to_owned(),
         };
-        let first =
-            if goal.fleet.ephemeral { " Each is emptied of its replicas first." } else { "" };
+        let first = if goal.self_managed.ephemeral {
+            " Each is emptied of its replicas first."
+        } else {
+            ""
+        };
         steps.push(format!("Restart {}, {pace} ({why}).{first}", names(cluster, &due)));
         if scene.is_ensemble() {
             let when = if goal.members.len() < 3 {

@@ -8,7 +8,7 @@ use crate::{View, agents};
 
 /// The outfit of a first record. No server runs before there is one, so all can start strict.
 pub(super) fn first_outfit(view: &View) -> StartupConfig {
-    let mut outfit = view.goal.fleet.outfit.clone();
+    let mut outfit = view.goal.self_managed.startup_config.clone();
     if view.observations.keys().all(|member| agents::speaks(view, *member, agents::PROTECTION)) {
         outfit.protection = outfit.protection.next(false);
     }

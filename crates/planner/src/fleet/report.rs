@@ -16,7 +16,9 @@ use crate::report::{
     Trouble, fault, has_stuck_member, has_tried_the_spec, progress, refused, will_not_start,
 };
 use crate::wait::names;
-use crate::{Finding, MemberReport, Report, Routes, View, Wait, group, upkeep};
+use crate::{
+    ClusterReport, ConditionState, MemberReport, Routes, View, Wait, group, platform_actions,
+};
 
 /// Opens the routes to every member that is live and not on its way out.
 pub(crate) fn routes(view: &View, mut routes: Routes) -> Routes {
@@ -36,7 +38,7 @@ pub(crate) fn routes(view: &View, mut routes: Routes) -> Routes {
     routes
 }
 
-pub(crate) fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report {
+pub(crate) fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> ClusterReport {
     let facts = Facts::of(view);
     let scene = facts.as_ref().and_then(Scene::of);
     let routes = crate::routes(view);
@@ -45,8 +47,10 @@ pub(crate) fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report 
     troubles.extend(wait.and_then(|wait| fault(wait.explain(cluster, view.stage_age))));
     match &scene {
         _ if view.goal.stopped => {
-            troubles
-                .extend(progress("Stopping the members.".into()).filter(|_| !upkeep(view).stopped));
+            troubles.extend(
+                progress("Stopping the members.".into())
+                    .filter(|_| !platform_actions(view).stopped),
+            );
         }
         Some(scene) => stuck = describe(cluster, scene, &mut troubles),
         None => {}
@@ -70,7 +74,7 @@ pub(crate) fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report 
             facts.as_ref().is_some_and(|it| crate::progress::awaits_restart(it, member));
         (member, MemberReport { role, ready, quarantined: false, differs: false, pending_restart })
     };
-    Report {
+    ClusterReport {
         phase: phase(view, available, &troubles),
         message: summary(&troubles),
         available,
@@ -83,9 +87,9 @@ pub(crate) fn report(cluster: &str, view: &View, wait: Option<&Wait>) -> Report 
         differing: None,
         expiry: crate::keys::warning(view),
         filling: crate::progress::filling(cluster, view),
-        caution: group::caution(view.goal.kind, view.goal.members.len()),
+        size_warning: group::size_warning(view.goal.kind, view.goal.members.len()),
         old_agents: crate::agents::warning(cluster, view),
-        members: upkeep::members(view).into_iter().map(member).collect(),
+        members: platform_actions::members(view).into_iter().map(member).collect(),
     }
 }
 
@@ -115,8 +119,8 @@ fn phase(view: &View, available: bool, troubles: &[Trouble]) -> Phase {
     }
 }
 
-fn durable(scene: Option<&Scene>) -> Finding {
-    let finding = |holds, reason, message: String| Finding { holds, reason, message };
+fn durable(scene: Option<&Scene>) -> ConditionState {
+    let finding = |holds, reason, message: String| ConditionState { holds, reason, message };
     let Some(scene) = scene.filter(|scene| scene.record.bootstrapped) else {
         return finding(false, "Creating", "The cluster has not served yet.".into());
     };
@@ -148,8 +152,9 @@ fn durable(scene: Option<&Scene>) -> Finding {
 fn describe(cluster: &str, scene: &Scene, troubles: &mut Vec<Trouble>) -> bool {
     let (outage, is_lost) = outage(cluster, scene).unzip();
     troubles.extend(outage.and_then(fault));
-    troubles
-        .extend(upkeep::members(scene.view).iter().filter_map(|it| trouble(cluster, scene, *it)));
+    troubles.extend(
+        platform_actions::members(scene.view).iter().filter_map(|it| trouble(cluster, scene, *it)),
+    );
     troubles.extend(work(cluster, scene));
     troubles.extend(scene.chart.and_then(loose_end).filter(|_| is_lost.is_none()));
     let (waiting, is_stuck) = waiting(cluster, scene).unzip();
@@ -401,7 +406,7 @@ fn waiting(cluster: &str, scene: &Scene) -> Option<(String, bool)> {
     let why = match &hold {
         _ if scene.is_backing_up() => " Nothing is taken away while a backup runs.".to_owned(),
         Some(Hold::OnlyReplica(shard) | Hold::Holds(shard)) if is_alone => {
-            let stop = if scene.view.goal.fleet.ephemeral {
+            let stop = if scene.view.goal.self_managed.ephemeral {
                 ""
             } else {
                 ", or stop and start the cluster"
@@ -442,7 +447,7 @@ pub(crate) fn recovery(
     cluster: &str,
     scene: &Scene,
     from: Ordinal,
-    report: &Report,
+    report: &ClusterReport,
 ) -> (OperationPhase, String) {
     let name = from.name(cluster);
     let why = match (scene.view.accepted(), scene.leader(), roster::founders(scene, from)) {

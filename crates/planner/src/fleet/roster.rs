@@ -10,7 +10,7 @@ use quorate_api::{
 use quorate_protocol::Server;
 
 use super::{Scene, protection};
-use crate::{Act, View, Wait, origin, requests, upkeep};
+use crate::{RequestedAction, View, Wait, origin, platform_actions, requests};
 
 /// How long members that were stopped on purpose may take to start, before that is a fault.
 const START_TIME: Duration = Duration::from_secs(120);
@@ -33,7 +33,7 @@ pub(super) fn establish(view: &View) -> Result<Record, Wait> {
         }
         return Ok(next);
     }
-    let silent = origin::unknown(view, upkeep::members(view));
+    let silent = origin::unknown(view, platform_actions::members(view));
     let first = view.goal.members.first().filter(|_| silent.is_empty());
     let first = *first.ok_or(Wait::ForAgents(silent))?;
     let is_new = view.observations.values().all(|seen| seen.server == Server::Empty);
@@ -81,7 +81,7 @@ pub(super) fn review(scene: &Scene) -> Option<Record> {
             next.rollout.skipped_canary = next.rollout.settings != goal.settings;
             next.rollout.settings = goal.settings.clone();
         }
-        fleet.startup_config = fleet.startup_config.revised(&goal.fleet.outfit);
+        fleet.startup_config = fleet.startup_config.revised(&goal.self_managed.startup_config);
         review_seats(scene, next, fleet);
         fleet.coordinator = steward(scene);
         if scene.fresh_chart().is_some() {
@@ -158,17 +158,19 @@ fn review_stage(scene: &Scene, next: &mut Record) {
 pub(super) fn accept(scene: &Scene) -> Option<Record> {
     let request = scene.view.fresh_request().filter(|_| scene.record.bootstrapped)?;
     let (mut next, mut member) = (scene.revise(), scene.members().next()?);
-    match request.act {
-        Act::Restart => next.rollout.restart_after = Some(next.revision),
-        Act::Reconfigure => drop(next.rollout.canary.take_if(|trial| trial.refusal.is_some())),
-        Act::Rebuild(asked)
+    match request.action {
+        RequestedAction::Restart => next.rollout.restart_after = Some(next.revision),
+        RequestedAction::Reconfigure => {
+            drop(next.rollout.canary.take_if(|trial| trial.refusal.is_some()))
+        }
+        RequestedAction::Rebuild(asked)
             if next.rollout.rebuild.is_none() && requests::can_rebuild(scene, asked) =>
         {
             member = asked;
             let disk = next.members.get(&member)?.disk;
             next.rollout.rebuild = Some(Rebuild { member, disk, volume: None, automatic: false });
         }
-        Act::Recover(from) => {
+        RequestedAction::Recover(from) => {
             member = from;
             next.self_managed.as_mut()?.bootstrap_disks = founders(scene, from).ok()?;
         }

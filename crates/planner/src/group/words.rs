@@ -4,8 +4,8 @@ use quorate_api::{Cause, DesiredState, Kind, MemberRecord, Ordinal, Record, Stag
 use quorate_protocol::{GroupState, Observation, Server};
 
 use crate::Wait;
+use crate::events::{EventDraft, normal, warning};
 use crate::facts::Facts;
-use crate::notices::{Notice, normal, warning};
 use crate::report::{Trouble, fault, progress};
 use crate::wait::names;
 
@@ -75,7 +75,7 @@ pub(crate) fn superseded(cluster: &str, facts: &Facts) -> Option<String> {
 }
 
 /// A warning of a size at which half of the members can stop the rest.
-pub fn caution(kind: Kind, size: usize) -> Option<String> {
+pub fn size_warning(kind: Kind, size: usize) -> Option<String> {
     (matches!(kind, Kind::Group | Kind::Ensemble) && size.is_multiple_of(2)).then(|| {
         format!(
             "{size} members survive no more crashes than {}, and an even split stops both halves. \
@@ -86,7 +86,7 @@ pub fn caution(kind: Kind, size: usize) -> Option<String> {
 }
 
 /// What happened to the group between one stored record and the next.
-pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> {
+pub(crate) fn events(cluster: &str, old: &Record, new: &Record) -> Vec<EventDraft> {
     let (Some(was), Some(is)) = (&old.group, &new.group) else { return Vec::new() };
     // A switchover needs no halt, so one that ends in a halt has lost its majority on the way.
     let is_fault = matches!(
@@ -99,11 +99,11 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
                 | Cause::Switchover { .. }
         }
     );
-    let mut notices = Vec::new();
+    let mut events = Vec::new();
     if was.generation != is.generation && is_fault {
         let message =
             "No majority is left. Every server stops, so that the positions can be compared.";
-        notices.push(warning("GroupHalted", message.to_owned()));
+        events.push(warning("GroupHalted", message.to_owned()));
     }
     for (member, seat) in
         new.members.iter().filter(|(_, seat)| seat.desired_state == DesiredState::Follow)
@@ -112,7 +112,7 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
         if old.members.get(member).is_some_and(|it| it.desired_state == DesiredState::Follow) {
             continue;
         }
-        notices.push(match was.bootstrap_disk {
+        events.push(match was.bootstrap_disk {
             Some(_) => normal("MemberJoining", format!("{name} has its turn to join.")),
             None if is.starts_new_history => {
                 normal("GroupFounded", format!("{name} starts the group."))
@@ -126,7 +126,7 @@ pub(crate) fn notices(cluster: &str, old: &Record, new: &Record) -> Vec<Notice> 
             None => continue,
         });
     }
-    notices
+    events
 }
 
 #[cfg(test)]
@@ -157,8 +157,8 @@ mod tests {
     #[test]
     fn a_halt_is_a_warning_unless_it_was_asked_for() {
         let reasons = |cause| -> Vec<_> {
-            let notices = notices("shop", &fencing(1, cause), &fencing(2, cause));
-            notices.iter().map(|notice| notice.reason).collect()
+            let events = events("shop", &fencing(1, cause), &fencing(2, cause));
+            events.iter().map(|notice| notice.reason).collect()
         };
         assert_eq!(reasons(Cause::Silent), ["GroupHalted"]);
         assert_eq!(reasons(Cause::Switchover { to: Ordinal(1) }), ["GroupHalted"]);

@@ -2,10 +2,12 @@
 
 use quorate_api::{ErrantPolicy, OperationPhase, OperationStatus, Ordinal, Phase, Rollout};
 
-use super::Groundwork;
+use super::Precondition;
 use crate::facts::Facts;
 use crate::wait::names;
-use crate::{Act, Report, Request, View, progress, quarantine, report, requests};
+use crate::{
+    ClusterReport, Request, RequestedAction, View, progress, quarantine, report, requests,
+};
 
 use OperationPhase::{Cancelled, Failed, Pending, Running, Succeeded};
 
@@ -15,54 +17,66 @@ pub(super) fn outcome(
     cluster: &str,
     view: &View,
     request: &Request,
-    report: &Report,
-    groundwork: &Groundwork,
+    report: &ClusterReport,
+    precondition: &Precondition,
 ) -> OperationStatus {
     let facts = Facts::of(view);
     let is_taken_up = view.accepted().is_some()
         || !matches!(
-            request.act,
-            Act::Restart | Act::Rebuild(_) | Act::Resolve(..) | Act::Reconfigure
+            request.action,
+            RequestedAction::Restart
+                | RequestedAction::Rebuild(_)
+                | RequestedAction::Resolve(..)
+                | RequestedAction::Reconfigure
         );
-    let (phase, message) = match (request.act, groundwork, &facts) {
-        _ if request.cancelled => (Cancelled, cancelled(cluster, facts.as_ref(), request.act)),
-        (Act::Rebuild(member), _, Some(facts))
+    let (phase, message) = match (request.action, precondition, &facts) {
+        _ if request.cancelled => (Cancelled, cancelled(cluster, facts.as_ref(), request.action)),
+        (RequestedAction::Rebuild(member), _, Some(facts))
             if !(requests::can_rebuild(facts, member)
                 || is_taken_up && view.goal.members.contains(&member)) =>
         {
             let name = member.name(cluster);
             (Failed, format!("{name} is not a member, or there is no other to copy from."))
         }
-        (Act::Resolve(member, policy), _, Some(facts))
+        (RequestedAction::Resolve(member, policy), _, Some(facts))
             if let Some(why) = unresolvable(cluster, facts, member, policy) =>
         {
             (Failed, why)
         }
         _ if !is_taken_up => (Pending, format!("Not begun yet. {}", report.message)),
-        (Act::Rebuild(member) | Act::Resolve(member, _), _, Some(facts)) => {
-            rebuilt(cluster, facts, member, report, groundwork)
+        (
+            RequestedAction::Rebuild(member) | RequestedAction::Resolve(member, _),
+            _,
+            Some(facts),
+        ) => rebuilt(cluster, facts, member, report, precondition),
+        (_, Precondition::Blocked(why), _) => (Failed, why.clone()),
+        (RequestedAction::Expand, Precondition::Done, _) => {
+            (Succeeded, "Every volume has the size.".to_owned())
         }
-        (_, Groundwork::Blocked(why), _) => (Failed, why.clone()),
-        (Act::Expand, Groundwork::Done, _) => (Succeeded, "Every volume has the size.".to_owned()),
-        (Act::Rotate, Groundwork::Done, _) => {
+        (RequestedAction::Rotate, Precondition::Done, _) => {
             (Succeeded, "Every server was read back with the new passwords.".to_owned())
         }
-        (Act::Expand | Act::Rotate, Groundwork::Pending(why), _) => (Running, why.clone()),
-        (_, Groundwork::Done, _) if report.phase == Phase::Stopped => {
+        (RequestedAction::Expand | RequestedAction::Rotate, Precondition::Pending(why), _) => {
+            (Running, why.clone())
+        }
+        (_, Precondition::Done, _) if report.phase == Phase::Stopped => {
             (Succeeded, "Every member is stopped, and the data is kept.".to_owned())
         }
-        (act, _, Some(facts)) => reached(cluster, facts, act, report, groundwork),
-        _ => running(report, groundwork),
+        (action, _, Some(facts)) => reached(cluster, facts, action, report, precondition),
+        _ => running(report, precondition),
     };
-    let all = if matches!(request.act, Act::Rebuild(_) | Act::Resolve(..)) {
-        1
-    } else {
-        view.goal.members.len()
-    };
+    let all =
+        if matches!(request.action, RequestedAction::Rebuild(_) | RequestedAction::Resolve(..)) {
+            1
+        } else {
+            view.goal.members.len()
+        };
     let done = match (phase, &facts) {
         (Succeeded, _) => all,
         (_, Some(facts))
-            if is_taken_up && all > 1 && !matches!(request.act, Act::Expand | Act::Rotate) =>
+            if is_taken_up
+                && all > 1
+                && !matches!(request.action, RequestedAction::Expand | RequestedAction::Rotate) =>
         {
             finished(cluster, facts)
         }
@@ -85,31 +99,33 @@ fn finished(cluster: &str, facts: &Facts) -> usize {
     done.filter(|_| !goal.stopped).count()
 }
 
-fn running(report: &Report, groundwork: &Groundwork) -> Verdict {
-    match groundwork {
-        Groundwork::Pending(why) | Groundwork::Blocked(why) => {
+fn running(report: &ClusterReport, precondition: &Precondition) -> Verdict {
+    match precondition {
+        Precondition::Pending(why) | Precondition::Blocked(why) => {
             (Running, format!("{} {why}", report.message).trim_start().to_owned())
         }
-        Groundwork::Done => (Running, report.message.clone()),
+        Precondition::Done => (Running, report.message.clone()),
     }
 }
 
-fn cancelled(cluster: &str, facts: Option<&Facts>, act: Act) -> String {
+fn cancelled(cluster: &str, facts: Option<&Facts>, action: RequestedAction) -> String {
     let rebuild = facts.and_then(|facts| facts.record.rollout.rebuild.as_ref());
-    match (act, rebuild) {
-        (Act::Restart, _) => "No more members are restarted.".to_owned(),
-        (Act::Rotate, _) => "A change of passwords that has begun is still finished.".to_owned(),
-        (Act::Resolve(_, ErrantPolicy::InjectEmpty), _) => {
+    match (action, rebuild) {
+        (RequestedAction::Restart, _) => "No more members are restarted.".to_owned(),
+        (RequestedAction::Rotate, _) => {
+            "A change of passwords that has begun is still finished.".to_owned()
+        }
+        (RequestedAction::Resolve(_, ErrantPolicy::InjectEmpty), _) => {
             "Empty transactions that were ordered are still written, and the member then rejoins."
                 .to_owned()
         }
-        (Act::Rebuild(_) | Act::Resolve(..), Some(rebuild)) => {
+        (RequestedAction::Rebuild(_) | RequestedAction::Resolve(..), Some(rebuild)) => {
             format!(
                 "The volume of {} is given up, so it is still copied.",
                 rebuild.member.name(cluster)
             )
         }
-        (Act::Rebuild(_) | Act::Resolve(..), None) => {
+        (RequestedAction::Rebuild(_) | RequestedAction::Resolve(..), None) => {
             "No volume is given up. A copy that has begun goes on.".to_owned()
         }
         _ => {
@@ -153,14 +169,14 @@ fn rebuilt(
     cluster: &str,
     facts: &Facts,
     member: Ordinal,
-    report: &Report,
-    groundwork: &Groundwork,
+    report: &ClusterReport,
+    precondition: &Precondition,
 ) -> Verdict {
     let leaves = !facts.view.goal.members.contains(&member) && facts.errant(member).is_none();
     let is_well = report.available
         && !facts.is_taken(member)
         && (leaves || report::trouble(cluster, facts, member).is_none());
-    match is_well && (*groundwork == Groundwork::Done || !report.settled) {
+    match is_well && (*precondition == Precondition::Done || !report.settled) {
         true if facts.differs(member) => {
             let name = member.name(cluster);
             (
@@ -176,38 +192,40 @@ fn rebuilt(
                 Succeeded,
                 format!("{} has a new volume, and is in service.", member.name(cluster)),
             ),
-            false => running(report, groundwork),
+            false => running(report, precondition),
         },
         true => (Succeeded, format!("{} has a fresh copy, and votes.", member.name(cluster))),
-        false => running(report, groundwork),
+        false => running(report, precondition),
     }
 }
 
 fn reached(
     cluster: &str,
     facts: &Facts,
-    act: Act,
-    report: &Report,
-    groundwork: &Groundwork,
+    action: RequestedAction,
+    report: &ClusterReport,
+    precondition: &Precondition,
 ) -> Verdict {
     match &report.refusal {
         // The member that tried them is put back first.
-        Some(refusal) if act == Act::Reconfigure => {
+        Some(refusal) if action == RequestedAction::Reconfigure => {
             return (if has_rolled_back(facts) { Failed } else { Running }, refusal.clone());
         }
         // New settings may be the cure.
-        _ if report.stuck && act != Act::Reconfigure => return (Failed, report.message.clone()),
-        _ if !report.settled || *groundwork != Groundwork::Done => {
-            return running(report, groundwork);
+        _ if report.stuck && action != RequestedAction::Reconfigure => {
+            return (Failed, report.message.clone());
+        }
+        _ if !report.settled || *precondition != Precondition::Done => {
+            return running(report, precondition);
         }
         _ => {}
     }
     let primary = names(cluster, facts.record.primary().iter());
     let version = &facts.view.goal.version;
-    let result = match act {
-        Act::Restart => "Every member has restarted".to_owned(),
-        Act::Reconfigure => "The settings were read back from every member".to_owned(),
-        Act::Upgrade => match other_version(facts) {
+    let result = match action {
+        RequestedAction::Restart => "Every member has restarted".to_owned(),
+        RequestedAction::Reconfigure => "The settings were read back from every member".to_owned(),
+        RequestedAction::Upgrade => match other_version(facts) {
             Some((member, runs)) => {
                 return (Failed, format!("{} runs {runs}, not {version}.", member.name(cluster)));
             }

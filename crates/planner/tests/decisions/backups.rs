@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use quorate_api::{BackupStatus, History, Ordinal, Phase, Source, Stage};
-use quorate_planner::{Attempt, backup_attempt, backup_source};
+use quorate_planner::{BackupAttempt, backup_attempt, backup_source};
 use quorate_protocol::{BackupProgress, RestoreProgress, Server, TaskError, TaskStatus};
 
 use crate::scene::{Scene, writes};
@@ -35,11 +35,11 @@ fn only_a_fault_that_may_pass_is_tried_again_and_only_so_often() {
         let status = BackupStatus { id: Some("this".into()), attempts, ..BackupStatus::default() };
         backup_attempt(&status, Some(&seen), Duration::from_secs(silent))
     };
-    assert_eq!(judge("this", false, 2, 0), Attempt::Retry("why".into()));
-    assert_eq!(judge("this", false, 3, 0), Attempt::Failed("why".into()));
-    assert_eq!(judge("this", true, 1, 0), Attempt::Failed("why".into()));
-    assert_eq!(judge("earlier", true, 1, 0), Attempt::Running);
-    assert!(matches!(judge("earlier", true, 1, 60), Attempt::Retry(_)));
+    assert_eq!(judge("this", false, 2, 0), BackupAttempt::Retry("why".into()));
+    assert_eq!(judge("this", false, 3, 0), BackupAttempt::Failed("why".into()));
+    assert_eq!(judge("this", true, 1, 0), BackupAttempt::Failed("why".into()));
+    assert_eq!(judge("earlier", true, 1, 0), BackupAttempt::Running);
+    assert!(matches!(judge("earlier", true, 1, 60), BackupAttempt::Retry(_)));
 }
 
 /// One empty member, which has been told to restore.

@@ -112,7 +112,7 @@ fn lost_record_is_rebuilt_only_when_every_voter_answers() {
 #[test]
 fn primary_is_not_deposed_for_a_successor_that_has_stopped_answering() {
     let mut scene = Scene::three();
-    scene.ask(quorate_planner::Act::Switchover(Some(Ordinal(2))));
+    scene.ask(quorate_planner::RequestedAction::Switchover(Some(Ordinal(2))));
     scene.advance();
     scene.deliver(&[0, 1]);
     assert_eq!(scene.plan().record, None);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use quorate_api::{
     DesiredState, DiskId, Durability, Group, History, Kind, OperationPhase, Ordinal, Source,
 };
-use quorate_planner::{Act, Wait, routes};
+use quorate_planner::{RequestedAction, Wait, routes};
 use quorate_protocol::{Activity, GroupState, Membership, Server};
 
 use crate::scene::{Scene, source, writes};
@@ -129,9 +129,11 @@ fn backup_writer_takes_over_first() {
 
 #[test]
 fn even_size_earns_a_caution() {
-    assert!(group(4).report().caution.is_some_and(|words| words.contains("Use an odd number")));
-    assert_eq!(group(5).report().caution, None);
-    assert_eq!(Scene::serving(4, Durability::Required).report().caution, None);
+    assert!(
+        group(4).report().size_warning.is_some_and(|words| words.contains("Use an odd number"))
+    );
+    assert_eq!(group(5).report().size_warning, None);
+    assert_eq!(Scene::serving(4, Durability::Required).report().size_warning, None);
 }
 
 #[test]
@@ -167,7 +169,7 @@ fn record_that_is_lost_before_a_founder_is_known_opens_another_era() {
 #[test]
 fn recovery_fails_if_its_member_loses_its_disk() {
     let mut scene = halted(&[10, 10, 10]);
-    scene.ask(Act::Recover(Ordinal(1)));
+    scene.ask(RequestedAction::Recover(Ordinal(1)));
     scene.advance();
     assert_eq!(scene.phase(), OperationPhase::Running);
     wipe(&mut scene, 1);

@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use quorate_api::{Ordinal, Password};
-use quorate_planner::keys::{EnsembleAccess, LIFETIME, Step, Uptake, Wanted, is_due, step};
+use quorate_planner::keys::{
+    CredentialStatuses, EnsembleAccess, KeyringStep, LIFETIME, WantedCredentials, is_due, step,
+};
 use quorate_protocol::{CredentialStatus, Identity, Keyring};
 
 fn word(text: &str) -> Password {
@@ -13,7 +15,7 @@ fn from(authority: &str, chain: &str) -> Identity {
     Identity { authority: authority.into(), chain: chain.into(), ..Identity::default() }
 }
 
-fn at_rest() -> (Keyring, Wanted) {
+fn at_rest() -> (Keyring, WantedCredentials) {
     let server = from("own", "first");
     let keys = Keyring {
         serial: 1,
@@ -24,24 +26,30 @@ fn at_rest() -> (Keyring, Wanted) {
     };
     (
         keys,
-        Wanted { password: word(""), server, requires_tls: false, ensemble: None, rotation: None },
+        WantedCredentials {
+            password: word(""),
+            server,
+            requires_tls: false,
+            ensemble: None,
+            rotation: None,
+        },
     )
 }
 
 /// shop-0 has all there is, and shop-1 these serials.
-fn with(second: Option<(u64, u64)>) -> Uptake {
+fn with(second: Option<(u64, u64)>) -> CredentialStatuses {
     let news =
         |(known, applied)| CredentialStatus { known, applied, ..CredentialStatus::default() };
-    Uptake([(Ordinal(0), Some(news((99, 99)))), (Ordinal(1), second.map(news))].into())
+    CredentialStatuses([(Ordinal(0), Some(news((99, 99)))), (Ordinal(1), second.map(news))].into())
 }
 
 /// Takes steps until there is nothing to store, and gives what it waits for.
-fn run(keys: &mut Keyring, wanted: &Wanted, uptake: &Uptake) -> String {
+fn run(keys: &mut Keyring, wanted: &WantedCredentials, uptake: &CredentialStatuses) -> String {
     loop {
         match step("shop", keys, wanted, uptake) {
-            Step::Store(next) => *keys = *next,
-            Step::Wait(why) => return why,
-            Step::Rest => return String::new(),
+            KeyringStep::Store(next) => *keys = *next,
+            KeyringStep::Wait(why) => return why,
+            KeyringStep::Rest => return String::new(),
         }
     }
 }
@@ -49,7 +57,7 @@ fn run(keys: &mut Keyring, wanted: &Wanted, uptake: &Uptake) -> String {
 #[test]
 fn the_members_password_comes_into_force_once_all_know_it_and_the_old_goes_once_all_have_it() {
     let (mut keys, wanted) = at_rest();
-    let wanted = Wanted { rotation: Some(("go".into(), word("new"))), ..wanted };
+    let wanted = WantedCredentials { rotation: Some(("go".into(), word("new"))), ..wanted };
     for (second, passwords, words) in [
         (None, &["old", "new"][..], "shop-1 to answer"),
         (Some((1, 1)), &["old", "new"], "shop-1 to get"),
@@ -67,12 +75,13 @@ fn the_members_password_comes_into_force_once_all_know_it_and_the_old_goes_once_
 #[test]
 fn a_renewal_and_the_administrators_password_wait_for_no_member_but_a_new_authority_does() {
     let (mut keys, wanted) = at_rest();
-    let renewed = Wanted { server: from("own", "second"), password: word("fresh"), ..wanted };
+    let renewed =
+        WantedCredentials { server: from("own", "second"), password: word("fresh"), ..wanted };
     run(&mut keys, &renewed, &with(None));
     assert_eq!((&keys.server, &keys.administrator.password), (&renewed.server, &renewed.password));
     assert!(keys.sets_passwords());
 
-    let brought = Wanted { server: from("theirs", "third"), ..renewed };
+    let brought = WantedCredentials { server: from("theirs", "third"), ..renewed };
     for (second, shown, trusted) in
         [((2, 2), "second", 2), ((3, 3), "third", 2), ((4, 4), "third", 1)]
     {
@@ -84,8 +93,8 @@ fn a_renewal_and_the_administrators_password_wait_for_no_member_but_a_new_author
 #[test]
 fn a_stopped_cluster_takes_a_change_at_once_and_is_read_back_when_it_starts() {
     let (mut keys, wanted) = at_rest();
-    let wanted = Wanted { server: from("theirs", "second"), ..wanted };
-    assert_eq!(run(&mut keys, &wanted, &Uptake::default()), "");
+    let wanted = WantedCredentials { server: from("theirs", "second"), ..wanted };
+    assert_eq!(run(&mut keys, &wanted, &CredentialStatuses::default()), "");
     assert_eq!(keys.server, wanted.server);
     assert!(run(&mut keys, &wanted, &with(Some((99, 0)))).contains("read back"));
 }

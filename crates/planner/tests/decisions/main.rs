@@ -1,6 +1,7 @@
 //! The planner's decisions and words, one situation at a time.
 
 mod backups;
+mod databases;
 mod failover;
 mod group;
 mod keys;
@@ -9,5 +10,4 @@ mod quarantine;
 mod rollout;
 mod scene;
 mod seats;
-mod tenants;
 mod words;

@@ -7,7 +7,10 @@ use quorate_api::{
     DesiredState, DiskId, Durability, History, OperationPhase, Ordinal, Phase, Scalar, Source,
     Stage, Vote,
 };
-use quorate_planner::{Act, Delivery, Holding, Upkeep, notices, role, routes, upkeep};
+use quorate_planner::{
+    MemberResources, PlatformActions, RequestedAction, SavedTransfer, events, platform_actions,
+    role, routes,
+};
 use quorate_protocol::{Activity, ReplicationFailure, Role, Server};
 
 use crate::scene::{Scene, source, writes};
@@ -51,20 +54,20 @@ impl Scene {
     }
 
     fn replace_volume(&mut self, member: u16) {
-        let held = Holding { volume: Some("fresh".into()), ..Holding::default() };
+        let held = MemberResources { volume: Some("fresh".into()), ..MemberResources::default() };
         self.existing.insert(Ordinal(member), held);
         let seen = self.seen(member);
         (seen.disk, seen.server, seen.record) = (DiskId(99), Server::Empty, None);
         (seen.has_quarantine_file, seen.replication.position) = (false, None);
     }
 
-    fn upkeep(&self) -> Upkeep {
-        self.look(upkeep)
+    fn platform_actions(&self) -> PlatformActions {
+        self.look(platform_actions)
     }
 
     fn next_reasons(&self) -> Vec<&'static str> {
         let next = self.plan().record.expect("there is a plan");
-        notices("shop", quorate_api::LogTraits::NUMBERED, self.record.as_ref(), &next)
+        events("shop", quorate_api::LogTraits::NUMBERED, self.record.as_ref(), &next)
             .iter()
             .map(|it| it.reason)
             .collect()
@@ -121,7 +124,7 @@ fn delivered() -> Scene {
 #[test]
 fn manual_touches_nothing_and_says_what_a_user_can_do() {
     let scene = quarantined(3, Manual);
-    assert_eq!((scene.plan().record, scene.upkeep().discard), (None, None));
+    assert_eq!((scene.plan().record, scene.platform_actions().discard), (None, None));
     assert_eq!((scene.report().phase, scene.report().undecided), (Phase::Degraded, true));
     scene.says("shop-1 is quarantined: it has 3 transactions (s1:1-3) that the primary lacks.");
     scene.says("quorate resolve shop shop-1 --policy rebuild");
@@ -133,14 +136,17 @@ fn rebuild_gives_the_volume_up_only_once_the_primarys_has_the_transactions() {
     let mut scene = quarantined(3, Rebuild);
     assert_eq!(scene.next_reasons(), ["ErrantMemberRebuild"]);
     scene.settle();
-    let delivery = Delivery { from: Ordinal(1), to: Ordinal(0), transactions: forged(1) };
-    assert_eq!((scene.upkeep().delivery, scene.upkeep().discard), (Some(delivery), None));
+    let delivery = SavedTransfer { from: Ordinal(1), to: Ordinal(0), transactions: forged(1) };
+    assert_eq!(
+        (scene.platform_actions().transfer, scene.platform_actions().discard),
+        (Some(delivery), None)
+    );
     scene.seen(0).saved = forged(1);
     scene.settle();
-    assert_eq!(scene.upkeep().discard, Some((Ordinal(1), "volume 1".into())));
+    assert_eq!(scene.platform_actions().discard, Some((Ordinal(1), "volume 1".into())));
     scene.replace_volume(1);
     scene.settle();
-    assert_eq!((scene.upkeep().discard, scene.donor(1)), (None, Some(2)));
+    assert_eq!((scene.platform_actions().discard, scene.donor(1)), (None, Some(2)));
 }
 
 #[test]
@@ -156,7 +162,7 @@ fn volume_that_is_new_already_is_not_given_up() {
     let mut scene = delivered();
     scene.replace_volume(1);
     scene.step();
-    assert_eq!(scene.upkeep().discard, None);
+    assert_eq!(scene.platform_actions().discard, None);
 }
 
 #[test]
@@ -164,7 +170,7 @@ fn return_to_manual_calls_a_rebuild_off() {
     let mut scene = delivered();
     scene.goal.policy = Manual;
     scene.settle();
-    assert_eq!((scene.rebuilt(), scene.upkeep().discard), (None, None));
+    assert_eq!((scene.rebuilt(), scene.platform_actions().discard), (None, None));
 }
 
 #[test]
@@ -180,12 +186,14 @@ fn leaver_is_copied_over_only_once_its_transactions_are_on_a_volume_that_stays()
     let mut scene = quarantined(2, Rebuild);
     scene.goal.members.remove(&Ordinal(1));
     scene.settle();
-    assert_eq!((scene.donor(1), scene.upkeep().delivery.is_some()), (None, true));
+    assert_eq!((scene.donor(1), scene.platform_actions().transfer.is_some()), (None, true));
 }
 
 #[test]
 fn member_that_a_new_primary_needs_for_its_marker_is_rebuilt_before_that_serves() {
-    for (policy, act) in [(Rebuild, None), (Manual, Some(Act::Resolve(Ordinal(1), Rebuild)))] {
+    for (policy, action) in
+        [(Rebuild, None), (Manual, Some(RequestedAction::Resolve(Ordinal(1), Rebuild)))]
+    {
         let mut scene = quarantined(2, policy);
         scene.crash(0);
         scene.advance();
@@ -193,7 +201,7 @@ fn member_that_a_new_primary_needs_for_its_marker_is_rebuilt_before_that_serves(
         (seen.server, seen.replication.position) =
             (Server::Running, Scene::three().seen(0).replication.position.take());
         scene.deliver(&[0, 1]);
-        act.into_iter().for_each(|act| scene.ask(act));
+        action.into_iter().for_each(|action| scene.ask(action));
         for _ in 0..3 {
             scene.step();
             scene.seen(0).replication.activity =
@@ -207,7 +215,7 @@ fn member_that_a_new_primary_needs_for_its_marker_is_rebuilt_before_that_serves(
 #[test]
 fn cure_goes_before_the_rebuild_of_a_member_that_cannot_be_spared() {
     let mut scene = quarantined(3, Manual);
-    scene.ask(Act::Rebuild(Ordinal(2)));
+    scene.ask(RequestedAction::Rebuild(Ordinal(2)));
     scene.settle();
     assert_eq!(scene.rebuilt(), Some(2));
     scene.goal.policy = Rebuild;
@@ -316,7 +324,7 @@ fn originals_of_a_cover_do_not_make_a_member_that_is_behind_a_rival() {
 #[test]
 fn resolve_overrides_manual_and_succeeds_once_the_member_has_rejoined() {
     let mut scene = quarantined(3, Manual);
-    scene.ask(Act::Resolve(Ordinal(1), InjectEmpty));
+    scene.ask(RequestedAction::Resolve(Ordinal(1), InjectEmpty));
     scene.settle();
     assert_eq!(scene.phase(), OperationPhase::Running);
     scene.cover(1, &[2]);
@@ -327,7 +335,7 @@ fn resolve_overrides_manual_and_succeeds_once_the_member_has_rejoined() {
 fn resolve_adopts_the_cure_that_the_policy_has_begun() {
     let mut scene = quarantined(3, Rebuild);
     scene.settle();
-    scene.ask(Act::Resolve(Ordinal(1), Rebuild));
+    scene.ask(RequestedAction::Resolve(Ordinal(1), Rebuild));
     scene.settle();
     assert_eq!(scene.phase(), OperationPhase::Running);
 }
@@ -335,7 +343,7 @@ fn resolve_adopts_the_cure_that_the_policy_has_begun() {
 #[test]
 fn resolve_fails_for_a_member_that_is_not_quarantined() {
     let mut scene = Scene::three();
-    scene.ask(Act::Resolve(Ordinal(1), Rebuild));
+    scene.ask(RequestedAction::Resolve(Ordinal(1), Rebuild));
     assert_eq!((scene.plan().record, scene.phase()), (None, OperationPhase::Failed));
 }
 
@@ -358,7 +366,7 @@ fn scaling_halts_in_both_directions_and_says_why() {
     for size in [3, 7] {
         let mut scene = quarantined(5, Manual);
         scene.goal.members = (0..size).map(Ordinal).collect();
-        assert_eq!((scene.plan().record, scene.upkeep().members.len()), (None, 5));
+        assert_eq!((scene.plan().record, scene.platform_actions().members.len()), (None, 5));
         scene.says("Scaling waits while a member is quarantined.");
     }
 }
@@ -367,10 +375,11 @@ fn scaling_halts_in_both_directions_and_says_why() {
 fn halt_removes_no_volume_of_a_member_that_has_no_seat_yet() {
     let mut scene = quarantined(3, Manual);
     scene.goal.members.insert(Ordinal(3));
-    scene
-        .existing
-        .insert(Ordinal(3), Holding { volume: Some("kept".into()), ..Holding::default() });
-    assert!(scene.upkeep().members.contains(&Ordinal(3)));
+    scene.existing.insert(
+        Ordinal(3),
+        MemberResources { volume: Some("kept".into()), ..MemberResources::default() },
+    );
+    assert!(scene.platform_actions().members.contains(&Ordinal(3)));
 }
 
 #[test]
@@ -448,7 +457,7 @@ fn applier_that_may_yet_recover_or_lacks_room_is_left_alone() {
 #[test]
 fn rebuild_of_a_member_that_is_removed_before_its_copy_does_not_succeed() {
     let mut scene = Scene::three();
-    scene.ask(Act::Rebuild(Ordinal(1)));
+    scene.ask(RequestedAction::Rebuild(Ordinal(1)));
     scene.settle();
     scene.replace_volume(1);
     scene.settle();
@@ -459,7 +468,7 @@ fn rebuild_of_a_member_that_is_removed_before_its_copy_does_not_succeed() {
 #[test]
 fn marked_member_whose_copy_was_given_up_is_compared_again_before_it_is_rebuilt() {
     let mut scene = quarantined(3, Manual);
-    scene.ask(Act::Resolve(Ordinal(1), Rebuild));
+    scene.ask(RequestedAction::Resolve(Ordinal(1), Rebuild));
     scene.settle();
     scene
         .record
@@ -490,7 +499,7 @@ fn only_a_user_can_have_transactions_discarded_that_no_log_holds() {
     scene.seen(1).unlogged = forged(1);
     assert_eq!((scene.plan().record, scene.report().undecided), (None, true));
     scene.says("cannot be saved");
-    scene.ask(Act::Resolve(Ordinal(1), Rebuild));
+    scene.ask(RequestedAction::Resolve(Ordinal(1), Rebuild));
     scene.settle();
     assert_eq!(scene.rebuilt(), Some(1));
 }

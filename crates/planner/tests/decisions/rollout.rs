@@ -4,7 +4,7 @@ use quorate_api::{
     Cause, DesiredState, DiskId, Durability, History, MemberUpdate, OperationPhase, Ordinal,
     Scalar, Settings, Stage, Step, UpdateAction, Vote,
 };
-use quorate_planner::{Act, upkeep};
+use quorate_planner::{RequestedAction, platform_actions};
 use quorate_protocol::{Activity, Expiry, Observation, Server, SettingsState};
 
 use crate::scene::{Scene, source, writes};
@@ -57,7 +57,7 @@ impl Scene {
 /// Member 2 has been given new settings to try.
 fn on_trial() -> Scene {
     let mut scene = Scene::three();
-    scene.ask(Act::Reconfigure);
+    scene.ask(RequestedAction::Reconfigure);
     scene.step();
     scene.goal.settings = settings("ON");
     scene.step();
@@ -160,7 +160,7 @@ fn preferred_primary_stops_waiting_before_its_only_replica_is_taken() {
 #[test]
 fn cancelled_restart_takes_no_more_members() {
     let mut scene = Scene::three();
-    scene.ask(Act::Restart);
+    scene.ask(RequestedAction::Restart);
     scene.step();
     assert!(scene.plan().record.unwrap().rollout.update.is_some());
     scene.request.as_mut().unwrap().cancelled = true;
@@ -172,7 +172,7 @@ fn old_agent_is_replaced_only_when_a_restart_is_asked_for() {
     let mut scene = Scene::three();
     scene.existing.values_mut().for_each(|held| held.has_old_agent = true);
     assert_eq!(scene.plan().record, None);
-    scene.ask(Act::Restart);
+    scene.ask(RequestedAction::Restart);
     scene.step();
     assert_eq!(scene.advance().rollout.update, replacing(2));
 }
@@ -186,15 +186,15 @@ fn members_stop_only_once_writes_have_ended() {
     assert_eq!(scene.plan().record, None);
     ALL.iter().for_each(|member| scene.position(*member).applied = writes(11));
     assert_eq!(scene.advance().primary(), None);
-    assert!(!scene.look(upkeep).stopped);
+    assert!(!scene.look(platform_actions).stopped);
     scene.advance();
-    assert!(scene.look(upkeep).stopped);
+    assert!(scene.look(platform_actions).stopped);
 }
 
 #[test]
 fn volume_is_given_up_only_once_another_replica_holds_every_write() {
     let mut scene = Scene::three();
-    scene.ask(Act::Rebuild(Ordinal(2)));
+    scene.ask(RequestedAction::Rebuild(Ordinal(2)));
     while scene.duty(2) != &DesiredState::Hold {
         scene.step();
     }
@@ -202,7 +202,7 @@ fn volume_is_given_up_only_once_another_replica_holds_every_write() {
     assert_eq!(scene.plan().record, None);
     scene.position(1).applied = writes(11);
     assert_eq!(scene.advance().members[&Ordinal(2)].vote, Vote::Lost);
-    assert_eq!(scene.look(upkeep).discard, Some((Ordinal(2), "volume 2".to_owned())));
+    assert_eq!(scene.look(platform_actions).discard, Some((Ordinal(2), "volume 2".to_owned())));
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn outdated_instance_that_cannot_take_its_copy_is_replaced_at_once() {
     let mut scene = Scene::three();
     scene.outdate();
     scene.fail_to_copy(2);
-    assert_eq!(scene.look(upkeep).replace, [(Ordinal(2), "pod 2".to_owned())].into());
+    assert_eq!(scene.look(platform_actions).replace, [(Ordinal(2), "pod 2".to_owned())].into());
 }
 
 /// No server starts, so "OFF" skips its trial. Then member 0 is back, and member 1 is not.
@@ -275,7 +275,7 @@ fn turn_ends_though_its_member_is_due_again_and_cannot_be_spared() {
 #[test]
 fn member_that_is_to_be_rebuilt_first_helps_a_new_primary_to_serve() {
     let mut scene = Scene::serving(2, Durability::Required);
-    scene.ask(Act::Rebuild(Ordinal(1)));
+    scene.ask(RequestedAction::Rebuild(Ordinal(1)));
     while scene.duty(1) != &DesiredState::Hold {
         scene.step();
     }
@@ -291,7 +291,7 @@ fn member_that_is_to_be_rebuilt_first_helps_a_new_primary_to_serve() {
 #[test]
 fn rebuild_that_was_dropped_with_its_member_has_not_succeeded() {
     let mut scene = Scene::three();
-    scene.ask(Act::Rebuild(Ordinal(2)));
+    scene.ask(RequestedAction::Rebuild(Ordinal(2)));
     scene.step();
     scene.goal.members.remove(&Ordinal(2));
     scene.step();
@@ -304,7 +304,7 @@ fn rebuild_that_was_dropped_with_its_member_has_not_succeeded() {
 fn rebuild_that_was_taken_up_for_an_earlier_disk_goes_on_with_the_present_one() {
     let mut scene = Scene::three();
     let present = Observation { disk: DiskId(99), ..scene.silence(2) };
-    scene.ask(Act::Rebuild(Ordinal(2)));
+    scene.ask(RequestedAction::Rebuild(Ordinal(2)));
     scene.step();
     scene.observations.insert(Ordinal(2), present);
     while scene.record().members[&Ordinal(2)].disk != DiskId(99) {
@@ -337,7 +337,7 @@ fn settings_that_the_primary_must_take_first_restart_it_in_place_and_succeed_onl
 fn primary_that_pauses_by_ending_still_hands_over_as_a_switchover() {
     for (durability, awaits_it) in [(Durability::Required, false), (Durability::Async, true)] {
         let mut scene = Scene::serving(3, durability);
-        scene.ask(Act::Switchover(Some(Ordinal(2))));
+        scene.ask(RequestedAction::Switchover(Some(Ordinal(2))));
         scene.advance();
         scene.deliver(&[0, 1, 2]);
         scene.crash(0);
@@ -357,7 +357,7 @@ fn an_expired_certificate_holds_whatever_would_cost_a_connection() {
         scene
     };
     let mut scene = expired();
-    scene.ask(Act::Switchover(None));
+    scene.ask(RequestedAction::Switchover(None));
     assert_eq!((scene.plan().record, scene.phase()), (None, OperationPhase::Failed));
 
     let mut scene = expired();

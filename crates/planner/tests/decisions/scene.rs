@@ -7,7 +7,10 @@ use quorate_api::{
     DesiredState, DiskId, Durability, History, MemberRecord, OperationPhase, OperationStatus,
     Ordinal, Quorum, Record, Rollout, Source, Stage, Term, Vote,
 };
-use quorate_planner::{Act, Goal, Groundwork, Holding, Plan, Report, Request, View, outcome};
+use quorate_planner::{
+    ClusterReport, Goal, MemberResources, Plan, Precondition, Request, RequestedAction, View,
+    outcome,
+};
 use quorate_protocol::{
     Activity, Contact, Observation, Position, Replication, Server, SettingsState,
 };
@@ -16,7 +19,7 @@ pub struct Scene {
     pub goal: Goal,
     pub record: Option<Record>,
     pub observations: BTreeMap<Ordinal, Observation>,
-    pub existing: BTreeMap<Ordinal, Holding>,
+    pub existing: BTreeMap<Ordinal, MemberResources>,
     pub request: Option<Request>,
     pub stage_age: Duration,
 }
@@ -107,10 +110,10 @@ impl Scene {
             credentials: Default::default(),
             tasks: None,
         };
-        let holding = |member| Holding {
+        let holding = |member| MemberResources {
             volume: Some(format!("volume {member}")),
             instance: Some(format!("pod {member}")),
-            ..Holding::default()
+            ..MemberResources::default()
         };
         Self {
             goal: Goal::of_size(members, durability),
@@ -144,8 +147,8 @@ impl Scene {
         seen.replication.position = None;
     }
 
-    pub fn ask(&mut self, act: Act) {
-        self.request = Some(Request { id: "request".into(), act, cancelled: false });
+    pub fn ask(&mut self, action: RequestedAction) {
+        self.request = Some(Request { id: "request".into(), action, cancelled: false });
     }
 
     /// These members store the record and reach their role under it.
@@ -194,7 +197,7 @@ impl Scene {
         self.look(quorate_planner::plan)
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> ClusterReport {
         self.look(|view| quorate_planner::report("shop", view, self.plan().wait.as_ref()))
     }
 
@@ -213,7 +216,7 @@ impl Scene {
     }
 
     pub fn outcome(&self) -> OperationStatus {
-        let status = self.look(|view| outcome("shop", view, &self.report(), &Groundwork::Done));
+        let status = self.look(|view| outcome("shop", view, &self.report(), &Precondition::Done));
         status.expect("there is a request")
     }
 

@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use quorate_api::{Durability, OperationPhase, OperationStatus, Ordinal, Phase, Vote};
-use quorate_planner::{Act, Wait};
+use quorate_planner::{RequestedAction, Wait};
 use quorate_protocol::Activity;
 
 use crate::scene::{Scene, writes};
 
 fn outcome(scene: &Scene) -> OperationStatus {
     let outcome = scene.look(|view| {
-        quorate_planner::outcome("shop", view, &scene.report(), &quorate_planner::Groundwork::Done)
+        quorate_planner::outcome(
+            "shop",
+            view,
+            &scene.report(),
+            &quorate_planner::Precondition::Done,
+        )
     });
     outcome.expect("there is a request")
 }
@@ -116,7 +121,7 @@ fn failure_on_earlier_settings_is_no_stall_even_under_the_new_generation() {
 #[test]
 fn switchover_succeeds_only_once_the_successor_serves() {
     let mut scene = Scene::three();
-    scene.ask(Act::Switchover(Some(Ordinal(2))));
+    scene.ask(RequestedAction::Switchover(Some(Ordinal(2))));
     for _pause_open_choose in 0..3 {
         scene.advance();
         assert_eq!(outcome(&scene).phase, OperationPhase::Running);
@@ -130,7 +135,7 @@ fn switchover_succeeds_only_once_the_successor_serves() {
 fn switchover_to_a_member_that_is_down_fails_with_the_reason() {
     let mut scene = Scene::three();
     scene.silence(2);
-    scene.ask(Act::Switchover(Some(Ordinal(2))));
+    scene.ask(RequestedAction::Switchover(Some(Ordinal(2))));
     assert_eq!(scene.plan().record, None);
     let status = outcome(&scene);
     assert_eq!(status.phase, OperationPhase::Failed);
@@ -140,7 +145,7 @@ fn switchover_to_a_member_that_is_down_fails_with_the_reason() {
 #[test]
 fn recovery_of_a_healthy_cluster_is_refused() {
     let mut scene = Scene::three();
-    scene.ask(Act::Recover(Ordinal(1)));
+    scene.ask(RequestedAction::Recover(Ordinal(1)));
     assert_eq!(scene.plan().record, None);
     assert_eq!(outcome(&scene).phase, OperationPhase::Failed);
 }
@@ -153,12 +158,12 @@ fn async_failover_says_from_where_on_writes_may_be_lost() {
     scene.deliver(&[0, 1, 2]);
     let chosen = scene.advance().clone();
     scene.deliver(&[1, 2]);
-    let notices = quorate_planner::notices(
+    let events = quorate_planner::events(
         "shop",
         quorate_api::LogTraits::NUMBERED,
         Some(&chosen),
         scene.advance(),
     );
-    assert_eq!(notices[0].reason, "FailoverCompleted");
-    assert!(notices[0].message.contains("after s0:10"), "{}", notices[0].message);
+    assert_eq!(events[0].reason, "FailoverCompleted");
+    assert!(events[0].message.contains("after s0:10"), "{}", events[0].message);
 }

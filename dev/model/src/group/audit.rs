@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use quorate_api::{Cause, DesiredState, MemberRole, Ordinal, Record, Stage};
-use quorate_planner::{Plan, Report, Routes, Upkeep, View, plan};
+use quorate_planner::{ClusterReport, Plan, PlatformActions, Routes, View, plan};
 use quorate_protocol::GroupState;
 
 use super::galera::Entry;
@@ -90,9 +90,14 @@ impl World {
         }
     }
 
-    pub fn audit_orders(&mut self, view: &View, routes: &Routes, upkeep: &Upkeep) {
-        if !self.ledger.was_scaled && upkeep.members != view.goal.members {
-            self.fail(format!("the platform is asked for {:?}", upkeep.members));
+    pub fn audit_orders(
+        &mut self,
+        view: &View,
+        routes: &Routes,
+        platform_actions: &PlatformActions,
+    ) {
+        if !self.ledger.was_scaled && platform_actions.members != view.goal.members {
+            self.fail(format!("the platform is asked for {:?}", platform_actions.members));
         }
         let Some(writer) = routes.primary else { return };
         let is_replica = |member| routes.replicas.contains(&member);
@@ -106,7 +111,7 @@ impl World {
         }
     }
 
-    pub fn audit_report(&mut self, routes: &Routes, report: &Report) {
+    pub fn audit_report(&mut self, routes: &Routes, report: &ClusterReport) {
         if !report.settled || self.goal.stopped {
             return;
         }

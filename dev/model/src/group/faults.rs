@@ -1,6 +1,6 @@
 //! What goes wrong, and what users ask for.
 
-use quorate_planner::{Act, Request};
+use quorate_planner::{Request, RequestedAction};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -92,25 +92,25 @@ impl World {
             Fault::StopOrStart => self.goal.stopped ^= true,
             // It goes ahead of any operation but another of its kind.
             Fault::Recover if self.is_recovering() => return,
-            Fault::Recover => self.ask(Act::Recover(ordinal(m))),
+            Fault::Recover => self.ask(RequestedAction::Recover(ordinal(m))),
             _ if self.request.is_some() => return,
             Fault::Switchover => {
                 let to = self.chance(1, 2).then_some(ordinal(m));
-                self.ask(Act::Switchover(to));
+                self.ask(RequestedAction::Switchover(to));
             }
-            Fault::Restart => self.ask(Act::Restart),
-            Fault::Rebuild => self.ask(Act::Rebuild(ordinal(m))),
+            Fault::Restart => self.ask(RequestedAction::Restart),
+            Fault::Rebuild => self.ask(RequestedAction::Rebuild(ordinal(m))),
         }
         self.count(Event::Fault(fault));
         self.note(format!("{fault:?} {m}, of {} members", self.goal.members.len()));
     }
 
     pub fn is_recovering(&self) -> bool {
-        self.request.iter().any(|request| matches!(request.act, Act::Recover(_)))
+        self.request.iter().any(|request| matches!(request.action, RequestedAction::Recover(_)))
     }
 
-    fn ask(&mut self, act: Act) {
-        self.request = Some(Request { id: self.draw().to_string(), act, cancelled: false });
+    fn ask(&mut self, action: RequestedAction) {
+        self.request = Some(Request { id: self.draw().to_string(), action, cancelled: false });
     }
 
     fn crash(&mut self, m: usize) {

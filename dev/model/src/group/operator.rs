@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use quorate_api::{DesiredState, OperationPhase, Ordinal, Phase, Record};
-use quorate_planner::{Groundwork, Holding, View, outcome, plan, report, routes, upkeep};
+use quorate_planner::{
+    MemberResources, Precondition, View, outcome, plan, platform_actions, report, routes,
+};
 use rand::RngExt;
 
 use super::agent::Agent;
@@ -45,11 +47,11 @@ impl World {
         }
     }
 
-    fn holdings(&self) -> BTreeMap<Ordinal, Holding> {
+    fn holdings(&self) -> BTreeMap<Ordinal, MemberResources> {
         let holding = |(m, member): (usize, &Member)| {
             let (volume, instance) =
                 (Some(member.volume?.to_string()), member.instance.map(|it| it.to_string()));
-            Some((ordinal(m), Holding { volume, instance, ..Holding::default() }))
+            Some((ordinal(m), MemberResources { volume, instance, ..MemberResources::default() }))
         };
         self.members.iter().enumerate().filter_map(holding).collect()
     }
@@ -75,15 +77,15 @@ impl World {
             forged
         });
         let plan = plan(&View { observations: forged.as_ref().unwrap_or(&observations), ..view });
-        let (routes, upkeep) = (routes(&view), upkeep(&view));
+        let (routes, platform_actions) = (routes(&view), platform_actions(&view));
         self.audit_plan(&view, &plan);
-        self.audit_orders(&view, &routes, &upkeep);
+        self.audit_orders(&view, &routes, &platform_actions);
         self.is_ready = false;
         if plan.record.is_none() && !routes.passing {
             let report = report("shop", &view, plan.wait.as_ref());
             self.audit_report(&routes, &report);
             self.is_ready = report.phase == Phase::Ready && request.is_none();
-            let status = outcome("shop", &view, &report, &Groundwork::Done);
+            let status = outcome("shop", &view, &report, &Precondition::Done);
             let is_open =
                 |phase| matches!(phase, OperationPhase::Pending | OperationPhase::Running);
             if let Some(status) = status.filter(|status| !is_open(status.phase)) {
@@ -91,7 +93,8 @@ impl World {
                 self.note(format!("{:?}: {}", status.phase, status.message));
             }
         }
-        (self.observations, self.upkeep, self.wait) = (observations, Some(upkeep), plan.wait);
+        (self.observations, self.platform_actions, self.wait) =
+            (observations, Some(platform_actions), plan.wait);
         plan.record.map(|next| self.store(next)).is_some()
     }
 
@@ -123,18 +126,21 @@ impl World {
     /// One step of the platform. The instance goes before the volume, and a new one comes last.
     pub fn place(&mut self, m: usize) {
         let uid = self.draw();
-        let (Some(upkeep), member) = (&self.upkeep, &mut self.members[m]) else { return };
-        let is_member = upkeep.members.contains(&ordinal(m));
+        let (Some(platform_actions), member) = (&self.platform_actions, &mut self.members[m])
+        else {
+            return;
+        };
+        let is_member = platform_actions.members.contains(&ordinal(m));
         let volume = member.volume.map(|volume| (ordinal(m), volume.to_string()));
-        let is_doomed = volume.is_some() && upkeep.discard == volume;
+        let is_doomed = volume.is_some() && platform_actions.discard == volume;
         if let Some(agent) = &mut member.agent {
-            agent.is_stopping |= !is_member || is_doomed || upkeep.stopped;
+            agent.is_stopping |= !is_member || is_doomed || platform_actions.stopped;
         } else if is_doomed || !is_member && !self.keeps_volumes {
             (member.volume, member.instance, member.disk) = (None, None, Disk::empty(uid));
             if is_doomed {
                 self.count(Event::Discard);
             }
-        } else if !is_member || upkeep.stopped {
+        } else if !is_member || platform_actions.stopped {
             member.instance = None;
         } else {
             if member.volume.is_none() {

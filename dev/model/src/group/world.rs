@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quorate_api::{DiskId, Durability, Kind, Ordinal, Record};
-use quorate_planner::{Goal, Request, Upkeep, Wait};
+use quorate_planner::{Goal, PlatformActions, Request, Wait};
 use quorate_protocol::Observation;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -89,7 +89,7 @@ pub struct World {
     pub wait: Option<Wait>,
     /// Whether the operator last found the phase Ready, and nothing to do.
     pub is_ready: bool,
-    pub upkeep: Option<Upkeep>,
+    pub platform_actions: Option<PlatformActions>,
     /// Whether a member that is removed leaves its volume behind.
     pub keeps_volumes: bool,
     /// The platform takes a step, and a server flushes what others wrote, in one of so many ticks.
@@ -132,7 +132,7 @@ impl World {
             observations: BTreeMap::new(),
             wait: None,
             is_ready: false,
-            upkeep: None,
+            platform_actions: None,
             ledger: Ledger::default(),
             tally: Tally::new(),
             trace: Vec::new(),

@@ -32,7 +32,8 @@ impl World {
                 format!("{} goes offline with {member:?}", shard.id)
             })?;
             let own = shard.replicas.iter().filter(|it| it.member == Some(member)).count();
-            let most = self.goal.fleet.most_replicas.of(shard.replicas.len()).max(own);
+            let most =
+                self.goal.self_managed.max_unavailable_replicas.of(shard.replicas.len()).max(own);
             require(shard.replicas.len() - left.len() <= most, || {
                 format!("too many replicas of {} are away", shard.id)
             })?;
@@ -44,7 +45,7 @@ impl World {
             self.members.iter().filter(|(it, _)| **it != member && self.goal.members.contains(it))
         };
         let away = others().filter(|(it, other)| !other.live && self.stopped.contains(it)).count();
-        require(away < self.goal.fleet.most_members, || {
+        require(away < self.goal.self_managed.max_unavailable_members, || {
             format!("{member:?} is one too many away")
         })?;
         let is_last =

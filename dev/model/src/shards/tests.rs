@@ -32,7 +32,7 @@ fn chosen(world: &mut World) -> Vec<(Ordinal, DisruptionPhase)> {
 
 fn outdated(seed: u64) -> World {
     let mut world = World::new(seed, 8, |dice| (dice.random_range(2..=3), false), 12);
-    (world.edition, world.goal.fleet.most_members) = (1, 1);
+    (world.edition, world.goal.self_managed.max_unavailable_members) = (1, 1);
     world
 }
 

@@ -7,7 +7,7 @@ use quorate_api::{
     CoordinatorTask, DiskId, Disruption, DisruptionPhase, Durability, History, Kind, Ordinal,
     Phase, Record, Settings, ShardId, UpdateAction,
 };
-use quorate_planner::{Goal, Holding, Report, View};
+use quorate_planner::{ClusterReport, Goal, MemberResources, View};
 use quorate_protocol::{
     Activity, Contact, Observation, PROTOCOL, Replica, ReplicaRole, ReplicaState, Replication,
     SelfManagedStatus, Server, SettingsState, Shard, Topology,
@@ -64,7 +64,7 @@ impl World {
         shards: usize,
     ) -> Self {
         let mut goal = Goal::of_size(members, Durability::Required);
-        (goal.kind, goal.fleet.outfit.ensemble) =
+        (goal.kind, goal.self_managed.startup_config.ensemble) =
             (Kind::Shards { ensemble: "" }, Some("there".into()));
         let mut world = Self {
             goal,
@@ -138,15 +138,15 @@ impl World {
         ))
     }
 
-    fn report(&self) -> Report {
+    fn report(&self) -> ClusterReport {
         self.look(|view| quorate_planner::report("s", view, None))
     }
 
     pub fn look<T>(&self, at: impl FnOnce(&View) -> T) -> T {
         let observations =
             self.members.iter().map(|(it, member)| (*it, self.observe(*it, member))).collect();
-        let holding = |it: &Member| Holding {
-            volume: (!self.goal.fleet.ephemeral).then(|| it.disk.to_string()),
+        let holding = |it: &Member| MemberResources {
+            volume: (!self.goal.self_managed.ephemeral).then(|| it.disk.to_string()),
             instance: Some(it.instance.to_string()),
             outdated: it.edition != self.edition,
             has_old_agent: false,
@@ -245,24 +245,26 @@ impl World {
         let next = self.look(quorate_planner::plan).record;
         let has_planned = next.is_some();
         self.record = next.or(self.record.take());
-        let upkeep = self.look(quorate_planner::upkeep);
+        let platform_actions = self.look(quorate_planner::platform_actions);
         for (ordinal, instance) in
             Vec::from_iter(self.members.iter().map(|(it, member)| (*it, member.instance)))
         {
-            let leaves = !upkeep.members.contains(&ordinal);
-            if (leaves || upkeep.replace.get(&ordinal) == Some(&instance.to_string()))
+            let leaves = !platform_actions.members.contains(&ordinal);
+            if (leaves || platform_actions.replace.get(&ordinal) == Some(&instance.to_string()))
                 && self.happens(0.5, true)
             {
-                self.check_stop(ordinal, leaves || self.goal.fleet.ephemeral)?;
+                self.check_stop(ordinal, leaves || self.goal.self_managed.ephemeral)?;
                 self.halt(ordinal);
-                let old =
-                    self.members.remove(&ordinal).filter(|_| !leaves && !self.goal.fleet.ephemeral);
+                let old = self
+                    .members
+                    .remove(&ordinal)
+                    .filter(|_| !leaves && !self.goal.self_managed.ephemeral);
                 self.members.extend(old.map(|old| {
                     (ordinal, Member { instance: instance + 1, edition: self.edition, ..old })
                 }));
             }
         }
-        for ordinal in upkeep.members {
+        for ordinal in platform_actions.members {
             self.members.entry(ordinal).or_insert_with(|| Member {
                 instance: self.dice.random::<u32>().into(),
                 disk: DiskId(self.dice.random()),
