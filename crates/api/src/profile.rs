@@ -29,6 +29,8 @@ pub struct EngineProfile {
     pub version_argument: &'static str,
     /// The client program.
     pub client: &'static str,
+    /// The manifest that `quorate example` prints.
+    pub example: &'static str,
     /// Where a missing server comes from.
     pub package: Package,
     /// What its histories are made of.

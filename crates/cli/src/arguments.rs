@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use quorate_api::{Period, check_namespace};
 use quorate_protocol::Launch;
@@ -241,7 +241,7 @@ pub enum Command {
     /// Print a manifest to start from
     Example {
         /// The engine
-        #[arg(value_parser = commands::EXAMPLES.map(|(engine, _)| engine), ignore_case = true)]
+        #[arg(value_parser = engine_names(), ignore_case = true)]
         engine: String,
     },
     /// Print the script that completes these commands in a shell
@@ -369,6 +369,10 @@ pub struct Output {
 pub enum Format {
     Text,
     Json,
+}
+
+fn engine_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(quorate_engines::PROFILES.iter().map(|profile| profile.name))
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

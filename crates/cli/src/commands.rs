@@ -22,7 +22,6 @@ mod verify;
 use std::process::ExitCode;
 
 pub use self::detached::DETACHED;
-pub use self::first_steps::EXAMPLES;
 use crate::arguments::Command;
 use crate::error::Error;
 use crate::session::Session;

@@ -44,6 +44,24 @@ impl Dialect {
         }
     }
 
+    /// Whether it has unlogged tables, which are emptied whenever the primary stops or changes.
+    pub fn has_unlogged_tables(self) -> bool {
+        self == Self::Postgres
+    }
+
+    /// Whether it can load the archives that `pg_restore` unpacks.
+    pub fn loads_pg_archives(self) -> bool {
+        self == Self::Postgres
+    }
+
+    /// What a load converts tables to, so that they are replicated.
+    pub fn replicated_table_kind(self) -> &'static str {
+        match self {
+            Self::Postgres => "logged tables",
+            Self::MySql => "InnoDB",
+        }
+    }
+
     /// The name of its first engine.
     pub fn name(self) -> &'static str {
         match self {

@@ -17,6 +17,7 @@ const PROFILE: EngineProfile = EngineProfile {
     server: "mysqld",
     version_argument: "--version",
     client: "mysql",
+    example: "",
     package: Package::Conda { server: "mysql-server", client: "mysql-client" },
     log: crate::LogTraits::NUMBERED,
     refuse_parameter: |name, _| (name == "read_only").then(|| "is reserved".into()),

@@ -2,23 +2,15 @@
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use quorate_engines::PROFILES;
 
 use crate::Invocation;
 use crate::error::Error;
 use crate::terminal::print;
 
-/// A manifest for each engine.
-pub const EXAMPLES: [(&str, &str); 5] = [
-    ("mysql", include_str!("../../manifests/mysql.yaml")),
-    ("mariadb", include_str!("../../manifests/mariadb.yaml")),
-    ("postgres", include_str!("../../manifests/postgres.yaml")),
-    ("solr", include_str!("../../manifests/solr.yaml")),
-    ("zookeeper", include_str!("../../manifests/zookeeper.yaml")),
-];
-
 pub fn example(engine: &str) -> Result<(), Error> {
-    let mut chosen = EXAMPLES.iter().filter(|(name, _)| name.eq_ignore_ascii_case(engine));
-    chosen.try_for_each(|(_, manifest)| print(manifest.trim_end()))
+    let mut chosen = PROFILES.iter().filter(|profile| profile.name.eq_ignore_ascii_case(engine));
+    chosen.try_for_each(|profile| print(profile.example.trim_end()))
 }
 
 pub fn completion(shell: Shell) -> Result<(), Error> {

@@ -33,7 +33,7 @@ pub async fn load(session: &Session<'_>, arguments: Load) -> Result<(), Error> {
     let endpoint = primary_endpoint(session, target, cluster).await?;
     let mut input = Input { path: &file, psql: None };
     let mut dump = input.open()?;
-    if dump.needs_pg_restore() && dialect == Dialect::Postgres {
+    if dump.needs_pg_restore() && dialect.loads_pg_archives() {
         let psql = target.access().client(cluster, profile, false).await?.program;
         dump.use_pg_restore_beside(&psql);
         input.psql = Some(psql);

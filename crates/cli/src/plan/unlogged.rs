@@ -73,8 +73,8 @@ async fn lost_by_stopping(target: &dyn Target, cluster: &DatabaseCluster) -> Opt
 }
 
 fn running_primary(cluster: &DatabaseCluster) -> Option<&str> {
-    let is_postgres = Dialect::of(&cluster.spec.engine) == Some(Dialect::Postgres);
-    cluster.status.as_ref()?.primary.as_deref().filter(|_| is_postgres && !cluster.spec.stopped)
+    let is_affected = Dialect::of(&cluster.spec.engine).is_some_and(Dialect::has_unlogged_tables);
+    cluster.status.as_ref()?.primary.as_deref().filter(|_| is_affected && !cluster.spec.stopped)
 }
 
 async fn stops_primary(

@@ -58,6 +58,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     server: "mariadbd",
     version_argument: "--version",
     client: "mariadb",
+    example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/mariadb.yaml")),
     package: Package::System {
         install: INSTALL,
         helpers: &["mariadb-backup", "mbstream", "socat"],

@@ -63,6 +63,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     server: "mysqld",
     version_argument: "--version",
     client: "mysql",
+    example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/mysql.yaml")),
     package: Package::Conda { server: "mysql-server", client: "mysql-client" },
     log: LogTraits::NUMBERED,
     refuse_parameter: parameters::refuse,

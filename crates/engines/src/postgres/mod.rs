@@ -67,6 +67,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     server: "postgres",
     version_argument: "--version",
     client: "psql",
+    example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/postgres.yaml")),
     package: Package::Conda { server: "postgresql", client: "postgresql" },
     log: LogTraits {
         unit: ["byte of WAL", "bytes of WAL"],

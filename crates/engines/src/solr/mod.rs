@@ -46,6 +46,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     server: "solr",
     version_argument: "--version",
     client: "solr",
+    example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/solr.yaml")),
     package: Package::Maven,
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     refuse_parameter: config::refuse,

@@ -37,6 +37,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     server: "zkServer.sh",
     version_argument: "version",
     client: "zkServer.sh",
+    example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/zookeeper.yaml")),
     package: Package::Maven,
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     refuse_parameter: config::refuse,

@@ -33,6 +33,7 @@ pub const PROFILE: &EngineProfile = &EngineProfile {
     server: "standind",
     version_argument: "--version",
     client: "standin",
+    example: "",
     package: Package::Conda { server: "standin-server", client: "standin-client" },
     log: quorate_api::LogTraits::NUMBERED,
     refuse_parameter: |_, _| None,

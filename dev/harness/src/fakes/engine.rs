@@ -50,6 +50,7 @@ pub(super) const PROFILE: EngineProfile = EngineProfile {
     server: "fake",
     version_argument: "--version",
     client: "fake",
+    example: "",
     package: Package::Maven,
     log: LogTraits::NUMBERED,
     refuse_parameter: |_, _| None,

@@ -69,7 +69,7 @@ fn amount(report: &Report) -> String {
 pub fn changes(report: &Report, dialect: Dialect) -> Vec<String> {
     let mut lines = Vec::new();
     if !report.converted.is_empty() {
-        let kind = if dialect == Dialect::MySql { "InnoDB" } else { "logged tables" };
+        let kind = dialect.replicated_table_kind();
         let tables = report.converted.iter().map(|(table, was)| format!("{table} ({was})"));
         lines.push(format!(
             "Converted to {kind}, so that every member has them: {}.",
