@@ -34,7 +34,8 @@ impl Stored {
     /// With no store, nothing is stored.
     pub async fn load(store: Option<&dyn Store>, manifest: &Manifest) -> Result<Self, Error> {
         let Some(store) = store else { return Ok(Self::default()) };
-        let mut stored = Self { clusters: store.clusters().await?, ..Self::default() };
+        let mut stored =
+            Self { clusters: store.list::<DatabaseCluster>().await?, ..Self::default() };
         if let Some(namespace) = &manifest.namespace {
             stored.clusters.retain(|cluster| cluster.metadata.namespace == *namespace);
         }
@@ -50,13 +51,19 @@ impl Stored {
                     }
                 }
                 Resource::Operation(operation) => {
-                    stored.operations.extend(store.operation(&operation.metadata.key()).await?);
+                    stored
+                        .operations
+                        .extend(store.get::<DatabaseOperation>(&operation.metadata.key()).await?);
                 }
                 Resource::Backup(backup) => {
-                    stored.backups.extend(store.backup(&backup.metadata.key()).await?);
+                    stored
+                        .backups
+                        .extend(store.get::<DatabaseBackup>(&backup.metadata.key()).await?);
                 }
                 Resource::Database(database) => {
-                    stored.databases.extend(store.database(&database.metadata.key()).await?);
+                    stored
+                        .databases
+                        .extend(store.get::<LogicalDatabase>(&database.metadata.key()).await?);
                 }
                 Resource::Secret(secret) => {
                     let key = secret.metadata.key();
@@ -346,9 +353,10 @@ fn unusable(secret: &str, cluster: &DatabaseCluster, reason: &str) -> String {
 pub async fn store(store: &dyn Store, manifest: &Manifest) -> Result<(), Error> {
     for document in &manifest.documents {
         let resumes = match &document.resource {
-            Resource::Cluster(new) if !new.is_paused() => {
-                store.cluster(&new.metadata.key()).await?.is_some_and(|old| old.is_paused())
-            }
+            Resource::Cluster(new) if !new.is_paused() => store
+                .get::<DatabaseCluster>(&new.metadata.key())
+                .await?
+                .is_some_and(|old| old.is_paused()),
             _ => false,
         };
         let verb = match store.apply(&document.resource).await? {

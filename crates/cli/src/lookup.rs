@@ -16,7 +16,7 @@ pub async fn find_cluster(
     if quorate_api::check_namespace("", &key.name).is_err() {
         return Ok(None);
     }
-    Ok(target.store().cluster(key).await?)
+    Ok(target.store().get::<DatabaseCluster>(key).await?)
 }
 
 /// The cluster with that key, which must exist.
@@ -24,7 +24,7 @@ pub async fn cluster_in(target: &dyn Target, key: &Key) -> Result<DatabaseCluste
     if let Some(cluster) = find_cluster(target, key).await? {
         return Ok(cluster);
     }
-    let (name, clusters) = (&key.name, target.store().clusters().await?);
+    let (name, clusters) = (&key.name, target.store().list::<DatabaseCluster>().await?);
     let names: Vec<_> = clusters.iter().map(|cluster| cluster.metadata.name.as_str()).collect();
     let fix = if names.is_empty() { "it has none".into() } else { suggest(name, &names) };
     Err(Error::Failed(format!("there is no cluster {name:?} in {}; {fix}", target.name())))

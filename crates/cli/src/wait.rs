@@ -5,7 +5,8 @@ mod gauge;
 use std::time::{Duration, Instant};
 
 use quorate_api::{
-    ClusterSpec, Condition, DatabaseCluster, Key, LogicalDatabase, OperationPhase, Phase, Resource,
+    ClusterSpec, Condition, DatabaseBackup, DatabaseCluster, DatabaseOperation, Key,
+    LogicalDatabase, OperationPhase, Phase, Resource,
 };
 use quorate_operator::StoreError;
 
@@ -138,8 +139,10 @@ async fn look(target: &dyn Target, goal: &Goal) -> Result<Standing, StoreError> 
     let store = target.store();
     let deleted = |key: &Key| Standing::Lost(format!("{} was deleted", key.name));
     Ok(match goal {
-        Goal::Ready(key) => store.cluster(key).await?.map_or(deleted(key), |now| readiness(&now)),
-        Goal::Keyed(key) => match store.cluster(key).await? {
+        Goal::Ready(key) => {
+            store.get::<DatabaseCluster>(key).await?.map_or(deleted(key), |now| readiness(&now))
+        }
+        Goal::Keyed(key) => match store.get::<DatabaseCluster>(key).await? {
             Some(now) if quorate_operator::has_keys(&*store, &now).await? => Standing::Reached,
             Some(now) => match readiness(&now) {
                 Standing::Reached => Standing::Pending(format!(
@@ -150,26 +153,30 @@ async fn look(target: &dyn Target, goal: &Goal) -> Result<Standing, StoreError> 
             },
             None => deleted(key),
         },
-        Goal::Gone(cluster) => match store.cluster(&cluster.metadata.key()).await? {
+        Goal::Gone(cluster) => match store.get::<DatabaseCluster>(&cluster.metadata.key()).await? {
             Some(now) if now.metadata.uid == cluster.metadata.uid => {
                 Standing::Pending(format!("{} is being deleted", now.metadata.name))
             }
             _ => Standing::Reached,
         },
         Goal::Provided(key) => {
-            store.database(key).await?.map_or(deleted(key), |now| provision(&now))
+            store.get::<LogicalDatabase>(key).await?.map_or(deleted(key), |now| provision(&now))
         }
-        Goal::Dropped(database) => match store.database(&database.metadata.key()).await? {
-            Some(now) if now.metadata.uid == database.metadata.uid => {
-                Standing::Pending(render::database(&now))
+        Goal::Dropped(database) => {
+            match store.get::<LogicalDatabase>(&database.metadata.key()).await? {
+                Some(now) if now.metadata.uid == database.metadata.uid => {
+                    Standing::Pending(render::database(&now))
+                }
+                _ => Standing::Reached,
             }
-            _ => Standing::Reached,
-        },
-        Goal::Succeeded(key) => store.operation(key).await?.map_or(deleted(key), |operation| {
-            course(operation.phase(), render::operation(&operation))
-        }),
+        }
+        Goal::Succeeded(key) => {
+            store.get::<DatabaseOperation>(key).await?.map_or(deleted(key), |operation| {
+                course(operation.phase(), render::operation(&operation))
+            })
+        }
         Goal::BackedUp(key) => store
-            .backup(key)
+            .get::<DatabaseBackup>(key)
             .await?
             .map_or(deleted(key), |it| course(it.phase(), render::backup(&it))),
     })

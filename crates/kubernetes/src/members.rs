@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use quorate_api::{API_VERSION, DatabaseCluster, EngineProfile, EventType, Metadata, Ordinal};
-use quorate_operator::PlatformError;
+use quorate_operator::{CLUSTER_FINALIZER, PlatformError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -154,12 +154,12 @@ impl KubernetesPlatform {
         if stored.uid().as_ref() != Some(&of.uid) || stored.metadata.deletion_timestamp.is_some() {
             return Err(Failure::NotFound(format!("{} is being deleted.", of.name)));
         }
-        if stored.finalizers().iter().any(|finalizer| finalizer == names::FINALIZER) {
+        if stored.finalizers().iter().any(|finalizer| finalizer == CLUSTER_FINALIZER) {
             return Ok(());
         }
         let patch = Patch::Apply(json!({
             "apiVersion": API_VERSION, "kind": DatabaseCluster::KIND,
-            "metadata": {"name": of.name, "uid": of.uid, "finalizers": [names::FINALIZER]},
+            "metadata": {"name": of.name, "uid": of.uid, "finalizers": [CLUSTER_FINALIZER]},
         }));
         call(&step, api.patch(&of.name, &PatchParams::apply(names::FIELD_MANAGER), &patch))
             .await

@@ -22,8 +22,6 @@ pub(crate) const AGENT_ANNOTATION: &str = "quorate.dev/agent-image";
 /// When a pod's kubelet was last made to renew the files of its Secret.
 pub(crate) const REFRESH_ANNOTATION: &str = "quorate.dev/refreshed";
 
-pub(crate) const FINALIZER: &str = "quorate.dev/members";
-pub(crate) const DATABASE_FINALIZER: &str = "quorate.dev/database";
 pub(crate) const FIELD_MANAGER: &str = "quorate-operator";
 
 /// The container of the agent and its server.

@@ -8,11 +8,10 @@ use futures::{StreamExt, future};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
-use quorate_api::{
-    DatabaseBackup, DatabaseCluster, DatabaseOperation, Event, Key, LogicalDatabase, Metadata,
-    Resource, Secret,
+use quorate_api::{DatabaseCluster, Event, Key, Metadata, Secret};
+use quorate_operator::{
+    Applied, CLUSTER_FINALIZER, Object, ResourceKind, Store, StoreError, WatchEvent, Watched,
 };
-use quorate_operator::{Applied, Store, StoreError, Update};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -22,9 +21,6 @@ use crate::watch::{Change, changes};
 use crate::{Scope, events, names, objects, resources};
 
 const CLUSTER: &str = DatabaseCluster::KIND;
-const OPERATION: &str = DatabaseOperation::KIND;
-const BACKUP: &str = DatabaseBackup::KIND;
-const DATABASE: &str = LogicalDatabase::KIND;
 
 /// Quorate's resources in a Kubernetes cluster.
 pub struct KubernetesStore {
@@ -51,53 +47,22 @@ impl KubernetesStore {
         hurry(&format!("read {kind} {}", key.name), api.get_opt(&key.name)).await
     }
 
-    fn updates(
+    /// Watches one kind, in one namespace or in all.
+    fn watch_kind(
         &self,
-        kind: &'static str,
-        is: fn(&DynamicObject) -> Option<Update>,
-        gone: fn(String) -> Update,
-    ) -> impl Iterator<Item = BoxStream<'static, Update>> {
-        self.scope.parts().into_iter().map(move |namespace| {
-            let changes = changes(resources::api(&self.client, kind, namespace), "");
-            let update = move |change: Change<DynamicObject>| match change {
-                Change::Is(object) => is(&object),
-                Change::Gone(trace) => Some(gone(trace.uid)),
-                Change::Listed | Change::Forbidden => None,
+        kind: ResourceKind,
+        namespace: Option<&str>,
+    ) -> BoxStream<'static, WatchEvent> {
+        let event = move |change| {
+            let state = match change {
+                Change::Is(object) => Watched::Exists(resources::object(object)),
+                Change::Gone(trace) => Watched::Gone(trace.uid),
+                Change::Listed | Change::Forbidden => return None,
             };
-            changes.filter_map(move |change| future::ready(update(change))).boxed()
-        })
-    }
-
-    /// A patch is conditional only because it carries the resource version.
-    async fn swap(
-        &self,
-        kind: &str,
-        of: &Metadata,
-        status: Value,
-    ) -> Result<DynamicObject, StoreError> {
-        let patch = Patch::<()>::Json(objects::typed(json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": of.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]))?);
-        let (api, step) =
-            (self.api(kind, &of.namespace), format!("write the status of {}", of.name));
-        match hurry(&step, api.patch_status(&of.name, &as_operator(), &patch)).await {
-            Err(Failure::NotFound(_) | Failure::Conflict(_)) => {
-                Err(StoreError::Conflict(of.name.clone()))
-            }
-            outcome => Ok(outcome?),
-        }
-    }
-
-    async fn apply_spec(
-        &self,
-        kind: &str,
-        metadata: &Metadata,
-        spec: Value,
-    ) -> Result<Applied, Failure> {
-        let wanted = resources::with_spec(kind, metadata, spec);
-        let api = self.api(kind, &metadata.namespace);
-        put(&api, kind, &wanted, |stored| stored.data["spec"] = wanted.data["spec"].clone()).await
+            Some(WatchEvent { kind, state })
+        };
+        let changes = changes(resources::api(&self.client, kind.name, namespace), "");
+        changes.filter_map(move |change| future::ready(event(change))).boxed()
     }
 }
 
@@ -138,76 +103,114 @@ where
     despite_races(attempt).await
 }
 
-fn unreadable(name: &str) -> StoreError {
-    StoreError::Refused(format!("{name} was written by a later release; upgrade quorate."))
-}
-
 #[async_trait]
 impl Store for KubernetesStore {
-    async fn clusters(&self) -> Result<Vec<DatabaseCluster>, StoreError> {
-        let mut clusters = Vec::new();
-        for namespace in self.scope.parts() {
-            let api = resources::api(&self.client, CLUSTER, namespace);
-            let objects = call("list clusters", api.list(&ListParams::default())).await?;
-            clusters.extend(objects.iter().filter_map(resources::cluster));
+    async fn get_object(
+        &self,
+        kind: ResourceKind,
+        key: &Key,
+    ) -> Result<Option<Object>, StoreError> {
+        Ok(self.get(kind.name, key).await?.map(resources::object))
+    }
+
+    async fn list_objects(
+        &self,
+        kind: ResourceKind,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Object>, StoreError> {
+        let namespaces = if namespace.is_some() { vec![namespace] } else { self.scope.parts() };
+        let step = format!("list {}", kind.plural);
+        let mut objects = Vec::new();
+        for namespace in namespaces {
+            let api = resources::api(&self.client, kind.name, namespace);
+            let listed = call(&step, api.list(&ListParams::default())).await?;
+            objects.extend(listed.into_iter().map(resources::object));
         }
-        Ok(clusters)
+        Ok(objects)
     }
 
-    async fn cluster(&self, key: &Key) -> Result<Option<DatabaseCluster>, StoreError> {
-        let read = |object| resources::cluster(&object).ok_or_else(|| unreadable(&key.name));
-        self.get(CLUSTER, key).await?.map(read).transpose()
+    fn watch(&self) -> BoxStream<'static, WatchEvent> {
+        let watches = ResourceKind::ALL.iter().flat_map(|kind| {
+            self.scope.parts().into_iter().map(|namespace| self.watch_kind(*kind, namespace))
+        });
+        stream::select_all(watches).boxed()
     }
 
-    async fn operation(&self, key: &Key) -> Result<Option<DatabaseOperation>, StoreError> {
-        let read = |object| resources::operation(&object).ok_or_else(|| unreadable(&key.name));
-        self.get(OPERATION, key).await?.map(read).transpose()
+    async fn apply_object(
+        &self,
+        kind: ResourceKind,
+        object: Object,
+    ) -> Result<Applied, StoreError> {
+        let wanted = resources::with_spec(kind.name, &object.metadata, object.spec);
+        let api = self.api(kind.name, &object.metadata.namespace);
+        let set_spec =
+            |stored: &mut DynamicObject| stored.data["spec"] = wanted.data["spec"].clone();
+        Ok(put(&api, kind.name, &wanted, set_spec).await?)
     }
 
-    async fn operations(&self, cluster: &Key) -> Result<Vec<DatabaseOperation>, StoreError> {
-        let api = self.api(OPERATION, &cluster.namespace);
-        let all = call("list operations", api.list(&ListParams::default())).await?;
-        let all = all.iter().filter_map(resources::operation);
-        Ok(all.filter(|operation| operation.spec.cluster == cluster.name).collect())
-    }
-
-    async fn backup(&self, key: &Key) -> Result<Option<DatabaseBackup>, StoreError> {
-        let read = |object| resources::backup(&object).ok_or_else(|| unreadable(&key.name));
-        self.get(BACKUP, key).await?.map(read).transpose()
-    }
-
-    fn watch(&self) -> BoxStream<'static, Update> {
-        let cluster = |object: &_| Some(Update::Cluster(resources::cluster(object)?.into()));
-        let operation = |object: &_| Some(Update::Operation(resources::operation(object)?.into()));
-        let backup = |object: &_| Some(Update::Backup(resources::backup(object)?.into()));
-        let database = |object: &_| Some(Update::Database(resources::database(object)?.into()));
-        let all = (self.updates(CLUSTER, cluster, Update::ClusterGone))
-            .chain(self.updates(OPERATION, operation, Update::OperationGone))
-            .chain(self.updates(BACKUP, backup, Update::BackupGone))
-            .chain(self.updates(DATABASE, database, Update::DatabaseGone));
-        stream::select_all(all).boxed()
-    }
-
-    async fn apply(&self, resource: &Resource) -> Result<Applied, StoreError> {
-        Ok(match resource {
-            Resource::Cluster(it) => self.apply_spec(CLUSTER, &it.metadata, json!(it.spec)).await,
-            Resource::Operation(it) => {
-                self.apply_spec(OPERATION, &it.metadata, json!(it.spec)).await
+    async fn swap_object_status(
+        &self,
+        kind: ResourceKind,
+        known: &Metadata,
+        status: Value,
+    ) -> Result<Object, StoreError> {
+        let Metadata { namespace, name, resource_version, .. } = known;
+        // The patch is conditional only because it carries the resource version.
+        let patch = Patch::<()>::Json(objects::typed(json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]))?);
+        let api = self.api(kind.name, namespace);
+        let step = format!("write the status of {name}");
+        match hurry(&step, api.patch_status(name, &as_operator(), &patch)).await {
+            Err(Failure::NotFound(_) | Failure::Conflict(_)) => {
+                Err(StoreError::Conflict(name.clone()))
             }
-            Resource::Backup(it) => self.apply_spec(BACKUP, &it.metadata, json!(it.spec)).await,
-            Resource::Database(it) => self.apply_spec(DATABASE, &it.metadata, json!(it.spec)).await,
-            Resource::Secret(it) => {
-                let (api, wanted) =
-                    (self.secrets(&it.metadata.namespace), resources::secret_object(it));
-                put(&api, "Secret", &wanted, |stored| stored.data.clone_from(&wanted.data)).await
-            }
-        }?)
+            outcome => Ok(resources::object(outcome?)),
+        }
     }
 
-    async fn delete(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
-        let Metadata { namespace, name, uid, .. } = &cluster.metadata;
-        client::delete(&self.api(CLUSTER, namespace), CLUSTER, name, uid).await?;
+    async fn delete_object(&self, kind: ResourceKind, known: &Metadata) -> Result<(), StoreError> {
+        let Metadata { namespace, name, uid, .. } = known;
+        client::delete(&self.api(kind.name, namespace), kind.name, name, uid).await?;
         Ok(())
+    }
+
+    async fn set_object_finalizer(
+        &self,
+        kind: ResourceKind,
+        known: &Metadata,
+        present: bool,
+    ) -> Result<Option<Object>, StoreError> {
+        let Some(ours) = kind.finalizer else { return Ok(None) };
+        let Metadata { namespace, name, resource_version, .. } = known;
+        let stored = self.get(kind.name, &known.key()).await?;
+        let mut finalizers = stored.map(|stored| stored.finalizers().to_vec()).unwrap_or_default();
+        if finalizers.iter().any(|finalizer| finalizer == ours) == present {
+            return Ok(None);
+        }
+        finalizers.retain(|finalizer| finalizer != ours);
+        finalizers.extend(present.then(|| ours.to_owned()));
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": resource_version, "finalizers": finalizers}}),
+        );
+        let api = self.api(kind.name, namespace);
+        let step = format!("change the finalizers of {name}");
+        let changed = call(&step, api.patch(name, &as_operator(), &patch)).await?;
+        Ok(Some(resources::object(changed)))
+    }
+
+    async fn swap_cluster_spec(
+        &self,
+        cluster: &DatabaseCluster,
+        patch: &quorate_api::Patch,
+    ) -> Result<Object, StoreError> {
+        let Metadata { namespace, name, resource_version, .. } = &cluster.metadata;
+        let patch =
+            Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "spec": patch}));
+        let api = self.api(CLUSTER, namespace);
+        let step = format!("change the spec of {name}");
+        Ok(resources::object(hurry(&step, api.patch(name, &as_operator(), &patch)).await?))
     }
 
     async fn release(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
@@ -216,16 +219,14 @@ impl Store for KubernetesStore {
         let Some(mut stored) = stored.filter(|stored| stored.uid().as_ref() == Some(uid)) else {
             return Ok(());
         };
-        // Left behind, an unfinished one would act on the next cluster of this name.
-        for kind in [OPERATION, BACKUP] {
-            let api = self.api(kind, namespace);
-            let all = call(&format!("list each {kind}"), api.list(&ListParams::default())).await?;
-            for object in all.iter().filter(|object| object.data["spec"]["cluster"] == *name) {
-                client::delete(&api, kind, &object.name_any(), &object.uid().unwrap_or_default())
-                    .await?;
+        for &kind in ResourceKind::ALL.iter().filter(|kind| kind.deleted_with_cluster) {
+            for object in self.list_objects(kind, Some(namespace)).await? {
+                if object.cluster_name() == Some(name) {
+                    self.delete_object(kind, &object.metadata).await?;
+                }
             }
         }
-        stored.finalizers_mut().retain(|finalizer| finalizer != names::FINALIZER);
+        stored.finalizers_mut().retain(|finalizer| finalizer != CLUSTER_FINALIZER);
         let patch = Patch::Merge(json!({"metadata": {
             "resourceVersion": stored.resource_version(), "finalizers": stored.finalizers(),
         }}));
@@ -236,102 +237,17 @@ impl Store for KubernetesStore {
         }
     }
 
-    async fn swap_status(&self, cluster: &DatabaseCluster) -> Result<DatabaseCluster, StoreError> {
-        let stored = self.swap(CLUSTER, &cluster.metadata, json!(cluster.status)).await?;
-        resources::cluster(&stored).ok_or_else(|| unreadable(&cluster.metadata.name))
-    }
-
-    async fn swap_spec(
-        &self,
-        cluster: &DatabaseCluster,
-        patch: &quorate_api::Patch,
-    ) -> Result<DatabaseCluster, StoreError> {
-        let Metadata { namespace, name, resource_version, .. } = &cluster.metadata;
-        let patch =
-            Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "spec": patch}));
-        let (api, step) = (self.api(CLUSTER, namespace), format!("change the spec of {name}"));
-        let stored = hurry(&step, api.patch(name, &as_operator(), &patch)).await?;
-        resources::cluster(&stored).ok_or_else(|| unreadable(name))
-    }
-
-    async fn swap_operation_status(
-        &self,
-        operation: &DatabaseOperation,
-    ) -> Result<DatabaseOperation, StoreError> {
-        let stored = self.swap(OPERATION, &operation.metadata, json!(operation.status)).await?;
-        resources::operation(&stored).ok_or_else(|| unreadable(&operation.metadata.name))
-    }
-
-    async fn swap_backup_status(
-        &self,
-        backup: &DatabaseBackup,
-    ) -> Result<DatabaseBackup, StoreError> {
-        let stored = self.swap(BACKUP, &backup.metadata, json!(backup.status)).await?;
-        resources::backup(&stored).ok_or_else(|| unreadable(&backup.metadata.name))
-    }
-
-    async fn delete_backup(&self, backup: &DatabaseBackup) -> Result<(), StoreError> {
-        let Metadata { namespace, name, uid, .. } = &backup.metadata;
-        client::delete(&self.api(BACKUP, namespace), BACKUP, name, uid).await?;
-        Ok(())
-    }
-
-    async fn database(&self, key: &Key) -> Result<Option<LogicalDatabase>, StoreError> {
-        let read = |object| resources::database(&object).ok_or_else(|| unreadable(&key.name));
-        self.get(DATABASE, key).await?.map(read).transpose()
-    }
-
-    async fn databases(&self, cluster: &Key) -> Result<Vec<LogicalDatabase>, StoreError> {
-        let api = self.api(DATABASE, &cluster.namespace);
-        let all = call("list logical databases", api.list(&ListParams::default())).await?;
-        Ok(all
-            .iter()
-            .filter_map(resources::database)
-            .filter(|it| it.spec.cluster == cluster.name)
-            .collect())
-    }
-
-    async fn swap_database_status(
-        &self,
-        database: &LogicalDatabase,
-    ) -> Result<LogicalDatabase, StoreError> {
-        let stored = self.swap(DATABASE, &database.metadata, json!(database.status)).await?;
-        resources::database(&stored).ok_or_else(|| unreadable(&database.metadata.name))
-    }
-
-    async fn delete_database(&self, database: &LogicalDatabase) -> Result<(), StoreError> {
-        let Metadata { namespace, name, uid, .. } = &database.metadata;
-        client::delete(&self.api(DATABASE, namespace), DATABASE, name, uid).await?;
-        Ok(())
-    }
-
-    async fn hold_database(
-        &self,
-        database: &LogicalDatabase,
-        held: bool,
-    ) -> Result<LogicalDatabase, StoreError> {
-        let Metadata { namespace, name, resource_version, .. } = &database.metadata;
-        let stored = self.get(DATABASE, &database.metadata.key()).await?;
-        let mut finalizers = stored.map(|it| it.finalizers().to_vec()).unwrap_or_default();
-        if finalizers.iter().any(|it| it == names::DATABASE_FINALIZER) == held {
-            return Ok(database.clone());
-        }
-        finalizers.retain(|it| it != names::DATABASE_FINALIZER);
-        finalizers.extend(held.then(|| names::DATABASE_FINALIZER.to_owned()));
-        let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": resource_version, "finalizers": finalizers}}),
-        );
-        let (api, step) =
-            (self.api(DATABASE, namespace), format!("change the finalizers of {name}"));
-        let stored = call(&step, api.patch(name, &as_operator(), &patch)).await?;
-        resources::database(&stored).ok_or_else(|| unreadable(name))
-    }
-
     async fn secret(&self, key: &Key) -> Result<Option<Secret>, StoreError> {
         let api = self.secrets(&key.namespace);
         Ok(call(&format!("read Secret {}", key.name), api.get_opt(&key.name))
             .await?
             .map(resources::secret))
+    }
+
+    async fn apply_secret(&self, secret: &Secret) -> Result<Applied, StoreError> {
+        let api = self.secrets(&secret.metadata.namespace);
+        let wanted = resources::secret_object(secret);
+        Ok(put(&api, "Secret", &wanted, |stored| stored.data.clone_from(&wanted.data)).await?)
     }
 
     async fn create_secret(&self, secret: &Secret) -> Result<(), StoreError> {

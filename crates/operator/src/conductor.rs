@@ -270,7 +270,7 @@ impl Conductor {
             tracing::warn!(cluster = known.name, %error, "cannot store the status");
             sleep(TICK).await;
         }
-        match self.context.store.cluster(&known.key()).await {
+        match self.context.store.get::<DatabaseCluster>(&known.key()).await {
             Ok(Some(stored)) if stored.metadata.uid == known.uid => self.adopt(stored.into()),
             _ => sleep(TICK).await,
         }

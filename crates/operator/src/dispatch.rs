@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use quorate_api::{
-    BackupStatus, DatabaseBackup, DatabaseCluster, DatabaseOperation, EngineProfile, Key, Metadata,
-    OperationPhase, OperationStatus,
+    BackupStatus, DatabaseBackup, DatabaseCluster, DatabaseOperation, EngineProfile, Key,
+    LogicalDatabase, Metadata, OperationPhase, OperationStatus,
 };
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,7 +17,7 @@ use crate::ensemble::Ensembles;
 use crate::gate::Gate;
 use crate::landlord::Landlord;
 use crate::rush::Rush;
-use crate::{Metrics, Platform, Store, StoreError, Update, conductor};
+use crate::{Metrics, Platform, Store, StoreError, Stored, WatchEvent, Watched, conductor};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -81,7 +81,7 @@ pub async fn run(
     metrics: Metrics,
 ) {
     metrics.watch_lead(leads.clone());
-    let (mut updates, mut moves) = (store.watch(), platform.watch());
+    let (mut events, mut moves) = (store.watch(), platform.watch());
     let (ensembles, dialling, securing, rush) = Default::default();
     let context =
         Context { store, platform, profiles, leads, ensembles, dialling, securing, rush, metrics };
@@ -96,7 +96,7 @@ pub async fn run(
     };
     loop {
         tokio::select! {
-            Some(update) = updates.next() => dispatcher.update(update),
+            Some(event) = events.next() => dispatcher.on_event(&event),
             Some(cluster) = moves.next() => dispatcher.tell(&cluster, News::Placement),
             Some(cluster) = panics.recv() => {
                 if let Some(running) = dispatcher.clusters.remove(&cluster) {
@@ -109,27 +109,26 @@ pub async fn run(
 
 impl Dispatcher {
     /// Left waiting, an operation or a backup would act on whatever cluster got that name later.
-    fn fail_if_orphaned<F>(
+    /// `failed` gives the resource as it is to be stored, with that message.
+    fn fail_if_orphaned<R: Stored>(
         &self,
         cluster: Key,
         phase: OperationPhase,
-        fail: impl Fn(Arc<dyn Store>, String) -> F + Send + 'static,
-    ) where
-        F: Future<Output = Result<(), StoreError>> + Send,
-    {
+        failed: impl FnOnce(String) -> R,
+    ) {
         /// Time for a cluster that was applied together with it to arrive.
         const GRACE: Duration = Duration::from_secs(5);
         if self.clusters.contains_key(&cluster) || phase.is_final() {
             return;
         }
         let Context { store, mut leads, .. } = self.context.clone();
-        let message = format!("There is no cluster {} in its namespace.", cluster.name);
+        let failed = failed(format!("There is no cluster {} in its namespace.", cluster.name));
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(GRACE).await;
                 leads.wait_for(|leads| *leads).await.ok();
-                let outcome = match store.cluster(&cluster).await {
-                    Ok(None) => fail(store.clone(), message.clone()).await,
+                let outcome = match store.get::<DatabaseCluster>(&cluster).await {
+                    Ok(None) => store.swap_status(&failed).await.map(drop),
                     other => other.map(drop),
                 };
                 if !matches!(outcome, Err(StoreError::Unavailable(_))) {
@@ -160,10 +159,23 @@ impl Dispatcher {
         owners.iter().for_each(|owner| self.tell(owner, News::Placement));
     }
 
-    fn update(&mut self, update: Update) {
-        match update {
-            Update::Cluster(cluster) => {
-                let (key, cluster) = (cluster.metadata.key(), Arc::new(*cluster));
+    fn on_event(&mut self, event: &WatchEvent) {
+        if let Some(cluster) = event.of() {
+            self.on_cluster(cluster);
+        } else if let Some(operation) = event.of() {
+            self.on_operation(operation);
+        } else if let Some(backup) = event.of() {
+            self.on_backup(backup);
+        } else if let Some(database) = event.of() {
+            self.on_database(database);
+        }
+    }
+
+    fn on_cluster(&mut self, watched: Watched<DatabaseCluster>) {
+        match watched {
+            Watched::Exists(cluster) => {
+                let key = cluster.metadata.key();
+                let cluster = Arc::new(cluster);
                 self.note_ensemble(&cluster.metadata.uid, Some(&cluster));
                 match self.clusters.get_mut(&key) {
                     Some(running) if running.cluster.metadata.uid == cluster.metadata.uid => {
@@ -173,50 +185,59 @@ impl Dispatcher {
                     _ => self.start(cluster),
                 }
             }
-            Update::ClusterGone(uid) => {
+            Watched::Gone(uid) => {
                 self.note_ensemble(&uid, None);
                 self.clusters.retain(|_, running| running.cluster.metadata.uid != uid);
                 self.context.metrics.forget(&uid);
             }
-            Update::Operation(operation) => {
-                let (known, phase) = (operation.clone(), OperationPhase::Failed);
-                self.fail_if_orphaned(
-                    operation.cluster(),
-                    operation.phase(),
-                    move |store, message| {
-                        let status = Some(OperationStatus { phase, message, ..Default::default() });
-                        let failed = DatabaseOperation { status, ..*known.clone() };
-                        async move { store.swap_operation_status(&failed).await.map(drop) }
-                    },
-                );
-                self.tell(&operation.cluster(), News::Operation(operation.clone()));
-                self.operations.insert(operation.metadata.uid.clone(), *operation);
+        }
+    }
+
+    fn on_operation(&mut self, watched: Watched<DatabaseOperation>) {
+        match watched {
+            Watched::Exists(operation) => {
+                self.fail_if_orphaned(operation.cluster(), operation.phase(), |message| {
+                    let phase = OperationPhase::Failed;
+                    let status = Some(OperationStatus { phase, message, ..Default::default() });
+                    DatabaseOperation { status, ..operation.clone() }
+                });
+                self.tell(&operation.cluster(), News::Operation(Box::new(operation.clone())));
+                self.operations.insert(operation.metadata.uid.clone(), operation);
             }
-            Update::OperationGone(uid) => {
+            Watched::Gone(uid) => {
                 if let Some(operation) = self.operations.remove(&uid) {
                     self.tell(&operation.cluster(), News::OperationGone(uid));
                 }
             }
-            Update::Backup(backup) => {
-                let (known, phase) = (backup.clone(), OperationPhase::Failed);
-                self.fail_if_orphaned(backup.cluster(), backup.phase(), move |store, message| {
+        }
+    }
+
+    fn on_backup(&mut self, watched: Watched<DatabaseBackup>) {
+        match watched {
+            Watched::Exists(backup) => {
+                self.fail_if_orphaned(backup.cluster(), backup.phase(), |message| {
+                    let phase = OperationPhase::Failed;
                     let status = Some(BackupStatus { phase, message, ..Default::default() });
-                    let failed = DatabaseBackup { status, ..*known.clone() };
-                    async move { store.swap_backup_status(&failed).await.map(drop) }
+                    DatabaseBackup { status, ..backup.clone() }
                 });
-                self.tell(&backup.cluster(), News::Backup(backup.clone()));
-                self.backups.insert(backup.metadata.uid.clone(), *backup);
+                self.tell(&backup.cluster(), News::Backup(Box::new(backup.clone())));
+                self.backups.insert(backup.metadata.uid.clone(), backup);
             }
-            Update::Database(database) => {
-                let start = || Landlord::start(self.context.clone());
-                self.landlords.entry(database.cluster()).or_insert_with(start).insert(*database);
-            }
-            Update::DatabaseGone(uid) => self.landlords.retain(|_, landlord| landlord.remove(&uid)),
-            Update::BackupGone(uid) => {
+            Watched::Gone(uid) => {
                 if let Some(backup) = self.backups.remove(&uid) {
                     self.tell(&backup.cluster(), News::BackupGone(uid));
                 }
             }
+        }
+    }
+
+    fn on_database(&mut self, watched: Watched<LogicalDatabase>) {
+        match watched {
+            Watched::Exists(database) => {
+                let start = || Landlord::start(self.context.clone());
+                self.landlords.entry(database.cluster()).or_insert_with(start).insert(database);
+            }
+            Watched::Gone(uid) => self.landlords.retain(|_, landlord| landlord.remove(&uid)),
         }
     }
 

@@ -140,7 +140,7 @@ fn notice(owner: &str, patch: &Patch) -> Option<EventDraft> {
 
 async fn ensure(context: &Context, wanted: DatabaseCluster) -> Result<(), PlatformError> {
     let store = &context.store;
-    let Some(stored) = store.cluster(&wanted.metadata.key()).await? else {
+    let Some(stored) = store.get::<DatabaseCluster>(&wanted.metadata.key()).await? else {
         return Ok(store.apply(&Resource::Cluster(wanted)).await.map(drop)?);
     };
     if stored.owner() != wanted.owner() {
@@ -166,7 +166,7 @@ pub(crate) async fn remove(
     context: &Context,
     owner: &DatabaseCluster,
 ) -> Result<Option<String>, PlatformError> {
-    let found = context.store.cluster(&owner.ensemble_key()).await?;
+    let found = context.store.get::<DatabaseCluster>(&owner.ensemble_key()).await?;
     let Some(found) = found.filter(|it| it.owner() == Some(owner.metadata.key())) else {
         return Ok(None);
     };

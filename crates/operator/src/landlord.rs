@@ -83,7 +83,7 @@ async fn see_to(
     listed: &LogicalDatabase,
 ) -> Result<bool, StoreError> {
     // Data is dropped on this reading, so it is the store's own.
-    let stored = context.store.database(&listed.metadata.key()).await?;
+    let stored = context.store.get::<LogicalDatabase>(&listed.metadata.key()).await?;
     let Some(own) = stored.filter(|it| it.metadata.uid == listed.metadata.uid) else {
         return Ok(true);
     };
@@ -93,7 +93,7 @@ async fn see_to(
     let outcome = match visit.own.metadata.deletion_timestamp {
         None => visit.provide().await,
         Some(_) => match visit.clear().await {
-            Ok(()) => return context.store.hold_database(&visit.own, false).await.map(|_| true),
+            Ok(()) => return context.store.set_finalizer(&visit.own, false).await.map(|_| true),
             failure => failure,
         },
     };
@@ -131,7 +131,7 @@ async fn see_to(
         last_transition_time,
     }];
     if own.status != before {
-        own = context.store.swap_database_status(&own).await?;
+        own = context.store.swap_status(&own).await?;
     }
     note(known, own);
     Ok(holds)

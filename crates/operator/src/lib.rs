@@ -20,6 +20,7 @@
 mod admission;
 mod announcer;
 mod archivist;
+mod backoff;
 mod conductor;
 mod courier;
 mod credentials;
@@ -51,5 +52,8 @@ pub use platform::{
     Access, ClientAccess, Hosts, Placed, Placement, Platform, PlatformError, Removal, Tunnel,
 };
 pub use quorate_planner::Routes;
-pub use store::{Applied, Store, StoreError, Update};
+pub use store::{
+    Applied, CLUSTER_FINALIZER, Object, ResourceKind, Store, StoreError, Stored, WatchEvent,
+    Watched,
+};
 pub use stream::{Stream, observe_members};

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::backoff::Backoff;
 use crate::{Platform, Stream};
 
 /// An agent reports more than once a second. After this long without a word, its member is unknown.
@@ -123,12 +124,14 @@ impl Dialler {
     }
 
     async fn run(self, connector: TlsConnector, address: Address, mut assignments: Assignments) {
-        let mut pause = FIRST_REDIAL;
+        let mut backoff = Backoff::new(FIRST_REDIAL, SLOWEST_REDIAL);
         loop {
             let Err(error) = self.converse(&connector, &address, &mut assignments).await;
             tracing::debug!(%address, %error, "no stream to the agent");
-            pause = if self.forget() { FIRST_REDIAL } else { SLOWEST_REDIAL.min(pause * 2) };
-            sleep(pause).await;
+            if self.forget() {
+                backoff.reset();
+            }
+            sleep(backoff.next_pause()).await;
         }
     }
 

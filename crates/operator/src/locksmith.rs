@@ -150,7 +150,7 @@ impl Locksmith<'_> {
     async fn owner(&self) -> Result<Option<(DatabaseCluster, Keyring)>, PlatformError> {
         let store = &*self.context.store;
         let Some(key) = self.round.cluster.owner() else { return Ok(None) };
-        let Some(owner) = store.cluster(&key).await? else { return Ok(None) };
+        let Some(owner) = store.get::<DatabaseCluster>(&key).await? else { return Ok(None) };
         let keys = keyring(store, &owner).await?.unwrap_or_default();
         match keys::refuse_ensemble_password(&owner, &keys) {
             Some(refusal) => Err(PlatformError::Blocked(refusal)),

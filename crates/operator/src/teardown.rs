@@ -13,7 +13,7 @@ const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
 /// Whether the store itself, and no cache, still has this cluster with this spec. A stale view of
 /// a deleted cluster would otherwise remove the members of a new one with its name.
 async fn is_current(context: &Context, cluster: &DatabaseCluster) -> Result<bool, PlatformError> {
-    let stored = context.store.cluster(&cluster.metadata.key()).await?;
+    let stored = context.store.get::<DatabaseCluster>(&cluster.metadata.key()).await?;
     Ok(stored.is_some_and(|stored| {
         stored.metadata.uid == cluster.metadata.uid
             && stored.metadata.generation == cluster.metadata.generation
@@ -73,7 +73,7 @@ pub(crate) async fn run(context: &Context, cluster: &DatabaseCluster) {
 }
 
 async fn step(context: &Context, deleted: &DatabaseCluster) -> Result<bool, PlatformError> {
-    let stored = context.store.cluster(&deleted.metadata.key()).await?;
+    let stored = context.store.get::<DatabaseCluster>(&deleted.metadata.key()).await?;
     let Some(cluster) = stored.filter(|stored| stored.metadata.uid == deleted.metadata.uid) else {
         return Ok(true);
     };

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::PlatformError;
+use crate::backoff::Backoff;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
@@ -42,7 +43,7 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
         let (wish, mut wishes) = watch::channel(None::<Arc<W>>);
         let (attempts, attempt) = watch::channel(None);
         let task = tokio::spawn(async move {
-            let mut pause = FIRST_RETRY;
+            let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
             loop {
                 let wish = wishes.borrow_and_update().clone();
                 let mut failed = false;
@@ -56,7 +57,10 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
                     failed = result.is_err();
                     update(&attempts, Some((wish, result)));
                 }
-                pause = if failed { SLOWEST_RETRY.min(pause * 2) } else { FIRST_RETRY / 2 };
+                let pause = backoff.next_pause();
+                if !failed {
+                    backoff.reset();
+                }
                 tokio::select! {
                     changed = wishes.changed() => if changed.is_err() { return },
                     () = tokio::time::sleep(pause), if failed => {}

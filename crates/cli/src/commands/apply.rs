@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use quorate_api::DatabaseCluster;
+use quorate_api::{DatabaseBackup, DatabaseCluster, DatabaseOperation, LogicalDatabase};
 use quorate_engines::connect_hint;
 
 use crate::admission::{self, Stored};
@@ -115,14 +115,25 @@ pub async fn introduce(
     for goal in goals {
         match goal {
             Goal::Succeeded(key) => {
-                store.operation(key).await?.iter().map(render::operation).for_each(announce);
+                store
+                    .get::<DatabaseOperation>(key)
+                    .await?
+                    .iter()
+                    .map(render::operation)
+                    .for_each(announce);
             }
-            Goal::BackedUp(key) => {
-                store.backup(key).await?.iter().map(render::backup).for_each(announce)
-            }
-            Goal::Provided(key) => {
-                store.database(key).await?.iter().map(render::database).for_each(announce)
-            }
+            Goal::BackedUp(key) => store
+                .get::<DatabaseBackup>(key)
+                .await?
+                .iter()
+                .map(render::backup)
+                .for_each(announce),
+            Goal::Provided(key) => store
+                .get::<LogicalDatabase>(key)
+                .await?
+                .iter()
+                .map(render::database)
+                .for_each(announce),
             Goal::Ready(key) if introduced.insert(key) => {
                 let cluster = lookup::cluster_in(target, key).await?;
                 if cluster.spec.stopped {

@@ -35,7 +35,7 @@ pub async fn backup(session: &Session<'_>, arguments: Backup) -> Result<(), Erro
     backup.validate().and_then(|()| admit_backup(&backup, &in_force, profile)).map_err(as_typed)?;
     check_attended(session, &*target, &cluster).await?;
     let store = target.store();
-    if store.backup(&key).await?.is_some() {
+    if store.get::<DatabaseBackup>(&key).await?.is_some() {
         return Err(Error::Refused(format!("--name: there is a backup {} already", key.name)));
     }
     let mut interrupts = Interrupts::catch()?;
@@ -63,8 +63,10 @@ pub async fn backup(session: &Session<'_>, arguments: Backup) -> Result<(), Erro
         () = interrupts.next() => Err(Error::Failed("interrupted".into())),
         outcome = wait::until(&*target, &goals, waiting.timeout()) => outcome,
     };
-    let now =
-        async { give_up(&*target, store.backup(&key).await?.unwrap_or(backup), LAST_WORD).await };
+    let now = async {
+        give_up(&*target, store.get::<DatabaseBackup>(&key).await?.unwrap_or(backup), LAST_WORD)
+            .await
+    };
     let now = now.await;
     loan.end(&*store).await?;
     match (outcome, now?) {
@@ -100,7 +102,7 @@ async fn give_up(
         store.apply(&Resource::Backup(backup.clone())).await?;
         wait::until(target, &[Goal::BackedUp(key.clone())], patience).await.ok();
     }
-    Ok(store.backup(&key).await?.unwrap_or(backup))
+    Ok(store.get::<DatabaseBackup>(&key).await?.unwrap_or(backup))
 }
 
 pub async fn cancel(

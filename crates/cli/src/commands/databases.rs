@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use quorate_api::{Condition, LogicalDatabase, check_namespace};
+use quorate_api::{Condition, DatabaseCluster, LogicalDatabase, check_namespace};
 use serde_json::json;
 
 use crate::arguments::{Format, Waiting};
@@ -24,7 +24,7 @@ async fn find(
 ) -> Result<(Arc<dyn Target>, LogicalDatabase), Error> {
     check_namespace("ldb", name)?;
     let target = session.target().await?;
-    let found = target.store().database(&session.key(name).await?).await?;
+    let found = target.store().get::<LogicalDatabase>(&session.key(name).await?).await?;
     let found = found.ok_or_else(|| {
         Error::Failed(format!("there is no LogicalDatabase {name:?} in {}", target.name()))
     })?;
@@ -33,7 +33,7 @@ async fn find(
 
 pub async fn list(session: &Session<'_>, cluster: &str, format: Format) -> Result<(), Error> {
     let (target, cluster) = session.cluster(cluster).await?;
-    let all = target.store().databases(&cluster.metadata.key()).await?;
+    let all = target.store().list_of::<LogicalDatabase>(&cluster.metadata.key()).await?;
     match format {
         Format::Json => print(format!("{:#}", render::database_list(&all))),
         Format::Text => print(render::databases(&all)),
@@ -91,11 +91,11 @@ pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Resu
         )?;
     }
     note(format!("Deleting {name} in {}", target.name()));
-    let home = target.store().cluster(&database.cluster()).await?;
+    let home = target.store().get::<DatabaseCluster>(&database.cluster()).await?;
     let is_there = home.is_some_and(|it| it.metadata.deletion_timestamp.is_none());
     // The operator may not have seen a new policy yet.
-    let database = target.store().hold_database(&database, database.deletes_data()).await?;
-    target.store().delete_database(&database).await?;
+    let database = target.store().set_finalizer(&database, database.deletes_data()).await?;
+    target.store().delete(&database).await?;
     if waiting.no_wait {
         announce(format!("logicaldatabase/{name} will be deleted"));
         return Ok(());

@@ -1,5 +1,7 @@
 //! `delete`: remove a cluster.
 
+use quorate_api::DatabaseCluster;
+
 use crate::arguments::Waiting;
 use crate::error::Error;
 use crate::session::Session;
@@ -14,7 +16,7 @@ pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Resu
         cluster.spec.deletes_data() || lookup::in_force(&cluster).spec.deletes_data(),
     );
     if let Some(owner) = cluster.owner()
-        && target.store().cluster(&owner).await?.is_some()
+        && target.store().get::<DatabaseCluster>(&owner).await?.is_some()
     {
         return Err(Error::Refused(format!(
             "{name} is the ensemble of {}, and goes when that is deleted",

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use futures::StreamExt;
-use quorate_api::{DatabaseCluster, Ordinal, secret_keys};
+use quorate_api::{DatabaseCluster, DatabaseOperation, Ordinal, secret_keys};
 use quorate_engines::{client_command, connect_hint};
 use rustix::process::{Pid, Signal, kill_process};
 use secrecy::{ExposeSecret, SecretString};
@@ -30,7 +30,7 @@ pub async fn events(session: &Session<'_>, name: &str, format: Format) -> Result
 
 pub async fn operations(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
-    let mut all = target.store().operations(&cluster.metadata.key()).await?;
+    let mut all = target.store().list_of::<DatabaseOperation>(&cluster.metadata.key()).await?;
     all.sort_by_key(|it| {
         (it.metadata.creation_timestamp, it.status.as_ref().and_then(|it| it.order))
     });

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use quorate_api::{
-    DatabaseCluster, DatabaseOperation, Invalid, Metadata, OperationPhase, OperationSpec, Recover,
-    Resource,
+    DatabaseBackup, DatabaseCluster, DatabaseOperation, Invalid, Metadata, OperationPhase,
+    OperationSpec, Recover, Resource,
 };
 
 use super::apply::introduce;
@@ -53,10 +53,10 @@ pub async fn cancel(session: &Session<'_>, name: &str, waiting: Waiting) -> Resu
     let (target, key) = (session.target().await?, session.key(name).await?);
     // Other text would become part of a request's path.
     let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    let found = if is_name { target.store().operation(&key).await? } else { None };
+    let found = if is_name { target.store().get::<DatabaseOperation>(&key).await? } else { None };
     let patience = if waiting.no_wait { Duration::ZERO } else { waiting.patience.timeout() };
     let Some(operation) = found else {
-        if is_name && let Some(backup) = target.store().backup(&key).await? {
+        if is_name && let Some(backup) = target.store().get::<DatabaseBackup>(&key).await? {
             return super::backup::cancel(&*target, backup, patience).await;
         }
         let (place, list) = (target.name(), session.quote("operations CLUSTER"));
@@ -88,7 +88,7 @@ pub async fn give_up(
         store.apply(&Resource::Operation(operation.clone())).await?;
         wait::until(target, &[Goal::Succeeded(key.clone())], patience).await.ok();
     }
-    Ok(store.operation(&key).await?.unwrap_or(operation))
+    Ok(store.get::<DatabaseOperation>(&key).await?.unwrap_or(operation))
 }
 
 pub async fn recover(session: &Session<'_>, arguments: arguments::Recover) -> Result<(), Error> {
@@ -177,7 +177,9 @@ async fn carry_out(
         outcome = wait::until(target, &goals, waiting.patience.timeout()) => outcome,
     };
     let Err(error) = outcome else { return introduce(session, target, &goals).await };
-    let Some(now) = store.operation(&key).await?.filter(|now| !now.phase().is_final()) else {
+    let Some(now) =
+        store.get::<DatabaseOperation>(&key).await?.filter(|now| !now.phase().is_final())
+    else {
         return Err(error);
     };
     let now = give_up(target, now, LAST_WORD).await?;

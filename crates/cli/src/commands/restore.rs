@@ -138,7 +138,7 @@ impl Order {
     /// A deleted cluster leaves its agents' Secret behind exactly when it leaves its data.
     async fn admit(&self, session: &Session<'_>, target: &dyn Target) -> Result<(), Error> {
         let (store, name) = (target.store(), &self.cluster.metadata.name);
-        let taken = match store.cluster(&self.key()).await? {
+        let taken = match store.get::<DatabaseCluster>(&self.key()).await? {
             Some(_) => "exists",
             None if matches!(store.secret(&self.cluster.agent_secret()).await, Ok(Some(_))) => {
                 "was deleted, and its data is kept"
@@ -196,7 +196,7 @@ impl Order {
             announce(format!("Restored {}.", self.words));
             return introduce(session, target, &goals).await;
         };
-        let now = store.cluster(&self.key()).await?.filter(|now| {
+        let now = store.get::<DatabaseCluster>(&self.key()).await?.filter(|now| {
             now.status.as_ref().is_some_and(|it| it.is(quorate_api::Condition::STALLED))
                 && now.record().is_some_and(|it| matches!(it.stage, Stage::Creating { .. }))
         });
@@ -216,7 +216,9 @@ impl Order {
     /// Deletes the cluster with its data.
     async fn discard(&self, target: &dyn Target) -> Result<(), Error> {
         let store = target.store();
-        let Some(mut cluster) = store.cluster(&self.key()).await? else { return Ok(()) };
+        let Some(mut cluster) = store.get::<DatabaseCluster>(&self.key()).await? else {
+            return Ok(());
+        };
         cluster.spec.deletion_policy = Some(DeletionPolicy::Delete);
         store.apply(&Resource::Cluster(cluster.clone())).await?;
         store.delete(&cluster).await?;

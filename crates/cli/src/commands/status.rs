@@ -1,6 +1,7 @@
 //! `status`: show clusters.
 
 use jiff::Timestamp;
+use quorate_api::DatabaseCluster;
 
 use crate::arguments::Format;
 use crate::error::Error;
@@ -61,7 +62,7 @@ async fn frame(session: &Session<'_>, target: &dyn Target, view: View<'_>) -> Re
         notes.push(format!("warning: the status is not kept current, because {reason}"));
     }
     let Some(name) = view.name else {
-        let clusters = target.store().clusters().await?;
+        let clusters = target.store().list::<DatabaseCluster>().await?;
         let text = match view.format {
             Format::Json => format!("{:#}", render::list(&clusters)),
             Format::Text if clusters.is_empty() => format!("No clusters in {}.", target.name()),

@@ -66,7 +66,7 @@ pub async fn down(session: &Session<'_>, timeout: Duration) -> Result<(), Error>
     let folder = session.folder()?;
     // A folder whose store cannot be read must still stop.
     if folder.has_operator().await {
-        for cluster in folder.store().clusters().await.unwrap_or_default() {
+        for cluster in folder.store().list::<DatabaseCluster>().await.unwrap_or_default() {
             plan::unlogged::confirm_stop(session.yes, &*folder, &cluster).await?;
         }
     }
@@ -114,7 +114,7 @@ impl Start<'_> {
         self.prepare().await?;
         let attend = async {
             if let Err(error) = self.await_ready().await {
-                if !self.folder.store().clusters().await?.iter().any(is_in_service) {
+                if !self.folder.store().list::<DatabaseCluster>().await?.iter().any(is_in_service) {
                     return Err(error);
                 }
                 let status = self.session.quote("status");
@@ -222,7 +222,7 @@ async fn follow_events(store: &dyn Store) -> Result<Infallible, Error> {
     let since = jiff::Timestamp::now();
     let mut shown: HashMap<String, Vec<Event>> = HashMap::new();
     loop {
-        for cluster in store.clusters().await.unwrap_or_default() {
+        for cluster in store.list::<DatabaseCluster>().await.unwrap_or_default() {
             let Ok(events) = store.events(&cluster).await else { continue };
             let shown = shown.entry(cluster.metadata.uid).or_default();
             for event in events.iter().filter(|event| event.time >= since && !shown.contains(event))

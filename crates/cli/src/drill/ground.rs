@@ -221,7 +221,9 @@ impl<'a> Ground<'a> {
 
     async fn withdraw(&self, asked: Option<&DatabaseOperation>) -> Result<(), Error> {
         let Some(key) = asked.map(|it| it.metadata.key()) else { return Ok(()) };
-        let Some(stored) = self.target.store().operation(&key).await? else { return Ok(()) };
+        let Some(stored) = self.target.store().get::<DatabaseOperation>(&key).await? else {
+            return Ok(());
+        };
         if give_up(self.target, stored, LAST_WORD).await?.phase().is_final() {
             return Ok(());
         }

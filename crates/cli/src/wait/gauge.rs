@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
-use quorate_api::{DatabaseCluster, OperationPhase, Stage};
+use quorate_api::{DatabaseBackup, DatabaseCluster, OperationPhase, Stage};
 use quorate_protocol::{BackupProgress, RestoreProgress, TaskStatus};
 
 use super::Goal;
@@ -24,11 +24,14 @@ async fn busy(target: &dyn Target, goal: &Goal) -> Option<DatabaseCluster> {
     let store = target.store();
     match goal {
         Goal::BackedUp(key) => {
-            let backup =
-                store.backup(key).await.ok()?.filter(|it| it.phase() == OperationPhase::Running)?;
-            store.cluster(&backup.cluster()).await.ok()?
+            let backup = store
+                .get::<DatabaseBackup>(key)
+                .await
+                .ok()?
+                .filter(|it| it.phase() == OperationPhase::Running)?;
+            store.get::<DatabaseCluster>(&backup.cluster()).await.ok()?
         }
-        Goal::Ready(key) => store.cluster(key).await.ok()?.filter(|cluster| {
+        Goal::Ready(key) => store.get::<DatabaseCluster>(key).await.ok()?.filter(|cluster| {
             cluster.record().is_some_and(|it| {
                 it.restored.is_some() && matches!(it.stage, Stage::Creating { .. })
             })

@@ -13,14 +13,16 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 use quorate_api::{
-    ClusterStatus, DatabaseBackup, DatabaseCluster, DatabaseOperation, Event, Key, LogicalDatabase,
-    MemberRole, Patch, Phase, Resource, Secret,
+    ClusterStatus, DatabaseCluster, Event, Key, MemberRole, Metadata, Patch, Phase, Secret,
 };
-use quorate_operator::{Applied, Store, StoreError, Update};
+use quorate_operator::{Applied, Object, ResourceKind, Store, StoreError, Stored, WatchEvent};
 use rusqlite::{Connection, OptionalExtension};
+use serde_json::Value;
 
 pub use self::database::{Database, Outcome};
-use self::rows::{Row, SecretRow};
+use self::rows::{Row, SECRET, SecretRow};
+
+const CLUSTER: &str = DatabaseCluster::KIND;
 
 /// How many events of each cluster are kept.
 const MAX_EVENTS: u32 = 1000;
@@ -48,8 +50,8 @@ impl SqliteStore {
     /// Takes from every status all that only a running operator can know.
     pub async fn reset_statuses(&self, phase: Phase, why: &'static str) -> Result<(), StoreError> {
         let reset = move |db: &Connection| {
-            for cluster in rows::all::<DatabaseCluster>(db)? {
-                rows::swap(db, &cluster.metadata, |cluster: &mut DatabaseCluster| {
+            for cluster in rows::all::<DatabaseCluster>(db, CLUSTER)? {
+                rows::swap(db, CLUSTER, &cluster.metadata, |cluster: &mut DatabaseCluster| {
                     cluster.status =
                         Some(idle(cluster.status.take().unwrap_or_default(), phase, why));
                 })?;
@@ -59,19 +61,20 @@ impl SqliteStore {
         self.database.write(reset).await
     }
 
-    async fn named<R: Row>(&self, key: &Key) -> Result<Option<R>, StoreError> {
+    async fn named<R: Row>(&self, kind: &'static str, key: &Key) -> Result<Option<R>, StoreError> {
         let name = key.name.clone();
-        self.database.read(move |db| rows::named(db, &name)).await
+        self.database.read(move |db| rows::named(db, kind, &name)).await
     }
 
     /// Changes the resource with this UID. If it is gone, there is nothing to do.
     async fn change<R: Row>(
         &self,
-        known: &quorate_api::Metadata,
+        kind: &'static str,
+        known: &Metadata,
         change: impl FnOnce(&Connection, R) -> Outcome<()> + Send + 'static,
     ) -> Result<(), StoreError> {
         let known = known.clone();
-        let change = move |db: &Connection| match rows::current(db, &known)? {
+        let change = move |db: &Connection| match rows::current(db, kind, &known)? {
             Some(stored) => change(db, stored),
             None => Ok(()),
         };
@@ -96,222 +99,185 @@ fn idle(mut status: ClusterStatus, phase: Phase, why: &str) -> ClusterStatus {
     }
 }
 
-/// What belongs to a cluster lives in its cluster's namespace, which nobody has to name on one machine.
-fn apply_beside<R: Row>(db: &Connection, cluster: &str, mut row: R) -> Outcome<Applied> {
-    if let Some(cluster) = rows::named::<DatabaseCluster>(db, cluster)? {
-        let (given, home) = (&row.metadata().namespace, cluster.metadata.namespace);
-        if !given.is_empty() && *given != home {
-            Err(StoreError::Refused(format!(
-                "{} {} is in namespace {given}, but its cluster is in {home}; \
-                 leave metadata.namespace out",
-                R::KIND,
-                row.metadata().name
-            )))?;
-        }
-        row.metadata_mut().namespace = home;
+/// Puts a resource into its cluster's namespace, so that nobody has to name one on one machine.
+fn adopt_cluster_namespace(db: &Connection, kind: &str, object: &mut Object) -> Outcome<()> {
+    let Some(name) = object.cluster_name() else { return Ok(()) };
+    let Some(cluster) = rows::named::<Object>(db, CLUSTER, name)? else { return Ok(()) };
+    let given = &object.metadata.namespace;
+    let home = cluster.metadata.namespace;
+    if !given.is_empty() && *given != home {
+        Err(StoreError::Refused(format!(
+            "{kind} {} is in namespace {given}, but its cluster is in {home}; \
+             leave metadata.namespace out",
+            object.metadata.name
+        )))?;
     }
-    rows::apply(db, row)
+    object.metadata.namespace = home;
+    Ok(())
 }
 
+fn put_secret(db: &Connection, secret: SecretRow) -> Outcome<Applied> {
+    rows::apply(db, SECRET, secret, |stored, applied| {
+        stored.data = applied.data;
+        Ok(())
+    })
+}
+
+/// Names are unique across namespaces here, so a namespace plays no part in finding a resource.
+/// No finalizers are stored: a resource has its kind's finalizer exactly while it needs one.
 #[async_trait]
 impl Store for SqliteStore {
-    async fn clusters(&self) -> Result<Vec<DatabaseCluster>, StoreError> {
-        self.database.read(rows::all).await
+    async fn get_object(
+        &self,
+        kind: ResourceKind,
+        key: &Key,
+    ) -> Result<Option<Object>, StoreError> {
+        self.named(kind.name, key).await
     }
 
-    async fn cluster(&self, key: &Key) -> Result<Option<DatabaseCluster>, StoreError> {
-        self.named(key).await
+    async fn list_objects(
+        &self,
+        kind: ResourceKind,
+        _namespace: Option<&str>,
+    ) -> Result<Vec<Object>, StoreError> {
+        self.database.read(move |db| rows::all(db, kind.name)).await
     }
 
-    async fn operation(&self, key: &Key) -> Result<Option<DatabaseOperation>, StoreError> {
-        self.named(key).await
+    fn watch(&self) -> BoxStream<'static, WatchEvent> {
+        watch::events(self.database.clone())
     }
 
-    async fn operations(&self, cluster: &Key) -> Result<Vec<DatabaseOperation>, StoreError> {
-        let mut all = self.database.read(rows::all::<DatabaseOperation>).await?;
-        all.retain(|operation| operation.spec.cluster == cluster.name);
-        Ok(all)
-    }
-
-    async fn backup(&self, key: &Key) -> Result<Option<DatabaseBackup>, StoreError> {
-        self.named(key).await
-    }
-
-    fn watch(&self) -> BoxStream<'static, Update> {
-        watch::updates(self.database.clone())
-    }
-
-    async fn apply(&self, resource: &Resource) -> Result<Applied, StoreError> {
-        let resource = resource.clone();
-        let apply = move |db: &Connection| match resource {
-            Resource::Cluster(cluster) => {
-                rows::apply(db, DatabaseCluster { status: None, ..cluster })
+    async fn apply_object(
+        &self,
+        kind: ResourceKind,
+        object: Object,
+    ) -> Result<Applied, StoreError> {
+        let mut object = Object { status: Value::Null, ..object };
+        let take_spec = move |stored: &mut Object, applied: Object| {
+            if (kind.changes_spec)(&applied, stored)? {
+                stored.spec = applied.spec;
             }
-            Resource::Operation(it) => {
-                apply_beside(db, &it.spec.cluster.clone(), DatabaseOperation { status: None, ..it })
-            }
-            Resource::Backup(it) => {
-                apply_beside(db, &it.spec.cluster.clone(), DatabaseBackup { status: None, ..it })
-            }
-            Resource::Database(it) => {
-                apply_beside(db, &it.spec.cluster.clone(), LogicalDatabase { status: None, ..it })
-            }
-            Resource::Secret(secret) => rows::apply(db, SecretRow::from(&secret)),
+            Ok(())
+        };
+        let apply = move |db: &Connection| {
+            adopt_cluster_namespace(db, kind.name, &mut object)?;
+            rows::apply(db, kind.name, object, take_spec)
         };
         self.database.write(apply).await
     }
 
-    async fn delete(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
-        self.change(&cluster.metadata, |db, mut stored: DatabaseCluster| {
+    async fn swap_object_status(
+        &self,
+        kind: ResourceKind,
+        known: &Metadata,
+        status: Value,
+    ) -> Result<Object, StoreError> {
+        let known = known.clone();
+        let edit = |stored: &mut Object| stored.status = status;
+        self.database.write(move |db| rows::swap(db, kind.name, &known, edit)).await
+    }
+
+    async fn delete_object(&self, kind: ResourceKind, known: &Metadata) -> Result<(), StoreError> {
+        self.change(kind.name, known, move |db, mut stored: Object| {
+            if !(kind.needs_finalizer)(&stored) {
+                return rows::remove(db, kind.name, &stored.metadata.name);
+            }
             if stored.metadata.deletion_timestamp.is_some() {
                 return Ok(());
             }
             stored.metadata.deletion_timestamp = Some(Timestamp::now());
             rows::raise_generation(&mut stored.metadata);
-            rows::save(db, &mut stored)
+            rows::save(db, kind.name, &mut stored)
         })
         .await
     }
 
-    async fn release(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
-        self.change(&cluster.metadata, |db, stored: DatabaseCluster| {
-            if stored.metadata.deletion_timestamp.is_none() {
-                return Ok(());
-            }
-            for operation in rows::all::<DatabaseOperation>(db)? {
-                if operation.spec.cluster == stored.metadata.name {
-                    rows::remove(db, &operation)?;
-                }
-            }
-            for backup in rows::all::<DatabaseBackup>(db)? {
-                if backup.spec.cluster == stored.metadata.name {
-                    rows::remove(db, &backup)?;
-                }
-            }
-            db.execute("DELETE FROM events WHERE cluster_uid = ?", [&stored.metadata.uid])?;
-            rows::remove(db, &stored)
-        })
-        .await
+    async fn set_object_finalizer(
+        &self,
+        kind: ResourceKind,
+        known: &Metadata,
+        present: bool,
+    ) -> Result<Option<Object>, StoreError> {
+        if !present && known.deletion_timestamp.is_some() {
+            let remove = move |db: &Connection, stored: Object| {
+                rows::remove(db, kind.name, &stored.metadata.name)
+            };
+            self.change(kind.name, known, remove).await?;
+        }
+        Ok(None)
     }
 
-    async fn swap_status(&self, cluster: &DatabaseCluster) -> Result<DatabaseCluster, StoreError> {
-        let DatabaseCluster { metadata, status, .. } = cluster.clone();
-        let edit = |stored: &mut DatabaseCluster| stored.status = status;
-        self.database.write(move |db| rows::swap(db, &metadata, edit)).await
-    }
-
-    async fn swap_spec(
+    async fn swap_cluster_spec(
         &self,
         cluster: &DatabaseCluster,
         patch: &Patch,
-    ) -> Result<DatabaseCluster, StoreError> {
-        let metadata = cluster.metadata.clone();
-        let spec = cluster.spec.patched(patch).map_err(|it| StoreError::Refused(it.to_string()))?;
+    ) -> Result<Object, StoreError> {
+        let known = cluster.metadata.clone();
+        let spec = cluster.spec.patched(patch);
+        let spec = spec.map_err(|invalid| StoreError::Refused(invalid.to_string()))?;
         let edit = |stored: &mut DatabaseCluster| {
             stored.spec = spec;
             rows::raise_generation(&mut stored.metadata);
         };
-        self.database.write(move |db| rows::swap(db, &metadata, edit)).await
+        Ok(self.database.write(move |db| rows::swap(db, CLUSTER, &known, edit)).await?.to_object())
     }
 
-    async fn swap_operation_status(
-        &self,
-        operation: &DatabaseOperation,
-    ) -> Result<DatabaseOperation, StoreError> {
-        let DatabaseOperation { metadata, status, .. } = operation.clone();
-        let edit = |stored: &mut DatabaseOperation| stored.status = status;
-        self.database.write(move |db| rows::swap(db, &metadata, edit)).await
-    }
-
-    async fn swap_backup_status(
-        &self,
-        backup: &DatabaseBackup,
-    ) -> Result<DatabaseBackup, StoreError> {
-        let DatabaseBackup { metadata, status, .. } = backup.clone();
-        let edit = |stored: &mut DatabaseBackup| stored.status = status;
-        self.database.write(move |db| rows::swap(db, &metadata, edit)).await
-    }
-
-    async fn delete_backup(&self, backup: &DatabaseBackup) -> Result<(), StoreError> {
-        self.change(&backup.metadata, |db, stored: DatabaseBackup| rows::remove(db, &stored)).await
-    }
-
-    async fn database(&self, key: &Key) -> Result<Option<LogicalDatabase>, StoreError> {
-        self.named(key).await
-    }
-
-    async fn databases(&self, cluster: &Key) -> Result<Vec<LogicalDatabase>, StoreError> {
-        let mut all = self.database.read(rows::all::<LogicalDatabase>).await?;
-        all.retain(|database| database.spec.cluster == cluster.name);
-        Ok(all)
-    }
-
-    async fn swap_database_status(
-        &self,
-        database: &LogicalDatabase,
-    ) -> Result<LogicalDatabase, StoreError> {
-        let LogicalDatabase { metadata, status, .. } = database.clone();
-        let edit = |stored: &mut LogicalDatabase| stored.status = status;
-        self.database.write(move |db| rows::swap(db, &metadata, edit)).await
-    }
-
-    async fn delete_database(&self, database: &LogicalDatabase) -> Result<(), StoreError> {
-        self.change(&database.metadata, |db, mut stored: LogicalDatabase| {
-            stored.metadata.deletion_timestamp.get_or_insert_with(Timestamp::now);
-            rows::raise_generation(&mut stored.metadata);
-            if stored.deletes_data() {
-                rows::save(db, &mut stored)
-            } else {
-                rows::remove(db, &stored)
+    async fn release(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
+        self.change(CLUSTER, &cluster.metadata, |db, stored: Object| {
+            let Metadata { name, uid, deletion_timestamp, .. } = &stored.metadata;
+            if deletion_timestamp.is_none() {
+                return Ok(());
             }
+            for kind in ResourceKind::ALL.iter().filter(|kind| kind.deleted_with_cluster) {
+                for object in rows::all::<Object>(db, kind.name)? {
+                    if object.cluster_name() == Some(name) {
+                        rows::remove(db, kind.name, &object.metadata.name)?;
+                    }
+                }
+            }
+            db.execute("DELETE FROM events WHERE cluster_uid = ?", [uid])?;
+            rows::remove(db, CLUSTER, name)
         })
         .await
     }
 
-    /// Here its policy alone holds it.
-    async fn hold_database(
-        &self,
-        database: &LogicalDatabase,
-        held: bool,
-    ) -> Result<LogicalDatabase, StoreError> {
-        if !held && database.metadata.deletion_timestamp.is_some() {
-            self.change(&database.metadata, |db, stored: LogicalDatabase| {
-                rows::remove(db, &stored)
-            })
-            .await?;
-        }
-        Ok(database.clone())
+    async fn secret(&self, key: &Key) -> Result<Option<Secret>, StoreError> {
+        Ok(self.named::<SecretRow>(SECRET, key).await?.map(Secret::from))
     }
 
-    async fn secret(&self, key: &Key) -> Result<Option<Secret>, StoreError> {
-        Ok(self.named::<SecretRow>(key).await?.map(Secret::from))
+    async fn apply_secret(&self, secret: &Secret) -> Result<Applied, StoreError> {
+        let row = SecretRow::from(secret);
+        self.database.write(move |db| put_secret(db, row)).await
     }
 
     async fn create_secret(&self, secret: &Secret) -> Result<(), StoreError> {
         let row = SecretRow::from(secret);
         let create = move |db: &Connection| {
             let name = &row.metadata().name;
-            if rows::named::<SecretRow>(db, name)?.is_some() {
-                Err(rows::conflict::<SecretRow>(name))?;
+            if rows::named::<SecretRow>(db, SECRET, name)?.is_some() {
+                Err(rows::conflict(SECRET, name))?;
             }
-            rows::apply(db, row).map(drop)
+            put_secret(db, row).map(drop)
         };
         self.database.write(create).await
     }
 
     async fn swap_secret(&self, secret: &Secret) -> Result<(), StoreError> {
-        let (metadata, row) = (secret.metadata.clone(), SecretRow::from(secret));
+        let known = secret.metadata.clone();
+        let row = SecretRow::from(secret);
         let edit = |stored: &mut SecretRow| *stored = row;
-        self.database.write(move |db| rows::swap(db, &metadata, edit).map(drop)).await
+        self.database.write(move |db| rows::swap(db, SECRET, &known, edit).map(drop)).await
     }
 
     async fn delete_secret(&self, secret: &Secret) -> Result<(), StoreError> {
-        self.change(&secret.metadata, |db, stored: SecretRow| rows::remove(db, &stored)).await
+        let remove =
+            |db: &Connection, stored: SecretRow| rows::remove(db, SECRET, &stored.metadata().name);
+        self.change(SECRET, &secret.metadata, remove).await
     }
 
     async fn add_event(&self, cluster: &DatabaseCluster, event: &Event) -> Result<(), StoreError> {
         let event = event.clone();
-        self.change(&cluster.metadata, move |db, stored: DatabaseCluster| {
+        self.change(CLUSTER, &cluster.metadata, move |db, stored: Object| {
             let (uid, body) = (&stored.metadata.uid, serde_json::to_string(&event)?);
             db.execute("INSERT INTO events (cluster_uid, body) VALUES (?, ?)", [uid, &body])?;
             db.execute(

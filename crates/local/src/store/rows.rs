@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use quorate_api::{
-    DatabaseBackup, DatabaseCluster, DatabaseOperation, LogicalDatabase, Metadata, Secret,
-};
-use quorate_operator::{Applied, StoreError};
+use quorate_api::{DatabaseCluster, Metadata, Secret};
+use quorate_operator::{Applied, Object, StoreError};
 use rusqlite::{Connection, Params};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
@@ -14,90 +12,33 @@ use serde::{Deserialize, Serialize};
 
 use super::database::Outcome;
 
-/// A kind of resource.
-pub trait Row: Clone + PartialEq + Serialize + DeserializeOwned + Send + 'static {
-    const KIND: &str;
+/// The value of the `kind` column for Secrets.
+pub const SECRET: &str = "Secret";
 
+/// The JSON in the `body` column.
+pub trait Row: Clone + PartialEq + Serialize + DeserializeOwned + Send + 'static {
     fn metadata(&self) -> &Metadata;
 
     fn metadata_mut(&mut self) -> &mut Metadata;
+}
 
-    /// Takes over the part that an apply replaces, or says why it cannot.
-    fn take_spec(&mut self, applied: &Self) -> Result<(), &'static str>;
+impl Row for Object {
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut Metadata {
+        &mut self.metadata
+    }
 }
 
 impl Row for DatabaseCluster {
-    const KIND: &str = Self::KIND;
-
     fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
     fn metadata_mut(&mut self) -> &mut Metadata {
         &mut self.metadata
-    }
-
-    fn take_spec(&mut self, applied: &Self) -> Result<(), &'static str> {
-        self.spec = applied.spec.clone();
-        Ok(())
-    }
-}
-
-impl Row for DatabaseOperation {
-    const KIND: &str = Self::KIND;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut Metadata {
-        &mut self.metadata
-    }
-
-    fn take_spec(&mut self, applied: &Self) -> Result<(), &'static str> {
-        self.spec.cancel = applied.spec.cancel;
-        if self.spec == applied.spec {
-            Ok(())
-        } else {
-            Err("exists, and only its spec.cancel may change; give the new operation another name")
-        }
-    }
-}
-
-impl Row for DatabaseBackup {
-    const KIND: &str = Self::KIND;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut Metadata {
-        &mut self.metadata
-    }
-
-    fn take_spec(&mut self, applied: &Self) -> Result<(), &'static str> {
-        self.spec.cancel = applied.spec.cancel;
-        let refusal =
-            "exists, and only its spec.cancel may change; give the new backup another name";
-        applied.validate_change(self).map_err(|_| refusal)
-    }
-}
-
-impl Row for LogicalDatabase {
-    const KIND: &str = Self::KIND;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut Metadata {
-        &mut self.metadata
-    }
-
-    fn take_spec(&mut self, applied: &Self) -> Result<(), &'static str> {
-        applied.validate_change(self).map_err(|_| "exists, and its names cannot change")?;
-        self.spec = applied.spec.clone();
-        Ok(())
     }
 }
 
@@ -105,7 +46,7 @@ impl Row for LogicalDatabase {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SecretRow {
     metadata: Metadata,
-    data: BTreeMap<String, String>,
+    pub data: BTreeMap<String, String>,
 }
 
 impl From<&Secret> for SecretRow {
@@ -124,19 +65,12 @@ impl From<SecretRow> for Secret {
 }
 
 impl Row for SecretRow {
-    const KIND: &str = "Secret";
-
     fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
     fn metadata_mut(&mut self) -> &mut Metadata {
         &mut self.metadata
-    }
-
-    fn take_spec(&mut self, applied: &Self) -> Result<(), &'static str> {
-        self.data = applied.data.clone();
-        Ok(())
     }
 }
 
@@ -152,57 +86,60 @@ pub fn select<T: DeserializeOwned>(
 }
 
 /// Every resource of a kind, by name.
-pub fn all<R: Row>(db: &Connection) -> Outcome<Vec<R>> {
-    select(db, "SELECT body FROM resources WHERE kind = ? ORDER BY name", [R::KIND])
+pub fn all<R: Row>(db: &Connection, kind: &str) -> Outcome<Vec<R>> {
+    select(db, "SELECT body FROM resources WHERE kind = ? ORDER BY name", [kind])
 }
 
-pub fn named<R: Row>(db: &Connection, name: &str) -> Outcome<Option<R>> {
-    Ok(select(db, "SELECT body FROM resources WHERE kind = ? AND name = ?", [R::KIND, name])?.pop())
+pub fn named<R: Row>(db: &Connection, kind: &str, name: &str) -> Outcome<Option<R>> {
+    Ok(select(db, "SELECT body FROM resources WHERE kind = ? AND name = ?", [kind, name])?.pop())
 }
 
 /// The resource as it is now, unless it is gone or another has taken its name.
-pub fn current<R: Row>(db: &Connection, known: &Metadata) -> Outcome<Option<R>> {
-    Ok(named::<R>(db, &known.name)?.filter(|stored| stored.metadata().uid == known.uid))
+pub fn current<R: Row>(db: &Connection, kind: &str, known: &Metadata) -> Outcome<Option<R>> {
+    Ok(named::<R>(db, kind, &known.name)?.filter(|stored| stored.metadata().uid == known.uid))
 }
 
 /// Writes a resource under a new resource version.
-pub fn save<R: Row>(db: &Connection, row: &mut R) -> Outcome<()> {
+pub fn save<R: Row>(db: &Connection, kind: &str, row: &mut R) -> Outcome<()> {
     let next = "UPDATE last_version SET version = version + 1 RETURNING version";
     let version: i64 = db.prepare_cached(next)?.query_row([], |found| found.get(0))?;
     row.metadata_mut().resource_version = version.to_string();
     let upsert = "INSERT INTO resources (kind, name, version, body) VALUES (?1, ?2, ?3, ?4)
                   ON CONFLICT DO UPDATE SET version = ?3, body = ?4";
     let body = serde_json::to_string(row)?;
-    db.prepare_cached(upsert)?.execute((R::KIND, &row.metadata().name, version, body))?;
+    db.prepare_cached(upsert)?.execute((kind, &row.metadata().name, version, body))?;
     Ok(())
 }
 
-pub fn remove<R: Row>(db: &Connection, row: &R) -> Outcome<()> {
-    db.execute(
-        "DELETE FROM resources WHERE kind = ? AND name = ?",
-        [R::KIND, &row.metadata().name],
-    )?;
+pub fn remove(db: &Connection, kind: &str, name: &str) -> Outcome<()> {
+    db.execute("DELETE FROM resources WHERE kind = ? AND name = ?", [kind, name])?;
     Ok(())
 }
 
 /// Creates a resource, or replaces its spec, labels and annotations.
-pub fn apply<R: Row>(db: &Connection, mut applied: R) -> Outcome<Applied> {
+/// `take_spec` copies the spec of its second argument into its first, or says why it may not.
+pub fn apply<R: Row>(
+    db: &Connection,
+    kind: &str,
+    mut applied: R,
+    take_spec: impl FnOnce(&mut R, R) -> Result<(), &'static str>,
+) -> Outcome<Applied> {
     let given = applied.metadata().clone();
     let namespace = if given.namespace.is_empty() { "default" } else { &given.namespace };
-    let Some(stored) = named::<R>(db, &given.name)? else {
+    let Some(stored) = named::<R>(db, kind, &given.name)? else {
         *applied.metadata_mut() = Metadata {
             namespace: namespace.to_owned(),
             uid: uuid::Uuid::new_v4().to_string(),
             generation: Some(1),
-            creation_timestamp: Some(creation_time::<R>(db)?),
+            creation_timestamp: Some(creation_time::<R>(db, kind)?),
             deletion_timestamp: None,
             ..given
         };
-        save(db, &mut applied)?;
+        save(db, kind, &mut applied)?;
         return Ok(Applied::Created);
     };
 
-    let refuse = |why: &str| StoreError::Refused(format!("{} {} {why}", R::KIND, given.name));
+    let refuse = |why: &str| StoreError::Refused(format!("{kind} {} {why}", given.name));
     let home = &stored.metadata().namespace;
     if home != namespace {
         Err(refuse(&format!(
@@ -214,7 +151,7 @@ pub fn apply<R: Row>(db: &Connection, mut applied: R) -> Outcome<Applied> {
         Err(refuse("is being deleted; apply it again once it is gone"))?;
     }
     let mut changed = stored.clone();
-    changed.take_spec(&applied).map_err(refuse)?;
+    take_spec(&mut changed, applied).map_err(refuse)?;
     if changed != stored {
         raise_generation(changed.metadata_mut());
     }
@@ -223,25 +160,30 @@ pub fn apply<R: Row>(db: &Connection, mut applied: R) -> Outcome<Applied> {
     if changed == stored {
         return Ok(Applied::Unchanged);
     }
-    save(db, &mut changed)?;
+    save(db, kind, &mut changed)?;
     Ok(Applied::Configured)
 }
 
 /// Edits a resource if it is still as `known` says. An edit that changes nothing writes nothing.
-pub fn swap<R: Row>(db: &Connection, known: &Metadata, edit: impl FnOnce(&mut R)) -> Outcome<R> {
-    let stored = current::<R>(db, known)?
+pub fn swap<R: Row>(
+    db: &Connection,
+    kind: &str,
+    known: &Metadata,
+    edit: impl FnOnce(&mut R),
+) -> Outcome<R> {
+    let stored = current::<R>(db, kind, known)?
         .filter(|stored| stored.metadata().resource_version == known.resource_version)
-        .ok_or_else(|| conflict::<R>(&known.name))?;
+        .ok_or_else(|| conflict(kind, &known.name))?;
     let mut edited = stored.clone();
     edit(&mut edited);
     if edited != stored {
-        save(db, &mut edited)?;
+        save(db, kind, &mut edited)?;
     }
     Ok(edited)
 }
 
-pub fn conflict<R: Row>(name: &str) -> StoreError {
-    StoreError::Conflict(format!("{} {name}", R::KIND))
+pub fn conflict(kind: &str, name: &str) -> StoreError {
+    StoreError::Conflict(format!("{kind} {name}"))
 }
 
 pub fn raise_generation(metadata: &mut Metadata) {
@@ -249,9 +191,9 @@ pub fn raise_generation(metadata: &mut Metadata) {
 }
 
 /// Later than any before it, even if the clock was set back: operations run in this order.
-fn creation_time<R: Row>(db: &Connection) -> Outcome<Timestamp> {
+fn creation_time<R: Row>(db: &Connection, kind: &str) -> Outcome<Timestamp> {
     let newest = "SELECT body FROM resources WHERE kind = ? ORDER BY position DESC LIMIT 1";
-    let newest = select::<R>(db, newest, [R::KIND])?.pop();
+    let newest = select::<R>(db, newest, [kind])?.pop();
     let after = newest.and_then(|row| {
         row.metadata().creation_timestamp?.checked_add(SignedDuration::from_nanos(1)).ok()
     });

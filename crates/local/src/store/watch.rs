@@ -1,4 +1,4 @@
-//! Turns commits, by this process or any other, into a stream of updates.
+//! Turns commits, by this process or any other, into a stream of watch events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,12 +7,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::stream::BoxStream;
-use quorate_api::{DatabaseBackup, DatabaseCluster, DatabaseOperation, LogicalDatabase};
-use quorate_operator::Update;
+use quorate_operator::{Object, ResourceKind, WatchEvent, Watched};
 use rusqlite::Connection;
 
 use super::database::{Database, Outcome};
-use super::rows::{self, Row};
+use super::rows;
 
 /// How often to look for other processes' commits. A look reads one counter from shared memory.
 const POLL: Duration = Duration::from_millis(50);
@@ -20,13 +19,13 @@ const POLL: Duration = Duration::from_millis(50);
 /// How long to leave a store alone after it failed.
 const RETRY: Duration = Duration::from_secs(1);
 
-pub fn updates(database: Arc<Database>) -> BoxStream<'static, Update> {
+pub fn events(database: Arc<Database>) -> BoxStream<'static, WatchEvent> {
     let (sender, receiver) = unbounded();
     std::thread::spawn(move || follow(&database, &sender));
     receiver.boxed()
 }
 
-fn follow(database: &Database, sender: &UnboundedSender<Update>) {
+fn follow(database: &Database, sender: &UnboundedSender<WatchEvent>) {
     let mut seen = Seen::default();
     let mut commits = 0;
     while !sender.is_closed() {
@@ -41,81 +40,59 @@ fn follow(database: &Database, sender: &UnboundedSender<Update>) {
     }
 }
 
-/// What a watcher has been told.
+/// What has been sent to one watcher.
 #[derive(Default)]
 struct Seen {
+    /// SQLite's counter of commits by other connections, at the last look.
     data_version: Option<i64>,
-    clusters: Told,
-    operations: Told,
-    backups: Told,
-    databases: Told,
+    by_kind: BTreeMap<&'static str, Versions>,
 }
 
 /// The UID and resource version for each name.
-type Told = BTreeMap<String, (String, i64)>;
+type Versions = BTreeMap<String, (String, i64)>;
 
 impl Seen {
-    fn catch_up(&mut self, db: &Connection, sender: &UnboundedSender<Update>) -> Outcome<()> {
+    fn catch_up(&mut self, db: &Connection, sender: &UnboundedSender<WatchEvent>) -> Outcome<()> {
         let version = db.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
-        if self.data_version != Some(version) {
-            // A failed send means that the watcher has gone, which the loop notices.
-            let send = |update| drop(sender.unbounded_send(update));
-            tell(
-                db,
-                &mut self.clusters,
-                |cluster: DatabaseCluster| send(Update::Cluster(Box::new(cluster))),
-                |uid| send(Update::ClusterGone(uid)),
-            )?;
-            tell(
-                db,
-                &mut self.operations,
-                |operation: DatabaseOperation| send(Update::Operation(Box::new(operation))),
-                |uid| send(Update::OperationGone(uid)),
-            )?;
-            tell(
-                db,
-                &mut self.backups,
-                |backup: DatabaseBackup| send(Update::Backup(Box::new(backup))),
-                |uid| send(Update::BackupGone(uid)),
-            )?;
-            tell(
-                db,
-                &mut self.databases,
-                |database: LogicalDatabase| send(Update::Database(Box::new(database))),
-                |uid| send(Update::DatabaseGone(uid)),
-            )?;
-            self.data_version = Some(version);
+        if self.data_version == Some(version) {
+            return Ok(());
         }
+        for &kind in ResourceKind::ALL {
+            // A failed send means that the watcher has gone, which the loop notices.
+            let send = |state| drop(sender.unbounded_send(WatchEvent { kind, state }));
+            send_changes(db, kind.name, self.by_kind.entry(kind.name).or_default(), send)?;
+        }
+        self.data_version = Some(version);
         Ok(())
     }
 }
 
-/// Reports how one kind differs from what was told, in the order of creation.
-fn tell<R: Row>(
+/// Sends how the resources of one kind differ from `sent`, in the order of their creation.
+fn send_changes(
     db: &Connection,
-    told: &mut Told,
-    exists: impl Fn(R),
-    gone: impl Fn(String),
+    kind: &str,
+    sent: &mut Versions,
+    send: impl Fn(Watched<Object>),
 ) -> Outcome<()> {
     let query = "SELECT name, version FROM resources WHERE kind = ? ORDER BY position";
     let mut statement = db.prepare_cached(query)?;
-    let stored = statement.query_map([R::KIND], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    let stored = statement.query_map([kind], |row| Ok((row.get(0)?, row.get(1)?)))?;
     let stored: Vec<(String, i64)> = stored.collect::<Result<_, _>>()?;
 
-    let removed = told.extract_if(.., |name, _| stored.iter().all(|(kept, _)| kept != name));
-    removed.for_each(|(_, (uid, _))| gone(uid));
+    let removed = sent.extract_if(.., |name, _| stored.iter().all(|(kept, _)| kept != name));
+    removed.for_each(|(_, (uid, _))| send(Watched::Gone(uid)));
     for (name, version) in stored {
-        if told.get(&name).is_some_and(|(_, known)| *known == version) {
+        if sent.get(&name).is_some_and(|(_, known)| *known == version) {
             continue;
         }
-        let Some(row) = rows::named::<R>(db, &name)? else { continue };
-        let uid = &row.metadata().uid;
-        if let Some((earlier, _)) = told.insert(name, (uid.clone(), version))
+        let Some(object) = rows::named::<Object>(db, kind, &name)? else { continue };
+        let uid = &object.metadata.uid;
+        if let Some((earlier, _)) = sent.insert(name, (uid.clone(), version))
             && earlier != *uid
         {
-            gone(earlier);
+            send(Watched::Gone(earlier));
         }
-        exists(row);
+        send(Watched::Exists(object));
     }
     Ok(())
 }

@@ -119,7 +119,8 @@ async fn down_stops_orphans_of_its_own_folder_only() {
     drop(platform);
     scratch.folder.down().await.unwrap();
     assert_eq!((pids.map(runs), other.pids.map(runs)), ([false; 2], [true; 2]));
-    let status = scratch.folder.store().clusters().await.unwrap().remove(0).status.unwrap();
+    let status =
+        scratch.folder.store().list::<DatabaseCluster>().await.unwrap().remove(0).status.unwrap();
     assert_eq!(status.phase, Phase::Stopped);
 }
 

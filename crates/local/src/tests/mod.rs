@@ -65,7 +65,7 @@ fn secret(key: Key, entry: &str, value: &str) -> Secret {
 async fn applied(folder: &Folder, cluster: DatabaseCluster) -> DatabaseCluster {
     let key = cluster.metadata.key();
     folder.store().apply(&Resource::Cluster(cluster)).await.unwrap();
-    folder.store().cluster(&key).await.unwrap().unwrap()
+    folder.store().get::<DatabaseCluster>(&key).await.unwrap().unwrap()
 }
 
 /// A state folder that takes its agents with it, even if the test fails.

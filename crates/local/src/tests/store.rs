@@ -1,7 +1,9 @@
 use std::os::unix::fs::PermissionsExt;
 
-use quorate_api::{ClusterStatus, DatabaseOperation, Event, EventType, Phase};
-use quorate_operator::{Applied, StoreError, Update};
+use quorate_api::{
+    ClusterStatus, DatabaseBackup, DatabaseOperation, Event, EventType, LogicalDatabase, Phase,
+};
+use quorate_operator::{Applied, StoreError, Watched};
 
 use super::*;
 use crate::FolderError;
@@ -30,7 +32,7 @@ async fn only_a_change_of_spec_raises_the_generation_and_no_apply_touches_the_st
 
     let mut wanted = cluster("shop");
     assert_eq!(store.apply(&Resource::Cluster(wanted.clone())).await.unwrap(), Applied::Unchanged);
-    assert_eq!(store.clusters().await.unwrap(), std::slice::from_ref(&reported));
+    assert_eq!(store.list::<DatabaseCluster>().await.unwrap(), std::slice::from_ref(&reported));
     wanted.metadata.labels.insert("team".into(), "a".into());
     assert_eq!(applied(folder, wanted.clone()).await.metadata.generation, Some(1));
     wanted.spec.members = 5;
@@ -52,7 +54,7 @@ async fn of_many_handles_that_swap_one_version_exactly_one_wins() {
         futures::future::join_all(swaps).await.into_iter().partition(Result::is_ok);
     assert!(lost.iter().all(|lost| matches!(lost, Err(StoreError::Conflict(_)))), "{lost:?}");
     let won: Vec<_> = won.into_iter().flatten().collect();
-    assert_eq!(won, folder.store().clusters().await.unwrap());
+    assert_eq!(won, folder.store().list::<DatabaseCluster>().await.unwrap());
 }
 
 #[tokio::test]
@@ -64,17 +66,19 @@ async fn a_deleted_cluster_stays_until_released_and_its_successor_is_another() {
     store.add_event(&old, &event("old".into())).await.unwrap();
     store.release(&old).await.unwrap();
     store.delete(&old).await.unwrap();
-    assert!(store.clusters().await.unwrap()[0].metadata.deletion_timestamp.is_some());
+    assert!(
+        store.list::<DatabaseCluster>().await.unwrap()[0].metadata.deletion_timestamp.is_some()
+    );
     let refusal = store.apply(&Resource::Cluster(cluster("shop"))).await.unwrap_err();
     assert!(refusal.to_string().contains("being deleted"), "{refusal}");
 
     store.release(&old).await.unwrap();
-    assert_eq!(store.operation(&key("move")).await.unwrap(), None);
+    assert_eq!(store.get::<DatabaseOperation>(&key("move")).await.unwrap(), None);
     assert_eq!(store.events(&old).await.unwrap(), []);
     let new = applied(folder, cluster("shop")).await;
     store.delete(&old).await.unwrap();
     assert!(matches!(store.swap_status(&old).await, Err(StoreError::Conflict(_))));
-    assert_eq!(store.clusters().await.unwrap(), [new]);
+    assert_eq!(store.list::<DatabaseCluster>().await.unwrap(), [new]);
 }
 
 #[tokio::test]
@@ -83,13 +87,13 @@ async fn a_name_belongs_to_one_namespace_and_operations_join_their_cluster_there
     let (store, mut shop) = (folder.store(), cluster("shop"));
     shop.metadata.namespace = "prod".into();
     let shop = applied(folder, shop).await;
-    assert_eq!(store.cluster(&key("shop")).await.unwrap().as_ref(), Some(&shop));
+    assert_eq!(store.get::<DatabaseCluster>(&key("shop")).await.unwrap().as_ref(), Some(&shop));
     let refusal = store.apply(&Resource::Cluster(cluster("shop"))).await.unwrap_err();
     assert!(matches!(&refusal, StoreError::Refused(why) if why.contains("namespace prod")));
 
     store.apply(&operation("move", json!({"cluster": "shop", "switchover": {}}))).await.unwrap();
     assert_eq!(
-        store.operation(&key("move")).await.unwrap().unwrap().cluster(),
+        store.get::<DatabaseOperation>(&key("move")).await.unwrap().unwrap().cluster(),
         shop.metadata.key()
     );
 }
@@ -107,8 +111,8 @@ async fn operations_keep_their_order_and_only_cancel_may_change() {
     let retarget = operation("a", json!({"cluster": "shop", "switchover": {"to": "shop-1"}}));
     assert!(matches!(store.apply(&retarget).await, Err(StoreError::Refused(_))));
 
-    let listed = store.watch().take(3).map(|update| match update {
-        Update::Operation(operation) => operation.metadata,
+    let listed = store.watch().take(3).map(|event| match event.of::<DatabaseOperation>() {
+        Some(Watched::Exists(operation)) => operation.metadata,
         other => panic!("{other:?}"),
     });
     let listed: Vec<_> = soon(listed.collect()).await;
@@ -122,16 +126,16 @@ async fn a_watch_lists_what_exists_and_then_follows_another_handle() {
     let other = Folder::open(folder.path()).unwrap();
     let shop = applied(folder, cluster("shop")).await;
     let mut updates = folder.store().watch();
-    let mut next = async || soon(updates.next()).await.unwrap();
-    assert!(matches!(next().await, Update::Cluster(seen) if *seen == shop));
+    let mut next = async || soon(updates.next()).await.unwrap().of::<DatabaseCluster>().unwrap();
+    assert!(matches!(next().await, Watched::Exists(seen) if seen == shop));
     other.store().delete(&shop).await.unwrap();
     assert!(
-        matches!(next().await, Update::Cluster(seen) if seen.metadata.deletion_timestamp.is_some())
+        matches!(next().await, Watched::Exists(seen) if seen.metadata.deletion_timestamp.is_some())
     );
     other.store().release(&shop).await.unwrap();
     let again = applied(&other, cluster("shop")).await;
-    assert!(matches!(next().await, Update::ClusterGone(uid) if uid == shop.metadata.uid));
-    assert!(matches!(next().await, Update::Cluster(seen) if *seen == again));
+    assert!(matches!(next().await, Watched::Gone(uid) if uid == shop.metadata.uid));
+    assert!(matches!(next().await, Watched::Exists(seen) if seen == again));
 }
 
 #[tokio::test]
@@ -201,7 +205,8 @@ async fn a_claim_excludes_others_and_leaves_only_the_record_of_the_last_run() {
     });
     shop.status = serde_json::from_value(status).unwrap();
     folder.store().swap_status(&shop).await.unwrap();
-    let status = async || folder.store().clusters().await.unwrap().remove(0).status.unwrap();
+    let status =
+        async || folder.store().list::<DatabaseCluster>().await.unwrap().remove(0).status.unwrap();
 
     assert_eq!(folder.operator_pid(), None);
     let platform = scratch.claim().await;
@@ -227,15 +232,15 @@ async fn a_state_folder_of_format_1_opens_whole() {
     rusqlite::Connection::open(root.path().join("state.db")).unwrap().execute_batch(&dump).unwrap();
     let folder = Folder::open(root.path()).unwrap();
     let store = folder.store();
-    let shop = store.cluster(&key("shop")).await.unwrap().unwrap();
+    let shop = store.get::<DatabaseCluster>(&key("shop")).await.unwrap().unwrap();
     assert_eq!(shop.record().unwrap().primary(), Some(Ordinal(1)));
     assert!(shop.spec.parameters.contains_key("max_connections") && shop.spec.backup.is_some());
     let admin = store.secret(&shop.admin_secret()).await.unwrap().unwrap();
     assert_eq!(admin.expose("password"), Some("the password"));
     assert_eq!(store.events(&shop).await.unwrap().len(), 4);
-    assert_eq!(store.operations(&shop.metadata.key()).await.unwrap().len(), 1);
-    assert_eq!(store.databases(&shop.metadata.key()).await.unwrap().len(), 1);
-    assert!(store.backup(&key("shop-20261229-221543-257")).await.unwrap().is_some());
+    assert_eq!(store.list_of::<DatabaseOperation>(&shop.metadata.key()).await.unwrap().len(), 1);
+    assert_eq!(store.list_of::<LogicalDatabase>(&shop.metadata.key()).await.unwrap().len(), 1);
+    assert!(store.get::<DatabaseBackup>(&key("shop-20261229-221543-257")).await.unwrap().is_some());
     let ports = crate::ports::Ports::load(folder.store.database.clone()).await.unwrap();
     assert_eq!(ports.get("shop", crate::ports::Purpose::ReadWrite), Some(22722));
 }

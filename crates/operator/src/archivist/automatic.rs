@@ -82,7 +82,7 @@ impl Desk {
         for old in
             all.iter().rev().filter(|it| origin(it).is_some() && it.phase().is_final()).skip(KEPT)
         {
-            self.store.delete_backup(old).await?;
+            self.store.delete(old).await?;
             self.backups.remove(&old.metadata.uid);
         }
         Ok(())
@@ -104,11 +104,15 @@ impl Desk {
         let labels = [(DatabaseBackup::ORIGIN_LABEL, origin), (Metadata::CLUSTER_LABEL, &owner)];
         let labels = labels.map(|(label, value)| (label.to_owned(), value.to_owned())).into();
         let metadata = Metadata { labels, ..Metadata::named(key.clone()) };
-        if self.store.backup(&key).await?.is_none() {
+        if self.store.get::<DatabaseBackup>(&key).await?.is_none() {
             let spec = BackupSpec { cluster: owner, ..BackupSpec::default() };
             self.store.apply(&Resource::Backup(DatabaseBackup::new(metadata, spec))).await?;
         }
-        self.store.backup(&key).await?.into_iter().for_each(|stored| self.backups.insert(stored));
+        self.store
+            .get::<DatabaseBackup>(&key)
+            .await?
+            .into_iter()
+            .for_each(|stored| self.backups.insert(stored));
         Ok(())
     }
 }

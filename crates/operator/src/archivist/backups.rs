@@ -202,7 +202,7 @@ impl Desk {
         };
         let message = format!("{}: {}", backup.metadata.name, status.message);
         let next = DatabaseBackup { status: Some(status), ..backup };
-        self.backups.insert(self.store.swap_backup_status(&next).await?);
+        self.backups.insert(self.store.swap_status(&next).await?);
         if let Some((kind, reason)) = event {
             self.announcer.say(EventDraft { kind, reason, message });
         }

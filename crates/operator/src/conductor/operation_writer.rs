@@ -33,7 +33,7 @@ impl OperationWriter {
     pub fn start(&mut self, next: DatabaseOperation) {
         let (store, announcer) = (self.store.clone(), self.announcer.clone());
         let write = async move {
-            match store.swap_operation_status(&next).await {
+            match store.swap_status(&next).await {
                 Ok(stored) => {
                     announcer.operation(&stored);
                     return Some(stored);

@@ -1,6 +1,6 @@
 //! How a cluster's servers log in to their ZooKeeper ensemble, and what they verify it by.
 
-use quorate_api::{EngineProfile, Key, Kind, Password, Secret, secret_keys};
+use quorate_api::{DatabaseCluster, EngineProfile, Key, Kind, Password, Secret, secret_keys};
 use quorate_planner::keys::{self, EnsembleAccess};
 use quorate_protocol::{Keyring, Login};
 use rustls::pki_types::CertificateDer;
@@ -69,7 +69,7 @@ impl Credentials<'_> {
             return Ok(EnsembleAccess::Foreign { login: None, authority: None });
         }
         // The copy that workers are given has the present spec, but no record.
-        let stored = self.store.cluster(&self.cluster.metadata.key()).await?;
+        let stored = self.store.get::<DatabaseCluster>(&self.cluster.metadata.key()).await?;
         let Some(ensemble) = self.cluster.own_ensemble(profile) else {
             let has_served =
                 stored.iter().any(|it| it.record().is_some_and(|record| record.bootstrapped));
@@ -102,7 +102,7 @@ impl Credentials<'_> {
 
     /// This ensemble's authority, once each of its members takes clients over TLS.
     async fn offered_authority(&self) -> Result<Option<String>, StoreError> {
-        let stored = self.store.cluster(&self.cluster.metadata.key()).await?;
+        let stored = self.store.get::<DatabaseCluster>(&self.cluster.metadata.key()).await?;
         let own = stored.filter(|stored| stored.owner() == self.cluster.owner());
         let fleet = own.as_ref().and_then(|ensemble| ensemble.record()?.self_managed.as_ref());
         if fleet.is_none_or(|fleet| !fleet.startup_config.protection.is_used()) {

@@ -29,7 +29,7 @@ impl Visit<'_> {
     async fn cluster(
         &self,
     ) -> Result<Option<(DatabaseCluster, &'static EngineProfile)>, PlatformError> {
-        let stored = self.context.store.cluster(&self.own.cluster()).await?;
+        let stored = self.context.store.get::<DatabaseCluster>(&self.own.cluster()).await?;
         let admitted = stored
             .filter(|it| it.metadata.deletion_timestamp.is_none())
             .and_then(|it| admit(&it.into(), self.context.profiles).ok());
@@ -129,7 +129,7 @@ impl Visit<'_> {
     pub async fn provide(&mut self) -> Result<(), PlatformError> {
         let (store, refused) = (&self.context.store, |it| PlatformError::Blocked(format!("{it}.")));
         self.own.validate().map_err(refused)?;
-        self.own = store.hold_database(&self.own, self.own.deletes_data()).await?;
+        self.own = store.set_finalizer(&self.own, self.own.deletes_data()).await?;
         let absent = || {
             PlatformError::Waiting(format!(
                 "There is no cluster {} in its namespace.",
@@ -169,7 +169,7 @@ impl Visit<'_> {
         if !self.own.is_claimed() {
             let mut claimed = self.own.clone();
             claimed.status.get_or_insert_default().claimed = true;
-            self.own = store.swap_database_status(&claimed).await?;
+            self.own = store.swap_status(&claimed).await?;
         }
         if !is_brought {
             self.write_secret(&cluster, &tenancy, secret).await?;

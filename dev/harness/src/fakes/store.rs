@@ -7,11 +7,9 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
-use quorate_api::{
-    DatabaseBackup, DatabaseCluster, DatabaseOperation, Event, Key, LogicalDatabase, Metadata,
-    Patch, Resource, Secret,
-};
-use quorate_operator::{Applied, Store, StoreError, Update};
+use quorate_api::{DatabaseCluster, DatabaseOperation, Event, Key, Metadata, Patch, Secret};
+use quorate_operator::{Applied, Object, ResourceKind, Store, StoreError, Stored, WatchEvent};
+use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -25,21 +23,21 @@ pub(super) struct Contents {
     pub secrets: BTreeMap<Key, Secret>,
     pub events: Vec<Event>,
     version: u64,
-    watchers: Vec<mpsc::UnboundedSender<(Instant, Update)>>,
+    watchers: Vec<mpsc::UnboundedSender<(Instant, WatchEvent)>>,
 }
 
 /// A kind of resource.
 pub(super) trait Kind: Clone + Send + 'static {
-    fn metadata(&mut self) -> &mut Metadata;
+    fn metadata_mut(&mut self) -> &mut Metadata;
 
     fn table(contents: &mut Contents) -> &mut BTreeMap<Key, Self>;
 
-    /// What a watch says when it has changed.
-    fn update(&self) -> Option<Update>;
+    /// What a watch says when the resource has changed. Secrets are not watched.
+    fn watch_event(&self) -> Option<WatchEvent>;
 }
 
 impl Kind for DatabaseCluster {
-    fn metadata(&mut self) -> &mut Metadata {
+    fn metadata_mut(&mut self) -> &mut Metadata {
         &mut self.metadata
     }
 
@@ -47,13 +45,13 @@ impl Kind for DatabaseCluster {
         &mut contents.clusters
     }
 
-    fn update(&self) -> Option<Update> {
-        Some(Update::Cluster(self.clone().into()))
+    fn watch_event(&self) -> Option<WatchEvent> {
+        Some(WatchEvent::exists(self))
     }
 }
 
 impl Kind for DatabaseOperation {
-    fn metadata(&mut self) -> &mut Metadata {
+    fn metadata_mut(&mut self) -> &mut Metadata {
         &mut self.metadata
     }
 
@@ -61,13 +59,13 @@ impl Kind for DatabaseOperation {
         &mut contents.operations
     }
 
-    fn update(&self) -> Option<Update> {
-        Some(Update::Operation(self.clone().into()))
+    fn watch_event(&self) -> Option<WatchEvent> {
+        Some(WatchEvent::exists(self))
     }
 }
 
 impl Kind for Secret {
-    fn metadata(&mut self) -> &mut Metadata {
+    fn metadata_mut(&mut self) -> &mut Metadata {
         &mut self.metadata
     }
 
@@ -75,26 +73,26 @@ impl Kind for Secret {
         &mut contents.secrets
     }
 
-    fn update(&self) -> Option<Update> {
+    fn watch_event(&self) -> Option<WatchEvent> {
         None
     }
 }
 
 impl Contents {
-    fn publish(&mut self, update: &Update) {
+    fn publish(&mut self, update: &WatchEvent) {
         self.watchers.retain(|watcher| watcher.send((Instant::now(), update.clone())).is_ok());
     }
 
     fn save<K: Kind>(&mut self, mut resource: K) -> K {
         self.version += 1;
-        resource.metadata().resource_version = self.version.to_string();
-        resource.update().iter().for_each(|update| self.publish(update));
-        K::table(self).insert(resource.metadata().key(), resource.clone());
+        resource.metadata_mut().resource_version = self.version.to_string();
+        resource.watch_event().iter().for_each(|update| self.publish(update));
+        K::table(self).insert(resource.metadata_mut().key(), resource.clone());
         resource
     }
 
     pub fn create<K: Kind>(&mut self, mut resource: K) -> Result<K, StoreError> {
-        let metadata = resource.metadata();
+        let metadata = resource.metadata_mut();
         if K::table(self).contains_key(&metadata.key()) {
             return Err(StoreError::Conflict(metadata.name.clone()));
         }
@@ -112,7 +110,7 @@ impl Contents {
     ) -> Result<K, StoreError> {
         let mut stored = K::table(self).get(&known.key()).cloned();
         let is_same = |stored: &mut K| {
-            let metadata = stored.metadata();
+            let metadata = stored.metadata_mut();
             metadata.uid == known.uid && metadata.resource_version == known.resource_version
         };
         let conflict = || StoreError::Conflict(known.name.clone());
@@ -124,7 +122,7 @@ impl Contents {
     /// Removes a resource, if it has that UID.
     fn remove<K: Kind>(&mut self, known: &Metadata) -> Option<K> {
         let table = K::table(self);
-        let is_same = table.get_mut(&known.key())?.metadata().uid == known.uid;
+        let is_same = table.get_mut(&known.key())?.metadata_mut().uid == known.uid;
         is_same.then(|| table.remove(&known.key())).flatten()
     }
 }
@@ -159,21 +157,28 @@ fn not_simulated<T>() -> Result<T, StoreError> {
 
 #[async_trait]
 impl Store for FakeStore {
-    async fn cluster(&self, key: &Key) -> Result<Option<DatabaseCluster>, StoreError> {
-        self.get(key).await
+    async fn get_object(
+        &self,
+        kind: ResourceKind,
+        key: &Key,
+    ) -> Result<Option<Object>, StoreError> {
+        Ok(match kind.name {
+            DatabaseCluster::KIND => self.get(key).await?.as_ref().map(DatabaseCluster::to_object),
+            DatabaseOperation::KIND => {
+                self.get(key).await?.as_ref().map(DatabaseOperation::to_object)
+            }
+            _ => not_simulated()?,
+        })
     }
 
-    async fn operation(&self, key: &Key) -> Result<Option<DatabaseOperation>, StoreError> {
-        self.get(key).await
-    }
-
-    fn watch(&self) -> BoxStream<'static, Update> {
+    fn watch(&self) -> BoxStream<'static, WatchEvent> {
         let (watcher, mut changes) = mpsc::unbounded_channel();
         let mut contents = locked(&self.contents);
         contents.watchers.push(watcher);
-        let clusters = contents.clusters.values().filter_map(Kind::update);
-        let all =
-            Vec::from_iter(clusters.chain(contents.operations.values().filter_map(Kind::update)));
+        let clusters = contents.clusters.values().filter_map(Kind::watch_event);
+        let all = Vec::from_iter(
+            clusters.chain(contents.operations.values().filter_map(Kind::watch_event)),
+        );
         let staleness = self.calls.staleness;
         let later = futures::stream::poll_fn(move |context| changes.poll_recv(context));
         let later = later.then(move |(at, update)| async move {
@@ -187,9 +192,10 @@ impl Store for FakeStore {
         let known = cluster.metadata.clone();
         self.write(move |contents| {
             if contents.remove::<DatabaseCluster>(&known).is_some() {
-                contents.publish(&Update::ClusterGone(known.uid));
+                contents.publish(&WatchEvent::gone::<DatabaseCluster>(known.uid));
                 for operation in std::mem::take(&mut contents.operations).into_values() {
-                    contents.publish(&Update::OperationGone(operation.metadata.uid));
+                    contents
+                        .publish(&WatchEvent::gone::<DatabaseOperation>(operation.metadata.uid));
                 }
             }
             Ok(())
@@ -197,34 +203,42 @@ impl Store for FakeStore {
         .await
     }
 
-    async fn swap_status(&self, cluster: &DatabaseCluster) -> Result<DatabaseCluster, StoreError> {
-        let DatabaseCluster { metadata, status, .. } = cluster.clone();
-        let edit = |stored: &mut DatabaseCluster| stored.status = status;
-        self.write(move |contents| contents.swap(&metadata, edit)).await
+    async fn swap_object_status(
+        &self,
+        kind: ResourceKind,
+        known: &Metadata,
+        status: Value,
+    ) -> Result<Object, StoreError> {
+        let known = known.clone();
+        let refused = |error: serde_json::Error| StoreError::Refused(error.to_string());
+        match kind.name {
+            DatabaseCluster::KIND => {
+                let status = serde_json::from_value(status).map_err(refused)?;
+                let edit = |stored: &mut DatabaseCluster| stored.status = status;
+                Ok(self.write(move |contents| contents.swap(&known, edit)).await?.to_object())
+            }
+            DatabaseOperation::KIND => {
+                sleep(self.calls.faults().operation_latency).await;
+                let status = serde_json::from_value(status).map_err(refused)?;
+                let edit = |stored: &mut DatabaseOperation| stored.status = status;
+                Ok(self.write(move |contents| contents.swap(&known, edit)).await?.to_object())
+            }
+            _ => not_simulated(),
+        }
     }
 
-    async fn swap_spec(
+    async fn swap_cluster_spec(
         &self,
         cluster: &DatabaseCluster,
         patch: &Patch,
-    ) -> Result<DatabaseCluster, StoreError> {
+    ) -> Result<Object, StoreError> {
         let (metadata, spec) = (cluster.metadata.clone(), cluster.spec.patched(patch));
         let spec = spec.map_err(|invalid| StoreError::Refused(invalid.to_string()))?;
         let edit = |stored: &mut DatabaseCluster| {
             stored.spec = spec;
             raise_generation(&mut stored.metadata);
         };
-        self.write(move |contents| contents.swap(&metadata, edit)).await
-    }
-
-    async fn swap_operation_status(
-        &self,
-        operation: &DatabaseOperation,
-    ) -> Result<DatabaseOperation, StoreError> {
-        sleep(self.calls.faults().operation_latency).await;
-        let DatabaseOperation { metadata, status, .. } = operation.clone();
-        let edit = |stored: &mut DatabaseOperation| stored.status = status;
-        self.write(move |contents| contents.swap(&metadata, edit)).await
+        Ok(self.write(move |contents| contents.swap(&metadata, edit)).await?.to_object())
     }
 
     async fn secret(&self, key: &Key) -> Result<Option<Secret>, StoreError> {
@@ -260,62 +274,36 @@ impl Store for FakeStore {
         .await
     }
 
-    async fn clusters(&self) -> Result<Vec<DatabaseCluster>, StoreError> {
-        not_simulated()
-    }
-
-    async fn operations(&self, _: &Key) -> Result<Vec<DatabaseOperation>, StoreError> {
-        not_simulated()
-    }
-
     async fn events(&self, _: &DatabaseCluster) -> Result<Vec<Event>, StoreError> {
         not_simulated()
     }
 
-    async fn apply(&self, _: &Resource) -> Result<Applied, StoreError> {
-        not_simulated()
-    }
-
-    async fn delete(&self, _: &DatabaseCluster) -> Result<(), StoreError> {
-        not_simulated()
-    }
-
-    async fn backup(&self, _: &Key) -> Result<Option<DatabaseBackup>, StoreError> {
-        not_simulated()
-    }
-
-    async fn swap_backup_status(&self, _: &DatabaseBackup) -> Result<DatabaseBackup, StoreError> {
-        not_simulated()
-    }
-
-    async fn delete_backup(&self, _: &DatabaseBackup) -> Result<(), StoreError> {
-        not_simulated()
-    }
-
-    async fn database(&self, _: &Key) -> Result<Option<LogicalDatabase>, StoreError> {
-        not_simulated()
-    }
-
-    async fn databases(&self, _: &Key) -> Result<Vec<LogicalDatabase>, StoreError> {
-        not_simulated()
-    }
-
-    async fn swap_database_status(
+    async fn list_objects(
         &self,
-        _: &LogicalDatabase,
-    ) -> Result<LogicalDatabase, StoreError> {
+        _: ResourceKind,
+        _: Option<&str>,
+    ) -> Result<Vec<Object>, StoreError> {
         not_simulated()
     }
 
-    async fn delete_database(&self, _: &LogicalDatabase) -> Result<(), StoreError> {
+    async fn apply_object(&self, _: ResourceKind, _: Object) -> Result<Applied, StoreError> {
         not_simulated()
     }
 
-    async fn hold_database(
+    async fn apply_secret(&self, _: &Secret) -> Result<Applied, StoreError> {
+        not_simulated()
+    }
+
+    async fn delete_object(&self, _: ResourceKind, _: &Metadata) -> Result<(), StoreError> {
+        not_simulated()
+    }
+
+    async fn set_object_finalizer(
         &self,
-        _: &LogicalDatabase,
+        _: ResourceKind,
+        _: &Metadata,
         _: bool,
-    ) -> Result<LogicalDatabase, StoreError> {
+    ) -> Result<Option<Object>, StoreError> {
         not_simulated()
     }
 }

@@ -7,15 +7,15 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use quorate_api::{
-    DatabaseBackup, DatabaseCluster, DatabaseOperation, Event, Key, LogicalDatabase, Ordinal,
-    Resource, Secret,
-};
+use quorate_api::{DatabaseCluster, Event, Key, Metadata, Ordinal, Patch, Secret};
 use quorate_engines::PROFILES;
 use quorate_kubernetes::{KubernetesPlatform, KubernetesStore, Scope};
-use quorate_operator::{Applied, Placed, Platform, Removal, Store, StoreError, Update};
+use quorate_operator::{
+    Applied, Object, Placed, Platform, Removal, ResourceKind, Store, StoreError, WatchEvent,
+};
 use quorate_tenant::Namespace;
 use quorate_testbed::eventually;
+use serde_json::Value;
 use tokio::sync::watch;
 
 fn scope(namespace: &Namespace) -> Scope {
@@ -71,6 +71,7 @@ pub fn act_on_deletion(
         platform
             .remove_volume(&old, Ordinal(0), placed.volume.as_ref().context("no claim")?)
             .await?;
+        let store: &dyn Store = &*store;
         store.delete(&old).await?;
         Ok(store.release(&old).await?)
     })
@@ -84,98 +85,71 @@ struct Stale {
 
 #[async_trait]
 impl Store for Stale {
-    fn watch(&self) -> BoxStream<'static, Update> {
-        stream::iter([Update::Cluster(self.shown.clone().into())]).chain(stream::pending()).boxed()
+    fn watch(&self) -> BoxStream<'static, WatchEvent> {
+        stream::iter([WatchEvent::exists(&self.shown)]).chain(stream::pending()).boxed()
     }
 
-    async fn cluster(&self, key: &Key) -> Result<Option<DatabaseCluster>, StoreError> {
-        self.was_read.store(true, Ordering::SeqCst);
-        self.real.cluster(key).await
+    async fn get_object(
+        &self,
+        kind: ResourceKind,
+        key: &Key,
+    ) -> Result<Option<Object>, StoreError> {
+        self.was_read.fetch_or(kind.is::<DatabaseCluster>(), Ordering::SeqCst);
+        self.real.get_object(kind, key).await
     }
 
-    async fn clusters(&self) -> Result<Vec<DatabaseCluster>, StoreError> {
-        self.real.clusters().await
+    async fn list_objects(
+        &self,
+        kind: ResourceKind,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Object>, StoreError> {
+        self.real.list_objects(kind, namespace).await
     }
 
-    async fn operation(&self, key: &Key) -> Result<Option<DatabaseOperation>, StoreError> {
-        self.real.operation(key).await
+    async fn apply_object(
+        &self,
+        kind: ResourceKind,
+        object: Object,
+    ) -> Result<Applied, StoreError> {
+        self.real.apply_object(kind, object).await
     }
 
-    async fn apply(&self, resource: &Resource) -> Result<Applied, StoreError> {
-        self.real.apply(resource).await
+    async fn swap_object_status(
+        &self,
+        kind: ResourceKind,
+        known: &Metadata,
+        status: Value,
+    ) -> Result<Object, StoreError> {
+        self.real.swap_object_status(kind, known, status).await
     }
 
-    async fn delete(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
-        self.real.delete(cluster).await
+    async fn delete_object(&self, kind: ResourceKind, known: &Metadata) -> Result<(), StoreError> {
+        self.real.delete_object(kind, known).await
+    }
+
+    async fn set_object_finalizer(
+        &self,
+        kind: ResourceKind,
+        known: &Metadata,
+        present: bool,
+    ) -> Result<Option<Object>, StoreError> {
+        self.real.set_object_finalizer(kind, known, present).await
+    }
+
+    async fn swap_cluster_spec(
+        &self,
+        cluster: &DatabaseCluster,
+        patch: &Patch,
+    ) -> Result<Object, StoreError> {
+        self.real.swap_cluster_spec(cluster, patch).await
     }
 
     async fn release(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
         self.real.release(cluster).await
     }
 
-    async fn swap_status(&self, cluster: &DatabaseCluster) -> Result<DatabaseCluster, StoreError> {
-        self.real.swap_status(cluster).await
-    }
-
-    async fn swap_spec(
-        &self,
-        cluster: &DatabaseCluster,
-        patch: &quorate_api::Patch,
-    ) -> Result<DatabaseCluster, StoreError> {
-        self.real.swap_spec(cluster, patch).await
-    }
-
-    async fn operations(&self, cluster: &Key) -> Result<Vec<DatabaseOperation>, StoreError> {
-        self.real.operations(cluster).await
-    }
-
-    async fn swap_operation_status(
-        &self,
-        operation: &DatabaseOperation,
-    ) -> Result<DatabaseOperation, StoreError> {
-        self.real.swap_operation_status(operation).await
-    }
-
-    async fn backup(&self, key: &Key) -> Result<Option<DatabaseBackup>, StoreError> {
-        self.real.backup(key).await
-    }
-
-    async fn swap_backup_status(
-        &self,
-        backup: &DatabaseBackup,
-    ) -> Result<DatabaseBackup, StoreError> {
-        self.real.swap_backup_status(backup).await
-    }
-
-    async fn delete_backup(&self, backup: &DatabaseBackup) -> Result<(), StoreError> {
-        self.real.delete_backup(backup).await
-    }
-
-    async fn database(&self, key: &Key) -> Result<Option<LogicalDatabase>, StoreError> {
-        self.real.database(key).await
-    }
-
-    async fn databases(&self, cluster: &Key) -> Result<Vec<LogicalDatabase>, StoreError> {
-        self.real.databases(cluster).await
-    }
-
-    async fn swap_database_status(
-        &self,
-        database: &LogicalDatabase,
-    ) -> Result<LogicalDatabase, StoreError> {
-        self.real.swap_database_status(database).await
-    }
-
-    async fn delete_database(&self, database: &LogicalDatabase) -> Result<(), StoreError> {
-        self.real.delete_database(database).await
-    }
-
-    async fn hold_database(
-        &self,
-        database: &LogicalDatabase,
-        held: bool,
-    ) -> Result<LogicalDatabase, StoreError> {
-        self.real.hold_database(database, held).await
+    async fn apply_secret(&self, secret: &Secret) -> Result<Applied, StoreError> {
+        self.real.apply_secret(secret).await
     }
 
     async fn secret(&self, key: &Key) -> Result<Option<Secret>, StoreError> {
