@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use quorate_api::Address;
-use quorate_engines::{Dialect, Rebuff, Scratch, Trust};
+use quorate_engines::{ClientError, Dialect, Scratch, Trust};
 use secrecy::SecretString;
 use tokio::time::{sleep, timeout};
 
@@ -36,13 +36,15 @@ pub struct Client {
 
 async fn within<T>(
     limit: Duration,
-    work: impl Future<Output = Result<T, Rebuff>>,
-) -> Result<T, Rebuff> {
-    timeout(limit, work).await.unwrap_or(Err(Rebuff::Other(format!("no answer in {limit:.1?}"))))
+    work: impl Future<Output = Result<T, ClientError>>,
+) -> Result<T, ClientError> {
+    timeout(limit, work)
+        .await
+        .unwrap_or(Err(ClientError::Other(format!("no answer in {limit:.1?}"))))
 }
 
 impl Client {
-    async fn connect(&self, limit: Duration) -> Result<Scratch, Rebuff> {
+    async fn connect(&self, limit: Duration) -> Result<Scratch, ClientError> {
         let address = self.address.borrow().clone();
         within(
             limit,
@@ -54,8 +56,8 @@ impl Client {
     /// Does something once, on a new connection.
     pub async fn once<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Scratch) -> Result<T, Rebuff>,
-    ) -> Result<T, Rebuff> {
+        work: impl AsyncFnOnce(&mut Scratch) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
         within(PATIENCE, work(&mut self.connect(PATIENCE).await?)).await
     }
 
@@ -63,8 +65,8 @@ impl Client {
     pub async fn insist<T>(
         &self,
         limit: Duration,
-        work: impl AsyncFn(&mut Scratch) -> Result<T, Rebuff>,
-    ) -> Result<T, Rebuff> {
+        work: impl AsyncFn(&mut Scratch) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
         let started = Instant::now();
         loop {
             match self.once(&work).await {
@@ -75,9 +77,9 @@ impl Client {
     }
 
     /// The rows that the primary has. Only a primary takes a write, so none are read from another.
-    pub async fn rows(&self, limit: Duration) -> Result<BTreeSet<u64>, Rebuff> {
+    pub async fn rows(&self, limit: Duration) -> Result<BTreeSet<u64>, ClientError> {
         let read = async |scratch: &mut Scratch| {
-            scratch.furnish().await?;
+            scratch.create_table().await?;
             scratch.rows().await
         };
         self.insist(limit, read).await
@@ -117,7 +119,7 @@ pub struct Load<'a> {
 
 impl<'a> Load<'a> {
     /// Makes the schema, unless there is one.
-    pub async fn begin(client: &'a Client) -> Result<Self, Rebuff> {
+    pub async fn begin(client: &'a Client) -> Result<Self, ClientError> {
         let began = Instant::now();
         // A distant cluster needs longer deadlines.
         let login = client.once(async |scratch| {
@@ -141,7 +143,7 @@ impl<'a> Load<'a> {
     }
 
     /// A row is never sent twice, because one that failed may have been committed all the same.
-    async fn write_one(&self, connection: Option<Scratch>) -> Result<Scratch, Rebuff> {
+    async fn write_one(&self, connection: Option<Scratch>) -> Result<Scratch, ClientError> {
         let mut scratch = match connection {
             Some(open) => open,
             None => self.client.connect(self.to_connect).await?,
@@ -149,7 +151,7 @@ impl<'a> Load<'a> {
         let row = self.last_row.get() + 1;
         self.last_row.set(row);
         match within(LEAST_TO_ANSWER.max(self.to_connect), scratch.insert(row)).await {
-            Err(Rebuff::Missing) => within(PATIENCE, scratch.furnish()).await?,
+            Err(ClientError::Missing) => within(PATIENCE, scratch.create_table()).await?,
             Err(other) => return Err(other),
             Ok(()) => self.ledger.borrow_mut().push(Acknowledgement { row, at: Instant::now() }),
         }

@@ -65,7 +65,7 @@ impl Terminal<'_> {
                 Ok(answer) => {
                     return Ok((
                         account.clone(),
-                        Dialect::tenure(&answer).map_err(|it| it.to_string())?,
+                        Dialect::parse_state(&answer).map_err(|it| it.to_string())?,
                     ));
                 }
                 Err(words) => refusals.push(words),

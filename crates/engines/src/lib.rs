@@ -54,7 +54,7 @@ pub use listening::serve_each;
 pub use maintenance::{Maintenance, Warn};
 pub use notation::{Notation, RowCounts, Transaction};
 pub use postgres::unlogged::unlogged_tables;
-pub use scratch::{Rebuff, Scratch};
+pub use scratch::{ClientError, Scratch};
 pub use setup::Setup;
 pub use tenancy::{Account, Dialect};
 pub use tls::Trust;

@@ -14,7 +14,7 @@ use crate::{Dialect, Trust};
 
 /// Why a statement did not go through. It may have been committed all the same.
 #[derive(Debug, thiserror::Error)]
-pub enum Rebuff {
+pub enum ClientError {
     /// The schema was to be made, and is there.
     #[error("the schema {} exists", Scratch::SCHEMA)]
     Exists,
@@ -26,7 +26,7 @@ pub enum Rebuff {
     Other(String),
 }
 
-impl From<mysql_async::Error> for Rebuff {
+impl From<mysql_async::Error> for ClientError {
     fn from(error: mysql_async::Error) -> Self {
         match &error {
             mysql_async::Error::Server(it) if it.code == 1007 => Self::Exists,
@@ -36,7 +36,7 @@ impl From<mysql_async::Error> for Rebuff {
     }
 }
 
-impl From<tokio_postgres::Error> for Rebuff {
+impl From<tokio_postgres::Error> for ClientError {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error() {
             Some(it) if *it.code() == SqlState::DUPLICATE_SCHEMA => Self::Exists,
@@ -47,7 +47,7 @@ impl From<tokio_postgres::Error> for Rebuff {
     }
 }
 
-impl From<std::io::Error> for Rebuff {
+impl From<std::io::Error> for ClientError {
     fn from(error: std::io::Error) -> Self {
         Self::Other(error.to_string())
     }
@@ -73,7 +73,7 @@ impl Scratch {
         user: &str,
         password: &SecretString,
         trust: Option<Trust>,
-    ) -> Result<Self, Rebuff> {
+    ) -> Result<Self, ClientError> {
         let (address, user, password) = (address.clone(), user.to_owned(), password.clone());
         let endpoint = Endpoint { address, user, password, trust };
         if dialect == Dialect::MySql {
@@ -84,11 +84,11 @@ impl Scratch {
         }
         let mut config = Config::new();
         config.dbname(crate::postgres::DATABASE).application_name("quorate drill");
-        Ok(Self(Wire::Postgres(endpoint.postgres::<Rebuff>(&mut config).await?)))
+        Ok(Self(Wire::Postgres(endpoint.postgres::<ClientError>(&mut config).await?)))
     }
 
     /// The first value of each row.
-    async fn run(&mut self, sql: &str) -> Result<Vec<String>, Rebuff> {
+    async fn run(&mut self, sql: &str) -> Result<Vec<String>, ClientError> {
         Ok(match &mut self.0 {
             Wire::MySql(connection) => {
                 let rows: Vec<mysql_async::Row> = connection.query(sql).await?;
@@ -105,32 +105,32 @@ impl Scratch {
     }
 
     /// Makes the schema. It fails if there is one, which may be another drill's.
-    pub async fn claim(&mut self) -> Result<(), Rebuff> {
+    pub async fn claim(&mut self) -> Result<(), ClientError> {
         self.run(&format!("CREATE SCHEMA {}", Self::SCHEMA)).await.map(drop)
     }
 
     /// Makes the table, and the schema too if a failover has lost it.
-    pub async fn furnish(&mut self) -> Result<(), Rebuff> {
+    pub async fn create_table(&mut self) -> Result<(), ClientError> {
         self.run(&format!("CREATE SCHEMA IF NOT EXISTS {}", Self::SCHEMA)).await?;
         let table = format!("CREATE TABLE IF NOT EXISTS {} (id BIGINT PRIMARY KEY)", Self::TABLE);
         self.run(&table).await.map(drop)
     }
 
     /// Commits one row.
-    pub async fn insert(&mut self, row: u64) -> Result<(), Rebuff> {
+    pub async fn insert(&mut self, row: u64) -> Result<(), ClientError> {
         self.run(&format!("INSERT INTO {} VALUES ({row})", Self::TABLE)).await.map(drop)
     }
 
     /// Every row that is there.
-    pub async fn rows(&mut self) -> Result<BTreeSet<u64>, Rebuff> {
+    pub async fn rows(&mut self) -> Result<BTreeSet<u64>, ClientError> {
         match self.run(&format!("SELECT id FROM {}", Self::TABLE)).await {
-            Err(Rebuff::Missing) => Ok(BTreeSet::new()),
+            Err(ClientError::Missing) => Ok(BTreeSet::new()),
             rows => Ok(rows?.iter().filter_map(|it| it.parse().ok()).collect()),
         }
     }
 
     /// Drops the table and the schema, if they are there.
-    pub async fn clear(&mut self) -> Result<(), Rebuff> {
+    pub async fn clear(&mut self) -> Result<(), ClientError> {
         self.run(&format!("DROP TABLE IF EXISTS {}", Self::TABLE)).await?;
         self.run(&format!("DROP SCHEMA IF EXISTS {}", Self::SCHEMA)).await.map(drop)
     }

@@ -70,7 +70,7 @@ impl Dialect {
         }
     }
 
-    /// Statements of which the last gives one value, for [`Dialect::tenure`].
+    /// Statements of which the last gives one value, for [`Dialect::parse_state`].
     pub fn inspect(self, tenancy: &DatabaseAndOwner) -> Vec<String> {
         match self {
             Self::Postgres => postgres::tenancy::inspect(tenancy),
@@ -79,7 +79,7 @@ impl Dialect {
     }
 
     /// Reads that value, from the end of a client's output.
-    pub fn tenure(answer: &str) -> Result<DatabaseState, Error> {
+    pub fn parse_state(answer: &str) -> Result<DatabaseState, Error> {
         let digits = answer.trim_end().lines().next_back().unwrap_or_default().chars();
         let flags: Option<Vec<_>> = digits.map(|it| Some(it.to_digit(2)? == 1)).collect();
         let Some(&[writable, has_database, has_owner, is_privileged, grants_literally]) =
@@ -165,14 +165,14 @@ pub(crate) async fn tend(
         }
         Ok::<_, Error>(last)
     };
-    let found = Dialect::tenure(&run(dialect.inspect(tenancy)).await?)?;
+    let found = Dialect::parse_state(&run(dialect.inspect(tenancy)).await?)?;
     match deed {
         _ if !found.writable || found.is_privileged => return Ok(found),
         DatabaseAction::Inspect => {}
         DatabaseAction::Create => drop(run(dialect.create(tenancy, &found)).await?),
         DatabaseAction::Drop => drop(run(dialect.remove(tenancy, &found)).await?),
     }
-    let found = Dialect::tenure(&run(dialect.inspect(tenancy)).await?)?;
+    let found = Dialect::parse_state(&run(dialect.inspect(tenancy)).await?)?;
     Ok(DatabaseState {
         logs_in: found.has_database && found.has_owner && server.admits(tenancy).await?,
         ..found

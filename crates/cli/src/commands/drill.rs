@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 use quorate_api::{DatabaseCluster, Durability};
-use quorate_engines::{Dialect, Rebuff, Scratch};
+use quorate_engines::{ClientError, Dialect, Scratch};
 use quorate_protocol::DrillFault;
 use serde_json::json;
 
@@ -86,7 +86,7 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
     let client = &Client { dialect, address: address.into(), user, password, trust };
     let interrupts = Interrupts::catch()?;
     let load = Load::begin(client).await.map_err(|why| match why {
-        Rebuff::Exists => Error::Refused(format!(
+        ClientError::Exists => Error::Refused(format!(
             "{why}: another drill is running, or one was killed. If none is running, drop that schema"
         )),
         _ => Error::Failed(format!("cannot make the schema {}: {why}", Scratch::SCHEMA))
