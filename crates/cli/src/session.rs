@@ -99,8 +99,8 @@ impl<'a> Session<'a> {
     /// How names are placed in namespaces.
     pub async fn namespaces(&self) -> Result<Namespaces<'_>, Error> {
         let kubernetes = if self.is_local { None } else { self.find_kubernetes().await? };
-        let usual = kubernetes.map(|kubernetes| kubernetes.namespace());
-        Ok(Namespaces { flag: self.namespace.as_deref(), usual })
+        let fallback = kubernetes.map(|kubernetes| kubernetes.namespace());
+        Ok(Namespaces { flag: self.namespace.as_deref(), fallback })
     }
 
     /// The target, if there is one. On Kubernetes it is these namespaces, or with none all.
@@ -170,8 +170,11 @@ impl<'a> Session<'a> {
 
     /// The key for a name given on the command line.
     pub async fn key(&self, name: &str) -> Result<Key, Error> {
-        let Namespaces { flag, usual } = self.namespaces().await?;
-        Ok(Key { namespace: flag.or(usual).unwrap_or(DEFAULT_NAMESPACE).into(), name: name.into() })
+        let Namespaces { flag, fallback } = self.namespaces().await?;
+        Ok(Key {
+            namespace: flag.or(fallback).unwrap_or(DEFAULT_NAMESPACE).into(),
+            name: name.into(),
+        })
     }
 
     /// A command that the user can paste, aimed at the same target and at `namespace`.

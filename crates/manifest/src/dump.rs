@@ -1,23 +1,24 @@
-//! Other people's manifests, and dumps of whole clusters. They are far larger than ours, and are
-//! read as kubectl reads them.
+//! Reads arbitrary Kubernetes objects, such as the dump of a whole cluster. These files can be far
+//! larger than a manifest, and their values are typed as kubectl would type them.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use crate::yaml::{self, Broken, Limits};
-use crate::{Refusal, read_text};
+use crate::refusal::Refusal;
+use crate::text::read_text;
+use crate::yaml::{self, Limits, ParseError};
 
 const LIMITS: Limits =
     Limits { depth: 100, documents: 200_000, values: 10_000_000, text_bytes: 128 << 20 };
 
-/// Gives each document to `take`, which says how many objects were in it.
+/// Passes each document of a file to `take`, which returns how many objects the document held.
 pub fn read_dump(path: &Path, take: impl FnMut(Value) -> usize) -> Result<(), Refusal> {
     let (file, text) = read_text(path, LIMITS.text_bytes as u64)?;
     let documents = yaml::parse_within::<Value>(&text, LIMITS);
     let documents =
-        documents.map_err(|Broken { line, problem }| Refusal::of_file(&file, line, problem))?;
-    // That is what kubectl prints when it finds nothing.
+        documents.map_err(|ParseError { line, problem }| Refusal::of_file(&file, line, problem))?;
+    // kubectl prints an empty List when it finds nothing, and that is a valid dump.
     let is_empty_list = documents.iter().any(|it| it["items"] == Value::Array(Vec::new()));
     match documents.into_iter().map(take).sum::<usize>() {
         0 if !is_empty_list => Err(Refusal::of_file(

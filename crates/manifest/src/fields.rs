@@ -1,4 +1,4 @@
-//! Fills typed resources from a tree, reading each scalar as its field wants it.
+//! Deserialises typed resources from a YAML tree, reading each scalar as the type of its field.
 //!
 //! No message here quotes a value that was read as text, so none can show a password.
 
@@ -13,12 +13,12 @@ use serde::de::{
 
 use crate::yaml::{Node, Value};
 
-/// A float holds every whole number of this length exactly.
+/// An `f64` represents every whole number of up to this many digits exactly.
 const EXACT_DIGITS: usize = f64::DIGITS as usize;
 
 /// Reads a `T`. An unknown field is refused, and an empty one is the same as an absent one.
 pub fn read<T: DeserializeOwned>(node: &Node) -> Result<T, Invalid> {
-    T::deserialize(node).map_err(|misfit| misfit.0)
+    T::deserialize(node).map_err(|error| error.0)
 }
 
 /// The JSON of the node at `path`, with each value of the type that it was written in.
@@ -42,21 +42,22 @@ pub fn verbatim(node: &Node, path: &str) -> Result<serde_json::Value, Invalid> {
     })
 }
 
-/// A parameter's value that was written as text.
+/// Types a parameter's value that was written as text.
 pub fn scalar(text: String) -> Scalar {
     whole(&text).map_or(Scalar::Text(text), |whole| Scalar::Number(whole.into()))
 }
 
-/// "200" and 200 are one setting, so that adding quotes is no change to a cluster.
+/// The whole number that the text spells. "200" and 200 are the same setting, so that adding quotes
+/// does not change a cluster.
 fn whole(text: &str) -> Option<i64> {
     text.parse().ok().filter(|whole: &i64| whole.to_string() == text && text.len() <= EXACT_DIGITS)
 }
 
-/// YAML versions disagree on 010 and 1_000; they agree on what JSON can write.
+/// Parses a number in JSON's syntax. YAML versions disagree on others, such as 010 and 1_000.
 fn number(text: &str) -> Result<serde_json::Number, String> {
     let ambiguous = |_| format!("{text} is ambiguous; write a plain decimal number, or quote it");
     let number: serde_json::Number = text.parse().map_err(ambiguous)?;
-    // Kubernetes stores 2.0 as 2, which would pass for somebody else's change.
+    // Kubernetes stores 2.0 as 2, which would later look like somebody else's change.
     let shortest = number.as_f64().filter(|_| number.is_f64()).map(|float| float.to_string());
     let whole = shortest
         .filter(|text| text.len() <= EXACT_DIGITS)
@@ -67,10 +68,10 @@ fn number(text: &str) -> Result<serde_json::Number, String> {
 /// A value that does not fit its field. The path grows as the error travels outward.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Misfit(Invalid);
+pub struct FieldError(Invalid);
 
-impl Misfit {
-    /// The fault, for a value that was read at `path`.
+impl FieldError {
+    /// The error with its full path, for a value that was read at `path`.
     pub fn at(self, path: &str) -> Invalid {
         self.within(path).0
     }
@@ -82,7 +83,7 @@ impl Misfit {
     }
 }
 
-impl de::Error for Misfit {
+impl de::Error for FieldError {
     fn custom<T: fmt::Display>(problem: T) -> Self {
         Self(Invalid::new("", problem.to_string()))
     }
@@ -101,7 +102,7 @@ impl de::Error for Misfit {
 }
 
 impl Node {
-    fn instead_of(&self, wanted: &str) -> Misfit {
+    fn type_error(&self, wanted: &str) -> FieldError {
         de::Error::custom(match self.value {
             Value::Null => format!("has no value; give it {wanted}, or remove it"),
             Value::List(_) => format!("is a list; it must be {wanted}"),
@@ -110,39 +111,39 @@ impl Node {
         })
     }
 
-    fn written(&self, wanted: &str) -> Result<&str, Misfit> {
+    fn written(&self, wanted: &str) -> Result<&str, FieldError> {
         match &self.value {
             Value::Bool(_, text) | Value::Number(text) | Value::Text(text) => Ok(text),
-            _ => Err(self.instead_of(wanted)),
+            _ => Err(self.type_error(wanted)),
         }
     }
 
-    fn integer<T: FromStr>(&self, kind: &str) -> Result<T, Misfit> {
+    fn integer<T: FromStr>(&self, kind: &str) -> Result<T, FieldError> {
         let text = self.written("a whole number")?;
         text.parse()
             .map_err(|_| de::Error::custom(format!("{text:?} is not {kind}; write it like 3")))
     }
 
-    pub fn list(&self) -> Result<&[Node], Misfit> {
+    pub fn list(&self) -> Result<&[Node], FieldError> {
         match &self.value {
             Value::List(items) => Ok(items),
-            _ => Err(self.instead_of("a list, with \"- \" before each item")),
+            _ => Err(self.type_error("a list, with \"- \" before each item")),
         }
     }
 
-    pub fn mapping(&self) -> Result<&[(String, Node)], Misfit> {
+    pub fn mapping(&self) -> Result<&[(String, Node)], FieldError> {
         match &self.value {
             Value::Map(entries) => Ok(entries),
-            _ => Err(self.instead_of("a mapping of \"key: value\", with a space after the colon")),
+            _ => Err(self.type_error("a mapping of \"key: value\", with a space after the colon")),
         }
     }
 }
 
 impl<'de> Deserializer<'de> for &Node {
-    type Error = Misfit;
+    type Error = FieldError;
 
-    /// Only parameters and quantities come here, and they are single values.
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    /// Only parameters and quantities are read without a type, and they are scalars.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         match &self.value {
             Value::Bool(value, _) => visitor.visit_bool(*value),
             Value::Text(text) => match whole(text) {
@@ -150,48 +151,48 @@ impl<'de> Deserializer<'de> for &Node {
                 None => visitor.visit_str(text),
             },
             Value::Number(text) => {
-                let number = number(text).map_err(<Misfit as de::Error>::custom)?;
+                let number = number(text).map_err(<FieldError as de::Error>::custom)?;
                 number.deserialize_any(visitor).map_err(de::Error::custom)
             }
-            _ => Err(self.instead_of("a single value: text, a number, true or false")),
+            _ => Err(self.type_error("a single value: text, a number, true or false")),
         }
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_str(self.written("text in quotes")?)
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         const WANTED: &str = "true or false";
         match &self.value {
             Value::Bool(value, _) => visitor.visit_bool(*value),
             _ => visitor
-                .visit_bool(self.written(WANTED)?.parse().map_err(|_| self.instead_of(WANTED))?),
+                .visit_bool(self.written(WANTED)?.parse().map_err(|_| self.type_error(WANTED))?),
         }
     }
 
-    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_u16(self.integer("a count")?)
     }
 
-    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_u32(self.integer("a count")?)
     }
 
-    fn deserialize_i16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_i16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_i16(self.integer("a small whole number")?)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_seq(Items(self.list()?.iter().enumerate()))
     }
 
-    /// Empty fields never get here, so whatever does is present.
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    /// `deserialize_struct` skips empty fields, so a value that gets here is present.
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_some(self)
     }
 
@@ -200,12 +201,12 @@ impl<'de> Deserializer<'de> for &Node {
         _name: &'static str,
         words: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Misfit> {
+    ) -> Result<V::Value, FieldError> {
         let word = self.written(&format!("one of {}", words.join(", ")))?;
         visitor.visit_enum(StrDeserializer::new(word))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_map(Entries { rest: self.mapping()?.iter(), current: None })
     }
 
@@ -214,7 +215,7 @@ impl<'de> Deserializer<'de> for &Node {
         _name: &'static str,
         known: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Misfit> {
+    ) -> Result<V::Value, FieldError> {
         let entries = self.mapping()?;
         if let Some((unknown, _)) = entries.iter().find(|(key, _)| !known.contains(&key.as_str())) {
             return Err(de::Error::unknown_field(unknown, known));
@@ -223,7 +224,7 @@ impl<'de> Deserializer<'de> for &Node {
         visitor.visit_map(Entries { rest, current: None })
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, FieldError> {
         visitor.visit_unit()
     }
 
@@ -236,14 +237,14 @@ impl<'de> Deserializer<'de> for &Node {
 struct Items<'a>(iter::Enumerate<slice::Iter<'a, Node>>);
 
 impl<'de> SeqAccess<'de> for Items<'_> {
-    type Error = Misfit;
+    type Error = FieldError;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
-    ) -> Result<Option<T::Value>, Misfit> {
+    ) -> Result<Option<T::Value>, FieldError> {
         let Some((index, node)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(node).map(Some).map_err(|misfit| misfit.within(&format!("[{index}]")))
+        seed.deserialize(node).map(Some).map_err(|error| error.within(&format!("[{index}]")))
     }
 }
 
@@ -253,18 +254,21 @@ struct Entries<'a, I> {
 }
 
 impl<'a, 'de, I: Iterator<Item = &'a (String, Node)>> MapAccess<'de> for Entries<'a, I> {
-    type Error = Misfit;
+    type Error = FieldError;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
-    ) -> Result<Option<K::Value>, Misfit> {
+    ) -> Result<Option<K::Value>, FieldError> {
         self.current = self.rest.next();
         self.current.map(|(key, _)| seed.deserialize(StrDeserializer::new(key))).transpose()
     }
 
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Misfit> {
+    fn next_value_seed<V: DeserializeSeed<'de>>(
+        &mut self,
+        seed: V,
+    ) -> Result<V::Value, FieldError> {
         let (key, node) = self.current.ok_or_else(|| de::Error::custom("a value has no key"))?;
-        seed.deserialize(node).map_err(|misfit| misfit.within(key))
+        seed.deserialize(node).map_err(|error| error.within(key))
     }
 }

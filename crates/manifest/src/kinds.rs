@@ -13,42 +13,36 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::fields::{read, verbatim};
-use crate::foreign::Trail;
+use crate::foreign::Provenance;
+use crate::metadata::{LAST_APPLIED, Namespaces, SET_BY_STORE, UserMetadata};
 use crate::yaml::{Node, Value};
-use crate::{Namespaces, kubeblocks, solr};
+use crate::{kubeblocks, solr};
 
 const SECRET: &str = "Secret";
 const LIST: &str = "List";
 pub const CORE_VERSION: &str = "v1";
 
-/// The annotation in which kubectl keeps a copy of what it applied.
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-/// What a store adds to metadata. It is skipped, so that printed resources can be applied again.
-pub const SET_BY_STORE: [&str; 9] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "finalizers",
-    "managedFields",
-    "selfLink",
+const KINDS: [&str; 6] = [
+    DatabaseCluster::KIND,
+    DatabaseOperation::KIND,
+    DatabaseBackup::KIND,
+    LogicalDatabase::KIND,
+    SECRET,
+    LIST,
 ];
 
 /// What one document stands for.
 #[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 pub enum Content {
-    Resource(Resource, Trail),
+    Resource(Resource, Provenance),
     List(Vec<Node>),
-    /// What it becomes depends on its SolrCloud, which may come later.
+    /// A SolrBackup. Its conversion depends on its SolrCloud, which may come later in the input.
     SolrBackup,
 }
 
 #[derive(Deserialize)]
 struct Specified<S> {
-    metadata: Naming,
+    metadata: UserMetadata,
     spec: S,
     #[serde(rename = "status")]
     _status: Option<IgnoredAny>,
@@ -57,7 +51,7 @@ struct Specified<S> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SecretFields {
-    metadata: Naming,
+    metadata: UserMetadata,
     #[serde(default)]
     data: BTreeMap<String, SecretString>,
     #[serde(default)]
@@ -81,34 +75,6 @@ struct Header {
     kind: String,
 }
 
-/// The part of metadata that users write.
-#[derive(Deserialize)]
-pub struct Naming {
-    pub name: String,
-    #[serde(default)]
-    pub namespace: String,
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-    #[serde(default)]
-    pub annotations: BTreeMap<String, String>,
-}
-
-impl Naming {
-    /// The metadata, in the namespace that the resource gets.
-    pub fn placed(self, Namespaces { flag, usual }: Namespaces<'_>) -> Result<Metadata, Invalid> {
-        let Self { name, namespace, labels, annotations } = self;
-        let namespace = match flag {
-            _ if namespace.is_empty() => flag.or(usual).unwrap_or_default().to_owned(),
-            Some(flag) if flag != namespace => {
-                let problem = format!("is {namespace:?}, but -n says {flag:?}; drop one of them");
-                return Err(Invalid::new("metadata.namespace", problem));
-            }
-            _ => namespace,
-        };
-        Ok(Metadata { name, namespace, labels, annotations, ..Metadata::default() })
-    }
-}
-
 /// A resource's kind and metadata.
 pub fn identify(resource: &Resource) -> (&'static str, &Metadata) {
     match resource {
@@ -120,81 +86,73 @@ pub fn identify(resource: &Resource) -> (&'static str, &Metadata) {
     }
 }
 
-/// Reads and validates one document.
-pub fn decode(document: &Node, namespace: Namespaces<'_>) -> Result<Content, Invalid> {
-    let (header, mut body) = split(document)?;
+/// Reads and validates one document, and converts it if it is another operator's.
+pub fn decode(document: &Node, namespaces: Namespaces<'_>) -> Result<Content, Invalid> {
+    let (header, body) = split(document)?;
     let Header { api_version, kind } = read(&header)?;
-    let converted = match () {
-        () if kubeblocks::owns(&api_version) => Some(kubeblocks::convert(document, namespace)?),
-        () if !solr::owns(&api_version) => None,
-        () if kind == solr::BACKUP => return Ok(Content::SolrBackup),
-        () => Some(solr::convert_cloud(document, namespace)?),
+    let (resource, provenance) = if kubeblocks::owns(&api_version) {
+        kubeblocks::convert(document, namespaces)?
+    } else if solr::owns(&api_version) {
+        if kind == solr::BACKUP {
+            return Ok(Content::SolrBackup);
+        }
+        solr::convert_cloud(document, namespaces)?
+    } else {
+        check_api_version(&kind, &api_version)?;
+        let resource = match kind.as_str() {
+            DatabaseCluster::KIND => Resource::Cluster(cluster(body, namespaces)?),
+            DatabaseOperation::KIND => Resource::Operation(operation(&body, namespaces)?),
+            DatabaseBackup::KIND => {
+                let Specified { metadata, spec, .. } = read(&body)?;
+                Resource::Backup(DatabaseBackup::new(metadata.with_namespace(namespaces)?, spec))
+            }
+            LogicalDatabase::KIND => {
+                let Specified { metadata, spec, .. } = read(&body)?;
+                Resource::Database(LogicalDatabase::new(metadata.with_namespace(namespaces)?, spec))
+            }
+            SECRET => Resource::Secret(secret(&body, namespaces)?),
+            _ => return items(&body).map(Content::List),
+        };
+        (resource, Provenance::default())
     };
-    if let Some((resource, trail)) = converted {
-        validate(&resource).map_err(|invalid| trail.trace(invalid))?;
-        return Ok(Content::Resource(resource, trail));
-    }
-    let version = match kind.as_str() {
-        DatabaseCluster::KIND
-        | DatabaseOperation::KIND
-        | DatabaseBackup::KIND
-        | LogicalDatabase::KIND => API_VERSION,
+    validate(&resource).map_err(|invalid| provenance.trace(invalid))?;
+    Ok(Content::Resource(resource, provenance))
+}
+
+/// Refuses an unknown kind, and a known kind with another `apiVersion` than its own.
+fn check_api_version(kind: &str, api_version: &str) -> Result<(), Invalid> {
+    let expected = match kind {
         SECRET | LIST => CORE_VERSION,
         solr::CLOUD | solr::BACKUP => solr::API_VERSION,
+        _ if KINDS.contains(&kind) => API_VERSION,
         _ => {
-            let fix = suggest(
-                &kind,
-                &[
-                    DatabaseCluster::KIND,
-                    DatabaseOperation::KIND,
-                    DatabaseBackup::KIND,
-                    LogicalDatabase::KIND,
-                    SECRET,
-                    LIST,
-                ],
-            );
+            let fix = suggest(kind, &KINDS);
             return Err(Invalid::new("kind", format!("unknown kind {kind:?}; {fix}")));
         }
     };
-    if api_version != version {
-        let problem = format!("{api_version:?} is not known for a {kind}; write {version}");
+    if api_version != expected {
+        let problem = format!("{api_version:?} is not known for a {kind}; write {expected}");
         return Err(Invalid::new("apiVersion", problem));
     }
-    let resource = match kind.as_str() {
-        DatabaseCluster::KIND => {
-            let own = take_pod_template(&mut body, "spec.podTemplate")?;
-            let ensembles = take_pod_template(&mut body, "spec.solr.zookeeper.podTemplate")?;
-            let Specified { metadata, spec, .. } = read(&body)?;
-            let mut spec = ClusterSpec { pod_template: own, ..spec };
-            if let Some(ensemble) = spec.solr.as_mut().and_then(|solr| solr.zookeeper.as_mut()) {
-                ensemble.pod_template = ensembles;
-            }
-            let metadata = metadata.placed(namespace)?;
-            Resource::Cluster(DatabaseCluster { metadata, spec, status: None, unreadable: None })
-        }
-        DatabaseOperation::KIND => {
-            let Specified { metadata, spec, .. } = read(&body)?;
-            let metadata = metadata.placed(namespace)?;
-            Resource::Operation(DatabaseOperation {
-                metadata,
-                spec,
-                status: None,
-                unreadable: None,
-            })
-        }
-        DatabaseBackup::KIND => {
-            let Specified { metadata, spec, .. } = read(&body)?;
-            Resource::Backup(DatabaseBackup::new(metadata.placed(namespace)?, spec))
-        }
-        LogicalDatabase::KIND => {
-            let Specified { metadata, spec, .. } = read(&body)?;
-            Resource::Database(LogicalDatabase::new(metadata.placed(namespace)?, spec))
-        }
-        SECRET => Resource::Secret(secret(&body, namespace)?),
-        _ => return items(&body).map(Content::List),
-    };
-    validate(&resource)?;
-    Ok(Content::Resource(resource, Trail::default()))
+    Ok(())
+}
+
+fn cluster(mut body: Node, namespaces: Namespaces<'_>) -> Result<DatabaseCluster, Invalid> {
+    let pod_template = take_pod_template(&mut body, "spec.podTemplate")?;
+    let ensemble_template = take_pod_template(&mut body, "spec.solr.zookeeper.podTemplate")?;
+    let Specified { metadata, spec, .. } = read(&body)?;
+    let mut spec = ClusterSpec { pod_template, ..spec };
+    if let Some(ensemble) = spec.solr.as_mut().and_then(|solr| solr.zookeeper.as_mut()) {
+        ensemble.pod_template = ensemble_template;
+    }
+    let metadata = metadata.with_namespace(namespaces)?;
+    Ok(DatabaseCluster { metadata, spec, status: None, unreadable: None })
+}
+
+fn operation(body: &Node, namespaces: Namespaces<'_>) -> Result<DatabaseOperation, Invalid> {
+    let Specified { metadata, spec, .. } = read(body)?;
+    let metadata = metadata.with_namespace(namespaces)?;
+    Ok(DatabaseOperation { metadata, spec, status: None, unreadable: None })
 }
 
 fn validate(resource: &Resource) -> Result<(), Invalid> {
@@ -207,7 +165,7 @@ fn validate(resource: &Resource) -> Result<(), Invalid> {
     }
 }
 
-/// Parts `apiVersion` and `kind` from the rest, and drops what a store set.
+/// Separates `apiVersion` and `kind` from the rest, and drops the metadata that a store set.
 fn split(document: &Node) -> Result<(Node, Node), Invalid> {
     if !matches!(document.value, Value::Map(_)) {
         let problem = "this is not a resource; write a mapping with apiVersion, kind and metadata";
@@ -226,7 +184,8 @@ fn split(document: &Node) -> Result<(Node, Node), Invalid> {
     Ok((node(header), node(body)))
 }
 
-/// It has no types here to guide the reading, so it is passed on as it was written.
+/// Takes a pod template out of `body`. Quorate has no types for its fields, so it is passed on as
+/// it was written.
 fn take_pod_template(
     body: &mut Node,
     field: &str,
@@ -246,7 +205,7 @@ fn items(list: &Node) -> Result<Vec<Node>, Invalid> {
     }
 }
 
-fn secret(body: &Node, namespace: Namespaces<'_>) -> Result<Secret, Invalid> {
+fn secret(body: &Node, namespaces: Namespaces<'_>) -> Result<Secret, Invalid> {
     let SecretFields { metadata, mut data, string_data, .. } = read(body).map_err(conceal_key)?;
     for (key, value) in &mut data {
         let encoded = value.expose_secret().replace(['\r', '\n'], "");
@@ -255,13 +214,14 @@ fn secret(body: &Node, namespace: Namespaces<'_>) -> Result<Secret, Invalid> {
         *value = text.ok_or_else(|| Invalid::new(format!("data.{key}"), problem))?.into();
     }
     data.extend(string_data);
-    let mut metadata = metadata.placed(namespace)?;
+    let mut metadata = metadata.with_namespace(namespaces)?;
     // kubectl copies the values into this annotation, and annotations get printed.
     metadata.annotations.remove(LAST_APPLIED);
     Ok(Secret { metadata, data })
 }
 
-/// In `{password: ab,cd}` the end of the password is read as a key, so it must not be named.
+/// Removes a key's name from an error about a Secret. In `{password: ab,cd}` the end of the
+/// password is read as a key, so that name must not be shown.
 fn conceal_key(invalid: Invalid) -> Invalid {
     match invalid.field.split_once('.') {
         Some((section @ ("data" | "stringData"), key))

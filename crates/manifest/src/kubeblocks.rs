@@ -1,6 +1,6 @@
 //! Converts a KubeBlocks `Cluster` or `OpsRequest` into our resource.
 
-mod acts;
+mod actions;
 mod cluster;
 mod engine;
 mod metadata;
@@ -15,8 +15,8 @@ use std::collections::BTreeSet;
 
 use quorate_api::{Invalid, Ordinal, Resource};
 
-use crate::Namespaces;
-use crate::foreign::{Field, Reading, Trail};
+use crate::foreign::{Conversion, Field, Provenance};
+use crate::metadata::Namespaces;
 use crate::yaml::Node;
 
 const NO_BACKUPS: &str = "Quorate cannot read a KubeBlocks backup";
@@ -32,10 +32,13 @@ pub fn owns(api_version: &str) -> bool {
     api_version.split('/').next().is_some_and(|group| group.ends_with(".kubeblocks.io"))
 }
 
-/// Our resource, not yet validated.
-pub fn convert(document: &Node, namespaces: Namespaces<'_>) -> Result<(Resource, Trail), Invalid> {
-    let reading = Reading::default();
-    let root = reading.open(document)?;
+/// Converts a document to Quorate's resource, which the caller validates.
+pub fn convert(
+    document: &Node,
+    namespaces: Namespaces<'_>,
+) -> Result<(Resource, Provenance), Invalid> {
+    let conversion = Conversion::default();
+    let root = conversion.open(document)?;
     let (kind, version) = (root.get("kind"), root.get("apiVersion"));
     // Earlier versions give some of the same fields another meaning.
     let expect = |known: &str| match version.required()? {
@@ -57,7 +60,7 @@ pub fn convert(document: &Node, namespaces: Namespaces<'_>) -> Result<(Resource,
         }
     };
     root.ignore(&["status"]);
-    Ok((resource, reading.finish()?))
+    Ok((resource, conversion.finish()?))
 }
 
 /// The component that holds the database.

@@ -1,4 +1,4 @@
-//! The faults of some manifests, each with its file and line.
+//! The errors in manifests, each with its file and line.
 
 use std::fmt;
 
@@ -6,50 +6,50 @@ use quorate_api::Invalid;
 
 use crate::yaml::Node;
 
-/// The most of any one part of a fault that is shown: it may quote a huge value.
+/// The most bytes shown of a field's name or a problem, either of which may quote a huge value.
 const MAX_SHOWN: usize = 400;
 
-/// Why manifests cannot be accepted, and where. It has at least one fault.
+/// Why manifests cannot be accepted, and where. A refusal has at least one error.
 #[derive(Debug, thiserror::Error)]
-pub struct Refusal(Vec<Fault>);
+pub struct Refusal(Vec<LocatedError>);
 
 #[derive(Debug)]
-struct Fault {
+struct LocatedError {
     file: String,
     line: Option<u64>,
     invalid: Invalid,
 }
 
 impl Refusal {
-    pub(super) fn of_file(file: &str, line: Option<u64>, problem: impl Into<String>) -> Self {
-        Self(vec![Fault { file: file.into(), line, invalid: Invalid::new("", problem) }])
+    pub(crate) fn of_file(file: &str, line: Option<u64>, problem: impl Into<String>) -> Self {
+        Self(vec![LocatedError { file: file.into(), line, invalid: Invalid::new("", problem) }])
     }
 
-    pub(super) fn of_field(file: &str, document: &Node, invalid: Invalid) -> Self {
-        // Finding a line takes a search, which is spared for the faults that are only counted.
-        let place = |(at, invalid): (usize, Invalid)| {
-            let line = (at < Invalid::MOST_SHOWN).then(|| document.line_of(&invalid.field));
-            Fault { file: file.into(), line, invalid }
+    pub(crate) fn of_field(file: &str, document: &Node, invalid: Invalid) -> Self {
+        // Finding a line takes a search, so it is skipped for errors that will not be shown.
+        let locate = |(index, invalid): (usize, Invalid)| {
+            let line = (index < Invalid::MOST_SHOWN).then(|| document.line_of(&invalid.field));
+            LocatedError { file: file.into(), line, invalid }
         };
-        let mut faults: Vec<_> = invalid.each().enumerate().map(place).collect();
-        faults.sort_by_key(|fault| fault.line.unwrap_or(u64::MAX));
-        Self(faults)
+        let mut errors: Vec<_> = invalid.each().enumerate().map(locate).collect();
+        errors.sort_by_key(|error| error.line.unwrap_or(u64::MAX));
+        Self(errors)
     }
 
-    /// Fails with the faults of all these checks.
+    /// Fails with the errors of all these checks.
     pub fn all(checks: impl IntoIterator<Item = Result<(), Self>>) -> Result<(), Self> {
         let refusals = checks.into_iter().filter_map(Result::err);
-        let faults: Vec<_> = refusals.flat_map(|refusal| refusal.0).collect();
-        if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+        let errors: Vec<_> = refusals.flat_map(|refusal| refusal.0).collect();
+        if errors.is_empty() { Ok(()) } else { Err(Self(errors)) }
     }
 
-    /// Whether it has more faults than are shown.
-    pub(super) fn is_full(&self) -> bool {
+    /// Whether there are more errors than are shown.
+    pub(crate) fn has_hidden_errors(&self) -> bool {
         self.0.len() > Invalid::MOST_SHOWN
     }
 
-    /// The line of its first fault.
-    pub(super) fn line(&self) -> Option<u64> {
+    /// The line of the first error.
+    pub(crate) fn line(&self) -> Option<u64> {
         self.0.first()?.line
     }
 }
@@ -57,15 +57,15 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = self.0.iter().take(Invalid::MOST_SHOWN);
-        let mut lines: Vec<_> = shown.map(Fault::to_string).collect();
-        if self.is_full() {
+        let mut lines: Vec<_> = shown.map(LocatedError::to_string).collect();
+        if self.has_hidden_errors() {
             lines.push("There are more faults.".to_owned());
         }
         f.write_str(&lines.join("\n"))
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for LocatedError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.file)?;
         if let Some(line) = self.line {
@@ -78,7 +78,7 @@ impl fmt::Display for Fault {
     }
 }
 
-/// Cuts out the middle, because the fix comes last.
+/// Shortens a long text by cutting out its middle, because the fix comes last.
 fn shorten(text: &str) -> String {
     if text.len() <= MAX_SHOWN {
         return text.into();

@@ -15,18 +15,18 @@ mod updates;
 
 use quorate_api::{DatabaseBackup, DatabaseCluster, Invalid, Metadata, Resource};
 
-use crate::Namespaces;
 use crate::fields::read;
-use crate::foreign::metadata::Origin;
-use crate::foreign::{Reading, Section, Trail};
+use crate::foreign::metadata::ForeignOperator;
+use crate::foreign::{Conversion, Provenance, Section};
+use crate::metadata::Namespaces;
 use crate::yaml::Node;
 
 pub const API_VERSION: &str = "solr.apache.org/v1beta1";
 pub const CLOUD: &str = "SolrCloud";
 pub const BACKUP: &str = "SolrBackup";
 
-const OPERATOR: Origin =
-    Origin { title: "the Solr operator", domain: "solr.apache.org/", refused: &[] };
+const OPERATOR: ForeignOperator =
+    ForeignOperator { title: "the Solr operator", domain: "solr.apache.org/", refused: &[] };
 
 /// Whether a document of that `apiVersion` is one of the Solr operator's.
 pub fn owns(api_version: &str) -> bool {
@@ -38,38 +38,40 @@ pub fn is_cloud(document: &Node) -> bool {
     document.get("kind").is_some_and(|kind| read::<String>(kind).is_ok_and(|kind| kind == CLOUD))
 }
 
-/// Our cluster, not yet validated.
+/// Converts a `SolrCloud` to a cluster, which the caller validates.
 pub fn convert_cloud(
     document: &Node,
     namespaces: Namespaces<'_>,
-) -> Result<(Resource, Trail), Invalid> {
-    let reading = Reading::default();
-    let root = reading.open(document)?;
-    let cluster = cloud::convert(&root, heading(&root, CLOUD, namespaces)?)?;
-    Ok((Resource::Cluster(cluster), reading.finish()?))
+) -> Result<(Resource, Provenance), Invalid> {
+    let conversion = Conversion::default();
+    let root = conversion.open(document)?;
+    let cluster = cloud::convert(&root, convert_header(&root, CLOUD, namespaces)?)?;
+    Ok((Resource::Cluster(cluster), conversion.finish()?))
 }
 
-/// Our backup, validated. One that recurs gives none: it goes into its cluster among `clouds`.
+/// Converts a `SolrBackup` to a validated backup. A recurring one gives no backup, and becomes the
+/// schedule of its cluster among `clouds`.
 pub fn convert_backup<'a>(
     document: &Node,
     namespaces: Namespaces<'_>,
     mut clouds: impl Iterator<Item = &'a mut DatabaseCluster>,
-) -> Result<(Option<DatabaseBackup>, Trail), Invalid> {
-    let reading = Reading::default();
-    let root = reading.open(document)?;
-    let metadata = heading(&root, BACKUP, namespaces)?;
+) -> Result<(Option<DatabaseBackup>, Provenance), Invalid> {
+    let conversion = Conversion::default();
+    let root = conversion.open(document)?;
+    let metadata = convert_header(&root, BACKUP, namespaces)?;
     let name = root.get("spec").section()?.get("solrCloud").becomes("spec.cluster").required()?;
-    let cloud = clouds.find(|DatabaseCluster { metadata: it, .. }| {
-        it.name == name && namespaces.are_alike(&it.namespace, &metadata.namespace)
+    let cloud = clouds.find(|cloud| {
+        cloud.metadata.name == name
+            && namespaces.share_names(&cloud.metadata.namespace, &metadata.namespace)
     });
     let backup = backup::convert(&root, metadata, name, cloud)?;
-    let trail = reading.finish()?;
-    backup.iter().try_for_each(DatabaseBackup::validate).map_err(|it| trail.trace(it))?;
-    Ok((backup, trail))
+    let provenance = conversion.finish()?;
+    backup.iter().try_for_each(DatabaseBackup::validate).map_err(|it| provenance.trace(it))?;
+    Ok((backup, provenance))
 }
 
-/// Reads all but the spec.
-fn heading(
+/// Checks the kind and the version, and converts the metadata.
+fn convert_header(
     root: &Section<'_>,
     expected: &str,
     namespaces: Namespaces<'_>,
@@ -85,6 +87,6 @@ fn heading(
         return Err(version.refusal(format!("{written:?} is not converted; only {API_VERSION} is")));
     }
     root.ignore(&["status"]);
-    let naming = root.get("metadata").section()?;
-    OPERATOR.metadata(&naming, naming.get("name").required()?, namespaces)
+    let written_metadata = root.get("metadata").section()?;
+    OPERATOR.metadata(&written_metadata, written_metadata.get("name").required()?, namespaces)
 }

@@ -1,4 +1,4 @@
-use quorate_api::Scalar;
+use quorate_api::{DatabaseCluster, Resource, Scalar};
 use serde_json::json;
 
 use super::*;
@@ -218,12 +218,16 @@ fn no_refusal_shows_any_of_a_password() {
 fn the_namespace_flag_fills_in_a_namespace_but_never_overrides_one() {
     let mut manifest = Manifest::default();
     manifest
-        .add_file("m.yaml", shop("").as_bytes(), Namespaces { flag: Some("team"), usual: None })
+        .add_file("m.yaml", shop("").as_bytes(), Namespaces { flag: Some("team"), fallback: None })
         .unwrap();
     assert_eq!(manifest.clusters().next().unwrap().1.metadata.namespace, "team");
-    let placed = shop("").replace("{name: shop}", "{name: blog, namespace: other}");
+    let with_namespace = shop("").replace("{name: shop}", "{name: blog, namespace: other}");
     let refusal = manifest
-        .add_file("m.yaml", placed.as_bytes(), Namespaces { flag: Some("team"), usual: None })
+        .add_file(
+            "m.yaml",
+            with_namespace.as_bytes(),
+            Namespaces { flag: Some("team"), fallback: None },
+        )
         .unwrap_err();
     assert!(refusal.to_string().contains("-n says \"team\""));
 }
@@ -231,11 +235,11 @@ fn the_namespace_flag_fills_in_a_namespace_but_never_overrides_one() {
 #[test]
 fn a_name_may_recur_in_another_namespace_only_on_kubernetes() {
     let twice = |namespace| {
-        let placed =
+        let with_namespace =
             shop("").replace("{name: shop}", &format!("{{name: shop, namespace: {namespace}}}"));
-        format!("{}---\n{placed}", shop(""))
+        format!("{}---\n{with_namespace}", shop(""))
     };
-    let kubernetes = Namespaces { flag: None, usual: Some("team") };
+    let kubernetes = Namespaces { flag: None, fallback: Some("team") };
     let mut manifest = Manifest::default();
     manifest.add_file("m.yaml", twice("other").as_bytes(), kubernetes).unwrap();
     let parts: Vec<_> =

@@ -4,22 +4,27 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::Refusal;
+use crate::refusal::Refusal;
 
-/// What to call it, and one byte more than the limit, so that an endless input is refused too.
-pub(super) fn head(path: &Path, limit: u64) -> Result<(String, Vec<u8>), Refusal> {
-    let (file, source): (_, io::Result<Box<dyn Read>>) = match path == Path::new("-") {
-        true => ("standard input".to_owned(), Ok(Box::new(io::stdin()))),
-        false => (path.display().to_string(), File::open(path).map(|it| Box::new(it) as _)),
-    };
+/// Returns the file's name for messages, and its bytes. Reads at most one byte more than `limit`, so
+/// that an endless input is refused too.
+pub fn read_limited(path: &Path, limit: u64) -> Result<(String, Vec<u8>), Refusal> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
     let mut bytes = Vec::new();
-    match source.and_then(|it| it.take(limit + 1).read_to_end(&mut bytes)) {
-        Ok(_) => Ok((file, bytes)),
-        Err(error) => Err(Refusal::of_file(&file, None, format!("cannot be read: {error}"))),
+    let outcome = if is_stdin {
+        io::stdin().take(limit + 1).read_to_end(&mut bytes)
+    } else {
+        File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+    };
+    match outcome {
+        Ok(_) => Ok((name, bytes)),
+        Err(error) => Err(Refusal::of_file(&name, None, format!("cannot be read: {error}"))),
     }
 }
 
-pub(super) fn decode(file: &str, bytes: &[u8], limit: u64) -> Result<String, Refusal> {
+/// Decodes UTF-8, or UTF-16 with a byte order mark. Refuses more than `limit` bytes.
+pub fn decode(file: &str, bytes: &[u8], limit: u64) -> Result<String, Refusal> {
     if bytes.len() as u64 > limit {
         return Err(Refusal::of_file(
             file,
@@ -36,8 +41,8 @@ pub(super) fn decode(file: &str, bytes: &[u8], limit: u64) -> Result<String, Ref
     Ok(text.into_owned())
 }
 
-/// What to call a file, and its text. `-` is standard input.
+/// Returns the file's name for messages, and its text. `-` is standard input.
 pub fn read_text(path: &Path, limit: u64) -> Result<(String, String), Refusal> {
-    let (file, bytes) = head(path, limit)?;
+    let (file, bytes) = read_limited(path, limit)?;
     decode(&file, &bytes, limit).map(|text| (file, text))
 }

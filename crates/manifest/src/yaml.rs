@@ -17,7 +17,8 @@ pub struct Limits {
     pub text_bytes: usize,
 }
 
-const OURS: Limits = Limits { depth: 32, documents: 1000, values: 100_000, text_bytes: 4 << 20 };
+const MANIFEST_LIMITS: Limits =
+    Limits { depth: 32, documents: 1000, values: 100_000, text_bytes: 4 << 20 };
 
 /// A value, and the line on which it or its key stands.
 #[derive(Clone, Debug)]
@@ -26,7 +27,8 @@ pub struct Node {
     pub value: Value,
 }
 
-/// Switches and numbers keep their spelling, because `8.10` is not `8.1` where text is wanted.
+/// A YAML value. Booleans and numbers keep their spelling, because `8.10` is not `8.1` in a field
+/// that takes text.
 #[derive(Clone, Debug)]
 pub enum Value {
     Null,
@@ -54,7 +56,7 @@ impl Node {
         entries.iter_mut().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
-    /// How many values it holds, itself included.
+    /// The number of values in this node, itself included.
     pub fn size(&self) -> usize {
         let items = self.list().unwrap_or_default().iter();
         1 + items.chain(self.entries().iter().map(|(_, node)| node)).map(Self::size).sum::<usize>()
@@ -69,40 +71,40 @@ impl Node {
             let index = index.parse().ok()?;
             return Some((index, items.get::<usize>(index)?, rest));
         }
-        let leading = self.entries().iter().enumerate().filter_map(|(at, (key, node))| {
+        let leading = self.entries().iter().enumerate().filter_map(|(index, (key, node))| {
             let rest = path.strip_prefix(key.as_str())?;
-            (rest.is_empty() || rest.starts_with(['.', '['])).then_some((at, node, rest))
+            (rest.is_empty() || rest.starts_with(['.', '['])).then_some((index, node, rest))
         });
         leading.min_by_key(|(.., rest)| rest.len())
     }
 
-    /// The value at as much of a path as is there, and the rest of the path.
+    /// The deepest existing node on a path, and the rest of the path.
     fn follow<'p>(&self, path: &'p str) -> (&Node, &'p str) {
         let step = self.step(path).filter(|_| !path.is_empty());
         step.map_or((self, path), |(_, node, rest)| node.follow(rest))
     }
 
-    /// The line of a path, or of as much of it as is there.
+    /// The line of the deepest existing node on a path.
     pub fn line_of(&self, path: &str) -> u64 {
         self.follow(path).0.line
     }
 
-    /// As much of a path as is there.
+    /// The longest prefix of a path that exists in the document.
     pub fn written_part<'p>(&self, path: &'p str) -> &'p str {
         &path[..path.len() - self.follow(path).1.len()]
     }
 
-    /// Takes out the last key of a path that is there, and gives that key's path. An item goes only
-    /// with its whole list, so that no other item changes its index.
+    /// Removes the deepest existing key on a path, and returns that key's path. A list item is
+    /// removed only with its whole list, so that no other item changes its index.
     pub fn remove(&mut self, path: &str) -> Option<String> {
-        let (at, _, rest) = self.step(path).filter(|_| !path.is_empty())?;
+        let (index, _, rest) = self.step(path).filter(|_| !path.is_empty())?;
         let own = &path[..path.len() - rest.len()];
         match &mut self.value {
-            Value::List(items) => Some(format!("{own}{}", items[at].remove(rest)?)),
+            Value::List(items) => Some(format!("{own}{}", items[index].remove(rest)?)),
             Value::Map(entries) => {
-                let below = entries[at].1.remove(rest);
+                let below = entries[index].1.remove(rest);
                 if below.is_none() {
-                    entries.remove(at);
+                    entries.remove(index);
                 }
                 Some(format!("{own}{}", below.unwrap_or_default()))
             }
@@ -112,18 +114,21 @@ impl Node {
 }
 
 /// Text that is not YAML, or is past a limit.
-pub struct Broken {
+pub struct ParseError {
     pub line: Option<u64>,
     pub problem: String,
 }
 
-/// Every document that is not empty.
-pub fn parse(text: &str) -> Result<Vec<Node>, Broken> {
-    Ok(parse_within(text, OURS)?.into_iter().map(|parsed| spell(parsed, text)).collect())
+/// Parses every document that is not empty, within the limits for a manifest.
+pub fn parse(text: &str) -> Result<Vec<Node>, ParseError> {
+    Ok(parse_within(text, MANIFEST_LIMITS)?
+        .into_iter()
+        .map(|parsed| with_spelling(parsed, text))
+        .collect())
 }
 
-/// The same, as any type and within other limits.
-pub fn parse_within<T: DeserializeOwned>(text: &str, limits: Limits) -> Result<Vec<T>, Broken> {
+/// Parses every document that is not empty as a `T`, within these limits.
+pub fn parse_within<T: DeserializeOwned>(text: &str, limits: Limits) -> Result<Vec<T>, ParseError> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         emit_comments: false,
@@ -142,25 +147,27 @@ pub fn parse_within<T: DeserializeOwned>(text: &str, limits: Limits) -> Result<V
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().map(|location| location.line());
         let problem = explain(error.original_error(), limits);
-        line.and_then(|line| pasted(text, line)).unwrap_or(Broken { line, problem })
+        line.and_then(|line| paste_error(text, line)).unwrap_or(ParseError { line, problem })
     })
 }
 
-/// What copying from a web page leaves behind. The parser stumbles there, or on the next line.
-fn pasted(text: &str, stumbled: u64) -> Option<Broken> {
-    let mut near = (1..=stumbled).zip(text.lines()).filter(|(number, _)| number + 1 >= stumbled);
+/// Recognises what copying from a web page leaves behind. The parser fails on that line or on the
+/// next.
+fn paste_error(text: &str, failed_line: u64) -> Option<ParseError> {
+    let mut near =
+        (1..=failed_line).zip(text.lines()).filter(|(number, _)| number + 1 >= failed_line);
     near.find_map(|(number, line)| {
         let cause = match line {
             _ if line.starts_with("```") => "a Markdown fence; remove the lines with ```",
             _ if line.contains('\u{a0}') => "a no-break space; type an ordinary space instead",
             _ => return None,
         };
-        Some(Broken { line: Some(number), problem: format!("not valid YAML: {cause}") })
+        Some(ParseError { line: Some(number), problem: format!("not valid YAML: {cause}") })
     })
 }
 
-/// The parser's own messages may quote the input, which may be a password, so only those that are
-/// known not to are passed on.
+/// Explains a parser's error. The parser's own messages may quote the input, which may be a
+/// password, so only those that are known not to are passed on.
 fn explain(error: &Error, Limits { depth, documents, values, text_bytes }: Limits) -> String {
     const QUOTE: &str = "put quotes around a value that starts with a symbol or holds \": \"";
     let too_deep = || format!("nested too deeply; the limit is {depth} levels");
@@ -203,7 +210,7 @@ fn explain(error: &Error, Limits { depth, documents, values, text_bytes }: Limit
     }
 }
 
-/// What the parser gives: types and places, but no spelling.
+/// What the parser produces: types and positions, without the original spelling.
 enum Parsed {
     Null,
     Bool(bool),
@@ -213,7 +220,7 @@ enum Parsed {
     Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
 }
 
-fn spell(parsed: Spanned<Parsed>, source: &str) -> Node {
+fn with_spelling(parsed: Spanned<Parsed>, source: &str) -> Node {
     let written = || {
         let span = parsed.defined.span();
         let start = span.byte_offset().unwrap_or_default() as usize;
@@ -221,14 +228,16 @@ fn spell(parsed: Spanned<Parsed>, source: &str) -> Node {
         source.get(start..end).unwrap_or_default().to_owned()
     };
     let entry = |(key, value): (Spanned<String>, _)| {
-        (key.value, Node { line: key.defined.line(), ..spell(value, source) })
+        (key.value, Node { line: key.defined.line(), ..with_spelling(value, source) })
     };
     let value = match parsed.value {
         Parsed::Null => Value::Null,
         Parsed::Bool(value) => Value::Bool(value, written()),
         Parsed::Number => Value::Number(written()),
         Parsed::Text(text) => Value::Text(text),
-        Parsed::List(items) => Value::List(items.into_iter().map(|i| spell(i, source)).collect()),
+        Parsed::List(items) => {
+            Value::List(items.into_iter().map(|item| with_spelling(item, source)).collect())
+        }
         Parsed::Map(entries) => Value::Map(entries.into_iter().map(entry).collect()),
     };
     Node { line: parsed.referenced.line(), value }

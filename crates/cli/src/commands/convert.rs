@@ -9,7 +9,7 @@ use quorate_manifest::{Document, Manifest, Namespaces};
 
 pub fn convert(session: &Session<'_>, files: &[PathBuf]) -> Result<(), Error> {
     // No target is asked: names are per namespace, and a resource that names none gets none.
-    let namespaces = Namespaces { flag: session.namespace.as_deref(), usual: Some("") };
+    let namespaces = Namespaces { flag: session.namespace.as_deref(), fallback: Some("") };
     let manifest = Manifest::read(files, namespaces, note)?;
     let documents: Result<Vec<_>, _> = manifest.documents.iter().map(Document::yaml).collect();
     let documents =

@@ -5,21 +5,21 @@ use std::collections::BTreeMap;
 use quorate_api::{Invalid, Metadata};
 
 use super::{Field, Section};
-use crate::Namespaces;
-use crate::kinds::{LAST_APPLIED, Naming, SET_BY_STORE};
+
+use crate::metadata::{LAST_APPLIED, Namespaces, SET_BY_STORE, UserMetadata};
 
 /// The operator that a resource was written for.
-pub struct Origin {
-    /// Its name in a sentence.
+pub struct ForeignOperator {
+    /// The operator's name, as a message uses it.
     pub title: &'static str,
-    /// What the keys of its own labels and annotations hold.
+    /// The domain in the keys of the operator's own labels and annotations.
     pub domain: &'static str,
-    /// Those of them that cannot be honoured, each with the reason.
+    /// The operator's labels and annotations that cannot be honoured, each with the reason.
     pub refused: &'static [(&'static str, &'static str)],
 }
 
-impl Origin {
-    /// The metadata of a resource of that name.
+impl ForeignOperator {
+    /// Converts the metadata of a resource, and gives it `name`.
     pub fn metadata(
         &self,
         metadata: &Section<'_>,
@@ -28,18 +28,22 @@ impl Origin {
     ) -> Result<Metadata, Invalid> {
         metadata.ignore(&SET_BY_STORE);
         metadata.ignore(&["generateName"]);
-        metadata.get("ownerReferences").leave("nothing owns the converted resource");
-        let naming = Naming {
+        metadata.get("ownerReferences").drop_with_note("nothing owns the converted resource");
+        let written_metadata = UserMetadata {
             name,
             namespace: metadata.get("namespace").text()?.unwrap_or_default(),
-            labels: self.users_own(&metadata.get("labels"))?,
-            annotations: self.users_own(&metadata.get("annotations"))?,
+            labels: self.without_operator_keys(&metadata.get("labels"))?,
+            annotations: self.without_operator_keys(&metadata.get("annotations"))?,
         };
-        naming.placed(namespaces)
+        written_metadata.with_namespace(namespaces)
     }
 
-    /// Labels or annotations, without those that speak to that operator or to kubectl.
-    pub fn users_own(&self, field: &Field<'_>) -> Result<BTreeMap<String, String>, Invalid> {
+    /// The user's own labels or annotations, without those that are meant for the operator or
+    /// kubectl.
+    pub fn without_operator_keys(
+        &self,
+        field: &Field<'_>,
+    ) -> Result<BTreeMap<String, String>, Invalid> {
         let mut own = BTreeMap::new();
         for (key, value) in field.entries()? {
             if let Some((_, why)) = self.refused.iter().find(|(refused, _)| *refused == key) {

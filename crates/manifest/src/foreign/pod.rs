@@ -10,10 +10,12 @@ pub fn resources(section: &Section<'_>) -> Result<Option<Resources>, Invalid> {
     let limits = section.get("limits").read()?.unwrap_or_default();
     let requests = section.get("requests").read()?.unwrap_or_default();
     let resources = Resources { limits, requests };
-    Ok(Some(resources).filter(|it| it.limits.len() + it.requests.len() > 0))
+    let is_empty = resources.limits.is_empty() && resources.requests.is_empty();
+    Ok((!is_empty).then_some(resources))
 }
 
-/// The value for the pod's field `key`. Only its outline is checked: the platform knows the rest.
+/// The value for the pod's field `key`. Only its outer type is checked here, and Kubernetes checks
+/// the rest.
 pub fn value(key: &str, field: &Field<'_>) -> Result<Option<Value>, Invalid> {
     match key {
         "affinity" | "nodeSelector" | "dnsConfig" | "securityContext" => drop(field.entries()?),
@@ -25,13 +27,13 @@ pub fn value(key: &str, field: &Field<'_>) -> Result<Option<Value>, Invalid> {
     field.verbatim()
 }
 
-/// Whether it has a rule that selects pods by a label with one of these in it.
+/// Whether `value` has a rule that selects pods by a label that contains one of `labels`.
 pub fn selects_by(value: &Value, labels: &[&str]) -> bool {
     let text = value.to_string();
     text.contains("labelSelector") && labels.iter().any(|label| text.contains(label))
 }
 
-/// Our `podTemplate`, if anything belongs in it.
+/// Builds a `podTemplate`, unless it would be empty.
 pub fn template(
     metadata: Map<String, Value>,
     spec: Map<String, Value>,

@@ -7,8 +7,8 @@ use quorate_api::{
 use super::metadata::KUBEBLOCKS;
 use super::{Component, NO_EXPOSE, NO_RESTORE, NO_SHARDS, NO_TEMPLATES};
 use super::{engine, pods, storage};
-use crate::Namespaces;
 use crate::foreign::{Field, Section, pod};
+use crate::metadata::Namespaces;
 
 const OWN_ROLLOUT: &str = "Quorate changes one member at a time, and replaces its pod if need be";
 
@@ -19,7 +19,7 @@ const REFUSED: &[(&str, &str)] = &[
     ("services", NO_EXPOSE),
 ];
 
-const LEFT: &[(&str, &str)] = &[
+const DROPPED: &[(&str, &str)] = &[
     ("enableInstanceAPI", "Quorate manages pods directly"),
     ("flatInstanceOrdinal", "members are always numbered in one row"),
     ("parallelPodManagementConcurrency", OWN_ROLLOUT),
@@ -28,14 +28,18 @@ const LEFT: &[(&str, &str)] = &[
 ];
 
 pub fn convert(root: &Section<'_>, namespaces: Namespaces<'_>) -> Result<DatabaseCluster, Invalid> {
-    let (naming, spec) = (root.get("metadata").section()?, root.get("spec").section()?);
-    let metadata = KUBEBLOCKS.metadata(&naming, naming.get("name").required()?, namespaces)?;
+    let (written_metadata, spec) = (root.get("metadata").section()?, root.get("spec").section()?);
+    let metadata = KUBEBLOCKS.metadata(
+        &written_metadata,
+        written_metadata.get("name").required()?,
+        namespaces,
+    )?;
     spec.get("shardings").forbid(NO_SHARDS)?;
     let (component, profile) = database(&spec)?;
     spec.forbid(&[("restore", NO_RESTORE), ("services", NO_EXPOSE)])?;
     refuse_backups(&spec.get("backup").section()?)?;
     component.forbid(REFUSED)?;
-    component.leave(LEFT);
+    component.drop_with_note(DROPPED);
     check_behaviour(&component)?;
 
     let named =
@@ -47,7 +51,7 @@ pub fn convert(root: &Section<'_>, namespaces: Namespaces<'_>) -> Result<Databas
         .forbid("Quorate's resources are limits and requests only")?;
     let spec = ClusterSpec {
         version: engine::version(&component)?,
-        // Their default, not ours.
+        // KubeBlocks defaults to one replica, unlike Quorate.
         members: component.get("replicas").becomes("spec.members").read()?.unwrap_or(1),
         removed_members: named
             .members(component.get("offlineInstances").becomes("spec.removedMembers"))?,
@@ -63,13 +67,14 @@ pub fn convert(root: &Section<'_>, namespaces: Namespaces<'_>) -> Result<Databas
     Ok(DatabaseCluster { metadata, spec, status: None, unreadable: None })
 }
 
-/// The one component, and its engine. The engine is the better reason, so it is looked at first.
+/// The cluster's only component, and its engine. An unsupported engine is checked first, because it
+/// is the more useful error.
 fn database<'a>(spec: &Section<'a>) -> Result<(Section<'a>, &'static EngineProfile), Invalid> {
     let components = spec.get("componentSpecs");
     for component in components.items()? {
         let component = component.section()?;
         engine::profile(spec, &component)?;
-        engine::refuse_not_run(&component.get("name"))?;
+        engine::refuse_unsupported(&component.get("name"))?;
     }
     let only =
         components.only_item("a Quorate cluster is one component: the database")?.section()?;
@@ -77,8 +82,8 @@ fn database<'a>(spec: &Section<'a>) -> Result<(Section<'a>, &'static EngineProfi
     Ok((only, profile))
 }
 
-/// A note would be too little for someone who counts on backups. While they are off, the rest of
-/// the section means nothing.
+/// Refuses enabled backups, because a note is too easy to miss for someone who relies on them.
+/// While backups are off, the rest of the section has no effect.
 fn refuse_backups(backup: &Section<'_>) -> Result<(), Invalid> {
     for switch in ["enabled", "pitrEnabled", "incrementalBackupEnabled"] {
         backup
@@ -90,14 +95,14 @@ fn refuse_backups(backup: &Section<'_>) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// The fields whose fate depends on their value.
+/// Checks the fields that are accepted, dropped or refused depending on their value.
 fn check_behaviour(component: &Section<'_>) -> Result<(), Invalid> {
     let exporter = component.get("disableExporter");
     if exporter.read()? == Some(false) {
         exporter.note("not carried: Quorate runs no metrics exporter beside the server");
     }
     let strategy = component.get("instanceUpdateStrategy").section()?;
-    strategy.get("rollingUpdate").leave(OWN_ROLLOUT);
+    strategy.get("rollingUpdate").drop_with_note(OWN_ROLLOUT);
     if strategy.get("type").text()?.is_some_and(|kind| kind != "RollingUpdate") {
         let problem = "Quorate rolls every change out by itself, so only RollingUpdate is honoured";
         return Err(strategy.get("type").refusal(problem));
@@ -112,28 +117,31 @@ fn check_behaviour(component: &Section<'_>) -> Result<(), Invalid> {
         }
         fields.ignore(&["name", "configHash", "externalManaged", "restart"]);
         fields.ignore(&["reconfigure", "reconfigureAction", "reconfigureArgs"]);
-        config.leave("Quorate writes the server's configuration itself");
+        config.drop_with_note("Quorate writes the server's configuration itself");
     }
     Ok(())
 }
 
-/// The Secret with the administrator's password, if the user brings one.
-/// Their TLS is offered and not required, as ours is by default.
+/// Converts the TLS settings. KubeBlocks offers TLS without requiring it, as Quorate does by
+/// default.
 fn tls(component: &Section<'_>) -> Result<Option<Tls>, Invalid> {
     let (switch, issuer) = (component.get("tls"), component.get("issuer"));
     if !switch.is_on()? {
-        issuer.leave("it has no effect without tls");
+        issuer.drop_with_note("it has no effect without tls");
         return Ok(None);
     }
     let issuer = issuer.section()?;
     let reference = issuer.get("secretRef");
     if issuer.get("name").text()?.as_deref() != Some("UserProvided") {
-        reference.leave("it has no effect unless the issuer is UserProvided");
+        reference.drop_with_note("it has no effect unless the issuer is UserProvided");
         switch.note("the certificate is from the cluster's own authority");
         return Ok(None);
     }
     let secret = reference.section()?;
-    secret.leave(&[("namespace", "Quorate reads the Secret in the cluster's own namespace")]);
+    secret.drop_with_note(&[(
+        "namespace",
+        "Quorate reads the Secret in the cluster's own namespace",
+    )]);
     for (field, ours) in
         [("ca", secret_keys::CA), ("cert", secret_keys::CERTIFICATE), ("key", secret_keys::KEY)]
     {
@@ -147,6 +155,7 @@ fn tls(component: &Section<'_>) -> Result<Option<Tls>, Invalid> {
     Ok(Some(Tls { secret_name: Some(name), required: false }))
 }
 
+/// The Secret with the administrator's password, if the user brings one.
 fn admin_secret(
     accounts: &Field<'_>,
     metadata: &Metadata,
@@ -160,22 +169,25 @@ fn admin_secret(
         if fields.get("name").required()? == profile.administrator {
             administrators.push(fields);
         } else if !fields.get("disabled").is_on()? {
-            account.leave(&format!("Quorate makes only {} for you", profile.administrator));
+            account
+                .drop_with_note(&format!("Quorate makes only {} for you", profile.administrator));
         }
     }
     let account = match administrators.as_slice() {
         [] => return Ok(None),
         [only] => only,
-        [_, twin, ..] => return Err(twin.get("name").refusal("is given twice; keep one")),
+        [_, duplicate, ..] => {
+            return Err(duplicate.get("name").refusal("is given twice; keep one"));
+        }
     };
     account.get("disabled").forbid("Quorate always makes the administrator")?;
-    account.leave(&[
+    account.drop_with_note(&[
         ("passwordConfig", "Quorate generates passwords in its own way"),
         ("secretRefRevision", "the servers follow the Secret by themselves"),
     ]);
     let reference = account.get("secretRef");
     let secret = reference.section()?;
-    if !reference.says_something() {
+    if !reference.has_effect() {
         return Ok(None);
     }
     let (namespace, key) = (secret.get("namespace"), secret.get("password"));

@@ -7,9 +7,9 @@ use crate::foreign::{Field, Section};
 
 /// A KubeBlocks add-on that one of our engines can stand in for.
 pub struct Addon {
-    /// Its `clusterDef`, which is also its `componentDef` up to the version.
+    /// The add-on's `clusterDef`, which is also its `componentDef` without the version.
     definition: &'static str,
-    /// Its values of `topology` that do what the engine's default topology does.
+    /// The add-on's values of `topology` that match the engine's default topology.
     topologies: &'static [&'static str],
     /// The file that holds the server's parameters.
     pub file: &'static str,
@@ -28,8 +28,9 @@ pub const ADDONS: &[Addon] = &[
     },
 ];
 
-/// Words in the name of a definition, topology or component that stand for what we do not run.
-const NOT_RUN: &[(&[&str], &str)] = &[
+/// Words in the name of a definition, topology or component that mean software which Quorate does
+/// not run, each with the reason.
+const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["mgr"], "Quorate does not run group replication; its MySQL is semi-synchronous"),
     (&["orc", "orchestrator"], "Quorate does not work with Orchestrator; it fails over by itself"),
     (&["proxysql"], "Quorate does not run ProxySQL; clients use its -rw and -ro Services"),
@@ -46,32 +47,34 @@ pub fn profile(
         return Err(of_component.refusal("is required when spec.clusterDef is not given"));
     };
     let topology = spec.get("topology");
-    refuse_not_run(&topology)?;
+    refuse_unsupported(&topology)?;
     if let Some(other) = topology.text()?.filter(|it| !addon.topologies.contains(&it.as_str())) {
         let known = addon.topologies.join(" or ");
         return Err(topology.refusal(format!("{other:?} is not converted; only {known} is")));
     }
-    if by_component.is_some() { of_component } else { of_cluster }.becomes("spec.engine");
+    let source = if by_component.is_some() { of_component } else { of_cluster };
+    source.becomes("spec.engine");
     Ok(profile)
 }
 
 fn addon(field: &Field<'_>) -> Result<Option<(&'static Addon, &'static EngineProfile)>, Invalid> {
     let Some(definition) = field.text()? else { return Ok(None) };
-    refuse_not_run(field)?;
+    refuse_unsupported(field)?;
     let (name, _) = split(&definition);
     let addon = ADDONS.iter().find(|addon| addon.definition == name);
-    let found = addon.and_then(|it| Some((it, *PROFILES.iter().find(|p| p.name == it.engine)?)));
+    let found = addon
+        .and_then(|it| Some((it, *PROFILES.iter().find(|profile| profile.name == it.engine)?)));
     found.map(Some).ok_or_else(|| {
         let known = ADDONS.iter().map(|addon| addon.definition).collect::<Vec<_>>().join(", ");
         field.refusal(format!("no engine stands in for {definition:?}; Quorate converts {known}"))
     })
 }
 
-/// Refuses a name that stands for something which we do not run.
-pub fn refuse_not_run(field: &Field<'_>) -> Result<(), Invalid> {
+/// Refuses a name that means software which Quorate does not run.
+pub fn refuse_unsupported(field: &Field<'_>) -> Result<(), Invalid> {
     let name = field.text()?.unwrap_or_default();
     let has = |word: &&str| name.split(|c: char| !c.is_alphabetic()).any(|part| part == *word);
-    let found = NOT_RUN.iter().find(|(words, _)| words.iter().any(has));
+    let found = UNSUPPORTED.iter().find(|(words, _)| words.iter().any(has));
     found.map_or(Ok(()), |(_, why)| Err(field.refusal(*why)))
 }
 
@@ -93,7 +96,8 @@ pub fn version(component: &Section<'_>) -> Result<Option<String>, Invalid> {
     }
 }
 
-/// They write three numbers, also for PostgreSQL, whose versions from 10 on have two.
+/// Converts a KubeBlocks version to the vendor's. KubeBlocks always writes three numbers, but
+/// PostgreSQL's versions from 10 on have two.
 pub fn release(version: String) -> String {
     let is_short = |short: &&str| {
         let series = short.split_once('.').map_or("", |(series, _)| series);

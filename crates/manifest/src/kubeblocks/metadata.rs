@@ -5,16 +5,16 @@ use uuid::Uuid;
 
 use super::NO_RESTORE;
 use crate::foreign::Section;
-use crate::foreign::metadata::Origin;
+use crate::foreign::metadata::ForeignOperator;
 
-pub const KUBEBLOCKS: Origin = Origin {
+pub const KUBEBLOCKS: ForeignOperator = ForeignOperator {
     title: "KubeBlocks",
     domain: "kubeblocks.io/",
     refused: &[("kubeblocks.io/restore-from-backup", NO_RESTORE)],
 };
 
-/// An operation's name. `generateName` gives a new one each time, as it does with kubectl create:
-/// under a fixed name a second restart would pass for done.
+/// An operation's name. `generateName` gives a new one each time, as it does with `kubectl create`.
+/// Under a fixed name, a second restart would look as if it had already run.
 pub fn operation_name(metadata: &Section<'_>) -> Result<String, Invalid> {
     let (name, prefix) = (metadata.get("name"), metadata.get("generateName"));
     match (name.text()?, prefix.text()?) {

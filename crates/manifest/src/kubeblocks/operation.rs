@@ -2,25 +2,25 @@
 
 use quorate_api::{DatabaseOperation, Empty, Invalid, OperationSpec, Period, suggest};
 
-use super::acts::{self, Entry};
+use super::actions::{self, Entry};
 use super::{Component, NO_EXPOSE, NO_RESTORE, engine, metadata, reconfigure};
-use crate::Namespaces;
 use crate::foreign::{Field, Section};
+use crate::metadata::Namespaces;
 
 type Convert = fn(&Entry<'_>, &mut OperationSpec) -> Result<(), Invalid>;
 
 /// Each `type`, with the field that holds its details, and its conversion or why it has none.
 const TYPES: &[(&str, &str, Result<Convert, &str>)] = &[
-    ("HorizontalScaling", "horizontalScaling", Ok(acts::scale)),
-    ("RebuildInstance", "rebuildFrom", Ok(acts::rebuild)),
+    ("HorizontalScaling", "horizontalScaling", Ok(actions::scale)),
+    ("RebuildInstance", "rebuildFrom", Ok(actions::rebuild)),
     ("Reconfiguring", "reconfigures", Ok(reconfigure::convert)),
-    ("Restart", "restart", Ok(acts::restart)),
-    ("Start", "start", Ok(acts::start)),
-    ("Stop", "stop", Ok(acts::stop)),
-    ("Switchover", "switchover", Ok(acts::switchover)),
-    ("Upgrade", "upgrade", Ok(acts::upgrade)),
-    ("VerticalScaling", "verticalScaling", Ok(acts::set_resources)),
-    ("VolumeExpansion", "volumeExpansion", Ok(acts::expand_volume)),
+    ("Restart", "restart", Ok(actions::restart)),
+    ("Start", "start", Ok(actions::start)),
+    ("Stop", "stop", Ok(actions::stop)),
+    ("Switchover", "switchover", Ok(actions::switchover)),
+    ("Upgrade", "upgrade", Ok(actions::upgrade)),
+    ("VerticalScaling", "verticalScaling", Ok(actions::set_resources)),
+    ("VolumeExpansion", "volumeExpansion", Ok(actions::expand_volume)),
     ("Backup", "backup", Err("take the backup with a DatabaseBackup")),
     ("Custom", "custom", Err("Quorate runs no OpsDefinition")),
     ("Expose", "expose", Err(NO_EXPOSE)),
@@ -29,7 +29,7 @@ const TYPES: &[(&str, &str, Result<Convert, &str>)] = &[
 
 const KEPT: &str = "a finished operation is not deleted after a time";
 
-const LEFT: &[(&str, &str)] = &[
+const DROPPED: &[(&str, &str)] = &[
     ("force", "operations run one at a time, and no safety check is skipped"),
     ("preConditionDeadlineSeconds", "an operation waits for its turn, then up to its timeout"),
     ("ttlSecondsAfterSucceed", KEPT),
@@ -40,11 +40,15 @@ pub fn convert(
     root: &Section<'_>,
     namespaces: Namespaces<'_>,
 ) -> Result<DatabaseOperation, Invalid> {
-    let (naming, request) = (root.get("metadata").section()?, root.get("spec").section()?);
-    let metadata =
-        metadata::KUBEBLOCKS.metadata(&naming, metadata::operation_name(&naming)?, namespaces)?;
+    let (written_metadata, request) =
+        (root.get("metadata").section()?, root.get("spec").section()?);
+    let metadata = metadata::KUBEBLOCKS.metadata(
+        &written_metadata,
+        metadata::operation_name(&written_metadata)?,
+        namespaces,
+    )?;
     let (details, convert) = kind(&request)?;
-    request.leave(LEFT);
+    request.drop_with_note(DROPPED);
     // Operations always queue.
     request.ignore(&["enqueueOnForce"]);
     let mut spec = OperationSpec {
@@ -62,7 +66,7 @@ pub fn convert(
     Ok(DatabaseOperation { metadata, spec, status: None, unreadable: None })
 }
 
-/// The field with the details of its `type`, and their conversion.
+/// The name of the field that holds the details for the request's `type`, and their conversion.
 fn kind(request: &Section<'_>) -> Result<(&'static str, Convert), Invalid> {
     let field = request.get("type");
     let written = field.required()?;
@@ -89,9 +93,9 @@ fn entry<'a>(
     if details == "upgrade" {
         list = list.section()?.get("components");
     }
-    // The act would otherwise fall on the database.
+    // Without this check, a request for another component would act on the database.
     for item in list.items()? {
-        engine::refuse_not_run(&item.section()?.get("componentName"))?;
+        engine::refuse_unsupported(&item.section()?.get("componentName"))?;
     }
     let place = list.only_item("a Quorate cluster is one component; give one entry")?;
     let fields = place.section()?;

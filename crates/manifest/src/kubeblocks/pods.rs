@@ -18,18 +18,18 @@ const SCHEDULING: [&str; 6] = [
 /// Parts of the labels that KubeBlocks puts on pods.
 const THEIR_LABELS: [&str; 2] = ["kubeblocks", "app.kubernetes.io/"];
 
-/// Our `podTemplate`, if anything belongs in it.
+/// Builds a `podTemplate`, unless it would be empty.
 pub fn template(
     spec: &Section<'_>,
     component: &Section<'_>,
 ) -> Result<Option<Map<String, Value>>, Invalid> {
-    component.leave(&[
+    component.drop_with_note(&[
         ("env", "the add-on's scripts do not run; add what the server needs to spec.podTemplate"),
         ("volumes", "nothing would mount them; add them and their mounts to spec.podTemplate"),
     ]);
     let mut metadata = Map::new();
     for key in ["labels", "annotations"] {
-        let own = KUBEBLOCKS.users_own(&component.get(key))?;
+        let own = KUBEBLOCKS.without_operator_keys(&component.get(key))?;
         if !own.is_empty() {
             component.get(key).note("carried to pods only, not to claims, Services or Secrets");
             metadata.insert(key.into(), json!(own));
@@ -38,7 +38,7 @@ pub fn template(
     Ok(pod::template(metadata, pod_spec(spec, component)?))
 }
 
-/// These fields have the same names and shapes in a pod.
+/// Collects the fields that have the same names and shapes in a pod's spec.
 fn pod_spec(spec: &Section<'_>, component: &Section<'_>) -> Result<Map<String, Value>, Invalid> {
     let (scheduling, network) = (scheduling(spec, component)?, component.get("network").section()?);
     for key in ["hostNetwork", "hostPorts"] {
@@ -73,6 +73,6 @@ fn scheduling<'a>(spec: &Section<'a>, component: &Section<'a>) -> Result<Section
     if own.verbatim()?.is_none() {
         return shared.section();
     }
-    shared.leave("the component has its own");
+    shared.drop_with_note("the component has its own");
     own.section()
 }

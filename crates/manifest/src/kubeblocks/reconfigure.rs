@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use quorate_api::{Invalid, OperationSpec, Reconfigure, parameter_key};
 
-use super::acts::Entry;
+use super::actions::Entry;
 use super::engine::ADDONS;
 use crate::fields::scalar;
 use crate::foreign::Field;
@@ -18,7 +18,7 @@ pub fn convert(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invali
     if pairs.is_empty() {
         return Err(entry.fields.get("parameters").missing());
     }
-    let (mut act, mut seen) = (Reconfigure::default(), BTreeSet::new());
+    let (mut action, mut seen) = (Reconfigure::default(), BTreeSet::new());
     for pair in pairs {
         let fields = pair.section()?;
         let name = fields.get("key").required()?;
@@ -27,20 +27,22 @@ pub fn convert(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invali
         }
         pair.becomes(format!("spec.reconfigure.parameters.{name}"));
         pair.becomes(format!("spec.parameters.{name}"));
-        // Their values are text, so an unquoted ON is the word and not a switch.
+        // KubeBlocks' values are text, so an unquoted ON is that word and not a boolean.
         match fields.get("value").read::<String>()? {
-            Some(value) => drop(act.parameters.insert(name, scalar(value))),
-            None => act.remove.push(name),
+            Some(value) => drop(action.parameters.insert(name, scalar(value))),
+            None => action.remove.push(name),
         }
     }
-    spec.reconfigure = Some(act);
+    spec.reconfigure = Some(action);
     Ok(())
 }
 
 fn nested<'a>(configuration: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
     let configuration = configuration.section()?;
     configuration.ignore(&["name"]);
-    configuration.get("policy").leave("the server says whether a parameter needs a restart");
+    configuration
+        .get("policy")
+        .drop_with_note("the server says whether a parameter needs a restart");
     let mut pairs = Vec::new();
     for file in configuration.get("keys").items()? {
         let file = file.section()?;

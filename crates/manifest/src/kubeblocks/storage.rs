@@ -28,19 +28,20 @@ pub fn data_volume<'a>(templates: &Field<'a>) -> Result<Section<'a>, Invalid> {
 
 /// Each member's volume.
 pub fn volume(templates: &Field<'_>) -> Result<Option<Storage>, Invalid> {
-    // Where no size or class is written, a fault in ours belongs to the list.
+    // If no size or class is written, an error about either is reported at the list.
     templates.becomes("spec.storage.size").becomes("spec.storage.className");
     if templates.items()?.is_empty() {
         return Ok(None);
     }
     let template = data_volume(templates)?;
     template.get("persistentVolumeClaimName").forbid(NEW_VOLUMES)?;
-    template.leave(&[("labels", PLAIN_CLAIMS), ("annotations", PLAIN_CLAIMS)]);
-    // There, unlike in a claim, a class of "" means the default one.
+    template.drop_with_note(&[("labels", PLAIN_CLAIMS), ("annotations", PLAIN_CLAIMS)]);
+    // In a KubeBlocks template, unlike in a claim, a class of "" means the default class.
     claim::volume(&template.get("spec").section()?, "spec.storage").map(Some)
 }
 
-/// Our one policy covers both deleting and scaling in, so it deletes only where theirs both do.
+/// Quorate has one policy for both deleting and scaling in. It becomes Delete only if KubeBlocks
+/// would delete the volumes in both cases.
 pub fn deletion_policy(
     spec: &Section<'_>,
     component: &Section<'_>,
@@ -68,7 +69,7 @@ pub fn deletion_policy(
     };
     for (occasion, asked) in occasions.iter().zip(asked) {
         if asked.is_some_and(|asked| asked != policy) {
-            occasion.leave("volumes are kept both on deleting and on scaling in");
+            occasion.drop_with_note("volumes are kept both on deleting and on scaling in");
         }
     }
     Ok(policy)

@@ -9,7 +9,7 @@ use quorate_engines::PROFILES;
 use super::{repositories, schedule};
 use crate::foreign::{Field, Section};
 
-/// `cloud` is the one named `cluster`, if it is in the same input.
+/// Converts a `SolrBackup`. `cloud` is the cluster named `cluster`, if it is in the same input.
 pub fn convert(
     root: &Section<'_>,
     metadata: Metadata,
@@ -23,13 +23,13 @@ pub fn convert(
     let recurring = recurrence.section()?;
     recurring.ignore(&["schedule", "maxSaved"]);
     if recurring.get("disabled").is_on()? {
-        recurrence.leave("it is disabled, so one backup is taken");
+        recurrence.drop_with_note("it is disabled, so one backup is taken");
     } else if recurrence.is_given() {
-        let naming = root.get("metadata").section()?;
+        let written_metadata = root.get("metadata").section()?;
         const MERGED: &str = "a schedule is part of its cluster, and no resource of its own";
         for (key, own) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
             if !own.is_empty() {
-                naming.get(key).leave(MERGED);
+                written_metadata.get(key).drop_with_note(MERGED);
             }
         }
         return add_schedule(&spec, &cluster, cloud).map(|()| None);
@@ -51,7 +51,7 @@ pub fn convert(
     Ok(Some(DatabaseBackup::new(metadata, ours)))
 }
 
-/// With no name, the cloud's only one is meant.
+/// The repository that `name` names, or with no name the cloud's only repository.
 fn repository<'a>(name: &Field<'_>, cloud: &'a DatabaseCluster) -> Result<&'a Repository, Invalid> {
     let all = cloud.spec.solr.as_ref().map_or(&[][..], |solr| &solr.repositories);
     let found = match (name.text()?, all) {
@@ -68,8 +68,8 @@ fn repository<'a>(name: &Field<'_>, cloud: &'a DatabaseCluster) -> Result<&'a Re
     })
 }
 
-/// The name of the repository at `location`. Members write only where their spec says, so a new
-/// place is added to it.
+/// Returns the name of the repository at `location`. Members write only where their spec says, so a
+/// new location is added to the spec as another repository.
 fn locate(
     usual: &Repository,
     location: &Field<'_>,
@@ -84,9 +84,9 @@ fn locate(
     }
     let name = format!("{}.{backup}", usual.name);
     all.push(Repository { name: name.clone(), destination });
-    let fate = format!("becomes the repository {name} of {}", cloud.metadata.name);
-    cloud.validate(PROFILES).map_err(|invalid| location.refusal(format!("{fate}: {invalid}")))?;
-    location.note(fate);
+    let change = format!("becomes the repository {name} of {}", cloud.metadata.name);
+    cloud.validate(PROFILES).map_err(|invalid| location.refusal(format!("{change}: {invalid}")))?;
+    location.note(change);
     Ok(name)
 }
 
@@ -118,15 +118,17 @@ fn add_schedule(
     let location = spec.get("location");
     let repository = repository(&spec.get("repositoryName"), cloud)?;
     let place = repositories::relocate(&repository.destination, &location)?;
-    // Retention covers a whole archive, and must not take the single backups in the repository.
+    // Retention applies to a whole archive. Scheduled backups get their own, so that it never
+    // deletes the one-off backups in the repository.
     let destination = Destination { url: format!("{place}/{cluster}-scheduled"), ..place };
     destination.validate("").map_err(|invalid| location.refusal(invalid.problem))?;
-    // We expire by age, but never the newest so many. With the least age, only their number counts.
+    // Quorate expires backups by age, but keeps the newest `min_count`. With the smallest age, only
+    // that count matters.
     let max_age = Period::try_from("1s".to_owned()).ok();
     let retention = Some(Retention { max_age, min_count: Some(count) });
     let policy = BackupPolicy { destination, schedule: Some(schedule), time_zone, retention };
     policy.schedule().map_err(|invalid| when.refusal(invalid.problem))?;
-    spec.get("collections").leave("a schedule backs up every collection");
+    spec.get("collections").drop_with_note("a schedule backs up every collection");
     recurrence.note(format!("becomes spec.backup of {cluster}, into {}", policy.destination));
     cloud.spec.backup = Some(policy);
     Ok(())

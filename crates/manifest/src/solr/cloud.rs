@@ -15,7 +15,7 @@ pub fn convert(root: &Section<'_>, metadata: Metadata) -> Result<DatabaseCluster
     let spec = root.get("spec").section()?;
     let objects = spec.get("customSolrKubeOptions").section()?;
     check_objects(&objects)?;
-    spec.get("busyBoxImage").leave("Quorate runs no such container");
+    spec.get("busyBoxImage").drop_with_note("Quorate runs no such container");
     if !metadata.labels.is_empty() {
         let labels = root.get("metadata").section()?.get("labels");
         labels.note("carried to the cluster only, not to its pods or Services");
@@ -50,7 +50,7 @@ pub fn convert(root: &Section<'_>, metadata: Metadata) -> Result<DatabaseCluster
 fn members(spec: &Section<'_>) -> Result<u16, Invalid> {
     let replicas = spec.get("replicas");
     match replicas.becomes("spec.members").read()? {
-        // Any number that we chose would scale the cluster when it starts again.
+        // Any number that the conversion chose would scale the cluster when it starts again.
         Some(0) => Err(replicas.refusal(
             "a stopped cluster keeps its members; give their number, convert, and set spec.stopped",
         )),
@@ -58,12 +58,12 @@ fn members(spec: &Section<'_>) -> Result<u16, Invalid> {
     }
 }
 
-/// What was asked of the objects that only their operator makes.
+/// Drops or refuses the options for objects that only the Solr operator creates.
 fn check_objects(objects: &Section<'_>) -> Result<(), Invalid> {
     const NO_MAP: &str = "Quorate makes no ConfigMap";
-    objects.get("statefulSetOptions").leave("Quorate manages pods directly");
+    objects.get("statefulSetOptions").drop_with_note("Quorate manages pods directly");
     let map = objects.get("configMapOptions").section()?;
-    map.leave(&[("annotations", NO_MAP), ("labels", NO_MAP)]);
+    map.drop_with_note(&[("annotations", NO_MAP), ("labels", NO_MAP)]);
     map.get("providedConfigMap").forbid(
         "Quorate writes solr.xml and the logging configuration itself; remove this, and give the \
          settings as -Dname=value in solrOpts",

@@ -12,7 +12,7 @@ const NO_ACL: &str =
 const NO_OPTIONS: &str = "the ensemble's Services take no options";
 const NO_EXTRAS: &str = "add it to spec.solr.zookeeper.podTemplate";
 
-const LEFT: &[(&str, &str)] = &[
+const DROPPED: &[(&str, &str)] = &[
     ("adminServerService", NO_OPTIONS),
     ("clientService", NO_OPTIONS),
     ("config", "Quorate writes the ensemble's configuration itself"),
@@ -26,14 +26,15 @@ const LEFT: &[(&str, &str)] = &[
     ("volumes", NO_EXTRAS),
 ];
 
-/// The ensemble, unless it is our usual one. `ours` has its storage already.
+/// Converts the ensemble, unless it is the default one. The storage in `ours` must be converted
+/// first.
 pub fn convert(
     reference: &Section<'_>,
     ours: &mut ClusterSpec,
 ) -> Result<Option<Ensemble>, Invalid> {
     let (existing, provided) = (reference.get("connectionInfo"), reference.get("provided"));
     let ensemble = if existing.is_given() {
-        provided.leave("connectionInfo takes its place");
+        provided.drop_with_note("connectionInfo takes its place");
         let connection_string = Some(connection_string(&existing.section()?)?);
         Ensemble { connection_string, ..Ensemble::default() }
     } else {
@@ -43,20 +44,20 @@ pub fn convert(
 }
 
 fn connection_string(info: &Section<'_>) -> Result<String, Invalid> {
-    info.leave(&[("acl", NO_ACL), ("readOnlyAcl", NO_ACL)]);
-    let (inner, outer) =
+    info.drop_with_note(&[("acl", NO_ACL), ("readOnlyAcl", NO_ACL)]);
+    let (internal, external) =
         (info.get("internalConnectionString"), info.get("externalConnectionString"));
-    let hosts = match (inner.text()?, outer.text()?) {
-        (None, Some(_)) => outer,
+    let hosts = match (internal.text()?, external.text()?) {
+        (None, Some(_)) => external,
         (Some(used), Some(other)) if used != other => {
-            outer.leave("members use the internal one");
-            inner
+            external.drop_with_note("members use the internal one");
+            internal
         }
-        _ => inner,
+        _ => internal,
     };
     let written = hosts.becomes("spec.solr.zookeeper.connectionString").required()?;
     let (hosts, path) = written.split_at(written.find('/').unwrap_or(written.len()));
-    // ZooKeeper's client assumes this port; we want it written.
+    // ZooKeeper's client assumes this port, but Quorate requires it to be written.
     let with_port = |host: &str| match host.trim() {
         host if host.contains(':') => host.to_owned(),
         host => format!("{host}:2181"),
@@ -68,14 +69,16 @@ fn connection_string(info: &Section<'_>) -> Result<String, Invalid> {
 }
 
 fn own(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Ensemble, Invalid> {
-    provided.leave(&[("acl", NO_ACL), ("readOnlyAcl", NO_ACL)]);
-    provided.leave(LEFT);
+    provided.drop_with_note(&[("acl", NO_ACL), ("readOnlyAcl", NO_ACL)]);
+    provided.drop_with_note(DROPPED);
     if provided.get("chroot").text()?.is_some_and(|root| root != "/") {
-        provided.get("chroot").leave("the cluster has its ensemble to itself, and uses /solr");
+        provided
+            .get("chroot")
+            .drop_with_note("the cluster has its ensemble to itself, and uses /solr");
     }
     let budget = provided.get("maxUnavailableReplicas");
     if budget.read::<u16>()?.is_some_and(|count| count != 1) {
-        budget.leave("the ensemble's disruption budget keeps a majority");
+        budget.drop_with_note("the ensemble's disruption budget keeps a majority");
     }
     let policy = provided.get("zookeeperPodPolicy").section()?;
     Ok(Ensemble {
@@ -87,23 +90,25 @@ fn own(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Ensemble, Inval
     })
 }
 
-/// With neither kind of storage given, their ensemble has the kind that Solr has.
+/// The ensemble's storage. If none is given, the Solr operator uses the kind of storage that Solr
+/// has.
 fn volume(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Option<Storage>, Invalid> {
     let (persistence, ephemeral) = (provided.get("persistence"), provided.get("ephemeral"));
     let fields = persistence.section()?;
-    fields.get("annotations").leave(PLAIN_CLAIMS);
+    fields.get("annotations").drop_with_note(PLAIN_CLAIMS);
     let mut volume = storage::volume(&fields.get("spec"), "spec.solr.zookeeper.storage")?;
     let reclaim = fields.get("reclaimPolicy");
     let is_ephemeral = !persistence.is_given() && (ephemeral.is_given() || ours.is_ephemeral());
     if persistence.is_given() {
-        ephemeral.leave("persistence takes its place");
+        ephemeral.drop_with_note("persistence takes its place");
         volume.size = volume.size.or_else(|| Quantity::try_from(Scalar::Text("5Gi".into())).ok());
     } else if is_ephemeral {
         ephemeral.note("the ensemble gets volumes: without its data every collection is lost");
     }
     let usual = if is_ephemeral { DeletionPolicy::Delete } else { DeletionPolicy::Retain };
     let asked = reclaim.read()?.unwrap_or(usual);
-    // One policy covers both. Ephemeral data needs none, so there the ensemble's is taken.
+    // One deletion policy covers Solr and its ensemble. Ephemeral Solr data has no policy, so the
+    // ensemble's is used then.
     let policy = *ours.deletion_policy.get_or_insert(asked);
     if policy != asked {
         reclaim.note(format!("{asked:?} is not carried: the cluster's {policy:?} covers both"));

@@ -13,12 +13,12 @@ const REPOSITORY_VOLUME: &str = "backup-repository-";
 
 /// The labels that the Solr and ZooKeeper operators put on pods, as they are in JSON.
 const THEIR_LABELS: [&str; 4] = ["solr-cloud", "\"technology\"", "-zookeeper\"", "ZookeeperMember"];
-/// How the variables begin that the vendors' scripts configure a server by.
+/// The prefixes of the variables by which the vendors' start scripts configure a server.
 const SCRIPT_VARIABLES: [&str; 5] = ["SOLR_", "ZK_", "ZOO_", "LOG4J_", "SERVER_JVMFLAGS"];
 
 const OWN_PROBES: &str = "Quorate probes its own agent";
 const NO_SETUP: &str = "Quorate runs no such container";
-const LEFT: &[(&str, &str)] = &[
+const DROPPED: &[(&str, &str)] = &[
     ("defaultInitContainerResources", NO_SETUP),
     ("defaultInitContainerSecurityContext", NO_SETUP),
     ("lifecycle", "the member's agent starts and stops the server"),
@@ -27,14 +27,14 @@ const LEFT: &[(&str, &str)] = &[
     ("startupProbe", OWN_PROBES),
 ];
 
-/// The `resources` among these options, as our field `ours`.
+/// Converts the `resources` among these options to the field `ours`.
 pub fn resources(options: &Section<'_>, ours: &str) -> Result<Option<Resources>, Invalid> {
     let resources = options.get("resources").becomes(ours).section()?;
     resources.get("claims").forbid("Quorate's resources are limits and requests only")?;
     pod::resources(&resources)
 }
 
-/// A `podTemplate` in the making.
+/// A `podTemplate` that is being built.
 #[derive(Default)]
 pub struct Pod {
     metadata: Map<String, Value>,
@@ -43,57 +43,62 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// From `podOptions` and `solrImage`. `envVars` may set any empty `open` variable.
+    /// Converts `podOptions` and `solrImage`. `open` lists the script variables that a pod may set,
+    /// and `envVars` may set those whose value is empty.
     pub fn of_solr(
         options: &Section<'_>,
         image: &Section<'_>,
         open: &[(&str, String)],
     ) -> Result<Self, Invalid> {
-        options.leave(LEFT);
-        let mut it = Self::of(options, "podSecurityContext")?;
-        it.add_variables(&options.get("envVars"), open)?;
-        it.carry("priorityClassName", &options.get("priorityClassName"))?;
+        options.drop_with_note(DROPPED);
+        let mut built = Self::of(options, "podSecurityContext")?;
+        built.add_variables(&options.get("envVars"), open)?;
+        built.carry("priorityClassName", &options.get("priorityClassName"))?;
         for key in ["enableServiceLinks", "shareProcessNamespace"] {
             if options.get(key).is_on()? {
-                it.spec.insert(key.into(), true.into());
+                built.spec.insert(key.into(), true.into());
             }
         }
         let context = pod::value("securityContext", &options.get("containerSecurityContext"))?;
-        it.server.extend(context.map(|context| ("securityContext".into(), context)));
+        built.server.extend(context.map(|context| ("securityContext".into(), context)));
         let policy = image.get("pullPolicy").text()?;
-        it.server.extend(policy.map(|policy| ("imagePullPolicy".into(), policy.into())));
+        built.server.extend(policy.map(|policy| ("imagePullPolicy".into(), policy.into())));
         if let Some(name) = image.get("imagePullSecret").text()? {
-            append(&mut it.spec, "imagePullSecrets", json!({"name": name}));
+            append(&mut built.spec, "imagePullSecrets", json!({"name": name}));
         }
         let volumes = options.get("volumes").items()?;
-        let volumes = volumes.iter().map(|volume| it.add_volume(&volume.section()?));
+        let volumes = volumes.iter().map(|volume| built.add_volume(&volume.section()?));
         let volumes = volumes.collect::<Result<Vec<_>, _>>()?;
-        it.add_containers("initContainers", &options.get("initContainers"), &volumes)?;
-        it.add_containers("containers", &options.get("sidecarContainers"), &volumes)?;
-        Ok(it)
+        built.add_containers("initContainers", &options.get("initContainers"), &volumes)?;
+        built.add_containers("containers", &options.get("sidecarContainers"), &volumes)?;
+        Ok(built)
     }
 
-    /// From `zookeeperPodPolicy`.
+    /// Converts `zookeeperPodPolicy`.
     pub fn of_zookeeper(policy: &Section<'_>) -> Result<Self, Invalid> {
-        let mut it = Self::of(policy, "securityContext")?;
-        it.add_variables(&policy.get("env"), &[]).map(|()| it)
+        let mut built = Self::of(policy, "securityContext")?;
+        built.add_variables(&policy.get("env"), &[])?;
+        Ok(built)
     }
 
-    /// What both have. They differ in the name of the security `context`.
+    /// Converts the options that Solr's and ZooKeeper's pods share. `context` is the name of the
+    /// field with the security context, in which they differ.
     fn of(options: &Section<'_>, context: &'static str) -> Result<Self, Invalid> {
-        let mut it = Self::default();
+        let mut built = Self::default();
         for key in ["labels", "annotations"] {
-            let own = OPERATOR.users_own(&options.get(key))?;
-            it.metadata.extend((!own.is_empty()).then(|| (key.into(), json!(own))));
+            let own = OPERATOR.without_operator_keys(&options.get(key))?;
+            built.metadata.extend((!own.is_empty()).then(|| (key.into(), json!(own))));
         }
         let placement = ["affinity", "nodeSelector", "tolerations", "topologySpreadConstraints"];
         for key in placement.into_iter().chain(["imagePullSecrets", "serviceAccountName"]) {
-            it.carry(key, &options.get(key))?;
+            built.carry(key, &options.get(key))?;
         }
-        it.carry("securityContext", &options.get(context))?;
+        built.carry("securityContext", &options.get(context))?;
         const GRACE: &str = "terminationGracePeriodSeconds";
-        it.spec.extend(options.get(GRACE).read::<u32>()?.map(|it| (GRACE.into(), it.into())));
-        Ok(it)
+        built.spec.extend(
+            options.get(GRACE).read::<u32>()?.map(|seconds| (GRACE.into(), seconds.into())),
+        );
+        Ok(built)
     }
 
     fn add_variables(&mut self, list: &Field<'_>, open: &[(&str, String)]) -> Result<(), Invalid> {
@@ -129,7 +134,7 @@ impl Pod {
         Ok(())
     }
 
-    /// Gives its name.
+    /// Adds a volume, and returns its name.
     fn add_volume(&mut self, volume: &Section<'_>) -> Result<String, Invalid> {
         let name = volume.get("name").required()?;
         if OUR_VOLUMES.contains(&name.as_str()) || name.starts_with(REPOSITORY_VOLUME) {
@@ -182,7 +187,8 @@ impl Pod {
         folder: &str,
         path: &str,
     ) -> Result<(), Invalid> {
-        // Not by the repository's name, which may have characters that a volume's may not.
+        // The volume is named by index, because a repository's name may have characters that a
+        // volume's may not.
         let name = format!("{REPOSITORY_VOLUME}{index}");
         append(&mut self.spec, "volumes", named(source, &name)?);
         let mount = json!({"name": name, "mountPath": path, "subPath": folder});
@@ -190,7 +196,7 @@ impl Pod {
         Ok(())
     }
 
-    /// Our `podTemplate`, if anything belongs in it.
+    /// The finished `podTemplate`, unless it is empty.
     pub fn template(mut self) -> Option<Map<String, Value>> {
         if !self.server.is_empty() {
             self.server.insert("name".into(), CONTAINER.into());
@@ -206,7 +212,7 @@ fn append(object: &mut Map<String, Value>, key: &str, item: Value) {
     }
 }
 
-/// A mapping that has to be there, with a name added.
+/// A required mapping, with the key `name` added.
 fn named(mapping: &Field<'_>, name: &str) -> Result<Value, Invalid> {
     mapping.entries()?;
     let mut value = mapping.verbatim()?.ok_or_else(|| mapping.missing())?;

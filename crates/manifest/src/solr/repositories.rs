@@ -7,7 +7,7 @@ use crate::foreign::{Field, Section};
 
 /// Volumes are mounted below this, each by its repository's name.
 const MOUNTS: &str = "/mnt/repositories";
-/// Their default location in a volume.
+/// The Solr operator's default location in a volume.
 const IN_VOLUME: &str = "/backups";
 
 const S3_KEYS: [(&str, &str); 3] = [
@@ -17,7 +17,7 @@ const S3_KEYS: [(&str, &str); 3] = [
 ];
 const GCS_KEYS: [(&str, &str); 1] = [("gcsCredentialSecret", "GOOGLE_SERVICE_ACCOUNT_KEY")];
 
-/// The repositories. The volumes among them are mounted in `pod`.
+/// Converts the repositories, and mounts those that are volumes in `pod`.
 pub fn convert(
     list: &Field<'_>,
     cloud: &Metadata,
@@ -34,7 +34,7 @@ pub fn convert(
             [false, true, false] => of_gcs(&gcs.section()?, &ours)?,
             [false, false, true] => {
                 let (fields, path) = (volume.section()?, format!("{MOUNTS}/{name}"));
-                let folder = match steps(&fields.get("directory"))? {
+                let folder = match path_segments(&fields.get("directory"))? {
                     given if given.is_empty() => format!("cloud/{}", cloud.name),
                     given => format!("cloud{given}"),
                 };
@@ -58,7 +58,7 @@ pub fn relocate(usual: &Destination, location: &Field<'_>) -> Result<Destination
         Some(mount) => mount.to_owned(),
         None => usual.url.split('/').take(3).collect::<Vec<_>>().join("/"),
     };
-    Ok(Destination { url: root + &steps(location)?, ..usual.clone() })
+    Ok(Destination { url: root + &path_segments(location)?, ..usual.clone() })
 }
 
 fn of_s3(s3: &Section<'_>, ours: &str) -> Result<Destination, Invalid> {
@@ -70,7 +70,7 @@ fn of_s3(s3: &Section<'_>, ours: &str) -> Result<Destination, Invalid> {
     if secret_name.is_some() {
         let needed = S3_KEYS[..2].iter().map(|(key, _)| credentials.get(key));
         needed.filter(|it| !it.is_given()).try_for_each(|it| Err(it.missing()))?;
-        file.leave("the keys beside it are used");
+        file.drop_with_note("the keys beside it are used");
     } else {
         file.forbid(
             "Quorate reads no credentials file; give accessKeyIdSecret and secretAccessKeySecret",
@@ -95,20 +95,22 @@ fn url(scheme: &str, store: &Section<'_>, ours: &str) -> Result<String, Invalid>
     if name.contains('/') {
         return Err(bucket.refusal("give only the bucket's name, and a path in baseLocation"));
     }
-    Ok(format!("{scheme}://{name}{}", steps(&store.get("baseLocation"))?))
+    Ok(format!("{scheme}://{name}{}", path_segments(&store.get("baseLocation"))?))
 }
 
-/// A path with a slash before each step. What a URL would read otherwise is refused.
-fn steps(path: &Field<'_>) -> Result<String, Invalid> {
+/// Normalises a path to have a slash before each segment. Refuses characters that have another
+/// meaning in a URL.
+fn path_segments(path: &Field<'_>) -> Result<String, Invalid> {
     let text = path.text()?.unwrap_or_default();
-    if text.contains(['%', '?', '#', '\\', ':']) || text.split('/').any(|step| step == "..") {
+    if text.contains(['%', '?', '#', '\\', ':']) || text.split('/').any(|segment| segment == "..") {
         return Err(path.refusal("write a plain path, with no \"..\" and none of % ? # \\ :"));
     }
-    let steps = text.split('/').filter(|step| !["", "."].contains(step));
-    Ok(steps.flat_map(|step| ["/", step]).collect())
+    let segments = text.split('/').filter(|segment| !["", "."].contains(segment));
+    Ok(segments.flat_map(|segment| ["/", segment]).collect())
 }
 
-/// The one Secret that the references in `section` name. We find its keys by their names alone.
+/// The one Secret that the references in `section` name. Quorate finds credentials by the names of
+/// their keys, so a key with an unknown name is refused.
 fn secret(
     section: &Section<'_>,
     scheme: Scheme,
@@ -118,15 +120,15 @@ fn secret(
     let mut found = None;
     for (field, usual) in keys.iter().filter(|(field, _)| section.get(field).is_given()) {
         let reference = section.get(field).section()?;
-        reference.get("optional").leave("a backup needs the Secret");
+        reference.get("optional").drop_with_note("a backup needs the Secret");
         let (name, key) = (reference.get("name"), reference.get("key"));
         let written = name.becomes(format!("{ours}.secretName")).required()?;
         if *found.get_or_insert_with(|| written.clone()) != written {
             return Err(name.refusal("a store has one Secret; put all of its keys into the same"));
         }
         let written = key.required()?;
-        let trial = keys.iter().map(|(_, usual)| (*usual, "other")).chain([(&*written, "this")]);
-        let picked = Credentials::pick(scheme, trial);
+        let probe = keys.iter().map(|(_, usual)| (*usual, "other")).chain([(&*written, "this")]);
+        let picked = Credentials::pick(scheme, probe);
         if !picked.is_ok_and(|it| it.0.get(*usual).is_some_and(|value| value == "this")) {
             let problem = format!("Quorate would not find it; call it {usual}, in the Secret too");
             return Err(key.refusal(problem));

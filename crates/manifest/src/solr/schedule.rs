@@ -5,7 +5,7 @@ use quorate_api::Invalid;
 
 use crate::foreign::Field;
 
-/// The five fields, and the time zone if it names one.
+/// Returns the five cron fields, and the time zone if the schedule names one.
 pub fn convert(field: &Field<'_>) -> Result<(String, Option<String>), Invalid> {
     let text = field.required()?;
     let mut words: Vec<_> = text.split_whitespace().collect();

@@ -8,7 +8,7 @@ use crate::foreign::{Field, Section};
 const THEIR_TAG: &str = "9.10.0";
 const THEIR_HEAP_MIB: u64 = 2048;
 
-/// Our `version`, and our `image` unless the stock one of that version is meant.
+/// The cluster's `version`, and its `image` unless that is the stock image of the version.
 pub fn release(
     image: &Section<'_>,
     profile: &EngineProfile,
@@ -21,7 +21,8 @@ pub fn release(
     let own = repository.text()?.filter(|name| !is_stock(name));
     let usual = if own.is_some() { THEIR_TAG } else { profile.series[0] };
     let written = given.unwrap_or_else(|| usual.into());
-    if own.is_some() { &repository } else { &tag }.becomes("spec.image");
+    let source = if own.is_some() { &repository } else { &tag };
+    source.becomes("spec.image");
     let mut version = written.split(['-', '_', '@']).next().map(str::to_owned);
     if own.is_some() && !written.starts_with(|first: char| first.is_ascii_digit()) {
         tag.note(format!("names no version, so the image has to hold Solr {}", profile.series[0]));
@@ -84,7 +85,8 @@ pub fn variables(spec: &Section<'_>) -> Result<[(&'static str, String); 2], Inva
     Ok([("SOLR_MODULES", modules.join(",")), ("GC_TUNE", tuning)])
 }
 
-/// Their heap has a default of its own, so leaving it out says something too.
+/// Notes how the heap's size changes. The Solr operator has a default size, so this matters even
+/// when the field is absent.
 pub fn compare_heap(java: &Field<'_>, memory_bytes: Option<u64>) -> Result<(), Invalid> {
     let heap = memory_bytes.map(|bytes| (bytes >> 20) / 2);
     let ours = match heap {

@@ -5,19 +5,20 @@ use quorate_api::{ClusterSpec, DeletionPolicy, Invalid, Storage};
 use crate::foreign::claim::{self, PLAIN_CLAIMS};
 use crate::foreign::{Field, Section};
 
-/// Sets our `storage` and `deletionPolicy`.
+/// Sets the cluster's `storage` and `deletionPolicy`.
 pub fn convert(data: &Section<'_>, ours: &mut ClusterSpec) -> Result<(), Invalid> {
     let (persistent, ephemeral) = (data.get("persistent"), data.get("ephemeral"));
-    // Their default, not ours. Even "persistent: {}" turns it off.
+    // The Solr operator defaults to ephemeral storage, unlike Quorate. Even "persistent: {}" asks
+    // for volumes.
     if !persistent.is_given() {
         ours.storage = Some(in_pod(&ephemeral.section()?)?);
         return Ok(());
     }
-    ephemeral.leave("persistent takes its place");
+    ephemeral.drop_with_note("persistent takes its place");
     let persistent = persistent.section()?;
     let template = persistent.get("pvcTemplate").section()?;
-    let naming = template.get("metadata").section()?;
-    naming.leave(&[
+    let written_metadata = template.get("metadata").section()?;
+    written_metadata.drop_with_note(&[
         ("name", PLAIN_CLAIMS),
         ("labels", PLAIN_CLAIMS),
         ("annotations", PLAIN_CLAIMS),
@@ -29,7 +30,7 @@ pub fn convert(data: &Section<'_>, ours: &mut ClusterSpec) -> Result<(), Invalid
     Ok(())
 }
 
-/// The spec of a claim, as our field `ours`.
+/// Converts a claim's spec to the storage at the field `ours`.
 pub fn volume(claim: &Field<'_>, ours: &str) -> Result<Storage, Invalid> {
     let claim = claim.section()?;
     let class = claim.get("storageClassName");
@@ -45,7 +46,7 @@ fn in_pod(ephemeral: &Section<'_>) -> Result<Storage, Invalid> {
     ephemeral.get("hostPath").forbid(
         "Quorate keeps no data in a node's folder; use emptyDir, or persistent with a local class",
     )?;
-    ephemeral.get("emptyDir").section()?.leave(&[
+    ephemeral.get("emptyDir").section()?.drop_with_note(&[
         ("medium", "the data is on the node's disk"),
         ("sizeLimit", "limit ephemeral-storage in the resources instead"),
     ]);

@@ -17,7 +17,7 @@ fn cloud(spec: &str) -> String {
     resource("SolrCloud", "books", spec)
 }
 
-/// The spec of each resource that comes of it.
+/// The spec of each resource that the text converts to.
 fn specs(text: &str) -> Vec<Value> {
     let documents = read(text).unwrap_or_else(|refusal| panic!("{refusal}")).documents;
     let specs = documents.into_iter().map(|document| match document.resource {
@@ -38,7 +38,7 @@ fn notes(text: &str) -> Vec<String> {
     manifest.finish(Namespaces::default()).unwrap()
 }
 
-/// The field of each note that a cloud with no spec does not get too.
+/// The field of each note, without the notes that every cloud gets.
 fn noted(text: &str) -> Vec<String> {
     let unplaced = |text: &str| {
         let notes = notes(text).into_iter();

@@ -28,12 +28,14 @@ pub fn convert(spec: &Section<'_>) -> Result<Solr, Invalid> {
     }
 
     let strategy = spec.get("updateStrategy").section()?;
-    strategy.get("restartSchedule").leave("run \"quorate restart\" from a CronJob instead");
+    strategy
+        .get("restartSchedule")
+        .drop_with_note("run \"quorate restart\" from a CronJob instead");
     let (method, managed) = (strategy.get("method"), strategy.get("managed"));
     match method.read()?.unwrap_or(Method::Managed) {
         Method::Managed => limits(&managed.section()?),
         Method::StatefulSet => {
-            managed.leave("it has no effect with the method StatefulSet");
+            managed.drop_with_note("it has no effect with the method StatefulSet");
             method.note("becomes one member at a time, in an order that keeps shards online");
             Ok(Solr { max_members_unavailable: Some(Allowance::Count(1)), ..Solr::default() })
         }
@@ -46,7 +48,8 @@ pub fn convert(spec: &Section<'_>) -> Result<Solr, Invalid> {
 
 fn limits(managed: &Section<'_>) -> Result<Solr, Invalid> {
     let replicas = managed.get("maxShardReplicasUnavailable");
-    // Their schema promises no limit here too, but their code never lets a second replica go.
+    // The Solr operator's schema says that 0 means no limit here too, but its code never takes a
+    // second replica down.
     let one_replica = || {
         replicas
             .note("becomes 1, which is how the Solr operator acts on it; for no limit write 100%");
@@ -61,7 +64,7 @@ fn limits(managed: &Section<'_>) -> Result<Solr, Invalid> {
     })
 }
 
-/// `below_one` gives the meaning of 0 and of a negative number.
+/// Reads a count or a percentage. `below_one` gives the meaning of 0 and of a negative number.
 fn allowance(
     field: &Field<'_>,
     below_one: impl Fn() -> Allowance,

@@ -9,7 +9,7 @@ fn backup(spec: &str) -> String {
     resource("SolrBackup", "nightly", &format!("solrCloud: books\n{spec}"))
 }
 
-/// The backup comes first, as it may.
+/// Puts the backup before its cloud, which is allowed.
 fn both(repositories: &str, spec: &str) -> String {
     format!("{}---\n{}", backup(spec), cloud(repositories))
 }
@@ -153,11 +153,12 @@ fn a_backup_that_needs_its_cloud_says_so() {
 
 #[test]
 fn a_schedule_finds_its_cloud_in_another_file_but_not_in_another_namespace() {
-    let kubernetes = Namespaces { flag: None, usual: Some("team") };
+    let kubernetes = Namespaces { flag: None, fallback: Some("team") };
     for (namespace, is_found) in [("team", true), ("other", false)] {
-        let placed = cloud(STORE).replace("books}", &format!("books, namespace: {namespace}}}"));
+        let with_namespace =
+            cloud(STORE).replace("books}", &format!("books, namespace: {namespace}}}"));
         let mut manifest = Manifest::default();
-        for text in [backup("recurrence: {schedule: '@daily'}"), placed] {
+        for text in [backup("recurrence: {schedule: '@daily'}"), with_namespace] {
             manifest.add_file("m.yaml", text.as_bytes(), kubernetes).unwrap();
         }
         assert_eq!(manifest.finish(kubernetes).is_ok(), is_found);

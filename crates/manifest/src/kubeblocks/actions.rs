@@ -1,6 +1,7 @@
-//! What an `OpsRequest` asks for one component, as our act.
+//! Converts what an `OpsRequest` asks of one component to the action of a `DatabaseOperation`.
 //!
-//! An act is checked again as an edit of its cluster, so its fields also answer for the cluster's.
+//! An operation is validated again as an edit of its cluster. So each user's field is mapped both
+//! to a field of the operation and to the field of the cluster that it changes.
 
 use quorate_api::{
     Empty, ExpandVolume, Invalid, OfMember, OperationSpec, Scale, Switchover, Upgrade,
@@ -35,7 +36,7 @@ pub fn switchover(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Inv
     let (from, candidate) = (entry.fields.get("instanceName"), entry.fields.get("candidateName"));
     if from.text()?.is_some() {
         entry.component.member(&from)?;
-        from.leave("the role moves from whichever member is the primary");
+        from.drop_with_note("the role moves from whichever member is the primary");
     }
     let named = candidate.becomes("spec.switchover.to").text()?;
     let to = named.map(|_| entry.component.member(&candidate)).transpose()?;
@@ -47,8 +48,9 @@ pub fn scale(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invalid>
     let Entry { place, fields, component } = entry;
     place.becomes("spec.scale").becomes("spec.members");
     fields.get("shards").forbid(NO_SHARDS)?;
-    let (more, fewer) = (fields.get("scaleOut").section()?, fields.get("scaleIn").section()?);
-    more.forbid(&[
+    let scale_out = fields.get("scaleOut").section()?;
+    let scale_in = fields.get("scaleIn").section()?;
+    scale_out.forbid(&[
         ("instances", NO_TEMPLATES),
         ("newInstances", NO_TEMPLATES),
         ("fromBackup", NO_BACKUPS),
@@ -57,23 +59,23 @@ pub fn scale(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invalid>
             "no operation brings a removed member back by name; use replicaChanges",
         ),
     ])?;
-    fewer.get("instances").forbid(NO_TEMPLATES)?;
-    let leavers = fewer.get("onlineInstancesToOffline");
+    scale_in.get("instances").forbid(NO_TEMPLATES)?;
+    let leaving = scale_in.get("onlineInstancesToOffline");
     let remove =
-        component.members(leavers.becomes("spec.scale.remove").becomes("spec.removedMembers"))?;
+        component.members(leaving.becomes("spec.scale.remove").becomes("spec.removedMembers"))?;
     let count = |section: &Section<'_>| section.get("replicaChanges").read::<u16>();
-    let named = remove.len() as i64;
-    let gone = count(&fewer)?.map_or(named, i64::from);
-    if gone < named {
-        let problem = format!("is less than the {named} named in onlineInstancesToOffline");
-        return Err(fewer.get("replicaChanges").refusal(problem));
+    let named_count = remove.len() as i64;
+    let removed_count = count(&scale_in)?.map_or(named_count, i64::from);
+    if removed_count < named_count {
+        let problem = format!("is less than the {named_count} named in onlineInstancesToOffline");
+        return Err(scale_in.get("replicaChanges").refusal(problem));
     }
-    let change = count(&more)?.map_or(0, i64::from) - gone;
+    let change = count(&scale_out)?.map_or(0, i64::from) - removed_count;
     if change == 0 && remove.is_empty() {
         return Err(place.refusal("changes nothing; give scaleOut or scaleIn a replicaChanges"));
     }
     let by = i16::try_from(change).map_err(|_| place.refusal("no cluster has so many members"))?;
-    spec.scale = Some(Scale { members: None, by: (change != -named).then_some(by), remove });
+    spec.scale = Some(Scale { members: None, by: (change != -named_count).then_some(by), remove });
     Ok(())
 }
 
@@ -96,8 +98,8 @@ pub fn expand_volume(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), 
 
 pub fn upgrade(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invalid> {
     let definition = entry.fields.get("componentDefinitionName");
-    engine::refuse_not_run(&definition)?;
-    definition.leave("Quorate has no definitions; only the version changes");
+    engine::refuse_unsupported(&definition)?;
+    definition.drop_with_note("Quorate has no definitions; only the version changes");
     let version = entry.fields.get("serviceVersion");
     version.becomes("spec.upgrade.version").becomes("spec.upgrade.image").becomes("spec.version");
     spec.upgrade = Some(Upgrade { version: engine::release(version.required()?), image: None });
