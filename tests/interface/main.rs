@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use quorate_testbed::Running;
+use quorate_harness::Running;
 
 /// Set, it has the tests write what is generated.
 const WRITE: &str = "QUORATE_WRITE_INTERFACE";

@@ -15,7 +15,8 @@ fn read(path: &str) -> Result<String> {
 }
 
 fn tool(name: &str) -> Result<Command> {
-    let mut command = Command::new(quorate_lab::install_monitoring()?.join(name));
+    quorate_harness::programs::install_promtool()?;
+    let mut command = Command::new(quorate_harness::programs::install_monitoring()?.join(name));
     command.current_dir(in_repository("monitoring"));
     Ok(command)
 }

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpStream};
 
 use anyhow::{Context, Result, ensure};
 use quorate_api::Phase;
-use quorate_testbed::{Cluster, Engine, Fault, Folder, Login, eventually};
+use quorate_harness::{Cluster, Engine, Fault, Folder, Login, eventually};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};

@@ -27,7 +27,7 @@ mod tests;
 mod volume;
 
 pub use folder::{Folder, FolderError, Options};
-pub use install::{InstallError, Programs, client, install};
+pub use install::{InstallError, Programs, client, install, install_packages};
 pub use platform::{LocalPlatform, replaces};
 
 /// Runs blocking work off the async threads.

@@ -7,7 +7,7 @@ mod workload;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Engine, Fault, Folder, Login, eventually};
+use quorate_harness::{Cluster, Engine, Fault, Folder, Login, eventually};
 use serde_json::Value;
 
 use self::workload::Workload;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_api::Phase;
-use quorate_testbed::Cluster;
+use quorate_harness::Cluster;
 
 use super::ENGINE;
 use crate::steps::archives::contents;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Fault, eventually, insert_statement, next_row};
+use quorate_harness::{Cluster, Fault, eventually, insert_statement, next_row};
 
 use super::ENGINE;
 use crate::steps::with_shop;

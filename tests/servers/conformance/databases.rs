@@ -1,7 +1,7 @@
 //! An application's own database, declared as a `LogicalDatabase`.
 
 use anyhow::{Context, Result};
-use quorate_testbed::{Cluster, Folder, Login, ROWS_TABLE, Session};
+use quorate_harness::{Cluster, Folder, Login, ROWS_TABLE, Session};
 use serde_json::{Value, json};
 
 use super::ENGINE;

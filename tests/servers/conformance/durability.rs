@@ -1,7 +1,7 @@
 //! Clusters of other sizes, and changes to who holds the data.
 
 use anyhow::Result;
-use quorate_testbed::{Cluster, Fault, Folder, Outage, Writer};
+use quorate_harness::{Cluster, Fault, Folder, Outage, Writer};
 
 use super::ENGINE;
 use crate::steps::with_shop;

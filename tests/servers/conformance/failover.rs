@@ -3,7 +3,7 @@
 use std::thread;
 
 use anyhow::{Context, Result};
-use quorate_testbed::{Cluster, Fault, Folder, Writer, eventually, next_row};
+use quorate_harness::{Cluster, Fault, Folder, Writer, eventually, next_row};
 
 use super::ENGINE;
 use crate::steps::with_shop;

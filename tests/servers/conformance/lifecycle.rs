@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_api::MAX_NAME_LENGTH;
-use quorate_testbed::{Fault, Writer};
+use quorate_harness::{Fault, Writer};
 
 use super::ENGINE;
 use crate::steps::keys::{expect_new_password, secret};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use quorate_testbed::{Cluster, Engine, Fault, Folder, Login, Outcome, Running, eventually};
+use quorate_harness::{Cluster, Engine, Fault, Folder, Login, Outcome, Running, eventually};
 use serde_json::Value;
 
 use super::ENGINE;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use quorate_api::Condition;
-use quorate_testbed::{Cluster, Engine, Folder, Writer, eventually};
+use quorate_harness::{Cluster, Engine, Folder, Writer, eventually};
 
 use super::ENGINE;
 use crate::steps::with_shop;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use quorate_api::{OperationPhase, Phase};
-use quorate_testbed::{Cluster, Fault, Folder, eventually};
+use quorate_harness::{Cluster, Fault, Folder, eventually};
 
 use super::ENGINE;
 use crate::steps::expect_rollout;

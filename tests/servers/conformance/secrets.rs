@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use quorate_api::{OperationPhase, secret_keys};
 use quorate_engines::{Dialect, Scratch, Trust};
+use quorate_harness::{Cluster, Engine, Folder, Login, Process, Writer, eventually, files_holding};
 use quorate_protocol::Keyring;
-use quorate_testbed::{Cluster, Engine, Folder, Login, Process, Writer, eventually, files_holding};
 use serde_json::json;
 use tokio::runtime::Runtime;
 

@@ -5,9 +5,9 @@ mod stale;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
 use quorate_api::{EventType, Ordinal};
+use quorate_harness::eventually;
+use quorate_harness::kubernetes::Namespace;
 use quorate_operator::{Platform, Removal};
-use quorate_tenant::Namespace;
-use quorate_testbed::eventually;
 use serde_json::json;
 
 use super::ENGINE;

@@ -50,7 +50,7 @@ fn a_field_that_flux_manages_is_left_to_it(shop: &Shop) -> Result<()> {
     let as_flux =
         ["apply", "--server-side", "--field-manager=kustomize-controller", "--filename=-"];
     let arguments = [&as_flux[..], &["--namespace", &namespace.name]].concat();
-    namespace.lab.kubectl_with_input(&arguments, &shop.manifest(&["members: 3"]))?;
+    namespace.test_cluster.kubectl_with_input(&arguments, &shop.manifest(&["members: 3"]))?;
 
     let patch = r#"{"spec":{"members":5}}"#;
     namespace.attempt("quorate", &["scale", "shop", "5"])?.failure(2, &["Flux", patch])?;

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use quorate_lab::{OPERATOR, OPERATOR_NAMESPACE};
-use quorate_tenant::Namespace;
-use quorate_testbed::Running;
+use quorate_harness::Running;
+use quorate_harness::kubernetes::{Namespace, OPERATOR, OPERATOR_NAMESPACE};
 use serde_json::Value;
 
 use super::{ENGINE, in_repository};
 use crate::steps::kubernetes::{Shop, if_private, in_namespace};
 
 fn printed(namespace: &Namespace, program: &str, arguments: &[&str]) -> Result<String> {
-    Running::start(namespace.lab.command(program).args(arguments))?.finish()?.success()
+    Running::start(namespace.test_cluster.command(program).args(arguments))?.finish()?.success()
 }
 
 /// By kind, namespace and name. Helm makes the Namespace itself.
@@ -61,7 +60,7 @@ fn the_chart_installs_what_the_manifests_do() -> Result<()> {
 }
 
 fn install(namespace: &Namespace) -> Result<()> {
-    namespace.lab.apply(&printed(namespace, "quorate", &["manifests"])?)?;
+    namespace.test_cluster.apply(&printed(namespace, "quorate", &["manifests"])?)?;
     namespace.await_operator()
 }
 
@@ -85,7 +84,7 @@ fn install_beside_a_namespace_that_is_gone(namespace: &Namespace, flags: &[&str]
     objects.retain(|_, object| object["metadata"]["namespace"] != "gone");
     let items = Vec::from_iter(objects.into_values());
     let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items});
-    namespace.lab.apply(&list.to_string())?;
+    namespace.test_cluster.apply(&list.to_string())?;
     namespace.await_operator()
 }
 
@@ -93,7 +92,8 @@ fn install_beside_a_namespace_that_is_gone(namespace: &Namespace, flags: &[&str]
 fn runs_a_cluster_within_its_roles(namespace: &Namespace) -> Result<()> {
     let operator = format!("--as=system:serviceaccount:{OPERATOR_NAMESPACE}:{OPERATOR}");
     let elsewhere = ["auth", "can-i", "get", "secrets", "--namespace=default", &operator];
-    let answer = Running::start(namespace.lab.command("kubectl").args(elsewhere))?.finish()?;
+    let answer =
+        Running::start(namespace.test_cluster.command("kubectl").args(elsewhere))?.finish()?;
     ensure!(answer.stdout.trim() == "no", "it may read Secrets elsewhere: {answer}");
 
     let solo = namespace.create_cluster("solo", &["members: 1", "deletionPolicy: Delete"])?;
@@ -102,7 +102,7 @@ fn runs_a_cluster_within_its_roles(namespace: &Namespace) -> Result<()> {
     a_new_operator_changes_nothing_until_a_restart(&solo)?;
     solo.verify(&ledger)?;
     namespace.kubectl("delete dbc/solo --timeout=2m")?;
-    let mut refused = namespace.lab.operator_writes()?;
+    let mut refused = namespace.test_cluster.operator_writes()?;
     refused.retain(|write| write.namespace == namespace.name && write.code == 403);
     ensure!(refused.is_empty(), "it was refused {refused:?}");
     Ok(())

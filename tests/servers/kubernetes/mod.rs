@@ -10,7 +10,7 @@ mod specs;
 mod usage;
 mod vendors;
 
-use quorate_testbed::Engine;
+use quorate_harness::Engine;
 
 /// It is the quickest to start.
 const ENGINE: Engine = Engine::Postgres;

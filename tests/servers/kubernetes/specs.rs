@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Service;
 use quorate_api::{Event, EventType};
-use quorate_testbed::{Cluster, eventually};
+use quorate_harness::{Cluster, eventually};
 
 use super::ENGINE;
 use crate::steps::kubernetes::{Shop, in_namespace};

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
-use quorate_lab::OPERATOR_NAMESPACE;
-use quorate_tenant::Namespace;
-use quorate_testbed::Engine;
-use quorate_testbed::{insert_statement, next_row};
+use quorate_harness::Engine;
+use quorate_harness::kubernetes::{Namespace, OPERATOR_NAMESPACE};
+use quorate_harness::{insert_statement, next_row};
 
 use super::in_repository;
 use crate::steps::kubernetes::{Shop, expect_readers, if_private, in_namespace};
@@ -52,7 +51,7 @@ fn the_operator_and_the_primary_serve_metrics(shop: &Shop) -> Result<()> {
     let (namespace, primary) = (shop.platform(), shop.primary()?);
     let scrape = |namespace: &str, pod: &str| {
         let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}:7461/proxy/metrics");
-        shop.platform().lab.kubectl(&["get", "--raw", &path])
+        shop.platform().test_cluster.kubectl(&["get", "--raw", &path])
     };
     let page = scrape(&namespace.name, &primary)?;
     let sample =
@@ -60,7 +59,7 @@ fn the_operator_and_the_primary_serve_metrics(shop: &Shop) -> Result<()> {
     assert!(page.contains(&sample), "{page}");
 
     let first = ["get", "pods", "-n", OPERATOR_NAMESPACE, "-o=jsonpath={.items[0].metadata.name}"];
-    let page = scrape(OPERATOR_NAMESPACE, &namespace.lab.kubectl(&first)?)?;
+    let page = scrape(OPERATOR_NAMESPACE, &namespace.test_cluster.kubectl(&first)?)?;
     let labels = format!(r#"namespace="{}",database_cluster="shop""#, namespace.name);
     assert!(page.contains(&format!("quorate_cluster_members{{{labels}}} 3")), "{page}");
     Ok(())

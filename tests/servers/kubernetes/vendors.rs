@@ -9,8 +9,8 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use quorate_api::Address;
-use quorate_tenant::{Namespace, loose_definition};
-use quorate_testbed::{Engine, Login, Outcome, Platform, Session, eventually};
+use quorate_harness::kubernetes::{Namespace, loose_definition};
+use quorate_harness::{Engine, Login, Outcome, Platform, Session, eventually};
 use serde_json::{Value, json};
 
 use self::catalogue::{VENDORS, Vendor};
@@ -204,9 +204,9 @@ fn a_user_without_rights_is_told_so(namespace: &Namespace) -> Result<()> {
         json!({"token": namespace.kubectl("create token default")?.trim()});
     let mut file = tempfile::NamedTempFile::new()?;
     write!(file, "{config}")?;
-    let mut command = namespace.lab.command("quorate");
+    let mut command = namespace.test_cluster.command("quorate");
     command.current_dir("/").env("KUBECONFIG", file.path()).arg("doctor");
-    let printed = quorate_testbed::Running::start(&mut command)?.finish()?.success()?;
+    let printed = quorate_harness::Running::start(&mut command)?.finish()?.success()?;
     assert!(printed.contains("Databases: could not check"), "{printed}");
     assert!(
         printed.contains("clusters.postgresql.cnpg.io") && !printed.contains("classes: none"),

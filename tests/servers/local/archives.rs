@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use quorate_api::{Condition, Phase};
-use quorate_testbed::{Cluster, Engine, files_below};
+use quorate_harness::{Cluster, Engine, files_below};
 
 use super::ENGINE;
 use crate::steps::archives::{await_range, policy};

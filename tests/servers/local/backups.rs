@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use quorate_api::{Condition, EventType};
-use quorate_testbed::{Bucket, Cluster, Valve, eventually};
+use quorate_harness::{Bucket, Cluster, Valve, eventually};
 use serde_json::Value;
 
 use super::ENGINE;

@@ -1,7 +1,7 @@
 //! Several clusters in one folder, and clusters that are deleted from it.
 
 use anyhow::Result;
-use quorate_testbed::{Fault, Writer, files_below};
+use quorate_harness::{Fault, Writer, files_below};
 
 use super::ENGINE;
 use crate::steps::{in_folder, with_shop};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use quorate_testbed::{Engine, Folder, Outcome, Running};
+use quorate_harness::{Engine, Folder, Outcome, Running};
 
 use super::ENGINE;
 use crate::steps::in_folder;

@@ -7,7 +7,7 @@ mod manual;
 mod monitoring;
 mod refusals;
 
-use quorate_testbed::Engine;
+use quorate_harness::Engine;
 
 /// It is the quickest to start.
 const ENGINE: Engine = Engine::Postgres;

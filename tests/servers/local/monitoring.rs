@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use quorate_harness::{Fault, Folder, Running, eventually};
 use quorate_telemetry::metrics::{OF_AGENT, OF_OPERATOR};
-use quorate_testbed::{Fault, Folder, Running, eventually};
 use serde_json::{Value, json};
 
 use super::ENGINE;
@@ -28,7 +28,7 @@ impl<'a> Prometheus<'a> {
         folder.save("prometheus.yml", &json!({"scrape_configs": [job]}).to_string())?;
         let [.., high, low] = std::process::id().to_be_bytes();
         let (programs, address) =
-            (quorate_lab::install_monitoring()?, format!("127.63.{high}.{low}:7475"));
+            (quorate_harness::programs::install_monitoring()?, format!("127.63.{high}.{low}:7475"));
         let mut command = folder.command(&programs.join("prometheus"));
         let _server = Running::start(command.arg("--web.listen-address").arg(&address))?;
         Ok(Self { folder, programs, address, _server })

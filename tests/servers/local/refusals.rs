@@ -1,7 +1,7 @@
 //! What cannot be done says why, and leaves a way on.
 
 use anyhow::Result;
-use quorate_testbed::occupy;
+use quorate_harness::occupy;
 
 use super::ENGINE;
 use crate::steps::with_shop;

@@ -13,7 +13,7 @@ mod settings;
 mod transfers;
 
 use anyhow::Result;
-use quorate_testbed::{Cluster, Engine};
+use quorate_harness::{Cluster, Engine};
 
 const ENGINE: Engine = Engine::MariaDb;
 const EXAMPLE: &str = include_str!("../../../examples/mariadb.yaml");

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use quorate_api::{Condition, Phase};
-use quorate_testbed::{Cluster, Outage, eventually, files_holding, next_row, row_text};
+use quorate_harness::{Cluster, Outage, eventually, files_holding, next_row, row_text};
 
 use super::{ENGINE, copies};
 use crate::steps::with_shop;

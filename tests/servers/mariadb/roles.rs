@@ -1,7 +1,7 @@
 //! The writer, the backup writer and the readers.
 
 use anyhow::{Context, Result, ensure};
-use quorate_testbed::{Fault, Login, eventually, next_row};
+use quorate_harness::{Fault, Login, eventually, next_row};
 
 use super::ENGINE;
 use crate::steps::{agents_tell_of_one_leader, with_shop};

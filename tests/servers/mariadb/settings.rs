@@ -1,7 +1,7 @@
 //! Parameters, time-outs, versions, and a cluster from KubeBlocks.
 
 use anyhow::{Result, ensure};
-use quorate_testbed::eventually;
+use quorate_harness::eventually;
 
 use super::ENGINE;
 use crate::steps::{expect_rollout, in_folder, with_shop};

@@ -3,7 +3,7 @@
 use std::thread;
 
 use anyhow::Result;
-use quorate_testbed::eventually;
+use quorate_harness::eventually;
 
 use super::ENGINE;
 use crate::steps::with_shop;

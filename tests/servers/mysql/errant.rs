@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_api::{EventType, Phase};
-use quorate_testbed::{Cluster, Ledger, Platform, eventually};
+use quorate_harness::{Cluster, Ledger, Platform, eventually};
 use serde_json::{Value, json};
 
 use crate::steps::{MARKER, saved};

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use anyhow::{Context, Result, anyhow};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
-use quorate_testbed::Session;
+use quorate_harness::Session;
 
 /// Unsorted and overlapping, in either case, with tags and with the highest numbers.
 fn set() -> impl Strategy<Value = String> {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use quorate_api::Phase;
-use quorate_testbed::eventually;
+use quorate_harness::eventually;
 
 use super::ENGINE;
 use super::errant::{expect_cover, expect_rebuilt, forge, has_table};

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use quorate_api::Condition;
-use quorate_testbed::eventually;
+use quorate_harness::eventually;
 
 use super::ENGINE;
 use crate::steps::with_shop;

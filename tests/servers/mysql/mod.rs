@@ -20,7 +20,7 @@ mod replicated;
 mod settings;
 mod versions;
 
-use quorate_testbed::Engine;
+use quorate_harness::Engine;
 
 const ENGINE: Engine = Engine::MySql;
 const EXAMPLE: &str = include_str!("../../../examples/mysql.yaml");

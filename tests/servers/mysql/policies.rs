@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use quorate_testbed::{
+use quorate_harness::{
     Cluster, Fault, Folder, eventually, files_holding, insert_statement, next_row, row_text,
 };
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use quorate_api::Phase;
-use quorate_testbed::{Cluster, Fault, eventually};
+use quorate_harness::{Cluster, Fault, eventually};
 
 use super::ENGINE;
 use crate::steps::with_shop;

@@ -1,7 +1,7 @@
 //! Replicas whose replication is broken, though they have nothing that the primary lacks.
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, eventually, insert_statement, next_row};
+use quorate_harness::{Cluster, eventually, insert_statement, next_row};
 
 use super::ENGINE;
 use super::errant::tamper;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use quorate_api::{Condition, Phase};
-use quorate_testbed::{Cluster, Folder};
+use quorate_harness::{Cluster, Folder};
 
 use super::ENGINE;
 use crate::steps::expect_rollout;

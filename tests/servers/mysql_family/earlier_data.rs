@@ -1,7 +1,7 @@
 //! Data as an earlier release left it, before storage engines and privileges were restricted.
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Engine, Running, eventually};
+use quorate_harness::{Engine, Running, eventually};
 
 use super::ENGINE;
 use crate::steps::with_shop;

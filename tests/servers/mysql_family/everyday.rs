@@ -1,7 +1,7 @@
 //! Ordinary statements of administrators and applications, which must lose nothing and stop nothing.
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Engine, Fault, Folder, Login, Session, eventually};
+use quorate_harness::{Cluster, Engine, Fault, Folder, Login, Session, eventually};
 
 use super::ENGINE;
 use crate::steps::with_shop;

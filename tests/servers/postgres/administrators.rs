@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
-use quorate_testbed::{Cluster, Fault, Folder, Login, Session};
+use quorate_harness::{Cluster, Fault, Folder, Login, Session};
 use serde_json::{Value, json};
 
 use super::ENGINE;

@@ -3,7 +3,7 @@
 use std::thread;
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Login, ROWS_TABLE, Session, eventually, insert_statement};
+use quorate_harness::{Cluster, Login, ROWS_TABLE, Session, eventually, insert_statement};
 
 use super::ENGINE;
 use crate::steps::with_shop;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use quorate_api::Phase;
-use quorate_testbed::{Process, eventually};
+use quorate_harness::{Process, eventually};
 use rustix::process::Signal;
 use serde_json::Value;
 

@@ -14,7 +14,7 @@ mod timelines;
 mod versions;
 mod wal;
 
-use quorate_testbed::Engine;
+use quorate_harness::Engine;
 
 const ENGINE: Engine = Engine::Postgres;
 const EXAMPLE: &str = include_str!("../../../examples/postgres.yaml");

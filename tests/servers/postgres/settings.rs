@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_api::Phase;
-use quorate_testbed::{Cluster, Folder, Login};
+use quorate_harness::{Cluster, Folder, Login};
 
 use super::ENGINE;
 use crate::steps::expect_rollout;

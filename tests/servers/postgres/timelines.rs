@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Fault, Outage, Running, eventually, next_row};
+use quorate_harness::{Cluster, Fault, Outage, Running, eventually, next_row};
 
 use super::ENGINE;
 use super::commits::insert_unacknowledged;
@@ -95,7 +95,7 @@ fn pgbench_leaves_consistent_balances_through_a_crash_and_a_switchover() -> Resu
             let backend = login
                 .connect()?
                 .value("SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'")?;
-            quorate_testbed::Process(backend).kill()
+            quorate_harness::Process(backend).kill()
         };
         let faults: [&dyn Fn() -> Result<()>; 3] =
             [&|| shop.inflict(&shop.primary()?, Fault::ServerKilled), &kill_a_backend, &|| {

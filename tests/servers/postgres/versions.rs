@@ -1,7 +1,7 @@
 //! The other series, and a pair that is brought from KubeBlocks and upgraded.
 
 use anyhow::Result;
-use quorate_testbed::Fault;
+use quorate_harness::Fault;
 
 use super::ENGINE;
 use super::administrators::statements_that_would_stop_the_cluster_are_refused;

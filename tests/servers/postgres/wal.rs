@@ -1,7 +1,7 @@
 //! The WAL that is kept for a member that is away.
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, eventually};
+use quorate_harness::{Cluster, eventually};
 
 use super::ENGINE;
 use crate::steps::with_shop;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use quorate_api::Condition;
-use quorate_testbed::{Bucket, Cluster, Engine, ROWS_TABLE, files_holding, next_row};
+use quorate_harness::{Bucket, Cluster, Engine, ROWS_TABLE, files_holding, next_row};
 
 use super::ENGINE;
 use crate::steps::archives::{await_range, bucket, policy, with_key};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use quorate_api::Phase;
-use quorate_testbed::Fault;
+use quorate_harness::Fault;
 
 use super::ENGINE;
 use crate::steps::keys::Issuer;

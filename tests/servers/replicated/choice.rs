@@ -4,7 +4,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use quorate_api::{ClusterStatus, Condition, Stage};
-use quorate_testbed::{Cluster, Folder, Writer, eventually, next_row};
+use quorate_harness::{Cluster, Folder, Writer, eventually, next_row};
 
 use super::ENGINE;
 use crate::steps::with_shop;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use quorate_api::{Condition, Phase};
-use quorate_testbed::{Login, Writer, eventually};
+use quorate_harness::{Login, Writer, eventually};
 
 use super::ENGINE;
 use crate::steps::kubernetes::{if_private, in_namespace};
@@ -49,7 +49,7 @@ fn a_cut_off_asynchronous_primary_stops_committing_before_its_successor_begins()
             let (node, loyal) = (namespace.node_of(&old)?, Writer::start(shop.direct(&old)?, 2)?);
             let logins = [shop.direct(&replicas[0])?, shop.direct(&replicas[1])?];
 
-            namespace.lab.isolate_node(&node)?;
+            namespace.test_cluster.isolate_node(&node)?;
             let mut before = Instant::now();
             eventually("a successor", || {
                 let asked = Instant::now();

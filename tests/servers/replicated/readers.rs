@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use quorate_testbed::{Cluster, Engine, Folder, Login, Session, eventually, next_row};
+use quorate_harness::{Cluster, Engine, Folder, Login, Session, eventually, next_row};
 
 use super::ENGINE;
 use crate::steps::with_shop;

@@ -4,7 +4,7 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use quorate_api::{EventType, Phase};
-use quorate_testbed::{Outage, Writer, eventually, files_holding, next_row, row_text};
+use quorate_harness::{Outage, Writer, eventually, files_holding, next_row, row_text};
 
 use super::ENGINE;
 use crate::steps::with_shop;

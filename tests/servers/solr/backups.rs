@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use quorate_testbed::{Cluster, Engine, Folder, Running, Search, eventually, files_below};
+use quorate_harness::{Cluster, Engine, Folder, Running, Search, eventually, files_below};
 
 use super::{ENGINE, SMALL, with_search};
 use crate::steps::in_folder;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use quorate_testbed::{Cluster, Outage, Search, eventually, occupy};
+use quorate_harness::{Cluster, Outage, Search, eventually, occupy};
 
 use super::{SMALL, ready, with_search};
 

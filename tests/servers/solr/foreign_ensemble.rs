@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use quorate_testbed::{Cluster, Engine};
+use quorate_harness::{Cluster, Engine};
 use serde_json::json;
 
 use super::{ENGINE, ready};

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use quorate_api::EventType;
-use quorate_testbed::{Cluster, eventually};
+use quorate_harness::{Cluster, eventually};
 
 use super::{ENGINE, ready};
 use crate::steps::kubernetes::{Shop, if_private, in_namespace};

@@ -8,7 +8,7 @@ mod updates;
 
 use anyhow::Result;
 use quorate_api::Phase;
-use quorate_testbed::{Cluster, Engine, Folder, Platform};
+use quorate_harness::{Cluster, Engine, Folder, Platform};
 
 use crate::steps::in_folder;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use quorate_api::{Condition, Phase};
-use quorate_testbed::{Cluster, Fault, Folder, Process, Search, eventually, files_below};
+use quorate_harness::{Cluster, Fault, Folder, Process, Search, eventually, files_below};
 
 use super::{ENGINE, SMALL, ready, with_search};
 use crate::steps::keys::Issuer;

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use quorate_api::ArchiveStatus;
-use quorate_testbed::{Bucket, Cluster, Folder, Outcome, Platform, Running, eventually};
+use quorate_harness::{Bucket, Cluster, Folder, Outcome, Platform, Running, eventually};
 use serde_json::Value;
 
 pub fn bucket() -> Result<Bucket> {
-    Bucket::start(&quorate_lab::install_seaweedfs()?)
+    Bucket::start(&quorate_harness::programs::install_seaweedfs()?)
 }
 
 /// Starts `quorate` with the bucket's key and that endpoint in its environment, and no other.

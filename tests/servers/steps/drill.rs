@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use quorate_api::Phase;
-use quorate_testbed::{Cluster, Platform, eventually};
+use quorate_harness::{Cluster, Platform, eventually};
 use serde_json::Value;
 
 pub fn has_scratch(shop: &Cluster<impl Platform>) -> Result<bool> {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Engine, Platform};
+use quorate_harness::{Cluster, Engine, Platform};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 

@@ -6,9 +6,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use quorate_lab::Lab;
-use quorate_tenant::{Namespace, is_successor, role};
-use quorate_testbed::{Cluster, Engine, eventually, take_turn};
+use quorate_harness::kubernetes::{Namespace, TestCluster, is_successor, role};
+use quorate_harness::{Cluster, Engine, eventually, lock_binary};
 
 use super::place::{CALM, Place};
 use crate::BINARY;
@@ -31,26 +30,26 @@ pub fn in_namespace(
     story: impl FnOnce(&Namespace) -> Result<()> + Send,
 ) -> Result<()> {
     struct Shared {
-        lab: OnceLock<Result<Option<Lab>>>,
+        test_cluster: OnceLock<Result<Option<TestCluster>>>,
         _place: Place,
     }
     static SHARED: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
     let shared = {
         let mut known = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let first = || Arc::new(Shared { lab: OnceLock::new(), _place: Place::seize() });
+        let first = || Arc::new(Shared { test_cluster: OnceLock::new(), _place: Place::seize() });
         let shared = known.upgrade().unwrap_or_else(first);
         *known = Arc::downgrade(&shared);
         shared
     };
-    let _turn = take_turn(Path::new(BINARY))?;
+    let _lock = lock_binary(Path::new(BINARY))?;
     let start = || {
         let _busy = CALM.write();
-        Lab::for_tests(Path::new(BINARY))
+        TestCluster::for_tests(Path::new(BINARY))
     };
-    match shared.lab.get_or_init(start) {
+    match shared.test_cluster.get_or_init(start) {
         Ok(Some(lab)) => Namespace::with(lab, engine, story),
         Ok(None) => Ok(()),
-        Err(error) => Err(anyhow!("there is no lab: {error:#}")),
+        Err(error) => Err(anyhow!("there is no test_cluster: {error:#}")),
     }
 }
 
@@ -60,7 +59,7 @@ pub fn if_private(
     what: &str,
     step: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    if namespace.lab.is_private() {
+    if namespace.test_cluster.is_private() {
         return step();
     }
     // Not `eprintln!`, which the test harness hides when a test passes.

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Engine, Folder};
+use quorate_harness::{Cluster, Engine, Folder};
 
 use self::place::{CALM, Place};
 pub use self::quarantine::{MARKER, expect_quarantine, saved, strand_a_row};
@@ -22,7 +22,8 @@ pub use self::rollout::expect_rollout;
 use crate::BINARY;
 
 pub fn in_folder(engine: Engine, story: impl FnOnce(&mut Folder) -> Result<()>) -> Result<()> {
-    static MARIADB: LazyLock<Result<()>> = LazyLock::new(quorate_lab::install_mariadb);
+    static MARIADB: LazyLock<Result<()>> =
+        LazyLock::new(quorate_harness::programs::install_mariadb);
     let (_place, _calm) = (Place::take(), CALM.read());
     if let Some(Err(error)) = (engine == Engine::MariaDb).then(|| &*MARIADB) {
         ensure!(env::var_os("CI").is_none(), "there is no MariaDB: {error:#}");

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use quorate_api::{EventType, MemberRole, Phase};
-use quorate_testbed::{Cluster, Outage, Platform, eventually, next_row};
+use quorate_harness::{Cluster, Outage, Platform, eventually, next_row};
 use serde_json::Value;
 
 pub const MARKER: &str = "quorate-quarantine.json";

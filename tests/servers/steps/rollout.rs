@@ -1,7 +1,7 @@
 //! Changing a running cluster, under load.
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Cluster, Platform};
+use quorate_harness::{Cluster, Platform};
 
 /// Runs `change` under load, and checks that it restarted each member once, the primary last, with
 /// one switchover and no failover, and lost nothing.

@@ -99,6 +99,10 @@ impl Cache {
 pub struct Prefix(PathBuf);
 
 impl Prefix {
+    pub fn at(folder: &Path) -> Self {
+        Self(folder.to_owned())
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

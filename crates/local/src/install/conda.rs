@@ -129,18 +129,26 @@ pub async fn java(cache: &Cache, client: &Client) -> Result<Prefix, CondaError> 
         return Ok(prefix);
     }
     let (gateway, what) = (gateway(cache, client), format!("Java {JAVA}"));
-    let search = async {
-        let specs = vec![spec("openjdk", &format!("{JAVA}.*"))?];
-        let index = index(&gateway, cache, specs.clone()).await?;
-        unblock(move || solve(&index, specs)).await.map_err(CondaError::Solve)
-    };
-    let packages = looking_for(&what, search).await?;
+    let specs = vec![spec("openjdk", &format!("{JAVA}.*"))?];
+    let packages = looking_for(&what, resolve_specs(&gateway, cache, specs)).await?;
     place(&what, packages, &prefix, &gateway, client.clone()).await?;
     run(Command::new(prefix.programs().join("java")).arg("--version"))
         .await
         .map_err(CondaError::Check)?;
     on_disk(&prefix, Prefix::mark_complete).await?;
     Ok(prefix)
+}
+
+/// Replaces whatever is in `prefix` with the packages that `names` match, and all that they need.
+pub async fn install_named(prefix: &Prefix, names: &[&str]) -> Result<(), CondaError> {
+    let cache = Cache::of_user()?;
+    let _lock = cache.lock(say_waiting).await?;
+    let client = client()?;
+    let gateway = gateway(&cache, &client);
+    let what = names.join(" ");
+    let specs = names.iter().map(|name| parse_spec(name)).collect::<Result<_, _>>()?;
+    let packages = looking_for(&what, resolve_specs(&gateway, &cache, specs)).await?;
+    place(&what, packages, prefix, &gateway, client).await
 }
 
 /// If the command fails, this gives its words.
@@ -213,6 +221,16 @@ async fn resolve(
     Err(refusal)
 }
 
+/// The packages that meet `specs` on this machine, with every package that they need.
+async fn resolve_specs(
+    gateway: &Gateway,
+    cache: &Cache,
+    specs: Vec<MatchSpec>,
+) -> Result<Vec<RepoDataRecord>, CondaError> {
+    let index = index(gateway, cache, specs.clone()).await?;
+    unblock(move || solve(&index, specs)).await.map_err(CondaError::Solve)
+}
+
 /// What conda-forge has of these packages, and of all that they need.
 async fn index(
     gateway: &Gateway,
@@ -241,7 +259,11 @@ fn specs(wanted: Wanted<'_>, versions: &str) -> Result<Vec<MatchSpec>, CondaErro
 }
 
 fn spec(name: &str, versions: &str) -> Result<MatchSpec, CondaError> {
-    MatchSpec::from_str(&format!("{name} {versions}"), ParseStrictness::Lenient)
+    parse_spec(&format!("{name} {versions}"))
+}
+
+fn parse_spec(text: &str) -> Result<MatchSpec, CondaError> {
+    MatchSpec::from_str(text, ParseStrictness::Lenient)
         .map_err(|error| CondaError::Solve(in_full(error)))
 }
 

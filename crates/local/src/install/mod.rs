@@ -19,7 +19,7 @@ use quorate_api::{EngineProfile, Package};
 use quorate_operator::PlatformError;
 use tokio::time::Instant;
 
-use self::cache::Cache;
+use self::cache::{Cache, Prefix};
 use self::maven::Recipe;
 use self::version::Wanted;
 use crate::{locked, unblock};
@@ -72,6 +72,14 @@ pub enum InstallError {
         wanted: String,
         /// Where it was to come from.
         origin: &'static str,
+        /// The step that failed, and its causes.
+        problem: String,
+    },
+    /// Packages that are not an engine could not be installed.
+    #[error("cannot install {names} from conda-forge: {problem}")]
+    Packages {
+        /// The packages that were asked for.
+        names: String,
         /// The step that failed, and its causes.
         problem: String,
     },
@@ -132,6 +140,16 @@ pub async fn client(
     let found =
         locate(Wanted { version: wanted.series, ..wanted }, profile.client, bin_dir).await?;
     Ok(found.dir.join(profile.client))
+}
+
+/// Replaces whatever is in `folder` with these conda-forge packages, each a name such as `etcd` or a
+/// name with a series such as `postgresql=17`. The test harness installs its own programs this way.
+pub async fn install_packages(folder: &Path, packages: &[&str]) -> Result<(), InstallError> {
+    let installed = conda::install_named(&Prefix::at(folder), packages).await;
+    installed.map_err(|error| InstallError::Packages {
+        names: packages.join(" "),
+        problem: error.to_string(),
+    })
 }
 
 /// A folder of programs, and their version.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::Result;
-use quorate_testbed::{Cluster, Engine, Session};
+use quorate_harness::{Cluster, Engine, Session};
 use serde_json::Value;
 
 use super::{DATABASE, ENGINE, objects, plain_name};

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use quorate_testbed::{Login, eventually};
+use quorate_harness::{Login, eventually};
 
 use super::{DATABASE, ENGINE, statements};
 

@@ -1,8 +1,8 @@
 //! Backups from pods, with only the programs of their image.
 
 use anyhow::Result;
-use quorate_lab::HUB;
-use quorate_testbed::{Bucket, Cluster, Engine, Platform};
+use quorate_harness::kubernetes::HUB;
+use quorate_harness::{Bucket, Cluster, Engine, Platform};
 
 use super::ENGINE;
 use crate::steps::archives::await_range;
@@ -10,7 +10,7 @@ use crate::steps::kubernetes::{if_private, in_namespace};
 
 #[test]
 fn a_backup_in_s3_restores_in_new_pods() -> Result<()> {
-    let program = quorate_lab::install_seaweedfs()?;
+    let program = quorate_harness::programs::install_seaweedfs()?;
     in_namespace(ENGINE, |namespace| {
         if_private(namespace, "a store that pods can reach", || {
             let bucket = Bucket::start_at(&program, HUB.parse()?)?;
@@ -41,7 +41,7 @@ fn a_backup_in_s3_restores_in_new_pods() -> Result<()> {
                 assert!(!namespace.kubectl("get dbc,pods,pvc,secrets")?.contains("trial"));
             }
             let refused = namespace
-                .lab
+                .test_cluster
                 .operator_writes()?
                 .into_iter()
                 .find(|it| it.namespace == namespace.name && it.code == 403);

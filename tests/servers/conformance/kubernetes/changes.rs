@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_api::{EventType, Phase};
-use quorate_testbed::Platform;
+use quorate_harness::Platform;
 
 use super::ENGINE;
 use crate::steps::expect_rollout;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use quorate_testbed::{Writer, eventually};
+use quorate_harness::{Writer, eventually};
 
 use super::ENGINE;
 use crate::steps::kubernetes::{
@@ -25,7 +25,7 @@ fn no_acknowledged_row_is_lost_when_the_primarys_node_dies_or_is_cut_off() -> Re
 }
 
 fn kill_the_primarys_node(shop: &Shop) -> Result<()> {
-    let (lab, node) = (shop.platform().lab, shop.platform().node_of(&shop.primary()?)?);
+    let (lab, node) = (shop.platform().test_cluster, shop.platform().node_of(&shop.primary()?)?);
     replace_primary(shop, Succession::Failover, |_| lab.kill_node(&node), |()| lab.boot_node(&node))
 }
 
@@ -34,7 +34,7 @@ fn cut_off_the_primarys_node(shop: &Shop) -> Result<()> {
     let (node, login) = (namespace.node_of(&old)?, shop.direct(&old)?);
     let (mut idle, loyal) = (login.connect()?, Writer::start(login, 2)?);
 
-    let cut = |_: &str| namespace.lab.isolate_node(&node).map(|()| Instant::now());
+    let cut = |_: &str| namespace.test_cluster.isolate_node(&node).map(|()| Instant::now());
     let mut cut_at = None;
     replace_primary(shop, Succession::Failover, cut, |moment| {
         cut_at = Some(moment);
@@ -42,7 +42,7 @@ fn cut_off_the_primarys_node(shop: &Shop) -> Result<()> {
             ensure!(idle.is_closed(), "an idle one is open");
             Ok(())
         })?;
-        namespace.lab.heal_node(&node)
+        namespace.test_cluster.heal_node(&node)
     })?;
     let ledger = loyal.ledger();
     let late = ledger.since(cut_at.context("there was no cut")?);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use quorate_api::{Condition, EventType, Phase};
-use quorate_testbed::Timeouts;
+use quorate_harness::Timeouts;
 
 use super::ENGINE;
 use crate::steps::kubernetes::{Shop, if_private, in_namespace};

@@ -9,12 +9,12 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use quorate_api::{DatabaseCluster, Event, Key, Metadata, Ordinal, Patch, Secret};
 use quorate_engines::PROFILES;
+use quorate_harness::eventually;
+use quorate_harness::kubernetes::Namespace;
 use quorate_kubernetes::{KubernetesPlatform, KubernetesStore, Scope};
 use quorate_operator::{
     Applied, Object, Placed, Platform, Removal, ResourceKind, Store, StoreError, WatchEvent,
 };
-use quorate_tenant::Namespace;
-use quorate_testbed::eventually;
 use serde_json::Value;
 use tokio::sync::watch;
 

@@ -1,6 +1,6 @@
 //! What each vendor's operator would make for an HA cluster. Each cluster is named like its operator.
 
-use quorate_testbed::Engine;
+use quorate_harness::Engine;
 
 pub struct Vendor {
     pub id: &'static str,

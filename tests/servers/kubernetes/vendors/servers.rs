@@ -1,8 +1,8 @@
 //! Two plain servers of an engine in pods, of which one is read-only.
 
 use anyhow::Result;
-use quorate_tenant::Namespace;
-use quorate_testbed::Engine;
+use quorate_harness::Engine;
+use quorate_harness::kubernetes::Namespace;
 use serde_json::{Value, json};
 
 pub const ROOT_PASSWORD: &str = "ro\"ot $HOME `Zq7telltale` é";

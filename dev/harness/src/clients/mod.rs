@@ -1,0 +1,8 @@
+//! SQL clients of a cluster under test.
+
+mod sql;
+mod wire;
+mod writer;
+
+pub use self::sql::{Login, ROWS_TABLE, Session, Timeouts, insert_statement, row_text};
+pub use self::writer::{Ledger, Writer, next_row};

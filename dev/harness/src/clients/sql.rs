@@ -1,0 +1,227 @@
+//! Connections to a server, and the SQL that the writer and the checks need.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use mysql_async::prelude::FromRow;
+use quorate_api::Address;
+use tokio::runtime::Runtime;
+
+use super::wire::Wire;
+use crate::{Engine, PATIENCE};
+
+/// The table of numbered rows.
+pub const ROWS_TABLE: &str = "testbed.numbered";
+
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Runtime::new().expect("the system can start a few threads"));
+
+/// The statement that adds one numbered row.
+pub fn insert_statement(row: u64) -> String {
+    format!("INSERT INTO {ROWS_TABLE} (id, note) VALUES ({row}, '{}')", row_text(row))
+}
+
+/// The text in a numbered row, by which it can be found in a raw log.
+pub fn row_text(row: u64) -> String {
+    format!("This is row {row}.")
+}
+
+/// How long a client waits.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// For a connection, logged in.
+    pub connect: Duration,
+    /// For the answer to a statement.
+    pub read: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        // A frozen server's port accepts connections, and then says nothing.
+        Self { connect: Duration::from_secs(10), read: PATIENCE }
+    }
+}
+
+/// Where to connect, and as whom.
+#[derive(Clone)]
+pub struct Login {
+    /// What listens there.
+    pub engine: Engine,
+    /// An endpoint or a member.
+    pub address: Address,
+    /// The user.
+    pub username: String,
+    /// The user's password.
+    pub password: String,
+}
+
+impl Login {
+    /// Opens a connection.
+    pub fn connect(&self) -> Result<Session> {
+        self.connect_within(Timeouts::default())
+    }
+
+    /// Opens a connection that gives up after these times.
+    pub fn connect_within(&self, timeouts: Timeouts) -> Result<Session> {
+        self.open(timeouts, None)
+    }
+
+    /// Connects to that database.
+    pub fn connect_to(&self, database: &str) -> Result<Session> {
+        self.open(Timeouts::default(), Some(database))
+    }
+
+    fn open(&self, timeouts: Timeouts, database: Option<&str>) -> Result<Session> {
+        let wire = within(timeouts.connect, Wire::open(self, database))
+            .with_context(|| format!("connecting to {}", self.address))?;
+        Ok(Session { engine: self.engine, wire, deadline: timeouts.read })
+    }
+
+    /// Whether a client finds a writable server here.
+    pub fn takes_writes(&self) -> bool {
+        self.connect().and_then(|mut session| session.is_writable()).unwrap_or(false)
+    }
+}
+
+/// One connection.
+pub struct Session {
+    engine: Engine,
+    wire: Wire,
+    deadline: Duration,
+}
+
+impl Session {
+    /// Runs statements.
+    pub fn execute(&mut self, sql: &str) -> Result<()> {
+        within(self.deadline, self.wire.execute(sql)).with_context(|| sql.to_owned())
+    }
+
+    /// Runs a query.
+    pub fn query<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
+        let rows = within(self.deadline, self.wire.query(sql)).with_context(|| sql.to_owned())?;
+        Ok(rows.into_iter().map(T::from_row_opt).collect::<Result<_, _>>()?)
+    }
+
+    /// Runs a query, and returns its first row.
+    pub fn value<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<T> {
+        self.query(sql)?.into_iter().next().with_context(|| format!("{sql} gave no row"))
+    }
+
+    /// Whether the other end has closed the connection. One that merely hangs is not closed.
+    pub fn is_closed(&mut self) -> bool {
+        self.execute("SELECT 1").is_err_and(|error| !error.is::<tokio::time::error::Elapsed>())
+    }
+
+    /// Creates the table of numbered rows.
+    pub fn create_rows_table(&mut self) -> Result<()> {
+        self.execute("CREATE SCHEMA testbed")?;
+        self.execute(&format!("CREATE TABLE {ROWS_TABLE} (id BIGINT PRIMARY KEY, note TEXT)"))
+    }
+
+    /// Commits one numbered row.
+    pub fn insert(&mut self, row: u64) -> Result<()> {
+        self.execute(&insert_statement(row))
+    }
+
+    /// Writes so many mebibytes to the log, and next to nothing to the tables.
+    pub fn churn(&mut self, mebibytes: usize) -> Result<()> {
+        if self.engine == Engine::Postgres {
+            let emit = "SELECT pg_logical_emit_message(true, 'churn', repeat('x', 1 << 20))";
+            return (0..mebibytes).try_for_each(|_| self.execute(emit));
+        }
+        self.execute(
+            "CREATE TABLE IF NOT EXISTS testbed.churn (id INT PRIMARY KEY, fill LONGBLOB)",
+        )?;
+        // The log gets the row as it was, and as it is.
+        let replace = "REPLACE INTO testbed.churn VALUES (1, REPEAT(RANDOM_BYTES(1024), 512))";
+        (0..mebibytes).try_for_each(|_| self.execute(replace))
+    }
+
+    /// The size of the server's logs, in mebibytes.
+    pub fn log_mebibytes(&mut self) -> Result<u64> {
+        if self.engine == Engine::Postgres {
+            return Ok(self.value::<u64>("SELECT sum(size) FROM pg_ls_waldir()")? >> 20);
+        }
+        let logs = self.query::<(String, u64, String)>("SHOW BINARY LOGS")?;
+        Ok(logs.iter().map(|(_, bytes, _)| bytes).sum::<u64>() >> 20)
+    }
+
+    /// The numbers of all rows.
+    pub fn rows(&mut self) -> Result<BTreeSet<u64>> {
+        Ok(self.query(&format!("SELECT id FROM {ROWS_TABLE}"))?.into_iter().collect())
+    }
+
+    /// Whether the server lets clients write.
+    pub fn is_writable(&mut self) -> Result<bool> {
+        self.value(
+            self.engine.pick("SELECT NOT @@GLOBAL.read_only", "SELECT NOT pg_is_in_recovery()"),
+        )
+    }
+
+    /// The port that the server itself listens on, which tells where a route led.
+    pub fn server_port(&mut self) -> Result<u16> {
+        Ok(self.variable("port")?.parse()?)
+    }
+
+    /// The name of the server's host, which on Kubernetes is the member's.
+    pub fn server_host(&mut self) -> Result<String> {
+        let read = "SELECT trim(E'\\n' FROM pg_read_file('/proc/sys/kernel/hostname'))";
+        self.value(self.engine.pick("SELECT @@GLOBAL.hostname", read))
+    }
+
+    /// What the server says a setting is.
+    pub fn variable(&mut self, name: &str) -> Result<String> {
+        let query = self.engine.pick(
+            format!("SHOW GLOBAL VARIABLES WHERE Variable_name = '{name}'"),
+            format!("SELECT '', current_setting('{name}')"),
+        );
+        Ok(self.value::<(String, String)>(&query)?.1)
+    }
+
+    /// Adds a mebibyte to a table of its own.
+    pub fn add_ballast(&mut self) -> Result<()> {
+        let kind = self.engine.pick("LONGTEXT", "TEXT STORAGE EXTERNAL");
+        self.execute(&format!("CREATE TABLE IF NOT EXISTS testbed.ballast (fill {kind})"))?;
+        self.execute("INSERT INTO testbed.ballast VALUES (REPEAT('x', 1 << 20))")
+    }
+
+    /// Adds so many thousand rows of a kilobyte each to a table of its own. Half of each compresses away.
+    pub fn add_noise(&mut self, thousands: u32) -> Result<()> {
+        let key = self.engine.pick("BIGINT AUTO_INCREMENT", "BIGSERIAL");
+        self.execute(&format!(
+            "CREATE TABLE IF NOT EXISTS testbed.noise (id {key} PRIMARY KEY, fill TEXT)"
+        ))?;
+        let digest = self
+            .engine
+            .pick("HEX(RANDOM_BYTES(125))", "encode(sha512(random()::text::bytea), 'hex')");
+        let fill = vec![digest; self.engine.pick(4, 8)].join(", ");
+        let insert = format!(
+            "INSERT INTO testbed.noise (fill) WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 \
+             FROM n WHERE i < 1000) SELECT CONCAT({fill}) FROM n"
+        );
+        (0..thousands).try_for_each(|_| self.execute(&insert))
+    }
+
+    /// Checks that a commit is in the log and waits for a replica's acknowledgement.
+    pub fn expect_waiting_commit(&mut self) -> Result<()> {
+        let (_, sessions): (String, u64) = self.value(self.engine.pick(
+            "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_source_wait_sessions'",
+            "SELECT '', count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+        ))?;
+        ensure!(sessions > 0, "no commit waits");
+        Ok(())
+    }
+
+    /// Writes on a replica, as a careless administrator might.
+    pub fn execute_despite_read_only(&mut self, sql: &str) -> Result<()> {
+        self.execute("SET GLOBAL read_only = OFF")?;
+        self.execute(sql)?;
+        self.execute("SET GLOBAL super_read_only = ON")
+    }
+}
+
+fn within<T>(deadline: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+    RUNTIME.block_on(async { tokio::time::timeout(deadline, step).await })?
+}

@@ -1,0 +1,48 @@
+//! Where a cluster runs, as far as a user of both platforms has to know.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use quorate_api::{Address, ClusterStatus};
+
+use super::Cluster;
+use crate::{Engine, Process, Timeouts};
+
+/// A state folder on this machine, or a namespace on Kubernetes.
+pub trait Platform: Sized {
+    /// What its clusters run.
+    fn engine(&self) -> Engine;
+
+    /// Runs `quorate` against it, and returns the standard output of its success.
+    fn quorate(&self, arguments: &[&str]) -> Result<String>;
+
+    /// Applies a manifest, and does not wait for what comes of it.
+    fn store(&self, manifest: &str) -> Result<()>;
+
+    /// A member's server.
+    fn server(&self, cluster: &Cluster<Self>, member: &str) -> Result<Process>;
+
+    /// The way from this thread to an address that a status gives.
+    fn reach(&self, address: Address) -> Result<Address> {
+        Ok(address)
+    }
+
+    /// How long a [`crate::Writer`] waits before it connects again.
+    fn writer_timeouts(&self) -> Timeouts {
+        Timeouts::default()
+    }
+
+    /// Checks routes that may lag behind a Ready status.
+    fn check_routes(&self, _cluster: &Cluster<Self>, _status: &ClusterStatus) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Waits until nobody else measures this binary or runs it on Kubernetes. The turn lasts until it
+/// is dropped.
+pub fn lock_binary(binary: &Path) -> Result<File> {
+    let turn = File::open(binary).with_context(|| format!("opening {}", binary.display()))?;
+    turn.lock()?;
+    Ok(turn)
+}

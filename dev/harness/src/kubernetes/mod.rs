@@ -1,0 +1,24 @@
+//! The Kubernetes platform.
+//!
+//! ```text
+//! TestCluster ── nodes, the API server and the operator: the test bed, or a cluster of your own
+//!   └─ Namespace ── the Platform of one test: its pods, its endpoints, and what happened to them
+//!        └─ Cluster ── the same status, writer and checks as on the local platform
+//! ```
+
+mod definitions;
+mod namespace;
+mod observe;
+mod routes;
+mod test_cluster;
+mod testbed;
+
+pub use self::definitions::loose_definition;
+pub use self::namespace::{Kind, Namespace};
+pub use self::observe::Pods;
+pub use self::routes::{WRITER_TIMEOUTS, is_successor, role};
+pub use self::test_cluster::{OPERATOR, OPERATOR_NAMESPACE, TestCluster};
+pub use self::testbed::audit::Write;
+pub use self::testbed::network::HUB;
+pub use self::testbed::node::NODES;
+pub use self::testbed::shared::SharedTestbed;

@@ -1,0 +1,207 @@
+//! Getting a cluster, and running commands against it.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, iter};
+
+use crate::PATIENCE;
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::SharedTestbed;
+use super::testbed::site::{Ownership, Site};
+use super::testbed::{host, images, network, node};
+use crate::command::{feed, run};
+
+/// The namespace of the operator.
+pub const OPERATOR_NAMESPACE: &str = "quorate-system";
+/// The name of the operator's Deployment and of its Lease.
+pub const OPERATOR: &str = "quorate-operator";
+
+const OWN_CLUSTER: &str = "QUORATE_TEST_KUBECONFIG";
+const ATTACH: &str = "QUORATE_TEST_ATTACH";
+
+/// A Kubernetes cluster with the operator installed. Threads can share it.
+pub struct TestCluster(Kind);
+
+enum Kind {
+    Private { site: Site, _ownership: Option<Ownership> },
+    Contributed { kubeconfig: PathBuf, programs: TempDir },
+}
+
+impl TestCluster {
+    /// The cluster that the environment asks for: the one in `QUORATE_TEST_KUBECONFIG`, the
+    /// running test bed if `QUORATE_TEST_ATTACH` is set, or else a new one.
+    ///
+    /// If this host cannot run one, it says why and gives `None`, or fails when `CI` is `true`.
+    pub fn for_tests(quorate: &Path) -> Result<Option<Self>> {
+        if let Some(kubeconfig) = env::var_os(OWN_CLUSTER) {
+            return Self::contributed(Path::new(&kubeconfig), quorate).map(Some);
+        }
+        if env::var_os(ATTACH).is_some() {
+            return Self::attach().map(Some);
+        }
+        match host::check() {
+            Ok(()) => Self::start(quorate).map(Some),
+            Err(why) if env::var("CI").is_ok_and(|value| value == "true") => Err(why),
+            Err(why) => {
+                // Not `eprintln!`, which the test harness hides when a test passes.
+                let notice = format!("\nSKIPPED: nothing was tested on Kubernetes: {why}\n");
+                std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes())?;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Starts a cluster in a temporary folder, with `quorate` as its operator. It is removed when
+    /// this is dropped, or when this process ends in any way.
+    pub fn start(quorate: &Path) -> Result<Self> {
+        let lab = Self::temporary(Site::start)?;
+        lab.install(quorate)?;
+        Ok(lab)
+    }
+
+    /// Starts only an API server and its etcd. Nothing is installed, and no pod ever runs.
+    pub fn start_api() -> Result<Self> {
+        Self::temporary(Site::start_api)
+    }
+
+    fn temporary(start: fn(&Site) -> Result<Ownership>) -> Result<Self> {
+        host::prepare()?;
+        let folder = tempfile::Builder::new().prefix("quorate-lab-").tempdir()?.keep();
+        let site = Site::at(folder.canonicalize()?);
+        Ok(Self(Kind::Private { _ownership: Some(start(&site)?), site }))
+    }
+
+    /// An administrator's kubeconfig, as JSON.
+    pub fn kubeconfig(&self) -> Result<String> {
+        self.kubectl(&["config", "view", "--raw", "--minify", "--output=json"])
+    }
+
+    /// The cluster that `cargo xtask testbed up` left running. Dropping this leaves it alone.
+    pub fn attach() -> Result<Self> {
+        let site = SharedTestbed::find()?.site;
+        ensure!(site.is_ready(), "no test bed is running; start one with `cargo xtask testbed up`");
+        Ok(Self(Kind::Private { site, _ownership: None }))
+    }
+
+    /// A cluster of the contributor's own, which already runs the operator.
+    pub fn contributed(kubeconfig: &Path, quorate: &Path) -> Result<Self> {
+        let kubeconfig = fs::canonicalize(kubeconfig)
+            .with_context(|| format!("cannot find the kubeconfig {}", kubeconfig.display()))?;
+        let programs = TempDir::new()?;
+        for name in ["quorate", "kubectl-quorate"] {
+            symlink(quorate.canonicalize()?, programs.path().join(name))?;
+        }
+        let lab = Self(Kind::Contributed { kubeconfig, programs });
+        lab.await_operator().context("install the operator first, as docs/testing.md shows")?;
+        Ok(lab)
+    }
+
+    /// Whether the cluster is in namespaces on this host. Only then are its network, nodes,
+    /// processes, volumes and audit log within reach.
+    pub fn is_private(&self) -> bool {
+        self.site().is_ok()
+    }
+
+    pub(crate) fn site(&self) -> Result<&Site> {
+        match &self.0 {
+            Kind::Private { site, .. } => Ok(site),
+            Kind::Contributed { .. } => anyhow::bail!(
+                "this needs the test bed's own nodes and network, and {OWN_CLUSTER} names \
+                 another cluster"
+            ),
+        }
+    }
+
+    /// Loads the images, with `quorate` in Quorate's, and waits until the operator runs it.
+    pub fn install(&self, quorate: &Path) -> Result<()> {
+        let site = self.site()?;
+        for image in [
+            images::mysql(site)?,
+            images::mariadb(site)?,
+            images::postgres(site)?,
+            images::java(site)?,
+            images::quorate(site, quorate)?,
+        ] {
+            node::on_each(site, |node| image.load(&node.machine))?;
+        }
+        let installed = self.on_operator(&["get", "--ignore-not-found"])?;
+        self.apply(&run(self.command("quorate").arg("manifests"))?)?;
+        if !installed.is_empty() {
+            self.on_operator(&["rollout", "restart"])?;
+        }
+        self.await_operator()
+    }
+
+    /// Waits until every replica of the operator is up to date and Ready.
+    pub fn await_operator(&self) -> Result<()> {
+        let timeout = format!("--timeout={}s", PATIENCE.as_secs());
+        self.on_operator(&["rollout", "status", &timeout]).map(drop).with_context(|| {
+            let pods = self.kubectl(&["describe", "pods", "--namespace", OPERATOR_NAMESPACE]);
+            format!("the operator is not Ready\n{}", pods.unwrap_or_default())
+        })
+    }
+
+    fn on_operator(&self, verb: &[&str]) -> Result<String> {
+        self.kubectl(&[verb, &["deployment", OPERATOR, "--namespace", OPERATOR_NAMESPACE]].concat())
+    }
+
+    /// A command that runs against the cluster, with its kubeconfig, network and DNS, and with
+    /// `kubectl`, `helm`, `quorate`, `kubectl-quorate`, `mysql` and `psql` on the PATH.
+    /// [`crate::Running`] gives it a deadline.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        match &self.0 {
+            Kind::Private { site, .. } => site.command(program),
+            Kind::Contributed { kubeconfig, programs } => {
+                let mut command = Command::new(program);
+                point_at_cluster(&mut command, kubeconfig, programs.path());
+                command
+            }
+        }
+    }
+
+    /// What `kubectl` prints, if it succeeds.
+    pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        run(self.command("kubectl").args(arguments))
+    }
+
+    /// The same, with `input` on its standard input.
+    pub fn kubectl_with_input(&self, arguments: &[&str], input: &str) -> Result<String> {
+        feed(self.command("kubectl").args(arguments), input)
+    }
+
+    /// Applies a manifest.
+    pub fn apply(&self, manifest: &str) -> Result<String> {
+        self.kubectl_with_input(&["apply", "--filename", "-"], manifest)
+    }
+
+    /// One field of an object such as `pod/shop-0`, by a path such as `.spec.nodeName`.
+    pub fn field(&self, namespace: &str, object: &str, path: &str) -> Result<String> {
+        let output = format!("--output=jsonpath={{{path}}}");
+        let value = self.kubectl(&["get", object, "--namespace", namespace, &output])?;
+        ensure!(!value.is_empty(), "{object} in {namespace} has no {path}");
+        Ok(value)
+    }
+
+    /// Moves the calling thread, for good, to where Services and pods answer at their addresses.
+    /// Threads and programs that it starts afterwards are there too. Names resolve only in a
+    /// [`command`](Self::command), and the internet is out of reach.
+    pub fn enter_network(&self) -> Result<()> {
+        network::enter(&self.site()?.hub())
+    }
+
+    /// The folder with the logs of the control plane and the nodes.
+    pub fn log_folder(&self) -> Result<PathBuf> {
+        Ok(self.site()?.logs())
+    }
+}
+
+/// Gives a command its kubeconfig, and puts `programs` first on its PATH.
+pub(crate) fn point_at_cluster(command: &mut Command, kubeconfig: &Path, programs: &Path) {
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths(iter::once(programs.into()).chain(env::split_paths(&inherited)));
+    command.env("KUBECONFIG", kubeconfig).env("PATH", path.unwrap_or(inherited));
+}

@@ -1,0 +1,176 @@
+//! A node: containerd, a kubelet and kube-proxy on a machine of their own.
+
+use std::{fs, thread};
+
+use crate::eventually;
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::process::{Resource, getrlimit};
+use serde_json::{Value, json};
+
+use super::machine::Machine;
+use super::network::{DOMAIN, HUB, PODS};
+use super::site::Site;
+use super::{host, image, images, network, pki};
+use crate::command::run;
+
+/// The names of the nodes. Each is in a zone of its own.
+pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
+
+pub struct Node<'a> {
+    pub machine: Machine<'a>,
+    index: usize,
+}
+
+/// Does something to all nodes at once.
+pub fn on_each(site: &Site, step: impl Fn(&Node<'_>) -> Result<()> + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        let threads = NODES.map(|name| scope.spawn(|| step(&Node::named(site, name)?)));
+        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("panicked"))?)
+    })
+}
+
+impl<'a> Node<'a> {
+    pub fn named(site: &'a Site, name: &str) -> Result<Self> {
+        let index = NODES.iter().position(|node| *node == name);
+        let index = index.with_context(|| format!("{name:?} is none of the nodes {NODES:?}"))?;
+        Ok(Self { machine: Machine::new(site, NODES[index]), index })
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.machine.name
+    }
+
+    pub fn boot(&self) -> Result<()> {
+        let (machine, name) = (&self.machine, self.name());
+        if machine.is_up() {
+            return Ok(());
+        }
+        let hub = machine.site.hub();
+        machine.boot_within(&hub)?;
+        network::plug(&hub, machine, self.index)?;
+        self.start_containerd()?;
+        // What the API says of the node is from its last life until the new kubelet reports.
+        let last_life = self.last_ready_report()?;
+        self.start_kubelet()?;
+        eventually("a kubelet to report", || {
+            let report = self.last_ready_report()?;
+            ensure!(!report.is_empty() && report != last_life, "{name} is not Ready");
+            Ok(())
+        })?;
+        start_proxy(machine, name)?;
+        eventually("a node to take pods", || {
+            let taints = self.field(".spec.taints[*].key")?;
+            ensure!(!taints.contains("/not-ready") && !taints.contains("/unreachable"), "{taints}");
+            Ok(())
+        })
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        self.machine.init()?;
+        // First, so that the sockets' last words reach nobody.
+        network::unplug(&self.machine.site.hub(), self.name())?;
+        self.machine.halt()
+    }
+
+    /// When the kubelet last reported, if the node is Ready.
+    fn last_ready_report(&self) -> Result<String> {
+        let condition = r#".status.conditions[?(@.reason=="KubeletReady")].lastHeartbeatTime"#;
+        self.field(condition)
+    }
+
+    fn field(&self, path: &str) -> Result<String> {
+        let output = format!("--output=jsonpath={{{path}}}");
+        self.machine.site.kubectl(&["get", "node", self.name(), "--ignore-not-found", &output])
+    }
+
+    fn start_containerd(&self) -> Result<()> {
+        let machine = &self.machine;
+        let pod_network = json!({
+            "cniVersion": "1.0.0",
+            "name": "pods",
+            "plugins": [{
+                "type": "bridge",
+                "isDefaultGateway": true,
+                "hairpinMode": true,
+                "ipam": { "type": "host-local", "subnet": network::node_pods(self.index) },
+            }],
+        });
+        fs::create_dir_all(machine.path("cni"))?;
+        machine.write("cni/pods.conflist", pod_network)?;
+        // The `opt` plugin would make a folder on the host.
+        let config = format!(
+            r#"version = 2
+            disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
+            [plugins."io.containerd.grpc.v1.cri"]
+            sandbox_image = "{}"
+            restrict_oom_score_adj = true
+            disable_apparmor = true
+            cni = {{ bin_dir = "{}", conf_dir = {:?} }}
+            "#,
+            images::PAUSE,
+            host::CNI_PLUGINS,
+            machine.path("cni"),
+        );
+        machine.start("containerd", "--config", &[machine.write("containerd.toml", config)?])?;
+        eventually("containerd", || {
+            run(machine.command("test")?.args(["-S", "/run/containerd/containerd.sock"]))
+        })?;
+        image::import(machine, &images::pause_archive(machine.site))
+    }
+
+    fn start_kubelet(&self) -> Result<()> {
+        let (machine, number) = (&self.machine, self.index + 1);
+        let settings = format!(
+            "--node-ip={} --node-labels=topology.kubernetes.io/zone=zone{number}",
+            network::node_address(self.index)
+        );
+        let flags = [
+            format!("--config={}", machine.write("kubelet.json", self.kubelet_config()?)?),
+            pki::kubeconfig_flag(machine.site, self.name()),
+        ];
+        machine.start("kubelet", &settings, &flags)
+    }
+
+    fn kubelet_config(&self) -> Result<Value> {
+        let (site, name) = (self.machine.site, self.name());
+        Ok(json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "authentication": { "x509": { "clientCAFile": pki::file(site, "ca.crt") } },
+            "tlsCertFile": pki::file(site, &format!("{name}.crt")),
+            "tlsPrivateKeyFile": pki::file(site, &format!("{name}.key")),
+            "clusterDNS": [HUB],
+            "clusterDomain": DOMAIN,
+            "resolvConf": "",
+            "cgroupDriver": "cgroupfs",
+            "failCgroupV1": false,
+            "failSwapOn": false,
+            "makeIPTablesUtilChains": false,
+            "volumePluginDir": "/run/flex",
+            // Root in a container may not be allowed to go beyond what it was given.
+            "maxOpenFiles": getrlimit(Resource::Nofile).maximum,
+            "oomScoreAdj": own_oom_score()?,
+            // The disk is the host's, however full, and a collected image cannot be pulled again.
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": { "memory.available": "100Mi" },
+        }))
+    }
+}
+
+/// Starts kube-proxy with its default timing, and waits for its first rules.
+pub fn start_proxy(machine: &Machine<'_>, node: &str) -> Result<()> {
+    // The zeros leave the host's connection tracking as it is.
+    let settings = format!(
+        "--proxy-mode=nftables --hostname-override={node} --cluster-cidr={PODS} --oom-score-adj={}
+         --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0
+         --conntrack-tcp-timeout-close-wait=0",
+        own_oom_score()?
+    );
+    machine.start("kube-proxy", &settings, &[pki::kubeconfig_flag(machine.site, pki::PROXY)])?;
+    eventually("kube-proxy", || run(machine.command("nft")?.arg("list table ip kube-proxy")))
+        .map(drop)
+}
+
+fn own_oom_score() -> Result<i32> {
+    Ok(fs::read_to_string("/proc/self/oom_score_adj")?.trim().parse()?)
+}

@@ -1,0 +1,7 @@
+//! The local platform: a temporary state folder, whose servers are processes on this machine.
+
+mod folder;
+mod members;
+
+pub use self::folder::Folder;
+pub use self::members::{Fault, occupy};

@@ -1,0 +1,197 @@
+//! The same faults under Patroni, in quorum mode at its fastest settings. The client is told of the
+//! new primary at once, so Patroni pays for no route.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use quorate_api::Address;
+use quorate_harness::{Engine, Folder, Login, PATIENCE, Process, Running, eventually};
+use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
+use serde_json::{Value, json};
+
+use crate::failover::Disruption;
+use crate::floor::postgres::unprivileged;
+use crate::floor::{HOST, free_port};
+use crate::probe::{Cost, Probe};
+
+const LOOP_WAIT: Duration = Duration::from_secs(1);
+const ROUTER_PACE: Duration = Duration::from_millis(10);
+
+struct Member {
+    patroni: Running,
+    server: Process,
+    login: Login,
+}
+
+struct Site<'a> {
+    folder: &'a Folder,
+    programs: PathBuf,
+    postgres: PathBuf,
+    home: PathBuf,
+    etcd: String,
+    password: String,
+}
+
+impl Site<'_> {
+    fn run(&self, program: &str, arguments: &[&str]) -> Result<Running> {
+        let mut command = unprivileged(self.folder, &self.programs.join(program));
+        command.env_remove("http_proxy").env_remove("HTTP_PROXY");
+        Running::start(command.current_dir(&self.home).args(arguments))
+    }
+
+    fn control(&self, arguments: &[&str]) -> Result<String> {
+        self.run("patronictl", &[&["-c", "n0.yml"], arguments].concat())?.finish()?.success()
+    }
+
+    fn start_etcd(&self) -> Result<Running> {
+        let (clients, peers) = (&self.etcd, format!("http://{HOST}:{}", free_port()?));
+        let flags = format!(
+            "--data-dir=etcd --listen-client-urls=http://{clients} --listen-peer-urls={peers}
+             --advertise-client-urls=http://{clients} --initial-advertise-peer-urls={peers}
+             --initial-cluster=default={peers} --heartbeat-interval=50 --election-timeout=500"
+        );
+        let etcd = self.run("etcd", &Vec::from_iter(flags.split_whitespace()))?;
+        let health = ["--endpoints", clients, "endpoint", "health"];
+        eventually("etcd", || self.run("etcdctl", &health)?.finish()?.success())?;
+        Ok(etcd)
+    }
+
+    fn settings(&self, name: &str, address: &Address) -> Result<Value> {
+        let (api, address) = (format!("{HOST}:{}", free_port()?), address.to_string());
+        let account = |name| json!({"username": name, "password": self.password});
+        Ok(json!({
+            "scope": "bench", "name": name,
+            "restapi": {"listen": api, "connect_address": api},
+            "etcd3": {"hosts": self.etcd},
+            "watchdog": {"mode": "off"},
+            "bootstrap": {
+                // Its driver takes the text of an SQL_ASCII database for bytes.
+                "initdb": ["data-checksums", {"encoding": "UTF8"}],
+                "dcs": {
+                    "ttl": 20, "loop_wait": LOOP_WAIT.as_secs(), "retry_timeout": 3,
+                    "primary_start_timeout": 0, "synchronous_mode": "quorum",
+                },
+            },
+            "postgresql": {
+                "listen": address, "connect_address": address, "bin_dir": self.postgres,
+                "data_dir": self.home.join(name),
+                "pgpass": self.home.join(name).with_extension("pgpass"),
+                "authentication": {"superuser": account("postgres"), "replication": account("peer")},
+                "pg_hba": [
+                    format!("host all all {HOST}/32 scram-sha-256"),
+                    format!("host replication all {HOST}/32 scram-sha-256"),
+                ],
+                "basebackup": {"checkpoint": "fast"},
+                "parameters": {
+                    "unix_socket_directories": "", "shared_buffers": "32MB",
+                    "dynamic_shared_memory_type": "mmap",
+                },
+            },
+        }))
+    }
+
+    fn start_member(&self, name: &str) -> Result<Member> {
+        let address = Address { host: HOST.into(), port: free_port()? };
+        let file = format!("{name}.yml");
+        fs::write(self.home.join(&file), self.settings(name, &address)?.to_string())?;
+        let (username, password) = ("postgres".into(), self.password.clone());
+        let login = Login { engine: Engine::Postgres, address, username, password };
+
+        // Patroni orphans its server, and takes it for alive until somebody has reaped it.
+        set_child_subreaper(Some(getpid()))?;
+        let patroni = self.run("patroni", &[&file])?;
+        eventually("Patroni's server", || login.connect())
+            .with_context(|| format!("{:?}", patroni.printed()))?;
+        let note = fs::read_to_string(self.home.join(name).join("postmaster.pid"))?;
+        let server = Process(note.lines().next().unwrap_or_default().parse()?);
+        eventually("the server to be an orphan", || {
+            ensure!(server.parent()?.0 == std::process::id(), "it has a parent");
+            Ok(())
+        })?;
+        set_child_subreaper(None)?;
+        let pid = Pid::from_raw(server.0.try_into()?);
+        thread::spawn(move || waitpid(pid, WaitOptions::empty()));
+        Ok(Member { patroni, server, login })
+    }
+
+    fn await_quorum(&self) -> Result<()> {
+        eventually("two standbys in Patroni's quorum", || {
+            let members: Vec<Value> =
+                serde_json::from_str(&self.control(&["list", "-f", "json"])?)?;
+            let votes = |it: &&Value| it["Role"] == "Quorum Standby" && it["State"] == "streaming";
+            ensure!(members.iter().filter(votes).count() == 2, "it lists {members:?}");
+            Ok(())
+        })
+    }
+}
+
+/// Measures one fault on a new cluster. `postgres` is the server's program.
+pub fn measure(folder: &Folder, postgres: &Path, disruption: Disruption) -> Result<Cost> {
+    let site = Site {
+        folder,
+        programs: quorate_harness::programs::install_patroni()?,
+        postgres: postgres.with_file_name(""),
+        home: folder.file("patroni"),
+        etcd: format!("{HOST}:{}", free_port()?),
+        password: uuid::Uuid::new_v4().simple().to_string(),
+    };
+    fs::create_dir(&site.home)?;
+    let etcd = site.start_etcd()?;
+    let members = [site.start_member("n0")?, site.start_member("n1")?, site.start_member("n2")?];
+    site.await_quorum()?;
+
+    let logs = || format!("{:#?}", members.each_ref().map(|it| it.patroni.printed()));
+    let cost = strike(&site, &members, disruption).with_context(logs)?;
+    drop((members, etcd));
+    // Patroni may have started the old primary's server again.
+    let left = || folder.processes().into_iter().filter(|it| works_in(*it, &site.home));
+    eventually("Patroni's servers to end", || {
+        let count = left().inspect(|process| drop(process.kill())).count();
+        ensure!(count == 0, "{count} processes were left");
+        Ok(())
+    })?;
+    fs::remove_dir_all(&site.home)?;
+    Ok(cost)
+}
+
+fn works_in(process: Process, home: &Path) -> bool {
+    fs::read_link(process.working_folder()).is_ok_and(|it| it.starts_with(home))
+}
+
+fn strike(site: &Site, [primary, others @ ..]: &[Member; 3], how: Disruption) -> Result<Cost> {
+    let mut standbys = [others[0].login.connect()?, others[1].login.connect()?];
+    let probe = Probe::start(primary.login.clone())?;
+    // Or the fault would always fall on the same moment of Patroni's loop.
+    thread::sleep(LOOP_WAIT.mul_f64(rand::random()));
+    let (patroni, family) = (primary.patroni.process(), primary.server.family());
+    let mut _command = None;
+    match how {
+        Disruption::Switchover => {
+            let arguments = ["-c", "n0.yml", "switchover", "--force", "--candidate", "n1"];
+            _command = Some(site.run("patronictl", &arguments)?);
+        }
+        Disruption::Crash => primary.server.kill()?,
+        Disruption::Loss => {
+            patroni.kill()?;
+            family.iter().for_each(|process| drop(process.kill()));
+        }
+        Disruption::Freeze => {
+            patroni.freeze()?;
+            primary.server.freeze_family()?;
+        }
+    }
+    let struck = Instant::now();
+    while struck.elapsed() < PATIENCE {
+        for (member, session) in others.iter().zip(&mut standbys) {
+            if session.is_writable()? {
+                probe.redirect(member.login.address.clone());
+                return probe.finish();
+            }
+        }
+        thread::sleep(ROUTER_PACE);
+    }
+    bail!("Patroni promoted nobody")
+}

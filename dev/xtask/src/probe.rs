@@ -1,0 +1,89 @@
+//! The drill's own client, for servers that Quorate does not run.
+
+use std::sync::mpsc::{Sender, channel};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use quorate_api::Address;
+use quorate_cli::load::{Client, Load, longest_gap};
+use quorate_engines::Dialect;
+use quorate_harness::{Login, PATIENCE};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::timeout;
+
+/// What one fault cost.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub gap: Duration,
+    pub lost: usize,
+}
+
+pub struct Probe {
+    moves: UnboundedSender<Address>,
+    thread: JoinHandle<Result<Cost>>,
+}
+
+impl Probe {
+    /// Starts writing, and returns once writes flow.
+    pub fn start(login: Login) -> Result<Self> {
+        let ((moves, moved), (flows, flowing)) = (unbounded_channel(), channel());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = thread::spawn(move || runtime.block_on(write(login, flows, moved)));
+        let probe = Self { moves, thread };
+        if flowing.recv().is_err() {
+            probe.finish()?;
+            bail!("writes never flowed");
+        }
+        Ok(probe)
+    }
+
+    /// Sends later connections elsewhere, as a route with no delay would.
+    pub fn redirect(&self, address: Address) {
+        // If it has ended, `finish` says why.
+        self.moves.send(address).ok();
+    }
+
+    /// Waits until writes flow again, and checks each acknowledged row.
+    pub fn finish(self) -> Result<Cost> {
+        drop(self.moves);
+        self.thread.join().map_err(|_| anyhow!("the probe panicked"))?
+    }
+}
+
+async fn write(
+    login: Login,
+    flows: Sender<()>,
+    mut moved: UnboundedReceiver<Address>,
+) -> Result<Cost> {
+    let client = Client {
+        dialect: Dialect::of(login.engine.name()).context("the engine has no SQL")?,
+        address: login.address.into(),
+        user: login.username,
+        password: login.password.into(),
+        trust: None,
+    };
+    let load = Load::begin(&client).await?;
+    let advance = async || {
+        let stopped = || format!("writes do not flow: {:?}", load.last_error.borrow());
+        timeout(PATIENCE, load.advance()).await.with_context(stopped)
+    };
+    let follow = async {
+        advance().await?;
+        let struck = Instant::now();
+        flows.send(())?;
+        while let Some(address) = moved.recv().await {
+            client.address.replace(address);
+        }
+        advance().await.map(|()| struck)
+    };
+    let struck = tokio::select! {
+        struck = follow => struck?,
+        never = load.write() => match never {},
+    };
+    let ledger = load.ledger.take();
+    let (from, to) = longest_gap(&ledger, struck, Instant::now());
+    let present = client.rows(PATIENCE).await?;
+    let lost = ledger.iter().filter(|it| !present.contains(&it.row)).count();
+    Ok(Cost { gap: to - from, lost })
+}

@@ -1,0 +1,153 @@
+//! The faults of a soak. They follow from the seed alone, so that it can be run again.
+
+use std::time::Duration;
+
+use quorate_harness::Engine;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    KillServer,
+    KillAgent,
+    KillBoth,
+    FreezeServer,
+    FreezeAgent,
+    FreezeBoth,
+    Switchover,
+    RestartOperator,
+    ChangeSpec,
+    Partition,
+    KillNode,
+    DeletePod,
+}
+
+impl Kind {
+    pub const LOCAL: &[Self] = &[
+        Self::KillServer,
+        Self::KillAgent,
+        Self::KillBoth,
+        Self::FreezeServer,
+        Self::FreezeAgent,
+        Self::FreezeBoth,
+        Self::Switchover,
+        Self::RestartOperator,
+        Self::ChangeSpec,
+    ];
+
+    /// Partitions are what only Kubernetes can show, so they come more often.
+    pub const KUBERNETES: &[Self] = &[
+        Self::KillServer,
+        Self::KillBoth,
+        Self::FreezeBoth,
+        Self::Switchover,
+        Self::RestartOperator,
+        Self::ChangeSpec,
+        Self::Partition,
+        Self::Partition,
+        Self::Partition,
+        Self::KillNode,
+        Self::DeletePod,
+    ];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Blow {
+    pub kind: Kind,
+    /// 0 is the round's first primary, and the others are its replicas in order.
+    pub victim: usize,
+    /// From the round's start.
+    pub after: Duration,
+    /// For those that have to be undone. Some end before they are noticed.
+    pub lasts: Duration,
+}
+
+/// What a change of the spec varies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spec {
+    pub members: u16,
+    pub dynamic: u16,
+    pub at_start: u16,
+}
+
+impl Spec {
+    pub const FIRST: Self = Self { members: 3, dynamic: 1000, at_start: 4 };
+
+    pub fn settings(self, engine: Engine) -> [(&'static str, u16); 2] {
+        [(engine.dynamic_setting(), self.dynamic), (engine.static_setting(), self.at_start)]
+    }
+
+    pub fn lines(self, engine: Engine) -> String {
+        let settings = self.settings(engine).map(|(name, value)| format!("{name}: {value}"));
+        format!("members: {}\n  parameters: {{{}}}", self.members, settings.join(", "))
+    }
+}
+
+/// One or two faults that overlap. The cluster has to heal after each round.
+#[derive(Debug, PartialEq)]
+pub struct Round {
+    pub blows: Vec<Blow>,
+    /// What a `ChangeSpec` among them asks for.
+    pub spec: Spec,
+}
+
+impl Round {
+    /// Whether it has to bring a new epoch. Faults are undone, so one that is sat out heals too.
+    pub fn deposes(&self, detect_after: Duration) -> bool {
+        let [blow] = self.blows[..] else { return false };
+        match blow.kind {
+            Kind::Switchover => true,
+            Kind::FreezeAgent | Kind::RestartOperator | Kind::ChangeSpec => false,
+            Kind::FreezeServer | Kind::FreezeBoth | Kind::Partition => {
+                blow.victim == 0 && blow.lasts > detect_after + Duration::from_millis(1500)
+            }
+            _ => blow.victim == 0,
+        }
+    }
+}
+
+/// Endless rounds of these faults, on at most so many members.
+pub fn rounds(seed: u64, kinds: &[Kind], most_members: u16) -> impl Iterator<Item = Round> {
+    let (mut random, mut spec) = (Xoshiro256PlusPlus::seed_from_u64(seed), Spec::FIRST);
+    std::iter::repeat_with(move || {
+        let count = if random.random_ratio(3, 4) { 2 } else { 1 };
+        let mut chosen = Vec::from_iter(kinds.sample(&mut random, count).copied());
+        chosen.dedup();
+        if chosen.contains(&Kind::ChangeSpec) {
+            match random.random_range(0..3) {
+                0 => spec.members = if spec.members == 3 { most_members } else { 3 },
+                1 => spec.at_start = spec.at_start % 4 + 1,
+                _ => {}
+            }
+            spec.dynamic += 1;
+        }
+        let blow = |kind| Blow {
+            kind,
+            victim: if random.random() { 0 } else { random.random_range(1..3) },
+            // A failover takes a fraction of this, and a second fault should often fall into it.
+            after: Duration::from_millis(random.random_range(0..400)),
+            lasts: Duration::from_millis(match kind {
+                Kind::Partition => random.random_range(1000..10_000),
+                _ => random.random_range(100..4000),
+            }),
+        };
+        Round { blows: chosen.into_iter().map(blow).collect(), spec }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_seed_gives_the_same_rounds_each_time_with_every_kind_of_fault() {
+        let of = |seed| Vec::from_iter(rounds(seed, Kind::LOCAL, 4).take(60));
+        assert_eq!(of(1), of(1));
+        assert_ne!(of(1), of(2));
+        let kinds = of(1).into_iter().flat_map(|it| it.blows).map(|it| it.kind);
+        assert!(BTreeSet::from_iter(kinds).iter().eq(Kind::LOCAL));
+    }
+}
