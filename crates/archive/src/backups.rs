@@ -30,7 +30,8 @@ pub struct Backup {
     /// The member that it was taken from.
     pub member: String,
     /// What it takes to make a cluster that fits it.
-    pub blueprint: ClusterTemplate,
+    #[serde(rename = "blueprint")]
+    pub cluster_template: ClusterTemplate,
     /// When the engine began.
     pub started_at: Timestamp,
     /// When it had ended. The backup holds no later write.

@@ -27,8 +27,8 @@ use quorate_protocol::Owner;
 pub use crate::backups::{Backup, Listed};
 pub use crate::blob::{Blob, Meter};
 pub use crate::error::Error;
-pub use crate::logs::{Log, Reign, Tip};
-pub use crate::plan::{Plan, Wish, range};
+pub use crate::logs::{Log, Term, Tip};
+pub use crate::plan::{Plan, RestorePoint, range};
 use crate::store::Store;
 
 const CLAIM: &str = "archive.json";

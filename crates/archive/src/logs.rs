@@ -41,7 +41,7 @@ pub struct Log {
 
 /// A primary's time in office.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reign {
+pub struct Term {
     /// Its epoch.
     pub epoch: u64,
     /// When it was chosen.
@@ -76,8 +76,8 @@ impl Name {
 
 impl Log {
     /// The log after `last`, with no data yet. `until` was taken before `holds` was read.
-    pub fn after(last: Option<&Self>, reign: Reign, until: Timestamp, holds: History) -> Self {
-        let Reign { epoch, since } = reign;
+    pub fn after(last: Option<&Self>, term: Term, until: Timestamp, holds: History) -> Self {
+        let Term { epoch, since } = term;
         let known = last.map_or(&holds, |last| &last.holds);
         Self {
             epoch,
@@ -220,7 +220,7 @@ impl Archive {
     }
 
     /// Says that nothing has followed the last log until then.
-    pub async fn vouch(&self, tip: &Tip) -> Result<(), Error> {
+    pub async fn write_head(&self, tip: &Tip) -> Result<(), Error> {
         self.0.write(HEAD, &Head { log: tip.log.name().key(), until: tip.until }).await
     }
 }

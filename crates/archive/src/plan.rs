@@ -10,7 +10,7 @@ use crate::{Archive, Backup, Blob, Error, Listed, Log, Tip};
 
 /// What is to be restored. With neither a backup nor a time, it is all that there is.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Wish<'a> {
+pub struct RestorePoint<'a> {
     /// A backup's name or ID.
     pub backup: Option<&'a str>,
     /// The moment to go back to.
@@ -47,14 +47,14 @@ impl Plan {
     }
 
     /// Refuses data that such a server would not open.
-    pub fn suits(&self, engine: &str, series: &str) -> Result<(), Error> {
-        let Backup { name, engine: own, blueprint, .. } = &self.backup;
-        if (own.as_str(), blueprint.series.as_str()) == (engine, series) {
+    pub fn check_engine(&self, engine: &str, series: &str) -> Result<(), Error> {
+        let Backup { name, engine: own, cluster_template, .. } = &self.backup;
+        if (own.as_str(), cluster_template.series.as_str()) == (engine, series) {
             return Ok(());
         }
         Err(Error::Unrestorable(format!(
             "backup {name} is of {own} {}, and this cluster is {engine} {series}; make it the same",
-            blueprint.series
+            cluster_template.series
         )))
     }
 }
@@ -89,12 +89,12 @@ pub fn range(
 
 impl Archive {
     /// Finds all that a restore needs, or says what is wrong. It fetches only manifests.
-    pub async fn plan(&self, wish: Wish<'_>) -> Result<Plan, Error> {
+    pub async fn plan(&self, point: RestorePoint<'_>) -> Result<Plan, Error> {
         self.owner().await?;
         let mut all = self.backups().await?;
         let url = self.0.url();
         let refuse = |why: String| Err(Error::Unrestorable(why));
-        if let Some(name) = wish.backup {
+        if let Some(name) = point.backup {
             // A manifest that cannot be read has its name in its ID.
             all.retain(|it| match &it.backup {
                 Some(backup) => backup.name == name || it.id.eq_ignore_ascii_case(name),
@@ -102,23 +102,23 @@ impl Archive {
             });
         }
         if all.is_empty() {
-            let which = wish.backup.map_or("complete backup".into(), |it| format!("backup {it}"));
+            let which = point.backup.map_or("complete backup".into(), |it| format!("backup {it}"));
             return refuse(format!("there is no {which} in {url}"));
         }
-        let is_alone = wish.backup.is_some() && wish.time.is_none();
-        let found = OptionFuture::from(wish.time.map(|time| self.log_at(time))).await;
+        let is_alone = point.backup.is_some() && point.time.is_none();
+        let found = OptionFuture::from(point.time.map(|time| self.log_at(time))).await;
         let found = found.transpose()?.flatten();
         let vouched = found.as_ref().map(|log| log.until);
         let (end, until) = match found {
-            Some(log) => (Some(log), wish.time),
+            Some(log) => (Some(log), point.time),
             None if is_alone => (None, None),
             None => self.tip().await?.map(|tip| (tip.log, tip.until)).unzip(),
         };
         let finished = || all.iter().filter_map(|it| Some(it.backup.as_ref()?.finished_at));
-        if let Some((time, first)) = wish.time.zip(finished().min()) {
+        if let Some((time, first)) = point.time.zip(finished().min()) {
             let is_a_backups = finished().any(|it| it == time);
             let why = match until {
-                _ if time < first => Some(match wish.backup {
+                _ if time < first => Some(match point.backup {
                     Some(name) => format!("with backup {name}, the earliest is {first}"),
                     None => format!("the earliest is {first}"),
                 }),
@@ -132,7 +132,7 @@ impl Archive {
             }
         }
         let fits = |backup: &Backup| {
-            wish.time.is_none_or(|time| backup.finished_at <= time)
+            point.time.is_none_or(|time| backup.finished_at <= time)
                 && end.as_ref().is_none_or(|log| is_in_line(backup, log))
         };
         // A damaged one is not passed over in silence: the user can name another.
@@ -147,7 +147,7 @@ impl Archive {
                 ));
             }
         };
-        let reaches = until.map(|it| wish.time.unwrap_or(it).min(vouched.unwrap_or(it)));
+        let reaches = until.map(|it| point.time.unwrap_or(it).min(vouched.unwrap_or(it)));
         let reaches = reaches.filter(|it| *it >= backup.finished_at);
         let logs = match &end {
             Some(end) => self.logs_between(&backup, end).await?,

@@ -29,8 +29,8 @@ fn held(first: u64, second: u64) -> History {
 }
 
 /// The second primary is chosen at 48.
-fn reign(epoch: u64) -> Reign {
-    Reign { epoch, since: at(if epoch == 1 { 0 } else { 48 }) }
+fn term(epoch: u64) -> Term {
+    Term { epoch, since: at(if epoch == 1 { 0 } else { 48 }) }
 }
 
 fn owner(id: &str) -> Owner {
@@ -56,7 +56,7 @@ impl Shelf {
         let noise: Vec<u8> = (0..300).map(|_| rand::random()).collect();
         let data = self.archive.upload_backup(&id, Cursor::new(noise), Meter::default()).await?;
         let volume_size = serde_json::from_str("\"1Gi\"").expect("it is a size");
-        let blueprint = ClusterTemplate {
+        let cluster_template = ClusterTemplate {
             series: "8.4".into(),
             members: 3,
             volume_size,
@@ -69,7 +69,7 @@ impl Shelf {
             engine: "mysql".into(),
             version: "8.4.2".into(),
             member: "shop-1".into(),
-            blueprint,
+            cluster_template,
             collections: Vec::new(),
             files: Default::default(),
             aliases: Default::default(),
@@ -85,13 +85,13 @@ impl Shelf {
     async fn store(&mut self, mut log: Log) -> Result<(), Error> {
         log.data = self.archive.upload_log(&log, Cursor::new(format!("[{}]", log.adds))).await?;
         self.archive.complete_log(&log).await?;
-        self.archive.vouch(&Tip { until: log.until, log: log.clone() }).await?;
+        self.archive.write_head(&Tip { until: log.until, log: log.clone() }).await?;
         self.last = Some(log);
         Ok(())
     }
 
     async fn log(&mut self, epoch: u64, second: i64, holds: History) -> Result<(), Error> {
-        self.store(Log::after(self.last.as_ref(), reign(epoch), at(second), holds)).await
+        self.store(Log::after(self.last.as_ref(), term(epoch), at(second), holds)).await
     }
 
     /// Logs at 10, 20, 30 and 40, each with ten writes, and a backup at 15.
@@ -107,7 +107,7 @@ impl Shelf {
     /// The backup's name and the logs' words, or why there are none.
     async fn restore(&self, backup: Option<&str>, second: Option<i64>) -> String {
         let restore = async {
-            let plan = self.archive.plan(Wish { backup, time: second.map(at) }).await?;
+            let plan = self.archive.plan(RestorePoint { backup, time: second.map(at) }).await?;
             let meter = Meter::default();
             self.archive.fetch(&[plan.backup.data], std::io::sink(), &meter).await?;
             let (mut file, mut words) = (tempfile::tempfile()?, plan.backup.name);
@@ -156,14 +156,18 @@ async fn a_time_outside_the_range_is_refused_and_an_idle_primary_extends_the_ran
     let shelf = Shelf::usual().await.unwrap();
     assert_says(&shelf.restore(None, Some(14)).await, &format!("the earliest is {}", at(15)));
     assert_says(&shelf.restore(None, Some(41)).await, &format!("reach only to {}", at(40)));
-    shelf.archive.vouch(&Tip { log: shelf.last.clone().unwrap(), until: at(50) }).await.unwrap();
+    shelf
+        .archive
+        .write_head(&Tip { log: shelf.last.clone().unwrap(), until: at(50) })
+        .await
+        .unwrap();
     assert_eq!(shelf.restore(None, Some(41)).await, "one[a:11-20][a:21-30][a:31-40]");
 }
 
 #[tokio::test]
 async fn the_late_log_of_a_deposed_primary_hides_no_write_of_its_successor() {
     let mut shelf = Shelf::usual().await.unwrap();
-    let late = Log::after(shelf.last.as_ref(), reign(1), at(60), held(49, 0));
+    let late = Log::after(shelf.last.as_ref(), term(1), at(60), held(49, 0));
     shelf.log(2, 50, held(45, 5)).await.unwrap();
     shelf.log(2, 70, held(45, 9)).await.unwrap();
     shelf.store(late).await.unwrap();
@@ -179,7 +183,8 @@ async fn a_time_before_a_failover_has_the_writes_that_it_dropped() {
     shelf.log(2, 50, held(25, 3)).await.unwrap();
     for (time, reaches) in [(35, 35), (45, 40)] {
         assert_eq!(shelf.restore(None, Some(time)).await, "one[a:11-20][a:21-30][a:31-40]");
-        let plan = shelf.archive.plan(Wish { backup: None, time: Some(at(time)) }).await.unwrap();
+        let plan =
+            shelf.archive.plan(RestorePoint { backup: None, time: Some(at(time)) }).await.unwrap();
         assert_eq!(plan.reaches, Some(at(reaches)));
     }
     assert_eq!(shelf.restore(None, Some(49)).await, "one[a:11-20][a:21-30][b:1-3]");
@@ -229,7 +234,7 @@ async fn a_primary_goes_on_from_before_a_damaged_last_log() {
 async fn after_a_gap_only_a_new_backup_leads_on() {
     let mut shelf = Shelf::usual().await.unwrap();
     shelf
-        .store(Log::after(shelf.last.as_ref(), reign(1), at(90), held(90, 0)).after_gap())
+        .store(Log::after(shelf.last.as_ref(), term(1), at(90), held(90, 0)).after_gap())
         .await
         .unwrap();
     assert_eq!(shelf.range().await.unwrap(), None);
@@ -320,8 +325,8 @@ async fn retention_keeps_the_last_whole_backups_and_their_logs() {
 async fn an_archive_of_format_1_restores() -> Result<(), Error> {
     let archive = open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/1"))?;
     assert_eq!(archive.owner().await?.cluster, "shop");
-    let plan = archive.plan(Wish::default()).await?;
-    assert_eq!((&*plan.backup.version, plan.backup.blueprint.members), ("8.4.2", 3));
+    let plan = archive.plan(RestorePoint::default()).await?;
+    assert_eq!((&*plan.backup.version, plan.backup.cluster_template.members), ("8.4.2", 3));
     let log = archive.last_log().await?.expect("it has one");
     let (mut file, mut bytes) = (tempfile::tempfile()?, Vec::new());
     archive.fetch(&[plan.backup.data, log.data], file.try_clone()?, &Meter::default()).await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use quorate_api::{ArchiveAccess, History};
-use quorate_archive::{Archive, Backup, Blob, Wish, range};
+use quorate_archive::{Archive, Backup, Blob, RestorePoint, range};
 use quorate_engines::{Collections, Transfer};
 use quorate_protocol::{
     ArchiveProgress, ArchiveTask, BackupProgress, BackupTask, RepositoryStatus, RepositoryTask,
@@ -223,7 +223,7 @@ impl Desk<'_> {
             engine: task.owner.engine.clone(),
             version: self.peer.facts().version.clone().unwrap_or_default(),
             member: self.peer.launch.member.name(&task.owner.cluster),
-            blueprint: task.cluster_template.clone(),
+            cluster_template: task.cluster_template.clone(),
             started_at: millisecond(started, 0),
             finished_at: millisecond(Timestamp::now(), 1),
             at_least: History::default(),
@@ -263,9 +263,12 @@ impl Desk<'_> {
 
     async fn fetch(&self, task: &RestoreTask) -> Result<(), TaskError> {
         let plan = Archive::open(&task.access)?
-            .plan(Wish { backup: task.restore.backup(), time: task.restore.time().ok().flatten() })
+            .plan(RestorePoint {
+                backup: task.restore.backup(),
+                time: task.restore.time().ok().flatten(),
+            })
             .await?;
-        plan.suits(&task.engine, &task.series)?;
+        plan.check_engine(&task.engine, &task.series)?;
         let (backup, mut fetched) = (&plan.backup, 0);
         for collection in &backup.collections {
             self.peer.note(|facts| {

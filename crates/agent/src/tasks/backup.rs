@@ -117,7 +117,7 @@ async fn copy(
         engine: task.owner.engine.clone(),
         version: agent.facts().version.clone().unwrap_or_default(),
         member: agent.member.name(&task.owner.cluster),
-        blueprint: task.cluster_template.clone(),
+        cluster_template: task.cluster_template.clone(),
         started_at: millisecond(started, 0),
         finished_at: millisecond(Timestamp::now(), 1),
         at_least,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quorate_api::Settings;
-use quorate_archive::{Archive, Meter, Wish};
+use quorate_archive::{Archive, Meter, RestorePoint};
 use quorate_engines::Recovery;
 use quorate_protocol::{RestoreProgress, RestoreTask, TaskError};
 use tokio::time::{Instant, sleep, timeout};
@@ -78,8 +78,8 @@ async fn attempt(
 ) -> Result<Workspace, TaskError> {
     let time = task.restore.time().map_err(|message| TaskError { message, is_permanent: true })?;
     let archive = Archive::open(&task.access)?;
-    let plan = archive.plan(Wish { backup: task.restore.backup(), time }).await?;
-    plan.suits(&task.engine, &task.series)?;
+    let plan = archive.plan(RestorePoint { backup: task.restore.backup(), time }).await?;
+    plan.check_engine(&task.engine, &task.series)?;
     let recovery = Recovery {
         base: plan.backup.at_most.writes(),
         holds: plan.backup.at_least.union(&plan.holds).writes(),

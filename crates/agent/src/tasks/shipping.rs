@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::TryFutureExt;
 use jiff::Timestamp;
 use quorate_api::{ArchiveAccess, History};
-use quorate_archive::{Archive, Log, Reign, Tip, range};
+use quorate_archive::{Archive, Log, Term, Tip, range};
 use quorate_engines::LogExporter;
 use quorate_protocol::{Activity, ArchiveProgress, Owner, RestorableRange, Role, TaskError};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -45,7 +45,7 @@ pub(super) async fn keep(agent: &Agent) -> Infallible {
         leading.map(|it| it.order.epoch)
     };
     loop {
-        let reign = Reign { epoch: agent.when(led).await, since: Timestamp::now() };
+        let reign = Term { epoch: agent.when(led).await, since: Timestamp::now() };
         let duty = || {
             let task = agent.facts().tasks.archive.clone();
             (led() == Some(reign.epoch)).then(|| task.map(|task| (task.access, task.owner)))
@@ -67,7 +67,7 @@ pub(super) async fn keep(agent: &Agent) -> Infallible {
 
 struct Shipper<'a> {
     agent: &'a Agent,
-    reign: Reign,
+    reign: Term,
     vault: &'a ArchiveAccess,
     owner: &'a Owner,
     known: RefCell<Known>,
@@ -191,7 +191,7 @@ impl Shipper<'_> {
                 None => self.send(archive, exporter, next).await?,
             };
         let tip = Tip { log, until };
-        archive.vouch(&tip).await?;
+        archive.write_head(&tip).await?;
         self.learn(|known| {
             if known.tip.as_ref().is_some_and(|it| it.log.resumed_at != tip.log.resumed_at) {
                 (known.beginnings, known.survey) = (known.beginnings + 1, None);

@@ -9,7 +9,8 @@ impl Shelf {
     async fn assert_range(&self, first: i64, last: i64) -> Result<(), Error> {
         assert_eq!(self.range().await?, Some((at(first), at(last))));
         for second in first..=last {
-            let plan = self.archive.plan(Wish { backup: None, time: Some(at(second)) }).await?;
+            let plan =
+                self.archive.plan(RestorePoint { backup: None, time: Some(at(second)) }).await?;
             let blobs = [vec![plan.backup.data], plan.logs].concat();
             self.archive.fetch(&blobs, std::io::sink(), &Meter::default()).await?;
         }
@@ -38,7 +39,7 @@ async fn the_range_begins_after_a_damaged_backup() -> Result<(), Error> {
 async fn the_range_begins_after_a_log_that_has_lost_any_part() -> Result<(), Error> {
     for lost in 0..4 {
         let mut shelf = Shelf::usual().await?;
-        let mut log = Log::after(shelf.last.as_ref(), reign(1), at(45), held(45, 0));
+        let mut log = Log::after(shelf.last.as_ref(), term(1), at(45), held(45, 0));
         let noise: Vec<u8> = (0..200).map(|_| rand::random()).collect();
         log.data = shelf.archive.upload_log(&log, Cursor::new(noise)).await?;
         shelf.archive.complete_log(&log).await?;
@@ -55,7 +56,7 @@ async fn the_range_begins_after_a_log_that_has_lost_any_part() -> Result<(), Err
 #[tokio::test]
 async fn a_deposed_primarys_late_log_does_not_pass_for_a_lost_one() -> Result<(), Error> {
     let mut shelf = Shelf::usual().await?;
-    let late = Log::after(shelf.last.as_ref(), reign(1), at(47), held(45, 0));
+    let late = Log::after(shelf.last.as_ref(), term(1), at(47), held(45, 0));
     let before = shelf.last.clone();
     shelf.store(late).await?;
     shelf.last = before;

@@ -9,7 +9,7 @@ use quorate_api::{
     ArchiveAccess, ClusterSpec, DatabaseCluster, DeletionPolicy, Ensemble, Invalid, Key, Metadata,
     Ordinal, Resource, Solr, Stage, Storage,
 };
-use quorate_archive::{Archive, Plan, Wish};
+use quorate_archive::{Archive, Plan, RestorePoint};
 use quorate_engines::PROFILES;
 use quorate_operator::Stream;
 use quorate_protocol::{Answer, Question, TableCheck};
@@ -53,8 +53,8 @@ pub async fn restore(session: &Session<'_>, arguments: Restore) -> Result<(), Er
     let mut cluster = DatabaseCluster { metadata, spec, status: None, unreadable: None };
     cluster.validate(PROFILES).map_err(as_typed)?;
 
-    let plan = plan(&archive, Wish { backup: restore.backup(), time }).await?;
-    let (spec, blueprint) = (&mut cluster.spec, plan.backup.blueprint.clone());
+    let plan = plan(&archive, RestorePoint { backup: restore.backup(), time }).await?;
+    let (spec, blueprint) = (&mut cluster.spec, plan.backup.cluster_template.clone());
     (spec.version, spec.parameters) = (Some(blueprint.series), blueprint.parameters);
     spec.storage = Some(Storage { size: Some(blueprint.volume_size), ..Storage::default() });
     spec.resources = blueprint.resources.filter(|_| !verify);
@@ -101,7 +101,7 @@ fn as_typed(invalid: Invalid) -> Error {
 }
 
 /// The log of a moment ago may still be on its way.
-async fn plan(archive: &Archive, wish: Wish<'_>) -> Result<Plan, Error> {
+async fn plan(archive: &Archive, wish: RestorePoint<'_>) -> Result<Plan, Error> {
     let mut progress = Progress::new();
     while let Some(time) = wish.time
         && let Ok(Some(tip)) = archive.tip().await

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use anyhow::Result;
 use quorate_api::{ArchiveAccess, Destination};
-use quorate_archive::{Archive, Error, Meter, Wish};
+use quorate_archive::{Archive, Error, Meter, RestorePoint};
 use quorate_harness::Running;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -56,7 +56,7 @@ async fn restore(archive: &Archive) -> Result<(), Error> {
     let (backups, tip) = (archive.backups().await?, archive.tip().await?);
     let range = quorate_archive::range(&backups, tip.as_ref(), &archive.floor().await?);
     for time in [None, range.map(|(first, _)| first)] {
-        let plan = archive.plan(Wish { backup: None, time }).await?;
+        let plan = archive.plan(RestorePoint { backup: None, time }).await?;
         std::hint::black_box((plan.describe(), plan.size()));
         let blobs = [vec![plan.backup.data], plan.logs].concat();
         archive.fetch(&blobs, io::sink(), &Meter::default()).await?;
