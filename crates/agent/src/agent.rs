@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
 use quorate_api::{History, Ordinal, Settings};
-use quorate_engines::{Engine, Error};
+use quorate_engines::{Backups, Driver, Error, GroupEngine, ReplicatedEngine, SqlServer};
 use quorate_protocol::{
     Activity, Answer, Assignment, Contact, GroupState, Observation, OpaqueRecord, PROTOCOL,
     Position, Question, Replication, ReplicationFailure, Role, Server, SettingsState, TaskStatus,
@@ -150,7 +150,8 @@ impl Facts {
 pub(crate) struct Agent {
     pub(crate) member: Ordinal,
     pub(crate) host: Rc<dyn Host>,
-    pub(crate) engine: Box<dyn Engine>,
+    driver: Driver,
+    pub(crate) engine: Rc<dyn SqlServer>,
     pub(crate) volume: RefCell<Volume>,
     pub(crate) keys: Keys,
     pub(crate) pulse: Pulse,
@@ -169,13 +170,15 @@ impl Agent {
     pub(crate) fn new(
         member: Ordinal,
         host: Rc<dyn Host>,
-        engine: Box<dyn Engine>,
+        driver: Driver,
+        engine: Rc<dyn SqlServer>,
         volume: Volume,
         keys: Keys,
     ) -> Self {
         let agent = Self {
             member,
             host,
+            driver,
             engine,
             volume: volume.into(),
             keys,
@@ -191,6 +194,24 @@ impl Agent {
         };
         agent.note(|facts| facts.detached_since = Some(Instant::now()));
         agent
+    }
+
+    pub(crate) fn replicated(&self) -> Result<&dyn ReplicatedEngine, Error> {
+        match &self.driver {
+            Driver::Replicated(engine) => Ok(&**engine),
+            _ => Err(Error::Unsupported("replicas")),
+        }
+    }
+
+    pub(crate) fn grouped(&self) -> Option<&dyn GroupEngine> {
+        match &self.driver {
+            Driver::Group(engine) => Some(&**engine),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn backups(&self) -> Result<&dyn Backups, Error> {
+        self.engine.backups().ok_or(Error::Unsupported("backups"))
     }
 
     pub(crate) fn assignment(&self) -> Option<Rc<Assignment>> {

@@ -42,7 +42,14 @@ pub(crate) async fn answer(agent: &Rc<Agent>, request: Request) -> Result<Reply,
     match request {
         Request::ListScopes => {
             let data = agent.volume.borrow().data();
-            Ok(Reply::Scopes(agent.engine.scopes(&data).await?))
+            Ok(Reply::Scopes(
+                agent
+                    .engine
+                    .comparison()
+                    .ok_or(Error::Unsupported("comparisons"))?
+                    .scopes(&data)
+                    .await?,
+            ))
         }
         Request::Begin(scope) => Ok(Reply::Begun(begin(agent, scope))),
         Request::Continue { id, step } => {
@@ -124,7 +131,12 @@ impl Comparison {
             (!assignment.order.pauses_writes).then_some(assignment.order.epoch)
         };
         let (epoch, data) = (serving_epoch(), agent.volume.borrow().data());
-        let mut comparer = agent.engine.comparer(&data, scope).await?;
+        let mut comparer = agent
+            .engine
+            .comparison()
+            .ok_or(Error::Unsupported("comparisons"))?
+            .comparer(&data, scope)
+            .await?;
         let outcome = tokio::select! {
             biased;
             () = self.ended.cancelled() => Ok(()),

@@ -6,7 +6,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use quorate_api::{Address, Ordinal};
-use quorate_engines::{Error, Peer, Probe};
+use quorate_engines::{Error, Probe, RemoteSession};
 use quorate_protocol::Contact;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -154,7 +154,7 @@ async fn probe(
     mut hear: impl FnMut(Result<&Probe, &Error>, Instant) -> bool,
 ) -> Infallible {
     let started = Instant::now();
-    let (mut peer, mut answered) = (None::<Box<dyn Peer>>, started);
+    let (mut peer, mut answered) = (None::<Box<dyn RemoteSession>>, started);
     let mut hold = Duration::ZERO;
     loop {
         let limit = detect_after(agent);
@@ -164,7 +164,7 @@ async fn probe(
         let question = async {
             let mut open = match peer.take() {
                 Some(open) => open,
-                None => agent.engine.peer(address).await?,
+                None => agent.replicated()?.remote_session(address).await?,
             };
             Ok((open.probe(hold).await?, open))
         };

@@ -138,7 +138,7 @@ impl Duty {
             Some(open) => open,
             None => {
                 let data = self.agent.volume.borrow().data();
-                session.insert(self.agent.engine.session(&data).await?)
+                session.insert(self.agent.replicated()?.session(&data).await?)
             }
         };
         let session = session.as_mut();
@@ -194,7 +194,7 @@ impl Duty {
         let primary = assignment
             .and_then(|it| it.peers.get(&it.order.primary().filter(|it| *it != agent.member)?));
         let data = agent.volume.borrow().data();
-        match agent.engine.coax(&data, primary) {
+        match agent.replicated().and_then(|engine| engine.assist_startup(&data, primary)) {
             Ok(why) if why.is_some() || self.is_stranded => {
                 self.is_stranded = why.is_some();
                 agent.note(|facts| facts.start_problem = why);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use quorate_engines::{Error, Link, Reading, Session, Shape};
+use quorate_engines::{Error, Link, Reading, ServerMode, Session};
 use quorate_protocol::{Assignment, ReplicationFailure, Role};
 use tokio::time::Instant;
 
@@ -123,7 +123,7 @@ impl Duty {
         session: &mut dyn Session,
         reading: &Reading,
     ) -> Result<bool, Error> {
-        if reading.shape == Shape::Primary {
+        if reading.mode == ServerMode::Primary {
             // What a clean end writes would be a tail, unless it is still the one that leads.
             let last =
                 self.agent.assignment().and_then(|it| Some(it.order.last_primary.as_ref()?.member));

@@ -17,7 +17,7 @@ mod steward;
 
 use std::rc::Rc;
 
-use quorate_engines::Setup;
+use quorate_engines::SelfManagedEngine;
 use quorate_protocol::Launch;
 
 use self::peer::Peer;
@@ -28,12 +28,10 @@ use crate::{Doors, Error, probes, streams};
 
 pub(crate) async fn serve(
     launch: &Launch,
-    setup: Setup,
+    engine: Rc<dyn SelfManagedEngine>,
+    keys: crate::keys::Keys,
     told_to_stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let keys = setup.keys.clone();
-    let engine = quorate_engines::open_elector(&launch.engine, setup)
-        .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
     let volume =
         Volume::open(&std::path::absolute(&launch.volume)?, &|data| engine.holds_data(data))?;
     let Doors { streams, acceptor, probes } = Doors::open(launch, &System, &volume).await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate_api::{Address, History, Ordinal};
-use quorate_engines::{Error, Link, Offer, Peer, Reading, Session};
+use quorate_engines::{Error, Link, Offer, Reading, RemoteSession, Session};
 use quorate_protocol::{Activity, Assignment, Contact, ReplicationFailure};
 use tokio::time::{Instant, timeout};
 
@@ -21,7 +21,7 @@ const OFFER_WAIT: Duration = Duration::from_millis(700);
 #[derive(Default)]
 pub(crate) struct Following {
     /// The connection for asking the source, until it is attached.
-    source: Option<Box<dyn Peer>>,
+    source: Option<Box<dyn RemoteSession>>,
     /// When the link was last started, and whether to acknowledge.
     started: Option<(Instant, bool)>,
     /// How many starts in a row have not lasted.
@@ -191,7 +191,7 @@ impl Duty {
         let extra = extra.without(&self.harmless.transactions());
         // Its primary has all of its own writes, so these would take the place of some to come.
         let reign =
-            assignment.order.term().filter(|it| offer.leads && it.epoch == held.last_marker());
+            assignment.order.term().filter(|it| offer.is_primary && it.epoch == held.last_marker());
         let clash = extra.clone().only(|source| reign.is_some_and(|it| it.source == *source));
         let clash = clash.union(self.agent.volume.borrow().clash());
         self.agent.volume.borrow_mut().note_clash(clash.clone())?;
@@ -234,7 +234,12 @@ impl Duty {
         let base = &assignment.order.term()?.base;
         let is_first_try = self.following.started.is_none() && assignment.order.pauses_writes;
         (is_first_try && base.contains(held) && !quarantine::is_marked(&self.agent)).then(|| {
-            Offer { held: base.clone(), purged: History::default(), admitted: true, leads: false }
+            Offer {
+                held: base.clone(),
+                purged: History::default(),
+                admitted: true,
+                is_primary: false,
+            }
         })
     }
 
@@ -244,7 +249,7 @@ impl Duty {
         let question = async {
             let mut source = match kept.take() {
                 Some(source) => source,
-                None => agent.engine.peer(address).await?,
+                None => agent.replicated()?.remote_session(address).await?,
             };
             let offer = source.offer(assignment.disk).await?;
             *kept = Some(source);

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quorate_api::{Group, History, Ordinal, Settings, Source};
-use quorate_engines::{Entry, Error, Grouped};
+use quorate_engines::{Error, GroupEngine, GroupEntry};
 use quorate_protocol::{Assignment, GroupState, Membership, Position};
 use tokio::time::{Instant, timeout};
 
@@ -83,7 +83,7 @@ async fn await_expulsion(agent: &Agent) {
 /// first, or gets other settings.
 pub(crate) async fn prepare(
     agent: &Rc<Agent>,
-    engine: &dyn Grouped,
+    engine: &dyn GroupEngine,
     settings: &Settings,
 ) -> Result<Option<Command>, Error> {
     let (data, assigned) = (agent.volume.borrow().data(), agent.settings());
@@ -91,7 +91,7 @@ pub(crate) async fn prepare(
     let ordered = async {
         agent.note(|facts| facts.part.recovered = None);
         let runner = Children(agent);
-        let recovery = engine.recover(&runner, &data, settings);
+        let recovery = engine.recover_position(&runner, &data, settings);
         let held = tokio::join!(recovery, timeout(FAREWELL, await_expulsion(agent))).0?;
         if agent.engine.holds_data(&data)? {
             agent.volume.borrow_mut().note_data()?;
@@ -127,10 +127,10 @@ pub(crate) async fn prepare(
     // Only voters were compared with the founder. Another may have used its numbers for other things.
     let is_unjudged = assignment.order.voters().all(|voter| voter != agent.member)
         && !agent.volume.borrow().was_in_era(group.generation);
-    let entry = Entry {
+    let entry = GroupEntry {
         group: format!("{}-{}", group.bootstrap_disk.unwrap_or(assignment.disk), group.generation),
         member: agent.member,
-        founds,
+        bootstraps: founds,
         held: if founds && group.starts_new_history || is_unjudged {
             History::default()
         } else {
@@ -144,7 +144,7 @@ pub(crate) async fn prepare(
         "{} the group",
         if founds { "founding" } else { "joining" }
     );
-    let command = engine.enter(&data, settings, &entry)?;
+    let command = engine.serve(&data, settings, &entry)?;
     agent.note(|facts| {
         (facts.part.seen, facts.part.was_inside) = (None, false);
         facts.part.entered = Some((group.generation, assignment.peers.clone()));
@@ -155,9 +155,9 @@ pub(crate) async fn prepare(
 /// Whether a server that ended with these words, before it took logins, will likely do better next
 /// time: there was nobody to join, or its donor may have failed.
 pub(crate) fn is_excused(agent: &Agent, words: &str) -> bool {
-    let Some(engine) = agent.engine.grouped() else { return false };
+    let Some(engine) = agent.grouped() else { return false };
     agent.note(|facts| facts.part.failed_joins += u32::from(engine.has_found_component()));
-    engine.found_nobody(words)
+    engine.found_no_component(words)
         || engine.has_found_component() && agent.facts().part.failed_joins < 2
 }
 
@@ -170,7 +170,7 @@ pub(crate) struct Sighting {
 
 /// `answers` says whether the server has been read lately.
 pub(crate) fn sight(agent: &Agent, facts: &Facts, answers: bool) -> Option<Sighting> {
-    let (engine, volume, part) = (agent.engine.grouped()?, agent.volume.borrow(), &facts.part);
+    let (engine, volume, part) = (agent.grouped()?, agent.volume.borrow(), &facts.part);
     let assignment = volume.assignment();
     let order = assignment.as_ref().and_then(|assignment| order(assignment, &volume));
     let is_of_era = part.era() == assignment.as_deref().and_then(era);

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::LocalBoxStream;
 use quorate_api::Address;
-use quorate_engines::{Engine, Setup};
+use quorate_engines::{Driver, Setup};
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
@@ -30,8 +30,8 @@ pub type Connections = LocalBoxStream<'static, io::Result<(Box<dyn Socket>, Stri
 /// The machine that an agent runs on.
 #[async_trait(?Send)]
 pub trait Host {
-    /// The driver of the SQL engine with that name.
-    fn engine(&self, name: &str, setup: Setup) -> Option<Box<dyn Engine>>;
+    /// The driver of the engine with that name.
+    fn engine(&self, name: &str, setup: Setup) -> Option<Driver>;
 
     /// Takes the operators' connections at that address.
     async fn listen(&self, address: &Address) -> io::Result<Connections>;
@@ -67,7 +67,7 @@ pub(crate) struct System;
 
 #[async_trait(?Send)]
 impl Host for System {
-    fn engine(&self, name: &str, setup: Setup) -> Option<Box<dyn Engine>> {
+    fn engine(&self, name: &str, setup: Setup) -> Option<Driver> {
         quorate_engines::open(name, setup)
     }
 

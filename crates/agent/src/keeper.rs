@@ -89,7 +89,7 @@ async fn run_server(agent: &Rc<Agent>, slot: &mut Option<Process>) {
     let mut failures = 0;
     loop {
         // The server of a group fetches its own data.
-        let can_run = || agent.volume.borrow().has_data() || agent.engine.grouped().is_some();
+        let can_run = || agent.volume.borrow().has_data() || agent.grouped().is_some();
         agent.until(|| agent.is_stopping() || can_run()).await;
         let _ =
             timeout(GIVING_WAY, agent.until(|| agent.is_stopping() || !is_in_the_way(agent))).await;
@@ -136,10 +136,10 @@ async fn live(
     failures: &mut u32,
 ) -> Option<String> {
     let data = agent.volume.borrow().data();
-    let (grouped, keyed) = (agent.engine.grouped(), Keyed::started_on(&agent.keys));
+    let (grouped, keyed) = (agent.grouped(), Keyed::started_on(&agent.keys));
     let command = match grouped {
         Some(engine) => group::prepare(agent, engine, settings).await.transpose()?,
-        None => agent.engine.serve(&data, settings, purpose(agent)),
+        None => agent.replicated().and_then(|engine| engine.serve(&data, settings, purpose(agent))),
     };
     let process = match command.map_err(|e| e.to_string()).and_then(|c| Process::spawn(agent, c)) {
         Ok(process) => slot.insert(process),

@@ -154,17 +154,17 @@ async fn step(agent: &Agent, keyed: &mut Keyed) -> Result<bool, EngineError> {
     let (keys, engine) = (agent.keys.borrow().clone(), &agent.engine);
     let (data, disk) = (agent.volume.borrow().data(), agent.volume.borrow().disk());
     if keyed.secured != keys.serial {
-        engine.secure(&data).await?;
+        engine.reload_tls(&data).await?;
         keyed.secured = keys.serial;
     }
-    let mut accepts = engine.accepts(&data).await?;
+    let mut accepts = engine.accepts_passwords(&data).await?;
     // Outside a rotation, one refusal may only mean that a newer keyring is on its way.
     let must_set = !accepts && (keys.sets_passwords() || keyed.refused == Some(keys.serial));
     // The replicas get it from the log.
     let turn = serving(agent).filter(|_| must_set).map(|epoch| (keys.serial, epoch));
     if turn.is_some() && turn != keyed.told {
         engine.set_passwords(&data, disk).await?;
-        (keyed.told, accepts) = (turn, engine.accepts(&data).await?);
+        (keyed.told, accepts) = (turn, engine.accepts_passwords(&data).await?);
         if keys.sets_passwords() {
             tracing::info!("set new passwords");
         } else if accepts {

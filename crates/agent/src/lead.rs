@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quorate_api::{History, Ordinal, Quorum, Source};
-use quorate_engines::{Error, Link, Reading, Session, Shape};
+use quorate_engines::{Error, Link, Reading, ServerMode, Session};
 use quorate_protocol::{Activity, Assignment, Leadership, ReplicationFailure};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
@@ -157,7 +157,7 @@ impl Duty {
         if self.is_parting(reading, assignment, terms) {
             return Ok(Progress::Waiting(leading(true, false, false)));
         }
-        if terms.paused && reading.shape == Shape::Primary {
+        if terms.paused && reading.mode == ServerMode::Primary {
             self.step_down(session, true).await?;
         }
         let fresh = self.reign.as_ref().is_none_or(|reign| reign.epoch != epoch);
@@ -185,7 +185,7 @@ impl Duty {
         if reading.has_backlog() {
             return self.drain(session, reading).await;
         }
-        if reading.shape == Shape::Replica {
+        if reading.mode == ServerMode::Replica {
             // Its replicas can attach meanwhile.
             session.admit(&terms.admitted).await?;
             self.exposure.raise(epoch);
@@ -285,7 +285,7 @@ impl Duty {
             reign.starved_since.is_some_and(|since| agent.pulse.is_overdue(since, limit));
         // A copy or a login may wait for the commits in progress, and they for that very member.
         // Only a restart ends their wait without telling anybody that they succeeded.
-        let is_awaited = assignment.order.is_donor || reading.holds_up_logins;
+        let is_awaited = assignment.order.is_donor || reading.blocks_logins;
         if famished && reign.is_stalled(&agent, limit) && is_awaited {
             self.exposure
                 .wedge("its commits wait for a replica whose copy or login waits for them");
@@ -368,7 +368,7 @@ fn shares(transactions: &History) -> Vec<History> {
 /// Writes empty transactions on sessions of their own, since that may wait for ever.
 async fn mark(agent: Rc<Agent>, shares: Vec<History>) {
     let data = agent.volume.borrow().data();
-    let write = async |share| agent.engine.session(&data).await?.commit_empty(share).await;
+    let write = async |share| agent.replicated()?.session(&data).await?.commit_empty(share).await;
     // Each runs to its end, so that none commits after this has returned.
     let outcomes = futures::future::join_all(shares.iter().map(write)).await;
     if let Some(error) = outcomes.into_iter().find_map(Result::err) {
@@ -381,7 +381,8 @@ async fn mark(agent: Rc<Agent>, shares: Vec<History>) {
 /// Requests an acknowledgement on a session of its own, since that may wait for ever.
 async fn request(agent: Rc<Agent>) {
     let data = agent.volume.borrow().data();
-    let request = async { agent.engine.session(&data).await?.request_acknowledgement().await };
+    let request =
+        async { agent.replicated()?.session(&data).await?.request_acknowledgement().await };
     if let Err(error) = request.await {
         tracing::warn!("{error}");
     }

@@ -59,7 +59,7 @@ use std::{fs, io};
 
 use futures::future::OptionFuture;
 use quorate_api::{Address, secret_keys};
-use quorate_engines::{PROFILES, Setup};
+use quorate_engines::{Driver, Setup, SqlServer};
 use quorate_protocol::Launch;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -144,13 +144,19 @@ async fn serve_on(
         memory_bytes: launch.memory_bytes,
         keys,
     };
-    let is_fleet = PROFILES.iter().any(|it| it.name == launch.engine && it.kind.is_self_managed());
+    let keys = setup.keys.clone();
+    let driver = host
+        .engine(&launch.engine, setup)
+        .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
     let work = async {
-        if is_fleet {
-            fleet::serve(launch, setup, told_to_stop).await
-        } else {
-            attend(host, launch, setup, told_to_stop).await
-        }
+        let engine: Rc<dyn SqlServer> = match driver.clone() {
+            Driver::Replicated(engine) => engine,
+            Driver::Group(engine) => engine,
+            Driver::SelfManaged(engine) => {
+                return fleet::serve(launch, engine, keys, told_to_stop).await;
+            }
+        };
+        attend(host, launch, driver, engine, keys, told_to_stop).await
     };
     tokio::select! {
         outcome = work => outcome,
@@ -161,17 +167,15 @@ async fn serve_on(
 async fn attend(
     host: Rc<dyn Host>,
     launch: &Launch,
-    setup: Setup,
+    driver: Driver,
+    engine: Rc<dyn SqlServer>,
+    keys: keys::Keys,
     told_to_stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let keys = setup.keys.clone();
-    let engine = host
-        .engine(&launch.engine, setup)
-        .ok_or_else(|| Error::FindEngine(launch.engine.clone()))?;
     let volume = Volume::open(&path::absolute(&launch.volume)?, &|data| engine.holds_data(data))?;
     let Doors { streams, acceptor, probes } = Doors::open(launch, &*host, &volume).await?;
 
-    let agent = Rc::new(Agent::new(launch.member, host, engine, volume, keys.clone()));
+    let agent = Rc::new(Agent::new(launch.member, host, driver, engine, volume, keys.clone()));
     agent.note(|facts| facts.transient.clone_from(&launch.transient));
     let probes = probes::serve(probes, launch, keys, agent.observations(), agent.room.subscribe());
     let signals = async {

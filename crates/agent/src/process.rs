@@ -48,8 +48,8 @@ impl Parent for Agent {
     }
 
     fn overhear<'a>(&self, line: &'a str) -> Option<&'a str> {
-        self.engine.overhear(line);
-        self.engine.complaint(line.trim_end())
+        self.engine.on_log_line(line);
+        self.engine.parse_error(line.trim_end())
     }
 }
 

@@ -17,11 +17,18 @@ pub(crate) async fn answer(agent: &Rc<Agent>, question: Question) -> Result<Answ
         }
         Question::CheckTables => {
             let data = agent.volume.borrow().data();
-            Answer::TablesChecked(agent.engine.archiver().examine(&data).await?)
+            Answer::TablesChecked(agent.backups()?.check_tables(&data).await?)
         }
         Question::ManageDatabase(tenancy, deed) => {
             let data = agent.volume.borrow().data();
-            Answer::Database(agent.engine.tend(&data, &tenancy, deed).await?)
+            Answer::Database(
+                agent
+                    .engine
+                    .databases()
+                    .ok_or(Error::Unsupported("databases"))?
+                    .manage_database(&data, &tenancy, deed)
+                    .await?,
+            )
         }
         Question::InjectFault(it) => mishap::arrange(agent, it).map(|()| Answer::FaultAccepted)?,
         Question::Compare(request) => Answer::Compared(comparison::answer(agent, request).await?),

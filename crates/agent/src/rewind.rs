@@ -4,6 +4,7 @@ use std::io;
 use std::rc::Rc;
 
 use quorate_api::{Address, CopyOrder};
+use quorate_engines::CopyMethod;
 
 use crate::agent::Agent;
 use crate::process::Children;
@@ -12,7 +13,13 @@ use crate::supply;
 /// The server has stopped cleanly, and the tail is saved. Data that is left half done is erased.
 pub(crate) async fn carry_out(agent: &Rc<Agent>, order: (CopyOrder, Address)) -> io::Result<()> {
     let is_withdrawn = || agent.is_stopping() || supply::order(agent).as_ref() != Some(&order);
-    let Some(copier) = agent.engine.copier().filter(|_| !is_withdrawn()) else { return Ok(()) };
+    let Ok(CopyMethod::Programs(copier)) = agent.replicated().map(|engine| engine.copy_method())
+    else {
+        return Ok(());
+    };
+    if is_withdrawn() {
+        return Ok(());
+    }
     let (data, runner) = (agent.volume.borrow().data(), Children(agent));
     agent.volume.borrow_mut().begin_rewind()?;
     let failure = tokio::select! {

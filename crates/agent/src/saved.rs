@@ -118,7 +118,7 @@ pub(crate) async fn save(
         return Ok(());
     }
     let Logs { files, missing, reused } =
-        agent.engine.session(&data).await?.logs_holding(transactions).await?;
+        agent.replicated()?.session(&data).await?.logs_holding(transactions).await?;
     let revision = agent.assignment().map_or(0, |assignment| assignment.order.revision);
     let revision = earlier.iter().map(|saved| saved.id.revision + 1).fold(revision, u64::max);
     let id = SavedId { member: agent.member, revision };

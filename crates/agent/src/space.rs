@@ -133,7 +133,7 @@ async fn purge(
     known: &mut BTreeMap<DiskId, History>,
 ) -> Result<BTreeSet<Ordinal>, Error> {
     let data = agent.volume.borrow().data();
-    let mut session = agent.engine.session(&data).await?;
+    let mut session = agent.replicated()?.session(&data).await?;
     session.limit_logs(space.size).await?;
     let budget = if space.has_free(SHORT_PERCENT) { space.share(LOG_PERCENT) } else { 0 };
     let excess = session.excess_logs(budget).await?;
@@ -144,7 +144,12 @@ async fn purge(
     let others = || assignment.order.members.iter().filter(|(member, _)| **member != agent.member);
     let questions = others().map(async |(member, seat)| {
         let ask = async {
-            let mut peer = agent.engine.peer(assignment.peers.get(member)?).await.ok()?;
+            let mut peer = agent
+                .replicated()
+                .ok()?
+                .remote_session(assignment.peers.get(member)?)
+                .await
+                .ok()?;
             Some((seat.disk, peer.offer(seat.disk).await.ok()?.held))
         };
         timeout(PATIENCE, ask).await.ok()?

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quorate_api::{Address, CopyOrder, History, Settings};
-use quorate_engines::{self as engines, Purpose, Session};
+use quorate_engines::{self as engines, CopyMethod, Purpose, Recipient, RecipientSession};
 use quorate_protocol::{Role, SavedKind};
 use tokio::time::{Instant, sleep};
 
@@ -55,7 +55,7 @@ impl Need {
                 Some(source) => Self::Restore(settings(), source.clone()),
                 None => Self::FirstData(settings()),
             }),
-            _ if agent.engine.grouped().is_some() => None,
+            _ if agent.grouped().is_some() => None,
             Role::Fenced if !volume.has_data() => Some(Self::Copy(settings())),
             Role::Copy(order) if volume.has_copied(order.number) => None,
             Role::Copy(order) if order.rewind && volume.has_data() => {
@@ -163,34 +163,37 @@ async fn attempt(
             give_up(agent, &order.tail).await?;
             (None, Some(order.number))
         }
-        Need::Copy(_) if let Some(copier) = agent.engine.copier() => {
-            let runner = Children(agent);
-            let fetch =
-                async |donor: &Address, into: &Path| copier.copy(&runner, donor, into).await;
-            let Some((copy, number)) = carry_out_order(agent, fetch, patience).await? else {
-                return Ok(None);
-            };
-            (Some(copy), Some(number))
-        }
-        Need::Copy(settings) => {
-            let scratch = initialise(agent, settings, Purpose::Recipient).await?;
-            let command = agent.engine.serve(&scratch.data(), settings, Purpose::Recipient)?;
-            let mut recipient = Process::spawn(agent, command).map_err(Error::Run)?;
-            let folder = scratch.data();
-            let fetch = async |donor: &Address, into: &Path| {
-                recipient_session(agent, &folder).await?.fetch_copy(donor, into).await
-            };
-            let outcome = tokio::select! {
-                outcome = carry_out_order(agent, fetch, patience) => Some(outcome),
-                _ = recipient.exited() => None,
-            };
-            let Some(outcome) = outcome else {
-                return Err(Error::Run(recipient.last_words().await));
-            };
-            recipient.kill().await;
-            let Some((copy, number)) = outcome? else { return Ok(None) };
-            (Some(copy), Some(number))
-        }
+        Need::Copy(settings) => match agent.replicated()?.copy_method() {
+            CopyMethod::Programs(copier) => {
+                let runner = Children(agent);
+                let fetch =
+                    async |donor: &Address, into: &Path| copier.copy(&runner, donor, into).await;
+                let Some((copy, number)) = carry_out_order(agent, fetch, patience).await? else {
+                    return Ok(None);
+                };
+                (Some(copy), Some(number))
+            }
+            CopyMethod::Recipient(engine) => {
+                let scratch = initialise(agent, settings, Purpose::Recipient).await?;
+                let command =
+                    agent.replicated()?.serve(&scratch.data(), settings, Purpose::Recipient)?;
+                let mut recipient = Process::spawn(agent, command).map_err(Error::Run)?;
+                let folder = scratch.data();
+                let fetch = async |donor: &Address, into: &Path| {
+                    recipient_session(engine, &folder).await?.fetch_copy(donor, into).await
+                };
+                let outcome = tokio::select! {
+                    outcome = carry_out_order(agent, fetch, patience) => Some(outcome),
+                    _ = recipient.exited() => None,
+                };
+                let Some(outcome) = outcome else {
+                    return Err(Error::Run(recipient.last_words().await));
+                };
+                recipient.kill().await;
+                let Some((copy, number)) = outcome? else { return Ok(None) };
+                (Some(copy), Some(number))
+            }
+        },
     };
     if let Some(folder) = data.as_ref().map(Workspace::data) {
         let flush = move || volume::walk(&folder, &mut |path, _| volume::sync(path));
@@ -270,11 +273,11 @@ async fn carry_out_order(
 }
 
 async fn recipient_session(
-    agent: &Agent,
+    engine: &dyn Recipient,
     scratch: &Path,
-) -> Result<Box<dyn Session>, engines::Error> {
+) -> Result<Box<dyn RecipientSession>, engines::Error> {
     loop {
-        match agent.engine.session(scratch).await {
+        match engine.connect_to_recipient(scratch).await {
             Err(engines::Error::Refused | engines::Error::Connect(_)) => {
                 sleep(Duration::from_millis(20)).await;
             }

@@ -108,7 +108,9 @@ pub(crate) async fn weigh(agent: &Rc<Agent>, wanted: &Settings) -> Result<Effect
         Some(_) => Ok(Effects { refusal, ..Effects::default() }),
         None => {
             // A session that was opened while the server started may never be answered.
-            let ask = async { agent.engine.tuner(&data).await?.weigh(&given, wanted).await };
+            let ask = async {
+                agent.engine.settings_session(&data).await?.preview_settings(&given, wanted).await
+            };
             let late = |_| Error::Connect(format!("no word on the settings in {LOGIN_PATIENCE:?}"));
             tokio::time::timeout(LOGIN_PATIENCE, ask).await.map_err(late)?
         }
@@ -117,7 +119,7 @@ pub(crate) async fn weigh(agent: &Rc<Agent>, wanted: &Settings) -> Result<Effect
 
 async fn objection(agent: &Rc<Agent>, settings: &Settings) -> Result<Option<String>, Error> {
     let data = agent.volume.borrow().data();
-    Ok(match agent.engine.check(&data, settings) {
+    Ok(match agent.engine.check_settings(&data, settings) {
         Err(Error::Configure(reason)) => Some(reason),
         command => Process::spawn(agent, command?).map_err(Error::Connect)?.objection().await,
     })
@@ -164,8 +166,14 @@ pub(crate) async fn with_all_objections(
 
 /// A replica would run well like that, until the day when it has to lead or to be copied.
 async fn shuts_out_peers(agent: &Agent) -> Option<String> {
-    let login =
-        async { agent.engine.peer(agent.engine.address()).await?.probe(Duration::ZERO).await };
+    let login = async {
+        agent
+            .replicated()?
+            .remote_session(agent.engine.address())
+            .await?
+            .probe(Duration::ZERO)
+            .await
+    };
     let error = tokio::time::timeout(LOGIN_PATIENCE, login).await.ok()?.err()?;
     Some(format!("other members could not log in to it ({error})"))
 }
@@ -178,7 +186,13 @@ async fn tune(agent: &Rc<Agent>, wanted: &Settings) -> Result<SettingsState, Err
     let mut altered = None;
     if !at_once.is_empty() {
         let data = agent.volume.borrow().data();
-        altered = match agent.engine.tuner(&data).await?.tune(wanted, &at_once).await {
+        altered = match agent
+            .engine
+            .settings_session(&data)
+            .await?
+            .apply_settings(wanted, &at_once)
+            .await
+        {
             Err(Error::Statement { message, .. }) => return Ok(SettingsState::Refused(message)),
             outcome => outcome?,
         };
@@ -195,7 +209,7 @@ async fn tune(agent: &Rc<Agent>, wanted: &Settings) -> Result<SettingsState, Err
         }
     });
     let is_new = agent.volume.borrow().good_settings().is_some_and(|good| good != *wanted);
-    if is_new && altered.is_none() && at_restart.is_empty() && agent.engine.grouped().is_none() {
+    if is_new && altered.is_none() && at_restart.is_empty() && agent.grouped().is_none() {
         altered = shuts_out_peers(agent).await;
     }
     Ok(match altered {

@@ -30,9 +30,7 @@ pub(crate) const SCAN: &str = "read the table";
 #[async_trait(?Send)]
 pub trait Comparable {
     /// The parts of the data that each need a snapshot of their own.
-    async fn scopes(&self, _data: &Path) -> Result<Vec<String>, Error> {
-        Ok(vec![String::new()])
-    }
+    async fn scopes(&self, data: &Path) -> Result<Vec<String>, Error>;
 
     /// Logs in to the server of that data, to compare one scope.
     async fn comparer(&self, data: &Path, scope: &str) -> Result<Box<dyn Comparer>, Error>;
@@ -68,11 +66,11 @@ pub trait Comparer {
 }
 
 /// All objects of a scope.
-pub type Catalog = BTreeMap<Object, Entry>;
+pub type Catalog = BTreeMap<Object, CatalogEntry>;
 
 /// What the catalog says of an object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Entry {
+pub struct CatalogEntry {
     /// A hash of its definition.
     pub definition: u64,
     /// Whether it stores rows that every member should have.

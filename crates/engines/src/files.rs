@@ -1,9 +1,21 @@
-//! The files that drivers write for their servers.
+//! Helpers for the files that drivers read and write.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
 use std::path::Path;
+
+use crate::Error;
+
+/// How many bytes of a large file are read or written at once.
+pub(crate) const BUFFER: usize = 256 << 10;
+
+/// Runs work that blocks on a thread of its own.
+pub(crate) async fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
+}
 
 /// Replaces a file whole, because each process of a server reads it in its own time.
 pub(crate) fn replace_private(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {

@@ -68,7 +68,7 @@ pub(crate) fn command(
 }
 
 /// The line of a stack trace that says what happened.
-pub(crate) fn complaint(line: &str) -> Option<&str> {
+pub(crate) fn parse_error(line: &str) -> Option<&str> {
     let line = line.trim_start_matches("Caused by: ");
     if line.contains("java.lang.OutOfMemoryError") {
         return Some("Java ran out of memory: give it more in spec.resources");
@@ -94,15 +94,15 @@ mod tests {
     #[test]
     fn a_lack_of_memory_is_named() {
         let line = "Aborting due to java.lang.OutOfMemoryError: Java heap space";
-        assert!(complaint(line).unwrap().contains("spec.resources"));
+        assert!(parse_error(line).unwrap().contains("spec.resources"));
     }
 
     #[test]
     fn of_a_stack_trace_only_the_causes_are_kept() {
         assert_eq!(
-            complaint("Caused by: java.net.BindException: in use"),
+            parse_error("Caused by: java.net.BindException: in use"),
             Some("java.net.BindException: in use")
         );
-        assert_eq!(complaint("\tat org.apache.Main.run(Main.java:1)"), None);
+        assert_eq!(parse_error("\tat org.apache.Main.run(Main.java:1)"), None);
     }
 }

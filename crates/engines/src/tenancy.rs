@@ -139,7 +139,7 @@ impl Dialect {
 
 /// The administrator's connection to the member's own server. It is a client's, so that a fence ends it.
 #[async_trait(?Send)]
-pub(crate) trait Landlord {
+pub(crate) trait AdminConnection {
     /// Runs one statement, and gives its first value.
     async fn execute(&mut self, statement: &str) -> Result<String, Error>;
 
@@ -148,9 +148,9 @@ pub(crate) trait Landlord {
 }
 
 /// Does the deed if the server takes writes, and then says what it has.
-pub(crate) async fn tend(
+pub(crate) async fn manage_database(
     dialect: Dialect,
-    mut server: impl Landlord,
+    mut server: impl AdminConnection,
     tenancy: &DatabaseAndOwner,
     deed: DatabaseAction,
 ) -> Result<DatabaseState, Error> {

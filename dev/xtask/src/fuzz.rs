@@ -89,9 +89,10 @@ fn settings(mutator: &mut Mutator, inputs: u32) -> Result<u32> {
             if (profile.refuse_parameter)(&name, &value).is_some() {
                 return Ok(false);
             }
-            if let Some(engine) = quorate_engines::open(profile.name, Setup::blank()) {
+            let driver = quorate_engines::open(profile.name, Setup::blank());
+            if let Some(engine) = driver.and_then(|driver| driver.sql_server()) {
                 let settings = Settings::from([(name.clone(), value.clone())]);
-                engine.check(&folder.path().join(profile.name), &settings)?;
+                engine.check_settings(&folder.path().join(profile.name), &settings)?;
             }
             Ok(true)
         })

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use quorate_api::{ArchiveAccess, History};
 use quorate_archive::{Archive, Backup, Blob, RestorePoint, range};
-use quorate_engines::{Collections, Transfer};
+use quorate_engines::{CollectionBackups, CollectionTransfer};
 use quorate_protocol::{
     ArchiveProgress, ArchiveTask, BackupProgress, BackupTask, RepositoryStatus, RepositoryTask,
     RestorableRange, RestoreProgress, RestoreTask, TaskError, Tasks,
@@ -22,9 +22,9 @@ const RETRY: Duration = Duration::from_secs(3);
 const ROUND: Duration = Duration::from_mins(10);
 
 pub(super) async fn keep(peer: &Peer) -> Infallible {
-    let Some(engine) = peer.engine.collections() else { return std::future::pending().await };
+    let Some(engine) = peer.engine.backups() else { return std::future::pending().await };
     let desk = Desk { peer, engine };
-    let lock = || desk.engine.unlock(&peer.volume.borrow().data(), None).ok();
+    let lock = || desk.engine.set_access(&peer.volume.borrow().data(), None).ok();
     lock();
     let _also_when_the_agent_stops = Finally(|| _ = lock());
     let repository = desk.follow(
@@ -69,7 +69,7 @@ impl<F: Fn()> Drop for Finally<F> {
 
 struct Desk<'a> {
     peer: &'a Peer,
-    engine: &'a dyn Collections,
+    engine: &'a dyn CollectionBackups,
 }
 
 impl Desk<'_> {
@@ -140,7 +140,7 @@ impl Desk<'_> {
             },
         }
         self.peer.until(|| self.peer.volume.borrow().has_data()).await;
-        self.engine.unlock(&self.peer.volume.borrow().data(), Some(vault)).map_err(setback)
+        self.engine.set_access(&self.peer.volume.borrow().data(), Some(vault)).map_err(setback)
     }
 
     /// Deletes what has expired, and says what is left.
@@ -233,7 +233,7 @@ impl Desk<'_> {
             aliases,
             collections,
         };
-        if let Some(lacking) = self.engine.lacking(&backup.collections, &backup.files) {
+        if let Some(lacking) = self.engine.missing_from_backup(&backup.collections, &backup.files) {
             return refuse(format!(
                 "the archive lacks {lacking}; every member has to reach the same one"
             ));
@@ -288,6 +288,15 @@ impl Desk<'_> {
     }
 }
 
-fn transfer<'a>(vault: &'a ArchiveAccess, backup: &'a str, collection: &'a str) -> Transfer<'a> {
-    Transfer { destination: &vault.destination, folder: Archive::DATA_FOLDER, backup, collection }
+fn transfer<'a>(
+    vault: &'a ArchiveAccess,
+    backup: &'a str,
+    collection: &'a str,
+) -> CollectionTransfer<'a> {
+    CollectionTransfer {
+        destination: &vault.destination,
+        folder: Archive::DATA_FOLDER,
+        backup,
+        collection,
+    }
 }

@@ -214,8 +214,8 @@ async fn read(
     settings: &Settings,
     is_untried: bool,
 ) -> Result<Option<Failure>, Error> {
-    let vitals = peer.engine.read().await?;
-    let (live, whole) = (vitals.live, vitals.whole);
+    let vitals = peer.engine.health().await?;
+    let (live, whole) = (vitals.live, vitals.healthy);
     peer.note(|facts| {
         (facts.version, facts.server_problem) =
             (vitals.version.clone().or(facts.version.take()), None);

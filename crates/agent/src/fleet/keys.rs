@@ -16,7 +16,7 @@ pub(super) async fn keep(peer: &Peer) -> Infallible {
     let due = || {
         let (keys, (pid, applied)) = (peer.keys.borrow().clone(), life(peer)?);
         // Also one that is not live, which a certificate that has expired may be the cause of.
-        (applied != keys.serial && peer.engine.lacks().is_none()).then_some((pid, keys))
+        (applied != keys.serial && peer.engine.needs_restart_for().is_none()).then_some((pid, keys))
     };
     loop {
         peer.when(due).await;
@@ -25,7 +25,7 @@ pub(super) async fn keep(peer: &Peer) -> Infallible {
             let outcome = tokio::select! {
                 biased;
                 () = peer.until(|| life(peer).is_none_or(|(now, _)| now != pid)) => break,
-                outcome = async { Ok(keys.pending.is_none() || peer.engine.rekey().await?) } => outcome,
+                outcome = async { Ok(keys.pending.is_none() || peer.engine.apply_keyring().await?) } => outcome,
             };
             let is_done = matches!(outcome, Ok(true));
             let problem = outcome

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use quorate_api::{History, Protection, SelfManaged, Settings, StartupConfig};
-use quorate_engines::{Elector, Vitals};
+use quorate_engines::{Health, SelfManagedEngine};
 use quorate_protocol::{
     Activity, Answer, Assignment, Contact, CredentialStatus, Effects, Launch, Observation,
     OpaqueRecord, PROTOCOL, Question, Replication, SelfManagedStatus, Server, SettingsState,
@@ -45,7 +45,7 @@ pub(super) struct Life {
     /// The settings that it would have had, if the server had run on them, and why it did not.
     pub fatal: Option<(Settings, String)>,
     /// There are none until it answers.
-    pub vitals: Option<(Instant, Vitals)>,
+    pub vitals: Option<(Instant, Health)>,
     pub live_at: Option<Instant>,
     /// How it stands to the settings that it was started with.
     pub verdict: Option<Result<(), String>>,
@@ -53,7 +53,7 @@ pub(super) struct Life {
 }
 
 impl Life {
-    fn fresh_vitals(&self) -> Option<&Vitals> {
+    fn fresh_vitals(&self) -> Option<&Health> {
         self.vitals.as_ref().filter(|(at, _)| at.elapsed() < FRESH).map(|(_, vitals)| vitals)
     }
 
@@ -109,7 +109,7 @@ pub(super) struct Facts {
 
 pub(super) struct Peer {
     pub launch: Launch,
-    pub engine: Box<dyn Elector>,
+    pub engine: Rc<dyn SelfManagedEngine>,
     pub volume: RefCell<Volume>,
     pub keys: Keys,
     pub room: watch::Sender<Option<Room>>,
@@ -121,7 +121,12 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub fn new(launch: Launch, engine: Box<dyn Elector>, volume: Volume, keys: Keys) -> Self {
+    pub fn new(
+        launch: Launch,
+        engine: Rc<dyn SelfManagedEngine>,
+        volume: Volume,
+        keys: Keys,
+    ) -> Self {
         let (room, protection, facts, changed, observation) = Default::default();
         let peer = Self {
             launch,
@@ -206,7 +211,7 @@ impl Peer {
         let (volume, facts) = (self.volume.borrow(), self.facts());
         let assignment = volume.assignment();
         let life = facts.life.as_ref();
-        let Vitals { live, whole, leads, damage, .. } =
+        let Health { live, healthy: whole, is_leader: leads, damage, .. } =
             life.and_then(Life::fresh_vitals).cloned().unwrap_or_default();
         let server = match life.and_then(|life| life.vitals.as_ref()) {
             _ if !volume.has_data() => Server::Empty,
@@ -242,7 +247,7 @@ impl Peer {
                 failed_restore.map(|(_, why)| format!("it cannot restore the data: {why}"))
             });
         let was_live = life.and_then(|life| life.live_at).is_some_and(|at| at.elapsed() < GRACE);
-        let lacks = life.and_then(|_| self.engine.lacks());
+        let lacks = life.and_then(|_| self.engine.needs_restart_for());
         let expiry = self.keys.borrow().server.expiry(jiff::Timestamp::now());
         let known = if lacks.is_some() { 0 } else { self.keys.borrow().serial };
         Observation {
@@ -304,7 +309,7 @@ impl Parent for Peer {
     }
 
     fn overhear<'a>(&self, line: &'a str) -> Option<&'a str> {
-        self.engine.complaint(line.trim_end())
+        self.engine.parse_error(line.trim_end())
     }
 }
 
@@ -333,7 +338,7 @@ impl Inbox for Peer {
 
     fn answer(self: Rc<Self>, question: Question) -> LocalBoxFuture<'static, Answer> {
         Box::pin(async move {
-            match (question, self.engine.collections()) {
+            match (question, self.engine.backups()) {
                 (Question::PreviewSettings(wanted), _) => {
                     let given =
                         self.assignment().map(|it| it.settings().clone()).unwrap_or_default();
@@ -343,7 +348,7 @@ impl Inbox for Peer {
                     })
                 }
                 (Question::CheckTables, Some(engine)) => engine
-                    .examine()
+                    .check_tables()
                     .await
                     .map_or_else(|it| Answer::Failed(it.to_string()), Answer::TablesChecked),
                 (Question::ListSaved, _) => Answer::Listed(Vec::new()),

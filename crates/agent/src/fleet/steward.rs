@@ -60,10 +60,10 @@ async fn keep_chart(peer: &Peer) -> Infallible {
 
 async fn draw(peer: &Peer, assignment: &Assignment) -> Result<Topology, Error> {
     if !assignment.order.bootstrapped {
-        peer.engine.furnish().await?;
+        peer.engine.bootstrap().await?;
     }
     let chart =
-        Topology { revision: assignment.order.revision, ..peer.engine.chart(assignment).await? };
+        Topology { revision: assignment.order.revision, ..peer.engine.topology(assignment).await? };
     // The rest of an observation has to fit beside it.
     if serde_json::to_vec(&chart).map_or(0, |it| it.len()) > MAX_MESSAGE_BYTES / 4 * 3 {
         let replicas: usize = chart.shards.iter().map(|shard| shard.replicas.len()).sum();
@@ -99,7 +99,7 @@ async fn perform(peer: Rc<Peer>, key: String, chore: CoordinatorTask) {
         sleep(back_off(failures)).await;
         let assignment = peer.when(|| office(&peer).filter(|_| peer.is_live())).await;
         tracing::info!("doing a chore: {chore:?}");
-        let Err(error) = peer.engine.perform(&key, &chore, &assignment).await else { return };
+        let Err(error) = peer.engine.run_task(&key, &chore, &assignment).await else { return };
         tracing::warn!("{error}");
         peer.note(|facts| drop(facts.failures.insert(key.clone(), error.to_string())));
         if is_copy {

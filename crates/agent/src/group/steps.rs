@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quorate_api::{History, Source};
-use quorate_engines::{Error, GroupReading, GroupSession, Grouped};
+use quorate_engines::{Error, GroupEngine, GroupReading, GroupSession};
 use quorate_protocol::{Activity, Assignment, GroupState, Leadership, Role};
 use tokio::time::{Instant, timeout};
 
@@ -45,7 +45,11 @@ struct Flags {
 }
 
 /// Returns once the server has exited, and says whether it was asked to.
-pub(crate) async fn attend(agent: &Rc<Agent>, engine: &dyn Grouped, process: &mut Process) -> bool {
+pub(crate) async fn attend(
+    agent: &Rc<Agent>,
+    engine: &dyn GroupEngine,
+    process: &mut Process,
+) -> bool {
     let (flags, settings) = (Flags::default(), agent.settings());
     let must_end = || {
         let (facts, assignment) = (agent.facts(), agent.assignment());
@@ -99,7 +103,7 @@ pub(crate) async fn attend(agent: &Rc<Agent>, engine: &dyn Grouped, process: &mu
 
 struct Steps<'a> {
     agent: &'a Agent,
-    engine: &'a dyn Grouped,
+    engine: &'a dyn GroupEngine,
     flags: &'a Flags,
     /// The epoch in which it confirmed a fence, and what it held then, unless it has been out of
     /// the component since.
@@ -113,7 +117,7 @@ struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    fn new(agent: &'a Agent, engine: &'a dyn Grouped, flags: &'a Flags) -> Self {
+    fn new(agent: &'a Agent, engine: &'a dyn GroupEngine, flags: &'a Flags) -> Self {
         Self {
             agent,
             engine,
@@ -168,7 +172,7 @@ impl<'a> Steps<'a> {
                 Error::Refused
             })??,
         };
-        self.flags.given_up.set(reading.standing.is_none());
+        self.flags.given_up.set(reading.state.is_none());
         let entered = self.agent.facts().part.era();
         let (epoch, is_of_era) = (assignment.order.epoch, entered == era(assignment));
         let is_inside = is_of_era && !reading.component.is_empty();
@@ -203,13 +207,14 @@ impl<'a> Steps<'a> {
             self.fenced_in.take_if(|(fenced, _)| *fenced != epoch);
             self.fenced_in.get_or_insert_with(|| (epoch, reading.position.applied.clone()));
         }
-        if lasted(&mut self.pausing_writer_since, reading.holds_up && !serves) > READERS_LOCK
+        if lasted(&mut self.pausing_writer_since, reading.requests_flow_control && !serves)
+            > READERS_LOCK
             && session.unblock_applier().await?
         {
             self.pausing_writer_since = None;
             self.agent.warn("ReadersDisconnected", READERS_ENDED.to_owned());
         }
-        let holds_up = reading.holds_up && !reading.changes_schema;
+        let holds_up = reading.requests_flow_control && !reading.changes_schema;
         if lasted(&mut self.holding_up_since, holds_up) > assignment.detect_after {
             finding.problem =
                 Some("writes wait for it, because it cannot apply them fast enough".into());
@@ -267,17 +272,17 @@ impl<'a> Steps<'a> {
 
     /// Overlooks a moment out of step.
     fn steady(&mut self, reading: &mut GroupReading) {
-        if reading.standing == Some(GroupState::Synced) {
+        if reading.state == Some(GroupState::Synced) {
             self.synced_at = Some(Instant::now());
         }
         self.synced_at.take_if(|_| reading.component.is_empty());
         if self.synced_at.is_some_and(|at| at.elapsed() < DONOR_MOMENT) {
-            reading.standing = Some(GroupState::Synced);
+            reading.state = Some(GroupState::Synced);
         }
     }
 
     fn report(&self, assignment: &Rc<Assignment>, reading: GroupReading, finding: Finding) {
-        let GroupReading { position, version, standing, component, .. } = reading;
+        let GroupReading { position, version, state: standing, component, .. } = reading;
         let standing = standing.unwrap_or(GroupState::Outside);
         self.agent.note(|facts| {
             if facts.part.seen.as_ref().is_none_or(|it| (it.0, &it.1) != (standing, &component)) {
@@ -312,7 +317,7 @@ fn as_writer(reading: &GroupReading, assignment: &Assignment, terms: &Leadership
 
 fn as_reader(reading: &GroupReading, role: &Role, lag: Duration) -> Finding {
     let (is_synced, was_chosen) =
-        (reading.standing == Some(GroupState::Synced), matches!(role, Role::Primary(_)));
+        (reading.state == Some(GroupState::Synced), matches!(role, Role::Primary(_)));
     let following = Activity::Following { receiving: is_synced, lag };
     Finding {
         confirmed: !was_chosen,

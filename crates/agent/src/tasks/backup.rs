@@ -76,7 +76,9 @@ async fn attempt(
         at_least.map_err(|_| fleeting("its member did not catch up with the primary"))?;
     // The copy of an earlier attempt may still be being deleted.
     let has_room = agent.until(|| !agent.facts().cramped);
-    if agent.engine.archiver().needs_room() && timeout(PATIENCE / 4, has_room).await.is_err() {
+    if agent.backups().map_err(setback)?.needs_room()
+        && timeout(PATIENCE / 4, has_room).await.is_err()
+    {
         let message = "this engine copies its data to the member's volume first, and that has no \
             room for a second copy; expand the volumes";
         return Err(TaskError { message: message.to_owned(), is_permanent: true });
@@ -107,7 +109,11 @@ async fn copy(
     let ((reader, writer), scratch, started) = (pipe()?, workspace.data(), Timestamp::now());
     let (data, ()) = tokio::try_join!(
         archive.upload_backup(&task.id, reader, meter.clone()).err_into(),
-        agent.engine.archiver().back_up(&runner, &source, &scratch, writer).map_err(setback),
+        agent
+            .backups()
+            .map_err(setback)?
+            .back_up(&runner, &source, &scratch, writer)
+            .map_err(setback),
     )?;
     let at_most = timeout(PATIENCE, fresh_position(agent, |_| true)).await;
     let at_most = at_most.map_err(|_| fleeting("its member's server does not answer"))?.held();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use quorate_api::Settings;
 use quorate_archive::{Archive, Meter, RestorePoint};
-use quorate_engines::Recovery;
+use quorate_engines::RecoveryTarget;
 use quorate_protocol::{RestoreProgress, RestoreTask, TaskError};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -80,21 +80,22 @@ async fn attempt(
     let archive = Archive::open(&task.access)?;
     let plan = archive.plan(RestorePoint { backup: task.restore.backup(), time }).await?;
     plan.check_engine(&task.engine, &task.series)?;
-    let recovery = Recovery {
+    let recovery = RecoveryTarget {
         base: plan.backup.at_most.writes(),
         holds: plan.backup.at_least.union(&plan.holds).writes(),
         line: plan.backup.at_most.union(&plan.holds).writes(),
         time: time.filter(|_| !plan.logs.is_empty()),
     };
     let workspace = agent.volume.borrow().workspace().map_err(setback)?;
-    let (data, engine, runner) = (workspace.data(), agent.engine.archiver(), Children(agent));
+    let (data, engine, runner) =
+        (workspace.data(), agent.backups().map_err(setback)?, Children(agent));
     let work = async {
         let (reader, writer) = pipe()?;
         let fetch = archive.fetch(std::slice::from_ref(&plan.backup.data), writer, meter);
         feed(fetch, engine.unpack(&runner, reader, &data)).await?;
         let (reader, writer) = pipe()?;
         let fetch = archive.fetch(&plan.logs, writer, meter);
-        feed(fetch, engine.revive(&runner, &data, settings, reader, &recovery)).await
+        feed(fetch, engine.restore(&runner, &data, settings, reader, &recovery)).await
     };
     tokio::select! {
         never = show(agent, meter, plan.size(), furthest) => match never {},

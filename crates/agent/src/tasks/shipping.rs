@@ -165,7 +165,9 @@ impl Shipper<'_> {
                 *known = Known { beginnings: known.beginnings + 1, ..Known::default() }
             });
         }
-        let Some(exporter) = self.agent.engine.archiver().log_exporter() else { return Ok(()) };
+        let Some(exporter) = self.agent.backups().map_err(setback)?.log_exporter() else {
+            return Ok(());
+        };
         // A write that seemed to fail may have happened.
         let is_current = self.known.borrow().round == Some(Ok(()));
         let last =
@@ -209,8 +211,9 @@ impl Shipper<'_> {
     ) -> Result<Log, TaskError> {
         let (data, wanted) = (self.agent.volume.borrow().data(), log.adds.writes());
         if !wanted.is_empty() {
-            let find =
-                async { self.agent.engine.session(&data).await?.logs_holding(&wanted).await };
+            let find = async {
+                self.agent.replicated()?.session(&data).await?.logs_holding(&wanted).await
+            };
             let (files, (reader, writer)) = (find.await.map_err(setback)?.files, pipe()?);
             let export = tokio::task::spawn_blocking(move || {
                 let mut output = BufWriter::with_capacity(64 << 10, writer);

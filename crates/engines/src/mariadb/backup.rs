@@ -14,10 +14,11 @@ use quorate_protocol::TableCheck;
 
 use super::state::State;
 use super::{Galera, accounts};
-use crate::archiver::{aside, confine};
-use crate::mysql::examine::examine;
+use crate::files::spawn_blocking;
+use crate::mysql::check_tables::check_tables;
 use crate::mysql::{events, path_option};
-use crate::{Archiver, Error, Recovery, Runner};
+use crate::unpack::confine;
+use crate::{Backups, Error, LogExporter, RecoveryTarget, Runner};
 
 const PROGRAM: &str = "mariadb-backup";
 
@@ -29,7 +30,7 @@ const DROP_GALERA_TABLES: &str = "DROP TABLE IF EXISTS mysql.wsrep_cluster, \
     mysql.wsrep_cluster_members, mysql.wsrep_streaming_log, mysql.wsrep_allowlist;\n";
 
 /// `mariadb-backup` names each file that it copies, in lines of the same form.
-pub(super) fn complaint(line: &str) -> Option<&str> {
+pub(super) fn parse_error(line: &str) -> Option<&str> {
     let is_fault =
         ["FATAL ERROR: ", " Error: ", " error: ", " Failed "].iter().any(|it| line.contains(it));
     let message = line.strip_prefix('[')?.split_once("] ")?.1;
@@ -106,7 +107,7 @@ fn confine_layout(data: &Path) -> Result<(), Error> {
 }
 
 #[async_trait(?Send)]
-impl Archiver for Galera {
+impl Backups for Galera {
     async fn back_up(
         &self,
         runner: &dyn Runner,
@@ -122,6 +123,15 @@ impl Archiver for Galera {
         runner.pipe(command, output).await
     }
 
+    fn needs_room(&self) -> bool {
+        false
+    }
+
+    /// Galera's transactions are not replayed from logs.
+    fn log_exporter(&self) -> Option<LogExporter> {
+        None
+    }
+
     async fn unpack(
         &self,
         runner: &dyn Runner,
@@ -133,19 +143,19 @@ impl Archiver for Galera {
         let mut command = self.program("mbstream")?;
         command.arg("--extract").arg(path_option("--directory=", into));
         let extract = runner.run(command, Some(File::from(OwnedFd::from(reader))));
-        match tokio::join!(aside(move || vet(&mut input, &mut writer)), extract) {
+        match tokio::join!(spawn_blocking(move || vet(&mut input, &mut writer)), extract) {
             (Err(refusal @ Error::Unsound(_)), _) => Err(refusal),
             (vetted, extracted) => extracted.and(vetted),
         }
     }
 
-    async fn revive(
+    async fn restore(
         &self,
         runner: &dyn Runner,
         data: &Path,
         settings: &Settings,
         _: PipeReader,
-        _: &Recovery,
+        _: &RecoveryTarget,
     ) -> Result<(), Error> {
         confine_layout(data)?;
         let mut prepare = self.program(PROGRAM)?;
@@ -165,8 +175,8 @@ impl Archiver for Galera {
         self.run_alone(runner, data, settings, &script).await
     }
 
-    async fn examine(&self, data: &Path) -> Result<TableCheck, Error> {
-        examine(self.local(data).await?.connection).await
+    async fn check_tables(&self, data: &Path) -> Result<TableCheck, Error> {
+        check_tables(self.local(data).await?.connection).await
     }
 }
 

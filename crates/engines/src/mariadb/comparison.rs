@@ -40,6 +40,11 @@ const QUIET_WITHIN: Duration = Duration::from_millis(300);
 
 #[async_trait(?Send)]
 impl Comparable for Galera {
+    /// One snapshot covers every database.
+    async fn scopes(&self, _: &Path) -> Result<Vec<String>, Error> {
+        Ok(vec![String::new()])
+    }
+
     async fn comparer(&self, data: &Path, _: &str) -> Result<Box<dyn Comparer>, Error> {
         let sessions = Sessions::open(data, &self.setup, &FLAVOR).await?;
         Ok(Box::new(GaleraComparer { sessions, write_lock: None }))

@@ -20,6 +20,7 @@ use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 use std::{env, io};
 
@@ -34,11 +35,13 @@ use tokio::time::sleep;
 
 use self::session::{Local, SESSION};
 use self::state::State;
+use crate::comparison::Comparable;
 use crate::mysql::connection::{self, Connection};
 use crate::mysql::{self, path_option, write_private};
+use crate::registration::{ClientUsage, Registration};
 use crate::{
-    Archiver, Driver, Engine, Entry, Error, GroupSession, Grouped, Maintenance, Purpose, Runner,
-    Setup, Tuner,
+    Backups, Databases, Driver, Error, GroupEngine, GroupEntry, GroupSession, Maintenance, Purpose,
+    Runner, Server, SettingsSession, Setup, SqlServer,
 };
 
 /// How long a server may take to end, once it has recovered its position.
@@ -81,17 +84,23 @@ const AFTERWORDS: [&str; 7] = [
     "SST failed",
 ];
 
-pub(crate) const DRIVER: Driver = Driver {
-    name: PROFILE.name,
+pub(crate) const ENGINE: Registration = Registration {
+    profile: &PROFILE,
     open: |setup| {
-        Box::new(Galera { setup, recovered: RefCell::default(), found: Cell::new(false) })
+        Driver::Group(Rc::new(Galera {
+            setup,
+            recovered: RefCell::default(),
+            found: Cell::new(false),
+        }))
     },
-    // The system's option files name the system's socket, and that would win over the port.
-    login: |address, username| {
-        [vec!["--protocol=tcp".into()], mysql::login(address, username)].concat()
+    client: ClientUsage::Shell {
+        // The system's option files name the system's socket, and that would win over the port.
+        arguments: |address, username| {
+            [vec!["--protocol=tcp".into()], mysql::login(address, username)].concat()
+        },
+        password_variable: "MYSQL_PWD",
+        password_prompt: "-p",
     },
-    password_variable: "MYSQL_PWD",
-    password_prompt: "-p",
     notation: None,
 };
 
@@ -170,12 +179,36 @@ impl Galera {
     }
 }
 
-#[async_trait(?Send)]
-impl Engine for Galera {
+impl Server for Galera {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
         // A transfer marks the time in which the data is absent, so one of these looks finds it.
         let is_there = || data.join("mysql").try_exists();
         Ok(is_there()? || State::of(data).is_replacing()? || is_there()?)
+    }
+
+    fn stop_signal(&self) -> Signal {
+        Signal::TERM
+    }
+
+    fn on_log_line(&self, line: &str) {
+        if let Some((_, position)) = line.split_once("WSREP: Recovered position: ") {
+            self.recovered.replace(Some(position.trim().to_owned()));
+        }
+        self.found.set(self.found.get() || line.contains("WSREP: New COMPONENT: primary = yes"));
+    }
+
+    fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
+        let Some((_, message)) = line.split_once("[ERROR] ") else {
+            return backup::parse_error(line);
+        };
+        (!AFTERWORDS.iter().any(|it| message.contains(it))).then_some(message)
+    }
+}
+
+#[async_trait(?Send)]
+impl SqlServer for Galera {
+    fn address(&self) -> &Address {
+        &self.setup.address
     }
 
     async fn initialise(
@@ -188,7 +221,7 @@ impl Engine for Galera {
         let zones = mysql::accounts::script(mysql::time_zones::statements());
         let script = accounts::first_accounts(&self.setup)? + &zones;
         // The script below would bury the server's objection under its own advice.
-        runner.run(self.check(data, settings)?, None).await?;
+        runner.run(self.check_settings(data, settings)?, None).await?;
         // It splits paths at spaces, so it gets none but relative ones.
         let (folder, name) = (data.parent().unwrap_or(data), Path::new("./data"));
         let text = self.options(settings, options::ALONE)?;
@@ -199,19 +232,7 @@ impl Engine for Galera {
         self.run_alone(runner, data, settings, &script).await
     }
 
-    fn grouped(&self) -> Option<&dyn Grouped> {
-        Some(self)
-    }
-
-    fn archiver(&self) -> &dyn Archiver {
-        self
-    }
-
-    fn stop_signal(&self) -> Signal {
-        Signal::TERM
-    }
-
-    fn check(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
+    fn check_settings(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
         // Only the long help reads the plugins' options, and it opens the files that it finds.
         let empty = data.with_extension("check");
         fs::create_dir_all(&empty)?;
@@ -225,31 +246,17 @@ impl Engine for Galera {
         Ok(quiet)
     }
 
-    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
-        let Some((_, message)) = line.split_once("[ERROR] ") else {
-            return backup::complaint(line);
-        };
-        (!AFTERWORDS.iter().any(|it| message.contains(it))).then_some(message)
-    }
-
-    fn overhear(&self, line: &str) {
-        if let Some((_, position)) = line.split_once("WSREP: Recovered position: ") {
-            self.recovered.replace(Some(position.trim().to_owned()));
-        }
-        self.found.set(self.found.get() || line.contains("WSREP: New COMPONENT: primary = yes"));
-    }
-
-    async fn tuner(&self, data: &Path) -> Result<Box<dyn Tuner>, Error> {
+    async fn settings_session(&self, data: &Path) -> Result<Box<dyn SettingsSession>, Error> {
         Ok(Box::new(self.local(data).await?))
     }
 
-    async fn secure(&self, data: &Path) -> Result<(), Error> {
+    async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
         mysql::secure(self.local(data).await?.connection, "FLUSH LOCAL SSL", data, &self.setup)
             .await
     }
 
     /// Its members know each other by a certificate, and have no password.
-    async fn accepts(&self, data: &Path) -> Result<bool, Error> {
+    async fn accepts_passwords(&self, data: &Path) -> Result<bool, Error> {
         Ok(connection::logins(data, &self.setup).await?.all())
     }
 
@@ -263,23 +270,34 @@ impl Engine for Galera {
         Some(Box::new(maintenance::OfGalera::new(data, &self.setup)))
     }
 
-    async fn tend(
+    fn backups(&self) -> Option<&dyn Backups> {
+        Some(self)
+    }
+
+    fn databases(&self) -> Option<&dyn Databases> {
+        Some(self)
+    }
+
+    fn comparison(&self) -> Option<&dyn Comparable> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl Databases for Galera {
+    async fn manage_database(
         &self,
         data: &Path,
         tenancy: &DatabaseAndOwner,
         deed: DatabaseAction,
     ) -> Result<DatabaseState, Error> {
-        mysql::tenancy::tend(data, &self.setup, tenancy, deed).await
-    }
-
-    fn address(&self) -> &Address {
-        &self.setup.address
+        mysql::tenancy::manage_database(data, &self.setup, tenancy, deed).await
     }
 }
 
 #[async_trait(?Send)]
-impl Grouped for Galera {
-    async fn recover(
+impl GroupEngine for Galera {
+    async fn recover_position(
         &self,
         runner: &dyn Runner,
         data: &Path,
@@ -307,7 +325,12 @@ impl Grouped for Galera {
         state::parse(&self.recovered.take().unwrap_or_default())
     }
 
-    fn enter(&self, data: &Path, settings: &Settings, entry: &Entry) -> Result<Command, Error> {
+    fn serve(
+        &self,
+        data: &Path,
+        settings: &Settings,
+        entry: &GroupEntry,
+    ) -> Result<Command, Error> {
         fs::create_dir_all(data)?;
         let state = State::of(data);
         state.prepare(entry, &self.setup)?;
@@ -320,7 +343,7 @@ impl Grouped for Galera {
             command
                 .envs(state.vouches_for(history).then(|| ("QUORATE_HISTORY", history.to_string())));
         }
-        command.args(entry.founds.then_some("--wsrep-new-cluster"));
+        command.args(entry.bootstraps.then_some("--wsrep-new-cluster"));
         self.found.set(false);
         Ok(command)
     }
@@ -333,8 +356,8 @@ impl Grouped for Galera {
         self.found.get()
     }
 
-    fn found_nobody(&self, words: &str) -> bool {
-        !self.found.get() && words.contains("Connection timed out")
+    fn found_no_component(&self, exit_message: &str) -> bool {
+        !self.found.get() && exit_message.contains("Connection timed out")
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn GroupSession>, Error> {

@@ -7,7 +7,7 @@ use quorate_api::{Address, Ordinal, Settings};
 
 use super::{INSTALL, parameters, provider, state};
 use crate::mysql::options::{SOCKET, of_user, quoted};
-use crate::{Entry, Error};
+use crate::{Error, GroupEntry};
 
 const MIB: u64 = 1 << 20;
 
@@ -93,7 +93,7 @@ pub(super) fn member(
     prefix: &Path,
     address: &Address,
     settings: &Settings,
-    entry: &Entry,
+    entry: &GroupEntry,
 ) -> Result<String, Error> {
     let own = Ports::of(&reachable(address)?);
     let node = |member: Ordinal| format!("{NODE}{}", member.0);

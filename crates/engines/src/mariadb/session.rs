@@ -13,7 +13,7 @@ use super::{options, parameters, provider};
 use crate::mysql::accounts::is_client;
 use crate::mysql::connection::{Connection, column, literal, only};
 use crate::mysql::variables::Variables;
-use crate::{Error, GroupReading, GroupSession, Tuner};
+use crate::{Error, GroupReading, GroupSession, SettingsSession};
 
 /// Apart from Galera, a session is answered outside a component too, and never waits for the group.
 pub(super) const SESSION: &str = "SET NAMES utf8mb4, wsrep_on = OFF, wsrep_sync_wait = 0, \
@@ -70,7 +70,7 @@ impl GroupSession for Local {
         };
         let (source, mut component) =
             (Source::Server(said("gcomm_uuid").into()), component(&members));
-        let standing = match (said("cluster_status"), said("local_state")) {
+        let group_state = match (said("cluster_status"), said("local_state")) {
             ("Primary", "4") if component.contains_key(&source) => Some(GroupState::Synced),
             ("Primary", "2") if component.contains_key(&source) => Some(GroupState::Donor),
             ("Primary", _) => Some(GroupState::Joining),
@@ -96,12 +96,12 @@ impl GroupSession for Local {
             changes_schema,
             position: Position { source, applied, received: History::default() },
             version: self.connection.version(),
-            standing,
+            state: group_state,
             component,
             has_expelled: !dropped.is_empty() && !is_dropping,
             open: guards == 0,
             closed: guards == 2,
-            holds_up: said("flow_control_requested") == "true",
+            requests_flow_control: said("flow_control_requested") == "true",
             detect_after: options.as_deref().and_then(provider::detect_after),
         })
     }
@@ -154,10 +154,14 @@ fn without_list(settings: &Settings) -> Settings {
 }
 
 #[async_trait(?Send)]
-impl Tuner for Local {
-    async fn weigh(&mut self, given: &Settings, wanted: &Settings) -> Result<Effects, Error> {
+impl SettingsSession for Local {
+    async fn preview_settings(
+        &mut self,
+        given: &Settings,
+        wanted: &Settings,
+    ) -> Result<Effects, Error> {
         let mut effects =
-            self.variables().weigh(&without_list(given), &without_list(wanted)).await?;
+            self.variables().preview_settings(&without_list(given), &without_list(wanted)).await?;
         effects.refusal = effects
             .refusal
             .or(effects.at_restart.iter().find_map(|it| parameters::refuse_change(it)));
@@ -172,7 +176,11 @@ impl Tuner for Local {
         Ok(Effects { refusal: effects.refusal.or(altered), ..effects })
     }
 
-    async fn tune(&mut self, wanted: &Settings, names: &[String]) -> Result<Option<String>, Error> {
-        self.variables().tune(wanted, names).await
+    async fn apply_settings(
+        &mut self,
+        wanted: &Settings,
+        names: &[String],
+    ) -> Result<Option<String>, Error> {
+        self.variables().apply_settings(wanted, names).await
     }
 }

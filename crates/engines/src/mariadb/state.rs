@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::mysql::options::{SOCKET, quoted};
 use crate::mysql::{accounts, unless_absent, write_private};
-use crate::{Entry, Error, Setup};
+use crate::{Error, GroupEntry, Setup};
 
 /// As the server and its children see it. Galera's list of options could not hold every path.
 pub(super) const FOLDER: &str = "../data.galera";
@@ -48,12 +48,12 @@ impl State {
     }
 
     /// Makes it ready for a server that enters so.
-    pub(super) fn prepare(&self, entry: &Entry, setup: &Setup) -> io::Result<()> {
+    pub(super) fn prepare(&self, entry: &GroupEntry, setup: &Setup) -> io::Result<()> {
         let saved = self.0.join(SAVED);
         match last(&entry.held) {
             None => unless_absent(fs::remove_dir_all(&self.0))?,
             // A joiner's stays, because there Galera notes data that it does not trust.
-            Some(_) if !entry.founds => {}
+            Some(_) if !entry.bootstraps => {}
             Some((history, last)) => {
                 fs::create_dir_all(&self.0)?;
                 let lines = format!("uuid: {history}\nseqno: {last}\nsafe_to_bootstrap: 1");

@@ -12,18 +12,19 @@ use quorate_protocol::TableCheck;
 use tokio::time::sleep;
 
 use super::accounts::Passwords;
+use super::check_tables::check_tables;
 use super::connection::{Connection, column, literal};
-use super::examine::examine;
 use super::options::{RELAY_LOG, Run};
 use super::{MySql, accounts, events, init_file, reading, shipment, storage};
-use crate::archiver::{BUFFER, aside, untar};
-use crate::{Archiver, Error, LogExporter, Purpose, Recovery, Runner};
+use crate::files::{BUFFER, spawn_blocking};
+use crate::unpack::untar;
+use crate::{Backups, Error, LogExporter, Purpose, RecoveryTarget, Runner};
 
 /// The replayed transactions, until the applier takes them.
 const REPLAY: &str = "replay";
 
 #[async_trait(?Send)]
-impl Archiver for MySql {
+impl Backups for MySql {
     async fn back_up(
         &self,
         _: &dyn Runner,
@@ -45,7 +46,7 @@ impl Archiver for MySql {
             }
         }
         let clone = scratch.to_owned();
-        aside(move || {
+        spawn_blocking(move || {
             let mut archive = tar::Builder::new(BufWriter::with_capacity(BUFFER, output));
             archive.sparse(false);
             archive.append_dir_all(".", clone)?;
@@ -64,19 +65,19 @@ impl Archiver for MySql {
 
     async fn unpack(&self, _: &dyn Runner, input: PipeReader, into: &Path) -> Result<(), Error> {
         let into = into.to_owned();
-        aside(move || untar(input, &into)).await
+        spawn_blocking(move || untar(input, &into)).await
     }
 
-    async fn revive(
+    async fn restore(
         &self,
         runner: &dyn Runner,
         data: &Path,
         settings: &Settings,
         logs: PipeReader,
-        recovery: &Recovery,
+        recovery: &RecoveryTarget,
     ) -> Result<(), Error> {
         let (folder, asked) = (data.with_extension(REPLAY), recovery.clone());
-        let import = aside(move || Ok(shipment::import(logs, &folder, &asked)?)).await?;
+        let import = spawn_blocking(move || Ok(shipment::import(logs, &folder, &asked)?)).await?;
 
         let finish = async |connection: &mut Connection| {
             let held = await_replay(connection, &import.transactions).await?;
@@ -114,8 +115,8 @@ impl Archiver for MySql {
         self.run_alone(runner, data, settings, run(true), second_try).await
     }
 
-    async fn examine(&self, data: &Path) -> Result<TableCheck, Error> {
-        examine(self.connect(data).await?).await
+    async fn check_tables(&self, data: &Path) -> Result<TableCheck, Error> {
+        check_tables(self.connect(data).await?).await
     }
 }
 

@@ -50,6 +50,11 @@ const EXECUTED: &str = "SELECT @@global.gtid_executed AS gtids";
 
 #[async_trait(?Send)]
 impl Comparable for MySql {
+    /// One snapshot covers every database.
+    async fn scopes(&self, _: &Path) -> Result<Vec<String>, Error> {
+        Ok(vec![String::new()])
+    }
+
     async fn comparer(&self, data: &Path, _: &str) -> Result<Box<dyn Comparer>, Error> {
         let sessions = Sessions::open(data, &self.setup, &FLAVOR).await?;
         Ok(Box::new(MySqlComparer { sessions, primary: None, claims: BTreeMap::new() }))

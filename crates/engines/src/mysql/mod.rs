@@ -3,10 +3,10 @@
 pub(crate) mod accounts;
 mod backup;
 mod binlog;
+pub(crate) mod check_tables;
 pub(crate) mod comparison;
 pub(crate) mod connection;
 pub(crate) mod events;
-pub(crate) mod examine;
 mod gtid;
 mod harmless;
 mod logs;
@@ -44,9 +44,12 @@ use rustix::process::Signal;
 use self::accounts::{Logins, Passwords};
 use self::connection::{Connection, SESSION};
 use self::options::Run;
+use crate::comparison::Comparable;
+use crate::registration::{ClientUsage, Registration};
 use crate::{
-    Archiver, Driver, Engine, Error, Maintenance, Notation, Peer, Purpose, Runner, Session, Setup,
-    tls,
+    Backups, CopyMethod, Databases, Driver, Error, Maintenance, Notation, Purpose, Recipient,
+    RecipientSession, RemoteSession, ReplicatedEngine, Runner, Server, Session, SettingsSession,
+    Setup, SqlServer, tls,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -70,12 +73,14 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     refuse_administrator: accounts::refuse_administrator,
 };
 
-pub(crate) const DRIVER: Driver = Driver {
-    name: PROFILE.name,
-    open: |setup| Box::new(MySql { setup, needs_all_engines: Rc::default() }),
-    login,
-    password_variable: "MYSQL_PWD",
-    password_prompt: "-p",
+pub(crate) const ENGINE: Registration = Registration {
+    profile: &PROFILE,
+    open: |setup| Driver::Replicated(Rc::new(MySql { setup, needs_all_engines: Rc::default() })),
+    client: ClientUsage::Shell {
+        arguments: login,
+        password_variable: "MYSQL_PWD",
+        password_prompt: "-p",
+    },
     notation: Some(Notation {
         parse: Some(gtid::parse),
         print: gtid::print,
@@ -153,10 +158,36 @@ impl MySql {
     }
 }
 
-#[async_trait(?Send)]
-impl Engine for MySql {
+impl Server for MySql {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
         data.join("mysql.ibd").try_exists()
+    }
+
+    fn stop_signal(&self) -> Signal {
+        Signal::TERM
+    }
+
+    fn on_log_line(&self, line: &str) {
+        if line.contains("[Repl]") && line.contains("channel ''") && storage::is_refusal(line) {
+            self.needs_all_engines.set(true);
+        }
+    }
+
+    fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
+        let Some((_, rest)) = line.split_once("[ERROR] ") else {
+            // The loader and the option parser write before the log has its format.
+            return (line.contains("mysqld: ") && !line.contains("[MY-")).then_some(line);
+        };
+        let message = rest.splitn(3, "] ").last().filter(|_| rest.starts_with('[')).unwrap_or(rest);
+        let afterword = message == "Aborting" || message.contains("You can remove all files");
+        (!afterword).then_some(message)
+    }
+}
+
+#[async_trait(?Send)]
+impl SqlServer for MySql {
+    fn address(&self) -> &Address {
+        &self.setup.address
     }
 
     async fn initialise(
@@ -177,14 +208,48 @@ impl Engine for MySql {
         runner.run(command, None).await
     }
 
-    fn archiver(&self) -> &dyn Archiver {
-        self
+    fn check_settings(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
+        let mut command = self.mysqld(data, settings, Purpose::Member, Run::Check)?;
+        command.arg("--validate-config");
+        Ok(command)
     }
 
-    fn stop_signal(&self) -> Signal {
-        Signal::TERM
+    async fn settings_session(&self, data: &Path) -> Result<Box<dyn SettingsSession>, Error> {
+        Ok(self.session(data).await?)
     }
 
+    async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
+        secure(self.connect(data).await?, "ALTER INSTANCE RELOAD TLS", data, &self.setup).await
+    }
+
+    async fn accepts_passwords(&self, data: &Path) -> Result<bool, Error> {
+        Ok(self.logins(data).await?.all())
+    }
+
+    async fn set_passwords(&self, data: &Path, disk: DiskId) -> Result<(), Error> {
+        let logins = self.logins(data).await?;
+        accounts::set_passwords(&mut self.connect(data).await?, &self.setup, disk, logins).await
+    }
+
+    fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {
+        Some(Box::new(maintenance::OfMySql::new(data, &self.setup, self.needs_all_engines.clone())))
+    }
+
+    fn backups(&self) -> Option<&dyn Backups> {
+        Some(self)
+    }
+
+    fn databases(&self) -> Option<&dyn Databases> {
+        Some(self)
+    }
+
+    fn comparison(&self) -> Option<&dyn Comparable> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl ReplicatedEngine for MySql {
     fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
         // The lock names a process ID, which another process may have by now.
         unless_absent(fs::remove_file(data.join(options::SOCKET).with_added_extension("lock")))?;
@@ -199,66 +264,45 @@ impl Engine for MySql {
         Ok(command)
     }
 
-    fn check(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
-        let mut command = self.mysqld(data, settings, Purpose::Member, Run::Check)?;
-        command.arg("--validate-config");
-        Ok(command)
-    }
-
-    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
-        let Some((_, rest)) = line.split_once("[ERROR] ") else {
-            // The loader and the option parser write before the log has its format.
-            return (line.contains("mysqld: ") && !line.contains("[MY-")).then_some(line);
-        };
-        let message = rest.splitn(3, "] ").last().filter(|_| rest.starts_with('[')).unwrap_or(rest);
-        let afterword = message == "Aborting" || message.contains("You can remove all files");
-        (!afterword).then_some(message)
-    }
-
-    fn overhear(&self, line: &str) {
-        if line.contains("[Repl]") && line.contains("channel ''") && storage::is_refusal(line) {
-            self.needs_all_engines.set(true);
-        }
+    /// MySQL opens without help from another member.
+    fn assist_startup(&self, _: &Path, _: Option<&Address>) -> Result<Option<String>, Error> {
+        Ok(None)
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
         Ok(Box::new(session::Local::new(self.connect(data).await?, data, &self.setup)))
     }
 
-    async fn secure(&self, data: &Path) -> Result<(), Error> {
-        secure(self.connect(data).await?, "ALTER INSTANCE RELOAD TLS", data, &self.setup).await
+    async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
+        let login =
+            self.setup.as_peer(async |it| Connection::as_probe(address, it, &self.setup).await);
+        Ok(Box::new(peer::Remote(login.await?)))
     }
 
-    async fn accepts(&self, data: &Path) -> Result<bool, Error> {
-        Ok(self.logins(data).await?.all())
+    fn copy_method(&self) -> CopyMethod<'_> {
+        CopyMethod::Recipient(self)
     }
+}
 
-    async fn set_passwords(&self, data: &Path, disk: DiskId) -> Result<(), Error> {
-        let logins = self.logins(data).await?;
-        accounts::set_passwords(&mut self.connect(data).await?, &self.setup, disk, logins).await
+#[async_trait(?Send)]
+impl Recipient for MySql {
+    async fn connect_to_recipient(
+        &self,
+        scratch: &Path,
+    ) -> Result<Box<dyn RecipientSession>, Error> {
+        Ok(Box::new(session::Local::new(self.connect(scratch).await?, scratch, &self.setup)))
     }
+}
 
-    fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {
-        Some(Box::new(maintenance::OfMySql::new(data, &self.setup, self.needs_all_engines.clone())))
-    }
-
-    async fn tend(
+#[async_trait(?Send)]
+impl Databases for MySql {
+    async fn manage_database(
         &self,
         data: &Path,
         tenancy: &DatabaseAndOwner,
         deed: DatabaseAction,
     ) -> Result<DatabaseState, Error> {
-        tenancy::tend(data, &self.setup, tenancy, deed).await
-    }
-
-    fn address(&self) -> &Address {
-        &self.setup.address
-    }
-
-    async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error> {
-        let login =
-            self.setup.as_peer(async |it| Connection::as_probe(address, it, &self.setup).await);
-        Ok(Box::new(peer::Remote(login.await?)))
+        tenancy::manage_database(data, &self.setup, tenancy, deed).await
     }
 }
 

@@ -7,7 +7,7 @@ use quorate_api::DiskId;
 
 use super::connection::{Connection, column, only};
 use super::{gtid, reading};
-use crate::{Error, Offer, Peer, Probe};
+use crate::{Error, Offer, Probe, RemoteSession};
 
 const CHANNEL: &str =
     "FROM performance_schema.replication_connection_status WHERE CHANNEL_NAME = ''";
@@ -15,7 +15,7 @@ const CHANNEL: &str =
 pub(super) struct Remote(pub(super) Connection);
 
 #[async_trait(?Send)]
-impl Peer for Remote {
+impl RemoteSession for Remote {
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
         let sql = format!(
             "DO SLEEP({:.3});\nSELECT NOT (@@read_only OR @@offline_mode) AS writable, \
@@ -57,7 +57,7 @@ impl Peer for Remote {
         Ok(Offer {
             held: reading::history(&row, "applied")?.union(&on_the_way),
             purged: reading::history(&row, "purged")?,
-            leads: column(&row, "leads")?,
+            is_primary: column(&row, "leads")?,
             admitted: reading::disks(&accounts).contains(&disk),
         })
     }

@@ -9,7 +9,7 @@ use quorate_protocol::Position;
 
 use super::connection::{Connection, SESSIONS, column, only};
 use super::{accounts, gtid};
-use crate::{Error, Link, Reading, Shape, Upstream};
+use crate::{Error, Link, Reading, ServerMode, Upstream};
 
 /// The accounts that can replicate.
 pub(super) const ACCOUNTS: &str = "SELECT User FROM mysql.user WHERE Repl_slave_priv = 'Y'";
@@ -57,14 +57,14 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         },
         settled: true,
         hazard: None,
-        shape: Shape::Any,
+        mode: ServerMode::Any,
         version: connection.version(),
         writable: column(&variables, "unguarded")?,
         online: online && !half_open,
         committing: column(&variables, "committing")?,
         acks: if semi_sync("source_status")? == "ON" { column(&variables, "acks")? } else { 0 },
         waiting: semi_sync("source_wait_sessions")? != "0",
-        holds_up_logins: (sessions.iter()).any(|it| {
+        blocks_logins: (sessions.iter()).any(|it| {
             column::<String>(it, "State").is_ok_and(|it| it == "Waiting for acl cache lock")
         }),
         admitted: disks(&accounts),

@@ -13,8 +13,8 @@ use super::accounts::PEER_PRIVILEGES;
 use super::connection::{Connection, column, identifier, literal, only};
 use super::variables::Variables;
 use super::{accounts, gtid, harmless, logs, options, reading, storage};
-use crate::archiver::aside;
-use crate::{Error, Link, Logs, Reading, Session, Setup, Tuner, tls};
+use crate::files::spawn_blocking;
+use crate::{Error, Link, Logs, Reading, RecipientSession, Session, SettingsSession, Setup, tls};
 
 const READ_ONLY: &str = "SET GLOBAL super_read_only = ON";
 
@@ -77,13 +77,21 @@ fn account_changes(
 }
 
 #[async_trait(?Send)]
-impl Tuner for Local {
-    async fn weigh(&mut self, given: &Settings, wanted: &Settings) -> Result<Effects, Error> {
-        self.variables().weigh(given, wanted).await
+impl SettingsSession for Local {
+    async fn preview_settings(
+        &mut self,
+        given: &Settings,
+        wanted: &Settings,
+    ) -> Result<Effects, Error> {
+        self.variables().preview_settings(given, wanted).await
     }
 
-    async fn tune(&mut self, wanted: &Settings, names: &[String]) -> Result<Option<String>, Error> {
-        self.variables().tune(wanted, names).await
+    async fn apply_settings(
+        &mut self,
+        wanted: &Settings,
+        names: &[String],
+    ) -> Result<Option<String>, Error> {
+        self.variables().apply_settings(wanted, names).await
     }
 }
 
@@ -91,6 +99,16 @@ impl Tuner for Local {
 impl Session for Local {
     async fn read(&mut self, _: u64) -> Result<Reading, Error> {
         reading::read(&mut self.connection).await
+    }
+
+    /// MySQL is always in [`crate::ServerMode::Any`], so it needs no promotion.
+    async fn promote(&mut self, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// MySQL logs nothing once it is read-only, so a fence does not have to stop it.
+    async fn step_down(&mut self, _: bool) -> Result<(), Error> {
+        Ok(())
     }
 
     async fn shut_out_clients(&mut self) -> Result<(), Error> {
@@ -310,7 +328,12 @@ impl Session for Local {
     async fn are_harmless(&mut self, transactions: &History) -> Result<bool, Error> {
         let Logs { files, .. } = self.logs_holding(transactions).await?;
         let (data, transactions) = (self.data.clone(), transactions.clone());
-        aside(move || Ok(harmless::are_all(&data, &files, &transactions))).await
+        spawn_blocking(move || Ok(harmless::are_all(&data, &files, &transactions))).await
+    }
+
+    /// MySQL has no such limit. The agent purges the excess logs instead.
+    async fn limit_logs(&mut self, _: u64) -> Result<(), Error> {
+        Ok(())
     }
 
     async fn excess_logs(&mut self, bytes: u64) -> Result<History, Error> {
@@ -320,7 +343,10 @@ impl Session for Local {
     async fn purge_logs(&mut self, spent: &History) -> Result<(), Error> {
         logs::purge(&mut self.connection, spent).await
     }
+}
 
+#[async_trait(?Send)]
+impl RecipientSession for Local {
     async fn fetch_copy(&mut self, donor: &Address, into: &Path) -> Result<(), Error> {
         let mut on_donor = Connection::to_member(donor, &self.setup).await?;
         storage::refuse_uncopied(&mut on_donor, "copy").await?;

@@ -14,8 +14,8 @@ use quorate_api::{History, Source};
 
 use super::binlog::source_of;
 use super::options::RELAY_LOG;
-use crate::archiver::BUFFER;
-use crate::{Error, Recovery};
+use crate::files::BUFFER;
+use crate::{Error, RecoveryTarget};
 
 const MAGIC: &[u8; 4] = b"\xfebin";
 const HEADER: usize = 19;
@@ -195,7 +195,11 @@ pub(super) struct Import {
 }
 
 /// Writes relay logs into a new folder.
-pub(super) fn import(input: impl Read, folder: &Path, recovery: &Recovery) -> io::Result<Import> {
+pub(super) fn import(
+    input: impl Read,
+    folder: &Path,
+    recovery: &RecoveryTarget,
+) -> io::Result<Import> {
     std::fs::create_dir(folder)?;
     let mut relay = Relay { folder, names: Vec::new(), description: Vec::new(), file: None };
     let (mut input, mut taken) = (BufReader::with_capacity(BUFFER, input), Tally::default());

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use quorate_api::{Address, Settings};
 
+use super::check_tables::USERS_TABLES;
 use super::connection::{Connection, column, identifier, only};
-use super::examine::USERS_TABLES;
 use super::parameters;
 use crate::dump::some_of;
 use crate::{Error, Setup};

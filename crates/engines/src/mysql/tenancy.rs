@@ -7,7 +7,7 @@ use quorate_api::{DatabaseAction, DatabaseAndOwner, DatabaseState};
 use quorate_protocol::Login;
 
 use super::connection::{Connection, identifier as name, literal};
-use crate::tenancy::{self, Landlord};
+use crate::tenancy::{self, AdminConnection};
 use crate::{Account, Dialect, Error, Setup};
 
 /// Our quoting is for this mode.
@@ -96,7 +96,7 @@ pub(crate) fn client(account: &Account) -> (&'static str, Vec<String>) {
 struct Server<'a>(Connection, &'a Path, &'a Setup);
 
 #[async_trait(?Send)]
-impl Landlord for Server<'_> {
+impl AdminConnection for Server<'_> {
     async fn execute(&mut self, statement: &str) -> Result<String, Error> {
         let rows = self.0.rows("see to a database", statement).await?;
         Ok(rows.first().and_then(|row| row.get_opt(0)?.ok()).unwrap_or_default())
@@ -120,12 +120,12 @@ impl Landlord for Server<'_> {
     }
 }
 
-pub(crate) async fn tend(
+pub(crate) async fn manage_database(
     data: &Path,
     setup: &Setup,
     tenancy: &DatabaseAndOwner,
     deed: DatabaseAction,
 ) -> Result<DatabaseState, Error> {
     let connection = Connection::as_superuser(data, setup).await?;
-    tenancy::tend(Dialect::MySql, Server(connection, data, setup), tenancy, deed).await
+    tenancy::manage_database(Dialect::MySql, Server(connection, data, setup), tenancy, deed).await
 }

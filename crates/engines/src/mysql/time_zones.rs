@@ -92,7 +92,7 @@ pub(crate) async fn are_missing(connection: &mut Connection) -> Result<bool, Err
 
 /// Fills the tables of a running server.
 pub(crate) async fn load(connection: &mut Connection) -> Result<(), Error> {
-    for statement in crate::archiver::aside(|| Ok(statements())).await? {
+    for statement in crate::files::spawn_blocking(|| Ok(statements())).await? {
         connection.run(STEP, &statement).await?;
     }
     Ok(())

@@ -63,7 +63,11 @@ impl Variables<'_> {
         size.is_some_and(|size| size > self.memory_bytes.unwrap_or_else(of_machine).into())
     }
 
-    pub async fn weigh(&mut self, given: &Settings, wanted: &Settings) -> Result<Effects, Error> {
+    pub async fn preview_settings(
+        &mut self,
+        given: &Settings,
+        wanted: &Settings,
+    ) -> Result<Effects, Error> {
         let spelt: BTreeMap<_, _> = given
             .keys()
             .chain(wanted.keys())
@@ -111,7 +115,7 @@ impl Variables<'_> {
         Ok(Effects { refusal: all_of(refusals), ..effects })
     }
 
-    pub async fn tune(
+    pub async fn apply_settings(
         &mut self,
         wanted: &Settings,
         names: &[String],

@@ -11,8 +11,9 @@ use super::config::conninfo;
 use super::connection::{Connection, OPEN_DATABASES, column, optional};
 use super::timelines::{Lineage, stretches};
 use super::{DATABASE, Postgres, accounts, folder, programs, shipment, slots, wal};
-use crate::archiver::{aside, untar};
-use crate::{Archiver, Error, LogExporter, Recovery, Runner};
+use crate::files::spawn_blocking;
+use crate::unpack::untar;
+use crate::{Backups, Error, LogExporter, RecoveryTarget, Runner};
 
 const CHECK: &str = "check the tables";
 
@@ -51,7 +52,7 @@ impl Postgres {
         runner: &dyn Runner,
         data: &Path,
         settings: &Settings,
-        recovery: &Recovery,
+        recovery: &RecoveryTarget,
     ) -> Result<(), Error> {
         let lineage = Lineage::of(&recovery.line);
         folder::remove(&data.join("standby.signal"))?;
@@ -69,7 +70,7 @@ impl Postgres {
         ];
         if let Some(time) = recovery.time {
             let (folder, asked) = (data.to_owned(), recovery.clone());
-            let stop = aside(move || Ok(wal::early_stop(&folder, &asked, time)?)).await?;
+            let stop = spawn_blocking(move || Ok(wal::early_stop(&folder, &asked, time)?)).await?;
             let target = match stop {
                 Some(stop) => format!("--recovery-target-lsn={stop}"),
                 None => format!("--recovery-target-time={}", time.strftime("%F %T%.6f+00")),
@@ -87,7 +88,7 @@ impl Postgres {
 }
 
 /// A statement that fails unless the replay got as far as it should.
-fn assert_reached(recovery: &Recovery) -> String {
+fn assert_reached(recovery: &RecoveryTarget) -> String {
     let end = stretches(&recovery.holds).iter().map(|(.., end)| *end).max();
     // The end of a page may be the middle of a record.
     let Some(end) = end.filter(|end| end.0 % wal::PAGE > 0) else { return String::new() };
@@ -98,7 +99,7 @@ fn assert_reached(recovery: &Recovery) -> String {
 }
 
 #[async_trait(?Send)]
-impl Archiver for Postgres {
+impl Backups for Postgres {
     async fn back_up(
         &self,
         runner: &dyn Runner,
@@ -123,25 +124,29 @@ impl Archiver for Postgres {
         runner.pipe(command, output).await
     }
 
+    fn needs_room(&self) -> bool {
+        false
+    }
+
     fn log_exporter(&self) -> Option<LogExporter> {
         Some(shipment::export)
     }
 
     async fn unpack(&self, _: &dyn Runner, input: PipeReader, into: &Path) -> Result<(), Error> {
         let into = into.to_owned();
-        aside(move || untar(input, &into)).await
+        spawn_blocking(move || untar(input, &into)).await
     }
 
-    async fn revive(
+    async fn restore(
         &self,
         runner: &dyn Runner,
         data: &Path,
         settings: &Settings,
         logs: PipeReader,
-        recovery: &Recovery,
+        recovery: &RecoveryTarget,
     ) -> Result<(), Error> {
         let into = data.to_owned();
-        aside(move || shipment::import(logs, &into)).await?;
+        spawn_blocking(move || shipment::import(logs, &into)).await?;
         self.replay(runner, data, settings, recovery).await?;
         // An extension might keep the statements, and the passwords in them.
         let options = ["--shared-preload-libraries="];
@@ -149,7 +154,7 @@ impl Archiver for Postgres {
         self.run_alone(runner, data, settings, &options, &script).await
     }
 
-    async fn examine(&self, data: &Path) -> Result<TableCheck, Error> {
+    async fn check_tables(&self, data: &Path) -> Result<TableCheck, Error> {
         let mut found = TableCheck { method: "amcheck".into(), ..TableCheck::default() };
         for row in self.connect(data, DATABASE).await?.run(CHECK, OPEN_DATABASES).await? {
             let database: String = column(&row, "datname")?;

@@ -48,9 +48,12 @@ use rustix::process::Signal;
 use self::config::{Config, Terms};
 use self::connection::Connection;
 use self::hba::Gate;
+use crate::comparison::Comparable;
+use crate::registration::{ClientUsage, Registration};
 use crate::setup::is_accepted;
 use crate::{
-    Archiver, Copier, Driver, Engine, Error, Notation, Peer, Purpose, Runner, Session, Setup, tls,
+    Backups, CopyMethod, Databases, Driver, Error, Maintenance, Notation, Purpose, RemoteSession,
+    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer, tls,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -83,15 +86,19 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
 /// The database that every server has, and that our own sessions use.
 pub(crate) const DATABASE: &str = "postgres";
 
-pub(crate) const DRIVER: Driver = Driver {
-    name: PROFILE.name,
-    open: |setup| Box::new(Postgres(Rc::new(Config::new(setup)))),
-    login: |address, username| {
-        let port = address.port.to_string();
-        ["-h", &address.host, "-p", &port, "-U", username, "-d", DATABASE].map(str::to_owned).into()
+pub(crate) const ENGINE: Registration = Registration {
+    profile: &PROFILE,
+    open: |setup| Driver::Replicated(Rc::new(Postgres(Rc::new(Config::new(setup))))),
+    client: ClientUsage::Shell {
+        arguments: |address, username| {
+            let port = address.port.to_string();
+            ["-h", &address.host, "-p", &port, "-U", username, "-d", DATABASE]
+                .map(str::to_owned)
+                .into()
+        },
+        password_variable: "PGPASSWORD",
+        password_prompt: "-W",
     },
-    password_variable: "PGPASSWORD",
-    password_prompt: "-W",
     notation: Some(Notation {
         parse: None,
         print: timelines::print,
@@ -147,10 +154,28 @@ impl Postgres {
     }
 }
 
-#[async_trait(?Send)]
-impl Engine for Postgres {
+impl Server for Postgres {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
         data.join("global/pg_control").try_exists()
+    }
+
+    fn stop_signal(&self) -> Signal {
+        Signal::INT
+    }
+
+    fn on_log_line(&self, line: &str) {
+        self.0.opening.on_log_line(line);
+    }
+
+    fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
+        programs::parse_error(line)
+    }
+}
+
+#[async_trait(?Send)]
+impl SqlServer for Postgres {
+    fn address(&self) -> &Address {
+        &self.setup().address
     }
 
     async fn initialise(
@@ -172,61 +197,18 @@ impl Engine for Postgres {
         self.run_alone(runner, data, settings, &["--shared-preload-libraries="], &script).await
     }
 
-    fn copier(&self) -> Option<&dyn Copier> {
-        Some(self)
-    }
-
-    fn archiver(&self) -> &dyn Archiver {
-        self
-    }
-
-    fn stop_signal(&self) -> Signal {
-        Signal::INT
-    }
-
-    fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
-        unprivileged::hand_over_data(data)?;
-        let control = programs::control(self.setup(), data)?;
-        // Only a start as a primary lowers the limits that standbys must meet.
-        let standby = Terms { floors: control.limits, ..Terms::new(settings) };
-        let lowers = purpose == Purpose::Primary
-            && control.ended_as_primary
-            && self.0.is_held_up(data, &standby)?;
-        let as_primary = self.0.opening.begin(data)? || lowers;
-        folder::tidy(data, !as_primary)?;
-        let gate = if as_primary { Gate::Shut } else { standby.gate };
-        let terms = Terms { gate, ..if lowers { Terms::new(settings) } else { standby } };
-        let config = self.0.write(data, &terms)?;
-        self.0.terms.replace(terms);
-        Ok(self.server(None, data, &config)?)
-    }
-
-    fn check(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
+    fn check_settings(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
         let config = self.0.write_draft(data, &Terms::new(settings))?;
         let mut command = self.server(None, data, &config)?;
         command.args(["-C", "port"]);
         Ok(command)
     }
 
-    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
-        programs::complaint(line)
+    async fn settings_session(&self, data: &Path) -> Result<Box<dyn SettingsSession>, Error> {
+        Ok(self.session(data).await?)
     }
 
-    fn overhear(&self, line: &str) {
-        self.0.opening.overhear(line);
-    }
-
-    fn coax(&self, data: &Path, primary: Option<&Address>) -> Result<Option<String>, Error> {
-        self.0.opening.coax(&self.0, data, primary)
-    }
-
-    async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
-        let local = self.local(data).await?;
-        folder::release_segment(data);
-        Ok(Box::new(local))
-    }
-
-    async fn secure(&self, data: &Path) -> Result<(), Error> {
+    async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
         const STEP: &str = "reload its certificate";
         let (setup, keys) = (self.setup(), self.setup().keys());
         // So that a link which breaks comes back by itself.
@@ -247,7 +229,7 @@ impl Engine for Postgres {
         }
     }
 
-    async fn accepts(&self, data: &Path) -> Result<bool, Error> {
+    async fn accepts_passwords(&self, data: &Path) -> Result<bool, Error> {
         let (setup, keys) = (self.setup(), self.setup().keys());
         Ok(accounts::is_administrator_intact(data, setup).await?
             && (!keys.sets_passwords()
@@ -260,20 +242,73 @@ impl Engine for Postgres {
         accounts::set_passwords(&self.local(data).await?.connection, &self.setup().keys()).await
     }
 
-    async fn tend(
+    fn maintenance(&self, _: &Path) -> Option<Box<dyn Maintenance>> {
+        None
+    }
+
+    fn backups(&self) -> Option<&dyn Backups> {
+        Some(self)
+    }
+
+    fn databases(&self) -> Option<&dyn Databases> {
+        Some(self)
+    }
+
+    fn comparison(&self) -> Option<&dyn Comparable> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl ReplicatedEngine for Postgres {
+    fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
+        unprivileged::hand_over_data(data)?;
+        let control = programs::control(self.setup(), data)?;
+        // Only a start as a primary lowers the limits that standbys must meet.
+        let standby = Terms { floors: control.limits, ..Terms::new(settings) };
+        let lowers = purpose == Purpose::Primary
+            && control.ended_as_primary
+            && self.0.is_held_up(data, &standby)?;
+        let as_primary = self.0.opening.begin(data)? || lowers;
+        folder::tidy(data, !as_primary)?;
+        let gate = if as_primary { Gate::Shut } else { standby.gate };
+        let terms = Terms { gate, ..if lowers { Terms::new(settings) } else { standby } };
+        let config = self.0.write(data, &terms)?;
+        self.0.terms.replace(terms);
+        Ok(self.server(None, data, &config)?)
+    }
+
+    fn assist_startup(
+        &self,
+        data: &Path,
+        primary: Option<&Address>,
+    ) -> Result<Option<String>, Error> {
+        self.0.opening.assist_startup(&self.0, data, primary)
+    }
+
+    async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
+        let local = self.local(data).await?;
+        folder::release_segment(data);
+        Ok(Box::new(local))
+    }
+
+    async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
+        Ok(Box::new(peer::Remote::open(address, self.setup()).await?))
+    }
+
+    fn copy_method(&self) -> CopyMethod<'_> {
+        CopyMethod::Programs(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl Databases for Postgres {
+    async fn manage_database(
         &self,
         data: &Path,
         tenancy: &DatabaseAndOwner,
         deed: DatabaseAction,
     ) -> Result<DatabaseState, Error> {
-        tenancy::tend(data, self.setup(), tenancy, deed).await
-    }
-
-    fn address(&self) -> &Address {
-        &self.setup().address
-    }
-
-    async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error> {
-        Ok(Box::new(peer::Remote::open(address, self.setup()).await?))
+        tenancy::manage_database(data, self.setup(), tenancy, deed).await
     }
 }

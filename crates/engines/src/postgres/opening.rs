@@ -54,13 +54,13 @@ impl Opening {
         Ok(self.must_recover.take() && has_led(data)?)
     }
 
-    pub(super) fn overhear(&self, line: &str) {
+    pub(super) fn on_log_line(&self, line: &str) {
         if line.contains("LOG:  waiting for WAL to become available") {
             self.at_end_since.update(|since| since.or(Some(Instant::now())));
         }
     }
 
-    pub(super) fn coax(
+    pub(super) fn assist_startup(
         &self,
         config: &Config,
         data: &Path,

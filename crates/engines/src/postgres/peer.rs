@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::connection::{self, Connection, column, flag, only, optional};
 use super::timelines::{self, Lsn};
 use super::{reading, slots};
-use crate::{Error, Offer, Peer, Probe, Setup};
+use crate::{Error, Offer, Probe, RemoteSession, Setup};
 
 /// A session goes on answering while the process that takes new ones is frozen. Each knock
 /// costs the server a process.
@@ -37,7 +37,7 @@ impl Remote {
 }
 
 #[async_trait(?Send)]
-impl Peer for Remote {
+impl RemoteSession for Remote {
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
         // Here, because the snapshot of a query that sleeps would hold up a standby's applier.
         tokio::time::timeout(hold, self.connection.closed()).await.ok();
@@ -61,7 +61,7 @@ impl Peer for Remote {
         Ok(Offer {
             held: log.applied().union(&log.received()),
             purged: log.timelines.history(&log.lineage, log.timelines.oldest, true),
-            leads: !log.is_standby,
+            is_primary: !log.is_standby,
             admitted: slots::disks(&slots, "usable").contains(&disk),
         })
     }

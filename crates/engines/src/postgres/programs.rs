@@ -66,7 +66,7 @@ const FAULTS: &[&str] = &[
     "Available values",
 ];
 
-pub(super) fn complaint(line: &str) -> Option<&str> {
+pub(super) fn parse_error(line: &str) -> Option<&str> {
     let after = |levels: &[&str]| levels.iter().find_map(|it| Some(line.split_once(it)?.1));
     let fault = || after(&["LOG:  ", "HINT:  "]).filter(|it| FAULTS.iter().any(|f| it.contains(f)));
     let message = after(&["FATAL:  ", "PANIC:  ", ": error: "]).or_else(fault)?;
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_fault_in_the_configuration_is_told_from_routine() {
-        let said = |message: &str| complaint(&format!("12:00 [7] {message}")).map(str::to_owned);
+        let said = |message: &str| parse_error(&format!("12:00 [7] {message}")).map(str::to_owned);
         let unknown = r#"unrecognized configuration parameter "x""#;
         assert_eq!(said(&format!(r#"LOG:  {unknown} in file "/a" line 3"#)).unwrap(), unknown);
         assert!(said(r#"LOG:  parameter "jit" requires a Boolean value"#).is_some());

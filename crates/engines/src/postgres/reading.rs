@@ -13,7 +13,7 @@ use super::hba::Gate;
 use super::session::Local;
 use super::timelines::{self, Lineage, Lsn, Timelines};
 use super::{folder, slots, wal};
-use crate::{Error, Link, Reading, Shape, Upstream};
+use crate::{Error, Link, Reading, ServerMode, Upstream};
 
 const STEP: &str = "read the server's state";
 
@@ -166,7 +166,7 @@ pub(super) async fn read(local: &mut Local, epoch: u64) -> Result<Reading, Error
     Ok(Reading {
         position: Position { source, applied, received },
         settled: !is_detached || is_settled(local, &log).await?,
-        shape: if log.is_standby { Shape::Replica } else { Shape::Primary },
+        mode: if log.is_standby { ServerMode::Replica } else { ServerMode::Primary },
         version: column(&state, "version")?,
         writable: !log.is_standby && (gate != Gate::Shut.name() || flag(&state, "clients")),
         online: gate == Gate::Open.name(),
@@ -175,7 +175,7 @@ pub(super) async fn read(local: &mut Local, epoch: u64) -> Result<Reading, Error
         waiting: flag(&state, "waiting"),
         admitted: slots::disks(&slots, "usable"),
         has_stale_logins: false,
-        holds_up_logins: false,
+        blocks_logins: false,
         attached: slots::disks(&slots, "active"),
         upstream,
         hazard: folder::has_tablespace(&local.data).then(|| TABLESPACE.to_owned()),

@@ -14,7 +14,7 @@ use super::connection::{Connection, column, literal, optional, password_of};
 use super::hba::Gate;
 use super::reading::{self, Backlog};
 use super::{accounts, folder, opening, slots, timelines, variables, wal};
-use crate::{Error, Link, Logs, Reading, Session, Tuner};
+use crate::{Error, Link, Logs, Reading, Session, SettingsSession};
 
 pub(super) struct Local {
     pub connection: Connection,
@@ -109,13 +109,21 @@ impl Local {
 }
 
 #[async_trait(?Send)]
-impl Tuner for Local {
-    async fn weigh(&mut self, given: &Settings, wanted: &Settings) -> Result<Effects, Error> {
-        variables::weigh(self, given, wanted).await
+impl SettingsSession for Local {
+    async fn preview_settings(
+        &mut self,
+        given: &Settings,
+        wanted: &Settings,
+    ) -> Result<Effects, Error> {
+        variables::preview_settings(self, given, wanted).await
     }
 
-    async fn tune(&mut self, wanted: &Settings, names: &[String]) -> Result<Option<String>, Error> {
-        variables::tune(self, wanted, names).await.map(|()| None)
+    async fn apply_settings(
+        &mut self,
+        wanted: &Settings,
+        names: &[String],
+    ) -> Result<Option<String>, Error> {
+        variables::apply_settings(self, wanted, names).await.map(|()| None)
     }
 }
 
@@ -164,6 +172,11 @@ impl Session for Local {
         let gone =
             format!("(SELECT count(pg_terminate_backend(pid)) FROM {}) = 0", reading::clients());
         self.connection.wait_for("end the clients' sessions", &gone).await
+    }
+
+    /// Nobody can write to a standby, not even a superuser, and a fence stops a primary.
+    async fn bar_writes(&mut self, _: bool) -> Result<(), Error> {
+        Ok(())
     }
 
     async fn open_for_writes(&mut self) -> Result<(), Error> {
@@ -259,6 +272,11 @@ impl Session for Local {
             .map(drop)
     }
 
+    /// Replaying WAL needs no plugin that a session could install.
+    async fn copy_plugins(&mut self, _: &Address) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
     /// A promotion has done that.
     async fn forget_source(&mut self) -> Result<(), Error> {
         Ok(())
@@ -266,6 +284,11 @@ impl Session for Local {
 
     async fn logs_holding(&mut self, transactions: &History) -> Result<Logs, Error> {
         Ok(wal::segments_holding(&self.data, transactions))
+    }
+
+    /// WAL is never judged harmless, so a member with WAL of its own is always rewound or copied.
+    async fn are_harmless(&mut self, _: &History) -> Result<bool, Error> {
+        Ok(false)
     }
 
     async fn limit_logs(&mut self, volume_bytes: u64) -> Result<(), Error> {

@@ -13,7 +13,7 @@ use super::folder;
 use super::timelines::{Lineage, SEGMENT, history_name, segment_name, stretches};
 use super::wal::PAGE;
 use crate::Error;
-use crate::archiver::BUFFER;
+use crate::files::BUFFER;
 
 /// Whether whole pages are those of that position. The server uses old segments again, and clears
 /// the rest of one that it leaves early.

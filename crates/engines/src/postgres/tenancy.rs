@@ -9,7 +9,7 @@ use quorate_protocol::Login;
 use super::DATABASE;
 use super::connection::{Connection, flag, literal};
 use super::hba::Gate;
-use crate::tenancy::{self, Landlord};
+use crate::tenancy::{self, AdminConnection};
 use crate::{Account, Dialect, Error, Setup};
 
 const SESSION: [&str; 3] = [
@@ -122,7 +122,7 @@ struct Server<'a> {
 const STEP: &str = "reconcile a database";
 
 #[async_trait(?Send)]
-impl Landlord for Server<'_> {
+impl AdminConnection for Server<'_> {
     async fn execute(&mut self, statement: &str) -> Result<String, Error> {
         let rows = self.administrator.run(STEP, statement).await?;
         Ok(rows.first().and_then(|row| row.try_get(0).ok()?).unwrap_or_default().to_owned())
@@ -149,7 +149,7 @@ impl Landlord for Server<'_> {
 }
 
 /// Works through the server's socket, where the user's `pg_hba` rules do not apply.
-pub(super) async fn tend(
+pub(super) async fn manage_database(
     data: &Path,
     setup: &Setup,
     tenancy: &DatabaseAndOwner,
@@ -163,7 +163,7 @@ pub(super) async fn tend(
         return Ok(DatabaseState::default());
     }
     let server = Server { administrator, data, setup };
-    let tenure = tenancy::tend(Dialect::Postgres, server, tenancy, deed).await?;
+    let tenure = tenancy::manage_database(Dialect::Postgres, server, tenancy, deed).await?;
     // A database whose owner logs in is never made again, so this is where one that is open to
     // every role gets closed. Whoever has the owner's password could do the same.
     if tenure.logs_in {

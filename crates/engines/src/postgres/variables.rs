@@ -44,7 +44,7 @@ fn by_key(settings: &Settings) -> BTreeMap<String, String> {
     effective.map(|(name, value)| (parameter_key(name), values::text(value))).collect()
 }
 
-pub(super) async fn weigh(
+pub(super) async fn preview_settings(
     local: &Local,
     given: &Settings,
     wanted: &Settings,
@@ -84,7 +84,11 @@ pub(super) async fn weigh(
     Ok(effects)
 }
 
-pub(super) async fn tune(local: &Local, wanted: &Settings, names: &[String]) -> Result<(), Error> {
+pub(super) async fn apply_settings(
+    local: &Local,
+    wanted: &Settings,
+    names: &[String],
+) -> Result<(), Error> {
     const STEP: &str = "change the settings";
     let keys: Vec<_> = names.iter().map(|name| parameter_key(name)).collect();
     let is_named = |name: &String| keys.contains(&parameter_key(name));

@@ -14,7 +14,7 @@ use quorate_api::History;
 use self::record::Record;
 use super::folder;
 use super::timelines::{self, Lineage, Lsn, SEGMENT, segment_name, segment_of};
-use crate::{Error, Logs, Recovery, RowCounts, Transaction};
+use crate::{Error, Logs, RecoveryTarget, RowCounts, Transaction};
 
 pub(super) const PAGE: u64 = 8192;
 
@@ -115,7 +115,7 @@ pub(super) fn has_record(data: &Path, at: Lsn, end: Lsn) -> bool {
 /// would go on up to that commit, and a database is dropped before its transaction commits.
 pub(super) fn early_stop(
     data: &Path,
-    recovery: &Recovery,
+    recovery: &RecoveryTarget,
     time: Timestamp,
 ) -> io::Result<Option<Lsn>> {
     let label = std::fs::read_to_string(data.join("backup_label"))?;

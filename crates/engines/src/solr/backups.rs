@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{COLLECTIONS, failure};
 use super::{Solr, repositories};
-use crate::{Collections, Error, Transfer};
+use crate::{CollectionBackups, CollectionTransfer, Error};
 
 const POLL: Duration = Duration::from_millis(300);
 
@@ -65,7 +65,7 @@ impl<'a> Request<'a> {
         solr: &'a Solr,
         step: &'static str,
         action: &'static str,
-        transfer: &Transfer<'a>,
+        transfer: &CollectionTransfer<'a>,
     ) -> Result<Self, Error> {
         let id = format!("quorate-{action}-{}-{}-", transfer.backup, transfer.collection);
         Ok(Self {
@@ -154,9 +154,9 @@ impl<'a> Request<'a> {
 }
 
 #[async_trait(?Send)]
-impl Collections for Solr {
-    fn unlock(&self, data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
-        repositories::unlock(data, vault)
+impl CollectionBackups for Solr {
+    fn set_access(&self, data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
+        repositories::set_access(data, vault)
     }
 
     async fn names(&self) -> Result<Vec<String>, Error> {
@@ -169,7 +169,7 @@ impl Collections for Solr {
             .map_err(|error| Error::Parse(error.to_string()))
     }
 
-    async fn back_up(&self, transfer: &Transfer<'_>) -> Result<(), Error> {
+    async fn back_up(&self, transfer: &CollectionTransfer<'_>) -> Result<(), Error> {
         let request = Request::new(self, "back up a collection", "BACKUP", transfer)?;
         // Solr lists a backup once it has written the last file of it.
         let is_stored = async || {
@@ -189,7 +189,11 @@ impl Collections for Solr {
         outcome.map_err(|words| request.failed(&words))
     }
 
-    fn lacking(&self, collections: &[String], files: &BTreeMap<String, u64>) -> Option<String> {
+    fn missing_from_backup(
+        &self,
+        collections: &[String],
+        files: &BTreeMap<String, u64>,
+    ) -> Option<String> {
         collections.iter().find_map(|name| {
             let has = |part: &str| {
                 files.keys().any(|it| it.starts_with(&format!("{name}/{name}/{part}")))
@@ -200,7 +204,7 @@ impl Collections for Solr {
         })
     }
 
-    async fn restore(&self, transfer: &Transfer<'_>) -> Result<(), Error> {
+    async fn restore(&self, transfer: &CollectionTransfer<'_>) -> Result<(), Error> {
         let request = Request::new(self, "restore a collection", "RESTORE", transfer)?;
         let exists =
             async || Ok::<_, Error>(self.names().await?.iter().any(|it| it == transfer.collection));
@@ -232,7 +236,7 @@ impl Collections for Solr {
         life.ensemble.amend(ALIASES, |stored| add_aliases(stored, aliases, collections)).await
     }
 
-    async fn examine(&self) -> Result<TableCheck, Error> {
+    async fn check_tables(&self) -> Result<TableCheck, Error> {
         let mut found =
             TableCheck { method: "a query of every shard".into(), ..TableCheck::default() };
         for name in self.names().await? {

@@ -25,12 +25,17 @@ use std::{fs, io};
 use async_trait::async_trait;
 use quorate_api::{Address, CoordinatorTask, EngineProfile, Kind, LogTraits, Package, Settings};
 use quorate_protocol::{Assignment, Keyring, Login, Topology};
+use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::client::Client;
 use self::ensemble::Ensemble;
 use crate::refusals::Names;
-use crate::{Collections, Elector, Error, FleetDriver, ReadBack, Setup, Vitals, java, zookeeper};
+use crate::registration::{ClientUsage, Registration};
+use crate::{
+    CollectionBackups, Driver, Error, Health, ReadBack, SelfManagedEngine, Server, Setup, java,
+    zookeeper,
+};
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
     name: "solr",
@@ -65,13 +70,20 @@ const NEWS: Duration = Duration::from_millis(600);
 /// How often a server is asked for replicas that do not open.
 const INSPECTION: Duration = Duration::from_secs(5);
 
-pub(crate) const DRIVER: FleetDriver = FleetDriver {
-    name: PROFILE.name,
-    open: |setup| Box::new(Solr { setup, life: RefCell::default(), tunnel: RefCell::default() }),
-    hint: |address, username, tls| {
+pub(crate) const ENGINE: Registration = Registration {
+    profile: &PROFILE,
+    open: |setup| {
+        Driver::SelfManaged(Rc::new(Solr {
+            setup,
+            life: RefCell::default(),
+            tunnel: RefCell::default(),
+        }))
+    },
+    client: ClientUsage::Instructions(|address, username, tls| {
         let (options, scheme) = if tls { ("--cacert ca.crt ", "https") } else { ("", "http") };
         format!("curl {options}-u {username} {scheme}://{address}/solr/admin/info/health")
-    },
+    }),
+    notation: None,
 };
 
 struct Solr {
@@ -113,12 +125,24 @@ impl Solr {
     }
 }
 
-#[async_trait(?Send)]
-impl Elector for Solr {
+impl Server for Solr {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
         data.join(config::HOME).try_exists()
     }
 
+    fn stop_signal(&self) -> Signal {
+        Signal::TERM
+    }
+
+    fn on_log_line(&self, _: &str) {}
+
+    fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
+        java::parse_error(line)
+    }
+}
+
+#[async_trait(?Send)]
+impl SelfManagedEngine for Solr {
     fn initialise(&self, data: &Path, _: &Assignment) -> io::Result<()> {
         fs::create_dir(data.join(config::HOME))
     }
@@ -173,17 +197,13 @@ impl Elector for Solr {
         Ok(command)
     }
 
-    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
-        java::complaint(line)
-    }
-
-    async fn read(&self) -> Result<Vitals, Error> {
+    async fn health(&self) -> Result<Health, Error> {
         let life = self.life()?;
         if life.must_restart.get() {
             return Err(Error::Unsound("a replica waits in an election".into()));
         }
-        let whole = life.client.is_healthy(true).await?;
-        let live = whole || life.client.is_healthy(false).await?;
+        let healthy = life.client.is_healthy(true).await?;
+        let live = healthy || life.client.is_healthy(false).await?;
         if live && life.version.borrow().is_none() {
             let system = life.client.ask("read its version", "admin/info/system", &[]).await?;
             life.version.replace(system["lucene"]["solr-spec-version"].as_str().map(Into::into));
@@ -202,7 +222,7 @@ impl Elector for Solr {
             life.damage.replace(Some((Instant::now(), it)));
         }
         let damage = life.damage.borrow().clone().and_then(|(_, it)| it);
-        Ok(Vitals { version, live, whole, leads: live && life.is_overseer.get(), damage })
+        Ok(Health { version, live, healthy, is_leader: live && life.is_overseer.get(), damage })
     }
 
     async fn read_back(&self, settings: &Settings) -> Result<ReadBack, Error> {
@@ -218,7 +238,7 @@ impl Elector for Solr {
     }
 
     /// Its clients, with which it calls the other servers, read their authorities only once.
-    fn lacks(&self) -> Option<&'static str> {
+    fn needs_restart_for(&self) -> Option<&'static str> {
         let (life, keys) = (self.life().ok()?, self.setup.keys());
         if life.ensemble.session.tunnel.is_some() != keys.ensemble_authority.is_some() {
             return Some("a change of TLS to its ensemble");
@@ -233,7 +253,7 @@ impl Elector for Solr {
         }
     }
 
-    async fn rekey(&self) -> Result<bool, Error> {
+    async fn apply_keyring(&self) -> Result<bool, Error> {
         let (life, keys) = (self.life()?, self.setup.keys());
         if life.secured.is_some() {
             // Each writing differs, and the server waits until the file has stood still.
@@ -263,18 +283,23 @@ impl Elector for Solr {
         Ok(())
     }
 
-    async fn chart(&self, assignment: &Assignment) -> Result<Topology, Error> {
+    /// Logins are set up in the ensemble before each server starts.
+    async fn bootstrap(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn topology(&self, assignment: &Assignment) -> Result<Topology, Error> {
         self.life()?.chart(&assignment.peers).await
     }
 
-    async fn perform(
+    async fn run_task(
         &self,
         key: &str,
-        chore: &CoordinatorTask,
+        task: &CoordinatorTask,
         assignment: &Assignment,
     ) -> Result<(), Error> {
         let life = self.life()?;
-        match chore {
+        match task {
             CoordinatorTask::Copy { shard, to, like, replaces } => {
                 let to = assignment.peers.get(to).map(node_name);
                 let to = to.ok_or_else(|| Error::Connect("that member has no address".into()))?;
@@ -287,7 +312,7 @@ impl Elector for Solr {
         }
     }
 
-    fn collections(&self) -> Option<&dyn Collections> {
+    fn backups(&self) -> Option<&dyn CollectionBackups> {
         Some(self)
     }
 }

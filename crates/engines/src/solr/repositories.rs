@@ -12,7 +12,7 @@ use quorate_api::{ArchiveAccess, Destination, Scheme};
 use super::links;
 use crate::files::replace_private;
 use crate::mysql::unless_absent;
-use crate::{Error, Transfer};
+use crate::{CollectionTransfer, Error};
 
 /// Solr opens a repository anew for each request, and reads these then.
 const S3_LOGIN: &str = "s3.credentials";
@@ -123,7 +123,7 @@ pub(super) fn equip(command: &mut Command, all: &[Destination], data: &Path) {
 }
 
 /// Keeps the credentials of that repository on the volume, and no others. A folder gets its link.
-pub(super) fn unlock(data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
+pub(super) fn set_access(data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
     if let Some(folder) = vault.map(|vault| &vault.destination).filter(|place| place.is_folder()) {
         links::add(data, &folder.path().map_err(io::Error::other)?)?;
     }
@@ -141,8 +141,11 @@ pub(super) fn unlock(data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<(
 
 /// A request's `repository`, `location` and `name`. The location has to exist already, and in an
 /// object store only the top does. The server makes the folders that are in the name.
-pub(super) fn locate(transfer: &Transfer<'_>, is_confined: bool) -> Result<[String; 3], Error> {
-    let Transfer { destination, folder, backup, collection } = transfer;
+pub(super) fn locate(
+    transfer: &CollectionTransfer<'_>,
+    is_confined: bool,
+) -> Result<[String; 3], Error> {
+    let CollectionTransfer { destination, folder, backup, collection } = transfer;
     let below = format!("{folder}/{backup}/{collection}");
     let path = destination.path().map_err(Error::Unsound)?;
     Ok(match store(destination, Path::new("")) {
@@ -176,8 +179,12 @@ mod tests {
     #[test]
     fn a_collection_lies_below_its_backup_in_every_kind_of_store() {
         let place = |url| {
-            let transfer =
-                Transfer { destination: &at(url), folder: "data", backup: "1", collection: "c" };
+            let transfer = CollectionTransfer {
+                destination: &at(url),
+                folder: "data",
+                backup: "1",
+                collection: "c",
+            };
             locate(&transfer, false).unwrap()[1..].join(" + ")
         };
         assert_eq!(place("file:///my backups/"), "/my backups + data/1/c");

@@ -5,6 +5,7 @@ mod config;
 mod tunnel;
 
 use std::cell::RefCell;
+use std::convert::Infallible;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_api::{Address, CoordinatorTask, EngineProfile, Kind, LogTraits, Package, Settings};
 use quorate_protocol::{Assignment, Login, Topology};
+use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use zookeeper_client::{Acl, AuthId, EnsembleUpdate, Permission};
@@ -21,7 +23,10 @@ use zookeeper_client::{Acl, AuthId, EnsembleUpdate, Permission};
 pub(crate) use self::client::Session;
 pub(crate) use self::tunnel::Tunnel;
 use crate::refusals::Names;
-use crate::{Collections, Elector, Error, FleetDriver, ReadBack, Setup, Vitals, java};
+use crate::registration::{ClientUsage, Registration};
+use crate::{
+    CollectionBackups, Driver, Error, Health, ReadBack, SelfManagedEngine, Server, Setup, java,
+};
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
     name: "zookeeper",
@@ -47,10 +52,11 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
 const NAMES: Names = Names { title: PROFILE.title, max_length: 64, is_kept: |_| false };
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(crate) const DRIVER: FleetDriver = FleetDriver {
-    name: PROFILE.name,
-    open: |setup| Box::new(ZooKeeper { setup, life: RefCell::default() }),
-    hint,
+pub(crate) const ENGINE: Registration = Registration {
+    profile: &PROFILE,
+    open: |setup| Driver::SelfManaged(Rc::new(ZooKeeper { setup, life: RefCell::default() })),
+    client: ClientUsage::Instructions(hint),
+    notation: None,
 };
 
 fn hint(address: &Address, username: &str, tls: bool) -> String {
@@ -96,12 +102,24 @@ fn field<'a>(answer: &'a str, label: &str) -> Option<&'a str> {
     answer.lines().find_map(|line| line.strip_prefix(label))
 }
 
-#[async_trait(?Send)]
-impl Elector for ZooKeeper {
+impl Server for ZooKeeper {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
         data.join(config::ID).try_exists()
     }
 
+    fn stop_signal(&self) -> Signal {
+        Signal::TERM
+    }
+
+    fn on_log_line(&self, _: &str) {}
+
+    fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
+        java::parse_error(line)
+    }
+}
+
+#[async_trait(?Send)]
+impl SelfManagedEngine for ZooKeeper {
     fn initialise(&self, data: &Path, assignment: &Assignment) -> io::Result<()> {
         config::write_id(data, assignment.member)
     }
@@ -131,18 +149,20 @@ impl Elector for ZooKeeper {
         Ok(command)
     }
 
-    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
-        java::complaint(line)
-    }
-
-    async fn read(&self) -> Result<Vitals, Error> {
+    async fn health(&self) -> Result<Health, Error> {
         let answer = self.ask("srvr").await?;
         let version =
             field(&answer, "Zookeeper version: ").and_then(|it| it.split(['-', ',']).next());
         // It serves only once it has all that its leader has.
         let mode = field(&answer, "Mode: ");
-        let (live, leads) = (mode.is_some(), mode == Some("leader"));
-        Ok(Vitals { version: version.map(str::to_owned), live, whole: live, leads, damage: None })
+        let (live, is_leader) = (mode.is_some(), mode == Some("leader"));
+        Ok(Health {
+            version: version.map(str::to_owned),
+            live,
+            healthy: live,
+            is_leader,
+            damage: None,
+        })
     }
 
     async fn read_back(&self, settings: &Settings) -> Result<ReadBack, Error> {
@@ -155,12 +175,12 @@ impl Elector for ZooKeeper {
         Ok(ReadBack { mismatch, failure: None })
     }
 
-    fn lacks(&self) -> Option<&'static str> {
+    fn needs_restart_for(&self) -> Option<&'static str> {
         (self.life().ok()?.session.login != self.setup.keys().administrator)
             .then_some("a new password")
     }
 
-    async fn rekey(&self) -> Result<bool, Error> {
+    async fn apply_keyring(&self) -> Result<bool, Error> {
         let (life, keys) = (self.life()?, self.setup.keys());
         config::write_identities(&life.data, &keys)?;
         // An access list holds a hash of the password, so the earlier one would keep its nodes.
@@ -176,8 +196,17 @@ impl Elector for ZooKeeper {
         self.setup.shows_certificate().await
     }
 
+    async fn maintain(&self) -> Infallible {
+        std::future::pending().await
+    }
+
+    /// The other servers pass no client requests to a follower, and replace a leader by themselves.
+    async fn withdraw(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// By default anybody may create and delete what is at the top.
-    async fn furnish(&self) -> Result<(), Error> {
+    async fn bootstrap(&self) -> Result<(), Error> {
         let life = self.life()?;
         let rights = [life.session.all_rights(), Acl::new(Permission::READ, AuthId::anyone())];
         let work =
@@ -185,7 +214,7 @@ impl Elector for ZooKeeper {
         life.session.run(&life.hosts, "protect the root", work).await.map(drop)
     }
 
-    async fn chart(&self, _: &Assignment) -> Result<Topology, Error> {
+    async fn topology(&self, _: &Assignment) -> Result<Topology, Error> {
         let life = self.life()?;
         let work = async |client: &zookeeper_client::Client| {
             client.sync("/").await?;
@@ -198,14 +227,14 @@ impl Elector for ZooKeeper {
         })
     }
 
-    async fn perform(
+    async fn run_task(
         &self,
         _: &str,
-        chore: &CoordinatorTask,
+        task: &CoordinatorTask,
         assignment: &Assignment,
     ) -> Result<(), Error> {
         let (life, tls) = (self.life()?, config::speaks_tls(assignment));
-        let (joining, leaving) = match chore {
+        let (joining, leaving) = match task {
             CoordinatorTask::AddVoter(member) => (
                 assignment
                     .peers
@@ -226,7 +255,7 @@ impl Elector for ZooKeeper {
         life.session.run(&life.hosts, "change the voters", work).await.map(drop)
     }
 
-    fn collections(&self) -> Option<&dyn Collections> {
+    fn backups(&self) -> Option<&dyn CollectionBackups> {
         None
     }
 }

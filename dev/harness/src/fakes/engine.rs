@@ -10,14 +10,13 @@ use std::{fs, io};
 
 use async_trait::async_trait;
 use quorate_api::{
-    Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, EngineProfile, Kind,
-    LogTraits, Ordinal, Package, Settings, Source,
+    Address, DiskId, EngineProfile, Kind, LogTraits, Ordinal, Package, Settings, Source,
 };
-use quorate_engines::comparison::{Comparable, Comparer};
+use quorate_engines::comparison::Comparable;
 use quorate_engines::{
-    Archiver, Copier, Engine, Error, Peer, Purpose, Recovery, Runner, Session, Setup,
+    Backups, Copier, CopyMethod, Databases, Error, Maintenance, Purpose, RemoteSession,
+    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer,
 };
-use quorate_protocol::TableCheck;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
@@ -79,10 +78,6 @@ fn data_in(folder: &Path) -> io::Result<usize> {
     fs::read_to_string(folder.join(FILE))?.parse().map_err(io::Error::other)
 }
 
-fn not_simulated<T>() -> Result<T, Error> {
-    Err(Error::Unsound("the fake engine does not do that".to_owned()))
-}
-
 impl FakeEngine {
     /// Makes a data folder. `make` gets a source that no server has had.
     fn add_data(&self, folder: &Path, make: impl FnOnce(Source) -> Data) -> Result<(), Error> {
@@ -102,10 +97,26 @@ impl FakeEngine {
     }
 }
 
-#[async_trait(?Send)]
-impl Engine for FakeEngine {
+impl Server for FakeEngine {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
         data.join(FILE).try_exists()
+    }
+
+    fn stop_signal(&self) -> Signal {
+        Signal::TERM
+    }
+
+    fn on_log_line(&self, _: &str) {}
+
+    fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
+        Some(line)
+    }
+}
+
+#[async_trait(?Send)]
+impl SqlServer for FakeEngine {
+    fn address(&self) -> &Address {
+        &self.setup.address
     }
 
     async fn initialise(
@@ -119,39 +130,19 @@ impl Engine for FakeEngine {
         self.add_data(data, |source| Data::new(source, password))
     }
 
-    fn copier(&self) -> Option<&dyn Copier> {
-        Some(self)
-    }
-
-    fn archiver(&self) -> &dyn Archiver {
-        self
-    }
-
-    fn stop_signal(&self) -> Signal {
-        Signal::TERM
-    }
-
-    fn serve(&self, data: &Path, settings: &Settings, _: Purpose) -> Result<Command, Error> {
-        Ok(command(settings, Some(data_in(data)?)))
-    }
-
-    fn check(&self, _: &Path, settings: &Settings) -> Result<Command, Error> {
+    fn check_settings(&self, _: &Path, settings: &Settings) -> Result<Command, Error> {
         Ok(command(settings, None))
     }
 
-    fn complaint<'a>(&self, line: &'a str) -> Option<&'a str> {
-        Some(line)
+    async fn settings_session(&self, data: &Path) -> Result<Box<dyn SettingsSession>, Error> {
+        Ok(self.session(data).await?)
     }
 
-    async fn session(&self, _: &Path) -> Result<Box<dyn Session>, Error> {
-        Ok(Box::new(self.connect(self.member).await?))
-    }
-
-    async fn secure(&self, _: &Path) -> Result<(), Error> {
+    async fn reload_tls(&self, _: &Path) -> Result<(), Error> {
         self.connect(self.member).await.map(drop)
     }
 
-    async fn accepts(&self, _: &Path) -> Result<bool, Error> {
+    async fn accepts_passwords(&self, _: &Path) -> Result<bool, Error> {
         let wanted = self.setup.keys.borrow().administrator.password.clone();
         self.connect(self.member).await?.ask(|_, _, data| data.password == wanted).await
     }
@@ -161,21 +152,44 @@ impl Engine for FakeEngine {
         self.connect(self.member).await?.commit(change).await
     }
 
-    async fn tend(
-        &self,
-        _: &Path,
-        _: &DatabaseAndOwner,
-        _: DatabaseAction,
-    ) -> Result<DatabaseState, Error> {
-        not_simulated()
+    fn maintenance(&self, _: &Path) -> Option<Box<dyn Maintenance>> {
+        None
     }
 
-    fn address(&self) -> &Address {
-        &self.setup.address
+    fn backups(&self) -> Option<&dyn Backups> {
+        None
     }
 
-    async fn peer(&self, address: &Address) -> Result<Box<dyn Peer>, Error> {
+    fn databases(&self) -> Option<&dyn Databases> {
+        None
+    }
+
+    fn comparison(&self) -> Option<&dyn Comparable> {
+        None
+    }
+}
+
+#[async_trait(?Send)]
+impl ReplicatedEngine for FakeEngine {
+    fn serve(&self, data: &Path, settings: &Settings, _: Purpose) -> Result<Command, Error> {
+        Ok(command(settings, Some(data_in(data)?)))
+    }
+
+    /// A fake server opens without help.
+    fn assist_startup(&self, _: &Path, _: Option<&Address>) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
+    async fn session(&self, _: &Path) -> Result<Box<dyn Session>, Error> {
+        Ok(Box::new(self.connect(self.member).await?))
+    }
+
+    async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
         Ok(Box::new(self.connect_at(address).await?))
+    }
+
+    fn copy_method(&self) -> CopyMethod<'_> {
+        CopyMethod::Programs(self)
     }
 }
 
@@ -193,45 +207,6 @@ impl Copier for FakeEngine {
     }
 
     async fn rewind(&self, _: &dyn Runner, _: &Address, _: &Path) -> Result<(), Error> {
-        not_simulated()
-    }
-}
-
-#[async_trait(?Send)]
-impl Archiver for FakeEngine {
-    async fn back_up(
-        &self,
-        _: &dyn Runner,
-        _: &Path,
-        _: &Path,
-        _: io::PipeWriter,
-    ) -> Result<(), Error> {
-        not_simulated()
-    }
-
-    async fn unpack(&self, _: &dyn Runner, _: io::PipeReader, _: &Path) -> Result<(), Error> {
-        not_simulated()
-    }
-
-    async fn revive(
-        &self,
-        _: &dyn Runner,
-        _: &Path,
-        _: &Settings,
-        _: io::PipeReader,
-        _: &Recovery,
-    ) -> Result<(), Error> {
-        not_simulated()
-    }
-
-    async fn examine(&self, _: &Path) -> Result<TableCheck, Error> {
-        not_simulated()
-    }
-}
-
-#[async_trait(?Send)]
-impl Comparable for FakeEngine {
-    async fn comparer(&self, _: &Path, _: &str) -> Result<Box<dyn Comparer>, Error> {
-        not_simulated()
+        Err(Error::Unsupported("rewinds"))
     }
 }

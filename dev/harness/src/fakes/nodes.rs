@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use quorate_agent::{Child, Connections, Host, Socket, Spawned};
 use quorate_api::{Address, Ordinal};
-use quorate_engines::{Engine, Setup};
+use quorate_engines::{Driver, Setup};
 use quorate_protocol::Launch;
 use rustix::process::Signal;
 use tokio::sync::{Notify, mpsc};
@@ -135,8 +135,9 @@ impl Node {
 
 #[async_trait(?Send)]
 impl Host for Node {
-    fn engine(&self, _: &str, setup: Setup) -> Option<Box<dyn Engine>> {
-        Some(Box::new(FakeEngine { member: self.member, servers: self.servers.clone(), setup }))
+    fn engine(&self, _: &str, setup: Setup) -> Option<Driver> {
+        let engine = FakeEngine { member: self.member, servers: self.servers.clone(), setup };
+        Some(Driver::Replicated(Rc::new(engine)))
     }
 
     async fn listen(&self, _: &Address) -> io::Result<Connections> {

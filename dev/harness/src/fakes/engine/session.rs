@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_api::{Address, DiskId, History, Ordinal, Settings};
 use quorate_engines::{
-    Error, Link, Logs, Offer, Peer, Probe, Reading, Session, Shape, Tuner, Upstream,
+    Error, Link, Logs, Offer, Probe, Reading, RemoteSession, ServerMode, Session, SettingsSession,
+    Upstream,
 };
 use quorate_protocol::{Effects, Position};
 use tokio::time::{sleep, timeout};
@@ -108,14 +109,14 @@ fn reading(state: &State, server: &Server, data: &Data) -> Reading {
             received: data.received.clone(),
         },
         settled: true,
-        shape: Shape::Any,
+        mode: ServerMode::Any,
         version: "1.0.0".to_owned(),
         writable: server.writable,
         online: server.online,
         committing: data.is_waiting(),
         acks: server.acks,
         waiting: data.is_waiting() && server.acks > 0,
-        holds_up_logins: false,
+        blocks_logins: false,
         admitted: data.admitted.clone(),
         has_stale_logins: false,
         attached: state.attached(server),
@@ -125,8 +126,12 @@ fn reading(state: &State, server: &Server, data: &Data) -> Reading {
 }
 
 #[async_trait(?Send)]
-impl Tuner for Connection {
-    async fn weigh(&mut self, _: &Settings, wanted: &Settings) -> Result<Effects, Error> {
+impl SettingsSession for Connection {
+    async fn preview_settings(
+        &mut self,
+        _: &Settings,
+        wanted: &Settings,
+    ) -> Result<Effects, Error> {
         let running = self.ask(|_, server, _| server.settings.clone()).await?;
         let names = BTreeSet::from_iter(running.keys().chain(wanted.keys()).cloned());
         let differing = names.into_iter().filter(|name| running.get(name) != wanted.get(name));
@@ -134,7 +139,11 @@ impl Tuner for Connection {
         Ok(Effects { at_once, at_restart, ..Effects::default() })
     }
 
-    async fn tune(&mut self, wanted: &Settings, names: &[String]) -> Result<Option<String>, Error> {
+    async fn apply_settings(
+        &mut self,
+        wanted: &Settings,
+        names: &[String],
+    ) -> Result<Option<String>, Error> {
         let changed = wanted.clone().into_iter().filter(|(name, _)| names.contains(name));
         self.run(|server, _| {
             server.settings.retain(|name, _| !names.contains(name));
@@ -149,6 +158,16 @@ impl Tuner for Connection {
 impl Session for Connection {
     async fn read(&mut self, _: u64) -> Result<Reading, Error> {
         self.ask(reading).await
+    }
+
+    /// A fake server is always in [`ServerMode::Any`], so it needs no promotion.
+    async fn promote(&mut self, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A fake server logs nothing once it is read-only, so a fence does not have to stop it.
+    async fn step_down(&mut self, _: bool) -> Result<(), Error> {
+        Ok(())
     }
 
     async fn shut_out_clients(&mut self) -> Result<(), Error> {
@@ -166,6 +185,11 @@ impl Session for Connection {
             Err(_) => return refused("make the server read-only", "commits are in progress"),
         }
         self.run(|server, _| server.writable = false).await
+    }
+
+    /// No fake client can write to a read-only server.
+    async fn bar_writes(&mut self, _: bool) -> Result<(), Error> {
+        Ok(())
     }
 
     async fn open_for_writes(&mut self) -> Result<(), Error> {
@@ -224,6 +248,11 @@ impl Session for Connection {
         self.run(|server, _| server.applying = true).await
     }
 
+    /// A fake server has no plugins.
+    async fn copy_plugins(&mut self, _: &Address) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
     async fn forget_source(&mut self) -> Result<(), Error> {
         self.run(|server, data| {
             if !data.applied.contains(&data.received)
@@ -248,6 +277,11 @@ impl Session for Connection {
         self.ask(|_, _, data| data.log.iter().filter(is_among).all(changes_nothing)).await
     }
 
+    /// A fake log takes no space.
+    async fn limit_logs(&mut self, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
     async fn excess_logs(&mut self, _: u64) -> Result<History, Error> {
         Ok(History::default())
     }
@@ -258,7 +292,7 @@ impl Session for Connection {
 }
 
 #[async_trait(?Send)]
-impl Peer for Connection {
+impl RemoteSession for Connection {
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
         // A server that ends meanwhile closes the connection at once.
         if let Ok(closed) = timeout(hold, self.when(|_, _, _| None)).await {
@@ -281,7 +315,7 @@ impl Peer for Connection {
         self.ask(|_, server, data| Offer {
             held: data.logged.union(&data.received),
             purged: History::default(),
-            leads: server.writable,
+            is_primary: server.writable,
             admitted: data.admitted.contains(&disk),
         })
         .await

@@ -11,7 +11,7 @@ const STEP: &str = "check the tables";
 pub(super) const USERS_TABLES: &str = "information_schema.TABLES WHERE TABLE_TYPE NOT LIKE '%VIEW' \
     AND TABLE_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')";
 
-pub(crate) async fn examine(mut connection: Connection) -> Result<TableCheck, Error> {
+pub(crate) async fn check_tables(mut connection: Connection) -> Result<TableCheck, Error> {
     let list = format!("SELECT TABLE_SCHEMA AS home, TABLE_NAME AS name FROM {USERS_TABLES}");
     let mut found = TableCheck { method: "CHECK TABLE".into(), ..TableCheck::default() };
     for table in connection.run(STEP, &list).await? {

@@ -10,17 +10,20 @@ use jiff::Timestamp;
 use quorate_api::{Address, History, Ordinal, Settings, Source};
 use quorate_protocol::{GroupState, Position};
 
-use crate::{Error, Runner};
+use super::server::Runner;
+use super::sql_server::SqlServer;
+use crate::Error;
 
 /// How a server enters its group.
-pub struct Entry {
-    /// The group's name. A server talks to no other.
+pub struct GroupEntry {
+    /// The group's name. A server talks to no other group.
     pub group: String,
-    /// Whose server it is.
+    /// The member that the server belongs to.
     pub member: Ordinal,
-    /// Whether it starts the group, alone.
-    pub founds: bool,
-    /// What its data holds. With nothing, a founder begins a new history, and others get a copy.
+    /// Whether the server starts the group, alone.
+    pub bootstraps: bool,
+    /// What the server's data holds. If that is nothing, a bootstrap member begins a new history, and
+    /// any other member gets a copy.
     pub held: History,
     /// The other members' servers, the best donor first.
     pub peers: Vec<(Ordinal, Address)>,
@@ -30,53 +33,55 @@ pub struct Entry {
 
 /// An engine of [`quorate_api::Kind::Group`], on one member.
 #[async_trait(?Send)]
-pub trait Grouped {
-    /// What the data holds, found with no server and no network. It recovers from a crash.
-    async fn recover(
+pub trait GroupEngine: SqlServer {
+    /// Runs crash recovery with no network, and returns the transactions that the data holds.
+    async fn recover_position(
         &self,
         runner: &dyn Runner,
         data: &Path,
         settings: &Settings,
     ) -> Result<History, Error>;
 
-    /// The command that serves the data, read-only. It fetches what it lacks by itself, or all.
-    fn enter(&self, data: &Path, settings: &Settings, entry: &Entry) -> Result<Command, Error>;
+    /// The command that serves the data, read-only. The server fetches what it lacks by itself,
+    /// which may be a whole copy.
+    fn serve(&self, data: &Path, settings: &Settings, entry: &GroupEntry)
+    -> Result<Command, Error>;
 
     /// When data that a copy replaced was last set aside, because it may have rows of its own.
     fn superseded_at(&self, data: &Path) -> Option<Timestamp>;
 
-    /// Whether the last server has found a component. It takes logins only much later.
+    /// Whether the server that started last has found a component. It accepts logins only much later.
     fn has_found_component(&self) -> bool;
 
-    /// Whether a server that ended with these words merely found no component to join.
-    fn found_nobody(&self, words: &str) -> bool;
+    /// Whether a server that exited with this message merely found no component to join.
+    fn found_no_component(&self, exit_message: &str) -> bool;
 
-    /// Logs in to the server of that data.
+    /// Logs in to the member's own server.
     async fn session(&self, data: &Path) -> Result<Box<dyn GroupSession>, Error>;
 }
 
 /// The state of the member's own server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupReading {
-    /// What it has applied, read after its component.
+    /// What the server has applied. It is read after `component`.
     pub position: Position,
-    /// Its version.
+    /// The server's version.
     pub version: String,
-    /// How far in it is. There is none once it has given up, and would have to start again.
-    pub standing: Option<GroupState>,
+    /// The server's state in the group. There is none once it has given up, and needs a restart.
+    pub state: Option<GroupState>,
     /// See [`quorate_protocol::Membership::component`].
     pub component: BTreeMap<Source, Ordinal>,
-    /// Whether it remembers servers that it has finished dropping.
+    /// Whether the server still lists other servers that it has finished expelling.
     pub has_expelled: bool,
     /// Whether clients can write.
     pub open: bool,
-    /// Whether none can. A server may be neither.
+    /// Whether no client can write. Between two steps, a server may be neither open nor closed.
     pub closed: bool,
-    /// Whether it is in the middle of a schema change.
+    /// Whether the server is in the middle of a schema change.
     pub changes_schema: bool,
-    /// Whether it asks the others to wait for it.
-    pub holds_up: bool,
-    /// How long it lets a peer be silent.
+    /// Whether the server asks the others to wait for it.
+    pub requests_flow_control: bool,
+    /// How long the server lets a peer be silent.
     pub detect_after: Option<Duration>,
 }
 
@@ -92,13 +97,13 @@ pub trait GroupSession {
     /// Ends the readers' sessions, and lets clients write.
     async fn open(&mut self) -> Result<(), Error>;
 
-    /// If the applier waits for a lock, ends every client's session. Says whether it did.
+    /// If the applier waits for a lock, ends every client's session. Returns whether it did.
     async fn unblock_applier(&mut self) -> Result<bool, Error>;
 
     /// Drops a server that has exited from the component.
     async fn expel(&mut self, server: &Source) -> Result<(), Error>;
 
-    /// Forgets those. While they are remembered, each change of the component waits for them.
+    /// Forgets the expelled servers. While they are listed, each change of the component waits for them.
     async fn forget_expelled(&mut self) -> Result<(), Error>;
 
     /// Sets how long a peer may be silent.

@@ -1,88 +1,12 @@
-//! What the agent needs from an engine to back its data up, and to bring a backup back to life.
+//! Unpacks backups, and keeps everything in them inside the target folder.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, BufReader, BufWriter, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use quorate_api::{History, Settings};
-use quorate_protocol::TableCheck;
-
-use crate::{Error, Runner};
-
-/// What is read or written at once.
-pub(crate) const BUFFER: usize = 256 << 10;
-
-/// How far a backup is to be brought.
-#[derive(Clone)]
-pub struct Recovery {
-    /// What the backup may hold by itself.
-    pub base: History,
-    /// What it is to hold in the end, unless `time` comes first.
-    pub holds: History,
-    /// That, and all else that the backup may hold.
-    pub line: History,
-    /// No later commit is replayed.
-    pub time: Option<Timestamp>,
-}
-
-/// One engine's backups. Each stream ends early when its other end is closed.
-#[async_trait(?Send)]
-pub trait Archiver {
-    /// Writes all that it takes to open the data of a running server. `scratch` does not exist yet.
-    async fn back_up(
-        &self,
-        runner: &dyn Runner,
-        data: &Path,
-        scratch: &Path,
-        output: PipeWriter,
-    ) -> Result<(), Error>;
-
-    /// Whether a backup is first copied to the volume.
-    fn needs_room(&self) -> bool {
-        false
-    }
-
-    /// How it writes a part of its logs, if they can be replayed.
-    fn log_exporter(&self) -> Option<LogExporter> {
-        None
-    }
-
-    /// Unpacks a backup into a folder that does not exist yet, and nowhere else.
-    async fn unpack(
-        &self,
-        runner: &dyn Runner,
-        input: PipeReader,
-        into: &Path,
-    ) -> Result<(), Error>;
-
-    /// Replays exported logs on an unpacked backup, and gives it this cluster's accounts. No client
-    /// can reach it meanwhile.
-    async fn revive(
-        &self,
-        runner: &dyn Runner,
-        data: &Path,
-        settings: &Settings,
-        logs: PipeReader,
-        recovery: &Recovery,
-    ) -> Result<(), Error>;
-
-    /// Has the running server read and check every table.
-    async fn examine(&self, data: &Path) -> Result<TableCheck, Error>;
-}
-
-/// Writes those transactions from these [`crate::Logs::files`] of a data folder, and gives the ones
-/// that they lack. It blocks.
-pub type LogExporter = fn(&Path, &[PathBuf], &History, &mut dyn Write) -> Result<History, Error>;
-
-/// Runs work that blocks on a thread of its own.
-pub(crate) async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
-}
+use crate::Error;
+use crate::files::BUFFER;
 
 /// Refuses a path from a backup that could lead out of the folder which it is unpacked into.
 pub(crate) fn confine(path: &Path) -> Result<&Path, Error> {

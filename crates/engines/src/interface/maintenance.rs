@@ -1,4 +1,4 @@
-//! Regular work on a running server, which keeps what users have made safe and working.
+//! Regular work on a running server, to keep what users have created safe and working.
 
 use async_trait::async_trait;
 use quorate_api::Address;
@@ -9,7 +9,7 @@ use crate::Error;
 pub type Warn<'a> = &'a dyn Fn(&'static str, String);
 
 /// The maintenance of one server, from its start to its exit. It opens connections of its own, so
-/// it may wait for ever without holding up the member's role.
+/// it may wait for ever without blocking the member's role.
 #[async_trait(?Send)]
 pub trait Maintenance {
     /// One round of the work that every member does for itself.
