@@ -18,7 +18,7 @@ use quorate_api::{Period, check_namespace};
 use quorate_protocol::Launch;
 
 pub use self::archives::{Backup, Backups, Location, Restore};
-pub use self::drill::{Drill, Fault};
+pub use self::drill::Drill;
 pub use self::load::Load;
 pub use self::operate::{Operate, Operating};
 pub use self::survey::{Doctor, Family, Form, Home, Init, Provision};

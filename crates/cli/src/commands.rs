@@ -12,7 +12,7 @@ mod first_steps;
 mod inspect;
 mod install;
 mod load;
-pub mod operate;
+mod operate;
 mod restore;
 mod status;
 mod survey;

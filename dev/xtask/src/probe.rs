@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use quorate_api::Address;
-use quorate_cli::load::{Client, Load, longest_gap};
+use quorate_drill::load::{Client, Load, longest_gap};
 use quorate_engines::Dialect;
 use quorate_harness::{Login, PATIENCE};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -66,24 +66,24 @@ async fn write(
     let load = Load::begin(&client).await?;
     let advance = async || {
         let stopped = || format!("writes do not flow: {:?}", load.last_error.borrow());
-        timeout(PATIENCE, load.advance()).await.with_context(stopped)
+        timeout(PATIENCE, load.wait_for_writes()).await.with_context(stopped)
     };
     let follow = async {
         advance().await?;
-        let struck = Instant::now();
+        let injected_at = Instant::now();
         flows.send(())?;
         while let Some(address) = moved.recv().await {
             client.address.replace(address);
         }
-        advance().await.map(|()| struck)
+        advance().await.map(|()| injected_at)
     };
-    let struck = tokio::select! {
-        struck = follow => struck?,
+    let injected_at = tokio::select! {
+        injected_at = follow => injected_at?,
         never = load.write() => match never {},
     };
-    let ledger = load.ledger.take();
-    let (from, to) = longest_gap(&ledger, struck, Instant::now());
+    let acknowledged = load.acknowledged.take();
+    let (from, to) = longest_gap(&acknowledged, injected_at, Instant::now());
     let present = client.rows(PATIENCE).await?;
-    let lost = ledger.iter().filter(|it| !present.contains(&it.row)).count();
+    let lost = acknowledged.iter().filter(|it| !present.contains(&it.row)).count();
     Ok(Cost { gap: to - from, lost })
 }

@@ -1,10 +1,9 @@
 //! The grammar of `drill`.
 
-use std::fmt;
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum, value_parser};
-use serde::Serialize;
+use clap::{Args, value_parser};
+use quorate_drill::Fault;
 
 use super::{Output, Patience};
 
@@ -25,25 +24,4 @@ pub struct Drill {
     pub patience: Patience,
     #[command(flatten)]
     pub output: Output,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Fault {
-    /// The primary hands over
-    Switchover,
-    /// The primary's server is killed
-    Crash,
-    /// Its agent is killed too, so that nobody reports it
-    Loss,
-    /// Both stand still until well after they are given up on
-    Freeze,
-    /// Every server is restarted in turn
-    Restart,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
 }

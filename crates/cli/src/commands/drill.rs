@@ -1,52 +1,39 @@
-//! `drill`: asks, inflicts each fault in turn, and tidies up.
+//! `drill`: asks for confirmation, runs the drill, and prints its report.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
+use async_trait::async_trait;
 use clap::ValueEnum;
-use quorate_api::{DatabaseCluster, Durability};
-use quorate_engines::{ClientError, Dialect, Scratch};
-use quorate_protocol::DrillFault;
+use quorate_api::{DatabaseCluster, DatabaseOperation, Durability, Key, OperationSpec};
+use quorate_drill::load::{Client, Load};
+use quorate_drill::{Error as DrillError, Fault, Host, Report, Runner};
+use quorate_engines::{ClientError, Dialect, Scratch, Trust};
+use quorate_operator::{Access, Store};
 use serde_json::json;
 
 use super::inspect::administrator;
-use super::operate::check_attended;
-use crate::arguments::{Drill, Fault, Format};
-use crate::drill::{Ground, Report, check_ready, freeze_length, page};
+use super::operate::{LAST_WORD, SET_TO_CANCEL, check_attended, give_up, operation};
+use crate::arguments::{Drill, Format, Waiting};
 use crate::error::Error;
-use crate::load::{Client, Load};
 use crate::session::Session;
-use crate::terminal::{Interrupts, confirm, print};
-use crate::{lookup, plan};
-
-fn choose(cluster: &DatabaseCluster, asked: Vec<Fault>) -> Result<Vec<Fault>, Error> {
-    let obstacle = |fault: &Fault| match fault {
-        Fault::Switchover if cluster.members().len() < 2 => Some("a switchover takes two members"),
-        Fault::Freeze if freeze_length(cluster) > DrillFault::LONGEST_FREEZE => {
-            Some("its detectAfter is too long for a freeze")
-        }
-        _ => None,
-    };
-    match asked.iter().find_map(obstacle) {
-        Some(why) => Err(Error::Refused(format!("--fault: {why}"))),
-        None if asked.is_empty() => Ok(Fault::value_variants()
-            .iter()
-            .copied()
-            .filter(|it| obstacle(it).is_none())
-            .collect()),
-        None => Ok(asked),
-    }
-}
+use crate::terminal::{Interrupts, Progress, confirm, note, print};
+use crate::wait::{self, Goal};
+use crate::{Target, lookup, plan, render};
 
 pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error> {
     let Drill { name, faults, rounds, html, patience, output } = arguments;
     let (target, stored) = session.cluster(&name).await?;
-    let (target, cluster) = (&*target, &lookup::in_force(&stored));
+    let target = &*target;
+    let cluster = &lookup::in_force(&stored);
     let profile = lookup::profile(cluster)?;
     let dialect = Dialect::of(profile.name).ok_or_else(|| {
         Error::Refused(format!("a drill writes SQL, and {name} runs {}", profile.title))
     })?;
-    let faults = choose(cluster, faults)?;
+    let faults = choose_faults(cluster, faults)?;
     check_attended(session, target, cluster).await?;
     check_ready(cluster)?;
     target.check_tunnels(cluster).await?;
@@ -63,28 +50,21 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
         ),
     )?;
     plan::unlogged::confirm_stop(session.yes, target, cluster).await?;
-    // The answer may have taken long.
+    // The cluster may have changed while the user was deciding.
     check_ready(&lookup::cluster_in(target, &cluster.metadata.key()).await?)?;
-    let cannot_write = |path: &Path| Error::cannot(format!("write {}", path.display()));
-    // An earlier page stays until there is a new one.
     if let Some(path) = &html {
-        let is_new = !path.exists();
-        File::options().append(true).create(true).open(path).map_err(cannot_write(path))?;
-        if is_new {
-            fs::remove_file(path).map_err(cannot_write(path))?;
-        }
+        check_writable(path).map_err(cannot_write(path))?;
     }
 
     let (user, password) = administrator(target, cluster).await?;
     let (address, route) = target.way_to_primary(cluster, profile).await?;
-    let trust = match cluster.spec.requires_tls() {
-        true => {
-            Some(quorate_engines::Trust::of(&lookup::keyring(&*target.store(), cluster).await?))
-        }
-        false => None,
+    let trust = if cluster.spec.requires_tls() {
+        Some(Trust::of(&lookup::keyring(&*target.store(), cluster).await?))
+    } else {
+        None
     };
     let client = &Client { dialect, address: address.into(), user, password, trust };
-    let interrupts = Interrupts::catch()?;
+    let mut interrupts = Interrupts::catch()?;
     let load = Load::begin(client).await.map_err(|why| match why {
         ClientError::Exists => Error::Refused(format!(
             "{why}: another drill is running, or one was killed. If none is running, drop that schema"
@@ -94,8 +74,10 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
     })?;
 
     let started_at = jiff::Timestamp::now();
-    let ground = Ground::new(target, cluster, client, load, patience.timeout());
-    let (trials, failures) = ground.run(faults.repeat(rounds.into()), interrupts).await;
+    let host = DrillHost { target, cluster };
+    let runner = Runner::new(&host, cluster, client, load, patience.timeout());
+    let (outcomes, failures) =
+        runner.run(faults.repeat(rounds.into()), async || interrupts.next().await).await;
     let report = Report {
         cluster: name,
         engine: profile.title.to_owned(),
@@ -103,18 +85,109 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
         durability: cluster.spec.durability(),
         route,
         started_at,
-        faults: trials,
+        faults: outcomes,
         failure: (!failures.is_empty()).then(|| failures.join("\n")),
     };
-    let unsaved =
-        html.and_then(|it| fs::write(&it, page(&report)).map_err(cannot_write(&it)).err());
+    let save_error = html.and_then(|path| {
+        fs::write(&path, quorate_drill::html(&report)).map_err(cannot_write(&path)).err()
+    });
     let printed = match output.format {
         Format::Json => print(format!("{:#}", json!(report))),
         Format::Text if report.faults.is_empty() => Ok(()),
-        Format::Text => print(report.text()),
+        Format::Text => print(format!(
+            "{}\n\nWrites went through {route}.\n{}",
+            render::table(Report::HEADER, report.rows()),
+            report.verdict()
+        )),
     };
-    let loss = (report.lost() > 0).then(|| report.verdict());
-    let all = loss.into_iter().chain(failures).chain(unsaved.map(|it| it.to_string()));
-    let all = Vec::from_iter(all);
-    if all.is_empty() { printed } else { Err(Error::Failed(all.join("\n"))) }
+    let mut problems = Vec::from_iter((report.lost() > 0).then(|| report.verdict()));
+    problems.extend(failures);
+    problems.extend(save_error.map(|error| error.to_string()));
+    if problems.is_empty() { printed } else { Err(Error::Failed(problems.join("\n"))) }
+}
+
+/// The faults that were asked for, or else all that the cluster allows.
+fn choose_faults(cluster: &DatabaseCluster, asked: Vec<Fault>) -> Result<Vec<Fault>, Error> {
+    if let Some(why) = asked.iter().find_map(|fault| fault.obstacle(cluster)) {
+        return Err(Error::Refused(format!("--fault: {why}")));
+    }
+    if !asked.is_empty() {
+        return Ok(asked);
+    }
+    let all = Fault::value_variants().iter().copied();
+    Ok(all.filter(|fault| fault.obstacle(cluster).is_none()).collect())
+}
+
+fn check_ready(cluster: &DatabaseCluster) -> Result<(), Error> {
+    quorate_drill::check_ready(cluster).map_err(|error| Error::Refused(error.0))
+}
+
+/// Checks that a file can be written, and leaves an earlier report there untouched.
+fn check_writable(path: &Path) -> io::Result<()> {
+    let is_new = !path.exists();
+    File::options().append(true).create(true).open(path)?;
+    if is_new { fs::remove_file(path) } else { Ok(()) }
+}
+
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    Error::cannot(format!("write {}", path.display()))
+}
+
+/// Gives the drill a target's cluster and this terminal.
+struct DrillHost<'a> {
+    target: &'a dyn Target,
+    cluster: &'a DatabaseCluster,
+}
+
+#[async_trait(?Send)]
+impl Host for DrillHost<'_> {
+    fn store(&self) -> Arc<dyn Store> {
+        self.target.store()
+    }
+
+    fn access(&self) -> Arc<dyn Access> {
+        self.target.access()
+    }
+
+    fn poll_interval(&self) -> Duration {
+        self.target.pace()
+    }
+
+    async fn has_operator(&self) -> bool {
+        self.target.has_operator().await
+    }
+
+    async fn read_cluster(&self) -> Result<DatabaseCluster, DrillError> {
+        lookup::cluster_in(self.target, &self.cluster.metadata.key()).await.map_err(DrillError::new)
+    }
+
+    fn new_operation(&self, spec: OperationSpec) -> DatabaseOperation {
+        operation(self.cluster, spec, Waiting::default())
+    }
+
+    async fn wait_for_operation(&self, key: &Key) -> Result<(), DrillError> {
+        let goals = [Goal::Succeeded(key.clone())];
+        wait::until(self.target, &goals, Duration::MAX).await.map_err(DrillError::new)
+    }
+
+    async fn cancel_operation(&self, key: &Key) -> Result<(), DrillError> {
+        let cancel = async {
+            if let Some(stored) = self.store().get::<DatabaseOperation>(key).await?
+                && !give_up(self.target, stored, LAST_WORD).await?.phase().is_final()
+            {
+                return Err(Error::Failed(format!("{} still runs. {SET_TO_CANCEL}", key.name)));
+            }
+            Ok(())
+        };
+        cancel.await.map_err(DrillError::new)
+    }
+
+    fn note(&self, text: &str) {
+        note(text);
+    }
+
+    fn progress(&self) -> Box<dyn FnMut(Vec<String>)> {
+        let mut progress = Progress::new();
+        Box::new(move |lines| progress.show(lines))
+    }
 }

@@ -1,5 +1,5 @@
-//! One connection that inserts numbered rows, and remembers which were acknowledged. It is the client
-//! of the drill, and of the benchmarks.
+//! One connection that inserts numbered rows, and remembers which were acknowledged. The drill and
+//! the benchmarks both use it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -12,25 +12,25 @@ use secrecy::SecretString;
 use tokio::time::{sleep, timeout};
 
 /// How many rows show that writes flow, before a fault and after it.
-const FLOW: usize = 50;
-/// The pause after each attempt, whatever came of it.
-const PACE: Duration = Duration::from_millis(10);
-const LEAST_TO_CONNECT: Duration = Duration::from_millis(250);
-const LEAST_TO_ANSWER: Duration = Duration::from_secs(1);
-/// For a statement that is not measured.
-const PATIENCE: Duration = Duration::from_secs(30);
+const ROWS_TO_CONFIRM: usize = 50;
+/// The pause after each attempt, successful or not.
+const PAUSE: Duration = Duration::from_millis(10);
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(250);
+const MIN_INSERT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The timeout of statements that are not measured, such as creating the table.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The way to the primary.
+/// How to connect to the primary.
 pub struct Client {
-    /// What is spoken there.
+    /// The server's SQL dialect.
     pub dialect: Dialect,
     /// Where each new connection goes.
     pub address: RefCell<Address>,
-    /// Who may make a schema.
+    /// A user who may create a schema.
     pub user: String,
-    /// That user's password.
+    /// The password of `user`.
     pub password: SecretString,
-    /// What to verify the server by, if it takes nothing but TLS.
+    /// The CA certificates to verify the server with, if it requires TLS.
     pub trust: Option<Trust>,
 }
 
@@ -53,16 +53,16 @@ impl Client {
         .await
     }
 
-    /// Does something once, on a new connection.
+    /// Runs `work` once, on a new connection.
     pub async fn once<T>(
         &self,
         work: impl AsyncFnOnce(&mut Scratch) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        within(PATIENCE, work(&mut self.connect(PATIENCE).await?)).await
+        within(SETUP_TIMEOUT, work(&mut self.connect(SETUP_TIMEOUT).await?)).await
     }
 
-    /// Does something that may be repeated, until it works. The cluster may be without a primary.
-    pub async fn insist<T>(
+    /// Retries idempotent `work` for up to `limit`, since the cluster may have no primary just now.
+    pub async fn retry<T>(
         &self,
         limit: Duration,
         work: impl AsyncFn(&mut Scratch) -> Result<T, ClientError>,
@@ -70,75 +70,82 @@ impl Client {
         let started = Instant::now();
         loop {
             match self.once(&work).await {
-                Err(_) if started.elapsed() < limit => sleep(PACE * 20).await,
+                Err(_) if started.elapsed() < limit => sleep(PAUSE * 20).await,
                 outcome => return outcome,
             }
         }
     }
 
-    /// The rows that the primary has. Only a primary takes a write, so none are read from another.
+    /// Reads the rows that the primary has. It writes first, which only a primary allows, so the
+    /// rows never come from a replica.
     pub async fn rows(&self, limit: Duration) -> Result<BTreeSet<u64>, ClientError> {
         let read = async |scratch: &mut Scratch| {
             scratch.create_table().await?;
             scratch.rows().await
         };
-        self.insist(limit, read).await
+        self.retry(limit, read).await
     }
 }
 
 /// A row that a server said was committed.
 #[derive(Clone, Copy)]
 pub struct Acknowledgement {
-    /// Its number.
+    /// The row's number.
     pub row: u64,
     /// When the answer came.
     pub at: Instant,
 }
 
-/// From when to when nothing was acknowledged for longest, once a fault was `struck`.
+/// The start and end of the longest time without an acknowledgement that ends after `injected_at`.
 pub fn longest_gap(
-    ledger: &[Acknowledgement],
-    struck: Instant,
+    acknowledged: &[Acknowledgement],
+    injected_at: Instant,
     until: Instant,
 ) -> (Instant, Instant) {
-    let moments = Vec::from_iter(ledger.iter().map(|it| it.at).chain([until]));
-    let silences = moments.windows(2).map(|it| (it[0], it[1])).filter(|(_, end)| *end >= struck);
-    silences.max_by_key(|(start, end)| *end - *start).unwrap_or((struck, until))
+    let moments = Vec::from_iter(acknowledged.iter().map(|write| write.at).chain([until]));
+    let gaps =
+        moments.windows(2).map(|pair| (pair[0], pair[1])).filter(|(_, end)| *end >= injected_at);
+    gaps.max_by_key(|(start, end)| *end - *start).unwrap_or((injected_at, until))
 }
 
 /// The writes of one client.
 pub struct Load<'a> {
     client: &'a Client,
-    to_connect: Duration,
+    connect_timeout: Duration,
     last_row: Cell<u64>,
-    /// What was acknowledged, in order.
-    pub ledger: RefCell<Vec<Acknowledgement>>,
+    /// The acknowledged rows, oldest first.
+    pub acknowledged: RefCell<Vec<Acknowledgement>>,
     /// Why the last attempt failed, if it did.
     pub last_error: RefCell<Option<String>>,
 }
 
 impl<'a> Load<'a> {
-    /// Makes the schema, unless there is one.
+    /// Creates the drill's schema. Fails if it exists already.
     pub async fn begin(client: &'a Client) -> Result<Self, ClientError> {
         let began = Instant::now();
-        // A distant cluster needs longer deadlines.
+        // The first login is timed, because a distant cluster needs longer timeouts.
         let login = client.once(async |scratch| {
             let login = began.elapsed();
             scratch.claim().await.map(|()| login)
         });
-        let to_connect = LEAST_TO_CONNECT.max(login.await? * 3);
-        let (last_row, ledger, last_error) = Default::default();
-        Ok(Self { client, to_connect, last_row, ledger, last_error })
+        let connect_timeout = MIN_CONNECT_TIMEOUT.max(login.await? * 3);
+        Ok(Self {
+            client,
+            connect_timeout,
+            last_row: Cell::new(0),
+            acknowledged: RefCell::default(),
+            last_error: RefCell::default(),
+        })
     }
 
-    /// Writes until it is dropped.
+    /// Inserts rows until the future is dropped.
     pub async fn write(&self) -> Infallible {
         let mut connection = None;
         loop {
             let outcome = self.write_one(connection).await;
             self.last_error.replace(outcome.as_ref().err().map(ToString::to_string));
             connection = outcome.ok();
-            sleep(PACE).await;
+            sleep(PAUSE).await;
         }
     }
 
@@ -146,23 +153,25 @@ impl<'a> Load<'a> {
     async fn write_one(&self, connection: Option<Scratch>) -> Result<Scratch, ClientError> {
         let mut scratch = match connection {
             Some(open) => open,
-            None => self.client.connect(self.to_connect).await?,
+            None => self.client.connect(self.connect_timeout).await?,
         };
         let row = self.last_row.get() + 1;
         self.last_row.set(row);
-        match within(LEAST_TO_ANSWER.max(self.to_connect), scratch.insert(row)).await {
-            Err(ClientError::Missing) => within(PATIENCE, scratch.create_table()).await?,
+        match within(MIN_INSERT_TIMEOUT.max(self.connect_timeout), scratch.insert(row)).await {
+            Err(ClientError::Missing) => within(SETUP_TIMEOUT, scratch.create_table()).await?,
             Err(other) => return Err(other),
-            Ok(()) => self.ledger.borrow_mut().push(Acknowledgement { row, at: Instant::now() }),
+            Ok(()) => {
+                self.acknowledged.borrow_mut().push(Acknowledgement { row, at: Instant::now() })
+            }
         }
         Ok(scratch)
     }
 
     /// Waits until more rows show that writes flow.
-    pub async fn advance(&self) {
-        let wanted = self.ledger.borrow().len() + FLOW;
-        while self.ledger.borrow().len() < wanted {
-            sleep(PACE).await;
+    pub async fn wait_for_writes(&self) {
+        let wanted = self.acknowledged.borrow().len() + ROWS_TO_CONFIRM;
+        while self.acknowledged.borrow().len() < wanted {
+            sleep(PAUSE).await;
         }
     }
 }
