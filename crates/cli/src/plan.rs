@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use quorate_api::{DatabaseCluster, EngineProfile, ErrantPolicy, Kind, OperationSpec, Resolve};
-use quorate_operator::Stream;
+use quorate_operator::AgentStream;
 use quorate_planner::{Goal, View, forecast};
 use quorate_protocol::{Answer, Effects, Question, Server};
 
@@ -209,7 +209,7 @@ async fn weigh(
 ) -> Option<Effects> {
     let member = seen.values().rfind(|seen| seen.server == Server::Running)?.member;
     let mut stream =
-        Stream::reach(&*target.store(), &*target.access(), stored, member).await.ok()?;
+        AgentStream::reach(&*target.store(), &*target.access(), stored, member).await.ok()?;
     match stream.ask(Question::PreviewSettings(next.spec.parameters.clone())).await.ok()? {
         Answer::SettingsPreview(effects) => Some(effects),
         _ => None,

@@ -143,7 +143,9 @@ async fn look(target: &dyn Target, goal: &Goal) -> Result<Standing, StoreError> 
             store.get::<DatabaseCluster>(key).await?.map_or(deleted(key), |now| readiness(&now))
         }
         Goal::Keyed(key) => match store.get::<DatabaseCluster>(key).await? {
-            Some(now) if quorate_operator::has_keys(&*store, &now).await? => Standing::Reached,
+            Some(now) if quorate_operator::credentials_are_applied(&*store, &now).await? => {
+                Standing::Reached
+            }
             Some(now) => match readiness(&now) {
                 Standing::Reached => Standing::Pending(format!(
                     "{}: waiting for the operator to read its Secrets",

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::{join_all, pending};
 use quorate_api::{DatabaseCluster, Ordinal, Stage};
-use quorate_operator::Stream;
+use quorate_operator::AgentStream;
 use quorate_protocol::{Activity, Observation};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
@@ -99,7 +99,7 @@ impl Monitor {
     async fn follow(&self, host: &dyn Host, cluster: &DatabaseCluster, member: Ordinal) {
         loop {
             if let Ok(stream) =
-                Stream::reach(&*host.store(), &*host.access(), cluster, member).await
+                AgentStream::reach(&*host.store(), &*host.access(), cluster, member).await
             {
                 self.read_until_closed(member, stream).await;
             }
@@ -108,7 +108,7 @@ impl Monitor {
         }
     }
 
-    async fn read_until_closed(&self, member: Ordinal, mut stream: Stream) {
+    async fn read_until_closed(&self, member: Ordinal, mut stream: AgentStream) {
         let mut last_heard = Instant::now();
         loop {
             match timeout(SILENCE, stream.receive()).await {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use quorate_api::{DatabaseCluster, DatabaseOperation, Key, Ordinal, Phase, Record, Resource};
 use quorate_engines::Scratch;
-use quorate_operator::{StoreError, Stream};
+use quorate_operator::{AgentStream, StoreError};
 use quorate_protocol::{DrillFault, Question};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -262,7 +262,7 @@ impl<'a> Runner<'a> {
         let name = member.name(&self.cluster.metadata.name);
         let failed = |error| Error(format!("cannot ask {name} for a {fault}: {error}"));
         let mut stream =
-            Stream::reach(&*self.host.store(), &*self.host.access(), self.cluster, member)
+            AgentStream::reach(&*self.host.store(), &*self.host.access(), self.cluster, member)
                 .await
                 .map_err(failed)?;
         // The fault counts as injected from here on, because it may happen even if no reply comes.

@@ -5,7 +5,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use quorate_api::{DatabaseCluster, EventType, Ordinal, Quantity, Scalar};
-use quorate_operator::PlatformError;
+use quorate_operator::{PlatformError, Progress};
 use serde_json::json;
 
 use crate::client::{Failure, call};
@@ -74,7 +74,10 @@ fn condition<'a>(claim: &'a PersistentVolumeClaim, kinds: &[&str]) -> Option<&'a
 }
 
 /// Why the storage has not grown a volume to the size that its claim now asks for.
-fn resize_problem(claim: &PersistentVolumeClaim, size: &Quantity) -> PlatformError {
+fn resize_progress(
+    claim: &PersistentVolumeClaim,
+    size: &Quantity,
+) -> Result<Progress, PlatformError> {
     let (name, status) = (claim.name_any(), claim.status.clone().unwrap_or_default());
     let tried = status.allocated_resources.and_then(|all| quantity(&all.get("storage")?.0));
     // An error about another size is that of a request which was since changed.
@@ -85,16 +88,18 @@ fn resize_problem(claim: &PersistentVolumeClaim, size: &Quantity) -> PlatformErr
     let size = size.as_str();
     match error {
         Some(why) if is_final => {
-            PlatformError::Blocked(format!("Claim {name} cannot grow to {size}: {why}."))
+            Err(PlatformError::Blocked(format!("Claim {name} cannot grow to {size}: {why}.")))
         }
-        Some(why) => PlatformError::Failed(format!("Claim {name} has not grown to {size}: {why}.")),
+        Some(why) => {
+            Err(PlatformError::Failed(format!("Claim {name} has not grown to {size}: {why}.")))
+        }
         None if condition(claim, &["FileSystemResizePending"]).is_some() => {
-            PlatformError::Waiting(format!(
+            Ok(Progress::Pending(format!(
                 "The file system of claim {name} has yet to grow. If its storage grows only \
                  offline, delete the member's pod."
-            ))
+            )))
         }
-        None => PlatformError::Waiting(format!("Claim {name} is growing to {size}.")),
+        None => Ok(Progress::Pending(format!("Claim {name} is growing to {size}."))),
     }
 }
 
@@ -143,24 +148,25 @@ impl KubernetesPlatform {
         &self,
         cluster: &DatabaseCluster,
         member: Ordinal,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<Progress, PlatformError> {
         let name = names::claim(cluster, member);
         let claim = self.objects(cluster).claims.remove(&name);
         // One that has no volume yet is made with the right size.
         let Some((has, claim)) = claim.and_then(|claim| Some((capacity(&claim)?, claim))) else {
-            return Ok(());
+            return Ok(Progress::Done);
         };
         let outcome = self.resize(cluster, &claim, &has).await;
         let Err(PlatformError::Blocked(text) | PlatformError::Failed(text)) = &outcome else {
-            return outcome.and(has_class(cluster, &claim).then_some(()).ok_or_else(|| {
-                PlatformError::Blocked(format!(
-                    "Claim {name} has another class than spec.storage.className. Take the change back. Or, \
+            if outcome != Ok(Progress::Done) || has_class(cluster, &claim) {
+                return outcome;
+            }
+            return Err(PlatformError::Blocked(format!(
+                "Claim {name} has another class than spec.storage.className. Take the change back. Or, \
                      while the other members are ready, \"quorate rebuild {} {}\" copies the member \
                      to a new claim.",
-                    cluster.metadata.name,
-                    member.name(&cluster.metadata.name),
-                ))
-            }));
+                cluster.metadata.name,
+                member.name(&cluster.metadata.name),
+            )));
         };
         events::say(&self.client, cluster, EventType::Warning, "PVCExpansionError", text).await;
         outcome.map_err(|problem| match problem {
@@ -177,23 +183,23 @@ impl KubernetesPlatform {
         cluster: &DatabaseCluster,
         claim: &PersistentVolumeClaim,
         has: &Quantity,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<Progress, PlatformError> {
         let wanted = cluster.spec.volume_size();
         match (next_request(claim, has.units(), wanted.units()), wanted.units() > has.units()) {
             (Some(bytes), true) => {
                 self.request_size(cluster, claim, wanted.as_str(), bytes).await?;
-                Err(PlatformError::Waiting(format!("Claim {} is growing.", claim.name_any())))
+                Ok(Progress::Pending(format!("Claim {} is growing.", claim.name_any())))
             }
-            (None, true) => Err(resize_problem(claim, &wanted)),
+            (None, true) => resize_progress(claim, &wanted),
             (Some(bytes), false) => {
                 match self.request_size(cluster, claim, &bytes.to_string(), bytes).await {
                     // Kubernetes before 1.32 takes no request back.
                     Err(Failure::Refused(why)) => tracing::warn!("{why}"),
                     outcome => outcome?,
                 }
-                Ok(())
+                Ok(Progress::Done)
             }
-            (None, false) => Ok(()),
+            (None, false) => Ok(Progress::Done),
         }
     }
 

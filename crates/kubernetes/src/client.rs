@@ -61,7 +61,7 @@ impl From<Failure> for PlatformError {
         match failure {
             Failure::Refused(text) => Self::Blocked(text),
             // Somebody else wrote first, and the next attempt starts from that.
-            Failure::NotFound(text) | Failure::Conflict(text) => Self::Waiting(text),
+            Failure::NotFound(text) | Failure::Conflict(text) => Self::Conflict(text),
             Failure::Unavailable(text) => Self::Failed(text),
         }
     }

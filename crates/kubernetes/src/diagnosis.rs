@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 use kube::ResourceExt;
-use quorate_operator::PlatformError;
+use quorate_operator::Obstacle;
 
 use crate::cache::{NodeState, node_name};
 use crate::names;
@@ -35,54 +35,52 @@ pub(crate) fn has_ended(pod: &Pod) -> bool {
     matches!(phase, Some("Failed" | "Succeeded"))
 }
 
-pub(crate) fn problem(pod: &Pod, node: Option<NodeState>) -> Option<PlatformError> {
+pub(crate) fn problem(pod: &Pod, node: Option<NodeState>) -> Option<Obstacle> {
     let name = pod.name_any();
     if let Some(node) = node_name(pod).filter(|_| node.is_some_and(|node| !node.ready)) {
-        return Some(PlatformError::Failed(format!(
+        return Some(Obstacle::Failed(format!(
             "Node {node}, which holds {name}, is not ready. Bring it back if you can. If it is \
              gone for good, delete the node. Delete the member's claim only if its volume was \
              destroyed with the node."
         )));
     }
     if pod.metadata.deletion_timestamp.is_some() {
-        return Some(PlatformError::Waiting(format!("Pod {name} is being deleted.")));
+        return Some(Obstacle::Waiting(format!("Pod {name} is being deleted.")));
     }
     if let Some(refusal) = condition(pod, "PodScheduled").filter(|found| found.status == "False") {
         let why = refusal.message.as_deref().unwrap_or_default();
         let why = why.split(" preemption:").next().unwrap_or(why).trim_end_matches('.');
-        return Some(PlatformError::Failed(format!("Pod {name} cannot be scheduled: {why}.")));
+        return Some(Obstacle::Failed(format!("Pod {name} cannot be scheduled: {why}.")));
     }
     let trouble = containers(pod).find_map(|container| container_problem(&name, container));
     // Until it is, the read-only Service sends it nothing.
     trouble.or_else(|| {
-        (!is_ready(pod)).then(|| PlatformError::Waiting(format!("Pod {name} is not Ready.")))
+        (!is_ready(pod)).then(|| Obstacle::Waiting(format!("Pod {name} is not Ready.")))
     })
 }
 
-fn container_problem(pod: &str, container: &ContainerStatus) -> Option<PlatformError> {
+fn container_problem(pod: &str, container: &ContainerStatus) -> Option<Obstacle> {
     let (name, image) = (&container.name, &container.image);
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     let why = waiting.message.as_deref().unwrap_or_default().trim_end_matches('.');
     match waiting.reason.as_deref()? {
         // The node's own words alternate between these, and the status should not.
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-            Some(PlatformError::Blocked(format!(
+            Some(Obstacle::Blocked(format!(
                 "Pod {pod} cannot pull the image {image}. Check its name and the pull Secrets; \
                  \"kubectl describe pod {pod}\" has the registry's answer."
             )))
         }
-        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => Some(
-            PlatformError::Blocked(format!("Container {name} of pod {pod} cannot start: {why}.")),
-        ),
+        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
+            Some(Obstacle::Blocked(format!("Container {name} of pod {pod} cannot start: {why}.")))
+        }
         "CrashLoopBackOff" => {
             let ended = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
             let words = ended.and_then(|ended| {
                 ended.message.as_deref()?.lines().last().or(ended.reason.as_deref())
             });
             let words = words.unwrap_or("its log may say why").trim_end_matches('.');
-            Some(PlatformError::Failed(format!(
-                "Container {name} of pod {pod} keeps ending: {words}."
-            )))
+            Some(Obstacle::Failed(format!("Container {name} of pod {pod} keeps ending: {words}.")))
         }
         _ => None,
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use quorate_api::{API_VERSION, DatabaseCluster, EngineProfile, EventType, Metadata, Ordinal};
-use quorate_operator::{CLUSTER_FINALIZER, PlatformError};
+use quorate_operator::{CLUSTER_FINALIZER, PlatformError, Progress};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -32,7 +32,7 @@ pub(crate) fn check_owner<K: Resource<DynamicType = ()>>(
         .any(|owner| owner.kind == DatabaseCluster::KIND && owner.name == cluster.metadata.name);
     match names::is_owned(cluster, found.meta()) {
         true => Ok(()),
-        false if of_namesake => Err(PlatformError::Waiting(format!(
+        false if of_namesake => Err(PlatformError::Conflict(format!(
             "Waiting for {kind} {name} of the earlier cluster to go."
         ))),
         false => Err(clash(&kind, &name)),
@@ -72,7 +72,7 @@ impl KubernetesPlatform {
         cluster: &DatabaseCluster,
         profile: &EngineProfile,
         member: Ordinal,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<Progress, PlatformError> {
         let name = member.name(&cluster.metadata.name);
         let wanted = objects::pod(cluster, profile, member, &self.agent_image)?;
         let known = self.objects(cluster);
@@ -92,21 +92,21 @@ impl KubernetesPlatform {
         if let Some(claim) =
             claim.as_ref().filter(|claim| !doomed && is_replaceable(cluster, claim))
         {
-            return self.delete_unbound(cluster, claim).await;
+            return self.delete_unbound(cluster, claim).await.map(|()| Progress::Done);
         }
         let Some(pod) = pod else {
             if doomed {
-                return Err(PlatformError::Waiting(format!(
+                return Ok(Progress::Pending(format!(
                     "Claim {} is being deleted.",
                     names::claim(cluster, member)
                 )));
             }
             let pod = create(&self.api(cluster), &wanted).await?;
             check_owner(cluster, &pod)?;
-            return check_label(cluster, &pod);
+            return check_label(cluster, &pod).map(|()| Progress::Done);
         };
         let why = match () {
-            () if pod.metadata.deletion_timestamp.is_some() => return Ok(()),
+            () if pod.metadata.deletion_timestamp.is_some() => return Ok(Progress::Done),
             () if diagnosis::has_ended(pod) => "it has ended",
             () if diagnosis::runs(pod) && doomed => {
                 return Err(PlatformError::Blocked(format!(
@@ -116,14 +116,15 @@ impl KubernetesPlatform {
                     names::claim(cluster, member)
                 )));
             }
-            () if diagnosis::runs(pod) => return Ok(()),
+            () if diagnosis::runs(pod) => return Ok(Progress::Done),
             () if is_outdated(cluster, profile, pod) => {
                 "it did not start, and the spec has changed"
             }
             () if doomed => "its claim is being deleted",
-            () => return Err(self.why_not_started(cluster, pod, claim.as_ref()).await?),
+            () => return self.why_not_started(cluster, pod, claim.as_ref()).await,
         };
-        self.delete_pod(cluster, member, &pod.uid().unwrap_or_default(), why).await
+        self.delete_pod(cluster, member, &pod.uid().unwrap_or_default(), why).await?;
+        Ok(Progress::Done)
     }
 
     /// A kubelet renews a pod's files about once a minute, and whenever the pod changes.
@@ -172,7 +173,7 @@ impl KubernetesPlatform {
         cluster: &DatabaseCluster,
         pod: &Pod,
         claim: Option<&PersistentVolumeClaim>,
-    ) -> Result<PlatformError, Failure> {
+    ) -> Result<Progress, PlatformError> {
         let (kind, object) =
             claim.filter(|it| !is_bound(it)).map_or(("Pod", pod.meta()), |it| ("Claim", it.meta()));
         let (name, uid) =
@@ -189,13 +190,13 @@ impl KubernetesPlatform {
             "ProvisioningFailed",
             "FailedBinding",
         ];
-        Ok(match events.pop().filter(|last| reasons.contains(&last.reason.as_str())) {
-            Some(last) => PlatformError::Failed(format!(
+        match events.pop().filter(|last| reasons.contains(&last.reason.as_str())) {
+            Some(last) => Err(PlatformError::Failed(format!(
                 "{kind} {name} is held up: {}.",
                 last.message.trim_end_matches('.')
-            )),
-            None => PlatformError::Waiting(format!("Pod {} is not Ready.", pod.name_any())),
-        })
+            ))),
+            None => Ok(Progress::Pending(format!("Pod {} is not Ready.", pod.name_any()))),
+        }
     }
 
     /// Deletes a pod by UID, and says so in an event. Already gone is success.

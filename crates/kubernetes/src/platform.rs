@@ -11,7 +11,9 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Api, Client, Resource, ResourceExt};
 use quorate_api::{Address, DatabaseCluster, Endpoints, EngineProfile, Key, Ordinal};
-use quorate_operator::{Hosts, Placed, Placement, Platform, PlatformError, Removal, Routes};
+use quorate_operator::{
+    Hosts, PlacedMember, Placement, Platform, PlatformError, Progress, Removal, Routes,
+};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -64,7 +66,7 @@ impl KubernetesPlatform {
         objects: &Objects,
         member: Ordinal,
         profile: Option<&EngineProfile>,
-    ) -> Placed {
+    ) -> PlacedMember {
         let port = profile.map_or(0, |profile| profile.port);
         let claim = objects.claims.get(&names::claim(cluster, member));
         let name = member.name(&cluster.metadata.name);
@@ -74,7 +76,7 @@ impl KubernetesPlatform {
             .filter(|pod| !diagnosis::has_ended(pod))
             .and_then(|pod| pod.status.as_ref()?.pod_ip.clone());
         let at = |port| ip.clone().map(|host| Address { host, port });
-        Placed {
+        PlacedMember {
             server: names::in_dns(
                 cluster,
                 &format!("{name}.{}", names::members_service(cluster)),
@@ -196,7 +198,7 @@ impl Platform for KubernetesPlatform {
         cluster: &DatabaseCluster,
         profile: &'static EngineProfile,
         member: Ordinal,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<Progress, PlatformError> {
         self.ensure(cluster, profile, member).await
     }
 
@@ -225,7 +227,7 @@ impl Platform for KubernetesPlatform {
         &self,
         cluster: &DatabaseCluster,
         member: Ordinal,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<Progress, PlatformError> {
         self.grow(cluster, member).await
     }
 

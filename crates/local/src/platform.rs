@@ -12,7 +12,9 @@ use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::join_all;
 use futures::stream::BoxStream;
 use quorate_api::{DatabaseCluster, EngineProfile, Event, EventType, Key, Ordinal, Secret};
-use quorate_operator::{Hosts, Placed, Placement, Platform, PlatformError, Removal, Routes, Store};
+use quorate_operator::{
+    Hosts, PlacedMember, Placement, Platform, PlatformError, Progress, Removal, Routes, Store,
+};
 use quorate_protocol::Launch;
 
 use crate::forwarder::Forwarder;
@@ -227,7 +229,7 @@ impl Platform for LocalPlatform {
             let supervisor = supervisors.get(&member);
             let state = supervisor.map(|supervisor| supervisor.state()).unwrap_or_default();
             let agent = supervisor.and(self.ports.get(name, Purpose::Agent(member)));
-            let placed = Placed {
+            let placed = PlacedMember {
                 server: ports::address(self.port(name, Purpose::Server(member)).await?),
                 peer: None,
                 volume: volumes.remove(&member),
@@ -238,7 +240,7 @@ impl Platform for LocalPlatform {
                 agent: agent.map(ports::address),
                 agent_pid: state.pid,
                 draining: false,
-                problem: state.problem,
+                problem: state.problem.map(Into::into),
             };
             members.insert(member, placed);
         }
@@ -273,7 +275,7 @@ impl Platform for LocalPlatform {
         cluster: &DatabaseCluster,
         profile: &'static EngineProfile,
         member: Ordinal,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<Progress, PlatformError> {
         let name = self.introduce(cluster);
         let version = cluster.version(profile);
         let programs = self.installs.programs(profile, version).await?;
@@ -312,7 +314,7 @@ impl Platform for LocalPlatform {
             self.folder.store.add_event(cluster, &event).await.map_err(failed)?;
         }
         supervisor.tried().await;
-        Ok(())
+        Ok(Progress::Done)
     }
 
     async fn remove_member(
@@ -339,8 +341,12 @@ impl Platform for LocalPlatform {
     }
 
     /// A folder has no size of its own.
-    async fn grow_volume(&self, _: &DatabaseCluster, _: Ordinal) -> Result<(), PlatformError> {
-        Ok(())
+    async fn grow_volume(
+        &self,
+        _: &DatabaseCluster,
+        _: Ordinal,
+    ) -> Result<Progress, PlatformError> {
+        Ok(Progress::Done)
     }
 
     async fn remove_volume(

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use quorate_api::{DatabaseCluster, EngineProfile, Invalid};
 
-use crate::PlatformError;
+use crate::Obstacle;
 
 /// A cluster with the spec to run.
 pub(crate) struct Admitted {
     pub cluster: Arc<DatabaseCluster>,
     pub profile: &'static EngineProfile,
     /// Why that is not the stored spec.
-    pub refusal: Option<PlatformError>,
+    pub refusal: Option<Obstacle>,
 }
 
 impl Admitted {
@@ -23,8 +23,8 @@ impl Admitted {
     }
 }
 
-fn refusal(invalid: &Invalid) -> PlatformError {
-    PlatformError::Blocked(format!(
+fn refusal(invalid: &Invalid) -> Obstacle {
+    Obstacle::Blocked(format!(
         "The spec is refused, and the earlier one stays in force: {invalid}."
     ))
 }

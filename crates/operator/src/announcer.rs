@@ -11,7 +11,7 @@ use quorate_planner::{EventDraft, events, size_warning};
 use quorate_protocol::Warning;
 use tokio::sync::mpsc;
 
-use crate::PlatformError;
+use crate::Obstacle;
 use crate::dispatch::Context;
 use crate::link::Observations;
 
@@ -47,7 +47,7 @@ impl Announcer {
         profile: Option<&EngineProfile>,
         old: Option<&ClusterStatus>,
         new: &ClusterStatus,
-        problems: &[PlatformError],
+        problems: &[Obstacle],
     ) {
         let log = profile.map_or(LogTraits::NUMBERED, |profile| profile.log);
         let old_record = old.and_then(|old| old.record.as_ref());
@@ -56,13 +56,11 @@ impl Announcer {
             record.into_iter().flat_map(|record| events(cluster, log, old_record, record));
         let said = |problem: &str| old.is_some_and(|old| old.message.contains(problem));
         let of_platform = problems.iter().filter_map(|problem| match problem {
-            PlatformError::Blocked(text) | PlatformError::Failed(text) if !said(text) => {
-                Some(EventDraft {
-                    kind: EventType::Warning,
-                    reason: "Obstructed",
-                    message: text.clone(),
-                })
-            }
+            Obstacle::Blocked(text) | Obstacle::Failed(text) if !said(text) => Some(EventDraft {
+                kind: EventType::Warning,
+                reason: "Obstructed",
+                message: text.clone(),
+            }),
             _ => None,
         });
         let mut events: Vec<_> = of_record.chain(of_platform).collect();

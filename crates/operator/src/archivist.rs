@@ -32,7 +32,7 @@ use crate::admission::Admitted;
 use crate::announcer::Announcer;
 use crate::link::{Heard, Observations};
 use crate::worker::update;
-use crate::{PlatformError, Store, StoreError};
+use crate::{Obstacle, Store, StoreError};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -166,7 +166,7 @@ impl Archivist {
         &self,
         cluster: &DatabaseCluster,
         available: bool,
-    ) -> (Option<ArchiveStatus>, Vec<PlatformError>) {
+    ) -> (Option<ArchiveStatus>, Vec<Obstacle>) {
         let output = self.output.borrow();
         let status =
             output.as_ref().map_or_else(|| standing::stored(cluster), |it| it.status.clone());
@@ -174,13 +174,13 @@ impl Archivist {
             output.as_ref().filter(|it| Some(it.generation) == cluster.metadata.generation);
         let mut blocked = Vec::from_iter(current.and_then(|it| it.blocked.clone()));
         blocked.extend(cluster.check_restored(cluster).err().map(|invalid| format!("{invalid}.")));
-        let mut problems = Vec::from_iter(blocked.into_iter().map(PlatformError::Blocked));
+        let mut problems = Vec::from_iter(blocked.into_iter().map(Obstacle::Blocked));
         match cluster.spec.backup.as_ref().map(|policy| &policy.destination).filter(|_| available) {
             Some(wanted) if status.destination.as_ref() != Some(wanted) => {
-                problems.push(PlatformError::Waiting(format!("Trying the archive {wanted}.")));
+                problems.push(Obstacle::Waiting(format!("Trying the archive {wanted}.")));
             }
             Some(_) if status.refused => {
-                problems.extend(status.problem.clone().map(PlatformError::Blocked))
+                problems.extend(status.problem.clone().map(Obstacle::Blocked))
             }
             _ => {}
         }

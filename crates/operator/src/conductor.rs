@@ -25,7 +25,7 @@ use crate::link::{self, Heard, Observations};
 use crate::orders::Orders;
 use crate::queue::Queue;
 use crate::status::{self, Circumstances};
-use crate::{Placed, Placement, PlatformError, StoreError, teardown};
+use crate::{Obstacle, PlacedMember, Placement, StoreError, teardown};
 
 /// Time alone can change a plan, as when a wait runs out.
 const TICK: Duration = Duration::from_millis(200);
@@ -98,7 +98,7 @@ async fn swap(
     announcer: &Announcer,
     cluster: &DatabaseCluster,
     status: ClusterStatus,
-    problems: &[PlatformError],
+    problems: &[Obstacle],
 ) -> Result<Arc<DatabaseCluster>, StoreError> {
     let next = DatabaseCluster { status: Some(status.clone()), ..cluster.clone() };
     let write = context.store.swap_status(&next);
@@ -127,7 +127,7 @@ struct Conductor {
     admitted: Admitted,
     queue: Queue,
     operation_writer: OperationWriter,
-    placement: Result<Arc<Placement>, PlatformError>,
+    placement: Result<Arc<Placement>, Obstacle>,
     orders: Orders,
     archivist: Archivist,
     patron: Patron,
@@ -158,7 +158,8 @@ impl Conductor {
             backups,
             observations.clone(),
         );
-        let placement = context.platform.observe(&admitted.cluster).await.map(Arc::new);
+        let placement =
+            context.platform.observe(&admitted.cluster).await.map(Arc::new).map_err(Obstacle::from);
         let (dialled, stage_began) = (Instant::now(), Instant::now());
         let mut this = Self {
             patron: Patron::start(&context),
@@ -231,7 +232,13 @@ impl Conductor {
 
     async fn hear(&mut self, news: News) {
         if matches!(news, News::Placement) {
-            let placement = self.context.platform.observe(self.cluster()).await.map(Arc::new);
+            let placement = self
+                .context
+                .platform
+                .observe(self.cluster())
+                .await
+                .map(Arc::new)
+                .map_err(Obstacle::from);
             // The workers share the one that it has.
             if placement != self.placement {
                 self.placement = placement;
@@ -358,12 +365,12 @@ impl Conductor {
     }
 
     /// What keeps the members from running and being reached. The most serious sorts first.
-    fn obstacles(&self, report: &ClusterReport) -> BTreeSet<PlatformError> {
+    fn obstacles(&self, report: &ClusterReport) -> BTreeSet<Obstacle> {
         let placed = self.placement.iter().flat_map(|placement| &placement.members);
         let of_members = placed.filter(|(member, _)| report.members.contains_key(member));
         let of_members = of_members.filter_map(|(_, placed)| match placed.problem.clone()? {
             // The present spec may be its cure.
-            PlatformError::Blocked(text) if placed.outdated => Some(PlatformError::Failed(text)),
+            Obstacle::Blocked(text) if placed.outdated => Some(Obstacle::Failed(text)),
             problem => Some(problem),
         });
         (self.placement.as_ref().err().cloned().into_iter())
@@ -418,7 +425,7 @@ fn stage(record: &Record) -> (u64, &Stage) {
     (record.epoch, &record.stage)
 }
 
-fn holding(placed: &Placed) -> MemberResources {
-    let Placed { volume, instance, outdated, has_old_agent, .. } = placed.clone();
+fn holding(placed: &PlacedMember) -> MemberResources {
+    let PlacedMember { volume, instance, outdated, has_old_agent, .. } = placed.clone();
     MemberResources { volume, instance, outdated, has_old_agent }
 }

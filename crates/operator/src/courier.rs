@@ -10,7 +10,7 @@ use tokio::sync::SetOnce;
 use tokio_rustls::TlsConnector;
 
 use crate::worker::Worker;
-use crate::{Platform, PlatformError, Stream};
+use crate::{AgentStream, Obstacle, Platform};
 
 /// A delivery, and where its two agents listen.
 #[derive(Clone, PartialEq)]
@@ -28,7 +28,7 @@ pub(crate) fn start(
         let (platform, connector) = (platform.clone(), connector.clone());
         async move {
             carry(&*platform, connector.wait().await, &journey).await.map_err(|error| {
-                PlatformError::Failed(format!("Cannot save the errant transactions: {error}."))
+                Obstacle::Failed(format!("Cannot save the errant transactions: {error}."))
             })
         }
     })
@@ -39,8 +39,8 @@ async fn carry(
     connector: &TlsConnector,
     Journey { delivery, from, to }: &Journey,
 ) -> io::Result<()> {
-    let mut giver = Stream::dial(platform, connector, delivery.from, from).await?;
-    let mut keeper = Stream::dial(platform, connector, delivery.to, to).await?;
+    let mut giver = AgentStream::dial(platform, connector, delivery.from, from).await?;
+    let mut keeper = AgentStream::dial(platform, connector, delivery.to, to).await?;
     // The volume is about to go, so what it keeps of tails and of other members goes along.
     let kept = keeper.saved().await?;
     let mut sets = giver.saved().await?;

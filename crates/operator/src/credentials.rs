@@ -9,9 +9,9 @@ use quorate_protocol::{Identity, Keyring, Login};
 use tokio_rustls::TlsConnector;
 
 use crate::tls::{self, Authority};
-use crate::{Hosts, PlatformError, Store, StoreError};
+use crate::{Hosts, Obstacle, Store, StoreError};
 
-impl From<StoreError> for PlatformError {
+impl From<StoreError> for Obstacle {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Refused(reason) => Self::Blocked(reason),
@@ -56,7 +56,7 @@ pub(crate) struct Credentials<'a> {
 type Values = Vec<(&'static str, String)>;
 
 impl Credentials<'_> {
-    pub async fn authority(&self) -> Result<Authority, PlatformError> {
+    pub async fn authority(&self) -> Result<Authority, Obstacle> {
         let key = self.cluster.authority_secret();
         let secret = match self.own(&key).await? {
             Some(secret) => secret,
@@ -77,7 +77,7 @@ impl Credentials<'_> {
         authority: &Authority,
         profile: &EngineProfile,
         hosts: &Hosts,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<(), Obstacle> {
         let key = self.cluster.agent_secret();
         if self.own(&key).await?.is_some() {
             return Ok(());
@@ -117,11 +117,10 @@ impl Credentials<'_> {
         &self,
         profile: &EngineProfile,
         known: Option<&Login>,
-    ) -> Result<(Secret, Login), PlatformError> {
+    ) -> Result<(Secret, Login), Obstacle> {
         let (key, is_brought) = (self.cluster.admin_secret(), self.cluster.spec.brings_password());
         let field = if is_brought { " (spec.adminSecretName)" } else { "" };
-        let blocked =
-            |problem| PlatformError::Blocked(format!("Secret {}{field} {problem}.", key.name));
+        let blocked = |problem| Obstacle::Blocked(format!("Secret {}{field} {problem}.", key.name));
         let found = match is_brought {
             true => self.store.secret(&key).await?,
             false => Self { has_volumes: false, ..*self }.own(&key).await?,
@@ -151,13 +150,10 @@ impl Credentials<'_> {
     }
 
     /// The user's certificate, if the spec names one.
-    pub async fn brought_certificate(
-        &self,
-        hosts: &Hosts,
-    ) -> Result<Option<Identity>, PlatformError> {
+    pub async fn brought_certificate(&self, hosts: &Hosts) -> Result<Option<Identity>, Obstacle> {
         let Some(key) = self.cluster.tls_secret() else { return Ok(None) };
         let blocked = |problem| {
-            PlatformError::Blocked(format!("Secret {} (spec.tls.secretName) {problem}.", key.name))
+            Obstacle::Blocked(format!("Secret {} (spec.tls.secretName) {problem}.", key.name))
         };
         let secret = self.store.secret(&key).await?;
         let secret = secret.ok_or_else(|| blocked("does not exist. Create it".into()))?;
@@ -166,16 +162,14 @@ impl Credentials<'_> {
     }
 
     /// One of the Secrets that the operator makes, unless that is still to be done.
-    pub async fn own(&self, key: &Key) -> Result<Option<Secret>, PlatformError> {
+    pub async fn own(&self, key: &Key) -> Result<Option<Secret>, Obstacle> {
         let name = &key.name;
         match self.store.secret(key).await? {
-            Some(secret) if !is_ours(self.cluster, &secret) => {
-                Err(PlatformError::Blocked(format!(
-                    "Secret {name} exists and does not belong to this cluster. Give the cluster another \
+            Some(secret) if !is_ours(self.cluster, &secret) => Err(Obstacle::Blocked(format!(
+                "Secret {name} exists and does not belong to this cluster. Give the cluster another \
                      name, or remove the Secret once you know that nothing needs it."
-                )))
-            }
-            None if self.has_volumes => Err(PlatformError::Blocked(format!(
+            ))),
+            None if self.has_volumes => Err(Obstacle::Blocked(format!(
                 "Secret {name} is missing, and the cluster's volumes were made with it. Restore the \
                  Secret, and keep the volumes: their data is whole. For an empty cluster, use \
                  another name."
@@ -184,7 +178,7 @@ impl Credentials<'_> {
         }
     }
 
-    async fn create(&self, key: &Key, values: Values) -> Result<Secret, PlatformError> {
+    async fn create(&self, key: &Key, values: Values) -> Result<Secret, Obstacle> {
         let mut metadata = Metadata::named(key.clone());
         let owner = self.cluster.metadata.name.clone();
         metadata.labels.insert(Metadata::CLUSTER_LABEL.to_owned(), owner);

@@ -11,7 +11,7 @@ use quorate_planner::{EventDraft, View};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::PlatformError;
+use crate::Obstacle;
 use crate::admission::Admitted;
 use crate::announcer::Announcer;
 use crate::dispatch::Context;
@@ -82,7 +82,7 @@ impl Patron {
     }
 
     /// What keeps the ensemble from being as its owner needs it.
-    pub fn problem(&self, stopped: bool) -> Option<PlatformError> {
+    pub fn problem(&self, stopped: bool) -> Option<Obstacle> {
         let name = &self.wanted.as_ref()?.metadata.name;
         if stopped && self.found.is_none()
             || self.is_in(if stopped { Phase::Stopped } else { Phase::Ready })
@@ -94,13 +94,13 @@ impl Patron {
             let Some(status) =
                 status.filter(|it| !matches!(it.phase, Phase::Ready | Phase::Stopped))
             else {
-                return Some(PlatformError::Waiting(format!("Waiting for its ensemble {name}.")));
+                return Some(Obstacle::Waiting(format!("Waiting for its ensemble {name}.")));
             };
             let words = format!("Its ensemble {name} is {:?}: {}", status.phase, status.message);
             Some(match status.phase {
-                _ if status.is(Condition::STALLED) => PlatformError::Blocked(words),
-                Phase::Degraded | Phase::Unavailable => PlatformError::Failed(words),
-                _ => PlatformError::Waiting(words),
+                _ if status.is(Condition::STALLED) => Obstacle::Blocked(words),
+                Phase::Degraded | Phase::Unavailable => Obstacle::Failed(words),
+                _ => Obstacle::Waiting(words),
             })
         })
     }
@@ -138,13 +138,13 @@ fn notice(owner: &str, patch: &Patch) -> Option<EventDraft> {
     })
 }
 
-async fn ensure(context: &Context, wanted: DatabaseCluster) -> Result<(), PlatformError> {
+async fn ensure(context: &Context, wanted: DatabaseCluster) -> Result<(), Obstacle> {
     let store = &context.store;
     let Some(stored) = store.get::<DatabaseCluster>(&wanted.metadata.key()).await? else {
         return Ok(store.apply(&Resource::Cluster(wanted)).await.map(drop)?);
     };
     if stored.owner() != wanted.owner() {
-        return Err(PlatformError::Blocked(format!(
+        return Err(Obstacle::Blocked(format!(
             "Cluster {} exists, and is not this one's ensemble. Name it in \
              spec.solr.zookeeper.connectionString, or give this cluster another name.",
             stored.metadata.name
@@ -165,7 +165,7 @@ async fn ensure(context: &Context, wanted: DatabaseCluster) -> Result<(), Platfo
 pub(crate) async fn remove(
     context: &Context,
     owner: &DatabaseCluster,
-) -> Result<Option<String>, PlatformError> {
+) -> Result<Option<String>, Obstacle> {
     let found = context.store.get::<DatabaseCluster>(&owner.ensemble_key()).await?;
     let Some(found) = found.filter(|it| it.owner() == Some(owner.metadata.key())) else {
         return Ok(None);

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::visit::Visit;
 use crate::dispatch::{Context, is_newer};
-use crate::{PlatformError, StoreError};
+use crate::{Obstacle, StoreError};
 
 /// Secrets are not watched, and neither is what users do in SQL.
 const AT_EASE: Duration = Duration::from_secs(60);
@@ -108,12 +108,10 @@ async fn see_to(
                 listed.secret().name
             ),
         ),
-        Err(PlatformError::Blocked(why)) if visit.is_missing => {
-            (false, LogicalDatabase::MISSING, why)
-        }
-        Err(PlatformError::Blocked(why)) => (false, LogicalDatabase::REFUSED, why),
-        Err(PlatformError::Failed(why)) => (false, "Failed", why),
-        Err(PlatformError::Waiting(why)) => (false, "Waiting", why),
+        Err(Obstacle::Blocked(why)) if visit.is_missing => (false, LogicalDatabase::MISSING, why),
+        Err(Obstacle::Blocked(why)) => (false, LogicalDatabase::REFUSED, why),
+        Err(Obstacle::Failed(why)) => (false, "Failed", why),
+        Err(Obstacle::Waiting(why)) => (false, "Waiting", why),
     };
     let (mut own, status) = (visit.own, if holds { "True" } else { "False" });
     let observed_generation = own.metadata.generation;

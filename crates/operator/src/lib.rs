@@ -46,14 +46,15 @@ mod tls;
 mod worker;
 
 pub use dispatch::run;
-pub use locksmith::has_keys;
+pub use locksmith::credentials_are_applied;
 pub use metrics::Metrics;
 pub use platform::{
-    Access, ClientAccess, Hosts, Placed, Placement, Platform, PlatformError, Removal, Tunnel,
+    Access, ClientAccess, Hosts, PlacedMember, Placement, Platform, PlatformError, Progress,
+    Removal, Tunnel,
 };
-pub use quorate_planner::Routes;
+pub use quorate_planner::{Obstacle, Routes};
 pub use store::{
     Applied, CLUSTER_FINALIZER, Object, ResourceKind, Store, StoreError, Stored, WatchEvent,
     Watched,
 };
-pub use stream::{Stream, observe_members};
+pub use stream::{AgentStream, observe_members};

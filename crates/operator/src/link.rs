@@ -13,7 +13,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Backoff;
-use crate::{Platform, Stream};
+use crate::{AgentStream, Platform};
 
 /// An agent reports more than once a second. After this long without a word, its member is unknown.
 pub(crate) const SILENCE: Duration = Duration::from_secs(3);
@@ -142,7 +142,7 @@ impl Dialler {
         assignments: &mut Assignments,
     ) -> io::Result<std::convert::Infallible> {
         let mut stream =
-            Box::pin(Stream::dial(&*self.platform, connector, self.member, address)).await?;
+            Box::pin(AgentStream::dial(&*self.platform, connector, self.member, address)).await?;
         let (mut heard, mut sent) = (Instant::now(), Instant::now());
         let mut tasks = self.tasks.clone();
         assignments.mark_changed();

@@ -12,7 +12,7 @@ use crate::announcer::Announcer;
 use crate::credentials::{Credentials, is_ours, keyring, unusable};
 use crate::dispatch::Context;
 use crate::worker::Worker;
-use crate::{PlatformError, Store, StoreError, tls};
+use crate::{Obstacle, Store, StoreError, tls};
 
 /// A reason to look at the Secrets.
 #[derive(Clone, PartialEq)]
@@ -48,7 +48,10 @@ pub(crate) fn start(
 }
 
 /// Whether a cluster's servers were read back with what its Secrets say now, or will start on that.
-pub async fn has_keys(store: &dyn Store, cluster: &DatabaseCluster) -> Result<bool, StoreError> {
+pub async fn credentials_are_applied(
+    store: &dyn Store,
+    cluster: &DatabaseCluster,
+) -> Result<bool, StoreError> {
     let Some(keys) = keyring(store, cluster).await? else { return Ok(cluster.spec.stopped) };
     let admin = store.secret(&cluster.admin_secret()).await?.unwrap_or_default();
     let mut is_same = admin.expose(secret_keys::PASSWORD) == Some(&keys.administrator.password.0);
@@ -75,7 +78,7 @@ struct Locksmith<'a> {
 
 impl Locksmith<'_> {
     /// Says whether it has stored a keyring, from which more may follow.
-    async fn step(&self) -> Result<bool, PlatformError> {
+    async fn step(&self) -> Result<bool, Obstacle> {
         let (Round { cluster, rotation, uptake, .. }, platform) =
             (self.round, &self.context.platform);
         let key = cluster.agent_secret();
@@ -108,7 +111,7 @@ impl Locksmith<'_> {
             KeyringStep::Wait(why) => {
                 let lacking = uptake.lacking(&keys).into_iter();
                 try_join_all(lacking.map(|it| platform.refresh_secrets(cluster, it))).await?;
-                password.and(server).and(ensemble).and(Err(PlatformError::Waiting(why)))
+                password.and(server).and(ensemble).and(Err(Obstacle::Waiting(why)))
             }
             KeyringStep::Store(next) => {
                 let text = serde_json::json!(next).to_string();
@@ -123,7 +126,7 @@ impl Locksmith<'_> {
     }
 
     /// The administrator's password. A rotation changes the Secret first, so that it always leads.
-    async fn password(&self, keys: &Keyring) -> Result<Password, PlatformError> {
+    async fn password(&self, keys: &Keyring) -> Result<Password, Obstacle> {
         let (cluster, known) = (&self.round.cluster, &keys.administrator);
         let (mut secret, login) = self.credentials.administrator(self.profile, Some(known)).await?;
         if login != *known {
@@ -147,23 +150,23 @@ impl Locksmith<'_> {
 
     /// The cluster that owns this ensemble, with its keyring. It fails if that cluster's servers could
     /// not follow a change of the password.
-    async fn owner(&self) -> Result<Option<(DatabaseCluster, Keyring)>, PlatformError> {
+    async fn owner(&self) -> Result<Option<(DatabaseCluster, Keyring)>, Obstacle> {
         let store = &*self.context.store;
         let Some(key) = self.round.cluster.owner() else { return Ok(None) };
         let Some(owner) = store.get::<DatabaseCluster>(&key).await? else { return Ok(None) };
         let keys = keyring(store, &owner).await?.unwrap_or_default();
         match keys::refuse_ensemble_password(&owner, &keys) {
-            Some(refusal) => Err(PlatformError::Blocked(refusal)),
+            Some(refusal) => Err(Obstacle::Blocked(refusal)),
             None => Ok(Some((owner, keys))),
         }
     }
 
     /// An ensemble takes a new password only once the cluster that owns it can log in with that.
-    async fn await_owner(&self, password: &Password) -> Result<(), PlatformError> {
+    async fn await_owner(&self, password: &Password) -> Result<(), Obstacle> {
         match self.owner().await? {
             Some((owner, keys)) if !keys::has_ensemble_password(&owner, &keys, password) => {
                 let name = owner.metadata.name;
-                Err(PlatformError::Waiting(format!(
+                Err(Obstacle::Waiting(format!(
                     "Waiting for the members of {name} to get the new password."
                 )))
             }
@@ -186,11 +189,7 @@ impl Locksmith<'_> {
         Ok(())
     }
 
-    async fn certificate(
-        &self,
-        keys: &Keyring,
-        own_authority: &str,
-    ) -> Result<Identity, PlatformError> {
+    async fn certificate(&self, keys: &Keyring, own_authority: &str) -> Result<Identity, Obstacle> {
         let cluster = &self.round.cluster;
         let hosts = self.context.platform.hosts(cluster);
         if let Some(brought) = self.credentials.brought_certificate(&hosts).await? {

@@ -21,7 +21,7 @@ use crate::locksmith::{self, Round};
 use crate::placer::{self, Layout};
 use crate::router::{self, Routing};
 use crate::worker::Worker;
-use crate::{Placement, Platform, PlatformError};
+use crate::{Obstacle, Placement, Platform};
 
 /// All who carry out one cluster's plans.
 pub(crate) struct Orders {
@@ -180,7 +180,7 @@ impl Orders {
     }
 
     /// What keeps this generation of the spec from being placed and routed.
-    pub fn problems(&self, generation: Option<i64>) -> impl Iterator<Item = PlatformError> {
+    pub fn problems(&self, generation: Option<i64>) -> impl Iterator<Item = Obstacle> {
         let placing =
             self.placer.problem(|layout| layout.cluster.metadata.generation == generation);
         let routing =
@@ -190,12 +190,12 @@ impl Orders {
     }
 
     /// How the volumes stand to this generation of the spec, once that is known.
-    pub fn growth(&self, generation: Option<i64>) -> Option<Result<(), PlatformError>> {
+    pub fn growth(&self, generation: Option<i64>) -> Option<Result<(), Obstacle>> {
         self.grower.outcome(|it| it.acts && it.cluster.metadata.generation == generation)
     }
 
     /// The same for the passwords and certificates.
-    pub fn keys(&self, generation: Option<i64>) -> Option<Result<(), PlatformError>> {
+    pub fn keys(&self, generation: Option<i64>) -> Option<Result<(), Obstacle>> {
         match self.locksmith.is_idle() {
             true => Some(Ok(())),
             false => self.locksmith.outcome(|it| it.cluster.metadata.generation == generation),
@@ -203,7 +203,7 @@ impl Orders {
     }
 
     /// How the rotation with that UID stands, once that is known.
-    pub fn rotation(&self, id: &str) -> Option<Result<(), PlatformError>> {
+    pub fn rotation(&self, id: &str) -> Option<Result<(), Obstacle>> {
         self.locksmith.outcome(|it| it.rotation.as_deref() == Some(id))
     }
 

@@ -13,7 +13,7 @@ use crate::credentials::{self, Credentials};
 use crate::dispatch::Context;
 use crate::teardown::Doomed;
 use crate::worker::Worker;
-use crate::{Placement, PlatformError, Removal, teardown};
+use crate::{Obstacle, Placement, Removal, teardown};
 
 /// What is to exist, and what did when that was planned.
 #[derive(Clone, PartialEq)]
@@ -58,10 +58,10 @@ async fn connect(
     context: &Context,
     cluster: &DatabaseCluster,
     connector: &SetOnce<TlsConnector>,
-) -> Result<(), PlatformError> {
+) -> Result<(), Obstacle> {
     if !connector.initialized() {
         let found = credentials::connector(&*context.store, cluster).await?;
-        let waiting = || PlatformError::Waiting("Waiting for the cluster's Secrets.".to_owned());
+        let waiting = || Obstacle::Waiting("Waiting for the cluster's Secrets.".to_owned());
         connector.set(found.ok_or_else(waiting)?).ok();
     }
     Ok(())
@@ -72,7 +72,7 @@ async fn secure(
     profile: &EngineProfile,
     layout: &Layout,
     connector: &SetOnce<TlsConnector>,
-) -> Result<(), PlatformError> {
+) -> Result<(), Obstacle> {
     let cluster = &layout.cluster;
     let has_volumes = layout.placement.members.values().any(|placed| placed.volume.is_some());
     let credentials = Credentials { store: &*context.store, cluster, has_volumes };
@@ -86,7 +86,7 @@ async fn place(
     profile: &'static EngineProfile,
     layout: &Layout,
     replaced: &Mutex<BTreeSet<String>>,
-) -> Result<(), PlatformError> {
+) -> Result<(), Obstacle> {
     let Layout { cluster, platform_actions, placement, .. } = layout;
     let doomed = placement.members.iter().filter_map(|(&member, placed)| {
         let why = match &platform_actions.discard {
@@ -103,7 +103,7 @@ async fn place(
     };
     let ensured = platform_actions.members.iter().filter(stays).map(|&member| async move {
         // First, so that nothing is ended whose successor is known to be impossible.
-        context.platform.ensure_member(cluster, profile, member).await?;
+        context.platform.ensure_member(cluster, profile, member).await?.finished()?;
         let Some(instance) = platform_actions.replace.get(&member) else { return Ok(()) };
         if !replaced.lock().await.contains(instance) {
             context.platform.remove_member(cluster, member, instance, Removal::Outdated).await?;
@@ -127,11 +127,12 @@ pub(crate) fn start_grower(context: Context) -> Worker<Layout> {
         let platform = context.platform.clone();
         async move {
             let members = platform_actions.members.iter().filter(|_| acts);
-            most_serious(join_all(members.map(|it| platform.grow_volume(&cluster, *it))).await)
+            let grown = join_all(members.map(|it| platform.grow_volume(&cluster, *it))).await;
+            most_serious(grown.into_iter().map(|outcome| outcome?.finished()).collect())
         }
     })
 }
 
-fn most_serious(outcomes: Vec<Result<(), PlatformError>>) -> Result<(), PlatformError> {
+fn most_serious(outcomes: Vec<Result<(), Obstacle>>) -> Result<(), Obstacle> {
     outcomes.into_iter().filter_map(Result::err).min().map_or(Ok(()), Err)
 }

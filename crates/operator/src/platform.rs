@@ -8,30 +8,60 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use quorate_api::{Address, DatabaseCluster, Endpoints, EngineProfile, Key, Ordinal, Quantity};
-use quorate_planner::Routes;
+use quorate_planner::{Obstacle, Routes};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-/// Why a platform could not do as asked. The text goes into the cluster's status, so it names the
-/// cause and the fix. The most serious sorts first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+/// Why a call to a platform failed. The text goes into the cluster's status, so it names the cause
+/// and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlatformError {
-    /// It stays so until a user acts: a port is taken, a program cannot be had.
+    /// The call fails until a user acts: a port is taken, a program cannot be installed.
     #[error("{0}")]
     Blocked(String),
-    /// It may pass by itself.
+    /// The failure may pass by itself.
     #[error("{0}")]
     Failed(String),
-    /// Nothing is wrong, but it takes time.
+    /// The call lost a race: somebody else changed or deleted the object first, or a deleted
+    /// cluster's object still has its name. The next attempt starts from what is there then.
     #[error("{0}")]
-    Waiting(String),
+    Conflict(String),
+}
+
+impl From<PlatformError> for Obstacle {
+    fn from(error: PlatformError) -> Self {
+        match error {
+            PlatformError::Blocked(message) => Self::Blocked(message),
+            PlatformError::Failed(message) => Self::Failed(message),
+            PlatformError::Conflict(message) => Self::Waiting(message),
+        }
+    }
+}
+
+/// How far a platform has come with work that takes time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The platform has nothing more to do.
+    Done,
+    /// The work is under way, and the call is to be repeated. The text says what it waits for.
+    Pending(String),
+}
+
+impl Progress {
+    /// The obstacle that unfinished work is to a cluster.
+    pub(crate) fn finished(self) -> Result<(), Obstacle> {
+        match self {
+            Self::Done => Ok(()),
+            Self::Pending(message) => Err(Obstacle::Waiting(message)),
+        }
+    }
 }
 
 /// What a platform has of one cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Placement {
     /// Every member that has a volume or an agent.
-    pub members: BTreeMap<Ordinal, Placed>,
+    pub members: BTreeMap<Ordinal, PlacedMember>,
     /// Where clients connect, once that is settled.
     pub endpoints: Option<Endpoints>,
     /// Changes when anything else does that members or routes may have to be mended for.
@@ -40,7 +70,7 @@ pub struct Placement {
 
 /// What a platform has of one member.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Placed {
+pub struct PlacedMember {
     /// Where its server listens. It never changes.
     pub server: Address,
     /// A more direct way there for its peers, while there is one.
@@ -62,7 +92,7 @@ pub struct Placed {
     /// Whether the platform is about to stop it.
     pub draining: bool,
     /// Why its agent does not run, or clients are not sent to it.
-    pub problem: Option<PlatformError>,
+    pub problem: Option<Obstacle>,
 }
 
 /// The names that a certificate for a cluster's servers is checked against.
@@ -123,7 +153,7 @@ pub trait Platform: Send + Sync {
         cluster: &DatabaseCluster,
         profile: &'static EngineProfile,
         member: Ordinal,
-    ) -> Result<(), PlatformError>;
+    ) -> Result<Progress, PlatformError>;
 
     /// Ends the agent with this instance UID, and its server. Already gone is success.
     async fn remove_member(
@@ -134,12 +164,12 @@ pub trait Platform: Send + Sync {
         why: Removal,
     ) -> Result<(), PlatformError>;
 
-    /// Asks for the member's volume to have the spec's size. It succeeds once it has.
+    /// Asks for the member's volume to have the spec's size. The work is done once it has.
     async fn grow_volume(
         &self,
         cluster: &DatabaseCluster,
         member: Ordinal,
-    ) -> Result<(), PlatformError>;
+    ) -> Result<Progress, PlatformError>;
 
     /// Deletes the volume with this UID. Already gone is success.
     async fn remove_volume(

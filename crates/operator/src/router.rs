@@ -22,6 +22,6 @@ pub(crate) struct Routing {
 pub(crate) fn start(context: Context, profile: &'static EngineProfile) -> Worker<Routing> {
     Worker::start(move |routing: Routing| {
         let platform = context.platform.clone();
-        async move { platform.set_routes(&routing.cluster, profile, &routing.routes).await }
+        async move { Ok(platform.set_routes(&routing.cluster, profile, &routing.routes).await?) }
     })
 }

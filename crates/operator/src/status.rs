@@ -7,7 +7,7 @@ use quorate_api::{
 };
 use quorate_planner::{ClusterReport, View};
 
-use crate::{Placement, PlatformError};
+use crate::{Obstacle, Placement};
 
 /// What the operator knows beyond the planner's view.
 pub(crate) struct Circumstances<'a> {
@@ -15,7 +15,7 @@ pub(crate) struct Circumstances<'a> {
     pub profile: &'a EngineProfile,
     pub placement: &'a Placement,
     /// The most serious first.
-    pub problems: &'a [PlatformError],
+    pub problems: &'a [Obstacle],
     /// Whether the endpoints lead where they should, and nothing is left to remove.
     pub carried_out: bool,
     pub archive: Option<ArchiveStatus>,
@@ -26,7 +26,7 @@ pub(crate) fn compose(known: &Circumstances, view: &View, report: &ClusterReport
     let name = &cluster.metadata.name;
     let members = members(known, view, report);
     let (phase, message) = headline(known, report);
-    let blocked = known.problems.iter().any(|problem| matches!(problem, PlatformError::Blocked(_)));
+    let blocked = known.problems.iter().any(|problem| matches!(problem, Obstacle::Blocked(_)));
     let needs_user = report.stuck
         || report.undecided
         || report.refusal.is_some()
@@ -108,7 +108,7 @@ pub(crate) fn deleting(cluster: &DatabaseCluster, why: &str) -> ClusterStatus {
 }
 
 fn headline(known: &Circumstances, report: &ClusterReport) -> (Phase, String) {
-    let is_fault = |problem: &&PlatformError| !matches!(problem, PlatformError::Waiting(_));
+    let is_fault = |problem: &&Obstacle| !matches!(problem, Obstacle::Waiting(_));
     let faulty = known.problems.iter().any(|problem| is_fault(&problem));
     // What merely takes time is worth a word only when nothing else is said.
     let told = known

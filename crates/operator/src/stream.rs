@@ -26,12 +26,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const FIRST_BUFFER: usize = 2048;
 
 /// A stream to one member's agent.
-pub struct Stream {
+pub struct AgentStream {
     member: Ordinal,
     lines: FramedRead<TlsStream<Box<dyn Tunnel>>, LinesCodec>,
 }
 
-impl Stream {
+impl AgentStream {
     async fn open(
         connector: &TlsConnector,
         member: Ordinal,
@@ -150,7 +150,7 @@ pub async fn observe_members(
     let readings = members.map(|member| {
         timeout(MOMENT, async move {
             let tunnel = access.agent(cluster, member).await.ok()?;
-            Stream::open(connector, member, tunnel).await.ok()?.receive().await.ok()
+            AgentStream::open(connector, member, tunnel).await.ok()?.receive().await.ok()
         })
     });
     let answers = futures::future::join_all(readings).await.into_iter().flatten().flatten();

@@ -5,14 +5,14 @@ use std::time::Duration;
 use quorate_api::{DatabaseCluster, Ordinal};
 
 use crate::dispatch::Context;
-use crate::{Placed, PlatformError, Removal, credentials, ensemble, status};
+use crate::{Obstacle, PlacedMember, Removal, credentials, ensemble, status};
 
 const RETRY: Duration = Duration::from_millis(200);
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
 
 /// Whether the store itself, and no cache, still has this cluster with this spec. A stale view of
 /// a deleted cluster would otherwise remove the members of a new one with its name.
-async fn is_current(context: &Context, cluster: &DatabaseCluster) -> Result<bool, PlatformError> {
+async fn is_current(context: &Context, cluster: &DatabaseCluster) -> Result<bool, Obstacle> {
     let stored = context.store.get::<DatabaseCluster>(&cluster.metadata.key()).await?;
     Ok(stored.is_some_and(|stored| {
         stored.metadata.uid == cluster.metadata.uid
@@ -23,7 +23,7 @@ async fn is_current(context: &Context, cluster: &DatabaseCluster) -> Result<bool
 /// A member that is to lose its instance, and perhaps its volume.
 pub(crate) struct Doomed<'a> {
     pub member: Ordinal,
-    pub placed: &'a Placed,
+    pub placed: &'a PlacedMember,
     pub why: Removal,
 }
 
@@ -33,7 +33,7 @@ pub(crate) async fn remove_members(
     context: &Context,
     cluster: &DatabaseCluster,
     mut members: Vec<Doomed<'_>>,
-) -> Result<bool, PlatformError> {
+) -> Result<bool, Obstacle> {
     members.retain(|Doomed { placed, why, .. }| {
         let deletes_data =
             *why == Removal::Rebuilt || *why == Removal::Left && cluster.spec.deletes_data();
@@ -53,7 +53,7 @@ pub(crate) async fn remove_members(
             (None, None) => Ok(()),
         }
     });
-    futures::future::try_join_all(removals).await.map(|_| false)
+    Ok(futures::future::try_join_all(removals).await.map(|_| false)?)
 }
 
 /// Removes a deleted cluster, and lets it go once that is seen to be done.
@@ -72,7 +72,7 @@ pub(crate) async fn run(context: &Context, cluster: &DatabaseCluster) {
     }
 }
 
-async fn step(context: &Context, deleted: &DatabaseCluster) -> Result<bool, PlatformError> {
+async fn step(context: &Context, deleted: &DatabaseCluster) -> Result<bool, Obstacle> {
     let stored = context.store.get::<DatabaseCluster>(&deleted.metadata.key()).await?;
     let Some(cluster) = stored.filter(|stored| stored.metadata.uid == deleted.metadata.uid) else {
         return Ok(true);
@@ -97,7 +97,7 @@ async fn step(context: &Context, deleted: &DatabaseCluster) -> Result<bool, Plat
 async fn remove_all(
     context: &Context,
     cluster: &DatabaseCluster,
-) -> Result<Option<String>, PlatformError> {
+) -> Result<Option<String>, Obstacle> {
     if cluster.is_paused() {
         return Ok(Some(format!(
             "Nothing is done while {} is false.",

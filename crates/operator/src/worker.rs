@@ -8,7 +8,7 @@ use futures::FutureExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::PlatformError;
+use crate::Obstacle;
 use crate::backoff::Backoff;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ pub(crate) fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
 }
 
 /// The last wish that was tried, and how that went.
-pub(crate) type Attempt<W> = Option<(Arc<W>, Result<(), PlatformError>)>;
+pub(crate) type Attempt<W> = Option<(Arc<W>, Result<(), Obstacle>)>;
 
 /// Carries out each new wish, and tries a failed one again until it works or is replaced.
 pub(crate) struct Worker<W> {
@@ -38,7 +38,7 @@ pub(crate) struct Worker<W> {
 impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
     pub fn start<F>(work: impl Fn(W) -> F + Send + 'static) -> Self
     where
-        F: Future<Output = Result<(), PlatformError>> + Send,
+        F: Future<Output = Result<(), Obstacle>> + Send,
     {
         let (wish, mut wishes) = watch::channel(None::<Arc<W>>);
         let (attempts, attempt) = watch::channel(None);
@@ -51,8 +51,7 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
                     // Boxed, so that a worker at rest is small.
                     let working = Box::pin(work(W::clone(&wish)));
                     let result = AssertUnwindSafe(working).catch_unwind().await;
-                    let bug =
-                        || PlatformError::Failed("The operator hit a bug; see its log.".into());
+                    let bug = || Obstacle::Failed("The operator hit a bug; see its log.".into());
                     let result = result.unwrap_or_else(|_| Err(bug()));
                     failed = result.is_err();
                     update(&attempts, Some((wish, result)));
@@ -86,7 +85,7 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
     }
 
     /// How the last attempt went, if it was at a wish that is `good_enough`.
-    pub fn outcome(&self, good_enough: impl Fn(&W) -> bool) -> Option<Result<(), PlatformError>> {
+    pub fn outcome(&self, good_enough: impl Fn(&W) -> bool) -> Option<Result<(), Obstacle>> {
         Some(self.attempt.borrow().as_ref().filter(|(wish, _)| good_enough(wish))?.1.clone())
     }
 
@@ -106,7 +105,7 @@ impl<W: Clone + PartialEq + Send + Sync + 'static> Worker<W> {
     }
 
     /// Why the last attempt failed, if it did and `still_applies` to its wish.
-    pub fn problem(&self, still_applies: impl Fn(&W) -> bool) -> Option<PlatformError> {
+    pub fn problem(&self, still_applies: impl Fn(&W) -> bool) -> Option<Obstacle> {
         self.outcome(still_applies)?.err()
     }
 }
@@ -126,7 +125,7 @@ mod tests {
         });
         worker.wish(Some(()));
         worker.attempt.changed().await.unwrap();
-        assert!(matches!(worker.problem(|()| true), Some(PlatformError::Failed(_))));
+        assert!(matches!(worker.problem(|()| true), Some(Obstacle::Failed(_))));
         worker.attempt.changed().await.unwrap();
         assert!(worker.is_done());
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorate_api::{DatabaseCluster, Ordinal};
 use quorate_engines::{Notation, RowCounts, Transaction};
-use quorate_operator::Stream;
+use quorate_operator::AgentStream;
 use quorate_protocol::{Part, Saved, SavedId, SavedKind};
 use serde_json::{Value, json};
 
@@ -74,7 +74,10 @@ async fn find(
     let keepers = status.members.iter().filter_map(|listed| Ordinal::of(name, &listed.name));
     let lists = keepers.map(async |keeper| {
         let ask = async {
-            Stream::reach(&*target.store(), &*target.access(), cluster, keeper).await?.saved().await
+            AgentStream::reach(&*target.store(), &*target.access(), cluster, keeper)
+                .await?
+                .saved()
+                .await
         };
         (keeper, ask.await)
     });
@@ -109,7 +112,7 @@ async fn fetch(
     let download = async {
         let (folder, mut logs) = (tempfile::tempdir()?, Vec::new());
         let mut stream =
-            Stream::reach(&*target.store(), &*target.access(), cluster, keeper).await?;
+            AgentStream::reach(&*target.store(), &*target.access(), cluster, keeper).await?;
         for log in saved.logs.iter().filter(|log| log.is_plain()) {
             logs.push(folder.path().join(&log.name));
             let mut file = File::create(folder.path().join(&log.name))?;

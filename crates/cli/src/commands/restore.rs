@@ -11,7 +11,7 @@ use quorate_api::{
 };
 use quorate_archive::{Archive, Plan, RestorePoint};
 use quorate_engines::PROFILES;
-use quorate_operator::Stream;
+use quorate_operator::AgentStream;
 use quorate_protocol::{Answer, Question, TableCheck};
 
 use super::apply::introduce;
@@ -269,7 +269,8 @@ impl Order {
         note(format!("Checking every {}", self.unit()));
         let ask = async {
             let mut stream =
-                Stream::reach(&*target.store(), &*target.access(), &cluster, Ordinal(0)).await?;
+                AgentStream::reach(&*target.store(), &*target.access(), &cluster, Ordinal(0))
+                    .await?;
             match stream.ask(Question::CheckTables).await? {
                 Answer::TablesChecked(found) => Ok(found),
                 _ => Err(std::io::ErrorKind::InvalidData.into()),

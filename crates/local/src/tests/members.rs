@@ -2,7 +2,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use quorate_api::{DeletionPolicy, Phase};
-use quorate_operator::PlatformError;
+use quorate_operator::Obstacle;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
@@ -15,7 +15,7 @@ const FIRST: Ordinal = Ordinal(0);
 struct Shop {
     platform: Arc<LocalPlatform>,
     cluster: DatabaseCluster,
-    first: Placed,
+    first: PlacedMember,
     /// Its agent's and its server's.
     pids: [u32; 2],
     files: MemberFolder,
@@ -35,12 +35,12 @@ impl Shop {
         Self { platform, cluster, first, pids: [pids[0], pids[1]], files, scratch }
     }
 
-    async fn until(&self, wanted: impl Fn(&Placed) -> bool) -> Placed {
+    async fn until(&self, wanted: impl Fn(&PlacedMember) -> bool) -> PlacedMember {
         let first = |mut placement: Placement| placement.members.remove(&FIRST).filter(&wanted);
         observed(&self.platform, &self.cluster, first).await
     }
 
-    async fn restarted(&self) -> Placed {
+    async fn restarted(&self) -> PlacedMember {
         self.until(|now| now.agent_pid.is_some_and(|pid| pid != self.pids[0])).await
     }
 
@@ -77,7 +77,7 @@ async fn a_killed_agent_is_reaped_and_started_again_once_its_server_is_gone() {
     assert_eq!(started(&shop.platform, &shop.cluster, 0).await, shop.first);
     signal(shop.pids[0], Signal::KILL);
     let again = shop.restarted().await;
-    assert_eq!(Placed { agent_pid: shop.first.agent_pid, ..again }, shop.first);
+    assert_eq!(PlacedMember { agent_pid: shop.first.agent_pid, ..again }, shop.first);
     assert!(!Path::new(&format!("/proc/{}", shop.pids[0])).exists());
     assert!(!runs(shop.pids[1]));
 }
@@ -89,7 +89,7 @@ async fn an_agent_that_keeps_dying_is_quoted_until_it_is_well() {
     fs::write(&broken, "the disk is on fire\n").unwrap();
     signal(shop.pids[0], Signal::KILL);
     let problem = shop.until(|now| now.problem.is_some()).await.problem.unwrap();
-    assert!(matches!(&problem, PlatformError::Blocked(why) if why.contains("disk is on fire")));
+    assert!(matches!(&problem, Obstacle::Blocked(why) if why.contains("disk is on fire")));
     fs::remove_file(broken).unwrap();
     assert!(shop.until(|now| now.problem.is_none()).await.agent_pid.is_some());
 }
@@ -102,7 +102,7 @@ async fn agents_outlive_their_operator_and_the_next_one_adopts_them() {
     let adopted = shop.until(|_| true).await;
     assert!(adopted.instance.is_some());
     assert_eq!(
-        Placed { instance: shop.first.instance.clone(), has_old_agent: false, ..adopted },
+        PlacedMember { instance: shop.first.instance.clone(), has_old_agent: false, ..adopted },
         shop.first
     );
 

@@ -12,7 +12,7 @@ use futures::StreamExt;
 use quorate_api::{
     DatabaseCluster, EngineProfile, Key, Kind, Metadata, Ordinal, Package, Resource, Secret,
 };
-use quorate_operator::{Placed, Placement, Platform};
+use quorate_operator::{PlacedMember, Placement, Platform};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -120,7 +120,7 @@ async fn observed<T>(
     }
 }
 
-async fn started(platform: &LocalPlatform, cluster: &DatabaseCluster, member: u16) -> Placed {
+async fn started(platform: &LocalPlatform, cluster: &DatabaseCluster, member: u16) -> PlacedMember {
     platform.ensure_member(cluster, PROFILE, Ordinal(member)).await.unwrap();
     platform.observe(cluster).await.unwrap().members.remove(&Ordinal(member)).unwrap()
 }

@@ -6,12 +6,12 @@ use quorate_planner::{ClusterReport, Precondition, RequestedAction, View};
 use super::{Conductor, Progress};
 use crate::errand::{Errand, Need};
 use crate::queue::{Turn, told};
-use crate::{PlatformError, StoreError, status};
+use crate::{Obstacle, StoreError, status};
 
-fn precondition_of(problem: PlatformError) -> Precondition {
+fn precondition_of(problem: Obstacle) -> Precondition {
     match problem {
-        PlatformError::Blocked(why) => Precondition::Blocked(why),
-        PlatformError::Failed(why) | PlatformError::Waiting(why) => Precondition::Pending(why),
+        Obstacle::Blocked(why) => Precondition::Blocked(why),
+        Obstacle::Failed(why) | Obstacle::Waiting(why) => Precondition::Pending(why),
     }
 }
 

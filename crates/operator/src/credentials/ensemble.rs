@@ -7,7 +7,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::{Credentials, keyring};
-use crate::{PlatformError, StoreError};
+use crate::{Obstacle, StoreError};
 
 /// The name in the login that is generated for an ensemble in `connectionString`.
 const GENERATED_USER: &str = "solr";
@@ -15,9 +15,9 @@ const GENERATED_USER: &str = "solr";
 const LOST_AUTHORITY: &str = "spec.solr.zookeeper.secretName no longer gives a ca.crt, and the servers \
     keep the one that they have. Put it back. To reach the ensemble without TLS, give an empty one.";
 
-fn unusable(secret: &Key, problem: &str) -> PlatformError {
+fn unusable(secret: &Key, problem: &str) -> Obstacle {
     let name = &secret.name;
-    PlatformError::Blocked(format!("Secret {name} (spec.solr.zookeeper.secretName) {problem}."))
+    Obstacle::Blocked(format!("Secret {name} (spec.solr.zookeeper.secretName) {problem}."))
 }
 
 /// What the user's Secret says of an ensemble in `connectionString`.
@@ -40,7 +40,7 @@ impl Credentials<'_> {
         &self,
         profile: &EngineProfile,
         keys: &mut Keyring,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<(), Obstacle> {
         if let Some(cluster) = &self.cluster.own_ensemble(profile) {
             let of_ensemble = Credentials { cluster, ..*self };
             keys.ensemble = Some(of_ensemble.administrator(profile, None).await?.1);
@@ -64,7 +64,7 @@ impl Credentials<'_> {
         &self,
         profile: &EngineProfile,
         keys: &Keyring,
-    ) -> Result<EnsembleAccess, PlatformError> {
+    ) -> Result<EnsembleAccess, Obstacle> {
         if !matches!(profile.kind, Kind::Shards { .. }) {
             return Ok(EnsembleAccess::Foreign { login: None, authority: None });
         }
@@ -84,7 +84,7 @@ impl Credentials<'_> {
                 return Err(unusable(&key, problem));
             }
             if authority.is_none() && keys.ensemble_authority.is_some() {
-                return Err(PlatformError::Blocked(LOST_AUTHORITY.to_owned()));
+                return Err(Obstacle::Blocked(LOST_AUTHORITY.to_owned()));
             }
             return Ok(EnsembleAccess::Foreign {
                 login,
@@ -124,7 +124,7 @@ impl Credentials<'_> {
         Ok(present.into_iter().chain(keys.earlier_passwords).chain(next).collect())
     }
 
-    async fn brought_access(&self) -> Result<Brought, PlatformError> {
+    async fn brought_access(&self) -> Result<Brought, Obstacle> {
         let Some(key) = self.cluster.ensemble_secret() else { return Ok(Brought::default()) };
         let secret = self.store.secret(&key).await?;
         let secret = secret.ok_or_else(|| unusable(&key, "does not exist. Create it"))?;
@@ -146,7 +146,7 @@ impl Credentials<'_> {
     }
 
     /// A login that opens nothing but the ensemble, which may get it in the clear.
-    async fn generated_login(&self) -> Result<Login, PlatformError> {
+    async fn generated_login(&self) -> Result<Login, Obstacle> {
         let key = self.cluster.generated_ensemble_secret();
         if let Some(login) = self.own(&key).await?.as_ref().and_then(login_of) {
             return Ok(login);

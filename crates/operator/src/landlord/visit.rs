@@ -13,7 +13,7 @@ use quorate_protocol::{Answer, Question};
 use crate::admission::{Admitted, admit};
 use crate::announcer::Announcer;
 use crate::dispatch::Context;
-use crate::{PlatformError, Stream, credentials};
+use crate::{AgentStream, Obstacle, credentials};
 
 pub(super) struct Visit<'a> {
     pub context: &'a Context,
@@ -26,9 +26,7 @@ pub(super) struct Visit<'a> {
 }
 
 impl Visit<'_> {
-    async fn cluster(
-        &self,
-    ) -> Result<Option<(DatabaseCluster, &'static EngineProfile)>, PlatformError> {
+    async fn cluster(&self) -> Result<Option<(DatabaseCluster, &'static EngineProfile)>, Obstacle> {
         let stored = self.context.store.get::<DatabaseCluster>(&self.own.cluster()).await?;
         let admitted = stored
             .filter(|it| it.metadata.deletion_timestamp.is_none())
@@ -54,9 +52,9 @@ impl Visit<'_> {
         cluster: &DatabaseCluster,
         tenancy: &DatabaseAndOwner,
         deed: DatabaseAction,
-    ) -> Result<DatabaseState, PlatformError> {
+    ) -> Result<DatabaseState, Obstacle> {
         let name = &cluster.metadata.name;
-        let waiting = |why: &str| PlatformError::Waiting(format!("Waiting until {name} {why}."));
+        let waiting = |why: &str| Obstacle::Waiting(format!("Waiting until {name} {why}."));
         if cluster.spec.stopped || cluster.is_paused() {
             return Err(waiting(if cluster.spec.stopped {
                 "is started"
@@ -75,7 +73,7 @@ impl Visit<'_> {
         });
         let (member, address, connector) = way.ok_or_else(|| waiting("takes writes"))?;
         let question = async {
-            Stream::dial(&*self.context.platform, &connector, member, address)
+            AgentStream::dial(&*self.context.platform, &connector, member, address)
                 .await?
                 .ask(Question::ManageDatabase(tenancy.clone(), deed))
                 .await
@@ -83,17 +81,15 @@ impl Visit<'_> {
         match question.await {
             Ok(Answer::Database(tenure)) if tenure.writable => Ok(tenure),
             Ok(_) => Err(waiting("takes writes")),
-            Err(error) => Err(PlatformError::Failed(format!("On {}: {error}.", member.name(name)))),
+            Err(error) => Err(Obstacle::Failed(format!("On {}: {error}.", member.name(name)))),
         }
     }
 
     /// The password to use, and whether the Secret is a user's own.
-    async fn password(&self, secret: Option<&Secret>) -> Result<(Password, bool), PlatformError> {
+    async fn password(&self, secret: Option<&Secret>) -> Result<(Password, bool), Obstacle> {
         let name = self.own.secret().name;
         let refuse = |why: &str| {
-            Err(PlatformError::Blocked(format!(
-                "Secret {name} {why}. Name another in spec.secretName."
-            )))
+            Err(Obstacle::Blocked(format!("Secret {name} {why}. Name another in spec.secretName.")))
         };
         let of = |secret: &Secret| {
             secret.expose(secret_keys::PASSWORD).map(|it| Password(it.to_owned()))
@@ -126,20 +122,19 @@ impl Visit<'_> {
     }
 
     /// Makes the database, its owner and its Secret, and sees that they work together.
-    pub async fn provide(&mut self) -> Result<(), PlatformError> {
-        let (store, refused) = (&self.context.store, |it| PlatformError::Blocked(format!("{it}.")));
+    pub async fn provide(&mut self) -> Result<(), Obstacle> {
+        let (store, refused) = (&self.context.store, |it| Obstacle::Blocked(format!("{it}.")));
         self.own.validate().map_err(refused)?;
         self.own = store.set_finalizer(&self.own, self.own.deletes_data()).await?;
         let absent = || {
-            PlatformError::Waiting(format!(
+            Obstacle::Waiting(format!(
                 "There is no cluster {} in its namespace.",
                 self.own.spec.cluster
             ))
         };
         let (cluster, profile) = self.cluster().await?.ok_or_else(absent)?;
         self.own.validate_for(profile).map_err(refused)?;
-        databases::rival(&self.own, self.all)
-            .map_or(Ok(()), |why| Err(PlatformError::Blocked(why)))?;
+        databases::rival(&self.own, self.all).map_or(Ok(()), |why| Err(Obstacle::Blocked(why)))?;
         let secret = store.secret(&self.own.secret()).await?;
         let (password, is_brought) = self.password(secret.as_ref()).await?;
         let tenancy = self.own.tenancy(password);
@@ -157,14 +152,14 @@ impl Visit<'_> {
             if conditions.into_iter().all(|known| known.reason != LogicalDatabase::MISSING) {
                 self.announce(&cluster, notice);
             }
-            return Err(PlatformError::Blocked(message));
+            return Err(Obstacle::Blocked(message));
         }
         let is_ours =
             self.own.is_claimed() || self.own.spec.adopt || secret.is_some() && found.logs_in;
         let has_partner = databases::partner(&self.own, self.all).is_some();
         let foreign = DatabaseState { has_owner: found.has_owner && !has_partner, ..found };
         if let Some(why) = foreign.objection(&tenancy, is_ours, "spec.adopt") {
-            return Err(PlatformError::Blocked(format!("On {}, {why}", cluster.metadata.name)));
+            return Err(Obstacle::Blocked(format!("On {}, {why}", cluster.metadata.name)));
         }
         if !self.own.is_claimed() {
             let mut claimed = self.own.clone();
@@ -176,7 +171,7 @@ impl Visit<'_> {
         }
         if !found.logs_in {
             if !self.ask(&cluster, &tenancy, DatabaseAction::Create).await?.logs_in {
-                return Err(PlatformError::Failed(format!(
+                return Err(Obstacle::Failed(format!(
                     "The database is made, but the server does not let {:?} in.",
                     tenancy.owner
                 )));
@@ -201,10 +196,10 @@ impl Visit<'_> {
         cluster: &DatabaseCluster,
         tenancy: &DatabaseAndOwner,
         stored: Option<Secret>,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<(), Obstacle> {
         let endpoints = cluster.status.as_ref().and_then(|status| status.endpoints.as_ref());
         let address = &endpoints
-            .ok_or_else(|| PlatformError::Waiting("Waiting for the cluster's endpoints.".into()))?
+            .ok_or_else(|| Obstacle::Waiting("Waiting for the cluster's endpoints.".into()))?
             .read_write;
         let values = tenancy.secret_values(
             &cluster.spec.engine,
@@ -230,7 +225,7 @@ impl Visit<'_> {
 
     /// Drops what a deleted one has made, if its policy says so. A cluster's own policy decides on a
     /// cluster that is going.
-    pub async fn clear(&self) -> Result<(), PlatformError> {
+    pub async fn clear(&self) -> Result<(), Obstacle> {
         let is_due =
             self.own.deletes_data() && self.own.is_claimed() && self.own.validate().is_ok();
         let Some((cluster, _)) = self.cluster().await?.filter(|_| is_due) else { return Ok(()) };
@@ -239,7 +234,7 @@ impl Visit<'_> {
             .await?
             .has_database
         {
-            return Err(PlatformError::Blocked(
+            return Err(Obstacle::Blocked(
                 "Its owner has become an administrator, so nothing is dropped.".into(),
             ));
         }

@@ -11,7 +11,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use quorate_api::{Address, DatabaseCluster, Endpoints, EngineProfile, Key, Ordinal, Resources};
 use quorate_operator::{
-    Hosts, Placed, Placement, Platform, PlatformError, Removal, Routes, Tunnel,
+    Hosts, PlacedMember, Placement, Platform, PlatformError, Progress, Removal, Routes, Tunnel,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::sync::{mpsc, watch};
@@ -163,7 +163,7 @@ impl Platform for FakePlatform {
         let changes = self.site.changes.borrow();
         let cached = changes.iter().rfind(|(at, _)| is_cached(*at));
         let placed = |(ordinal, Member { volume, instance }): (&Ordinal, &Member)| {
-            let placed = Placed {
+            let placed = PlacedMember {
                 server: address(*ordinal),
                 peer: None,
                 volume: volume.clone(),
@@ -230,9 +230,9 @@ impl Platform for FakePlatform {
         cluster: &DatabaseCluster,
         _: &'static EngineProfile,
         member: Ordinal,
-    ) -> Result<(), PlatformError> {
+    ) -> Result<Progress, PlatformError> {
         if self.site.members.borrow().get(&member).is_some_and(|held| held.instance.is_some()) {
-            return Ok(());
+            return Ok(Progress::Done);
         }
         let add_volume = |held: &mut Member, uid| {
             held.volume.get_or_insert(format!("volume-{uid}"));
@@ -244,7 +244,7 @@ impl Platform for FakePlatform {
             held.instance.get_or_insert(Instance { uid, resources, is_leaving: false });
         };
         self.calls.step(|| self.site.edit(member, add_instance)).await;
-        Ok(())
+        Ok(Progress::Done)
     }
 
     async fn remove_member(
@@ -261,8 +261,12 @@ impl Platform for FakePlatform {
         Ok(())
     }
 
-    async fn grow_volume(&self, _: &DatabaseCluster, _: Ordinal) -> Result<(), PlatformError> {
-        Ok(())
+    async fn grow_volume(
+        &self,
+        _: &DatabaseCluster,
+        _: Ordinal,
+    ) -> Result<Progress, PlatformError> {
+        Ok(Progress::Done)
     }
 
     async fn remove_volume(

@@ -13,7 +13,7 @@ use quorate_harness::eventually;
 use quorate_harness::kubernetes::Namespace;
 use quorate_kubernetes::{KubernetesPlatform, KubernetesStore, Scope};
 use quorate_operator::{
-    Applied, Object, Placed, Platform, Removal, ResourceKind, Store, StoreError, WatchEvent,
+    Applied, Object, PlacedMember, Platform, Removal, ResourceKind, Store, StoreError, WatchEvent,
 };
 use serde_json::Value;
 use tokio::sync::watch;
@@ -34,7 +34,7 @@ pub fn act_on_deletion(
     namespace: &Namespace,
     platform: Arc<KubernetesPlatform>,
     mut old: DatabaseCluster,
-    placed: &Placed,
+    placed: &PlacedMember,
 ) -> Result<()> {
     old.metadata.deletion_timestamp = old.metadata.creation_timestamp;
     let real = KubernetesStore::new(namespace.client.clone(), scope(namespace));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use quorate_api::{DatabaseCluster, Ordinal};
-use quorate_operator::Stream;
+use quorate_operator::AgentStream;
 use quorate_protocol::comparison::{Fingerprint, Object, Reply, Request, Step};
 use quorate_protocol::{Answer, Question};
 use tokio::time::timeout;
@@ -43,7 +43,7 @@ pub struct Attendance {
 
 struct Member {
     name: String,
-    stream: Stream,
+    stream: AgentStream,
     round: Round,
 }
 
@@ -100,7 +100,10 @@ impl Members {
         let attempts = status.members.iter().filter_map(|listed| {
             let ordinal = Ordinal::of(name, &listed.name)?;
             Some(async move {
-                (listed, Stream::reach(&*target.store(), &*target.access(), cluster, ordinal).await)
+                (
+                    listed,
+                    AgentStream::reach(&*target.store(), &*target.access(), cluster, ordinal).await,
+                )
             })
         });
         let (mut reached, mut left_out) = (Vec::new(), BTreeMap::new());
