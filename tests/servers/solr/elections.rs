@@ -43,8 +43,13 @@ fn a_replica_that_lacks_acknowledged_writes_leads_only_when_it_is_forced_to() ->
         assert!(second.ids("books")?.is_superset(&shared));
 
         let (newest, outage) = leave_a_stale_replica(cluster, &first)?;
-        let _answer_comes_late = second.admin("FORCELEADER&collection=books&shard=shard1");
-        let left = eventually("search-1 to lead", || second.ids("books"))?;
+        cluster.wait_until("it to advise FORCELEADER", |status| {
+            status.message.contains("send Solr FORCELEADER")
+        })?;
+        // The agent may restart the server before it has answered, so only the outcome is checked.
+        let answer = second.admin("FORCELEADER&collection=books&shard=shard1");
+        let left = eventually("search-1 to lead", || second.ids("books"))
+            .with_context(|| format!("the answer to FORCELEADER was {answer:?}"))?;
         assert!(left.is_superset(&shared) && left.is_disjoint(&newest));
         outage.end()
     })

@@ -261,22 +261,37 @@ fn only_stale_replicas(cluster: &str, scene: &Scene, shard: &Shard) -> Option<(S
     }
     let (id, holders) = (&shard.id, names(cluster, &current));
     let is_gone = current.iter().all(is_wiped);
-    let (cause, force) = if current.is_empty() {
-        ("no replica has its newest writes. To go on without them,".to_owned(), "FORCELEADER")
+    let can_force = would_force_a_leader(scene.chart?, shard);
+    let once_it_works = |advice| if can_force { advice } else { "" };
+    let explanation = if current.is_empty() {
+        let advice = once_it_works(" To go on without them, send Solr FORCELEADER.");
+        format!("no replica has its newest writes.{advice}")
     } else if is_gone {
-        let cause = format!(
+        format!(
             "its newest writes were only on the lost disk of {holders}. If that volume still \
-             exists, put it back. To go on without those writes,"
-        );
-        (cause, "DELETEREPLICA for the lost replica, and then FORCELEADER")
+             exists, put it back. To go on without those writes, send Solr DELETEREPLICA for the \
+             lost replica, and then FORCELEADER."
+        )
     } else {
-        let cause = format!(
-            "waiting for {holders}, because no other replica has its newest writes. Only if those \
-             are gone for good,"
+        let advice = once_it_works(
+            " Only if those are gone for good, send Solr FORCELEADER, which gives them up.",
         );
-        (cause, "FORCELEADER, which gives them up")
+        format!("waiting for {holders}, because no other replica has its newest writes.{advice}")
     };
-    Some((format!("{id} has no active replica: {cause} send Solr {force}."), is_gone))
+    Some((format!("{id} has no active replica: {explanation}"), is_gone))
+}
+
+/// Whether `FORCELEADER` would have an effect now. Solr does not remember one that came too early.
+///
+/// Solr refuses the request while it lists a dead server's replica as the leader, which it does until
+/// another replica has loaded and begun an election. It ignores the request while the server of a
+/// replica with the newest writes still counts as live.
+fn would_force_a_leader(topology: &Topology, shard: &Shard) -> bool {
+    let mut voters = shard.replicas.iter().filter(|replica| replica.role != ReplicaRole::Reader);
+    voters.all(|replica| {
+        let is_live = replica.member.is_some_and(|member| topology.live.contains(&member));
+        if is_live { replica.is_behind } else { replica.role != ReplicaRole::Leader }
+    })
 }
 
 /// What keeps one member from being ready.

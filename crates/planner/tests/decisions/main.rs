@@ -10,4 +10,5 @@ mod quarantine;
 mod rollout;
 mod scene;
 mod seats;
+mod shards;
 mod words;

@@ -52,7 +52,7 @@ impl Search {
         let response =
             request.basic_auth(&self.login.username, Some(&self.login.password)).send()?;
         let (status, text) = (response.status(), response.text()?);
-        ensure!(status.is_success(), "{status}: {text:.300}");
+        ensure!(status.is_success(), "{status}: {text}");
         Ok(serde_json::from_str(&text)?)
     }
 

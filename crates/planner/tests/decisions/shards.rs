@@ -1,0 +1,48 @@
+//! What the status says of a shard whose running replicas lack acknowledged writes.
+
+use quorate_api::{Kind, Ordinal, SelfManaged, ShardId};
+use quorate_protocol::{Replica, ReplicaRole, ReplicaState, SelfManagedStatus, Shard, Topology};
+
+use crate::scene::Scene;
+
+/// The status message while shop-0, which alone has the newest writes, does not answer.
+fn message(role_of_lost_replica: ReplicaRole, live_members: &[u16]) -> String {
+    let mut scene = Scene::three();
+    scene.goal.kind = Kind::Shards { ensemble: "" };
+    let state = SelfManaged { coordinator: Some(Ordinal(1)), ..SelfManaged::default() };
+    scene.record.as_mut().expect("it has a record").self_managed = Some(state.into());
+    scene.deliver(&[0, 1, 2]);
+    let replica = |member, role, is_behind| Replica {
+        name: format!("replica-{member}"),
+        member: Some(Ordinal(member)),
+        state: ReplicaState::Down,
+        role,
+        is_behind,
+    };
+    let shard = Shard {
+        id: ShardId { collection: "books".into(), name: "shard1".into() },
+        replicas: vec![
+            replica(0, role_of_lost_replica, false),
+            replica(1, ReplicaRole::Follower, true),
+        ],
+    };
+    let live = live_members.iter().copied().map(Ordinal).collect();
+    let topology = Some(Topology { live, shards: vec![shard], ..Topology::default() });
+    let status = SelfManagedStatus { live: true, topology, ..SelfManagedStatus::default() };
+    scene.seen(1).self_managed = Some(status.into());
+    scene.silence(0);
+    scene.report().message
+}
+
+#[test]
+fn forcing_a_leader_is_advised_only_once_the_server_would_act_on_it() {
+    let advised = message(ReplicaRole::Follower, &[1]);
+    assert!(advised.contains("send Solr FORCELEADER"), "{advised}");
+
+    let still_listed_as_leader = message(ReplicaRole::Leader, &[1]);
+    let still_counted_as_live = message(ReplicaRole::Follower, &[0, 1]);
+    for early in [still_listed_as_leader, still_counted_as_live] {
+        assert!(early.contains("waiting for shop-0, because no other replica"), "{early}");
+        assert!(!early.contains("FORCELEADER"), "{early}");
+    }
+}
