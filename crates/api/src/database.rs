@@ -1,135 +1,85 @@
-//! One application's database and its owner, on a server that has many.
+//! An application's database and its owner, on a server that hosts many.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::{Invalid, Password, SqlRules};
 
-const MAX_NAME_BYTES: usize = 63;
-const MAX_MYSQL_USER: usize = 32;
-const MAX_MYSQL_GRANTED: usize = 64;
 const MAX_PASSWORD_BYTES: usize = 255;
 
-/// What servers and their operators keep for themselves. A name that ends in `*` stands for all that
-/// begin so.
-const KEPT: &str = "postgres template0 template1 public none root mysql sys information_schema \
-    performance_schema mysql.* mariadb.sys pg_* quorate_*";
-
-const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-/// A password or a key that has to travel. It is never printed.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Password(pub String);
-
-impl fmt::Debug for Password {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("…")
-    }
-}
-
-impl secrecy::ExposeSecret<str> for Password {
-    fn expose_secret(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Password {
-    /// One that no policy for passwords refuses, that needs no quotes anywhere, and that is as
-    /// long as MySQL lets a replica's be.
-    pub fn generate() -> Self {
-        Self(Alphanumeric.sample_string(&mut rand::rng(), 28) + "-Aa1")
-    }
-
-    /// Somebody else's words, without it.
-    pub fn conceal(&self, words: &str) -> String {
-        if self.0.is_empty() { words.to_owned() } else { words.replace(&self.0, "<password>") }
-    }
-}
+/// The characters that are percent-encoded in a connection URL.
+const ESCAPED_IN_URL: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A database, and the user that may do everything in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DatabaseAndOwner {
     /// The database's name.
     pub database: String,
-    /// The user's.
+    /// The user's name.
     pub owner: String,
     /// The user's password.
     pub password: Password,
 }
 
 impl DatabaseAndOwner {
-    /// The annotation of a Secret that Quorate has written for one: `OPERATOR/NAMESPACE/CLUSTER`.
+    /// The annotation on an application's Secret that says where its database is, as
+    /// `OPERATOR/NAMESPACE/CLUSTER`.
     pub const CLUSTER_ANNOTATION: &str = "quorate.dev/database-on";
 
-    /// The usual name for an application's database and user, which SQL needs no quotes for.
+    /// The default name of an application's database and user. It needs no quotes in SQL.
     pub fn name_for(application: &str) -> String {
         application.replace(['-', '.'], "_")
     }
 
-    /// Refuses what a server of that engine would change or cannot hold. The field is `name`, `owner`
-    /// or `password`.
-    pub fn validate(&self, engine: &str) -> Result<(), Invalid> {
-        let mut checks = Vec::new();
-        let longest_user = if engine == "postgres" { MAX_NAME_BYTES } else { MAX_MYSQL_USER };
-        for (field, name, longest) in
-            [("name", &self.database, MAX_NAME_BYTES), ("owner", &self.owner, longest_user)]
-        {
-            let lower = name.to_lowercase();
-            let is_kept = |it: &str| {
-                it.strip_suffix('*').map_or(lower == it, |start| lower.starts_with(start))
-            };
-            let problem = match () {
-                () if !(1..=longest).contains(&name.len()) => format!("a name has 1 to {longest} bytes, and this has {}", name.len()),
-                () if name.contains(|it: char| it.is_control() || it == '\\' || it > '\u{ffff}') || name.trim() != name => {
-                    "a name has no backslash, emoji or control character, and no space at either end".to_owned()
-                }
-                () if KEPT.split_whitespace().any(is_kept) => format!("{name:?} is kept for the server or for Quorate; choose another"),
-                () => continue,
-            };
-            // An owner that is named after its database has the same fault.
-            if checks.is_empty() || self.owner != self.database {
-                checks.push(Err(Invalid::new(field, problem)));
-            }
-        }
-        let in_grant = self.database.chars().count() + self.database.matches(['_', '%']).count();
-        if engine != "postgres" && in_grant > MAX_MYSQL_GRANTED {
-            let problem = format!(
-                "a grant takes {MAX_MYSQL_GRANTED} characters, with each _ or % as two, and this has {in_grant}"
-            );
-            checks.push(Err(Invalid::new("name", problem)));
-        }
-        let password = &self.password.0;
-        if !(1..=MAX_PASSWORD_BYTES).contains(&password.len())
-            || password.contains(char::is_control)
-        {
-            let problem = format!(
-                "a password has 1 to {MAX_PASSWORD_BYTES} bytes, and no line break or other control character"
-            );
-            checks.push(Err(Invalid::new("password", problem)));
-        }
-        Invalid::all(checks)
+    /// Refuses names and passwords that the server would truncate, alter or reject. An error's
+    /// field is `name`, `owner` or `password`.
+    pub fn validate(&self, rules: &SqlRules) -> Result<(), Invalid> {
+        let database = check_name("name", &self.database, rules.max_database_bytes, rules);
+        // An owner that is named after its database would only repeat the database's error.
+        let is_repeated = database.is_err() && self.owner == self.database;
+        let owner = if is_repeated {
+            Ok(())
+        } else {
+            check_name("owner", &self.owner, rules.max_user_bytes, rules)
+        };
+        Invalid::all([database, owner, self.check_grant_pattern(rules), self.check_password()])
     }
 
-    /// What an application needs, by the keys of its Secret.
+    fn check_grant_pattern(&self, rules: &SqlRules) -> Result<(), Invalid> {
+        let Some(limit) = rules.max_grant_pattern else { return Ok(()) };
+        let length = self.database.chars().count() + self.database.matches(['_', '%']).count();
+        let problem = format!(
+            "a grant takes {limit} characters, with each _ or % as two, and this has {length}"
+        );
+        Invalid::when(length > limit, "name", &problem)
+    }
+
+    fn check_password(&self) -> Result<(), Invalid> {
+        let password = &self.password.0;
+        let fits = (1..=MAX_PASSWORD_BYTES).contains(&password.len());
+        let problem = format!(
+            "a password has 1 to {MAX_PASSWORD_BYTES} bytes, and no line break or other control \
+             character"
+        );
+        Invalid::when(!fits || password.contains(char::is_control), "password", &problem)
+    }
+
+    /// The keys and values of the Secret that an application connects with.
     pub fn secret_values(
         &self,
-        engine: &str,
+        rules: &SqlRules,
         host: &str,
         port: &str,
         requires_tls: bool,
     ) -> BTreeMap<String, String> {
-        let (scheme, tls_option) = match engine {
-            "postgres" => ("postgresql", "?sslmode=require"),
-            _ => ("mysql", "?ssl-mode=REQUIRED"),
-        };
         let [user, password, database] = [&self.owner, &self.password.0, &self.database]
-            .map(|it| utf8_percent_encode(it, IN_URL));
-        let options = if requires_tls { tls_option } else { "" };
-        let url = format!("{scheme}://{user}:{password}@{host}:{port}/{database}{options}");
+            .map(|part| utf8_percent_encode(part, ESCAPED_IN_URL));
+        let query = if requires_tls { format!("?{}", rules.url_tls_query) } else { String::new() };
+        let scheme = rules.url_scheme;
+        let url = format!("{scheme}://{user}:{password}@{host}:{port}/{database}{query}");
         let all = [
             ("host", host),
             ("port", port),
@@ -142,109 +92,84 @@ impl DatabaseAndOwner {
     }
 }
 
-/// What is done about a tenancy.
+fn check_name(field: &str, name: &str, max_bytes: usize, rules: &SqlRules) -> Result<(), Invalid> {
+    let lower = name.to_lowercase();
+    let matches = |reserved: &&str| match reserved.strip_suffix('*') {
+        Some(prefix) => lower.starts_with(prefix),
+        None => lower == *reserved,
+    };
+    let is_forbidden =
+        |character: char| character.is_control() || character == '\\' || character > '\u{ffff}';
+    let problem = if !(1..=max_bytes).contains(&name.len()) {
+        format!("a name has 1 to {max_bytes} bytes, and this has {}", name.len())
+    } else if name.contains(is_forbidden) || name.trim() != name {
+        "a name has no backslash, emoji or control character, and no space at either end".to_owned()
+    } else if rules.reserved_names.iter().any(matches) {
+        format!("{name:?} is reserved for the server or for Quorate; choose another")
+    } else {
+        return Ok(());
+    };
+    Err(Invalid::new(field, problem))
+}
+
+/// What to do with a [`DatabaseAndOwner`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DatabaseAction {
-    /// Nothing.
+    /// Only report the [`DatabaseState`].
     Inspect,
-    /// What is missing is made, and the owner gets the password.
+    /// Create whatever is missing, and set the owner's password.
     Create,
-    /// The database is dropped, and the owner too unless it has rights elsewhere.
+    /// Drop the database, and also its owner unless that has rights elsewhere.
     Drop,
 }
 
-/// What a server has of a tenancy.
+/// What a server reports about a [`DatabaseAndOwner`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DatabaseState {
-    /// Whether it takes writes.
+    /// Whether the server takes writes.
     pub writable: bool,
-    /// Whether it has a database of that name.
+    /// Whether the database exists.
     pub has_database: bool,
-    /// Whether it has a user of that name.
+    /// Whether the user exists.
     pub has_owner: bool,
-    /// Whether that user administers the server or replicates from it.
+    /// Whether the user administers the server or replicates from it.
     pub is_privileged: bool,
-    /// Whether a grant there takes a database's name as it is, and not as a pattern.
+    /// Whether `GRANT` on this server takes a database's name literally, and not as a pattern.
     pub grants_literally: bool,
-    /// Whether the password was seen to open the database, with an owner's rights.
+    /// Whether a login with the password has opened the database, with an owner's rights.
     pub logs_in: bool,
 }
 
 impl DatabaseState {
-    /// Why it must not be made, in sentences. What exists is left alone unless it `is_ours`, which
-    /// the user can say by `adopt`.
-    pub fn objection(
+    /// Explains why the database and its owner must not be created, if they must not.
+    ///
+    /// An existing database or user is refused unless it `is_ours`. `adopt_option` is the flag or
+    /// field with which a user can take it over.
+    pub fn refuse_creation(
         &self,
         DatabaseAndOwner { database, owner, .. }: &DatabaseAndOwner,
         is_ours: bool,
-        adopt: &str,
+        adopt_option: &str,
     ) -> Option<String> {
+        if self.is_privileged {
+            return Some(format!(
+                "the user {owner:?} is an administrator or a replica. Choose another name."
+            ));
+        }
+        if is_ours {
+            return None;
+        }
         let taken = match (self.has_database, self.has_owner) {
-            _ if self.is_privileged => {
-                return Some(format!(
-                    "the user {owner:?} is an administrator or a replica. Choose another name."
-                ));
-            }
-            _ if is_ours => return None,
             (false, false) => return None,
             (true, true) => format!("the database {database:?} and the user {owner:?} exist"),
             (true, false) => format!("the database {database:?} exists"),
             (false, true) => format!("the user {owner:?} exists"),
         };
         Some(format!(
-            "{taken} already. Choose another name, or take over with {adopt}, which sets the user's password."
+            "{taken} already. Choose another name, or take over with {adopt_option}, which sets \
+             the user's password."
         ))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn tenancy(database: &str, owner: &str, password: &str) -> DatabaseAndOwner {
-        DatabaseAndOwner {
-            database: database.into(),
-            owner: owner.into(),
-            password: Password(password.into()),
-        }
-    }
-
-    #[test]
-    fn odd_text_stays_in_its_part_of_the_url() {
-        let values = tenancy("a/b?c", "é:@", "p#%\\ '").secret_values("postgres", "h", "1", true);
-        assert_eq!(
-            values["url"],
-            "postgresql://%C3%A9%3A%40:p%23%25%5C%20%27@h:1/a%2Fb%3Fc?sslmode=require"
-        );
-    }
-
-    #[test]
-    fn a_url_asks_for_tls_in_the_words_of_its_engine() {
-        let url = |engine, tls| {
-            tenancy("d", "u", "p").secret_values(engine, "h", "1", tls)["url"].clone()
-        };
-        assert_eq!(url("mysql", true), "mysql://u:p@h:1/d?ssl-mode=REQUIRED");
-        assert_eq!(url("mariadb", true), url("mysql", true));
-        assert_eq!(url("mysql", false), "mysql://u:p@h:1/d");
-    }
-
-    #[test]
-    fn what_a_server_would_cut_short_or_keeps_is_refused() {
-        let field = |it: DatabaseAndOwner, engine| it.validate(engine).err().map(|it| it.field);
-        let long = "x".repeat(33);
-        assert_eq!(field(tenancy("a'\"`; b", &long, "s3cret"), "postgres"), None);
-        assert_eq!(field(tenancy("a", &long, "s3cret"), "mysql").unwrap(), "owner");
-        assert_eq!(field(tenancy(&"a_".repeat(22), "a", "s3cret"), "mysql").unwrap(), "name");
-        for name in ["", "MySQL", "pg_x", "a ", "a\nb", &"é".repeat(32)] {
-            assert_eq!(
-                field(tenancy(name, "a", "s3cret"), "postgres").unwrap(),
-                "name",
-                "{name:?}"
-            );
-        }
-        let refusal = tenancy("a", "a", "s3cret\n").validate("mysql").unwrap_err();
-        assert!(refusal.field == "password" && !refusal.problem.contains("s3cret"));
     }
 }

@@ -1,4 +1,4 @@
-//! Where an archive is, and what opens it.
+//! The location of an archive, and the credentials for it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,18 +7,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use crate::cluster::given;
+use crate::text::{is_word, non_empty};
 
-/// Where an archive is.
+/// The location of an archive.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Destination {
-    /// Such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
+    /// The archive's URL, such as s3://bucket/shop, gs://bucket/shop, az://container/shop or
+    /// file:///backups/shop.
     pub url: String,
-    /// A Secret with the store's credentials. The default is the member's workload identity.
+    /// A Secret with the object store's credentials. The default is the member's workload identity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<String>,
-    /// The store's address, unless it is the vendor's own.
+    /// The object store's URL, if it is not the cloud vendor's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
     /// The bucket's region, for s3.
@@ -33,49 +34,51 @@ impl fmt::Display for Destination {
 }
 
 impl Destination {
-    /// The Secret that it names.
+    /// The name of the credentials' Secret, unless it is absent or empty.
     pub fn secret_name(&self) -> Option<&str> {
-        given(&self.secret_name)
+        non_empty(&self.secret_name)
     }
 
-    /// The address that it names.
+    /// The endpoint, unless it is absent or empty.
     pub fn endpoint(&self) -> Option<&str> {
-        given(&self.endpoint)
+        non_empty(&self.endpoint)
     }
 
-    /// The region that it names.
+    /// The region, unless it is absent or empty.
     pub fn region(&self) -> Option<&str> {
-        given(&self.region)
+        non_empty(&self.region)
     }
 
-    /// Whether it is a folder, and no object store.
+    /// Whether the archive is a folder rather than an object store.
     pub fn is_folder(&self) -> bool {
         matches!(self.place(), Ok((Scheme::File, _)))
     }
 
-    /// Whether a server that can write to one can write to the other, given its credentials.
+    /// Whether a server that was started for this destination can also write to `other`, given its
+    /// credentials.
     pub fn is_same_repository(&self, other: &Self) -> bool {
         self.repository() == other.repository()
     }
 
-    /// All that a server has to know of it from its start. The path is not among it.
+    /// The parts of the destination that a server has to know when it starts. The path is not one
+    /// of them.
     pub fn repository(&self) -> impl PartialEq + Serialize {
         let bucket = self.place().ok().map(|(_, url)| url[..Position::BeforePath].to_owned());
         (bucket, self.endpoint(), self.region(), self.secret_name().is_some())
     }
 
-    /// Its path in its bucket or on its machine, with no slash at the end.
+    /// The archive's path in its bucket or file system, with no trailing slash.
     pub fn path(&self) -> Result<String, String> {
         let (_, url) = self.place()?;
         let path = percent_encoding::percent_decode_str(url.path()).decode_utf8();
         Ok(path.map_err(|_| "its path is not UTF-8")?.trim_end_matches('/').to_owned())
     }
 
-    /// Reads the URL. The reason for a refusal does not repeat it, as it may hold a key.
+    /// Parses and checks the URL. An error does not quote the URL, because that may hold a key.
     pub fn place(&self) -> Result<(Scheme, Url), String> {
         const FORM: &str = "write it like s3://bucket/shop, gs://bucket/shop, az://container/shop \
             or file:///backups/shop";
-        let url = plain_url(&self.url, FORM)?;
+        let url = parse_url_without_secrets(&self.url, FORM)?;
         let scheme = match url.scheme() {
             "file" => Scheme::File,
             "s3" => Scheme::S3,
@@ -102,12 +105,9 @@ impl Destination {
     }
 }
 
-pub(crate) fn is_word(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
-}
-
-/// A URL that holds nothing secret.
-pub(crate) fn plain_url(text: &str, form: &str) -> Result<Url, String> {
+/// Parses a URL, and refuses one with parts that could hold a secret. `form` is the advice for text
+/// that is no URL.
+pub(crate) fn parse_url_without_secrets(text: &str, form: &str) -> Result<Url, String> {
     const MAX_LENGTH: usize = 700;
     if text.len() > MAX_LENGTH {
         return Err(format!("it is longer than {MAX_LENGTH} bytes"));
@@ -127,7 +127,7 @@ pub(crate) fn plain_url(text: &str, form: &str) -> Result<Url, String> {
 pub enum Scheme {
     /// A folder.
     File,
-    /// Amazon S3, and what speaks its protocol.
+    /// Amazon S3, or a store that is compatible with it.
     S3,
     /// Google Cloud Storage.
     Gs,
@@ -136,7 +136,8 @@ pub enum Scheme {
 }
 
 impl Scheme {
-    /// The keys of a Secret that it takes, each with the other names that are in use for it.
+    /// The Secret keys that this kind of store takes. Each entry is the canonical name, then its
+    /// aliases.
     fn keys(self) -> &'static [&'static [&'static str]] {
         match self {
             Self::File => &[],
@@ -158,8 +159,8 @@ impl Scheme {
         }
     }
 
-    /// How many of those, from the first, it takes to log in.
-    fn needed(self) -> usize {
+    /// How many of the first [`Self::keys`] are required.
+    fn required_keys(self) -> usize {
         match self {
             Self::File => 0,
             Self::Gs => 1,
@@ -168,7 +169,8 @@ impl Scheme {
     }
 }
 
-/// What opens a store, by the names of its vendor's environment variables. It is never printed.
+/// An object store's credentials, by the names of its vendor's environment variables. `Debug` shows
+/// only the names.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials(pub BTreeMap<String, String>);
 
@@ -179,20 +181,24 @@ impl fmt::Debug for Credentials {
 }
 
 impl Credentials {
-    /// The key of the authority that the store's certificate is checked against.
+    /// The key of the CA certificate that verifies the store.
     pub const AUTHORITY: &str = "ca.crt";
 
-    /// Takes what that kind of store needs, and nothing else. Says what is lacking.
+    /// Picks the values that this kind of store takes from a Secret's. An error completes the
+    /// sentence "Secret NAME …".
     pub fn pick<'a>(
         scheme: Scheme,
         values: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self, String> {
         const MAX_BYTES: usize = 256 << 10;
-        let bare = |name: &str| name.replace(['_', '-'], "").to_lowercase();
+        let normalise = |name: &str| name.replace(['_', '-'], "").to_lowercase();
         let mut picked = BTreeMap::new();
         for (name, value) in values {
-            let known = scheme.keys().iter().find(|it| it.iter().any(|it| bare(it) == bare(name)));
-            // A value that was read from a file ends with a line end.
+            let known = scheme
+                .keys()
+                .iter()
+                .find(|names| names.iter().any(|alias| normalise(alias) == normalise(name)));
+            // A value that was read from a file usually ends with a newline.
             if let Some(names) = known.filter(|_| !value.trim().is_empty()) {
                 picked.insert(names[0].to_owned(), value.trim().to_owned());
             }
@@ -200,36 +206,41 @@ impl Credentials {
         if picked.values().map(String::len).sum::<usize>() > MAX_BYTES {
             return Err(format!("holds more than {} KiB of credentials", MAX_BYTES >> 10));
         }
-        // These go into a header.
+        // All other values are sent in an HTTP header.
         let is_file = |key: &str| key == Self::AUTHORITY || scheme == Scheme::Gs;
-        let is_odd = |value: &str| !value.bytes().all(|byte| byte.is_ascii_graphic());
-        if let Some((key, _)) = picked.iter().find(|(key, value)| !is_file(key) && is_odd(value)) {
+        let is_unfit_for_header = |value: &str| !value.bytes().all(|byte| byte.is_ascii_graphic());
+        if let Some((key, _)) =
+            picked.iter().find(|(key, value)| !is_file(key) && is_unfit_for_header(value))
+        {
             return Err(format!("has a space or a character that is not ASCII in {key}"));
         }
-        let needed: Vec<_> = scheme.keys()[..scheme.needed()].iter().map(|it| it[0]).collect();
-        match needed.iter().all(|key| picked.contains_key(*key)) {
-            true => Ok(Self(picked)),
-            false => Err(format!("needs {}", needed.join(" and "))),
+        let needed: Vec<_> =
+            scheme.keys()[..scheme.required_keys()].iter().map(|names| names[0]).collect();
+        if !needed.iter().all(|key| picked.contains_key(*key)) {
+            return Err(format!("needs {}", needed.join(" and ")));
         }
+        Ok(Self(picked))
     }
 }
 
-/// A destination with what opens it. With no credentials, the process's own identity does.
+/// A destination with its credentials.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ArchiveAccess {
-    /// Where it is.
+    /// The archive's location.
     pub destination: Destination,
-    /// From its Secret.
+    /// The values from the destination's Secret. With `None`, the process's workload identity is
+    /// used.
     pub credentials: Option<Credentials>,
 }
 
 impl ArchiveAccess {
-    /// A destination with the values of the Secret that it names, if that was found.
+    /// Combines a destination with the Secret that it names. `secret` is `None` if that was not
+    /// found.
     pub fn of(destination: &Destination, secret: Option<&crate::Secret>) -> Result<Self, String> {
         let (scheme, _) = destination.place()?;
         let credentials = destination.secret_name().map(|name| {
             let secret = secret.ok_or_else(|| format!("Secret {name} does not exist"))?;
-            let values = secret.data.keys().filter_map(|it| Some((&**it, secret.expose(it)?)));
+            let values = secret.data.keys().filter_map(|key| Some((&**key, secret.expose(key)?)));
             Credentials::pick(scheme, values).map_err(|why| format!("Secret {name} {why}"))
         });
         Ok(Self { destination: destination.clone(), credentials: credentials.transpose()? })

@@ -2,18 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::{
-    ClusterSpec, DatabaseCluster, Invalid, Metadata, OperationSpec, Ordinal, Reconfigure, Scale,
-    parameter_key,
+    ClusterSpec, DatabaseCluster, Invalid, Metadata, OperationSpec, Ordinal, Patch, Reconfigure,
+    Scale, parameter_key,
 };
 
-/// A JSON merge patch of a cluster's spec.
-pub type Patch = Map<String, Value>;
-
 impl OperationSpec {
-    /// What it would change in that cluster's spec. A one-off act changes nothing.
+    /// The change that this operation makes to the cluster's spec. `None` for an action such as a
+    /// restart, which changes no field.
     pub fn patch(&self, cluster: &DatabaseCluster) -> Result<Option<Patch>, Invalid> {
         let patch = if let Some(reconfigure) = &self.reconfigure {
             json!({"parameters": parameters(reconfigure, &cluster.spec)})
@@ -44,7 +42,8 @@ impl OperationSpec {
     }
 }
 
-/// A parameter that the spec has under another spelling is replaced, not doubled.
+/// The patch of `spec.parameters`. A parameter that the spec has under another spelling is
+/// replaced, so that it is not set twice.
 fn parameters(reconfigure: &Reconfigure, spec: &ClusterSpec) -> Patch {
     let named = reconfigure.parameters.keys().chain(&reconfigure.remove);
     let named: BTreeSet<_> = named.map(|name| parameter_key(name)).collect();
@@ -54,19 +53,21 @@ fn parameters(reconfigure: &Reconfigure, spec: &ClusterSpec) -> Patch {
 }
 
 fn members(scale: &Scale, cluster: &DatabaseCluster) -> Result<Value, Invalid> {
-    let (own, present) = (&cluster.metadata.name, cluster.members());
-    let is_member = |name: &&String| Ordinal::of(own, name).is_some_and(|m| present.contains(&m));
-    if let Some(stranger) = scale.remove.iter().find(|name| !is_member(name)) {
-        let problem = format!("{stranger} is not a member of {own}");
+    let (cluster_name, present) = (&cluster.metadata.name, cluster.members());
+    let is_member = |name: &&String| {
+        Ordinal::of(cluster_name, name).is_some_and(|ordinal| present.contains(&ordinal))
+    };
+    if let Some(unknown) = scale.remove.iter().find(|name| !is_member(name)) {
+        let problem = format!("{unknown} is not a member of {cluster_name}");
         return Err(Invalid::new("spec.scale.remove", problem));
     }
-    let leavers: BTreeSet<_> = scale.remove.iter().collect();
-    let change = scale.by.map_or(-(leavers.len() as i64), i64::from);
+    let leaving: BTreeSet<_> = scale.remove.iter().collect();
+    let change = scale.by.map_or(-(leaving.len() as i64), i64::from);
     let count = scale.members.map_or(i64::from(cluster.spec.members) + change, i64::from).max(0);
-    if leavers.is_empty() {
+    if leaving.is_empty() {
         return Ok(json!({"members": count}));
     }
-    let removed: BTreeSet<_> = cluster.spec.removed_members.iter().chain(leavers).collect();
+    let removed: BTreeSet<_> = cluster.spec.removed_members.iter().chain(leaving).collect();
     Ok(json!({"members": count, "removedMembers": removed}))
 }
 
@@ -78,19 +79,20 @@ impl ClusterSpec {
         serde_json::from_value(spec).map_err(|error| Invalid::new("spec", error.to_string()))
     }
 
-    /// Whether the patch would change nothing.
+    /// Whether the spec has the patch's changes already.
     pub fn has(&self, patch: &Patch) -> bool {
         self.patched(patch).is_ok_and(|patched| patched == *self)
     }
 }
 
 impl Metadata {
-    /// Why the operator may not make this patch: a GitOps tool would only undo it.
+    /// Explains why the operator must not apply this patch, if a GitOps tool manages one of its
+    /// fields and would undo it.
     pub fn refuse_patch(&self, patch: &Patch) -> Option<String> {
-        let mut open = vec![("spec".to_owned(), json!(patch))];
-        while let Some((path, value)) = open.pop() {
+        let mut pending = vec![("spec".to_owned(), json!(patch))];
+        while let Some((path, value)) = pending.pop() {
             if let Value::Object(fields) = value {
-                open.extend(
+                pending.extend(
                     fields.into_iter().map(|(key, value)| (format!("{path}.{key}"), value)),
                 );
             } else if let Some(tool) = self.managed.get(&path) {
@@ -110,11 +112,12 @@ impl Metadata {
 mod tests {
     use super::*;
 
-    fn edited(mut spec: Value, mut act: Value) -> Result<DatabaseCluster, Invalid> {
-        (spec["engine"], act["cluster"]) = ("mysql".into(), "shop".into());
+    fn edited(mut spec: Value, mut action: Value) -> Result<DatabaseCluster, Invalid> {
+        (spec["engine"], action["cluster"]) = ("mysql".into(), "shop".into());
         let cluster = json!({"metadata": {"name": "shop"}, "spec": spec});
         let mut cluster: DatabaseCluster = serde_json::from_value(cluster).unwrap();
-        let patch = serde_json::from_value::<OperationSpec>(act).unwrap().patch(&cluster)?.unwrap();
+        let patch =
+            serde_json::from_value::<OperationSpec>(action).unwrap().patch(&cluster)?.unwrap();
         cluster.spec = cluster.spec.patched(&patch)?;
         assert!(cluster.spec.has(&patch));
         Ok(cluster)
@@ -123,8 +126,9 @@ mod tests {
     #[test]
     fn a_parameter_replaces_its_other_spelling_and_leaves_the_rest() {
         let spec = json!({"parameters": {"Max-Connections": 1, "a": 2, "b-c": 3}});
-        let act = json!({"reconfigure": {"parameters": {"max_connections": 5}, "remove": ["B_C"]}});
-        let parameters = edited(spec, act).unwrap().spec.parameters;
+        let action =
+            json!({"reconfigure": {"parameters": {"max_connections": 5}, "remove": ["B_C"]}});
+        let parameters = edited(spec, action).unwrap().spec.parameters;
         assert_eq!(json!(parameters), json!({"max_connections": 5, "a": 2}));
     }
 
@@ -143,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_new_version_beside_a_pinned_image_needs_a_new_image() {
-        let upgrade = |act| edited(json!({"image": "a:1"}), json!({"upgrade": act}));
+        let upgrade = |action| edited(json!({"image": "a:1"}), json!({"upgrade": action}));
         assert_eq!(upgrade(json!({"version": "8.4.3"})).unwrap_err().field, "spec.upgrade.image");
         let spec = upgrade(json!({"version": "8.4.3", "image": "a:2"})).unwrap().spec;
         assert_eq!(spec.image.unwrap(), "a:2");

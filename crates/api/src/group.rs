@@ -1,8 +1,8 @@
-//! What the record says of a cluster whose servers agree among themselves on
-//! who belongs.
+//! The record's state for a group: a cluster whose servers agree on membership among themselves.
 //!
-//! Such servers form a component, and only one that has a majority of the last can commit. Each
-//! could take writes, so the record's primary is merely the one that gets them.
+//! The servers that can reach each other form a component. A component can commit only if it has a
+//! majority of the previous one. Every server in it could take writes, so the record's primary is
+//! merely the one that clients are sent to.
 
 use std::collections::BTreeSet;
 
@@ -10,16 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DiskId, Source};
 
-/// One run of a group, from its founding until no component is left.
+/// One generation of a group, from its bootstrap until no component is left.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Group {
-    /// The epoch that it began in. Servers of different eras cannot reach each other.
+    /// The epoch in which this generation began. Servers of different generations cannot connect.
     #[serde(rename = "era")]
     pub generation: u64,
-    /// The disk that starts it, once. Until there is one, no server may run.
+    /// The disk whose server bootstraps the group, once. No server may run until one is chosen.
     #[serde(rename = "founder")]
     pub bootstrap_disk: Option<DiskId>,
-    /// Whether that begins a new history, so that every other member needs a full copy.
+    /// Whether the bootstrap begins a new history, so that every other member needs a full copy.
     #[serde(rename = "anew")]
     pub starts_new_history: bool,
     /// Servers that are known to have exited. The others drop them without waiting for a time-out.
@@ -28,13 +28,8 @@ pub struct Group {
 }
 
 impl Group {
-    /// One that is still to be founded.
-    pub fn halted(era: u64, anew: bool) -> Self {
-        Self {
-            generation: era,
-            bootstrap_disk: None,
-            starts_new_history: anew,
-            expelled: BTreeSet::new(),
-        }
+    /// A generation for which no bootstrap disk is chosen yet.
+    pub fn halted(generation: u64, starts_new_history: bool) -> Self {
+        Self { generation, bootstrap_disk: None, starts_new_history, expelled: BTreeSet::new() }
     }
 }

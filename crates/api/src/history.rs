@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Who numbered a run of transactions. Opaque, but for the two that Quorate numbers itself.
+/// The origin of a sequence of numbered transactions. Quorate numbers markers and barriers itself,
+/// and does not interpret the name of a server.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub enum Source {
@@ -113,7 +114,7 @@ impl FromIterator<(Source, u64, u64)> for History {
 }
 
 impl History {
-    /// Each source with its numbers.
+    /// Each source, with the numbers of its transactions.
     pub fn sources(&self) -> impl Iterator<Item = (&Source, &Intervals)> {
         self.0.iter()
     }
@@ -124,71 +125,75 @@ impl History {
         })
     }
 
-    /// Whether it holds no transaction.
+    /// Whether the history has no transaction.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// How many transactions it holds.
+    /// The number of transactions.
     pub fn count(&self) -> u64 {
         self.ranges()
             .map(|(_, first, last)| (last - first).saturating_add(1))
             .fold(0, u64::saturating_add)
     }
 
-    /// Whether it holds that one transaction.
+    /// Whether the history has this one transaction.
     pub fn holds(&self, source: &Source, number: u64) -> bool {
         self.0.get(source).is_some_and(|numbers| numbers.covers(number, number))
     }
 
-    /// Whether it holds all of `other`.
+    /// Whether the history has every transaction of `other`.
     pub fn contains(&self, other: &Self) -> bool {
         other.ranges().all(|(source, first, last)| {
             self.0.get(source).is_some_and(|numbers| numbers.covers(first, last))
         })
     }
 
-    /// The epoch of its newest marker, or 0.
+    /// The epoch of the newest marker, or 0 if there is none.
     pub fn last_marker(&self) -> u64 {
         self.last(&Source::Markers)
     }
 
-    /// The highest number that it holds of a source, or 0.
+    /// The highest transaction number from `source`, or 0 if there is none.
     pub fn last(&self, source: &Source) -> u64 {
         self.0.get(source).and_then(|numbers| numbers.0.last()).map_or(0, |range| range.1)
     }
 
-    /// What either holds.
+    /// The transactions that are in either history.
     pub fn union(&self, other: &Self) -> Self {
         let both = self.ranges().chain(other.ranges());
         both.map(|(source, first, last)| (source.clone(), first, last)).collect()
     }
 
-    /// What it holds and `other` lacks.
+    /// The transactions that this history has and `other` lacks.
     pub fn without(&self, other: &Self) -> Self {
         let left = self.0.iter().map(|(source, numbers)| {
-            let rest = other.0.get(source).map_or_else(|| numbers.clone(), |o| numbers.without(o));
+            let rest = other
+                .0
+                .get(source)
+                .map_or_else(|| numbers.clone(), |removed| numbers.without(removed));
             (source.clone(), rest)
         });
         left.collect::<BTreeMap<_, _>>().into()
     }
 
-    /// What both hold.
+    /// The transactions that are in both histories.
     pub fn shared_with(&self, other: &Self) -> Self {
         self.without(&self.without(other))
     }
 
     /// Each transaction, in the order of sources and then of numbers.
     pub fn each(&self) -> impl Iterator<Item = (&Source, u64)> {
-        self.ranges().flat_map(|(source, first, last)| (first..=last).map(move |n| (source, n)))
+        self.ranges()
+            .flat_map(|(source, first, last)| (first..=last).map(move |number| (source, number)))
     }
 
-    /// Without markers and barriers, which change no data.
+    /// The history without its markers and barriers, which change no data.
     pub fn writes(&self) -> Self {
         self.clone().only(|source| matches!(source, Source::Server(_)))
     }
 
-    /// The part whose sources pass `keep`.
+    /// The transactions whose source satisfies `keep`.
     pub fn only(mut self, keep: impl Fn(&Source) -> bool) -> Self {
         self.0.retain(|source, _| keep(source));
         self
@@ -227,11 +232,11 @@ mod tests {
     }
 
     fn each(history: &History) -> BTreeSet<(Source, u64)> {
-        history.each().map(|(source, n)| (source.clone(), n)).collect()
+        history.each().map(|(source, number)| (source.clone(), number)).collect()
     }
 
     fn from_each(set: BTreeSet<(Source, u64)>) -> History {
-        set.into_iter().map(|(source, n)| (source, n, n)).collect()
+        set.into_iter().map(|(source, number)| (source, number, number)).collect()
     }
 
     proptest! {

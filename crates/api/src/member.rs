@@ -29,8 +29,8 @@ impl Ordinal {
     }
 }
 
-/// One life of a member's disk. An agent draws a new one whenever it finds its disk empty, so a
-/// wiped member is never mistaken for the one that acknowledged writes.
+/// Identifies the data on a member's volume. An agent draws a new ID whenever it finds the volume
+/// empty, so a wiped member is never mistaken for the one that acknowledged writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 // As text, because JSON tools round large numbers.
 #[serde(into = "String", try_from = "String")]

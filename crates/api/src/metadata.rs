@@ -1,4 +1,4 @@
-//! The names and bookkeeping that every resource has.
+//! The name and other metadata that every resource has.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// A resource's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    /// The namespace. Locally it plays no part in finding a resource.
+    /// The namespace. The local platform ignores it when it looks a resource up.
     pub namespace: String,
     /// The name.
     pub name: String,
@@ -30,19 +30,19 @@ pub struct Metadata {
     /// The namespace.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub namespace: String,
-    /// Tells this resource from an earlier one of the same name. Set by the store.
+    /// Distinguishes this resource from an earlier one of the same name. Set by the store.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub uid: String,
-    /// Changes with every write; a swap must present the current one. Set by the store.
+    /// Changes with every write. A compare-and-swap must present the current one. Set by the store.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub resource_version: String,
     /// Rises when the spec changes. Set by the store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<i64>,
-    /// Set by the store.
+    /// When the resource was created. Set by the store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_timestamp: Option<Timestamp>,
-    /// Set by the store once deletion was asked for.
+    /// When deletion was requested. Set by the store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_timestamp: Option<Timestamp>,
     /// The labels.

@@ -6,19 +6,23 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrantPolicy, Invalid, Key, Metadata, Patch, Period, Quantity, Resources, Settings};
+use crate::{ErrantPolicy, Invalid, Key, Metadata, Period, Quantity, Resources, Settings};
 
-/// A change to a cluster, or a one-off act on it. Its JSON is this with `apiVersion` and `kind` added.
+/// A JSON merge patch of a cluster's spec.
+pub type Patch = serde_json::Map<String, serde_json::Value>;
+
+/// A change to a cluster, or a one-off action on it. The stored JSON also has `apiVersion` and
+/// `kind`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DatabaseOperation {
-    /// Its name and bookkeeping.
+    /// The resource's name, namespace and labels.
     pub metadata: Metadata,
     /// What to do.
     pub spec: OperationSpec,
-    /// How far it has come.
+    /// The operation's progress.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<OperationStatus>,
-    /// Why the stored spec could not be read. `spec` then names only the cluster.
+    /// Why the stored spec could not be parsed. `spec` then names only the cluster.
     #[serde(skip)]
     pub unreadable: Option<Invalid>,
 }
@@ -27,27 +31,27 @@ impl DatabaseOperation {
     /// The value of `kind`.
     pub const KIND: &str = "DatabaseOperation";
 
-    /// The cluster that it acts on.
+    /// The cluster that the operation acts on.
     pub fn cluster(&self) -> Key {
         self.metadata.sibling(self.spec.cluster.clone())
     }
 
-    /// How far it has come.
+    /// The operation's phase, which is Pending while there is no status.
     pub fn phase(&self) -> OperationPhase {
         self.status.as_ref().map_or(OperationPhase::Pending, |status| status.phase)
     }
 }
 
-/// One act on a cluster. Exactly one act is given, and only `cancel` may change afterwards.
+/// One action on a cluster. Give exactly one action. After creation, only `cancel` may change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct OperationSpec {
     /// The name of the cluster, in the same namespace.
     pub cluster: String,
-    /// Gives the operation up, if it has not passed the point of no return.
+    /// Cancels the operation, if it has not passed the point of no return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancel: bool,
-    /// How long it may take from when its turn comes. The default is 6h.
+    /// How long the operation may run, not counting its time in the queue. The default is 6h.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
     /// Moves the primary role to a replica.
@@ -56,13 +60,14 @@ pub struct OperationSpec {
     /// Restarts every server: the replicas one at a time, then the primary after a switchover.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Empty>,
-    /// Changes server settings. The spec gets them once one member has run on them.
+    /// Changes server settings. They are written to the cluster's spec once one member has run on
+    /// them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconfigure: Option<Reconfigure>,
     /// Adds or removes members.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale: Option<Scale>,
-    /// Changes the amounts that it names, and keeps the others.
+    /// Changes the given CPU and memory amounts, and keeps the others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub set_resources: Option<Resources>,
     /// Grows every member's volume.
@@ -83,7 +88,7 @@ pub struct OperationSpec {
     /// Ends one member's quarantine, whatever the cluster's policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolve: Option<Resolve>,
-    /// Goes on from one member when a majority is gone for good.
+    /// Continues from one member's data when a majority of members is permanently lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recover: Option<Recover>,
     /// Replaces the passwords that Quorate generated, while the cluster serves.
@@ -92,13 +97,13 @@ pub struct OperationSpec {
 }
 
 impl OperationSpec {
-    /// How long it may take.
+    /// How long the operation may run.
     pub fn time_limit(&self) -> Duration {
         self.timeout.as_ref().map_or(Duration::from_hours(6), Period::duration)
     }
 }
 
-/// An act that needs no more words.
+/// An action that has no options.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Empty {}
@@ -119,13 +124,13 @@ pub struct Reconfigure {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scale {
-    /// How many members there are to be.
+    /// The new number of members.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub members: Option<u16>,
-    /// Instead of `members`: how many more there are to be, or fewer if it is negative.
+    /// How many members to add, or to remove if it is negative. An alternative to `members`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<i16>,
-    /// Members that must go. Without `members` or `by`, none takes their place.
+    /// The members to remove. They are not replaced unless `members` or `by` asks for that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remove: Vec<String>,
 }
@@ -144,7 +149,7 @@ pub struct ExpandVolume {
 pub struct Upgrade {
     /// The new version.
     pub version: String,
-    /// Its image. It is needed when the cluster names an image of its own.
+    /// The new version's image. Required if the cluster sets spec.image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
 }
@@ -153,17 +158,17 @@ pub struct Upgrade {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resolve {
-    /// Its name.
+    /// The name of the quarantined member.
     pub member: String,
-    /// How: rebuild or inject-empty.
+    /// How to end the quarantine: rebuild or inject-empty.
     pub policy: ErrantPolicy,
 }
 
-/// An act on one member.
+/// An action on one member.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OfMember {
-    /// Its name.
+    /// The member's name.
     pub member: String,
 }
 
@@ -171,67 +176,68 @@ pub struct OfMember {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Switchover {
-    /// The member to move it to. The default is the cluster's successor.
+    /// The member to make primary. The default is the cluster's status.successor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
 }
 
-/// Goes on from one member when a majority is gone for good.
+/// Continues from one member's data when a majority of members is permanently lost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Recover {
-    /// The member whose data becomes the truth.
+    /// The member whose data the cluster continues from.
     pub from: String,
     /// Must be true: acknowledged writes that this member lacks are lost.
     #[serde(default)]
     pub accept_data_loss: bool,
 }
 
-/// How far an operation has come.
+/// The progress of an operation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct OperationStatus {
-    /// The state in one word. Succeeded means that the result was read back.
+    /// The operation's state in one word. Succeeded means that the result was read back from the
+    /// servers.
     pub phase: OperationPhase,
-    /// Steps done out of all, such as "1/2".
+    /// Steps done out of the total, such as "1/2".
     pub progress: String,
-    /// What it waits for, or how it ended.
+    /// What the operation is waiting for, or how it ended.
     pub message: String,
-    /// Orders the operations that were created within one second.
+    /// Decides the queue order of operations that were created within the same second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<i64>,
-    /// When its turn came.
+    /// When the operation left the queue and began.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub started_at: Option<Timestamp>,
-    /// What it changes in the cluster's spec, as a JSON merge patch in text form.
+    /// The operation's change to the cluster's spec, as a JSON merge patch in text form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<String>,
-    /// The first generation of the cluster's spec that was seen to hold that change.
+    /// The first generation of the cluster's spec that was seen to include the patch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_generation: Option<i64>,
 }
 
 impl OperationStatus {
-    /// Its patch. It is kept as text, because the API server would drop the nulls in it.
+    /// The parsed patch. It is stored as text, because the API server would drop the nulls in it.
     pub fn patch(&self) -> Option<Patch> {
         serde_json::from_str(self.patch.as_ref()?).ok()
     }
 }
 
-/// An operation's state in one word.
+/// The state of an operation or a backup, in one word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OperationPhase {
-    /// It has not begun.
+    /// Not begun yet.
     #[default]
     Pending,
-    /// It has begun.
+    /// In progress.
     Running,
-    /// Its result was read back.
+    /// Done, and the result was read back.
     Succeeded,
-    /// It cannot be done.
+    /// Ended without success. The message says why.
     Failed,
-    /// It was given up.
+    /// Cancelled before it was complete.
     Cancelled,
 }
 

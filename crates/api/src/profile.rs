@@ -1,13 +1,13 @@
-//! What the rest of Quorate may know about an engine.
+//! The facts about an engine that the rest of Quorate may use.
 
 /// The constant facts about an engine.
 #[derive(Debug)]
 pub struct EngineProfile {
     /// The value of `spec.engine`.
     pub name: &'static str,
-    /// The name that people write.
+    /// The engine's name in messages.
     pub title: &'static str,
-    /// How its servers work together.
+    /// How the engine's servers work together.
     pub kind: Kind,
     /// The values of `spec.topology`, the default first.
     pub topologies: &'static [&'static str],
@@ -25,20 +25,22 @@ pub struct EngineProfile {
     pub administrator: &'static str,
     /// The server program.
     pub server: &'static str,
-    /// The argument with which that prints its version.
+    /// The argument that makes the server program print its version.
     pub version_argument: &'static str,
     /// The client program.
     pub client: &'static str,
     /// The manifest that `quorate example` prints.
     pub example: &'static str,
-    /// Where a missing server comes from.
+    /// Where the server is installed from, if it is missing on this machine.
     pub package: Package,
-    /// What its histories are made of.
+    /// The properties of the engine's transaction log.
     pub log: LogTraits,
-    /// Why a parameter cannot be set by a user, if it cannot.
+    /// The rules for applications' databases, or `None` if the engine has no SQL databases.
+    pub sql: Option<&'static SqlRules>,
+    /// Explains why a user cannot set this parameter, or returns `None`.
     pub refuse_parameter: fn(name: &str, value: &crate::Scalar) -> Option<String>,
-    /// Why an administrator's name and password cannot be used, if they cannot. The reason does
-    /// not repeat the password.
+    /// Explains why this administrator's name or password cannot be used, or returns `None`. The
+    /// explanation never quotes the password.
     pub refuse_administrator: fn(username: &str, password: &str) -> Option<String>,
 }
 
@@ -47,13 +49,13 @@ pub struct EngineProfile {
 pub enum Kind {
     /// One primary, and replicas that are told to follow it.
     Replicated,
-    /// Equals that agree among themselves on who belongs: see [`crate::Group`].
+    /// Equal servers that agree on membership among themselves: see [`crate::Group`].
     Group,
-    /// A group that also founds itself and elects its leader: see [`crate::SelfManaged`].
+    /// Servers that each hold all data, and elect one leader: see [`crate::SelfManaged`].
     Ensemble,
     /// Servers that each hold replicas of some shards, and elect a leader for each shard.
     Shards {
-        /// The engine that keeps their state.
+        /// The engine of the ensemble that keeps the cluster's state.
         ensemble: &'static str,
     },
 }
@@ -65,19 +67,19 @@ impl Kind {
     }
 }
 
-/// What decisions have to know of an engine's log.
+/// The properties of an engine's transaction log that decisions depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LogTraits {
-    /// What a history counts: one of them, and several.
+    /// The unit that a history counts, in singular and plural.
     pub unit: [&'static str; 2],
-    /// How many of those a replica may lack and still be counted on. Readings are a moment apart,
-    /// so a replica of a busy primary always seems to lack some.
+    /// How many units a replica may lack and still count as caught up. Members are read a moment
+    /// apart, so a replica of a busy primary always seems to lack some.
     pub tolerated_lag: u64,
-    /// Whether a member can drop a tail in place, without a fresh copy.
+    /// Whether a member can drop an unacknowledged tail in place, without a fresh copy.
     pub rewinds: bool,
-    /// Whether empty transactions can stand in for errant ones.
+    /// Whether the primary can commit empty transactions in place of errant ones.
     pub injects_empty: bool,
-    /// Whether it can be archived, and replayed on a backup.
+    /// Whether the log can be archived, and replayed on top of a backup.
     pub replays: bool,
 }
 
@@ -92,6 +94,24 @@ impl LogTraits {
     };
 }
 
+/// What an engine allows in the names of a database and its owner, and how clients address it.
+#[derive(Debug)]
+pub struct SqlRules {
+    /// The longest name of a database, in bytes.
+    pub max_database_bytes: usize,
+    /// The longest name of a user, in bytes.
+    pub max_user_bytes: usize,
+    /// The longest database name in a `GRANT`, if the engine reads that name as a pattern. Each `_`
+    /// and `%` then has to be escaped, and counts twice.
+    pub max_grant_pattern: Option<usize>,
+    /// The names that no application may have, in lower case. A trailing `*` matches any ending.
+    pub reserved_names: &'static [&'static str],
+    /// The scheme of a connection URL.
+    pub url_scheme: &'static str,
+    /// The query of a connection URL that makes the client require TLS.
+    pub url_tls_query: &'static str,
+}
+
 /// Where an engine's programs come from.
 #[derive(Debug)]
 pub enum Package {
@@ -104,11 +124,11 @@ pub enum Package {
     },
     /// From Maven Central, which Quorate installs by itself, behind a launcher of its own.
     Maven,
-    /// From the system, where the user has to install them.
+    /// From the system's package manager. The user has to install them.
     System {
-        /// The command that does so on Debian.
+        /// The command that installs them on Debian.
         install: &'static str,
-        /// What the server needs beside it or on the PATH.
+        /// Other programs that the server needs, in its folder or on the PATH.
         helpers: &'static [&'static str],
     },
 }

@@ -34,7 +34,7 @@ pub struct Quantity {
 }
 
 impl Quantity {
-    /// So many Gi.
+    /// A size of `count` Gi.
     pub fn gibibytes(count: u32) -> Self {
         Self { text: format!("{count}Gi"), value: (u64::from(count) << 30).into() }
     }
@@ -89,7 +89,7 @@ fn amount(text: &str) -> Option<Decimal> {
     Some(number.saturating_mul(Decimal::from_i128_with_scale(factor, 3).normalize()).normalize())
 }
 
-/// Spells `10GB` or `10 gib` the way that Kubernetes does.
+/// Advice for text that is no quantity. For `10GB` or `10 gib` it gives Kubernetes' spelling.
 fn advice(text: &str) -> String {
     let number = text.trim_end_matches(char::is_alphabetic);
     let prefix = text[number.len()..].chars().next().unwrap_or_default().to_ascii_uppercase();

@@ -15,7 +15,8 @@ pub struct Stamp {
     pub revision: u64,
 }
 
-/// Who leads, who votes and what is in progress. Intent goes here before it is acted on.
+/// Who is primary, who votes and what is in progress. Intent is recorded here before it is acted
+/// on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -27,33 +28,38 @@ pub struct Record {
     pub revision: u64,
     /// How far the epoch has come.
     pub stage: Stage,
-    /// What every acknowledged write is known to have met. The primary may be stricter.
+    /// The quorum that every acknowledged write is known to have met. The primary may already use a
+    /// stricter one.
     pub quorum: Quorum,
-    /// The members.
+    /// Each member's disk, vote and desired state.
     #[serde(rename = "seats")]
     pub members: BTreeMap<Ordinal, MemberRecord>,
-    /// The primaries whose writes some member may still hold unjudged, oldest first.
+    /// The terms whose writes may still be on a member that has not been compared with the primary,
+    /// oldest first.
     #[serde(rename = "reigns")]
     pub terms: Vec<Term>,
-    /// Whether the cluster has once been as durable as asked. No route opens before that.
+    /// Whether the cluster has ever been as durable as its spec asks. Clients are not routed to it
+    /// before that.
     #[serde(rename = "formed")]
     pub bootstrapped: bool,
-    /// The last operation that was taken up, so that none is begun twice.
+    /// The last operation that was begun, so that none is begun twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Accepted>,
     /// How far a change of the spec has come.
     #[serde(default)]
     pub rollout: Rollout,
-    /// The group that the servers form, if they are of that kind.
+    /// The state of the group, if the engine is of that kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
-    /// The same for servers that elect their own leaders. Then no primary is ever chosen.
+    /// The state of a cluster whose servers elect their own leaders. Such a cluster's record never
+    /// has a primary.
     #[serde(rename = "fleet", default, skip_serializing_if = "Option::is_none")]
     pub self_managed: Option<Box<SelfManaged>>,
-    /// The disk that the cluster began on. Its archives know it by this.
+    /// The disk on which the cluster's first data was created. It identifies the cluster to its
+    /// archives.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<DiskId>,
-    /// What its first data is restored from: see [`crate::Restore::describe`].
+    /// What the cluster's first data is restored from: see [`crate::Restore::describe`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored: Option<String>,
 }
@@ -62,19 +68,19 @@ impl Record {
     /// The layout that this build writes.
     pub const FORMAT: u32 = 1;
 
-    /// Its place in the order of records.
+    /// The record's place in the order of records.
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.epoch, revision: self.revision }
     }
 
-    /// The reign of this epoch, once a primary is chosen.
+    /// The term of this epoch, once a primary is chosen.
     pub fn term(&self) -> Option<&Term> {
-        self.terms.last().filter(|reign| reign.epoch == self.epoch)
+        self.terms.last().filter(|term| term.epoch == self.epoch)
     }
 
     /// The primary of this epoch, once it is chosen.
     pub fn primary(&self) -> Option<Ordinal> {
-        self.term().map(|reign| reign.member)
+        self.term().map(|term| term.member)
     }
 
     /// The step in progress.
@@ -95,39 +101,40 @@ impl Record {
         )
     }
 
-    /// The N members that the quorum is reckoned over, the primary among them.
+    /// The N members that count toward the quorum, including the primary.
     pub fn voters(&self) -> impl Iterator<Item = (Ordinal, &MemberRecord)> {
-        let voting = self.members.iter().filter(|(_, seat)| seat.vote != Vote::None);
-        voting.map(|(member, seat)| (*member, seat))
+        let voting = self.members.iter().filter(|(_, entry)| entry.vote != Vote::None);
+        voting.map(|(member, entry)| (*member, entry))
     }
 
-    /// R = N − W: any so many voters hold every acknowledged write.
+    /// R = N − W. Any R voters together hold every acknowledged write.
     pub fn read_quorum(&self) -> usize {
         self.voters().count().saturating_sub(self.quorum.acks)
     }
 }
 
-/// An operation that was taken up.
+/// An operation that the planner has begun.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Accepted {
-    /// Its UID.
+    /// The operation's UID.
     pub id: String,
-    /// The member that it is about. After a switchover or a recovery, it leads.
+    /// The member that the operation is about. For a switchover or a recovery, this is the new
+    /// primary.
     pub member: Ordinal,
 }
 
 /// What a write needs before a client is told that it succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Quorum {
-    /// W: how many replicas must be with the primary.
+    /// W: how many replicas must acknowledge a write.
     pub acks: usize,
-    /// Whether each commit waits for them. If not, the primary only has to stay in touch with
-    /// them, and fences itself when it is not.
+    /// Whether each commit waits for those replicas. If not, the primary only has to stay in
+    /// contact with them, and fences itself when it loses contact.
     pub synchronous: bool,
 }
 
 impl Quorum {
-    /// Whether a replica holds every acknowledged write.
+    /// Whether every acknowledged write is on at least one replica.
     pub fn is_lossless(self) -> bool {
         self.synchronous && self.acks > 0
     }
@@ -139,7 +146,7 @@ impl Quorum {
 pub enum Stage {
     /// No data exists yet.
     Creating {
-        /// The member that makes the first data.
+        /// The member that creates the first data.
         first: Ordinal,
     },
     /// There is no primary, and every member is to stop receiving.
@@ -154,7 +161,7 @@ pub enum Stage {
     },
     /// The primary has served clients.
     Serving {
-        /// At most one change at a time.
+        /// The change in progress. There is at most one at a time.
         step: Option<Step>,
     },
 }
@@ -178,9 +185,9 @@ pub enum Cause {
         /// The intended successor.
         to: Ordinal,
     },
-    /// The cluster was stopped, or its only member restarted, as asked.
+    /// A user asked to stop the cluster, or to restart its only member.
     Restart,
-    /// A user gave up on the other voters.
+    /// A user ran `recover`, and so abandoned the other voters.
     Recovery,
     /// The record was lost, and rebuilt from what the agents had stored.
     RecordLost,
@@ -200,29 +207,31 @@ pub enum Step {
         /// The successor.
         to: Ordinal,
     },
-    /// A change that the primary makes first, and that is recorded after a barrier.
+    /// A change of the quorum. The primary makes it first, and it is recorded once a barrier has
+    /// been replicated.
     Barrier(Change),
 }
 
-/// A stricter quorum, one voter fewer, or neither: any barrier ends probation.
+/// A change to a stricter quorum, or to one voter fewer. It may also be neither, when a barrier is
+/// needed only to end a member's probation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Change {
     /// The number of the barrier that the primary writes once it has made the change.
     pub barrier: u64,
-    /// The quorum afterwards.
+    /// The quorum after the change.
     pub quorum: Quorum,
-    /// The voter that leaves.
+    /// The member that loses its vote.
     pub leaver: Option<Ordinal>,
 }
 
-/// A member's place in the cluster.
+/// What the record says about one member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MemberRecord {
-    /// The disk that all of this is true of.
+    /// The disk that the other fields apply to.
     pub disk: DiskId,
-    /// Its part in the quorum.
+    /// The member's part in the quorum.
     pub vote: Vote,
-    /// What it is to do when it is not the primary.
+    /// What the member is to do while it is not the primary.
     #[serde(rename = "duty")]
     pub desired_state: DesiredState,
 }
@@ -231,13 +240,15 @@ pub struct MemberRecord {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Vote {
-    /// A joiner: not one of N.
+    /// The member is not one of the N voters, as while it joins.
     None,
-    /// One of N whose disk was lost, with the writes that it acknowledged. It acknowledges nothing.
+    /// The member is one of the N voters, but has lost its disk and the writes that it
+    /// acknowledged. It acknowledges nothing.
     Lost,
-    /// It acknowledges again on a new disk, but counts toward R only after a barrier.
+    /// The member acknowledges commits on a new disk, but counts toward R only once it holds a
+    /// barrier.
     Probation,
-    /// It acknowledges, and counts toward R.
+    /// The member acknowledges commits, and counts toward R.
     Counted,
 }
 
@@ -252,21 +263,22 @@ impl Vote {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DesiredState {
-    /// Stay fenced until its history has been compared with the primary's. In a group: start no
-    /// server until it has its turn to join.
+    /// Stay fenced until the member's history has been compared with the primary's. In a group,
+    /// start no server until it is this member's turn to join.
     Hold,
     /// Replicate from the primary.
     Follow,
-    /// Copy the data, keeping what it has until the copy is complete.
+    /// Copy another member's data, and keep the old data until the copy is complete.
     Copy(CopyOrder),
     /// Make room for a copy: save the tail, then start again as an empty disk.
     Erase {
         /// Transactions to save to a file first.
         tail: History,
     },
-    /// Stay fenced: it has transactions that must not be dropped unasked.
+    /// Stay fenced, because the member has transactions that must not be dropped without a
+    /// decision.
     Quarantine {
-        /// What it has and the primary lacks.
+        /// The transactions that the member has and the primary lacks.
         errant: History,
     },
 }
@@ -274,17 +286,17 @@ pub enum DesiredState {
 /// One member's time as primary.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Term {
-    /// The epoch that it was chosen in.
+    /// The epoch in which the primary was chosen.
     pub epoch: u64,
     /// The primary.
     pub member: Ordinal,
-    /// Its disk.
+    /// The primary's disk.
     pub disk: DiskId,
-    /// The source of its writes.
+    /// The source of the primary's writes.
     pub source: Source,
-    /// All that it held when it was chosen.
+    /// The primary's history when it was chosen.
     pub base: History,
-    /// Whether it ended at a time when a write could be acknowledged that its successor lacks.
+    /// Whether the next primary may lack writes that were acknowledged in this term.
     pub lossy: bool,
 }
 
@@ -293,11 +305,12 @@ pub struct Term {
 pub struct CopyOrder {
     /// The revision that gave the order. An agent carries out each order once.
     pub number: u64,
-    /// Whom to copy.
+    /// The member to copy from.
     pub donor: Ordinal,
     /// Transactions to save to a file first.
     pub tail: History,
-    /// Whether to change the old data in place. If that does not finish, the member is a new disk.
+    /// Whether to rewind the old data in place. If a rewind is interrupted, the member gets a new
+    /// disk ID.
     #[serde(default)]
     pub rewind: bool,
 }

@@ -1,36 +1,30 @@
-//! The part of the record that carries a running cluster to a new spec.
+//! The part of the record that tracks the rollout of a new spec.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DiskId, History, Ordinal, Scalar, Source};
+use crate::{DiskId, History, Ordinal, Settings, Source};
 
-/// A server's parameters, as the user wrote them.
-pub type Settings = BTreeMap<String, Scalar>;
-
-/// What two spellings of one parameter's name have in common.
-pub fn parameter_key(name: &str) -> String {
-    name.to_lowercase().replace('-', "_")
-}
-
-/// How far a change has come. Who is still to be changed is read from the members, not kept here.
+/// The progress of a rollout. Which members still need an update is read from the members, and is
+/// not stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rollout {
-    /// The settings that every member gets, but for the one with the trial.
+    /// The settings of every member except the canary.
     #[serde(skip_serializing_if = "Settings::is_empty")]
     pub settings: Settings,
-    /// Whether those skipped their trial, and no member has been seen to run on them since.
+    /// Whether `settings` were accepted without a canary, and no member has been seen to run on
+    /// them since.
     #[serde(rename = "untried", skip_serializing_if = "std::ops::Not::not")]
     pub skipped_canary: bool,
-    /// Newer settings, on their way through one member.
+    /// Newer settings that one member is trying.
     #[serde(rename = "trial", skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
-    /// The one member that may be taken away.
+    /// The update in progress. Only this member may be made unavailable.
     #[serde(rename = "turn", skip_serializing_if = "Option::is_none")]
     pub update: Option<MemberUpdate>,
-    /// The revision at which a restart of every member was last asked for.
+    /// The revision at which a restart of every member was last requested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart_after: Option<u64>,
     /// The member whose data is to be replaced.
@@ -39,7 +33,8 @@ pub struct Rollout {
     /// The quarantined member whose transactions the primary is to commit as empty ones.
     #[serde(rename = "cover", skip_serializing_if = "Option::is_none")]
     pub inject_empty: Option<InjectEmpty>,
-    /// The members that kept changes which the others lack, each for as long as it is this source.
+    /// The members that kept changes which the others lack. An entry applies while the member's
+    /// source is the given one, and so ends with a fresh copy.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub differing: BTreeMap<Ordinal, Source>,
     /// Whether writes have ended, so that the members may be stopped.
@@ -51,70 +46,74 @@ impl Rollout {
     /// The settings that a member is to run on.
     pub fn settings_of(&self, member: Ordinal) -> &Settings {
         match &self.canary {
-            Some(trial) if trial.member == member && trial.refusal.is_none() => &trial.settings,
+            Some(canary) if canary.member == member && canary.refusal.is_none() => &canary.settings,
             _ => &self.settings,
         }
     }
 
-    /// What is being done to a member, if it has the turn.
+    /// What is being done to `member`, if it is the one that is being updated.
     pub fn action_of(&self, member: Ordinal) -> Option<&UpdateAction> {
-        self.update.as_ref().filter(|turn| turn.member == member).map(|turn| &turn.action)
+        self.update.as_ref().filter(|update| update.member == member).map(|update| &update.action)
     }
 }
 
 /// Settings that one member tries before any other gets them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Canary {
-    /// Who tries them.
+    /// The member that tries the settings.
     pub member: Ordinal,
-    /// All of them, changed or not.
+    /// All settings, including those that have not changed.
     pub settings: Settings,
-    /// The generation of the spec. Another one may have mended the cause of a refusal.
+    /// The generation of the spec. A later one is tried again, as it may have fixed the cause of a
+    /// refusal.
     pub generation: i64,
-    /// Why its server does not take them, once that is known.
+    /// Why the member's server rejects the settings, once that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
 }
 
-/// One member's time away. It lasts until the member is back and has caught up.
+/// The update of one member. It lasts until the member is back and has caught up.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MemberUpdate {
-    /// Whose it is.
+    /// The member that is being updated.
     pub member: Ordinal,
-    /// What is done to it.
+    /// What is done to the member.
     #[serde(rename = "measure")]
     pub action: UpdateAction,
 }
 
-/// What is done to a member in its turn.
+/// What an update does to a member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum UpdateAction {
-    /// Nothing yet: the primary first stops waiting for its only replica.
+    /// Nothing yet. The member is the only replica, so the primary first has to stop waiting for
+    /// it.
     Prepare,
-    /// Its agent restarts a server that was started under a revision below this.
+    /// The agent restarts its server, if that was started under a revision below this one.
     Restart(u64),
-    /// The same for a primary that does not hand over, because its replicas wait for its settings.
+    /// Like [`Self::Restart`], but the primary keeps its role, because its replicas can take the
+    /// new settings only after it has.
     RestartAsPrimary(u64),
     /// The platform replaces the pod or the agent with this UID.
     Replace(String),
-    /// It gets new data, as [`Rollout::rebuild`] says.
+    /// The member gets new data, as [`Rollout::rebuild`] says.
     Rebuild,
-    /// It leaves its fleet.
+    /// The member leaves a self-managed cluster.
     Remove,
 }
 
 /// An order to replace a member's data.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rebuild {
-    /// Whose.
+    /// The member whose data is replaced.
     pub member: Ordinal,
-    /// The disk that is to go. Any other is already the new one.
+    /// The disk to discard. If the member reports any other, that is the new one already.
     pub disk: DiskId,
-    /// The UID of the volume to delete, once the other members are known to do without it.
+    /// The UID of the volume to delete. It is set once the other members are known not to need that
+    /// volume.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volume: Option<String>,
-    /// Whether the policy ordered it, and not an operation.
+    /// Whether `spec.errantTransactionsPolicy` ordered the rebuild, and not an operation.
     #[serde(default)]
     pub automatic: bool,
 }
@@ -122,10 +121,10 @@ pub struct Rebuild {
 /// An order to commit empty transactions in place of a member's errant ones.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct InjectEmpty {
-    /// Whose.
+    /// The quarantined member.
     pub member: Ordinal,
-    /// Which.
+    /// The member's errant transactions.
     pub transactions: History,
-    /// Whether the policy ordered it, and not an operation.
+    /// Whether `spec.errantTransactionsPolicy` ordered this, and not an operation.
     pub automatic: bool,
 }

@@ -1,30 +1,12 @@
-//! Moments and cron schedules, as people write them.
-
-use std::str::FromStr;
+//! The cron schedule of a cluster's backups.
 
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::cluster::given;
+use crate::text::non_empty;
 use crate::{BackupPolicy, Invalid};
-
-/// A time with its offset. Without one, it would differ from machine to machine.
-pub struct Moment(pub Timestamp);
-
-impl FromStr for Moment {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.trim().parse().map(Self).map_err(|_| {
-            format!(
-                "{text:?} is not a time with an offset; write it like 2026-12-24T10:00:00Z or \
-                 2026-12-24T11:00:00+01:00"
-            )
-        })
-    }
-}
 
 /// When backups are taken.
 pub struct Schedule {
@@ -33,7 +15,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// Its first time after that one.
+    /// The first scheduled time that is later than `after`.
     pub fn next(&self, after: Timestamp) -> Option<Timestamp> {
         let after = Timestamp::from_second(after.as_second()).ok()?;
         let after = after.to_zoned_datetime(self.zone.clone());
@@ -42,13 +24,13 @@ impl Schedule {
 }
 
 impl BackupPolicy {
-    /// The schedule of a destination that has none. Without backups, each restore would have more
-    /// logs to replay than the last.
+    /// The schedule if the spec has none. There has to be one, because without new backups each
+    /// restore would have more logs to replay than the last.
     const DEFAULT_SCHEDULE: &str = "0 3 * * *";
 
     /// Whether the spec leaves the schedule to Quorate.
     pub fn has_default_schedule(&self) -> bool {
-        given(&self.schedule).is_none()
+        non_empty(&self.schedule).is_none()
     }
 
     /// The schedule in force.
@@ -62,7 +44,7 @@ impl BackupPolicy {
     }
 
     fn zone(&self) -> Result<TimeZone, Invalid> {
-        let name = given(&self.time_zone).unwrap_or("UTC");
+        let name = non_empty(&self.time_zone).unwrap_or("UTC");
         TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
             let problem =
                 format!("{name:?} is not a time zone; write it like Europe/Berlin or UTC");
@@ -72,7 +54,7 @@ impl BackupPolicy {
 
     fn schedule_in(&self, zone: TimeZone) -> Result<Schedule, Invalid> {
         const MAX_LENGTH: usize = 256;
-        let text = given(&self.schedule).unwrap_or(Self::DEFAULT_SCHEDULE);
+        let text = non_empty(&self.schedule).unwrap_or(Self::DEFAULT_SCHEDULE);
         let refuse = |why: &str| Invalid::new("spec.backup.schedule", why);
         if text.len() > MAX_LENGTH || !text.is_ascii() {
             return Err(refuse(&format!("write it in at most {MAX_LENGTH} ASCII characters")));
@@ -87,7 +69,7 @@ impl BackupPolicy {
         let schedule = Schedule { cron, zone };
         match schedule.next(Timestamp::UNIX_EPOCH) {
             Some(_) => Ok(schedule),
-            None => Err(refuse(&format!("{text:?} never comes round"))),
+            None => Err(refuse(&format!("{text:?} matches no date"))),
         }
     }
 }

@@ -1,7 +1,7 @@
-//! What the record says of servers that elect their own leaders.
+//! The record's state for a self-managed cluster: one whose servers elect their own leaders.
 //!
-//! Any of them takes clients, so there is no primary to choose or fence. What is left to decide is
-//! who may be away, and where replicas and votes go meanwhile.
+//! Every server takes clients, so there is no primary to choose or fence. The operator decides only
+//! which members may be unavailable, and where replicas and votes go meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,29 +10,29 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Destination, DiskId, Ordinal, UpdateAction};
 
-/// A fleet's part of the record.
+/// The part of the record that only a self-managed cluster has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SelfManaged {
-    /// The member whose agent draws the chart and does the chores.
+    /// The member whose agent reads the topology and carries out `tasks`.
     #[serde(rename = "steward", skip_serializing_if = "Option::is_none")]
     pub coordinator: Option<Ordinal>,
-    /// What servers are started with, beside their settings.
+    /// What servers are started with, in addition to their settings.
     #[serde(rename = "outfit")]
     pub startup_config: StartupConfig,
-    /// The members that are being taken away.
+    /// The members that are being taken out of service.
     #[serde(rename = "absences", skip_serializing_if = "BTreeMap::is_empty")]
     pub disruptions: BTreeMap<Ordinal, Disruption>,
-    /// What the steward is to do, each by the revision that asked for it and its place there.
+    /// The coordinator's tasks. A key is `REVISION_INDEX`, from the revision that added the task.
     #[serde(rename = "chores", skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<String, CoordinatorTask>,
-    /// How many copies in a row have failed, and the words of the last.
+    /// How many copies of replicas have failed in a row, and the last one's error message.
     #[serde(rename = "setbacks", skip_serializing_if = "Option::is_none")]
     pub copy_failures: Option<(u32, String)>,
-    /// The members that came back with an empty disk, and have not yet got what they lack.
+    /// The members that came back with an empty disk, and have not got their data back yet.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub wiped: BTreeSet<Ordinal>,
-    /// The empty disks that may vote. Any other first has to get the data from a leader.
+    /// The empty disks that may vote. Any other empty disk first has to get the data from a leader.
     #[serde(rename = "founders", skip_serializing_if = "BTreeSet::is_empty")]
     pub bootstrap_disks: BTreeSet<DiskId>,
     /// Whether replicas are to be spread evenly, once nothing else is left to do.
@@ -41,15 +41,15 @@ pub struct SelfManaged {
 }
 
 impl SelfManaged {
-    /// Whether the member is to get no clients.
+    /// Whether the member is out of the endpoints because of a disruption.
     pub fn is_closed(&self, member: Ordinal) -> bool {
         self.disruptions
             .get(&member)
-            .is_some_and(|absence| absence.phase != DisruptionPhase::Preparing)
+            .is_some_and(|disruption| disruption.phase != DisruptionPhase::Preparing)
     }
 }
 
-/// What servers are started with, beside their settings.
+/// What servers are started with, in addition to their settings. A change needs a restart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct StartupConfig {
@@ -59,29 +59,30 @@ pub struct StartupConfig {
     /// The object stores that servers can write backups to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repositories: Vec<Destination>,
-    /// Whether servers speak TLS.
+    /// Whether servers require TLS.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub tls: bool,
-    /// How far servers have come with the protections that all of them have to take up together.
+    /// How far the servers have come with security measures that all of them have to adopt
+    /// together.
     #[serde(skip_serializing_if = "Protection::is_offered")]
     pub protection: Protection,
 }
 
-/// The steps by which running servers take up a protection, each a rolling restart. Servers that
-/// are one step apart still work together.
+/// The steps by which running servers adopt stricter security. Each step is a rolling restart, and
+/// servers that are one step apart still work together.
 ///
-/// An ensemble's protection is mutual TLS between its members. That of a cluster of shards is that
-/// servers use no files outside their own folders and their archives, and that agents with a
-/// relay encrypt the traffic between them.
+/// In an ensemble, the protection is mutual TLS between members. In a cluster of shards, servers
+/// use no files outside their own folders and their archives, and agents with a relay encrypt the
+/// traffic between servers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Protection {
-    /// A server whose agent speaks protocol 2 accepts the protected way, and uses the other.
+    /// Servers use no protection. One whose agent speaks protocol 2 accepts it from others.
     #[default]
     Offered,
-    /// Servers use the protected way, and still accept the other.
+    /// Servers use the protection, and still accept peers that do not.
     Used,
-    /// Servers accept only the protected way.
+    /// Servers accept only peers that use the protection.
     Required,
 }
 
@@ -90,91 +91,100 @@ impl Protection {
         !self.is_used()
     }
 
-    /// Whether servers use the protected way.
+    /// Whether servers use the protection.
     pub fn is_used(self) -> bool {
         self != Self::Offered
     }
 
-    /// Whether servers accept no other way.
+    /// Whether servers refuse peers that do not use the protection.
     pub fn is_required(self) -> bool {
         self == Self::Required
     }
 
-    /// The next step. Only running servers that connect to each other need the one in between.
+    /// The next step. [`Self::Used`] is needed only if running servers connect to each other.
     pub fn next(self, have_peers: bool) -> Self {
         if have_peers && self == Self::Offered { Self::Used } else { Self::Required }
     }
 }
 
 impl StartupConfig {
-    /// What a server that was started with this lacks of `wanted`. A repository too many is harmless.
+    /// Names each part of `wanted` that a server with this configuration lacks. An extra repository
+    /// does no harm, and is not named.
     pub fn lacks(&self, wanted: &Self) -> Vec<String> {
-        let repositories = wanted.repositories.iter().filter(|it| !self.has_repository(it));
+        let repositories =
+            wanted.repositories.iter().filter(|repository| !self.has_repository(repository));
         let others = [
             ("its ensemble", self.ensemble != wanted.ensemble),
             ("TLS", self.tls != wanted.tls),
             ("stricter security", self.protection != wanted.protection),
         ];
         let others = others.into_iter().filter(|(_, differs)| *differs);
-        repositories.map(ToString::to_string).chain(others.map(|(it, _)| it.to_owned())).collect()
+        repositories
+            .map(ToString::to_string)
+            .chain(others.map(|(name, _)| name.to_owned()))
+            .collect()
     }
 
-    /// What servers are to be started with, once the spec asks for `wanted`.
+    /// The configuration to record when the spec asks for `wanted`. It keeps the present
+    /// protection, and the present ensemble if `wanted` has none.
     pub fn revised(&self, wanted: &Self) -> Self {
         let ensemble = wanted.ensemble.clone().or_else(|| self.ensemble.clone());
         Self { ensemble, protection: self.protection, ..wanted.clone() }
     }
 
-    /// Whether servers can write there. A folder takes no setting up.
+    /// Whether servers with this configuration can write to `wanted`. A folder needs no setup.
     pub fn has_repository(&self, wanted: &Destination) -> bool {
-        wanted.is_folder() || self.repositories.iter().any(|it| it.is_same_repository(wanted))
+        wanted.is_folder()
+            || self.repositories.iter().any(|repository| repository.is_same_repository(wanted))
     }
 }
 
-/// One member's time away. It lasts until all that the member holds is in service again.
+/// One member's planned time out of service. It lasts until everything that the member holds is in
+/// service again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Disruption {
-    /// What is done to it.
+    /// What is done to the member.
     #[serde(rename = "measure")]
     pub action: UpdateAction,
-    /// How far that has come.
+    /// How far the disruption has come.
     #[serde(rename = "leg")]
     pub phase: DisruptionPhase,
 }
 
-/// How far an absence has come.
+/// How far a [`Disruption`] has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DisruptionPhase {
-    /// It serves, while what cannot do without it is copied or moved.
+    /// The member still serves, while the replicas that depend on it are copied or moved.
     Preparing,
-    /// It gets no new clients, and finishes with those that it has.
+    /// The member gets no new clients, and finishes the requests that it has.
     Draining,
-    /// The measure is carried out.
+    /// The disruption's action is carried out.
     #[serde(rename = "away")]
     Updating,
 }
 
-/// Something that the steward does. Each may be repeated, and is over when the chart shows it.
+/// A task for the coordinator. Each is safe to repeat, and is done once the topology shows its
+/// result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum CoordinatorTask {
-    /// Make one more replica of a shard. It is named after the chore.
+    /// Add a replica to a shard. The replica's name includes the task's key.
     Copy {
-        /// Which shard.
+        /// The shard that gets the replica.
         shard: ShardId,
-        /// Where.
+        /// The member that gets the replica.
         to: Ordinal,
-        /// The replica that it is to be like.
+        /// The name of an existing replica, whose type the new one gets.
         like: String,
-        /// Whether it takes that one's place. If not, it is a spare.
+        /// Whether the new replica replaces `like`. If not, it is a temporary spare.
         replaces: bool,
     },
     /// Delete a replica, once its shard has another that is active and can lead.
     Drop {
-        /// Which shard.
+        /// The replica's shard.
         shard: ShardId,
-        /// Which replica.
+        /// The replica's name.
         replica: String,
     },
     /// Give a member a vote.
@@ -188,21 +198,10 @@ pub enum CoordinatorTask {
 /// Names a shard.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ShardId {
-    /// Its collection.
+    /// The shard's collection.
     pub collection: String,
-    /// Its name there.
+    /// The shard's name within its collection.
     pub name: String,
-}
-
-impl ShardId {
-    /// What marks the name of a replica that only stands in for another.
-    pub const SPARE: &str = "spare";
-
-    /// The name of the replica that the [`CoordinatorTask::Copy`] with this key makes.
-    pub fn copy_name(&self, chore: &str, replaces: bool) -> String {
-        let kind = if replaces { "q" } else { Self::SPARE };
-        format!("{}_{}_replica_{kind}{chore}", self.collection, self.name)
-    }
 }
 
 impl fmt::Display for ShardId {

@@ -1,4 +1,4 @@
-//! How clients reach a cluster.
+//! The Services through which clients reach a cluster.
 
 use std::collections::BTreeMap;
 
@@ -7,23 +7,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::Period;
 
-/// How clients reach the cluster.
+/// The Services through which clients reach the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Services {
-    /// The route to the primary.
+    /// The Service that leads to the primary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_write: Option<ServiceSpec>,
-    /// The route to the replicas.
+    /// The Service that leads to the replicas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_only: Option<ReadOnlyService>,
 }
 
-/// A route to the cluster.
+/// One of the cluster's Services.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceSpec {
-    /// The Service's name on Kubernetes. The default is the cluster's with `-rw` added.
+    /// The Service's name on Kubernetes. The default is the cluster's name with `-rw` added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The Service's type. The default is ClusterIP.
@@ -34,11 +34,11 @@ pub struct ServiceSpec {
     pub annotations: BTreeMap<String, String>,
 }
 
-/// The route to the replicas.
+/// The Service that leads to the replicas.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ReadOnlyService {
-    /// The Service's name on Kubernetes. The default is the cluster's with `-ro` added.
+    /// The Service's name on Kubernetes. The default is the cluster's name with `-ro` added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The Service's type. The default is ClusterIP.
@@ -47,7 +47,7 @@ pub struct ReadOnlyService {
     /// The Service's annotations.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
-    /// A replica that lags by more gets no new clients. The default is 30s.
+    /// A replica that lags by more than this gets no new clients. The default is 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_lag: Option<Period>,
 }

@@ -1,4 +1,4 @@
-//! What a cluster reports.
+//! The status of a `DatabaseCluster`, and its events.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Address, ArchiveStatus, ClusterSpec, Quantity, Record};
 
-/// The state of a replicated database, as read back from its members.
+/// The observed state of a database cluster, as read back from its members.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterStatus {
-    /// The state in one word. Ready means that every member is ready on the current spec.
+    /// The cluster's state in one word. Ready means that every member is ready on the current spec.
     pub phase: Phase,
-    /// What it waits for, and what the user can do.
+    /// What the cluster is waiting for, and what you can do.
     pub message: String,
-    /// The generation of the spec that this describes.
+    /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The version that the cluster is pinned to.
@@ -23,29 +23,31 @@ pub struct ClusterStatus {
     /// The member that takes writes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub primary: Option<String>,
-    /// The member that takes over next.
+    /// The member that would become primary next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successor: Option<String>,
-    /// How many members there are.
+    /// The number of members.
     pub replicas: u16,
-    /// How many of them are ready.
+    /// The number of members that are ready.
     pub ready_members: u16,
     /// Where clients connect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoints: Option<Endpoints>,
-    /// Each member.
+    /// The state of each member.
     pub members: Vec<MemberStatus>,
-    /// What its backups can bring back.
+    /// What can be restored from the cluster's archive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<ArchiveStatus>,
-    /// Ready, Available, Durable, Stalled, VolumeFilling, with a destination ArchiveStalled, and
-    /// with shards ShardOffline. Stalled is true while only a user can help.
+    /// Ready, Available, Durable, Stalled and VolumeFilling. A cluster with a backup destination
+    /// also has ArchiveStalled, and one with shards ShardOffline. Stalled is true while only a user
+    /// can help.
     pub conditions: Vec<Condition>,
     /// The last spec that was accepted. It stays in force while a later one is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
     pub accepted_spec: Option<ClusterSpec>,
-    /// Who leads and who votes. All of it but `epoch` is the operator's own.
+    /// The operator's record of who is primary and who votes. Every field except `epoch` is
+    /// internal, and may change.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
     pub record: Option<Record>,
@@ -61,20 +63,20 @@ impl ClusterStatus {
 /// A cluster's state in one word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
-    /// It has not served yet.
+    /// The cluster has not served clients yet.
     #[default]
     Creating,
     /// Every member is ready on the current spec.
     Ready,
-    /// It takes writes, but something is wrong with a member.
+    /// The cluster takes writes, but something is wrong with a member.
     Degraded,
-    /// It is on its way to the current spec.
+    /// The current spec is being rolled out.
     Updating,
     /// The primary is being replaced.
     FailingOver,
-    /// It takes no writes, and the message says what it waits for.
+    /// The cluster takes no writes. The message says what it is waiting for.
     Unavailable,
-    /// Its servers are down, and its data is kept.
+    /// The servers are stopped, and the data is kept.
     Stopped,
 }
 
@@ -82,45 +84,46 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Endpoints {
-    /// Leads to the primary.
+    /// The address that leads to the primary.
     pub read_write: Address,
-    /// Leads to the ready replicas.
+    /// The address that leads to the ready replicas.
     pub read_only: Address,
 }
 
-/// One member.
+/// The state of one member.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {
-    /// Its name.
+    /// The member's name.
     pub name: String,
-    /// Its role.
+    /// The member's role.
     pub role: MemberRole,
-    /// Whether clients may be sent to it.
+    /// Whether clients may be sent to the member.
     pub ready: bool,
-    /// Whether it has transactions that the primary lacks.
+    /// Whether the member is fenced because it has transactions that the primary lacks.
     pub quarantined: bool,
-    /// Whether it kept the changes of errant transactions that were covered by empty ones.
+    /// Whether the member still has the changes of errant transactions, after the primary committed
+    /// empty ones in their place.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub data_may_differ: bool,
-    /// When a full copy last replaced data of its own that may have rows which the others lack. That
-    /// data is in the folder `superseded` on its volume.
+    /// When a full copy last replaced data that may have had rows which the other members lack. The
+    /// old data is in the folder `superseded` on the member's volume.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub superseded_at: Option<Timestamp>,
-    /// Whether a setting waits for a restart.
+    /// Whether a changed setting takes effect only after a restart.
     pub pending_restart: bool,
-    /// Where its server listens.
+    /// Where the member's server listens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Address>,
-    /// Its server's version.
+    /// The version of the member's server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// The size that its volume has, on Kubernetes.
+    /// The actual size of the member's volume, on Kubernetes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub volume_size: Option<Quantity>,
-    /// Its processes, when it runs on this machine.
+    /// The member's process IDs, when it runs on this machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pids: Option<Pids>,
 }
@@ -129,38 +132,38 @@ pub struct MemberStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum MemberRole {
-    /// It takes writes.
+    /// The member takes writes.
     Primary,
-    /// It follows the primary.
+    /// The member follows the primary.
     Replica,
-    /// It is joining, quarantined or not yet judged.
+    /// The member is joining or quarantined, or has not been compared with the primary yet.
     None,
 }
 
-/// A member's processes.
+/// A member's process IDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pids {
-    /// The agent.
+    /// The agent's process ID.
     pub agent: u32,
-    /// The server, while it runs.
+    /// The server's process ID, while it runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<u32>,
 }
 
-/// One fact about a cluster, in Kubernetes' usual form.
+/// A condition, in Kubernetes' usual form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Which fact.
+    /// The condition's name, such as Ready.
     #[serde(rename = "type")]
     pub kind: String,
     /// "True" or "False".
     pub status: String,
-    /// Why, in one word.
+    /// The cause of the status, as one CamelCase word.
     pub reason: String,
-    /// Why, for people.
+    /// The cause of the status, in sentences.
     pub message: String,
-    /// The generation of the spec that this describes.
+    /// The generation of the spec that this condition describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// When `status` last changed.
@@ -188,22 +191,22 @@ impl Condition {
 /// Something that happened to a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// When.
+    /// When the event happened.
     pub time: Timestamp,
-    /// Whether it needs attention.
+    /// Whether the event needs attention.
     #[serde(rename = "type")]
     pub kind: EventType,
-    /// What, in one word.
+    /// What happened, as one CamelCase word.
     pub reason: String,
-    /// What, for people.
+    /// What happened, in sentences.
     pub message: String,
 }
 
 /// Whether an event needs attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EventType {
-    /// It does not.
+    /// The event is only information.
     Normal,
-    /// It does.
+    /// The event needs attention.
     Warning,
 }

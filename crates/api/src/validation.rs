@@ -1,41 +1,40 @@
-//! What a resource must meet beyond its shape.
+//! The checks on a resource that its schema cannot express.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use self::placement::{check_image, check_pod_template};
-use crate::cluster::given;
+use self::kubernetes::{check_image, check_pod_template};
+use crate::text::non_empty;
 use crate::{
-    ClusterSpec, DatabaseCluster, Durability, EngineProfile, ErrantPolicy, Kind, Metadata, Ordinal,
-    Quantity, Resources, Scalar, Secret, Settings, parameter_key, secret_keys,
+    ClusterSpec, DatabaseCluster, Durability, EngineProfile, ErrantPolicy, Invalid, Kind, Metadata,
+    Ordinal, Quantity, Resources, Scalar, Secret, Settings, parameter_key, secret_keys,
 };
 
 mod backup;
 mod change;
-mod fleet;
-mod invalid;
+mod kubernetes;
 mod logical;
 mod names;
 mod operation;
-mod placement;
+mod self_managed;
 #[cfg(test)]
 mod tests;
 
-pub use self::invalid::Invalid;
 pub use self::names::{MAX_LABEL_LENGTH, check_namespace};
 
 /// The longest cluster name. It leaves room for every suffix within Kubernetes' 63 characters.
 pub const MAX_NAME_LENGTH: usize = 40;
 
-/// Below this a busy server passes for a dead one; above it a frozen one is never replaced in time.
+/// The allowed values of `spec.failover.detectAfter`. Below them a busy server would count as dead,
+/// and above them a frozen one would be replaced too late.
 pub const DETECT_AFTER: RangeInclusive<Duration> =
     Duration::from_millis(500)..=Duration::from_secs(600);
 
 /// Tools that hold numbers as floats, kubectl among them, round larger ones.
 const LARGEST_EXACT_NUMBER: u64 = 1 << 53;
 
-/// A smaller size is a slip in the unit: `512m` is half a byte.
+/// A smaller size is a mistake in the unit: `512m` is half a byte.
 const SMALLEST_SIZE: u64 = 1 << 20;
 
 /// The record holds the parameters twice, and has to fit into every message to an agent.
@@ -43,13 +42,13 @@ const MAX_PARAMETER_BYTES: usize = 64 << 10;
 
 const MAX_REMOVED: usize = 1000;
 
-/// The fix for a word that is not among `known`: the nearest of them, or else all of them.
+/// Advice for a word that is not among `known`: the most similar known word, or else all of them.
 pub fn suggest(written: &str, known: &[&str]) -> String {
     let written: String = written.chars().take(64).flat_map(char::to_lowercase).collect();
-    let likeness =
+    let similarity =
         |word: &str| strsim::normalized_damerau_levenshtein(&written, &word.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) >= 0.6 => format!("did you mean {nearest:?}?"),
+    match known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(nearest) if similarity(nearest) >= 0.6 => format!("did you mean {nearest:?}?"),
         _ => format!("use one of: {}", known.join(", ")),
     }
 }
@@ -88,17 +87,17 @@ impl DatabaseCluster {
     fn check_for_engine(&self, profile: &EngineProfile) -> Result<(), Invalid> {
         let spec = &self.spec;
         Invalid::all([
-            check_shape(spec, profile),
+            check_topology(spec, profile),
             check_version(spec, profile),
             check_parameters(&spec.parameters, profile),
             check_policy("spec.errantTransactionsPolicy", spec.errant_transactions_policy, profile),
             self.check_services(profile),
-            self.check_fleet(profile),
+            self.check_self_managed(profile),
             self.check_restore(profile),
         ])
     }
 
-    /// The release series that it runs.
+    /// The release series that the cluster runs.
     pub fn series<'a>(&'a self, profile: &'a EngineProfile) -> &'a str {
         series_of(self.version(profile), profile).unwrap_or(self.version(profile))
     }
@@ -137,7 +136,8 @@ fn check_member(field: &str, cluster: &str, member: &str) -> Result<(), Invalid>
     Ordinal::of(cluster, member).map(drop).ok_or_else(|| Invalid::new(field, problem))
 }
 
-/// Any other spelling of "false" would leave the operator acting on a cluster believed paused.
+/// Refuses unknown values, because with a misspelt "false" the operator would go on acting on a
+/// cluster that its user believes to be paused.
 fn check_reconcile(metadata: &Metadata) -> Result<(), Invalid> {
     let annotation = DatabaseCluster::RECONCILE_ANNOTATION;
     match metadata.annotations.get(annotation).map(String::as_str) {
@@ -149,10 +149,10 @@ fn check_reconcile(metadata: &Metadata) -> Result<(), Invalid> {
     }
 }
 
-fn check_shape(spec: &ClusterSpec, profile: &EngineProfile) -> Result<(), Invalid> {
+fn check_topology(spec: &ClusterSpec, profile: &EngineProfile) -> Result<(), Invalid> {
     let mut checks = Vec::new();
     let EngineProfile { title, topologies, max_members, .. } = profile;
-    if let Some(topology) = given(&spec.topology).filter(|asked| !topologies.contains(asked)) {
+    if let Some(topology) = non_empty(&spec.topology).filter(|asked| !topologies.contains(asked)) {
         let fix = suggest(topology, topologies);
         let problem = format!("{title} has no topology {topology:?}; {fix}");
         checks.push(Err(Invalid::new("spec.topology", problem)));
@@ -175,14 +175,14 @@ fn series_of<'a>(version: &str, profile: &'a EngineProfile) -> Option<&'a str> {
         let digits = rest.strip_prefix('.').unwrap_or_default();
         digits.parse::<u16>().is_ok_and(|patch| patch.to_string() == digits)
     };
-    let holds = |series: &&str| {
+    let includes_version = |series: &&str| {
         version.strip_prefix(series).is_some_and(|rest| rest.is_empty() || is_patch(rest))
     };
-    profile.series.iter().copied().find(holds)
+    profile.series.iter().copied().find(includes_version)
 }
 
 fn check_version(spec: &ClusterSpec, profile: &EngineProfile) -> Result<(), Invalid> {
-    match given(&spec.version) {
+    match non_empty(&spec.version) {
         Some(version) if series_of(version, profile).is_none() => Err(Invalid::new(
             "spec.version",
             format!(
@@ -219,7 +219,8 @@ fn check_periods(spec: &ClusterSpec) -> Result<(), Invalid> {
         checks.push(Err(Invalid::new("spec.failover.detectAfter", problem)));
     }
     if spec.max_lag().is_zero() {
-        let problem = "no busy replica could meet zero; use a length of time such as 1s";
+        let problem =
+            "a busy replica always lags by more than zero; use a length of time such as 1s";
         checks.push(Err(Invalid::new("spec.services.readOnly.maxLag", problem)));
     }
     Invalid::all(checks)
@@ -227,7 +228,7 @@ fn check_periods(spec: &ClusterSpec) -> Result<(), Invalid> {
 
 fn check_storage(spec: &ClusterSpec) -> Result<(), Invalid> {
     let Some(storage) = &spec.storage else { return Ok(()) };
-    let class = given(&storage.class_name);
+    let class = non_empty(&storage.class_name);
     Invalid::all([
         storage.size.as_ref().map_or(Ok(()), |size| check_size("spec.storage.size", size)),
         class.map_or(Ok(()), |name| names::object("spec.storage.className", name)),
@@ -245,8 +246,8 @@ fn check_size(field: &str, size: &Quantity) -> Result<(), Invalid> {
 }
 
 fn check_resources(resources: &Resources) -> Result<(), Invalid> {
-    let mut checks = Vec::new();
     const KNOWN: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+    let mut checks = Vec::new();
     for (section, amounts) in [("limits", &resources.limits), ("requests", &resources.requests)] {
         for (name, amount) in amounts {
             let field = format!("spec.resources.{section}.{name}");
@@ -258,7 +259,9 @@ fn check_resources(resources: &Resources) -> Result<(), Invalid> {
             if name == "memory" {
                 checks.push(check_size(&field, amount));
             }
-            if let Some(limit) = resources.limits.get(name).filter(|l| l.value() < amount.value()) {
+            if let Some(limit) =
+                resources.limits.get(name).filter(|limit| limit.value() < amount.value())
+            {
                 let (asked, limit) = (amount.as_str(), limit.as_str());
                 let problem = format!("{asked} is more than the limit of {limit}; lower it");
                 checks.push(Err(Invalid::new(field, problem)));
@@ -275,9 +278,9 @@ fn check_parameters(parameters: &Settings, profile: &EngineProfile) -> Result<()
     }
     let (mut spellings, mut checks) = (BTreeMap::new(), Vec::new());
     for (name, value) in parameters {
-        let twin = spellings.insert(parameter_key(name), name);
-        let problem = if let Some(twin) = twin {
-            Some(format!("is the same parameter as {twin:?}; keep one of them"))
+        let duplicate = spellings.insert(parameter_key(name), name);
+        let problem = if let Some(duplicate) = duplicate {
+            Some(format!("is the same parameter as {duplicate:?}; keep one of them"))
         } else if matches!(value, Scalar::Number(number) if !is_exact(number)) {
             Some("a number above 2^53 is rounded on its way; quote it".into())
         } else {
@@ -305,19 +308,19 @@ impl Secret {
         Invalid::all(own.into_iter().chain(self.data.keys().map(|key| names::secret_key(key))))
     }
 
-    /// The administrator's name in this Secret, or the engine's usual one.
+    /// The administrator's name in this Secret, or the engine's default.
     pub fn administrator<'a>(&'a self, profile: &EngineProfile) -> &'a str {
         self.expose(secret_keys::USERNAME).unwrap_or(profile.administrator)
     }
 
-    /// Why this cannot be the administrator's Secret, if it cannot. `known` is the name that the
-    /// cluster's data was made with.
+    /// Explains why this cannot be the administrator's Secret, or returns `None`. `known` is the
+    /// administrator's name that the cluster's data was created with.
     pub fn refuse_as_administrator(
         &self,
         profile: &EngineProfile,
         known: Option<&str>,
     ) -> Option<String> {
-        if let Some(known) = known.filter(|it| *it != self.administrator(profile)) {
+        if let Some(known) = known.filter(|known| *known != self.administrator(profile)) {
             return Some(format!(
                 "the cluster's administrator is named {known}, and that cannot change; give it as \
                  the key {:?}",

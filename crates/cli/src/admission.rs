@@ -240,9 +240,8 @@ impl Stored {
     ) -> Result<(), Invalid> {
         self.database(&database.metadata)
             .map_or(Ok(()), |stored| database.validate_change(stored))?;
-        database.validate_for(
-            attended(&database.spec.cluster, &database.metadata, outcome)?.validate(PROFILES)?,
-        )
+        let cluster = attended(&database.spec.cluster, &database.metadata, outcome)?;
+        database.validate_for(cluster.validate(PROFILES)?).map(drop)
     }
 
     /// The stored cluster that a document acts on, what it would make of it, and by which act.

@@ -291,7 +291,7 @@ pub fn operation(operation: &DatabaseOperation) -> String {
 pub fn operations(operations: &[DatabaseOperation]) -> String {
     let row = |operation: &DatabaseOperation| {
         let status = operation.status.clone().unwrap_or_default();
-        let (name, act) = (operation.metadata.name.clone(), operation.spec.acts().concat());
+        let (name, act) = (operation.metadata.name.clone(), operation.spec.actions().concat());
         [name, act, format!("{:?}", status.phase), status.progress, status.message]
     };
     table(["NAME", "ACT", "PHASE", "PROGRESS", "MESSAGE"], operations.iter().map(row))

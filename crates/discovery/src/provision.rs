@@ -150,7 +150,7 @@ fn tenancy(order: &Order, earlier: Option<&Value>) -> Result<DatabaseAndOwner, E
         _ => "--password-file",
     };
     tenancy
-        .validate(order.dialect.name())
+        .validate(order.dialect.rules())
         .map_err(|it| Error::Refused(format!("{}: {}", flag(&it.field), it.problem)))?;
     Ok(tenancy)
 }
@@ -221,13 +221,13 @@ pub async fn provision(
         }
         _ => false,
     };
-    if let Some(why) = tenure.objection(&tenancy, is_ours, "--adopt") {
+    if let Some(why) = tenure.refuse_creation(&tenancy, is_ours, "--adopt") {
         return Err(Error::Refused(format!("On {title}, {why} Nothing was changed.")));
     }
     let (host, port) =
         cluster.rw_service.as_deref().and_then(|it| it.rsplit_once(':')).unwrap_or_default();
     let mut values =
-        tenancy.secret_values(order.dialect.name(), host, port, reading.connection.requires_tls);
+        tenancy.secret_values(order.dialect.rules(), host, port, reading.connection.requires_tls);
     let shared = [
         ("redisAddress", "redis.address"),
         ("redisMode", "redis.mode"),
@@ -258,7 +258,7 @@ pub async fn provision(
         move |words: String| {
             format!(
                 "cannot {step} in pod {pod}: {}. The Secret is written; run this again to finish.",
-                password.conceal(&words)
+                password.redact(&words)
             )
         }
     };

@@ -39,7 +39,7 @@ impl Terminal<'_> {
         let (command, input) = self.dialect.script(account, statements);
         let output = self.api.exec(&self.pod, self.container, &command, input.as_bytes()).await?;
         let words = Vec::from_iter(
-            account.password.conceal(&output.stderr).split_whitespace().map(str::to_owned),
+            account.password.redact(&output.stderr).split_whitespace().map(str::to_owned),
         )
         .join(" ");
         Ok(if output.succeeded {

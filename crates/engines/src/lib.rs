@@ -20,6 +20,7 @@ mod registry;
 mod scratch;
 mod setup;
 mod solr;
+mod sql_rules;
 mod tenancy;
 mod tls;
 mod unpack;

@@ -62,6 +62,14 @@ impl Dialect {
         }
     }
 
+    /// What the dialect allows in the names of a database and its owner.
+    pub const fn rules(self) -> &'static quorate_api::SqlRules {
+        match self {
+            Self::Postgres => &crate::sql_rules::POSTGRES,
+            Self::MySql => &crate::sql_rules::MYSQL,
+        }
+    }
+
     /// The name of its first engine.
     pub fn name(self) -> &'static str {
         match self {
@@ -154,14 +162,14 @@ pub(crate) async fn manage_database(
     tenancy: &DatabaseAndOwner,
     deed: DatabaseAction,
 ) -> Result<DatabaseState, Error> {
-    tenancy.validate(dialect.name()).map_err(|it| Error::Configure(it.to_string()))?;
+    tenancy.validate(dialect.rules()).map_err(|it| Error::Configure(it.to_string()))?;
     let mut run = async |statements: Vec<String>| {
         let mut last = String::new();
         for statement in statements {
             last = server
                 .execute(&statement)
                 .await
-                .map_err(|it| Error::Run(tenancy.password.conceal(&it.to_string())))?;
+                .map_err(|it| Error::Run(tenancy.password.redact(&it.to_string())))?;
         }
         Ok::<_, Error>(last)
     };

@@ -160,7 +160,7 @@ fn validate(resource: &Resource) -> Result<(), Invalid> {
         Resource::Cluster(cluster) => cluster.validate(PROFILES).map(drop),
         Resource::Operation(operation) => operation.validate(),
         Resource::Backup(backup) => backup.validate(),
-        Resource::Database(database) => database.validate(),
+        Resource::Database(database) => database.validate(PROFILES),
         Resource::Secret(secret) => secret.validate(),
     }
 }

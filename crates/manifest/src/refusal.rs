@@ -28,7 +28,7 @@ impl Refusal {
     pub(crate) fn of_field(file: &str, document: &Node, invalid: Invalid) -> Self {
         // Finding a line takes a search, so it is skipped for errors that will not be shown.
         let locate = |(index, invalid): (usize, Invalid)| {
-            let line = (index < Invalid::MOST_SHOWN).then(|| document.line_of(&invalid.field));
+            let line = (index < Invalid::MAX_SHOWN).then(|| document.line_of(&invalid.field));
             LocatedError { file: file.into(), line, invalid }
         };
         let mut errors: Vec<_> = invalid.each().enumerate().map(locate).collect();
@@ -45,7 +45,7 @@ impl Refusal {
 
     /// Whether there are more errors than are shown.
     pub(crate) fn has_hidden_errors(&self) -> bool {
-        self.0.len() > Invalid::MOST_SHOWN
+        self.0.len() > Invalid::MAX_SHOWN
     }
 
     /// The line of the first error.
@@ -56,7 +56,7 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.0.iter().take(Invalid::MOST_SHOWN);
+        let shown = self.0.iter().take(Invalid::MAX_SHOWN);
         let mut lines: Vec<_> = shown.map(LocatedError::to_string).collect();
         if self.has_hidden_errors() {
             lines.push("There are more faults.".to_owned());

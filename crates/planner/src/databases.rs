@@ -1,7 +1,7 @@
 //! Which of a cluster's `LogicalDatabase`s gets a name that several want, and what is said of one
 //! whose database or owner is gone.
 
-use quorate_api::{DatabaseCluster, DatabaseState, LogicalDatabase};
+use quorate_api::{DatabaseCluster, DatabaseState, EngineProfile, LogicalDatabase};
 
 use crate::events::{EventDraft, normal, warning};
 
@@ -13,13 +13,18 @@ fn rank(it: &LogicalDatabase) -> impl Ord {
 fn others<'a>(
     own: &'a LogicalDatabase,
     all: &'a [LogicalDatabase],
+    profiles: &'a [&'a EngineProfile],
 ) -> impl Iterator<Item = &'a LogicalDatabase> {
-    all.iter().filter(|it| it.metadata.uid != own.metadata.uid && it.validate().is_ok())
+    all.iter().filter(|it| it.metadata.uid != own.metadata.uid && it.validate(profiles).is_ok())
 }
 
 /// Why it cannot have its database or its Secret, if another has.
-pub fn rival(own: &LogicalDatabase, all: &[LogicalDatabase]) -> Option<String> {
-    others(own, all).filter(|it| rank(it) < rank(own)).find_map(|it| {
+pub fn rival(
+    own: &LogicalDatabase,
+    all: &[LogicalDatabase],
+    profiles: &[&EngineProfile],
+) -> Option<String> {
+    others(own, all, profiles).filter(|it| rank(it) < rank(own)).find_map(|it| {
         let taken = match () {
             () if it.database() == own.database() => format!("the database {:?}", own.database()),
             () if it.secret() == own.secret() && it.owner() != own.owner() => {
@@ -35,8 +40,9 @@ pub fn rival(own: &LogicalDatabase, all: &[LogicalDatabase]) -> Option<String> {
 pub fn partner<'a>(
     own: &'a LogicalDatabase,
     all: &'a [LogicalDatabase],
+    profiles: &'a [&'a EngineProfile],
 ) -> Option<&'a LogicalDatabase> {
-    others(own, all)
+    others(own, all, profiles)
         .filter(|it| it.is_claimed() && it.owner() == own.owner())
         .min_by_key(|it| rank(it))
 }
@@ -45,8 +51,9 @@ pub fn partner<'a>(
 pub fn senior<'a>(
     own: &'a LogicalDatabase,
     all: &'a [LogicalDatabase],
+    profiles: &'a [&'a EngineProfile],
 ) -> Option<&'a LogicalDatabase> {
-    partner(own, all).filter(|it| rank(it) < rank(own))
+    partner(own, all, profiles).filter(|it| rank(it) < rank(own))
 }
 
 /// Tells a cluster's data from that of another cluster of the same name. It outlasts failovers, and

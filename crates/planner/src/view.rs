@@ -65,8 +65,8 @@ impl SelfManagedGoal {
         }
         Self {
             startup_config,
-            max_unavailable_members: spec.most_members_unavailable(),
-            max_unavailable_replicas: spec.most_replicas_unavailable(),
+            max_unavailable_members: spec.max_members_unavailable(),
+            max_unavailable_replicas: spec.max_replicas_unavailable(),
             ephemeral: spec.is_ephemeral(),
         }
     }

@@ -10,25 +10,29 @@ use serde_json::{Value, json};
 use crate::{Assignment, Keyring, Launch, Observation, Saved, ToAgent};
 use quorate_api::Record;
 
-/// Whether `new` says all that `old` does.
-fn keeps(old: &Value, new: &Value) -> bool {
+/// Whether `new` has every field of `old`, with the same value.
+fn includes(old: &Value, new: &Value) -> bool {
     match (old, new) {
         (Value::Object(old), _) if new.is_object() => {
-            old.iter().all(|(key, it)| keeps(it, &new[key]))
+            old.iter().all(|(key, value)| includes(value, &new[key]))
         }
         (Value::Array(old), Value::Array(new)) => {
-            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| keeps(old, new))
+            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| includes(old, new))
         }
         _ => old == new,
     }
 }
 
-/// Each line is read, and is written again so that its own build would find all that it expects.
-fn passes_both_ways<T: Serialize + DeserializeOwned>(file: &str) -> std::io::Result<()> {
+/// Reads each line of a fixture and writes it again. The build that wrote the fixture must still
+/// find every field that it expects.
+fn assert_round_trip<T: Serialize + DeserializeOwned>(file: &str) -> std::io::Result<()> {
     for version in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures"))? {
         for line in fs::read_to_string(version?.path().join(file))?.lines() {
             let written = serde_json::to_value(serde_json::from_str::<T>(line)?)?;
-            assert!(keeps(&serde_json::from_str(line)?, &written), "{line} has become {written}");
+            assert!(
+                includes(&serde_json::from_str(line)?, &written),
+                "{line} has become {written}"
+            );
         }
     }
     Ok(())
@@ -36,16 +40,16 @@ fn passes_both_ways<T: Serialize + DeserializeOwned>(file: &str) -> std::io::Res
 
 #[test]
 fn what_was_stored_loses_nothing() {
-    passes_both_ways::<Keyring>("keyrings.jsonl").unwrap();
-    passes_both_ways::<Record>("records.jsonl").unwrap();
-    passes_both_ways::<Saved>("saved.jsonl").unwrap();
+    assert_round_trip::<Keyring>("keyrings.jsonl").unwrap();
+    assert_round_trip::<Record>("records.jsonl").unwrap();
+    assert_round_trip::<Saved>("saved.jsonl").unwrap();
 }
 
 #[test]
-fn an_earlier_agent_is_adopted_understood_and_addressed_in_its_own_words() {
-    passes_both_ways::<Launch>("launches.jsonl").unwrap();
-    passes_both_ways::<Observation>("observations.jsonl").unwrap();
-    passes_both_ways::<ToAgent>("to-agent.jsonl").unwrap();
+fn messages_to_and_from_an_earlier_agent_keep_their_form() {
+    assert_round_trip::<Launch>("launches.jsonl").unwrap();
+    assert_round_trip::<Observation>("observations.jsonl").unwrap();
+    assert_round_trip::<ToAgent>("to-agent.jsonl").unwrap();
 }
 
 /// The first assignment that a released operator was seen to send, with a change to its JSON.

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use quorate_api::{Password, Secret, secret_keys};
 
-/// What members are given as [`secret_keys::KEYRING`]. Only the operator writes it, from the
-/// Secrets that users see.
+/// A cluster's passwords and certificates, which members get as [`secret_keys::KEYRING`]. Only the
+/// operator writes it, from the Secrets that users see.
 ///
-/// A server has one password for an account, and shows one certificate. So whatever members need in
-/// order to reach each other is first made known to all of them, and only then put in force.
+/// A server has one password for an account, and presents one certificate. So a credential that
+/// members need to reach each other is first distributed to all of them, and only then put in
+/// force.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keyring {
@@ -19,89 +20,92 @@ pub struct Keyring {
     pub format: u32,
     /// Rises with every change.
     pub serial: u64,
-    /// What has changed since every server was last read back.
+    /// What has changed since every server was last verified to have the keyring's credentials.
     pub pending: Option<Pending>,
     /// The UID of the last operation that asked for new passwords.
     pub rotation: Option<String>,
     /// The account that users get.
     pub administrator: Login,
-    /// Its earlier passwords, while a server may still have one.
+    /// The administrator's earlier passwords, while a server may still have one of them.
     pub earlier_passwords: Vec<Password>,
-    /// That of an agent's account on its own server's socket. It never changes, so an agent can
-    /// always bring its server to the others.
+    /// The password of the agent's account on its own server's socket. It never changes, so an
+    /// agent can always log in and set the other passwords.
     pub agent_password: Password,
-    /// That of the accounts which Quorate uses over the network.
+    /// The password of the accounts that Quorate uses over the network.
     pub peer_password: Password,
-    /// The one that is to take its place.
+    /// The password that is about to replace `peer_password`.
     pub next_peer_password: Option<Password>,
-    /// The one before it, while a server may still have that.
+    /// The password that `peer_password` replaced, while a server may still have it.
     pub last_peer_password: Option<Password>,
     /// How the servers log in to their ensemble, if they have one.
     pub ensemble: Option<Login>,
-    /// The authority of that ensemble's certificate. With one, they reach it only over TLS.
+    /// The CA certificate of that ensemble. If it is set, the servers reach the ensemble only over
+    /// TLS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ensemble_authority: Option<String>,
-    /// Whether that authority is of somebody else's ensemble, where the login is no administrator's.
+    /// Whether `ensemble_authority` is that of an external ensemble, where the login is not an
+    /// administrator's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ensemble_foreign: bool,
     /// The other passwords that a member of that ensemble has, or is about to get.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_ensemble_passwords: Vec<Password>,
-    /// What servers show their clients and their replicas.
+    /// The certificate that servers present to their clients and replicas.
     pub server: Identity,
-    /// A host name that each such certificate is good for. Members reach each other by address.
+    /// A host name that every server certificate is valid for. Members connect to each other by
+    /// address, and verify this name.
     pub server_name: String,
-    /// The authorities that a server's certificate may be from.
+    /// The CA certificates that a server's certificate may be issued by.
     pub trusted: BTreeSet<String>,
-    /// What the servers of a group show each other. It is its own authority.
+    /// The self-signed certificate that the servers of a group present to each other.
     pub group: Identity,
-    /// Whether clients have to speak TLS.
+    /// Whether clients have to use TLS.
     pub requires_tls: bool,
 }
 
-/// What servers have to be read back for. The later includes the earlier.
+/// The credentials that servers have yet to be verified for. Each variant includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Pending {
     /// The passwords of the ensemble.
     Ensemble,
-    /// The certificate, and who has to use it.
+    /// The certificate, and whether clients have to use TLS.
     Tls,
-    /// The passwords too. Only then does an agent set any.
+    /// The accounts' passwords. An agent sets a password only in this state.
     Passwords,
 }
 
-/// An account.
+/// The name and password of an account.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
-    /// Its name.
+    /// The account's name.
     pub username: String,
-    /// Its password.
+    /// The account's password.
     pub password: Password,
 }
 
-/// A certificate and what goes with it, as PEM.
+/// A certificate with its private key and its CA, as PEM.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
-    /// The certificate, then any between it and its authority.
+    /// The certificate, followed by any intermediate certificates.
     pub chain: String,
-    /// Its key, in PKCS #8.
+    /// The private key, in PKCS #8.
     pub key: Password,
-    /// What a client needs in order to verify it.
+    /// The CA certificate that verifies the chain.
     pub authority: String,
-    /// When it ends.
+    /// When the certificate expires.
     pub expires: Timestamp,
-    /// The hosts that it was made for, if Quorate made it.
+    /// The host names that the certificate was issued for, if Quorate issued it.
     pub names: Vec<String>,
 }
 
-/// The end of a certificate, once that matters.
+/// The expiry of a certificate, once it needs attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Expiry {
-    /// It has come.
+    /// The certificate has expired.
     Past,
-    /// It is within two weeks.
+    /// The certificate expires at this time, which is within two weeks.
     Near(Timestamp),
 }
 
@@ -109,7 +113,7 @@ impl Identity {
     /// The host name in the certificate of [`Keyring::group`].
     pub const GROUP_NAME: &str = "group.quorate.dev";
 
-    /// How it stands at that time.
+    /// Whether the certificate has expired at `now`, or soon will.
     pub fn expiry(&self, now: Timestamp) -> Option<Expiry> {
         match now.duration_until(self.expires) {
             left if left.is_negative() => Some(Expiry::Past),
@@ -118,7 +122,7 @@ impl Identity {
         }
     }
 
-    /// The chain and the key in one, so that no server reads half of a change.
+    /// The chain and the key as one PEM file, so that no server reads a new chain with an old key.
     pub fn bundle(&self) -> String {
         format!("{}\n{}\n", self.chain.trim_end(), self.key.0.trim_end())
     }
@@ -128,7 +132,7 @@ impl Keyring {
     /// The layout that this build writes.
     pub const FORMAT: u32 = 1;
 
-    /// Reads its JSON. The reason for a refusal quotes none of it.
+    /// Parses a keyring's JSON. An error quotes none of it.
     pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Head {
@@ -141,10 +145,10 @@ impl Keyring {
         }
     }
 
-    /// The one in the Secret of a cluster's agents.
+    /// Reads the keyring from the Secret of a cluster's agents.
     pub fn of(secret: &Secret) -> Result<Self, String> {
-        let lacking = || format!("it has no key {}", secret_keys::KEYRING);
-        Self::parse(secret.expose(secret_keys::KEYRING).ok_or_else(lacking)?)
+        let missing = || format!("it has no key {}", secret_keys::KEYRING);
+        Self::parse(secret.expose(secret_keys::KEYRING).ok_or_else(missing)?)
     }
 
     /// The passwords that another member's server may have, the likeliest first.
@@ -153,36 +157,36 @@ impl Keyring {
         [&self.peer_password].into_iter().chain(others)
     }
 
-    /// Each login that some member of the ensemble may take.
+    /// Each login that some member of the ensemble may accept.
     pub fn ensemble_logins(&self) -> Vec<Login> {
         let Some(login) = &self.ensemble else { return Vec::new() };
         let passwords = [&login.password].into_iter().chain(&self.other_ensemble_passwords);
         passwords.map(|password| Login { password: password.clone(), ..login.clone() }).collect()
     }
 
-    /// All of [`Keyring::trusted`], as one file.
+    /// All of [`Keyring::trusted`], as one PEM file.
     pub fn authorities(&self) -> String {
-        self.trusted.iter().map(|it| format!("{}\n", it.trim_end())).collect()
+        self.trusted.iter().map(|authority| format!("{}\n", authority.trim_end())).collect()
     }
 
-    /// Whether agents are to set passwords that their servers do not take.
+    /// Whether agents are to set the keyring's passwords on servers that do not accept them yet.
     pub fn sets_passwords(&self) -> bool {
         self.pending == Some(Pending::Passwords)
     }
 }
 
-/// How a member stands to its [`Keyring`].
+/// How far a member has come with its [`Keyring`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CredentialStatus {
-    /// The serial with which it can reach the others.
+    /// The serial of the keyring that the agent has read, and uses to reach other members.
     pub known: u64,
-    /// The serial that its running server was last read back against.
+    /// The serial of the keyring that the running server was last verified to have.
     pub applied: u64,
-    /// Why its server is not brought to the latest.
+    /// Why the server does not have the latest keyring's credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
-    /// That of the servers' certificate, by its own clock.
+    /// The expiry of the servers' certificate, by the agent's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expiry: Option<Expiry>,
 }

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use quorate_api::{Address, Ordinal};
 
-/// The version of the messages between operator and agent. Each version only adds to the last, and
-/// both ends pass over fields that they do not know. An agent says which it speaks, so that the
-/// operator sends it no variant that it lacks. Only the parts of a spec that a task carries are
-/// strict: an agent refuses a user's option that it would not honour, so a new one is left out
-/// while unset.
+/// The version of the messages between operator and agent.
+///
+/// Each version only adds to the last, and both ends ignore fields that they do not know. An agent
+/// reports its version, so that the operator sends it no variant that it lacks. The exception is
+/// the parts of a spec that a task carries: an agent refuses an unknown field there, because it
+/// would not honour that option. So a new option is left out while it is unset.
 ///
 /// | Version | An agent |
 /// |---|---|
@@ -26,16 +27,16 @@ pub const PROTOCOL: u32 = 2;
 /// The longest line that either end accepts.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-/// The name in every agent's certificate. Each cluster has its own authority.
+/// The host name in every agent's certificate. Each cluster has its own CA.
 pub const AGENT_TLS_NAME: &str = "agent.quorate.dev";
 
-/// What never changes in an agent's life. It is the JSON argument of `quorate agent`.
+/// The configuration that is fixed while an agent runs. It is the JSON argument of `quorate agent`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
     /// The cluster's name.
     pub cluster: String,
-    /// The member.
+    /// The member's ordinal.
     pub member: Ordinal,
     /// The engine's name.
     pub engine: String,
@@ -43,7 +44,7 @@ pub struct Launch {
     pub version: String,
     /// The memory that the server's buffers are sized from.
     pub memory_bytes: Option<u64>,
-    /// The folder that stands for the member's disk. All that the agent keeps is below it.
+    /// The folder of the member's volume. Everything that the agent stores is below it.
     pub volume: PathBuf,
     /// The folder with a file for each key of the agents' Secret.
     pub secrets: PathBuf,
@@ -59,7 +60,7 @@ pub struct Launch {
     /// Whether a primary that is told to stop first waits for the operator to move its role.
     #[serde(default)]
     pub hands_over: bool,
-    /// A folder whose files go when the member is replaced.
+    /// A folder whose files are lost when the member's pod is replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transient: Option<PathBuf>,
     /// How the agent encrypts its server's connections to other members, if it does.
@@ -67,15 +68,17 @@ pub struct Launch {
     pub relay: Option<Relay>,
 }
 
-/// The platform has each other member's name resolve to its [`Relay::entrance`]. The agent carries
-/// connections from there to that member's agent.
+/// The configuration for encrypting the traffic between servers.
+///
+/// The platform makes each other member's name resolve to its [`Relay::entrance`]. The agent
+/// forwards connections from there to that member's agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Relay {
     /// How many ordinals have an entrance.
     pub members: u16,
     /// The domain in which members' names resolve to their real addresses.
     pub domain: String,
-    /// Where agents take connections from each other.
+    /// The port on which agents accept relayed connections from each other.
     pub port: u16,
 }
 

@@ -1,4 +1,4 @@
-//! What the agent of a server in a group says of its part in that.
+//! What the agent of a server in a group reports about its membership.
 
 use std::collections::BTreeMap;
 
@@ -6,38 +6,40 @@ use jiff::Timestamp;
 use quorate_api::{Ordinal, Source};
 use serde::{Deserialize, Serialize};
 
-/// A member's part in the group of its record.
+/// A member's state in the group that its record describes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Membership {
-    /// How far in it is.
+    /// How far the member has come in joining the group.
     #[serde(rename = "standing")]
     pub state: GroupState,
-    /// The servers of its component, if that can commit. It has applied all that came before this
-    /// list. Each start of a server has a name of its own, which is the source of its position.
+    /// The servers of the member's component, if that can commit. The member has applied everything
+    /// that came before this membership. A server gets a new source at each start.
     pub component: BTreeMap<Source, Ordinal>,
-    /// This member's last server, if that exited without leaving the group.
+    /// The source of this member's last server, if that exited without leaving the group.
     pub ended: Option<Source>,
-    /// Whether it is in a long schema change. Writes wait for that, and ending it would cost a full copy.
+    /// Whether the server is in a long schema change. Writes wait for that, and interrupting it
+    /// would cost a full copy.
     pub changes_schema: bool,
-    /// When its volume last set earlier data aside, which may have rows that the group lacks.
+    /// When a full copy last replaced data that may have had rows which the group lacks.
     pub superseded: Option<Timestamp>,
 }
 
-/// How far into its group a member is.
+/// How far a member has come in joining its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum GroupState {
-    /// It has no server, and starts none under this record. If it has data, its position is final.
+    /// The member runs no server, and starts none under this record. If it has data, its position
+    /// is final.
     Halted,
-    /// It is the founder, and has not been in a component yet.
+    /// The member bootstraps the group, and has not been in a component yet.
     #[serde(rename = "founding")]
     Bootstrapping,
-    /// It is starting, or fetching what it lacks.
+    /// The server is starting, or fetching the transactions that it lacks.
     Joining,
-    /// It finds no component that can commit, or its server does not answer.
+    /// The server finds no component that can commit, or does not answer.
     Outside,
-    /// It is in, but may fall behind, as it does while it gives a copy.
+    /// The server is in the group, but may fall behind, as it does while another copies its data.
     Donor,
-    /// It is in, and keeps up.
+    /// The server is in the group, and keeps up.
     Synced,
 }

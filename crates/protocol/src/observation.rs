@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{CredentialStatus, Membership, SelfManagedStatus, TaskStatus};
 use quorate_api::{DiskId, History, Ordinal, Record, Source};
 
-/// One consistent reading of a member. A member that did not answer has none: it is unknown.
+/// One consistent reading of a member. A member that did not answer has none, and its state is
+/// unknown.
 ///
 /// An agent writes it with the [`crate::OpaqueRecord`] that it was given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,53 +18,55 @@ use quorate_api::{DiskId, History, Ordinal, Record, Source};
 pub struct Observation<R = Record> {
     /// The agent's [`crate::PROTOCOL`].
     pub protocol: u32,
-    /// Who reports.
+    /// The member that reports.
     pub member: Ordinal,
     /// The ID of that member's disk.
     pub disk: DiskId,
-    /// The record of the highest assignment that it has stored.
+    /// The record of the latest assignment that the agent has stored.
     pub record: Option<R>,
-    /// The generation of that assignment, which `tuning` and `problem` refer to.
+    /// The spec generation of that assignment, which `settings` and `problem` refer to.
     pub generation: Option<i64>,
     /// Whether the role of that assignment was read back from the server, in this same reading.
     pub confirmed: bool,
     /// The state of the server process.
     pub server: Server,
-    /// Its part in replication.
+    /// The member's state as a primary or a replica.
     pub replication: Replication,
-    /// Its part in the group, if the servers form one.
+    /// The member's state in its group, if the servers form one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub membership: Option<Membership>,
-    /// Its part in the fleet, if the servers elect their own leaders.
+    /// The member's state in a cluster whose servers elect their own leaders.
     #[serde(rename = "post", default, skip_serializing_if = "Option::is_none")]
     pub self_managed: Option<Box<SelfManagedStatus>>,
-    /// Whether clients may be sent to it. A replica stays ready while its primary is replaced.
+    /// Whether clients may be sent to the member. A replica stays ready while its primary is
+    /// replaced.
     pub ready: bool,
-    /// What keeps it from its role, in the server's own words where there are any.
+    /// What keeps the member from its role, with the server's own error message if there is one.
     pub problem: Option<String>,
-    /// How its server stands to the settings that this record gives it.
+    /// Whether the server runs on the settings that the record gives it.
     #[serde(rename = "tuning")]
     pub settings: SettingsState,
     /// The revision of the record under which the running server was started.
     pub started_under: u64,
-    /// If its volume is nearly full, the members that it keeps more logs for than it would.
+    /// Set if the volume is nearly full. It names the members for which logs are kept longer than
+    /// usual.
     #[serde(rename = "filling")]
     pub volume_filling: Option<BTreeSet<Ordinal>>,
-    /// Whether its data folder has the marker of a quarantine, or that cannot be told.
+    /// Whether the data folder has the quarantine file, or the agent cannot tell.
     #[serde(rename = "marked")]
     pub has_quarantine_file: bool,
-    /// The transactions that are saved on its volume, whoever had them.
+    /// The transactions that are saved on this member's volume, whichever member they came from.
     pub saved: History,
-    /// Those of them that were in no log any more, so that only their numbers are saved.
+    /// The part of `saved` that was in no log any more, so that only the numbers are saved.
     pub unlogged: History,
-    /// What it holds under numbers of a primary that had not written them yet.
+    /// Transactions that this member holds under numbers which its primary had not used yet.
     #[serde(rename = "clash")]
     pub conflicting: History,
     /// Transactions that this member's server wrote by itself and that change no row, such as a
     /// `FLUSH` on a replica. Empty if any transaction that the record does not know changes one.
     #[serde(default, skip_serializing_if = "History::is_empty")]
     pub harmless: History,
-    /// What it has had to tell users in the last minute.
+    /// The warnings that the agent has raised in the last minute.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
     /// Whether the disk has room for a second copy of the data.
@@ -72,10 +75,10 @@ pub struct Observation<R = Record> {
     pub version: Option<String>,
     /// The server's process ID.
     pub pid: Option<u32>,
-    /// How it stands to its passwords and certificates.
+    /// How far the member has come with its passwords and certificates.
     #[serde(rename = "keys", default)]
     pub credentials: CredentialStatus,
-    /// How its work with archives stands, if it has any.
+    /// The progress of the agent's [`crate::Tasks`], if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<Box<TaskStatus>>,
 }
@@ -83,11 +86,11 @@ pub struct Observation<R = Record> {
 /// Something that an agent has found or changed in its server. The operator records it as an event.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Warning {
-    /// When, by the agent's clock.
+    /// When the agent raised the warning, by its own clock.
     pub at: Timestamp,
-    /// What, in one word.
+    /// The event's reason, as one CamelCase word.
     pub reason: String,
-    /// What, for people.
+    /// The event's message.
     pub message: String,
 }
 
@@ -103,20 +106,21 @@ pub enum Server {
     Running,
 }
 
-/// A member as a primary or a replica. In a group those are the writer and the readers.
+/// A member's state as a primary or a replica. In a group, the primary is the server that gets the
+/// writes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Replication {
-    /// What it holds, if its server answered.
+    /// The transactions that the member holds, if its server answered.
     pub position: Option<Position>,
-    /// What it does.
+    /// What the member is doing.
     pub activity: Activity,
-    /// What only the planner or a user can mend.
+    /// A failure that only the planner or a user can repair.
     #[serde(rename = "breakage")]
     pub failure: Option<ReplicationFailure>,
-    /// What it hears from the primary of its record, whatever its own role.
+    /// What the member hears from the primary of its record, whatever its own role.
     pub contact: Contact,
-    /// Whether it has seen a primary take writes since its agent started. If nobody has, the
+    /// Whether the agent has seen a primary take writes since it started. If no agent has, the
     /// whole cluster is starting.
     pub saw_primary: bool,
 }
@@ -126,61 +130,63 @@ pub struct Replication {
 pub struct Position {
     /// The source of this server's own writes.
     pub source: Source,
-    /// Committed here.
+    /// The transactions that are committed on this server.
     pub applied: History,
-    /// Received from its present or last source, applied or not. Read after `applied`.
+    /// The transactions received from the present or last source, whether applied or not. It is
+    /// read after `applied`.
     pub received: History,
 }
 
 impl Position {
-    /// All that it holds, applied or not.
+    /// Every transaction that the member holds, whether applied or not.
     pub fn held(&self) -> History {
         self.applied.union(&self.received)
     }
 }
 
-/// What a member does.
+/// What a member is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Activity {
-    /// It neither leads nor receives.
+    /// The member is not the primary, and receives nothing.
     Detached {
-        /// Whether that has lasted so long that a primary which counted on being in touch with it
-        /// has fenced itself.
+        /// Whether that has lasted so long that a primary which needs contact with this member has
+        /// fenced itself.
         quiet: bool,
     },
-    /// It is the primary of its record.
+    /// The member is the primary of its record.
     Leading {
-        /// Whether its marker has met the quorum and clients can write.
+        /// Whether the epoch's marker has met the quorum, so that clients can write.
         serving: bool,
-        /// Whether too few voters are with it: their ports are closed, or they have not followed or
-        /// not acknowledged for `detect_after`.
+        /// Whether the primary lacks a quorum: too many voters have closed ports, or have not
+        /// followed or not acknowledged for `detect_after`.
         starved: bool,
     },
-    /// It was chosen, but cannot lead in this epoch: its server restarted, or its applier failed.
+    /// The member was chosen as primary, but cannot be it in this epoch, because its server
+    /// restarted or its applier failed.
     Resigned,
-    /// It is pointed at the primary of its record.
+    /// The member is configured to replicate from the primary of its record.
     Following {
-        /// Whether it is connected to it.
+        /// Whether the member is connected to the primary.
         receiving: bool,
-        /// The age of the oldest transaction that it has received and not applied.
+        /// The age of the oldest transaction that the member has received and not applied.
         lag: Duration,
     },
-    /// It is taking a copy.
+    /// The member is copying another member's data.
     Copying,
 }
 
-/// Why a replica cannot go on by itself.
+/// Why a replica cannot continue by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ReplicationFailure {
-    /// It did not attach, because it holds transactions that its source lacks.
+    /// The replica did not attach, because it holds transactions that its source lacks.
     Diverged,
-    /// Its source no longer has the log that it needs.
+    /// The source no longer has the log that the replica needs.
     LogGone,
-    /// It cannot apply what it received.
+    /// The replica cannot apply what it received.
     ApplierFailed,
-    /// It has tried that many times, and failed at the same place.
+    /// The applier was restarted many times, and failed at the same transaction each time.
     ApplierStuck,
 }
 
@@ -188,29 +194,29 @@ pub enum ReplicationFailure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Contact {
-    /// It has no primary, or has not listened for long enough.
+    /// The member has no primary, or has not listened for long enough.
     Unknown,
     /// The server answers, if only with an error.
     Heard,
-    /// Its connection was closed, and a new one refused.
+    /// The connection to the primary was closed, and a new one was refused.
     Refused,
-    /// Nothing came for `detect_after`.
+    /// Nothing came from the primary for `detect_after`.
     Silent,
 }
 
-/// How a member's server stands to the settings of its record.
+/// Whether a member's server runs on the settings of its record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SettingsState {
-    /// It has not been asked yet, or does not run.
+    /// The server has not been asked yet, or does not run.
     #[default]
     Unknown,
-    /// They were read back from it.
+    /// The settings were read back from the server.
     Applied,
-    /// It takes these parameters only when it starts.
+    /// The server takes these parameters only when it starts.
     NeedsRestart(Vec<String>),
     /// No replica can take these parameters until the primary has started on them.
     PrimaryFirst(Vec<String>),
-    /// It does not take them, in these words.
+    /// The server rejects the settings, with this error message.
     Refused(String),
 }

@@ -12,7 +12,7 @@ use quorate_api::{
 };
 use serde::{Deserialize, Serialize};
 
-/// What one member's agent has to know of the cluster, beside its [`crate::Role`].
+/// What one member's agent has to know about the cluster, in addition to its [`crate::Role`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Order {
@@ -22,7 +22,7 @@ pub struct Order {
     pub revision: u64,
     /// The latest primary, of this epoch or of an earlier one.
     pub last_primary: Option<Term>,
-    /// Every member, this one too.
+    /// Every member, including this one.
     pub members: BTreeMap<Ordinal, Member>,
     /// Whether each commit waits for replicas.
     pub is_synchronous: bool,
@@ -35,26 +35,26 @@ pub struct Order {
     pub pauses_writes: bool,
     /// Whether the operator waits for the members' positions, so that they should be read often.
     pub awaits_positions: bool,
-    /// Whether the cluster has once been as durable as asked.
+    /// Whether the cluster has ever been as durable as its spec asks.
     #[serde(rename = "formed")]
     pub bootstrapped: bool,
 
     /// The settings that this member runs on.
     pub settings: Settings,
-    /// The settings that new data is made with. They are never on trial.
+    /// The settings that new data is created with. They never include a canary's.
     pub accepted_settings: Settings,
-    /// The last operation that was taken up. Each has the settings read back again.
+    /// The last operation that was begun. When it changes, the agent reads the settings back again.
     pub request: Option<Accepted>,
     /// What the cluster's first data is restored from.
     pub restored: Option<String>,
 
-    /// Whether this member may let readers in.
+    /// Whether this member may accept read-only clients.
     pub may_serve_reads: bool,
     /// Whether this member may start a server that joins its group.
     pub may_join: bool,
     /// Whether another member copies this one's data.
     pub is_donor: bool,
-    /// What this member has and the primary lacks, while it is quarantined.
+    /// The transactions that this member has and the primary lacks, while it is quarantined.
     pub errant: Option<History>,
     /// Whether this member's data is to be replaced.
     pub is_rebuilt: bool,
@@ -64,13 +64,14 @@ pub struct Order {
     pub restart_below: Option<u64>,
     /// Whether this member's next server may start as a primary.
     pub starts_as_primary: bool,
-    /// Whether other members can take over from this one's server, and so should get the machine first.
+    /// Whether a failover can replace this member's server, so that its start should leave the
+    /// machine's CPU to the other members.
     pub yields_to_failover: bool,
 
-    /// The group that the servers form, if they are of that kind.
+    /// The state of the group, if the engine is of that kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
-    /// The state of a Solr or ZooKeeper cluster, whose servers elect their own leaders.
+    /// The state of a cluster whose servers elect their own leaders.
     #[serde(rename = "fleet", default, skip_serializing_if = "Option::is_none")]
     pub self_managed: Option<Box<SelfManaged>>,
 }
@@ -80,22 +81,21 @@ pub struct Order {
 pub struct Member {
     /// The ID of the member's disk.
     pub disk: DiskId,
-    /// Whether it is one of the voters.
+    /// Whether the member is one of the voters.
     pub votes: bool,
-    /// Whether it holds the cluster's data, and acknowledges commits.
+    /// Whether the member holds the cluster's data, and acknowledges commits.
     pub acknowledges: bool,
 }
 
 impl Order {
     /// The order for a member under that record.
     pub fn of(record: &Record, member: Ordinal) -> Self {
-        let duty = record.members.get(&member).map(|seat| &seat.desired_state);
-        let copies_member =
-            |duty: &DesiredState| matches!(duty, DesiredState::Copy(copy) if copy.donor == member);
-        let was_last_primary = record.terms.last().is_some_and(|reign| reign.member == member);
-        let members = record.members.iter().map(|(ordinal, seat)| {
-            let (votes, acknowledges) = (seat.vote != Vote::None, seat.vote.acknowledges());
-            (*ordinal, Member { disk: seat.disk, votes, acknowledges })
+        let desired_state = record.members.get(&member).map(|entry| &entry.desired_state);
+        let copies_member = |desired_state: &DesiredState| matches!(desired_state, DesiredState::Copy(copy) if copy.donor == member);
+        let was_last_primary = record.terms.last().is_some_and(|term| term.member == member);
+        let members = record.members.iter().map(|(ordinal, entry)| {
+            let (votes, acknowledges) = (entry.vote != Vote::None, entry.vote.acknowledges());
+            (*ordinal, Member { disk: entry.disk, votes, acknowledges })
         });
         Self {
             epoch: record.epoch,
@@ -112,17 +112,21 @@ impl Order {
             accepted_settings: record.rollout.settings.clone(),
             request: record.request.clone(),
             restored: record.restored.clone(),
-            may_serve_reads: matches!(duty, Some(DesiredState::Hold | DesiredState::Follow)),
-            may_join: duty == Some(&DesiredState::Follow),
-            is_donor: record.members.values().any(|seat| copies_member(&seat.desired_state)),
-            errant: match duty {
+            may_serve_reads: matches!(
+                desired_state,
+                Some(DesiredState::Hold | DesiredState::Follow)
+            ),
+            may_join: desired_state == Some(&DesiredState::Follow),
+            is_donor: record.members.values().any(|entry| copies_member(&entry.desired_state)),
+            errant: match desired_state {
                 Some(DesiredState::Quarantine { errant }) => Some(errant.clone()),
                 _ => None,
             },
             is_rebuilt: record.rollout.rebuild.iter().any(|rebuild| rebuild.member == member),
             pauses_to_stop: record.step() == Some(&Step::Pause { to: member }),
             restart_below: restart_below(record, member),
-            // Once another has been chosen, what it writes as it starts would be a tail.
+            // Once another primary has been chosen, whatever this server writes while it starts as
+            // a primary would be an unacknowledged tail.
             starts_as_primary: was_last_primary
                 && matches!(
                     record.rollout.action_of(member),
@@ -134,19 +138,19 @@ impl Order {
         }
     }
 
-    /// Its place in the order of records.
+    /// The stamp of the record that this order follows from.
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.epoch, revision: self.revision }
     }
 
     /// The term of this epoch's primary, once that is chosen.
     pub fn term(&self) -> Option<&Term> {
-        self.last_primary.as_ref().filter(|reign| reign.epoch == self.epoch)
+        self.last_primary.as_ref().filter(|term| term.epoch == self.epoch)
     }
 
     /// The primary of this epoch, once it is chosen.
     pub fn primary(&self) -> Option<Ordinal> {
-        self.term().map(|reign| reign.member)
+        self.term().map(|term| term.member)
     }
 
     /// The voters.
@@ -161,7 +165,8 @@ fn restart_below(record: &Record, member: Ordinal) -> Option<u64> {
         UpdateAction::RestartAsPrimary(revision) => (*revision, true),
         _ => return None,
     };
-    // A failover may need the member, and may have made it the primary since it got its turn.
+    // A restart waits while the cluster is not serving, because a failover may need the member. A
+    // failover may also have made the member the primary since its update began.
     let is_serving = matches!(record.stage, Stage::Serving { .. });
     (is_serving && (record.primary() != Some(member) || may_lead)).then_some(revision)
 }

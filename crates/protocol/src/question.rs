@@ -1,4 +1,4 @@
-//! What an agent can be asked, beside being given assignments.
+//! The messages that an agent receives, and its answers to questions.
 
 use std::time::Duration;
 
@@ -7,44 +7,47 @@ use serde::{Deserialize, Serialize};
 use crate::{Assignment, Part, Saved, Tasks, comparison};
 use quorate_api::{DatabaseAction, DatabaseAndOwner, DatabaseState, Settings};
 
-/// A line on the way to an agent.
+/// A message from the operator to an agent.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ToAgent<A = Received> {
-    /// What it is to be.
+    /// The member's role and order.
     Assignment(A),
-    /// What it is to do with archives, in place of all earlier tasks.
+    /// The agent's work with archives. It replaces all earlier tasks.
     Tasks(Box<Tasks>),
-    /// What it is to answer.
+    /// A request that the agent replies to with an [`Answer`].
     Question(Question),
 }
 
-/// An assignment as an agent reads it, of whichever protocol.
+/// An assignment as an agent reads it, in any protocol version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Received(#[serde(deserialize_with = "Assignment::read")] pub Box<Assignment>);
 
-/// A question. Only `Tend` may change the data, and it does so as a client would.
+/// A request to an agent. Only [`Question::ManageDatabase`] may change the data, and it does so as
+/// a client would.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Question {
-    /// What would it take for the server to run on these settings?
+    /// Asks what it would take for the server to run on these settings.
     #[serde(rename = "weigh")]
     PreviewSettings(Settings),
-    /// Which saved transactions are on the volume?
+    /// Asks for the sets of saved transactions on the volume.
     ListSaved,
-    /// What is in this part of a saved log?
+    /// Asks for the content of one chunk of a saved log.
     Read(Part),
-    /// Will it keep this part of another member's saved log? It is in base64.
+    /// Asks the agent to store one chunk of another member's saved log. The content is in base64.
     KeepPart(Part, String),
-    /// Does it now have all of this set? If so, it lists it from now on.
+    /// Asks the agent to check that it has stored every chunk of this set, and to list the set from
+    /// then on.
     Keep(Saved),
-    /// Does the engine find every table sound? It reads them all, which takes long.
+    /// Asks the engine to check every table. That reads them all, and takes long.
     #[serde(rename = "examine")]
     CheckTables,
-    /// What does the server have of this tenancy, once this is done?
+    /// Asks the agent to carry out the action on an application's database, and to report the state
+    /// afterwards.
     #[serde(rename = "tend")]
     ManageDatabase(DatabaseAndOwner, DatabaseAction),
-    /// Will it have this happen to itself, just after it has answered?
+    /// Asks the agent to inject a fault into its own member, right after it replies.
     #[serde(rename = "suffer")]
     InjectFault(DrillFault),
     /// Asks the agent to take part in a comparison of the members' data.
@@ -57,78 +60,78 @@ pub enum Question {
 pub enum DrillFault {
     /// The server is killed.
     Crash,
-    /// The agent ends too, without a word.
+    /// The server is killed, and the agent exits without telling the operator.
     Loss,
-    /// Both stand still for so long.
+    /// The server and the agent are frozen for this long.
     Freeze(Duration),
 }
 
 impl DrillFault {
-    /// How long after the question it begins, so that the answer leaves first.
+    /// The delay between the question and the fault, so that the answer is sent first.
     pub const NOTICE: Duration = Duration::from_millis(50);
-    /// An agent refuses a longer one, which its liveness probe would not outlast.
+    /// The longest freeze that an agent accepts. A longer one would fail its liveness probe.
     pub const LONGEST_FREEZE: Duration = Duration::from_secs(45);
 }
 
-/// An agent's answer. It comes between its observations.
+/// An agent's reply to a [`Question`]. It is sent on the same stream as its observations.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Answer {
-    /// To [`Question::PreviewSettings`].
+    /// The reply to [`Question::PreviewSettings`].
     #[serde(rename = "weighed")]
     SettingsPreview(Effects),
-    /// To [`Question::ListSaved`].
+    /// The reply to [`Question::ListSaved`].
     Listed(Vec<Saved>),
-    /// To [`Question::Read`], in base64.
+    /// The reply to [`Question::Read`], in base64.
     Read(String),
-    /// To [`Question::KeepPart`] and [`Question::Keep`].
+    /// The reply to [`Question::KeepPart`] and [`Question::Keep`].
     Kept,
-    /// To [`Question::CheckTables`]: how many tables there are, and what is wrong with any.
+    /// The reply to [`Question::CheckTables`].
     #[serde(rename = "examined")]
     TablesChecked(TableCheck),
-    /// To [`Question::ManageDatabase`].
+    /// The reply to [`Question::ManageDatabase`].
     #[serde(rename = "tended")]
     Database(DatabaseState),
-    /// To [`Question::InjectFault`].
+    /// The reply to [`Question::InjectFault`].
     #[serde(rename = "resigned")]
     FaultAccepted,
-    /// To [`Question::Compare`].
+    /// The reply to [`Question::Compare`].
     Compared(comparison::Reply),
-    /// Why there is none.
+    /// Why the agent could not do what was asked.
     Failed(String),
 }
 
-/// What a change of settings takes, as the server says.
+/// What a change of settings would take, according to the server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Effects {
-    /// The parameters that change while it runs.
+    /// The parameters that change while the server runs.
     pub at_once: Vec<String>,
-    /// Those that change when it starts.
+    /// The parameters that change only when the server starts.
     pub at_restart: Vec<String>,
-    /// Those that no replica can take until the primary has started on them.
+    /// The parameters that no replica can take until the primary has started on them.
     #[serde(default)]
     pub primary_first: Vec<String>,
-    /// Why it would not take them.
+    /// Why the server would reject the settings.
     pub refusal: Option<String>,
 }
 
-/// What an engine's own checks say of its data.
+/// The result of an engine's own check of its tables.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableCheck {
     /// What was run on each table.
     pub method: String,
-    /// How many tables, beside the engine's own.
+    /// How many tables were checked, not counting the engine's own.
     pub tables: u64,
-    /// The first few faults, in the engine's words.
+    /// The engine's messages for the first few damaged tables.
     pub faults: Vec<String>,
 }
 
 impl TableCheck {
-    /// Notes a fault, unless the answer is long enough already.
-    pub fn fault(&mut self, words: String) {
+    /// Adds a message to `faults`, unless there are 20 already.
+    pub fn fault(&mut self, message: String) {
         if self.faults.len() < 20 {
-            self.faults.push(words);
+            self.faults.push(message);
         }
     }
 }

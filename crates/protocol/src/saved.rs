@@ -8,27 +8,27 @@ use quorate_api::{History, Ordinal};
 /// Names a saved set, on every volume that has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SavedId {
-    /// Whose transactions they were.
+    /// The member that had the transactions.
     pub member: Ordinal,
     /// The revision of the record under which they were saved.
     pub revision: u64,
 }
 
-/// A set of transactions, and the server's own logs that hold them among others.
+/// A saved set of transactions, and the server's log files that hold them among others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Saved {
     /// The version of this layout: [`Saved::FORMAT`].
     pub format: u32,
-    /// Which set.
+    /// The set's ID.
     pub id: SavedId,
-    /// Why the primary lacks them.
+    /// Why the primary lacks the transactions.
     pub kind: SavedKind,
-    /// When.
+    /// When the set was saved.
     pub saved_at: Timestamp,
-    /// All of them.
+    /// All transactions of the set.
     pub transactions: History,
-    /// Those that were in no log any more.
+    /// The transactions that were in no log any more.
     pub missing: History,
     /// The logs, oldest first.
     pub logs: Vec<SavedLog>,
@@ -43,37 +43,40 @@ impl Saved {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SavedKind {
-    /// A deposed primary logged them, and no client saw them acknowledged.
+    /// A former primary logged the transactions, and no client was told that they had succeeded.
     Tail,
-    /// Anything else. A client may have been told that they succeeded.
+    /// The transactions have any other origin. A client may have been told that they succeeded.
     Errant,
 }
 
 /// One file of a saved set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SavedLog {
-    /// Its name, with no folder.
+    /// The file's name, with no folder.
     pub name: String,
-    /// Its size when it was saved. The server may have written more to it since.
+    /// The file's size when it was saved. The server may have written more to it since.
     pub bytes: u64,
 }
 
 impl SavedLog {
-    /// Whether its name is safe to put in a path.
+    /// Whether the name is safe to join to a path.
     pub fn is_plain(&self) -> bool {
-        self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && self.name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        self.name.starts_with(|character: char| character.is_ascii_alphanumeric())
+            && self
+                .name
+                .chars()
+                .all(|character| character.is_ascii_alphanumeric() || "._-".contains(character))
     }
 }
 
-/// A place in a saved log.
+/// A chunk of a saved log, which is small enough for one message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
-    /// The set.
+    /// The saved set that the log belongs to.
     pub id: SavedId,
     /// The log.
     pub log: SavedLog,
-    /// How far into it.
+    /// The chunk's offset in the log, in bytes.
     pub offset: u64,
 }
 

@@ -1,41 +1,43 @@
-//! What an agent does with archives, beside its role, and what it says of that.
+//! An agent's work with archives, which is independent of its role, and the progress that it
+//! reports.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use quorate_api::{ArchiveAccess, History, Quantity, Resources, Restore, Retention, Settings};
 
-/// All of an agent's work with archives. Each task may be given again. They hold credentials, so
-/// unlike an assignment they are never stored.
+/// All of an agent's work with archives. Sending a task again does not repeat it. Tasks hold
+/// credentials, so unlike an assignment they are never stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Tasks {
-    /// To keep the cluster's archive whenever it is the primary.
+    /// The task of archiving logs, which the agent carries out whenever its member is the primary.
     pub archive: Option<ArchiveTask>,
-    /// What that archive has, and so no log has to be kept for.
+    /// The transactions that the archive has, so that their logs need not be kept.
     pub archived: History,
-    /// To take a backup.
+    /// A backup to take.
     pub backup: Option<BackupTask>,
-    /// To make the cluster's first data from an archive.
+    /// A restore that creates the cluster's first data.
     pub restore: Option<RestoreTask>,
-    /// To let its server read and write there, for work that every member takes part in.
+    /// An archive to open to the server, for a backup or restore that every member takes part in.
     pub repository: Option<RepositoryTask>,
 }
 
-/// To let a server read and write an archive by itself.
+/// Lets a server read and write an archive by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RepositoryTask {
     /// The archive.
     #[serde(rename = "vault")]
     pub access: ArchiveAccess,
-    /// Whose to make it first. That is for one member, and the others then have to find it.
+    /// The owner to claim the archive for. Only one member gets this. The others then have to find
+    /// that claim, which shows that they see the same archive.
     pub claim: Option<Owner>,
 }
 
-/// Whose an archive is.
+/// The cluster that an archive belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
-    /// It goes with the data, so a cluster that is deleted and applied again keeps it.
+    /// The ID of the cluster's data. A cluster that is deleted and applied again keeps it.
     pub id: String,
     /// The cluster's name.
     pub cluster: String,
@@ -43,96 +45,96 @@ pub struct Owner {
     pub engine: String,
 }
 
-/// To archive logs, and delete what has expired.
+/// Archives the primary's logs, and deletes expired backups and logs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ArchiveTask {
     /// The archive.
     #[serde(rename = "vault")]
     pub access: ArchiveAccess,
-    /// The cluster.
+    /// The cluster that the archive belongs to.
     pub owner: Owner,
-    /// What expires.
+    /// Which backups expire.
     pub retention: Retention,
-    /// When a backup last succeeded. With each new one, the archive is looked through afresh.
+    /// When a backup last succeeded. Whenever this changes, the agent lists the archive again.
     pub last_success: Option<Timestamp>,
 }
 
-/// To take one backup.
+/// Takes one backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupTask {
     /// The archive.
     #[serde(rename = "vault")]
     pub access: ArchiveAccess,
-    /// The cluster.
+    /// The cluster that the archive belongs to.
     pub owner: Owner,
     /// The attempt's name in the archive.
     pub id: String,
-    /// The resource's name.
+    /// The name of the `DatabaseBackup`.
     pub name: String,
-    /// What the member has to hold before it begins.
+    /// The transactions that the member must have applied before the backup begins.
     pub includes: History,
-    /// What a restore starts from.
+    /// The cluster that a restore of this backup creates by default.
     #[serde(rename = "blueprint")]
     pub cluster_template: ClusterTemplate,
-    /// The collections to take, unless that is all.
+    /// The collections to back up. Empty means all of them.
     #[serde(default)]
     pub collections: Vec<String>,
 }
 
-/// What it takes to make a cluster that fits a backup.
+/// The parts of a spec that a new cluster needs in order to restore a backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterTemplate {
     /// The release series.
     pub series: String,
-    /// How many members there were.
+    /// The number of members.
     pub members: u16,
-    /// The size of their volumes.
+    /// The size of each member's volume.
     pub volume_size: Quantity,
-    /// Their processor and memory.
+    /// Each member's CPU and memory.
     pub resources: Option<Resources>,
-    /// Their settings. Data does not open without some of them.
+    /// The servers' settings. The data does not open without some of them.
     pub parameters: Settings,
 }
 
-/// To make data from an archive.
+/// Creates a member's data from an archive.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RestoreTask {
     /// The archive.
     #[serde(rename = "vault")]
     pub access: ArchiveAccess,
-    /// What to take from it.
+    /// The backup or the point in time to restore.
     pub restore: Restore,
-    /// The engine that is to open it.
+    /// The new cluster's engine.
     pub engine: String,
-    /// Its release series.
+    /// The new cluster's release series.
     pub series: String,
-    /// The generation of the spec that asks for it.
+    /// The generation of the spec that asks for the restore.
     pub generation: i64,
 }
 
-/// How an agent's tasks stand.
+/// The progress of an agent's [`Tasks`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TaskStatus {
-    /// The archive, while it keeps it.
+    /// The state of the archive, while this agent archives logs.
     pub archive: Option<ArchiveProgress>,
-    /// The backup with that ID.
+    /// The ID and the progress of the backup.
     pub backup: Option<(String, BackupProgress)>,
-    /// The restore.
+    /// The progress of the restore.
     pub restore: Option<RestoreProgress>,
-    /// Whether its server can use [`Tasks::repository`].
+    /// Whether the server can use [`Tasks::repository`].
     pub repository: Option<RepositoryStatus>,
 }
 
 /// Whether a member's server can use a repository.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RepositoryStatus {
-    /// Which.
+    /// The repository that was checked.
     pub destination: quorate_api::Destination,
-    /// Why not.
+    /// Why the server cannot use the repository, if it cannot.
     #[serde(rename = "obstacle")]
     pub error: Option<TaskError>,
 }
@@ -142,7 +144,7 @@ pub struct RepositoryStatus {
 pub struct TaskError {
     /// The cause and the fix.
     pub message: String,
-    /// Whether it stays so until a user acts.
+    /// Whether retrying will not help until a user acts.
     #[serde(rename = "lasting")]
     pub is_permanent: bool,
 }
@@ -151,54 +153,54 @@ pub struct TaskError {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ArchiveProgress {
-    /// Which archive.
+    /// The archive that this describes.
     pub destination: quorate_api::Destination,
-    /// Why the last round failed, or is late.
+    /// Why the last round of archiving failed, or is late.
     #[serde(rename = "setback")]
     pub error: Option<TaskError>,
-    /// What the logs in it lead up to.
+    /// The history up to the end of the archived logs.
     pub archived: History,
     /// When logs were last added.
     pub written_at: Option<Timestamp>,
-    /// Since when they have no gap, if they had one before.
+    /// When the archived logs resumed after their last gap, if they have had one.
     pub resumed_at: Option<Timestamp>,
-    /// What it restores, once it has been looked through.
+    /// What can be restored, once the archive has been listed.
     #[serde(rename = "survey")]
     pub restorable: Option<RestorableRange>,
 }
 
-/// What an archive restores.
+/// The points in time that an archive can restore.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RestorableRange {
-    /// The [`ArchiveTask::last_success`] that it was made after.
+    /// The [`ArchiveTask::last_success`] that was current when the archive was listed.
     pub after: Option<Timestamp>,
-    /// The first and the last time. There are none until the logs go on from a whole backup.
+    /// The earliest and the latest time. `None` until the logs continue from a complete backup.
     pub range: Option<(Timestamp, Timestamp)>,
 }
 
-/// How a backup stands.
+/// The progress of a backup.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum BackupProgress {
-    /// So many bytes of data have gone, before compression.
+    /// The backup has sent this many bytes, counted before compression.
     Running(u64),
-    /// Its manifest is stored.
+    /// The backup is complete, and its manifest is stored.
     Stored {
-        /// The bytes that it takes.
+        /// The backup's size in the archive, in bytes.
         size: u64,
-        /// When its data was complete.
+        /// When the backup's data was complete.
         finished_at: Timestamp,
     },
-    /// The attempt is over.
+    /// This attempt has failed.
     Failed(TaskError),
 }
 
-/// How far a restore has come. Once all is fetched, the engine recovers.
+/// The progress of a restore's download. The engine's own recovery follows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RestoreProgress {
-    /// The bytes that have come.
+    /// The bytes that have been downloaded.
     pub fetched: u64,
-    /// Out of so many.
+    /// The bytes to download in all.
     pub total: u64,
 }

@@ -1,16 +1,16 @@
-//! What backups and restores must meet.
+//! Validation of backups and restores.
 
 use std::time::Duration;
 
 use super::{Invalid, names};
-use crate::cluster::given;
-use crate::destination::{is_word, plain_url};
+use crate::destination::parse_url_without_secrets;
+use crate::text::{is_word, non_empty};
 use crate::{BackupSpec, DatabaseBackup, DatabaseCluster, Destination, EngineProfile, Kind, Stage};
 
 const MAX_COLLECTIONS: usize = 1000;
 
 impl Destination {
-    /// Checks the destination at that path.
+    /// Checks the destination. `path` is the path of its field, for errors.
     pub fn validate(&self, path: &str) -> Result<(), Invalid> {
         let refuse = |field: &str, problem: &str| Invalid::new(format!("{path}.{field}"), problem);
         let scheme = self.place().map(|(scheme, _)| scheme);
@@ -26,22 +26,23 @@ impl Destination {
         }
         let endpoint = self.endpoint().map_or(Ok(()), |endpoint| {
             const FORM: &str = "write it like https://store.example.com:9000";
-            let url = plain_url(endpoint, FORM).map_err(|problem| refuse("endpoint", &problem))?;
+            let url = parse_url_without_secrets(endpoint, FORM)
+                .map_err(|problem| refuse("endpoint", &problem))?;
             let is_http = ["http", "https"].contains(&url.scheme());
             Invalid::when(!is_http, &format!("{path}.endpoint"), FORM)
         });
-        let is_odd_region =
+        let is_invalid_region =
             self.region().is_some_and(|region| region.len() > 64 || !is_word(region));
         Invalid::all([
             scheme.map(drop).map_err(|problem| refuse("url", &problem)),
             endpoint,
-            Invalid::when(is_odd_region, &format!("{path}.region"), "write it like eu-west-1"),
+            Invalid::when(is_invalid_region, &format!("{path}.region"), "write it like eu-west-1"),
             self.secret_name()
                 .map_or(Ok(()), |name| names::object(&format!("{path}.secretName"), name)),
         ])
     }
 
-    /// Whether both name one archive, whatever opens it.
+    /// Whether both destinations name the same archive, whatever their credentials.
     pub fn is_same_place(&self, other: &Self) -> bool {
         self.to_string() == other.to_string() && self.endpoint() == other.endpoint()
     }
@@ -65,21 +66,25 @@ impl DatabaseCluster {
     }
 
     pub(super) fn check_restore(&self, profile: &EngineProfile) -> Result<(), Invalid> {
-        let mut checks = Vec::new();
         const TIME: &str = "spec.restore.time";
+        let mut checks = Vec::new();
         let Some(restore) = &self.spec.restore else { return Ok(()) };
         checks.push(restore.source.validate("spec.restore.source"));
         checks.push(
             restore.backup().map_or(Ok(()), |name| names::object("spec.restore.backup", name)),
         );
         checks.push(restore.time().map(drop).map_err(|problem| Invalid::new(TIME, problem)));
-        if given(&restore.time).is_some() && !profile.log.replays {
+        if non_empty(&restore.time).is_some() && !profile.log.replays {
             let title = profile.title;
             let problem =
                 format!("{title} is restored to a backup, not to a time; name the backup");
             checks.push(Err(Invalid::new(TIME, problem)));
         }
-        if self.spec.backup.as_ref().is_some_and(|it| it.destination.is_same_place(&restore.source))
+        if self
+            .spec
+            .backup
+            .as_ref()
+            .is_some_and(|policy| policy.destination.is_same_place(&restore.source))
         {
             let problem = "it is the archive that is restored from, which belongs to another \
                 cluster; give the new cluster a path of its own";
@@ -88,10 +93,12 @@ impl DatabaseCluster {
         Invalid::all(checks)
     }
 
-    /// Refuses a `spec.restore` that the data of the cluster with this status did not come from.
+    /// Refuses a `spec.restore` if the `stored` cluster has data that did not come from that
+    /// restore.
     pub fn check_restored(&self, stored: &Self) -> Result<(), Invalid> {
-        let made = stored.record().filter(|it| !matches!(it.stage, Stage::Creating { .. }));
-        match (&self.spec.restore, made) {
+        let with_data =
+            stored.record().filter(|record| !matches!(record.stage, Stage::Creating { .. }));
+        match (&self.spec.restore, with_data) {
             (Some(asked), Some(record)) if record.restored != Some(asked.describe()) => {
                 Err(Invalid::new(
                     "spec.restore",
@@ -113,18 +120,18 @@ impl DatabaseBackup {
         let mut checks = Vec::new();
         self.unreadable.clone().map_or(Ok(()), Err)?;
         checks.push(names::object("metadata.name", &self.metadata.name));
-        // It becomes a part of a file's name.
+        // The name becomes part of a file name in the archive.
         if self.metadata.name.len() > 200 {
             checks.push(Err(Invalid::new("metadata.name", "use at most 200 characters")));
         }
         checks.push(names::metadata(&self.metadata));
         checks.push(names::cluster("spec.cluster", &self.spec.cluster));
-        if self.spec.destination.is_some() && given(&self.spec.repository).is_some() {
+        if self.spec.destination.is_some() && non_empty(&self.spec.repository).is_some() {
             checks
                 .push(Err(Invalid::new("spec.repository", "give this or a destination, not both")));
         }
-        let is_name = |it: &String| {
-            (1..=200).contains(&it.len()) && is_word(it) && !it.starts_with(['.', '-'])
+        let is_name = |name: &String| {
+            (1..=200).contains(&name.len()) && is_word(name) && !name.starts_with(['.', '-'])
         };
         if self.spec.collections.len() > MAX_COLLECTIONS
             || !self.spec.collections.iter().all(is_name)
@@ -138,7 +145,7 @@ impl DatabaseBackup {
         Invalid::all(checks)
     }
 
-    /// Checks that the backup which is `stored` can become this one.
+    /// Checks that the `stored` backup may be changed to this one.
     pub fn validate_change(&self, stored: &Self) -> Result<(), Invalid> {
         if (BackupSpec { cancel: self.spec.cancel, ..stored.spec.clone() }) == self.spec {
             return Ok(());
@@ -146,30 +153,28 @@ impl DatabaseBackup {
         Err(Invalid::new("spec", "only cancel may change; give a new backup a new name"))
     }
 
-    /// What the cluster's spec has yet to name, before its servers can write the backup.
+    /// An error if the backup needs a repository that the cluster's spec does not name yet. Servers
+    /// learn of repositories only when they start.
     pub fn lacks_repository(
         &self,
         cluster: &DatabaseCluster,
         profile: &EngineProfile,
     ) -> Option<Invalid> {
-        let is_known = |wanted: &Destination| {
-            wanted.is_folder()
-                || cluster.spec.destinations().any(|(_, it)| it.is_same_repository(wanted))
-        };
-        match self.destination(cluster, profile) {
-            _ if !matches!(profile.kind, Kind::Shards { .. }) => None,
-            Ok(wanted) => (!is_known(wanted)).then(|| {
-                let problem = format!(
-                    "{wanted} is not in spec.solr.repositories of {}",
-                    cluster.metadata.name
-                );
-                Invalid::new("spec.destination", problem)
-            }),
-            Err(invalid) => Some(invalid).filter(|it| it.field == "spec.repository"),
+        if !matches!(profile.kind, Kind::Shards { .. }) {
+            return None;
         }
+        let wanted = match self.destination(cluster, profile) {
+            Ok(wanted) => wanted,
+            Err(invalid) => return (invalid.field == "spec.repository").then_some(invalid),
+        };
+        let is_known = wanted.is_folder()
+            || cluster.spec.destinations().any(|(_, known)| known.is_same_repository(wanted));
+        let name = &cluster.metadata.name;
+        let problem = format!("{wanted} is not in spec.solr.repositories of {name}");
+        (!is_known).then(|| Invalid::new("spec.destination", problem))
     }
 
-    /// Where it goes, if that cluster can take it.
+    /// Where the backup is stored, or why this cluster cannot take it.
     pub fn destination<'a>(
         &'a self,
         cluster: &'a DatabaseCluster,
@@ -186,17 +191,20 @@ impl DatabaseBackup {
             let problem = format!("{title} has no collections, and is backed up whole");
             return Err(Invalid::new("spec.collections", problem));
         }
-        if let Some(wanted) = given(&self.spec.repository) {
+        if let Some(wanted) = non_empty(&self.spec.repository) {
             let mut known = cluster.spec.solr.iter().flat_map(|solr| &solr.repositories);
-            return known.find(|it| it.name == wanted).map(|it| &it.destination).ok_or_else(|| {
-                let problem = format!("{wanted:?} is not in spec.solr.repositories of {name}");
-                Invalid::new("spec.repository", problem)
-            });
+            return known
+                .find(|repository| repository.name == wanted)
+                .map(|repository| &repository.destination)
+                .ok_or_else(|| {
+                    let problem = format!("{wanted:?} is not in spec.solr.repositories of {name}");
+                    Invalid::new("spec.repository", problem)
+                });
         }
-        let usual = cluster.spec.backup.as_ref().map(|policy| &policy.destination);
-        let destination = self.spec.destination.as_ref().or(usual).ok_or_else(|| {
+        let default = cluster.spec.backup.as_ref().map(|policy| &policy.destination);
+        let destination = self.spec.destination.as_ref().or(default).ok_or_else(|| {
             Invalid::new("spec.destination", format!("{name} has no destination; name one"))
         })?;
-        destination.check_reach("spec.destination", profile).map(|()| destination)
+        destination.check_supported_by("spec.destination", profile).map(|()| destination)
     }
 }

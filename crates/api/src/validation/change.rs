@@ -1,7 +1,7 @@
-//! What an existing cluster cannot become.
+//! Validation of a change to an existing cluster.
 
 use super::Invalid;
-use crate::cluster::given;
+use crate::text::non_empty;
 use crate::{DatabaseCluster, EngineProfile, MemberStatus};
 
 fn numbers(version: &str) -> Vec<u32> {
@@ -9,38 +9,43 @@ fn numbers(version: &str) -> Vec<u32> {
 }
 
 impl DatabaseCluster {
-    /// Checks that the cluster which is `stored` can become this one. Both are valid.
+    /// Checks that the `stored` cluster may be changed to this one. Each must be valid by itself.
     pub fn validate_change(&self, stored: &Self, profile: &EngineProfile) -> Result<(), Invalid> {
-        let fixed = |field: &str, old: &str, new: &str| {
+        let check_unchanged = |field: &str, old: &str, new: &str| {
             let problem = format!(
                 "cannot change from {old:?} to {new:?} on an existing cluster; \
                  put {old:?} back, or make a cluster with another name"
             );
             if old == new { Ok(()) } else { Err(Invalid::new(field, problem)) }
         };
-        let topology = |spec| given(spec).unwrap_or(profile.topologies[0]);
-        fixed("spec.engine", &stored.spec.engine, &self.spec.engine)?;
+        let topology = |spec| non_empty(spec).unwrap_or(profile.topologies[0]);
+        check_unchanged("spec.engine", &stored.spec.engine, &self.spec.engine)?;
         // The other rules compare two specs of one engine.
-        let version = given(&self.spec.version);
+        let version = non_empty(&self.spec.version);
         let has_new_restore = self.spec.restore != stored.spec.restore;
         Invalid::all([
-            fixed("spec.topology", topology(&stored.spec.topology), topology(&self.spec.topology)),
+            check_unchanged(
+                "spec.topology",
+                topology(&stored.spec.topology),
+                topology(&self.spec.topology),
+            ),
             version.map_or(Ok(()), |version| stored.check_upgrade(version, profile)),
-            stored.check_growth(self),
-            self.check_fleet_change(stored, profile),
+            stored.check_no_shrinking(self),
+            self.check_self_managed_change(stored, profile),
             if has_new_restore { self.check_restored(stored) } else { Ok(()) },
         ])
     }
 
-    fn listed(&self) -> impl Iterator<Item = &MemberStatus> {
+    fn member_statuses(&self) -> impl Iterator<Item = &MemberStatus> {
         self.status.iter().flat_map(|status| &status.members)
     }
 
-    /// Judged by what the members run, so that an upgrade which never began can be taken back.
+    /// Refuses a downgrade or a major upgrade. A patch release is compared with the versions that
+    /// the members run, so that an upgrade which never began can be reverted.
     fn check_upgrade(&self, new: &str, profile: &EngineProfile) -> Result<(), Invalid> {
         let (old, title) = (self.version(profile), profile.title);
         let series = numbers(self.series(profile));
-        let running = self.listed().filter_map(|member| member.version.as_deref());
+        let running = self.member_statuses().filter_map(|member| member.version.as_deref());
         let newest = running.max_by_key(|version| numbers(version));
         let downgrade = |from: &str| {
             format!(
@@ -49,27 +54,36 @@ impl DatabaseCluster {
             )
         };
         let asked = numbers(new);
-        let problem = match newest {
-            _ if new == old || asked.len() < series.len() => return Ok(()),
-            _ if asked < series => downgrade(old),
-            _ if !asked.starts_with(&series) => format!(
+        if new == old || asked.len() < series.len() {
+            return Ok(());
+        }
+        let problem = if asked < series {
+            downgrade(old)
+        } else if !asked.starts_with(&series) {
+            format!(
                 "{old} to {new} is a major upgrade, which changes the data for good and cannot be \
                  tried on one replica first; make a new cluster on {new}, and copy the data into it"
-            ),
-            Some(newest) if asked != series && asked < numbers(newest) => downgrade(newest),
-            _ => return Ok(()),
+            )
+        } else if let Some(newest) = newest
+            && asked != series
+            && asked < numbers(newest)
+        {
+            downgrade(newest)
+        } else {
+            return Ok(());
         };
         Err(Invalid::new("spec.version", problem))
     }
 
-    /// Judged by what the volumes have, so that a size which was refused can be taken back.
-    fn check_growth(&self, new: &Self) -> Result<(), Invalid> {
+    /// Refuses a smaller volume size. It is compared with the volumes' actual sizes, so that an
+    /// expansion which the platform refused can be reverted.
+    fn check_no_shrinking(&self, new: &Self) -> Result<(), Invalid> {
         let (old, new) = (self.spec.volume_size(), new.spec.volume_size());
-        let sizes = self.listed().filter_map(|member| member.volume_size.as_ref());
+        let sizes = self.member_statuses().filter_map(|member| member.volume_size.as_ref());
         match sizes.min_by_key(|size| size.units()) {
-            Some(has) if new.units() < has.units().min(old.units()) => Err(Invalid::new(
+            Some(smallest) if new.units() < smallest.units().min(old.units()) => Err(Invalid::new(
                 "spec.storage.size",
-                format!("a volume cannot shrink; ask for {} or more", has.as_str()),
+                format!("a volume cannot shrink; ask for {} or more", smallest.as_str()),
             )),
             _ => Ok(()),
         }

@@ -1,4 +1,5 @@
-//! Kubernetes' rules for names. They hold locally too, so that one manifest serves both.
+//! Kubernetes' rules for names. They apply on the local platform too, so that one manifest works on
+//! both.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use crate::Metadata;
 pub const MAX_LABEL_LENGTH: usize = 63;
 const MAX_SUBDOMAIN_LENGTH: usize = 253;
 
-/// A DNS-1035 label, because Services are named after it.
+/// Checks a cluster's name. It has to be a DNS-1035 label, because Services are named after it.
 pub(super) fn cluster(field: &str, name: &str) -> Result<(), Invalid> {
     dns_1035_label(field, name, MAX_NAME_LENGTH)
 }
@@ -24,7 +25,7 @@ fn dns_1035_label(field: &str, name: &str, limit: usize) -> Result<(), Invalid> 
     check(field, name, limit, valid, rule)
 }
 
-/// The name of any other object.
+/// Checks the name of an object such as a Secret, which has to be a DNS subdomain.
 pub(super) fn object(field: &str, name: &str) -> Result<(), Invalid> {
     let rule = "lower-case letters, digits, \"-\" and \".\", with a letter or digit at each end";
     check(field, name, MAX_SUBDOMAIN_LENGTH, name.split('.').all(is_dns_label), rule)
@@ -36,29 +37,30 @@ pub fn check_namespace(field: &str, name: &str) -> Result<(), Invalid> {
     check(field, name, MAX_LABEL_LENGTH, is_dns_label(name), rule)
 }
 
-/// The namespace, labels and annotations.
+/// Checks the namespace, labels and annotations.
 pub(super) fn metadata(metadata: &Metadata) -> Result<(), Invalid> {
     let Metadata { namespace, labels, annotations, .. } = metadata;
     let namespace =
         (!namespace.is_empty()).then(|| check_namespace("metadata.namespace", namespace));
     let values = labels.iter().filter(|(_, value)| !value.is_empty());
-    let values = values.map(|(key, value)| word(&format!("metadata.labels.{key}"), value));
+    let values = values.map(|(key, value)| label_text(&format!("metadata.labels.{key}"), value));
     let keys = [keys("metadata.labels", labels), keys("metadata.annotations", annotations)];
     Invalid::all(namespace.into_iter().chain(keys).chain(values))
 }
 
-/// The keys of labels or annotations.
+/// Checks the keys of labels or annotations.
 pub(super) fn keys(section: &str, entries: &BTreeMap<String, String>) -> Result<(), Invalid> {
     Invalid::all(entries.keys().map(|key| {
         let field = format!("{section}.{key}");
         match key.split_once('/') {
-            Some((prefix, name)) => object(&field, prefix).and(word(&field, name)),
-            None => word(&field, key),
+            Some((prefix, name)) => object(&field, prefix).and(label_text(&field, name)),
+            None => label_text(&field, key),
         }
     }))
 }
 
-/// The key is not quoted: in a mistyped Secret it may be a piece of a value.
+/// Checks a key of a Secret. The error does not quote the key, because in a mistyped Secret it may
+/// be part of a value.
 pub(super) fn secret_key(key: &str) -> Result<(), Invalid> {
     let fits = (1..=MAX_SUBDOMAIN_LENGTH).contains(&key.len());
     if fits && key.chars().all(is_word_character) && key != "." && !key.starts_with("..") {
@@ -70,7 +72,7 @@ pub(super) fn secret_key(key: &str) -> Result<(), Invalid> {
     Err(Invalid::new("data", problem))
 }
 
-fn word(field: &str, text: &str) -> Result<(), Invalid> {
+fn label_text(field: &str, text: &str) -> Result<(), Invalid> {
     let rule = "letters, digits, \"-\", \"_\" and \".\", with a letter or digit at each end";
     let valid = text.chars().all(is_word_character) && has_alphanumeric_ends(text);
     check(field, text, MAX_LABEL_LENGTH, valid, rule)
@@ -86,7 +88,8 @@ fn check(field: &str, name: &str, limit: usize, valid: bool, rule: &str) -> Resu
 }
 
 fn is_dns_label(text: &str) -> bool {
-    text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-')) && has_alphanumeric_ends(text)
+    text.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '-'))
+        && has_alphanumeric_ends(text)
 }
 
 fn is_word_character(character: char) -> bool {

@@ -20,6 +20,7 @@ const PROFILE: EngineProfile = EngineProfile {
     example: "",
     package: Package::Conda { server: "mysql-server", client: "mysql-client" },
     log: crate::LogTraits::NUMBERED,
+    sql: None,
     refuse_parameter: |name, _| (name == "read_only").then(|| "is reserved".into()),
     refuse_administrator: |_, _| None,
 };
@@ -38,7 +39,7 @@ fn operation(spec: Value) -> DatabaseOperation {
 }
 
 #[test]
-fn a_fault_in_a_backup_or_a_restore_is_refused_at_its_field() {
+fn an_error_in_a_backup_or_a_restore_is_refused_at_its_field() {
     let (here, there) = (json!({"url": "s3://b/here/"}), json!({"url": "s3://b/there"}));
     let backup = |field: &str, value| json!({"backup": {"destination": here, field: value}});
     let source =
@@ -55,7 +56,10 @@ fn a_fault_in_a_backup_or_a_restore_is_refused_at_its_field() {
             "spec.backup.destination.url",
         ),
     ] {
-        assert!(refusal(&cluster(spec)).is_some_and(|it| it.starts_with(field)), "{field}");
+        assert!(
+            refusal(&cluster(spec)).is_some_and(|refusal| refusal.starts_with(field)),
+            "{field}"
+        );
     }
     let restore = json!({"source": there, "backup": "", "time": "2026-12-24 11:00:00+01:00"});
     let policy = json!({"destination": here, "schedule": "", "retention": {"maxAge": "7d"}});
@@ -132,7 +136,8 @@ fn a_pause_that_the_operator_would_not_understand_is_refused() {
 #[test]
 fn engine_topology_and_series_are_fixed_but_their_spelling_is_not() {
     let stored = cluster(json!({}));
-    let refused = |spec| cluster(spec).validate_change(&stored, &PROFILE).err().map(|e| e.field);
+    let refused =
+        |spec| cluster(spec).validate_change(&stored, &PROFILE).err().map(|error| error.field);
     assert_eq!(refused(json!({"topology": "replication", "version": "8.4.3", "members": 5})), None);
     assert_eq!(refused(json!({"engine": "postgres"})).unwrap(), "spec.engine");
     assert_eq!(refused(json!({"topology": "group"})).unwrap(), "spec.topology");
@@ -140,7 +145,7 @@ fn engine_topology_and_series_are_fixed_but_their_spelling_is_not() {
 }
 
 #[test]
-fn an_operation_has_one_act_on_a_member_of_its_own_cluster() {
+fn an_operation_has_one_action_on_a_member_of_its_own_cluster() {
     let refused = |spec| operation(spec).validate().err().map(|invalid| invalid.field);
     assert_eq!(refused(json!({"cluster": "shop", "switchover": {}})), None);
     assert_eq!(refused(json!({"cluster": "shop"})).unwrap(), "spec");
@@ -226,7 +231,7 @@ fn a_size_can_be_taken_back_to_what_the_volumes_have_and_no_further() {
 }
 
 #[test]
-fn an_act_that_asks_for_nothing_or_for_two_things_is_refused() {
+fn an_action_that_asks_for_nothing_or_for_two_things_is_refused() {
     for mut spec in [
         json!({"reconfigure": {}}),
         json!({"scale": {}}),
@@ -242,25 +247,25 @@ fn an_act_that_asks_for_nothing_or_for_two_things_is_refused() {
 }
 
 #[test]
-fn every_fault_of_a_resource_is_named_once() {
+fn every_error_in_a_resource_is_named_once() {
     let fields =
-        |invalid: Invalid| Vec::from_iter(invalid.each().map(|fault| fault.field)).join(" ");
-    let faulty = cluster(json!({
+        |invalid: Invalid| Vec::from_iter(invalid.each().map(|error| error.field)).join(" ");
+    let invalid = cluster(json!({
         "members": 0, "version": "5.7", "parameters": {"read_only": 1, "a": -1e30},
         "storage": {"size": 10, "className": "A"}, "resources": {"limits": {"cpus": 1, "memory": 1}},
         "backup": {"destination": {"url": "x", "region": "?"}, "schedule": "x", "timeZone": "x"},
     }));
     assert_eq!(
-        fields(faulty.validate(&[&PROFILE]).unwrap_err()).replace("spec.", ""),
+        fields(invalid.validate(&[&PROFILE]).unwrap_err()).replace("spec.", ""),
         "members version parameters.a parameters.read_only storage.size storage.className \
          resources.limits.cpus resources.limits.memory backup.destination.url \
          backup.destination.region backup.timeZone backup.schedule"
     );
     let unknown = cluster(json!({"engine": "oracle", "image": "a b"}));
     assert_eq!(fields(unknown.validate(&[&PROFILE]).unwrap_err()), "spec.engine spec.image");
-    let faulty = operation(json!({"cluster": "shop", "timeout": "0s", "recover": {"from": "x"}}));
+    let invalid = operation(json!({"cluster": "shop", "timeout": "0s", "recover": {"from": "x"}}));
     assert_eq!(
-        fields(faulty.validate().unwrap_err()),
+        fields(invalid.validate().unwrap_err()),
         "spec.recover.acceptDataLoss spec.timeout spec.recover.from"
     );
     let changed = cluster(json!({"topology": "group", "version": "9.7"}));
@@ -269,8 +274,8 @@ fn every_fault_of_a_resource_is_named_once() {
 }
 
 #[test]
-fn a_refusal_with_very_many_faults_stays_short() {
+fn a_refusal_with_very_many_errors_stays_short() {
     let many = (0..5000).map(|number| Err(Invalid::new(format!("f{number}"), "is wrong")));
-    let words = Invalid::all(many).unwrap_err().to_string();
-    assert!(words.ends_with("f99: is wrong. And 4900 more"), "{words}");
+    let message = Invalid::all(many).unwrap_err().to_string();
+    assert!(message.ends_with("f99: is wrong. And 4900 more"), "{message}");
 }

@@ -97,7 +97,7 @@ pub async fn recover(session: &Session<'_>, arguments: arguments::Recover) -> Re
     check_member(&cluster, "--from", from.as_deref())?;
     let asked = Recover { from: from.clone().unwrap_or_default(), accept_data_loss };
     let asked = OperationSpec { recover: Some(asked), ..OperationSpec::default() };
-    asked.check_sense(&cluster, lookup::profile(&cluster)?)?;
+    asked.check_applies_to(&cluster, lookup::profile(&cluster)?)?;
     let Some(from) = from.filter(|_| !dry_run) else {
         let seen = lookup::observe(&*target, &cluster).await?;
         print(render::positions(&cluster, &seen))?;
@@ -145,7 +145,7 @@ pub fn operation(
     spec: OperationSpec,
     waiting: Waiting,
 ) -> DatabaseOperation {
-    let (owner, act) = (cluster.metadata.name.clone(), spec.acts().concat().to_lowercase());
+    let (owner, act) = (cluster.metadata.name.clone(), spec.actions().concat().to_lowercase());
     let name = format!("{owner}-{act}-{:08x}", uuid::Uuid::new_v4().as_fields().0);
     // A command that waits cancels it by itself.
     let limit = waiting.patience.given.filter(|_| waiting.no_wait);

@@ -67,6 +67,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
         helpers: &["mariadb-backup", "mbstream", "socat"],
     },
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
+    sql: Some(&crate::sql_rules::MYSQL),
     refuse_parameter: parameters::refuse,
     refuse_administrator: accounts::refuse_administrator,
 };

@@ -286,7 +286,7 @@ fn explain(step: &'static str, error: mysql_async::Error, keys: &Keyring) -> Err
                 // It would quote a piece of the statement.
                 PARSE_ERROR => "this server does not know the statement".to_owned(),
                 _ => (keys.peer_passwords().chain([&keys.administrator.password]))
-                    .fold(error.message, |words, it| it.conceal(&words)),
+                    .fold(error.message, |words, it| it.redact(&words)),
             };
             Error::Statement { step, message: format!("{message} (error {})", error.code) }
         }

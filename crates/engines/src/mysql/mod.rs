@@ -69,6 +69,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/mysql.yaml")),
     package: Package::Conda { server: "mysql-server", client: "mysql-client" },
     log: LogTraits::NUMBERED,
+    sql: Some(&crate::sql_rules::MYSQL),
     refuse_parameter: parameters::refuse,
     refuse_administrator: accounts::refuse_administrator,
 };

@@ -79,6 +79,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
         injects_empty: false,
         replays: true,
     },
+    sql: Some(&crate::sql_rules::POSTGRES),
     refuse_parameter: parameters::refuse,
     refuse_administrator: accounts::refuse_administrator,
 };

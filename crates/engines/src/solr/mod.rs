@@ -24,7 +24,7 @@ use std::{fs, io};
 
 use async_trait::async_trait;
 use quorate_api::{Address, CoordinatorTask, EngineProfile, Kind, LogTraits, Package, Settings};
-use quorate_protocol::{Assignment, Keyring, Login, Topology};
+use quorate_protocol::{Assignment, Keyring, Login, Replica, Topology};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -54,6 +54,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/solr.yaml")),
     package: Package::Maven,
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
+    sql: None,
     refuse_parameter: config::refuse,
     refuse_administrator: |name, password| {
         let trimmed = "Solr drops the spaces around a password: remove them";
@@ -303,7 +304,7 @@ impl SelfManagedEngine for Solr {
             CoordinatorTask::Copy { shard, to, like, replaces } => {
                 let to = assignment.peers.get(to).map(node_name);
                 let to = to.ok_or_else(|| Error::Connect("that member has no address".into()))?;
-                life.copy(shard, like, &shard.copy_name(key, *replaces), &to).await
+                life.copy(shard, like, &Replica::name_of_copy(shard, key, *replaces), &to).await
             }
             CoordinatorTask::Drop { shard, replica } => life.drop_replica(shard, replica).await,
             CoordinatorTask::AddVoter(_) | CoordinatorTask::RemoveVoter(_) => {

@@ -45,6 +45,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/zookeeper.yaml")),
     package: Package::Maven,
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
+    sql: None,
     refuse_parameter: config::refuse,
     refuse_administrator: |name, password| NAMES.refuse(name, password),
 };

@@ -136,7 +136,7 @@ fn operation() -> Value {
         root::<OperationSpec, OperationStatus>("A change to a cluster, or a one-off act on it.");
     let fields = root["properties"]["spec"]["properties"].as_object().into_iter().flatten();
     let mut acts: Vec<_> = fields.map(|(name, _)| name.clone()).collect();
-    acts.retain(|name| !OperationSpec::BESIDE_ACTS.contains(&name.as_str()));
+    acts.retain(|name| !OperationSpec::COMMON_FIELDS.contains(&name.as_str()));
     acts.sort();
     let each = |term: fn(&String) -> String, between| {
         acts.iter().map(term).collect::<Vec<_>>().join(between)

@@ -36,6 +36,7 @@ pub const PROFILE: &EngineProfile = &EngineProfile {
     example: "",
     package: Package::Conda { server: "standin-server", client: "standin-client" },
     log: quorate_api::LogTraits::NUMBERED,
+    sql: None,
     refuse_parameter: |_, _| None,
     refuse_administrator: |_, _| None,
 };

@@ -101,7 +101,8 @@ impl Visit<'_> {
         {
             return refuse("is for another database, or is a cluster's own");
         }
-        let (own, senior) = (secret.and_then(of), databases::senior(&self.own, self.all));
+        let (own, senior) =
+            (secret.and_then(of), databases::senior(&self.own, self.all, self.context.profiles));
         let shared = match senior {
             Some(senior) => {
                 self.context.store.secret(&senior.secret()).await?.as_ref().and_then(of)
@@ -124,7 +125,7 @@ impl Visit<'_> {
     /// Makes the database, its owner and its Secret, and sees that they work together.
     pub async fn provide(&mut self) -> Result<(), Obstacle> {
         let (store, refused) = (&self.context.store, |it| Obstacle::Blocked(format!("{it}.")));
-        self.own.validate().map_err(refused)?;
+        self.own.validate(self.context.profiles).map_err(refused)?;
         self.own = store.set_finalizer(&self.own, self.own.deletes_data()).await?;
         let absent = || {
             Obstacle::Waiting(format!(
@@ -133,12 +134,13 @@ impl Visit<'_> {
             ))
         };
         let (cluster, profile) = self.cluster().await?.ok_or_else(absent)?;
-        self.own.validate_for(profile).map_err(refused)?;
-        databases::rival(&self.own, self.all).map_or(Ok(()), |why| Err(Obstacle::Blocked(why)))?;
+        let rules = self.own.validate_for(profile).map_err(refused)?;
+        databases::rival(&self.own, self.all, self.context.profiles)
+            .map_or(Ok(()), |why| Err(Obstacle::Blocked(why)))?;
         let secret = store.secret(&self.own.secret()).await?;
         let (password, is_brought) = self.password(secret.as_ref()).await?;
-        let tenancy = self.own.tenancy(password);
-        tenancy.validate(profile.name).map_err(refused)?;
+        let tenancy = self.own.database_and_owner(password);
+        tenancy.validate(rules).map_err(refused)?;
 
         // A Ready condition also proves that the database was made, but a wait replaces it.
         if databases::was_ready_unrecorded(&self.own) {
@@ -156,9 +158,9 @@ impl Visit<'_> {
         }
         let is_ours =
             self.own.is_claimed() || self.own.spec.adopt || secret.is_some() && found.logs_in;
-        let has_partner = databases::partner(&self.own, self.all).is_some();
+        let has_partner = databases::partner(&self.own, self.all, self.context.profiles).is_some();
         let foreign = DatabaseState { has_owner: found.has_owner && !has_partner, ..found };
-        if let Some(why) = foreign.objection(&tenancy, is_ours, "spec.adopt") {
+        if let Some(why) = foreign.refuse_creation(&tenancy, is_ours, "spec.adopt") {
             return Err(Obstacle::Blocked(format!("On {}, {why}", cluster.metadata.name)));
         }
         if !self.own.is_claimed() {
@@ -167,7 +169,7 @@ impl Visit<'_> {
             self.own = store.swap_status(&claimed).await?;
         }
         if !is_brought {
-            self.write_secret(&cluster, &tenancy, secret).await?;
+            self.write_secret(&cluster, rules, &tenancy, secret).await?;
         }
         if !found.logs_in {
             if !self.ask(&cluster, &tenancy, DatabaseAction::Create).await?.logs_in {
@@ -194,6 +196,7 @@ impl Visit<'_> {
     async fn write_secret(
         &self,
         cluster: &DatabaseCluster,
+        rules: &quorate_api::SqlRules,
         tenancy: &DatabaseAndOwner,
         stored: Option<Secret>,
     ) -> Result<(), Obstacle> {
@@ -202,7 +205,7 @@ impl Visit<'_> {
             .ok_or_else(|| Obstacle::Waiting("Waiting for the cluster's endpoints.".into()))?
             .read_write;
         let values = tenancy.secret_values(
-            &cluster.spec.engine,
+            rules,
             &address.host,
             &address.port.to_string(),
             cluster.spec.requires_tls(),
@@ -226,11 +229,12 @@ impl Visit<'_> {
     /// Drops what a deleted one has made, if its policy says so. A cluster's own policy decides on a
     /// cluster that is going.
     pub async fn clear(&self) -> Result<(), Obstacle> {
-        let is_due =
-            self.own.deletes_data() && self.own.is_claimed() && self.own.validate().is_ok();
+        let is_due = self.own.deletes_data()
+            && self.own.is_claimed()
+            && self.own.validate(self.context.profiles).is_ok();
         let Some((cluster, _)) = self.cluster().await?.filter(|_| is_due) else { return Ok(()) };
         if self
-            .ask(&cluster, &self.own.tenancy(Password::generate()), DatabaseAction::Drop)
+            .ask(&cluster, &self.own.database_and_owner(Password::generate()), DatabaseAction::Drop)
             .await?
             .has_database
         {

@@ -72,7 +72,7 @@ pub(super) fn finish(scene: &Scene) -> Option<Record> {
         let SelfManaged { tasks: chores, copy_failures: setbacks, .. } = fleet;
         chores.retain(|key, chore| match chore {
             CoordinatorTask::Copy { shard, to, like, replaces } => {
-                let name = shard.copy_name(key, *replaces);
+                let name = Replica::name_of_copy(shard, key, *replaces);
                 let doomed = match (find(chart, shard, &name), chart.failures.get(key)) {
                     (Some(copy), _) if scene.serves(copy) => {
                         *setbacks = None;

@@ -52,6 +52,7 @@ pub(super) const PROFILE: EngineProfile = EngineProfile {
     example: "",
     package: Package::Maven,
     log: LogTraits::NUMBERED,
+    sql: Some(quorate_engines::Dialect::MySql.rules()),
     refuse_parameter: |_, _| None,
     refuse_administrator: |_, _| None,
 };

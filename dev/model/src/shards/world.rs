@@ -339,7 +339,7 @@ impl World {
                         .iter()
                         .any(|it| it.name == *like && it.role == ReplicaRole::Reader);
                     let part = if is_reader { ReplicaRole::Reader } else { ReplicaRole::Follower };
-                    let name = shard.id.copy_name(key, *replaces);
+                    let name = Replica::name_of_copy(&shard.id, key, *replaces);
                     shard.replicas.push(Replica {
                         name,
                         member: Some(*to),
@@ -397,7 +397,9 @@ impl World {
                 let is_live =
                     replica.member.and_then(|it| self.members.get(&it)).is_some_and(|it| it.live);
                 let is_broken = broken.iter().any(|key| {
-                    [true, false].iter().any(|it| id.copy_name(key, *it) == replica.name)
+                    [true, false]
+                        .iter()
+                        .any(|it| Replica::name_of_copy(id, key, *it) == replica.name)
                 });
                 let can_lead =
                     self.complete.contains(&replica.name) && replica.role != ReplicaRole::Reader;

@@ -1,26 +1,30 @@
-//! What a cluster must meet whose servers elect their own leaders, and what only such a one may have.
+//! Validation of self-managed clusters, and of the fields that only they may have.
 
-use super::{Invalid, MAX_NAME_LENGTH, check_resources, check_storage, placement};
-use crate::destination::is_word;
+use super::{Invalid, MAX_NAME_LENGTH, check_resources, check_storage, kubernetes};
+use crate::text::is_word;
 use crate::{
     DatabaseCluster, Destination, EngineProfile, Ensemble, Kind, OperationSpec, Phase, Scheme,
 };
 
-const CONNECTION: &str = "spec.solr.zookeeper.connectionString";
+const CONNECTION_FIELD: &str = "spec.solr.zookeeper.connectionString";
 const MAX_REPOSITORIES: usize = 20;
 const MAX_CONNECTION_BYTES: usize = 4096;
-const MAX_ENSEMBLE: u16 = 9;
+const MAX_ENSEMBLE_MEMBERS: u16 = 9;
 
-fn refuse_given<const N: usize>(fields: [(&str, bool); N], why: &str) -> Result<(), Invalid> {
+fn refuse_if_set<const N: usize>(fields: [(&str, bool); N], why: &str) -> Result<(), Invalid> {
     let problem = format!("{why}; leave it out");
     Invalid::all(
-        fields.map(|(field, is_given)| Invalid::when(is_given, &format!("spec.{field}"), &problem)),
+        fields.map(|(field, is_set)| Invalid::when(is_set, &format!("spec.{field}"), &problem)),
     )
 }
 
 impl Destination {
-    /// Refuses a kind of store that the engine's own repositories do not reach.
-    pub(super) fn check_reach(&self, path: &str, profile: &EngineProfile) -> Result<(), Invalid> {
+    /// Refuses a destination that the engine's own backup repositories do not support.
+    pub(super) fn check_supported_by(
+        &self,
+        path: &str,
+        profile: &EngineProfile,
+    ) -> Result<(), Invalid> {
         let title = profile.title;
         let problem = match profile.kind {
             Kind::Ensemble => format!("Quorate takes no backups of {title}"),
@@ -35,7 +39,8 @@ impl Destination {
                 )
             }
             Kind::Shards { .. }
-                if !self.is_folder() && self.path().is_ok_and(|it| !it.split('/').all(is_word)) =>
+                if !self.is_folder()
+                    && self.path().is_ok_and(|path| !path.split('/').all(is_word)) =>
             {
                 format!("in a bucket, {title} takes a path of letters, digits, '.', '-' and '_'")
             }
@@ -46,13 +51,13 @@ impl Destination {
 }
 
 impl DatabaseCluster {
-    pub(super) fn check_fleet(&self, profile: &EngineProfile) -> Result<(), Invalid> {
+    pub(super) fn check_self_managed(&self, profile: &EngineProfile) -> Result<(), Invalid> {
         let mut checks = Vec::new();
         let (spec, title) = (&self.spec, profile.title);
         if !matches!(profile.kind, Kind::Shards { .. }) {
             let fields =
                 [("solr", spec.solr.is_some()), ("storage.ephemeral", spec.is_ephemeral())];
-            checks.push(refuse_given(
+            checks.push(refuse_if_set(
                 fields,
                 &format!("this is for Solr, and the engine is {title}"),
             ));
@@ -60,15 +65,20 @@ impl DatabaseCluster {
         if !profile.kind.is_self_managed() {
             return Invalid::all(checks);
         }
-        let read_only = spec.services.as_ref().and_then(|it| it.read_only.as_ref());
+        let read_only = spec.services.as_ref().and_then(|services| services.read_only.as_ref());
         let fields = [
             ("durability", spec.durability.is_some()),
             ("failover", spec.failover.is_some()),
             ("errantTransactionsPolicy", spec.errant_transactions_policy.is_some()),
-            ("services.readOnly.maxLag", read_only.is_some_and(|it| it.max_lag.is_some())),
+            (
+                "services.readOnly.maxLag",
+                read_only.is_some_and(|service| service.max_lag.is_some()),
+            ),
         ];
-        checks
-            .push(refuse_given(fields, &format!("{title} elects and replicates by its own rules")));
+        checks.push(refuse_if_set(
+            fields,
+            &format!("{title} elects and replicates by its own rules"),
+        ));
         if self.tls_secret().is_some() && !spec.requires_tls() {
             let problem = format!("{title} speaks TLS only with required: true; add that");
             checks.push(Err(Invalid::new("spec.tls.secretName", problem)));
@@ -89,19 +99,20 @@ impl DatabaseCluster {
             return Err(Invalid::new("spec.solr.repositories", problem));
         }
         let mut checks = Vec::new();
-        for (at, name) in named.iter().map(|it| &it.name).enumerate() {
-            let problem = match () {
-                () if !(1..=100).contains(&name.len()) || !is_word(name) => {
-                    "use 1 to 100 letters, digits, \".\", \"-\" and \"_\""
-                }
-                () if named[..at].iter().any(|it| it.name == *name) => "another has this name",
-                () => continue,
+        for (index, name) in named.iter().map(|repository| &repository.name).enumerate() {
+            let problem = if !(1..=100).contains(&name.len()) || !is_word(name) {
+                "use 1 to 100 letters, digits, \".\", \"-\" and \"_\""
+            } else if named[..index].iter().any(|earlier| earlier.name == *name) {
+                "another repository has this name"
+            } else {
+                continue;
             };
-            checks.push(Err(Invalid::new(format!("spec.solr.repositories[{at}].name"), problem)));
+            checks
+                .push(Err(Invalid::new(format!("spec.solr.repositories[{index}].name"), problem)));
         }
         checks.extend(self.spec.destinations().map(|(path, destination)| {
             destination.validate(&path)?;
-            destination.check_reach(&path, profile)
+            destination.check_supported_by(&path, profile)
         }));
         Invalid::all(checks)
     }
@@ -114,7 +125,7 @@ impl DatabaseCluster {
             {
                 let problem = "it names an ensemble that exists, so the fields beside it would do \
                     nothing; leave out one or the other";
-                return Err(Invalid::new(CONNECTION, problem));
+                return Err(Invalid::new(CONNECTION_FIELD, problem));
             }
             return check_connection_string(text);
         }
@@ -128,15 +139,15 @@ impl DatabaseCluster {
         let why = "an ensemble that loses its data loses every collection";
         let fields = Invalid::all([
             Invalid::when(
-                !(1..=MAX_ENSEMBLE).contains(&spec.members),
+                !(1..=MAX_ENSEMBLE_MEMBERS).contains(&spec.members),
                 "spec.members",
-                &format!("use 1 to {MAX_ENSEMBLE} members"),
+                &format!("use 1 to {MAX_ENSEMBLE_MEMBERS} members"),
             ),
-            refuse_given([("storage.ephemeral", spec.is_ephemeral())], why),
+            refuse_if_set([("storage.ephemeral", spec.is_ephemeral())], why),
             check_storage(&spec),
             spec.resources.as_ref().map_or(Ok(()), check_resources),
-            placement::check_image(&spec),
-            placement::check_pod_template(&spec),
+            kubernetes::check_image(&spec),
+            kubernetes::check_pod_template(&spec),
         ]);
         let as_written = |field: &str| field.replacen("spec", "spec.solr.zookeeper", 1);
         let secret = Invalid::when(
@@ -147,18 +158,22 @@ impl DatabaseCluster {
         Invalid::all([name, secret, fields.map_err(|invalid| invalid.moved(as_written))])
     }
 
-    pub(super) fn check_fleet_change(
+    pub(super) fn check_self_managed_change(
         &self,
         stored: &Self,
         profile: &EngineProfile,
     ) -> Result<(), Invalid> {
         let (old, new) = (&stored.spec, &self.spec);
         let has_served = stored.record().is_some_and(|record| record.bootstrapped);
-        let is_stopped = stored.status.as_ref().is_some_and(|it| it.phase == Phase::Stopped);
-        let [was, is] = [old, new].map(|it| it.connection_string().map(|it| split_root(it).1));
+        let is_stopped =
+            stored.status.as_ref().is_some_and(|status| status.phase == Phase::Stopped);
+        let [old_root, new_root] = [old, new]
+            .map(|spec| spec.connection_string().map(|connection| split_root(connection).1));
         let switches_tls =
             old.requires_tls() != new.requires_tls() && profile.kind.is_self_managed();
         let is_ensemble = profile.kind == Kind::Ensemble;
+        let switches_ensemble = old_root.is_some() != new_root.is_some();
+        let moves_root = old_root != new_root && has_served;
         Invalid::all([
             Invalid::when(
                 old.is_ephemeral() != new.is_ephemeral(),
@@ -166,8 +181,8 @@ impl DatabaseCluster {
                 "cannot change on an existing cluster; restore a backup into a new one",
             ),
             Invalid::when(
-                was.is_some() != is.is_some() || was != is && has_served,
-                CONNECTION,
+                switches_ensemble || moves_root,
+                CONNECTION_FIELD,
                 "the collections are known only to the ensemble that the cluster has; its hosts may \
                  change, but not its path, nor whether it is the cluster's own",
             ),
@@ -185,16 +200,18 @@ impl DatabaseCluster {
     }
 }
 
+/// Splits a connection string into its hosts and its root path.
 fn split_root(connection: &str) -> (&str, &str) {
     connection.split_at(connection.find('/').unwrap_or(connection.len()))
 }
 
 fn check_connection_string(text: &str) -> Result<(), Invalid> {
     let (hosts, root) = split_root(text);
-    let is_name = |it: &str| !it.is_empty() && is_word(it) && !it.starts_with(['.', '-']);
-    let is_host = |it: &str| {
-        it.split_once(':')
-            .is_some_and(|(host, port)| is_name(host) && port.parse::<u16>().is_ok_and(|it| it > 0))
+    let is_name = |name: &str| !name.is_empty() && is_word(name) && !name.starts_with(['.', '-']);
+    let is_host = |address: &str| {
+        address.split_once(':').is_some_and(|(host, port)| {
+            is_name(host) && port.parse::<u16>().is_ok_and(|port| port > 0)
+        })
     };
     if text.len() <= MAX_CONNECTION_BYTES
         && hosts.split(',').all(is_host)
@@ -203,14 +220,14 @@ fn check_connection_string(text: &str) -> Result<(), Invalid> {
         return Ok(());
     }
     Err(Invalid::new(
-        CONNECTION,
+        CONNECTION_FIELD,
         "write it with ports and no spaces, like zk-0:2181,zk-1:2181/search",
     ))
 }
 
 impl OperationSpec {
-    /// Refuses an act that has no meaning for that cluster.
-    pub fn check_sense(
+    /// Refuses an action that has no meaning for this cluster's engine or storage.
+    pub fn check_applies_to(
         &self,
         cluster: &DatabaseCluster,
         profile: &EngineProfile,
@@ -227,7 +244,7 @@ impl OperationSpec {
             ),
             (Self { resolve: Some(_), .. }, _) => (
                 "resolve",
-                format!("{title} mends its own replicas, so no member is ever quarantined"),
+                format!("{title} repairs its own replicas, so no member is ever quarantined"),
             ),
             (Self { recover: Some(_), .. }, Kind::Shards { .. }) => (
                 "recover",

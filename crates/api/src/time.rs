@@ -1,8 +1,9 @@
-//! Lengths of time, as Kubernetes writes them.
+//! Lengths of time and points in time, as users write them.
 
+use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,7 @@ pub struct Period {
 }
 
 impl Period {
-    /// Its length.
+    /// The parsed length of time.
     pub fn duration(&self) -> Duration {
         self.duration
     }
@@ -39,5 +40,22 @@ impl TryFrom<String> for Period {
                 Err(format!("{text:?} is not a length of time; write it like 2s, 500ms or 7d"))
             }
         }
+    }
+}
+
+/// A point in time, written with a UTC offset. Without an offset, its meaning would depend on the
+/// machine's time zone.
+pub struct Moment(pub Timestamp);
+
+impl FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim().parse().map(Self).map_err(|_| {
+            format!(
+                "{text:?} is not a time with an offset; write it like 2026-12-24T10:00:00Z or \
+                 2026-12-24T11:00:00+01:00"
+            )
+        })
     }
 }
