@@ -6,6 +6,7 @@ mod manual;
 mod monitoring;
 mod promises;
 mod reference;
+mod tiers;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,16 +1,27 @@
 //! The built binary against real servers: on this machine, where it installs them by itself on
 //! first use, and on Kubernetes.
 //!
-//! Each SQL engine's module runs all of `conformance`, and `replicated` if it is of that kind, and adds
-//! what is particular to it. `local` and `kubernetes` test a platform, on whichever engine suits.
+//! Each SQL engine's module includes all of `conformance`, and `replicated` if the engine is of that
+//! kind, and adds what is particular to the engine. `local` and `kubernetes` test a platform, on
+//! whichever engine suits.
+//!
+//! A test here has `#[tier(..)]` in place of `#[test]`. See [`runner::Tier`].
+
+#[macro_use]
+extern crate quorate_tier_macro;
 
 mod kubernetes;
 mod local;
 mod mariadb;
 mod mysql;
 mod postgres;
+mod runner;
 mod solr;
 mod steps;
 mod zookeeper;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_quorate");
+
+fn main() -> std::process::ExitCode {
+    runner::main()
+}

@@ -112,7 +112,7 @@ fn members_speak_only_tls(folder: &Folder, zk: &Cluster) -> Result<()> {
     Ok(())
 }
 
-#[test]
+#[tier(Full)]
 fn an_ensemble_that_requires_tls_elects_over_it_and_takes_a_new_certificate_as_it_runs()
 -> Result<()> {
     in_folder(Engine::ZooKeeper, |folder| {
@@ -132,7 +132,7 @@ fn an_ensemble_that_requires_tls_elects_over_it_and_takes_a_new_certificate_as_i
     })
 }
 
-#[test]
+#[tier(Local)]
 fn an_ensemble_keeps_its_writes_through_faults_and_changes() -> Result<()> {
     in_folder(Engine::ZooKeeper, |folder| {
         folder.up(include_str!("../../examples/zookeeper.yaml"))?;

@@ -48,16 +48,21 @@ fn build(command: &str, profile: Profile) -> Result<PathBuf> {
         .arg("--message-format=json-render-diagnostics")
         .args((profile == Profile::Release).then_some("--release"))
         .args(words);
-    // Cargo set these for our own package. Build scripts watch them, and would all run again.
-    for (variable, _) in env::vars_os() {
-        let text = variable.to_string_lossy();
-        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|ours| text.starts_with(ours)) {
-            cargo.env_remove(variable);
-        }
-    }
+    remove_package_variables(&mut cargo);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(output.status.success(), "cargo {command} failed");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     let programs = messages.filter_map(|each| Some(each.ok()?["executable"].as_str()?.into()));
     programs.last().with_context(|| format!("cargo {command} named no program"))
+}
+
+/// Keeps a command that runs Cargo from inheriting the variables that Cargo set for our own package.
+/// Build scripts watch those, and would all run again.
+pub fn remove_package_variables(command: &mut Command) {
+    for (variable, _) in env::vars_os() {
+        let name = variable.to_string_lossy();
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|ours| name.starts_with(ours)) {
+            command.env_remove(variable);
+        }
+    }
 }

@@ -35,6 +35,7 @@ pub mod kubernetes;
 pub mod local;
 mod process;
 pub mod programs;
+mod unavailable;
 mod valve;
 mod wait;
 
@@ -48,6 +49,7 @@ pub use engine::Engine;
 pub use files::{files_below, files_holding};
 pub use local::{Fault, Folder, occupy};
 pub use process::Process;
+pub use unavailable::Unavailable;
 pub use valve::Valve;
 pub use wait::{PATIENCE, eventually};
 

@@ -9,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use tokio::runtime::Runtime;
 
+use crate::Unavailable;
 use crate::command::run;
 
 /// Where programs of the system are looked for, whatever the user's PATH.
@@ -79,7 +80,8 @@ pub fn install_promtool() -> Result<PathBuf> {
     let _lock = lock("monitoring")?;
     let promtool = programs.join("promtool");
     if !promtool.exists() {
-        find("apt-get").context("promtool is unpacked from Debian's prometheus package")?;
+        let reason = "promtool comes from Debian's prometheus package, and there is no apt-get";
+        ensure!(find("apt-get").is_ok(), Unavailable(reason.into()));
         let scratch = tempfile::tempdir_in(cache()?)?;
         run(Command::new("sh").args(["-c", UNPACK]).arg(&programs).current_dir(&scratch))?;
     }
@@ -114,8 +116,9 @@ pub(crate) fn install_from_debian(packages: &[(&str, &str)]) -> Result<()> {
         return Ok(());
     }
     let names = missing.join(" ");
-    let apt = find("apt-get").with_context(|| format!("install Debian's {names}, or the like"))?;
-    ensure!(rustix::process::geteuid().is_root(), "run: sudo apt-get install {names}");
+    let unavailable = |cure: &str| Unavailable(format!("packages are missing ({cure} {names})"));
+    let apt = find("apt-get").map_err(|_| unavailable("install the equivalents of Debian's"))?;
+    ensure!(rustix::process::geteuid().is_root(), unavailable("run: sudo apt-get install"));
     eprintln!("Installing from Debian: {names}");
     run(Command::new(&apt).arg("update"))?;
     run(Command::new(&apt)

@@ -4,6 +4,7 @@ mod backup;
 mod dist;
 mod failover;
 mod floor;
+mod full;
 mod fuzz;
 mod kubernetes;
 mod patroni;
@@ -30,6 +31,12 @@ use quorate_harness::cargo::Profile;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run every test: each scenario, on each engine and platform that it applies to.
+    Full {
+        /// Passed on to the tests with real servers, such as a filter.
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Measure against real servers.
     #[command(subcommand)]
     Bench(Benchmark),
@@ -211,6 +218,7 @@ fn in_repository(path: &str) -> PathBuf {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Full { arguments } => full::run(&arguments),
         Task::Bench(Benchmark::Failover { patroni, fault, options: it }) => {
             failover::run(&it.subject.build()?, it.subject.engine, it.runs, &fault, patroni)
         }

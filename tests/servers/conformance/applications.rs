@@ -19,7 +19,7 @@ const DATABASE: &str = "app";
 /// MySQL's and MariaDB's other storage engines. Each server has only some of them.
 const STORAGE_ENGINES: [&str; 5] = ["MyISAM", "MEMORY", "CSV", "ARCHIVE", "Aria"];
 
-#[test]
+#[tier(Local on MySql)]
 fn an_applications_data_survives_a_copy_a_switchover_a_crash_and_a_restore() -> Result<()> {
     // MariaDB runs no events unless it is told to.
     let spec = ENGINE.pick(["parameters: {event_scheduler: true}"].as_slice(), &[]);

@@ -8,7 +8,7 @@ use super::ENGINE;
 use crate::steps::archives::contents;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local)]
 fn a_replicas_backup_restores_with_nothing_else_into_a_cluster_like_any_other() -> Result<()> {
     let setting = ENGINE.static_setting();
     with_shop(ENGINE, &[&format!("parameters: {{{setting}: 3}}")], |folder, shop| {

@@ -25,7 +25,7 @@ fn expect_readers(shop: &Cluster, members: &[String]) -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn readers_reach_replicas_and_the_real_client_the_primary() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         the_read_only_port_reaches_only_replicas(shop)?;

@@ -21,7 +21,7 @@ fn log_in(folder: &Folder, shop: &Cluster, name: &str) -> Result<Session> {
         .connect_to(&text("database")?)
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn a_logical_database_is_its_owners_alone_and_is_dropped_only_by_its_policy() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (name, password) = ("o'd\"d`; -- é%_$(x)", " p'a\"s\\s`$(x) Zq7telltale;%é ");

@@ -6,7 +6,7 @@ use super::ENGINE;
 use crate::steps::drill::expect_whole_drill;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local on Postgres)]
 fn a_drill_inflicts_each_fault_accounts_for_each_gap_and_leaves_nothing() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let page = folder.file("drill.html");

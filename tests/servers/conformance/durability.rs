@@ -6,7 +6,7 @@ use quorate_harness::{Cluster, Fault, Folder, Outage, Writer};
 use super::ENGINE;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local on Postgres)]
 fn a_single_member_comes_back_from_a_crash_with_every_row() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |_, shop| {
         for fault in [Fault::ServerKilled, Fault::BothKilled] {
@@ -18,7 +18,7 @@ fn a_single_member_comes_back_from_a_crash_with_every_row() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn members_lose_their_disks_join_and_leave() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         a_member_with_a_wiped_disk_rejoins_whatever_its_role_was(shop)?;

@@ -8,7 +8,7 @@ use quorate_harness::{Cluster, Fault, Folder, Writer, eventually, next_row};
 use super::ENGINE;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local)]
 fn the_primary_hands_over_dies_and_freezes() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         a_switchover_hands_over_to_the_named_member_or_else_the_successor(folder, shop)?;

@@ -8,7 +8,7 @@ use super::ENGINE;
 use crate::steps::keys::{expect_new_password, secret};
 use crate::steps::{in_folder, with_shop};
 
-#[test]
+#[tier(Local on Postgres)]
 fn all_data_returns_on_the_same_ports_after_down_and_after_every_process_is_killed() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let endpoints = shop.endpoints()?;
@@ -29,7 +29,7 @@ fn all_data_returns_on_the_same_ports_after_down_and_after_every_process_is_kill
     })
 }
 
-#[test]
+#[tier(Local on MySql)]
 fn the_longest_name_replicates_and_backs_up_and_a_longer_one_is_refused_with_the_limit()
 -> Result<()> {
     in_folder(ENGINE, |folder| {
@@ -58,7 +58,7 @@ fn the_longest_name_replicates_and_backs_up_and_a_longer_one_is_refused_with_the
     })
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn an_ordinary_user_with_an_empty_home_gets_a_cluster_that_fails_over() -> Result<()> {
     in_folder(ENGINE, |folder| {
         let user = folder.become_new_user()?;
@@ -74,7 +74,7 @@ fn an_ordinary_user_with_an_empty_home_gets_a_cluster_that_fails_over() -> Resul
     })
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn kept_data_takes_the_password_of_its_new_cluster() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |folder, shop| {
         let (ledger, earlier) = (shop.write_some()?, shop.read_write()?.password);
@@ -86,7 +86,7 @@ fn kept_data_takes_the_password_of_its_new_cluster() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn a_server_that_will_not_start_gives_its_own_error_and_a_corrected_manifest_mends_it() -> Result<()>
 {
     in_folder(ENGINE, |folder| {

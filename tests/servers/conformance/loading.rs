@@ -37,7 +37,7 @@ impl Shell<'_> {
     }
 }
 
-#[test]
+#[tier(Local on MySql, Postgres)]
 fn dumps_of_another_server_reach_every_member_and_outlive_the_primary() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let server = shop.server(&shop.primary()?)?.program()?;

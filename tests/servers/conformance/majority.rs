@@ -23,7 +23,7 @@ fn recover_only_with_consent(folder: &Folder, shop: &Cluster, survivor: &str) ->
     })
 }
 
-#[test]
+#[tier(Local on MariaDb, Postgres)]
 fn a_lone_member_waits_until_it_is_recovered_from() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         a_lone_replica_waits_until_it_is_recovered_from(folder, shop)?;

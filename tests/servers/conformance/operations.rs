@@ -24,7 +24,7 @@ fn newest(shop: &Cluster) -> Result<String> {
     Ok(shop.operations()?.pop().context("there is no operation")?.metadata.name)
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn operations_go_in_order_past_a_cancel_a_time_out_a_failover_and_the_operators_death() -> Result<()>
 {
     use OperationPhase::{Cancelled, Failed, Succeeded};
@@ -73,7 +73,7 @@ fn operations_go_in_order_past_a_cancel_a_time_out_a_failover_and_the_operators_
     })
 }
 
-#[test]
+#[tier(Local)]
 fn members_are_given_memory_rebuilt_removed_by_name_stopped_and_started() -> Result<()> {
     with_shop(ENGINE, &["deletionPolicy: Delete"], |folder, shop| {
         expect_rollout(shop, || shop.run("set-resources", &["--limits", "memory=1Gi"]).map(drop))?;
@@ -111,7 +111,7 @@ fn the_primary_is_rebuilt_on_a_new_volume(folder: &Folder, shop: &Cluster) -> Re
     Ok(())
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn a_lone_member_and_a_cluster_of_the_least_durability_restart_and_lose_nothing() -> Result<()> {
     let least = if ENGINE.is_group() { "durability: preferred" } else { "durability: async" };
     with_shop(ENGINE, &["members: 1", least], |_, shop| {

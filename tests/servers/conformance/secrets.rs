@@ -25,7 +25,7 @@ fn command_lines(folder: &Folder) -> impl Iterator<Item = String> {
     folder.processes().into_iter().flat_map(Process::arguments)
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn a_password_full_of_punctuation_works_and_shows_nowhere() -> Result<()> {
     in_folder(ENGINE, |folder| {
         let folder = &*folder;
@@ -88,7 +88,7 @@ fn a_password_full_of_punctuation_works_and_shows_nowhere() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local on MySql)]
 fn passwords_and_certificates_change_while_the_cluster_serves() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         only_their_owner_can_read_them(folder, shop)?;

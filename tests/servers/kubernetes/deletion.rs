@@ -13,7 +13,7 @@ use serde_json::json;
 use super::ENGINE;
 use crate::steps::kubernetes::{Shop, in_namespace};
 
-#[test]
+#[tier(Kubernetes)]
 fn a_cluster_that_retains_its_data_returns_with_its_rows_and_its_password() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         let shop = namespace.create_cluster("shop", &[])?;
@@ -30,7 +30,7 @@ fn a_cluster_that_retains_its_data_returns_with_its_rows_and_its_password() -> R
     })
 }
 
-#[test]
+#[tier(Kubernetes)]
 fn deletion_goes_by_uid_and_tells_a_pod_that_is_gone_from_one_that_is_refused() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         let spec = ["members: 1", "deletionPolicy: Delete"];

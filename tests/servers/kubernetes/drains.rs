@@ -7,7 +7,7 @@ use crate::steps::kubernetes::{
     ONE_ON_EACH_NODE, Succession, lead_from, replace_primary, with_private_shop,
 };
 
-#[test]
+#[tier(Full)]
 fn a_drain_moves_the_primary_passes_a_lone_member_and_never_takes_a_majority() -> Result<()> {
     with_private_shop(ENGINE, "a drain", &[ONE_ON_EACH_NODE], |shop| {
         let namespace = shop.platform();

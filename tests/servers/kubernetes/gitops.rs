@@ -7,7 +7,7 @@ use quorate_api::Phase;
 use super::ENGINE;
 use crate::steps::kubernetes::{Shop, UNSTARTABLE, in_namespace};
 
-#[test]
+#[tier(Full)]
 fn a_stuck_rollout_yields_to_the_next_spec_and_operations_respect_other_owners() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         let shop = &namespace.create_cluster("shop", &[])?;

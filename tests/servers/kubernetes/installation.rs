@@ -24,7 +24,7 @@ fn objects(yaml: &str) -> Result<BTreeMap<String, Value>> {
     Ok(named.collect())
 }
 
-#[test]
+#[tier(Kubernetes)]
 fn the_chart_installs_what_the_manifests_do() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         let chart = in_repository("charts/quorate");
@@ -64,7 +64,7 @@ fn install(namespace: &Namespace) -> Result<()> {
     namespace.await_operator()
 }
 
-#[test]
+#[tier(Kubernetes)]
 fn an_operator_for_named_namespaces_keeps_to_its_roles_and_its_upgrade_restarts_nothing()
 -> Result<()> {
     in_namespace(ENGINE, |namespace| {

@@ -12,7 +12,7 @@ use crate::steps::kubernetes::{
     replace_primary, with_private_shop,
 };
 
-#[test]
+#[tier(Full)]
 fn roles_and_data_outlast_lag_a_wiped_status_and_a_deleted_primary_of_five() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         let shop = &namespace.create_cluster("shop", &["services: {readOnly: {maxLag: 2s}}"])?;
@@ -56,9 +56,9 @@ fn a_wiped_status_is_rebuilt_and_no_data_is_touched(shop: &Shop) -> Result<()> {
     Ok(())
 }
 
-#[test]
+#[tier(Full)]
 fn writes_go_on_past_a_crash_a_refused_spec_and_the_loss_of_the_api_server() -> Result<()> {
-    with_private_shop(ENGINE, "a crash, and the loss of the API server,", &[], |shop| {
+    with_private_shop(ENGINE, "a crash and the loss of the API server", &[], |shop| {
         replicas_stay_ready_while_a_crashed_primary_is_replaced(shop)?;
         a_cluster_whose_spec_is_refused_still_fails_over(shop)?;
         let ledger = shop.platform().lose_api_server(shop, Duration::from_secs(18))?;

@@ -29,7 +29,7 @@ fn expect_cause(cluster: &Shop, cause: &str) -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_spec_that_cannot_be_met_shows_its_cause_and_stalls_no_other_cluster() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         namespace.kubectl("create service clusterip clash-rw --tcp=80")?;

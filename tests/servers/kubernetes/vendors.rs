@@ -161,7 +161,7 @@ fn a_stale_label_leads_no_write_to_the_reader(
     log_in(namespace, engine, &format!("late-{}", family(engine))).map(drop)
 }
 
-#[test]
+#[tier(Full)]
 fn each_operator_of_postgres_is_surveyed_chosen_and_given_a_database() -> Result<()> {
     with_vendors(Engine::Postgres, |namespace, _| {
         let report: Value = serde_json::from_str(&namespace.quorate(&["doctor", "-o", "json"])?)?;
@@ -215,7 +215,7 @@ fn a_user_without_rights_is_told_so(namespace: &Namespace) -> Result<()> {
     Ok(())
 }
 
-#[test]
+#[tier(Full)]
 fn each_operator_of_mysql_is_given_a_database_and_shared_mysql_is_the_fallback() -> Result<()> {
     const SHARED: &str = "{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: shared-mysql}, spec: {
         selector: {matchLabels: {never: made}},
@@ -238,7 +238,7 @@ fn each_operator_of_mysql_is_given_a_database_and_shared_mysql_is_the_fallback()
     })
 }
 
-#[test]
+#[tier(Full)]
 fn the_operator_of_mariadb_is_given_a_database() -> Result<()> {
     with_vendors(Engine::MariaDb, |namespace, _| {
         let printed = provision(namespace, "late", Engine::MariaDb, &["-o", "env"])?.success()?;
@@ -247,7 +247,7 @@ fn the_operator_of_mariadb_is_given_a_database() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Full)]
 fn quorates_own_cluster_takes_a_provision_and_a_logical_database() -> Result<()> {
     in_namespace(super::ENGINE, |namespace| {
         let (engine, shop) = (namespace.engine, namespace.create_cluster("shop", &["members: 2"])?);

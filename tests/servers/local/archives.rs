@@ -11,7 +11,7 @@ use super::ENGINE;
 use crate::steps::archives::{await_range, policy};
 use crate::steps::in_folder;
 
-#[test]
+#[tier(Local)]
 fn each_fault_of_an_archive_fails_by_name_and_leaves_nothing_that_looks_ready() -> Result<()> {
     in_folder(ENGINE, |folder| {
         let (folder, archive) = (&*folder, folder.file("archive"));

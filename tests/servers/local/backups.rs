@@ -11,7 +11,7 @@ use crate::steps::{in_folder, with_shop};
 
 const URL: &str = "s3://backups/shop";
 
-#[test]
+#[tier(Local)]
 fn an_upload_whose_agent_or_store_is_killed_is_never_taken_for_a_backup() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |folder, shop| {
         let mut bucket = bucket()?;
@@ -58,7 +58,7 @@ fn an_upload_whose_agent_or_store_is_killed_is_never_taken_for_a_backup() -> Res
     })
 }
 
-#[test]
+#[tier(Local)]
 fn a_backup_of_a_cluster_that_is_not_ready_warns_and_waits() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |folder, shop| {
         shop.run("stop", &["--yes"])?;
@@ -82,7 +82,7 @@ fn a_backup_of_a_cluster_that_is_not_ready_warns_and_waits() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local)]
 fn a_schedule_takes_backups_retention_keeps_the_last_and_a_stall_is_a_condition() -> Result<()> {
     in_folder(ENGINE, |folder| {
         let (folder, archive) = (&*folder, folder.file("archive"));

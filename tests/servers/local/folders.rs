@@ -6,7 +6,7 @@ use quorate_harness::{Fault, Writer, files_below};
 use super::ENGINE;
 use crate::steps::{in_folder, with_shop};
 
-#[test]
+#[tier(Local)]
 fn two_clusters_in_one_folder_keep_out_of_each_others_way() -> Result<()> {
     in_folder(ENGINE, |folder| {
         // The second name is also that of the first cluster's member.
@@ -29,7 +29,7 @@ fn two_clusters_in_one_folder_keep_out_of_each_others_way() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local)]
 fn a_deleted_cluster_keeps_its_data_unless_its_policy_is_delete() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (ledger, password) = (shop.write_some()?, shop.read_write()?.password);

@@ -48,7 +48,7 @@ fn type_in(folder: &Folder, line: &str) -> Result<Outcome> {
     Running::start(bash.arg(format!("PATH=$PWD:$PATH; {line}")))?.finish()
 }
 
-#[test]
+#[tier(Local)]
 fn the_first_cluster_of_the_manual_runs_as_it_is_written() -> Result<()> {
     let page = read("docs/getting-started.md")?;
     let tour = page.split("\n## ").find(|section| section.starts_with("A first cluster")).unwrap();
@@ -60,7 +60,7 @@ fn the_first_cluster_of_the_manual_runs_as_it_is_written() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local)]
 fn the_commands_of_daily_work_run_as_they_are_written() -> Result<()> {
     let pages = PAGES.iter().map(|page| read(&format!("docs/{page}.md")));
     let manual = pages.collect::<Result<String>>()?;

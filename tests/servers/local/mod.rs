@@ -1,5 +1,6 @@
 //! What a state folder does, whichever engine its clusters run.
 
+mod alerts;
 mod archives;
 mod backups;
 mod folders;

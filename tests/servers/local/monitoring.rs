@@ -45,8 +45,9 @@ impl<'a> Prometheus<'a> {
     }
 }
 
-#[test]
+#[tier(Local)]
 fn prometheus_sees_a_failover_and_fills_the_dashboard_and_the_logs_are_json() -> Result<()> {
+    quorate_harness::programs::install_promtool()?;
     in_folder(ENGINE, |folder| {
         let archive = folder.file("archive");
         let backup = format!(

@@ -6,7 +6,7 @@ use quorate_harness::occupy;
 use super::ENGINE;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local)]
 fn bad_manifests_and_a_second_up_are_refused_and_change_nothing() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |folder, shop| {
         let (ledger, before) = (shop.write_some()?, shop.resource()?);
@@ -28,7 +28,7 @@ fn bad_manifests_and_a_second_up_are_refused_and_change_nothing() -> Result<()> 
     })
 }
 
-#[test]
+#[tier(Local)]
 fn a_taken_port_is_named_and_the_cluster_returns_once_it_is_free() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |folder, shop| {
         let ledger = shop.write_some()?;

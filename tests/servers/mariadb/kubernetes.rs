@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::ENGINE;
 use crate::steps::kubernetes::{a_deleted_primary_of_five_hands_over, if_private, in_namespace};
 
-#[test]
+#[tier(Full)]
 fn five_pods_keep_one_writer_and_one_backup_writer_when_the_writer_or_all_are_deleted() -> Result<()>
 {
     in_namespace(ENGINE, |namespace| {

@@ -12,7 +12,7 @@ fn founders(shop: &Cluster) -> Result<Vec<String>> {
     Ok(events.filter_map(|it| Some(it.message.split_once(' ')?.0.to_owned())).collect())
 }
 
-#[test]
+#[tier(Local)]
 fn three_members_that_are_killed_at_once_return_with_every_row_and_take_no_full_copy() -> Result<()>
 {
     with_shop(ENGINE, &[], |_, shop| {
@@ -29,7 +29,7 @@ fn three_members_that_are_killed_at_once_return_with_every_row_and_take_no_full_
     })
 }
 
-#[test]
+#[tier(Local)]
 fn only_the_newest_member_starts_the_group_however_long_it_takes_to_report() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         // The order of names, and the first to report, would both favour the stale one.
@@ -61,7 +61,7 @@ fn only_the_newest_member_starts_the_group_however_long_it_takes_to_report() -> 
     })
 }
 
-#[test]
+#[tier(Full)]
 fn recovering_from_a_stale_member_keeps_the_newer_data_aside() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (writer, [other, stale]) = (shop.primary()?, shop.replicas()?);
@@ -91,7 +91,7 @@ fn recovering_from_a_stale_member_keeps_the_newer_data_aside() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Full)]
 fn half_of_two_members_never_goes_on_after_a_crash_and_the_pair_is_warned() -> Result<()> {
     with_shop(ENGINE, &["members: 2"], |folder, shop| {
         assert!(shop.status()?.message.contains("Use an odd number"));
@@ -114,7 +114,7 @@ fn half_of_two_members_never_goes_on_after_a_crash_and_the_pair_is_warned() -> R
     })
 }
 
-#[test]
+#[tier(Local)]
 fn a_writer_that_hears_of_the_end_of_both_readers_does_not_go_on_by_itself() -> Result<()> {
     // So that it still lists them in its component by then.
     with_shop(ENGINE, &["failover: {detectAfter: 4s}", "durability: preferred"], |_, shop| {
@@ -128,7 +128,7 @@ fn a_writer_that_hears_of_the_end_of_both_readers_does_not_go_on_by_itself() -> 
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_member_that_starts_leaves_the_temporary_tables_of_the_others_alone() -> Result<()> {
     // Only a temporary table of another engine than InnoDB has files of its own.
     with_shop(ENGINE, &["parameters: {enforce_storage_engine: ''}"], |_, shop| {

@@ -6,7 +6,7 @@ use quorate_harness::{Fault, Login, eventually, next_row};
 use super::ENGINE;
 use crate::steps::{agents_tell_of_one_leader, with_shop};
 
-#[test]
+#[tier(Full)]
 fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let mut administrator = shop.read_write()?.connect()?;
@@ -59,7 +59,7 @@ fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> 
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_donor_gets_no_clients_whatever_its_role() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let desync = |member: &str, on: bool| {

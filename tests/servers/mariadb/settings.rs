@@ -6,7 +6,7 @@ use quorate_harness::eventually;
 use super::ENGINE;
 use crate::steps::{expect_rollout, in_folder, with_shop};
 
-#[test]
+#[tier(Full)]
 fn settings_are_read_back_or_refused_and_the_time_outs_follow_the_spec() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (servers, writer) = (shop.servers()?, shop.writer(2)?);
@@ -54,7 +54,7 @@ spec:
     - {name: mariadb, componentDef: mariadb, replicas: 3}
 ";
 
-#[test]
+#[tier(Full)]
 fn a_kubeblocks_cluster_is_upgraded_only_to_a_version_that_is_installed() -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(CLUSTER)?;

@@ -8,7 +8,7 @@ use quorate_harness::eventually;
 use super::{ENGINE, copies};
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Full)]
 fn a_member_takes_a_full_copy_only_when_the_cache_has_moved_on_or_its_data_is_wrong() -> Result<()>
 {
     with_shop(
@@ -47,7 +47,7 @@ fn a_member_takes_a_full_copy_only_when_the_cache_has_moved_on_or_its_data_is_wr
     )
 }
 
-#[test]
+#[tier(Full)]
 fn a_stop_waits_for_a_schema_change_and_so_costs_no_full_copy() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let (ledger, mut session) = (shop.write_some()?, shop.read_write()?.connect()?);

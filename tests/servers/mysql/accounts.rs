@@ -8,7 +8,7 @@ use quorate_harness::eventually;
 use super::ENGINE;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local)]
 fn one_that_waits_for_a_replica_does_not_keep_it_from_coming_back() -> Result<()> {
     with_shop(
         ENGINE,

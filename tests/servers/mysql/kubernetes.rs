@@ -10,7 +10,7 @@ use super::errant::{expect_cover, expect_rebuilt, forge, has_table};
 use crate::steps::kubernetes::{Shop, UNSTARTABLE, expect_readers, with_private_shop};
 use crate::steps::{expect_quarantine, strand_a_row};
 
-#[test]
+#[tier(Full)]
 fn a_member_that_diverges_leaves_its_service_until_a_policy_brings_it_back() -> Result<()> {
     with_private_shop(ENGINE, "a quarantine", &[], |shop| {
         let [member, other] = &shop.replicas()?;

@@ -7,7 +7,7 @@ use quorate_harness::eventually;
 use super::ENGINE;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Full)]
 fn logs_go_unless_a_member_needs_them_and_then_the_status_warns_in_time() -> Result<()> {
     with_shop(ENGINE, &["members: 2", "storage: {size: 400Mi}"], |_, shop| {
         let (ledger, copies) = (shop.write_some()?, shop.events("CopyStarted")?);

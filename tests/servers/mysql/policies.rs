@@ -12,7 +12,7 @@ use super::errant::{assert_tells_of, expect_cover, expect_rebuilt, forge, has_ta
 use crate::steps::with_shop;
 use crate::steps::{MARKER, expect_quarantine, saved};
 
-#[test]
+#[tier(Full)]
 fn a_forged_transaction_is_kept_apart_until_it_is_covered_or_rebuilt_away() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let member = &shop.status()?.successor.context("there is no successor")?;
@@ -102,7 +102,7 @@ fn the_policy_rebuilds_it_once_though_the_operator_dies(
     Ok(())
 }
 
-#[test]
+#[tier(Local)]
 fn nothing_that_a_client_wrote_is_discarded_unsaved_or_unasked() -> Result<()> {
     with_shop(ENGINE, &["members: 2", "errantTransactionsPolicy: rebuild"], |folder, shop| {
         let (mut primary, ledger) = (shop.read_write()?.connect()?, shop.write_some()?);

@@ -7,7 +7,7 @@ use quorate_harness::{Cluster, Fault, eventually};
 use super::ENGINE;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local)]
 fn neither_a_flush_on_the_replicas_nor_a_dump_past_the_log_makes_members_differ() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         flushes_stop_nothing(shop)?;

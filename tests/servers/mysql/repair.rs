@@ -8,7 +8,7 @@ use super::errant::tamper;
 use super::gtids;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Full)]
 fn a_replica_is_pointed_back_and_one_that_cannot_go_on_gets_a_fresh_copy() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let [first, second] = shop.replicas()?;

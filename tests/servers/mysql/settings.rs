@@ -10,7 +10,7 @@ use super::ENGINE;
 use crate::steps::expect_rollout;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Full)]
 fn a_setting_takes_effect_on_every_member_or_fails_in_the_servers_words() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (before, writer) = (shop.servers()?, shop.writer(2)?);

@@ -30,7 +30,7 @@ spec:
       parameters: [{key: performance_schema, value: 'ON'}]
 ";
 
-#[test]
+#[tier(Full)]
 fn a_kubeblocks_pair_is_reconfigured_and_upgraded_but_never_downgraded() -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(CLUSTER)?;

@@ -11,7 +11,7 @@ const SETTINGS: &str = "parameters: {default_time_zone: Europe/Berlin, event_sch
     open_files_limit: 1024, max_connections: 1200, innodb_flush_log_at_trx_commit: 1, \
     binlog_format: ROW, skip_name_resolve: 1, innodb_buffer_pool_size: 70000000}";
 
-#[test]
+#[tier(Local)]
 fn everyday_work_succeeds_and_outlasts_a_copy_a_switchover_and_a_crash() -> Result<()> {
     with_shop(ENGINE, &[SETTINGS], |folder, shop| {
         let mut administrator = shop.read_write()?.connect()?;

@@ -50,7 +50,7 @@ fn a_locked_out_administrator_is_put_back(shop: &Cluster) -> Result<()> {
     Ok(())
 }
 
-#[test]
+#[tier(Local)]
 fn what_users_set_and_hold_open_breaks_no_operation() -> Result<()> {
     let spec = ["parameters: {max_prepared_transactions: 5}"];
     with_shop(ENGINE, &spec, |folder, shop| {

@@ -109,7 +109,7 @@ fn await_rest(pid: u32) -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Local)]
 fn a_subscription_confirms_only_what_a_standby_has_and_so_outlasts_a_failover() -> Result<()> {
     with_shop(ENGINE, &["parameters: {max_prepared_transactions: 5}"], |folder, shop| {
         no_setting_and_no_cancel_ends_the_wait_for_a_standby(shop)?;

@@ -10,7 +10,7 @@ use super::ENGINE;
 use crate::steps::drill::has_scratch;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Full)]
 fn a_drill_reports_the_rows_that_lagging_replicas_lack() -> Result<()> {
     // Or a replica would connect to a new sender, and catch up.
     let spec = ["durability: async", "parameters: {wal_receiver_timeout: 0}"];
@@ -28,7 +28,7 @@ fn a_drill_reports_the_rows_that_lagging_replicas_lack() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_drill_asks_first_spares_a_weak_cluster_and_tidies_up_after_ctrl_c() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         folder.attempt(&["drill", "shop"])?.failure(2, &["does real harm", "--yes"])?;

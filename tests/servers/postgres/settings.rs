@@ -8,7 +8,7 @@ use super::ENGINE;
 use crate::steps::expect_rollout;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local)]
 fn a_setting_takes_effect_on_every_member_or_fails_in_the_servers_words() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (before, writer) = (shop.servers()?, shop.writer(2)?);
@@ -74,7 +74,7 @@ fn rules_keep_a_user_out(shop: &Cluster) -> Result<()> {
     Ok(())
 }
 
-#[test]
+#[tier(Full)]
 fn a_limit_is_raised_on_the_standbys_first_and_lowered_on_the_primary_first() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         expect_rollout(shop, || shop.run("set", &["max_connections=150"]).map(drop))?;

@@ -28,7 +28,7 @@ fn leave_a_tail(
     shop.verify(&ledger).map(|_| old)
 }
 
-#[test]
+#[tier(Local)]
 fn a_deposed_primary_is_rewound_or_else_copied_and_its_wal_is_saved() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let copies = shop.events("CopyStarted")?.len();
@@ -49,7 +49,7 @@ fn a_deposed_primary_is_rewound_or_else_copied_and_its_wal_is_saved() -> Result<
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_standby_that_is_promoted_by_hand_is_quarantined_and_only_a_rebuild_cures_it() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (member, ledger, row) =
@@ -77,7 +77,7 @@ fn a_standby_that_is_promoted_by_hand_is_quarantined_and_only_a_rebuild_cures_it
     })
 }
 
-#[test]
+#[tier(Full)]
 fn pgbench_leaves_consistent_balances_through_a_crash_and_a_switchover() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (login, program) = (shop.read_write()?, shop.server("shop-0")?.program()?);
@@ -125,7 +125,7 @@ fn pgbench_leaves_consistent_balances_through_a_crash_and_a_switchover() -> Resu
     })
 }
 
-#[test]
+#[tier(Full)]
 fn members_come_back_from_within_a_transaction_of_many_subtransactions() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let begin_nesting = || {

@@ -21,7 +21,7 @@ spec:
     - {name: postgresql, serviceVersion: 16.4.0, replicas: 2}
 ";
 
-#[test]
+#[tier(Full)]
 fn a_kubeblocks_pair_on_16_is_upgraded_and_fails_over() -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(CLUSTER)?;
@@ -40,7 +40,7 @@ fn a_kubeblocks_pair_on_16_is_upgraded_and_fails_over() -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_cluster_on_18_has_checksums_fails_over_and_shows_what_was_left_behind() -> Result<()> {
     with_shop(
         ENGINE,

@@ -13,7 +13,7 @@ fn write_past_two_checkpoints(shop: &Cluster, mebibytes: usize) -> Result<u64> {
     primary.log_mebibytes()
 }
 
-#[test]
+#[tier(Full)]
 fn wal_is_kept_for_an_absent_member_by_whoever_leads_but_only_up_to_a_cap() -> Result<()> {
     with_shop(ENGINE, &["storage: {size: 640Mi}"], |_, shop| {
         let (ledger, copies) = (shop.write_some()?, shop.events("CopyStarted")?.len());

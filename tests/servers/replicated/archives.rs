@@ -9,7 +9,7 @@ use super::ENGINE;
 use crate::steps::archives::{await_range, bucket, policy, with_key};
 use crate::steps::in_folder;
 
-#[test]
+#[tier(Local)]
 fn a_table_that_was_dropped_after_a_failover_comes_back_with_every_acknowledged_row() -> Result<()>
 {
     in_folder(ENGINE, |folder| {
@@ -67,7 +67,7 @@ fn a_table_that_was_dropped_after_a_failover_comes_back_with_every_acknowledged_
     })
 }
 
-#[test]
+#[tier(Local)]
 fn the_last_writes_before_a_stop_or_a_deletion_are_in_the_archive() -> Result<()> {
     in_folder(ENGINE, |folder| {
         let (folder, policy) = (&*folder, policy(&folder.file("archive"), ""));

@@ -10,7 +10,7 @@ use super::ENGINE;
 use crate::steps::keys::Issuer;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Full)]
 fn an_expired_certificate_is_named_and_a_renewal_ends_the_wait_with_no_loss() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (issuer, hosts) = (Issuer::new()?, ["127.0.0.1"]);

@@ -15,7 +15,7 @@ fn wait_until_fencing(shop: &Cluster) -> Result<ClusterStatus> {
     })
 }
 
-#[test]
+#[tier(Local on MySql)]
 fn a_failover_that_has_to_wait_ends_well() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         a_new_operator_adopts_the_agents_and_finishes_an_open_failover(folder, shop)?;
@@ -52,7 +52,7 @@ fn a_new_operator_adopts_the_agents_and_finishes_an_open_failover(
     Ok(())
 }
 
-#[test]
+#[tier(Local)]
 fn only_a_replica_with_every_acknowledged_row_is_chosen() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         the_successor_is_chosen_by_what_it_received_and_applies_it_before_taking_writes(shop)?;

@@ -10,7 +10,7 @@ use super::ENGINE;
 use crate::steps::kubernetes::{if_private, in_namespace};
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Local on Postgres)]
 fn of_two_members_the_primary_goes_on_alone_only_if_durability_is_preferred() -> Result<()> {
     with_shop(ENGINE, &["members: 2", "durability: preferred"], |folder, shop| {
         let [replica] = shop.replicas()?;
@@ -40,7 +40,7 @@ fn of_two_members_the_primary_goes_on_alone_only_if_durability_is_preferred() ->
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_cut_off_asynchronous_primary_stops_committing_before_its_successor_begins() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         if_private(namespace, "a cut", || {

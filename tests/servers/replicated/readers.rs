@@ -9,7 +9,7 @@ use quorate_harness::{Cluster, Engine, Folder, Login, Session, eventually, next_
 use super::ENGINE;
 use crate::steps::with_shop;
 
-#[test]
+#[tier(Full)]
 fn no_session_stays_read_only_and_no_replica_serves_data_older_than_max_lag() -> Result<()> {
     with_shop(ENGINE, &["services: {readOnly: {maxLag: 6s}}"], |folder, shop| {
         shop.read_write()?.connect()?.execute(ENGINE.pick(

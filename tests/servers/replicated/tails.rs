@@ -10,7 +10,7 @@ use super::ENGINE;
 use crate::steps::with_shop;
 use crate::steps::{saved, strand_a_row};
 
-#[test]
+#[tier(Local)]
 fn an_unacknowledged_tail_is_saved_and_its_member_rejoins_without_it() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (old, [first, second]) = (shop.primary()?, shop.replicas()?);
@@ -49,7 +49,7 @@ fn an_unacknowledged_tail_is_saved_and_its_member_rejoins_without_it() -> Result
     })
 }
 
-#[test]
+#[tier(Local on Postgres)]
 fn an_async_failover_quarantines_the_old_primary_only_if_rows_were_left_on_it() -> Result<()> {
     with_shop(ENGINE, &["durability: async"], |folder, shop| {
         let (old, ledger) = (shop.primary()?, shop.write_some()?);

@@ -48,7 +48,7 @@ fn await_backups(cluster: &Cluster, count: usize) -> Result<()> {
     })
 }
 
-#[test]
+#[tier(Full)]
 fn a_scheduled_backup_outlasts_the_operator_and_solrs_memory_of_it() -> Result<()> {
     in_folder(ENGINE, |folder| {
         // Only a server that reaches its ensemble directly goes on while its agent is frozen.
@@ -94,7 +94,7 @@ fn a_scheduled_backup_outlasts_the_operator_and_solrs_memory_of_it() -> Result<(
     })
 }
 
-#[test]
+#[tier(Local)]
 fn what_was_acknowledged_over_tls_is_restored_into_another_cluster() -> Result<()> {
     with_search(&["members: 2", "tls: {required: true}", SMALL], |folder, cluster| {
         let search = cluster.search()?;

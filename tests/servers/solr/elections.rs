@@ -20,7 +20,7 @@ fn leave_a_stale_replica(cluster: &Cluster, search: &Search) -> Result<(BTreeSet
     Ok((newest, outage))
 }
 
-#[test]
+#[tier(Full)]
 fn a_replica_that_lacks_acknowledged_writes_leads_only_when_it_is_forced_to() -> Result<()> {
     with_search(&["members: 2", "parameters: {zkClientTimeout: 4000}", SMALL], |_, cluster| {
         let at = |member| cluster.search_at(cluster.direct(member)?);
@@ -67,7 +67,7 @@ fn leader(search: &Search) -> Result<String> {
     Ok(node.replace("_solr", ""))
 }
 
-#[test]
+#[tier(Local)]
 fn a_tlog_replica_that_is_elected_after_a_stop_has_every_acknowledged_document() -> Result<()> {
     with_search(&["members: 2", SMALL], |_, cluster| {
         let search = cluster.search()?;

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{ENGINE, ready};
 use crate::steps::in_folder;
 
-#[test]
+#[tier(Full)]
 fn a_wrong_login_or_authority_is_named_and_a_corrected_secret_mends_it() -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(&Engine::ZooKeeper.manifest("zk", &["members: 1", "tls: {required: true}"]))?;

@@ -43,7 +43,7 @@ fn foreign_ports(cluster: &Shop, member: &str) -> Result<BTreeSet<u16>> {
     Ok(ports)
 }
 
-#[test]
+#[tier(Full)]
 fn an_ephemeral_pod_stays_until_its_replicas_are_elsewhere() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         let cluster = &namespace.submit("search", &SPEC)?;

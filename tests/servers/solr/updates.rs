@@ -17,7 +17,7 @@ fn shape(search: &Search) -> Result<Vec<usize>> {
     Ok(search.layout()?.values().map(Vec::len).collect())
 }
 
-#[test]
+#[tier(Local)]
 fn a_rolling_restart_fails_no_query_and_loses_no_document() -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(include_str!("../../../examples/solr.yaml"))?;
@@ -90,7 +90,7 @@ fn the_ensembles_password_changes_and_no_server_restarts(
     Ok(())
 }
 
-#[test]
+#[tier(Full)]
 fn replicas_follow_the_members_and_outlast_a_bad_setting_and_a_stop() -> Result<()> {
     with_search(&["members: 2", SMALL], |folder, cluster| {
         let search = cluster.search()?;
@@ -145,7 +145,7 @@ fn only_a_new_authority_takes_a_restart(folder: &Folder, cluster: &Cluster) -> R
     Ok(())
 }
 
-#[test]
+#[tier(Local)]
 fn a_member_that_crashes_or_loses_its_disk_gets_its_replicas_back() -> Result<()> {
     with_search(&["members: 2", "parameters: {zkClientTimeout: 6000}", SMALL], |folder, cluster| {
         let search = cluster.search()?;

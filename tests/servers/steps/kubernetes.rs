@@ -1,16 +1,15 @@
 //! Running a story on Kubernetes, and steps that only that platform has.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use quorate_harness::kubernetes::{Namespace, TestCluster, is_successor, role};
-use quorate_harness::{Cluster, Engine, eventually, lock_binary};
+use quorate_harness::{Cluster, Engine, Unavailable, eventually, lock_binary};
 
-use super::place::{CALM, Place};
 use crate::BINARY;
+use crate::runner::turns::{self, PROCESSORS, Slot};
 
 pub type Shop<'a> = Cluster<'a, Namespace<'a>>;
 
@@ -23,37 +22,59 @@ pub const ONE_ON_EACH_NODE: &str = "podTemplate: {spec: {affinity: {podAntiAffin
     {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, \
     labelSelector: {matchLabels: {quorate.dev/cluster: shop}}}]}}}}";
 
-/// Runs a story in a namespace of its own. One lab serves all that are waiting, and ends with the
-/// last of them, because even an idle one slows the other tests down.
+/// The Kubernetes cluster of all tests that run or wait. It ends with the last of them, because
+/// even an idle one slows the other tests down.
+struct SharedCluster {
+    started: OnceLock<Result<TestCluster>>,
+    _slot: Slot,
+}
+
+impl SharedCluster {
+    fn join() -> Arc<Self> {
+        static CURRENT: Mutex<Weak<SharedCluster>> = Mutex::new(Weak::new());
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        let first = || Arc::new(Self { started: OnceLock::new(), _slot: Slot::take_now() });
+        let shared = current.upgrade().unwrap_or_else(first);
+        *current = Arc::downgrade(&shared);
+        shared
+    }
+
+    fn get_or_start(&self) -> Result<&TestCluster> {
+        let started = self.started.get_or_init(|| {
+            let _processors = PROCESSORS.write();
+            TestCluster::for_tests(Path::new(BINARY))
+        });
+        started.as_ref().map_err(|error| match error.downcast_ref::<Unavailable>() {
+            Some(unavailable) => unavailable.clone().into(),
+            None => anyhow!("Kubernetes did not start: {error:#}"),
+        })
+    }
+}
+
+/// The steps that the current test has left out. Only one test runs on Kubernetes at a time.
+fn skipped_steps() -> MutexGuard<'static, Vec<String>> {
+    static SKIPPED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    SKIPPED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits for a turn, and runs a scenario in a new namespace. If the scenario had to leave a step
+/// out, the test counts as not run.
 pub fn in_namespace(
     engine: Engine,
     story: impl FnOnce(&Namespace) -> Result<()> + Send,
 ) -> Result<()> {
-    struct Shared {
-        test_cluster: OnceLock<Result<Option<TestCluster>>>,
-        _place: Place,
-    }
-    static SHARED: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
-    let shared = {
-        let mut known = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let first = || Arc::new(Shared { test_cluster: OnceLock::new(), _place: Place::seize() });
-        let shared = known.upgrade().unwrap_or_else(first);
-        *known = Arc::downgrade(&shared);
-        shared
-    };
-    let _lock = lock_binary(Path::new(BINARY))?;
-    let start = || {
-        let _busy = CALM.write();
-        TestCluster::for_tests(Path::new(BINARY))
-    };
-    match shared.test_cluster.get_or_init(start) {
-        Ok(Some(lab)) => Namespace::with(lab, engine, story),
-        Ok(None) => Ok(()),
-        Err(error) => Err(anyhow!("there is no test_cluster: {error:#}")),
-    }
+    let shared = SharedCluster::join();
+    let _turn = lock_binary(Path::new(BINARY))?;
+    let test_cluster = shared.get_or_start()?;
+    turns::begin_turn();
+    skipped_steps().clear();
+    Namespace::with(test_cluster, engine, story)?;
+    let skipped = skipped_steps().join(" and ");
+    ensure!(skipped.is_empty(), Unavailable(format!("only the test bed can test {skipped}")));
+    Ok(())
 }
 
-/// Runs a step that needs the lab's own nodes, or says that it did not run.
+/// Runs a step that needs the test bed's own nodes. On another cluster, notes that `what` was skipped.
 pub fn if_private(
     namespace: &Namespace,
     what: &str,
@@ -62,8 +83,8 @@ pub fn if_private(
     if namespace.test_cluster.is_private() {
         return step();
     }
-    // Not `eprintln!`, which the test harness hides when a test passes.
-    Ok(writeln!(io::stderr(), "\nSKIPPED: {what} can be tested only on the test bed's own nodes")?)
+    skipped_steps().push(what.to_owned());
+    Ok(())
 }
 
 /// Runs a story that needs the lab's own nodes, on a new cluster named shop.

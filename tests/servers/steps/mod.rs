@@ -4,32 +4,27 @@ pub mod archives;
 pub mod drill;
 pub mod keys;
 pub mod kubernetes;
-mod place;
 mod quarantine;
 mod rollout;
 
-use std::env;
-use std::io::{self, Write};
 use std::path::Path;
-use std::sync::LazyLock;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use quorate_harness::{Cluster, Engine, Folder};
 
-use self::place::{CALM, Place};
 pub use self::quarantine::{MARKER, expect_quarantine, saved, strand_a_row};
 pub use self::rollout::expect_rollout;
 use crate::BINARY;
+use crate::runner::turns::{self, PROCESSORS, Slot};
 
+/// Waits for a turn, and runs a scenario in a new state folder.
 pub fn in_folder(engine: Engine, story: impl FnOnce(&mut Folder) -> Result<()>) -> Result<()> {
-    static MARIADB: LazyLock<Result<()>> =
-        LazyLock::new(quorate_harness::programs::install_mariadb);
-    let (_place, _calm) = (Place::take(), CALM.read());
-    if let Some(Err(error)) = (engine == Engine::MariaDb).then(|| &*MARIADB) {
-        ensure!(env::var_os("CI").is_none(), "there is no MariaDB: {error:#}");
-        // Not `eprintln!`, which the test harness hides when a test passes.
-        return Ok(writeln!(io::stderr(), "\nSKIPPED: there is no MariaDB: {error:#}")?);
+    if engine == Engine::MariaDb {
+        quorate_harness::programs::install_mariadb()?;
     }
+    let _slot = Slot::wait();
+    let _processors = PROCESSORS.read();
+    turns::begin_turn();
     Folder::with(Path::new(BINARY), engine, story)
 }
 

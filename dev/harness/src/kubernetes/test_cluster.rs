@@ -35,24 +35,15 @@ impl TestCluster {
     /// The cluster that the environment asks for: the one in `QUORATE_TEST_KUBECONFIG`, the
     /// running test bed if `QUORATE_TEST_ATTACH` is set, or else a new one.
     ///
-    /// If this host cannot run one, it says why and gives `None`, or fails when `CI` is `true`.
-    pub fn for_tests(quorate: &Path) -> Result<Option<Self>> {
+    /// Fails with [`crate::Unavailable`] if this host cannot run a new one.
+    pub fn for_tests(quorate: &Path) -> Result<Self> {
         if let Some(kubeconfig) = env::var_os(OWN_CLUSTER) {
-            return Self::contributed(Path::new(&kubeconfig), quorate).map(Some);
+            return Self::contributed(Path::new(&kubeconfig), quorate);
         }
         if env::var_os(ATTACH).is_some() {
-            return Self::attach().map(Some);
+            return Self::attach();
         }
-        match host::check() {
-            Ok(()) => Self::start(quorate).map(Some),
-            Err(why) if env::var("CI").is_ok_and(|value| value == "true") => Err(why),
-            Err(why) => {
-                // Not `eprintln!`, which the test harness hides when a test passes.
-                let notice = format!("\nSKIPPED: nothing was tested on Kubernetes: {why}\n");
-                std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes())?;
-                Ok(None)
-            }
-        }
+        Self::start(quorate)
     }
 
     /// Starts a cluster in a temporary folder, with `quorate` as its operator. It is removed when

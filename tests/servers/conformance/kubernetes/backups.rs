@@ -8,7 +8,7 @@ use super::ENGINE;
 use crate::steps::archives::await_range;
 use crate::steps::kubernetes::{if_private, in_namespace};
 
-#[test]
+#[tier(Kubernetes on Postgres)]
 fn a_backup_in_s3_restores_in_new_pods() -> Result<()> {
     let program = quorate_harness::programs::install_seaweedfs()?;
     in_namespace(ENGINE, |namespace| {

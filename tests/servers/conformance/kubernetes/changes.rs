@@ -9,7 +9,7 @@ use crate::steps::expect_rollout;
 use crate::steps::keys::{Issuer, expect_new_password, verify_as_client};
 use crate::steps::kubernetes::{Shop, in_namespace};
 
-#[test]
+#[tier(Kubernetes on MariaDb)]
 fn new_keys_take_no_restart_and_new_resources_with_a_static_setting_take_one() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         let shop = &namespace.create_cluster("shop", &[])?;

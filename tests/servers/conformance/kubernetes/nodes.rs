@@ -10,7 +10,7 @@ use crate::steps::kubernetes::{
     ONE_ON_EACH_NODE, Shop, Succession, lead_from, replace_primary, with_private_shop,
 };
 
-#[test]
+#[tier(Kubernetes on Postgres)]
 fn no_acknowledged_row_is_lost_when_the_primarys_node_dies_or_is_cut_off() -> Result<()> {
     with_private_shop(ENGINE, "the loss of a node", &[ONE_ON_EACH_NODE], |shop| {
         let leading = shop.platform().node_of_lease()?;

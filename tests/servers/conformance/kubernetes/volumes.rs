@@ -8,7 +8,7 @@ use quorate_harness::Timeouts;
 use super::ENGINE;
 use crate::steps::kubernetes::{Shop, if_private, in_namespace};
 
-#[test]
+#[tier(Kubernetes on Postgres)]
 fn a_full_volume_grows_and_a_size_that_is_refused_blocks_nothing() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
         if_private(namespace, "a full volume", || {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use crate::Unavailable;
 use crate::programs::{MARIADB, cache, install_from_conda_forge, install_from_debian, lock};
 
 pub const CNI_PLUGINS: &str = "/usr/lib/cni";
@@ -33,15 +34,13 @@ const CONDA_FORGE: [&str; 9] = [
     "postgresql=17",
 ];
 
-const ALTERNATIVE: &str = "use a cluster of your own, such as kind, as docs/testing.md shows";
-
-/// Says why this host cannot run a lab, if it cannot.
-pub fn check() -> Result<()> {
-    ensure!(
-        Path::new("/sys/fs/cgroup/memory/tasks").exists(),
-        "the test bed needs cgroup v1, and does not support cgroup v2; {ALTERNATIVE}"
-    );
-    ensure!(rustix::process::geteuid().is_root(), "the test bed needs root; or {ALTERNATIVE}");
+/// Fails with [`Unavailable`] if this host cannot run the test bed.
+fn check() -> Result<()> {
+    let needs = |what: &str| {
+        Unavailable(format!("the test bed needs {what} (docs/testing.md shows how to use kind)"))
+    };
+    ensure!(Path::new("/sys/fs/cgroup/memory/tasks").exists(), needs("cgroup v1"));
+    ensure!(rustix::process::geteuid().is_root(), needs("root"));
     Ok(())
 }
 
