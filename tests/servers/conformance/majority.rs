@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use quorate_api::Condition;
+use quorate_api::{Condition, MemberStatus};
 use quorate_harness::{Cluster, Engine, Folder, Writer, eventually};
 
 use super::ENGINE;
@@ -48,12 +48,14 @@ fn a_lone_replica_waits_until_it_is_recovered_from(folder: &Folder, shop: &Clust
         old_outage.kill_server()?;
     }
     old_outage.end()?;
-    lost_outage.end()?;
-    let status = shop.verify(&ledger.and(writer.finish()?))?;
-    // A group's writer hands over to the first member that is back, if it still gives the other a copy.
-    if !ENGINE.is_group() {
-        assert_eq!(status.primary, Some(survivor));
+    if ENGINE.is_group() {
+        // A writer that is a donor hands over to any member that is back. Once this one is back, it
+        // is the donor for the next, and the writer has no reason to hand over.
+        let is_back = |member: &MemberStatus| member.name == old && member.ready;
+        shop.wait_until("the old writer to rejoin", |status| status.members.iter().any(is_back))?;
     }
+    lost_outage.end()?;
+    assert_eq!(shop.verify(&ledger.and(writer.finish()?))?.primary, Some(survivor));
     Ok(())
 }
 

@@ -49,26 +49,29 @@ fn operations_go_in_order_past_a_cancel_a_time_out_a_failover_and_the_operators_
         outage.end()?;
         shop.wait_until("it to be Ready", |status| status.phase == Phase::Ready)?;
 
+        // Of five members the others can still restart while one does not answer. The primary goes
+        // last, so the rollout cannot reach its switchover before the kill.
+        folder.apply(&shop.manifest(&["members: 5"]))?;
+        let held = shop.freeze_agent("shop-1")?;
+        shop.wait_until("the outage", |status| status.message.contains("shop-1 does not answer"))?;
         shop.run("set", &[&fixed(3), &dynamic(2000), "--no-wait"])?;
         shop.run("set", &[&dynamic(3000), "--no-wait"])?;
         shop.event("SettingsAccepted")?;
         let operator = folder.operator()?;
         operator.kill()?;
         operator.wait_for_exit()?;
-        // On a quick machine the rollout has reached its switchover by now.
-        let record = shop.status()?.record;
-        let still_leads = record.is_some_and(|it| it.epoch == 1 && it.step().is_none());
+        assert_eq!((shop.epoch()?, shop.primary()?.as_str()), (1, "shop-0"));
         shop.inflict("shop-0", Fault::ServerKilled)?;
+        held.end()?;
         folder.run(&["up", "--detach"])?;
         eventually("both to succeed", || {
             ensure!(phases(shop)?[3..] == [Succeeded, Succeeded], "{:?}", shop.operations()?);
             Ok(())
         })?;
         shop.verify(&writer.finish()?)?;
-        let failovers = shop.events("FailoverStarted")?.len();
-        assert!(failovers == 1 || failovers == 0 && !still_leads, "{failovers} failovers");
-        assert_eq!(shop.variable(ENGINE.static_setting())?, ["3"; 3]);
-        assert_eq!(shop.variable(ENGINE.dynamic_setting())?, ["3000"; 3]);
+        assert_eq!(shop.events("FailoverStarted")?.len(), 1);
+        assert_eq!(shop.variable(ENGINE.static_setting())?, ["3"; 5]);
+        assert_eq!(shop.variable(ENGINE.dynamic_setting())?, ["3000"; 5]);
         Ok(())
     })
 }

@@ -1,6 +1,6 @@
 //! Changes to a cluster that is in use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 
@@ -12,6 +12,11 @@ use super::{ENGINE, SMALL, ready, with_search};
 use crate::steps::keys::Issuer;
 use crate::steps::{agents_tell_of_one_leader, in_folder};
 use crate::zookeeper::read_node;
+
+/// How many nodes have a replica, and how many replicas each shard has.
+fn spread(layout: &BTreeMap<String, Vec<String>>) -> (usize, Vec<usize>) {
+    (BTreeSet::from_iter(layout.values().flatten()).len(), layout.values().map(Vec::len).collect())
+}
 
 fn shape(search: &Search) -> Result<Vec<usize>> {
     Ok(search.layout()?.values().map(Vec::len).collect())
@@ -95,22 +100,28 @@ fn replicas_follow_the_members_and_outlast_a_bad_setting_and_a_stop() -> Result<
     with_search(&["members: 2", SMALL], |folder, cluster| {
         let search = cluster.search()?;
         search.create("books", 3, 2)?;
-        // Under load, a shard's new leader may send another replica to recover after the move.
-        let spread = || {
-            let layout = search.layout_in(&["active", "recovering"])?;
-            let nodes = BTreeSet::from_iter(layout.values().flatten()).len();
-            anyhow::Ok((nodes, Vec::from_iter(layout.values().map(Vec::len))))
-        };
-
         let load = search.load(&["books"])?;
-        cluster.run("scale", &["3"])?;
-        assert_eq!(spread()?, (3, vec![2; 3]));
+        // With updates in flight, a shard's new leader may send another replica to recover just
+        // after a move. Without them, every replica has to be active when `scale` returns.
+        let scale_between_updates = |members: usize| {
+            let _paused = load.pause_updates();
+            cluster.run("scale", &[&members.to_string(), "--yes"])?;
+            assert_eq!(spread(&search.layout()?), (members, vec![2; 3]));
+            anyhow::Ok(())
+        };
+        scale_between_updates(3)?;
         folder
             .attempt(&["set", "search", "solr.autoCommit.maxTime=soon"])?
             .failure(1, &["soon", "The spec is unchanged"])?;
         ready(cluster)?;
-        cluster.run("scale", &["2", "--yes"])?;
-        assert_eq!(spread()?, (2, vec![2; 3]));
+        scale_between_updates(2)?;
+
+        // The same moves must lose no update that is acknowledged during them.
+        for members in [3, 2] {
+            cluster.run("scale", &[&members.to_string(), "--yes"])?;
+            let layout = search.layout_in(&["active", "recovering"])?;
+            assert_eq!(spread(&layout), (members, vec![2; 3]));
+        }
         load.finish()?;
         eventually("every replica to be active", || search.layout())?;
 

@@ -1,8 +1,8 @@
 //! A client of Solr, and a load that notes what it was told.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -123,7 +123,7 @@ impl Search {
         Ok(layout)
     }
 
-    /// Fills each collection a little, and then indexes into and queries them until it is finished.
+    /// Fills each collection a little, and then indexes into and queries them until the load is finished.
     pub fn load(&self, collections: &'static [&'static str]) -> Result<Load> {
         const FIRST: usize = 200;
         let mut acknowledged = Vec::new();
@@ -131,31 +131,33 @@ impl Search {
             self.add(collection, FIRST)?;
             acknowledged.push(self.ids(collection)?);
         }
-        let (stop, least) = (
-            Arc::new(AtomicBool::new(false)),
-            Vec::from_iter(acknowledged.iter().map(BTreeSet::len)),
-        );
-        let turns = || {
+        let first_counts = Vec::from_iter(acknowledged.iter().map(BTreeSet::len));
+        let stop = Arc::new(AtomicBool::new(false));
+        let until_stopped = || {
             let stop = stop.clone();
             let turns = collections.iter().enumerate().cycle().inspect(|_| thread::sleep(PACE));
             turns.take_while(move |_| !stop.load(Ordering::Relaxed))
         };
-        let (search, all) = (self.clone(), turns());
+
+        let updating = Arc::new(Mutex::new(()));
+        let (search, turns, lock) = (self.clone(), until_stopped(), updating.clone());
         let indexer = thread::spawn(move || {
-            let add = |(at, name): (usize, &&str)| {
-                search.add(name, 3).map(|ids| acknowledged[at].extend(ids))
+            let add = |(index, name): (usize, &&str)| {
+                let _updating = lock.lock();
+                search.add(name, 3).map(|ids| acknowledged[index].extend(ids))
             };
-            let outcomes = all.map(add).collect();
+            let outcomes = turns.map(add).collect();
             (acknowledged, outcomes)
         });
-        let (search, all) = (self.clone(), turns());
-        let ask = move |(at, name): (usize, &&str)| {
+
+        let (search, turns) = (self.clone(), until_stopped());
+        let query = move |(index, name): (usize, &&str)| {
             let count = search.count(name)?;
-            ensure!(count >= least[at] as u64, "{name} had only {count} documents");
+            ensure!(count >= first_counts[index] as u64, "{name} had only {count} documents");
             Ok(())
         };
-        let asker = thread::spawn(move || all.map(ask).collect());
-        Ok(Load { search: self.clone(), collections, _stop: Stop(stop), indexer, asker })
+        let reader = thread::spawn(move || turns.map(query).collect());
+        Ok(Load { search: self.clone(), collections, _stop: Stop(stop), updating, indexer, reader })
     }
 }
 
@@ -174,18 +176,25 @@ pub struct Load {
     search: Search,
     collections: &'static [&'static str],
     _stop: Stop,
+    /// The indexer holds this during each update.
+    updating: Arc<Mutex<()>>,
     indexer: JoinHandle<(Vec<BTreeSet<String>>, Outcomes)>,
-    asker: JoinHandle<Outcomes>,
+    reader: JoinHandle<Outcomes>,
 }
 
 impl Load {
+    /// Waits for the update in flight, and sends no other until the guard is dropped. Queries go on.
+    pub fn pause_updates(&self) -> MutexGuard<'_, ()> {
+        self.updating.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Checks that no query failed, and that every acknowledged document is there.
     pub fn finish(self) -> Result<()> {
-        let Self { search, collections, _stop: stop, indexer, asker } = self;
+        let Self { search, collections, _stop: stop, indexer, reader, .. } = self;
         drop(stop);
         let (acknowledged, updates) =
             indexer.join().map_err(|_| anyhow!("the indexer panicked"))?;
-        let queries = asker.join().map_err(|_| anyhow!("the asker panicked"))?;
+        let queries = reader.join().map_err(|_| anyhow!("the reader panicked"))?;
         let failures = |all: &Outcomes| {
             Vec::from_iter(all.iter().filter_map(|it| Some(format!("{:#}", it.as_ref().err()?))))
         };
