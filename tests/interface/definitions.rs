@@ -33,7 +33,10 @@ fn gather(path: String, schema: &Value, fields: &mut Vec<(String, Value)>) {
         gather(format!("{path}.{name}"), field, fields);
     }
     for (key, step) in [("items", "[]"), ("additionalProperties", ".*")] {
-        schema.get(key).into_iter().for_each(|it| gather(format!("{path}{step}"), it, fields));
+        schema
+            .get(key)
+            .into_iter()
+            .for_each(|inner| gather(format!("{path}{step}"), inner, fields));
     }
 }
 

@@ -52,12 +52,12 @@ fn every_command_in_the_manual_is_one_that_the_program_takes() -> Result<()> {
     let mut count = 0;
     for page in pages.chain([anyhow::Ok(in_repository("README.md"))]) {
         let manual = fs::read_to_string(page?)?.replace("\\\n", " ");
-        let scripts = manual.split("```sh\n").skip(1).filter_map(|it| it.split("```").next());
+        let scripts = manual.split("```sh\n").skip(1).filter_map(|block| block.split("```").next());
         for line in scripts.flat_map(str::lines) {
             let words = shlex::split(&line.replace("cargo run --", "quorate"));
             let words = words.with_context(|| format!("no shell takes: {line}"))?;
             let parts = words.split(|word| ["|", ">", "&&"].contains(&word.as_str()));
-            for command in parts.filter(|it| it.first().is_some_and(|word| word == "quorate")) {
+            for command in parts.filter(|part| part.first().is_some_and(|word| word == "quorate")) {
                 Invocation::try_parse_from(command).with_context(|| line.to_owned())?;
                 count += 1;
             }

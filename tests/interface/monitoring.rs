@@ -31,7 +31,7 @@ fn each_alert_has_a_test_and_a_section_of_the_runbook() -> Result<()> {
 #[test]
 fn the_alerts_name_only_metrics_that_exist() -> Result<()> {
     let rules = read("monitoring/alerts.yaml")?;
-    let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let words = rules.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     for name in words.filter(|word| word.starts_with("quorate_")) {
         assert!(OF_OPERATOR.iter().chain(OF_AGENT).any(|metric| metric.name == name), "{name}");
     }

@@ -11,7 +11,7 @@ use quorate_telemetry::metrics::{OF_AGENT, OF_OPERATOR};
 use crate::definitions::{Definition, definitions, list, text};
 use crate::{WRITE, in_repository};
 
-fn keeps(snapshot: &str, lines: BTreeSet<String>) -> Result<()> {
+fn check_snapshot(snapshot: &str, lines: BTreeSet<String>) -> Result<()> {
     let path = in_repository("tests/interface/snapshots").join(snapshot);
     let promised = BTreeSet::from_iter(fs::read_to_string(&path)?.lines().map(str::to_owned));
     let broken = Vec::from_iter(promised.difference(&lines));
@@ -21,7 +21,10 @@ fn keeps(snapshot: &str, lines: BTreeSet<String>) -> Result<()> {
          {broken:#?}"
     );
     if env::var_os(WRITE).is_some() {
-        return Ok(fs::write(path, String::from_iter(lines.iter().map(|it| format!("{it}\n"))))?);
+        return Ok(fs::write(
+            path,
+            String::from_iter(lines.iter().map(|line| format!("{line}\n"))),
+        )?);
     }
     let new = Vec::from_iter(lines.difference(&promised));
     ensure!(new.is_empty(), "promise these with {WRITE}=1: {new:#?}");
@@ -35,7 +38,9 @@ fn no_field_goes_or_gets_stricter() -> Result<()> {
     for Definition { kind, whole, fields } in definitions()? {
         let version = &whole["versions"][0];
         let names = list(&whole["names"]["shortNames"]).chain([&whole["names"]["plural"]]);
-        lines.extend(names.chain([&version["name"]]).map(|it| format!("{kind} as {}", text(it))));
+        lines.extend(
+            names.chain([&version["name"]]).map(|name| format!("{kind} as {}", text(name))),
+        );
         let columns = list(&version["additionalPrinterColumns"]);
         lines.extend(columns.map(|column| format!("{kind} column {}", text(&column["name"]))));
         let parts = version["subresources"].as_object().into_iter().flatten();
@@ -46,7 +51,7 @@ fn no_field_goes_or_gets_stricter() -> Result<()> {
                 let others = ["description", "properties", "items", "additionalProperties"];
                 limits.retain(|key, _| !others.contains(&key.as_str()));
                 limits.entry("enum").and_modify(|values| *values = true.into());
-                for rule in limits.values_mut().filter_map(|it| it.as_array_mut()).flatten() {
+                for rule in limits.values_mut().filter_map(|limit| limit.as_array_mut()).flatten() {
                     *rule = rule.get("rule").unwrap_or(rule).clone();
                 }
             }
@@ -54,7 +59,7 @@ fn no_field_goes_or_gets_stricter() -> Result<()> {
             lines.insert(format!("{kind} {path} {schema}"));
         }
     }
-    keeps("resources.txt", lines)
+    check_snapshot("resources.txt", lines)
 }
 
 /// What a command requires shares its line, so a new requirement breaks it.
@@ -62,15 +67,18 @@ fn no_field_goes_or_gets_stricter() -> Result<()> {
 fn no_command_or_flag_goes_or_becomes_required() -> Result<()> {
     let (mut program, mut lines) = (Invocation::command(), BTreeSet::new());
     program.build();
-    for command in program.get_subcommands().filter(|it| !it.is_hide_set()) {
+    for command in program.get_subcommands().filter(|command| !command.is_hide_set()) {
         let name = command.get_name();
-        let required = command.get_arguments().filter(|it| it.is_required_set()).count();
+        let required =
+            command.get_arguments().filter(|argument| argument.is_required_set()).count();
         lines.insert(format!("{name} requires {required}"));
-        let own = command.get_arguments().filter(|it| !it.is_global_set() && it.get_id() != "help");
+        let own = command
+            .get_arguments()
+            .filter(|argument| !argument.is_global_set() && argument.get_id() != "help");
         lines.extend(own.flat_map(spellings).map(|argument| format!("{name} {argument}")));
     }
     lines.extend(program.get_arguments().flat_map(spellings));
-    keeps("commands.txt", lines)
+    check_snapshot("commands.txt", lines)
 }
 
 fn spellings(argument: &clap::Arg) -> Vec<String> {
@@ -82,11 +90,16 @@ fn spellings(argument: &clap::Arg) -> Vec<String> {
     ];
     let mut lines = Vec::from_iter(names.into_iter().flatten());
     let choices = argument.get_possible_values().into_iter();
-    lines.extend(Vec::from_iter(choices.map(|it| format!("{} = {}", lines[0], it.get_name()))));
+    lines.extend(Vec::from_iter(
+        choices.map(|choice| format!("{} = {}", lines[0], choice.get_name())),
+    ));
     lines
 }
 
 #[test]
 fn no_metric_goes() -> Result<()> {
-    keeps("metrics.txt", OF_OPERATOR.iter().chain(OF_AGENT).map(|it| it.name.into()).collect())
+    check_snapshot(
+        "metrics.txt",
+        OF_OPERATOR.iter().chain(OF_AGENT).map(|metric| metric.name.into()).collect(),
+    )
 }

@@ -35,12 +35,14 @@ fn resources(page: &mut String) -> Result<()> {
 fn commands(page: &mut String) -> Result<()> {
     let mut program = Invocation::command();
     program.build();
-    let shown = program.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help");
+    let shown = program
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set() && command.get_name() != "help");
     writeln!(page, "\n## Commands\n\n| Command | Argument | Means |\n|---|---|---|")?;
     for command in [&program].into_iter().chain(shown) {
         let about = command.get_about().map(ToString::to_string).unwrap_or_default();
         writeln!(page, "| **{}** | | {} |", command.get_name(), cell(&about))?;
-        let is_own = |it: &&clap::Arg| it.is_global_set() == command.has_subcommands();
+        let is_own = |argument: &&clap::Arg| argument.is_global_set() == command.has_subcommands();
         for argument in command.get_arguments().filter(is_own) {
             let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
             if !argument.is_hide_set() && argument.get_id() != "help" {
@@ -55,7 +57,9 @@ fn metrics(page: &mut String) -> Result<()> {
     writeln!(page, "\n## Metrics")?;
     for (title, metrics) in [("Of the operator", OF_OPERATOR), ("Of an agent", OF_AGENT)] {
         writeln!(page, "\n| {title} | Means |\n|---|---|")?;
-        metrics.iter().try_for_each(|it| writeln!(page, "| `{}` | {} |", it.name, it.help))?;
+        metrics
+            .iter()
+            .try_for_each(|metric| writeln!(page, "| `{}` | {} |", metric.name, metric.help))?;
     }
     Ok(())
 }

@@ -11,7 +11,8 @@ use crate::in_repository;
 #[test]
 fn each_test_with_real_servers_names_its_tier() -> Result<()> {
     for file in files_below(&in_repository("tests/servers")) {
-        let has_plain_test = fs::read_to_string(&file)?.lines().any(|line| line.trim() == "#[test]");
+        let has_plain_test =
+            fs::read_to_string(&file)?.lines().any(|line| line.trim() == "#[test]");
         assert!(!has_plain_test, "write #[tier(..)] in place of #[test] in {}", file.display());
     }
     Ok(())

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use zookeeper_client::{Acls, Client, CreateMode};
 
 use crate::steps::keys::Issuer;
-use crate::steps::{agents_tell_of_one_leader, in_folder};
+use crate::steps::{expect_metrics_of_ready_cluster, in_folder};
 
 fn with_client<T>(cluster: &Cluster, work: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
     as_login(cluster.read_write()?, work)
@@ -60,7 +60,9 @@ fn wipe(cluster: &Cluster, members: &[&str]) -> Result<()> {
         outage.end_with_wiped_disk(&cluster.volume(member))?;
     }
     cluster
-        .wait_until("it to notice", |_| cluster.events("DiskLost").is_ok_and(|it| it.len() == lost))
+        .wait_until("it to notice", |_| {
+            cluster.events("DiskLost").is_ok_and(|events| events.len() == lost)
+        })
         .map(drop)
 }
 
@@ -79,7 +81,7 @@ fn the_earlier_password_loses_its_nodes(zk: &Cluster, written: &BTreeSet<String>
 fn state(mut stream: impl Read + Write) -> Result<String> {
     stream.write_all(b"srvr")?;
     let mut answer = Vec::new();
-    // It hangs up without a word of TLS.
+    // ZooKeeper closes the connection without TLS's closing message.
     stream.read_to_end(&mut answer).ok();
     Ok(String::from_utf8_lossy(&answer).into_owned())
 }
@@ -137,7 +139,7 @@ fn an_ensemble_keeps_its_writes_through_faults_and_changes() -> Result<()> {
     in_folder(Engine::ZooKeeper, |folder| {
         folder.up(include_str!("../../examples/zookeeper.yaml"))?;
         let (zk, written) = (&Cluster::new(&*folder, "zk"), &mut BTreeSet::new());
-        let ready = || zk.wait_until("it to be Ready", |it| it.phase == Phase::Ready);
+        let ready = || zk.wait_until("it to be Ready", |status| status.phase == Phase::Ready);
         write_and_check(zk, written)?;
         let stranger = Runtime::new()?.block_on(async {
             let client = Client::connect(&zk.read_write()?.address.to_string()).await?;
@@ -149,12 +151,12 @@ fn an_ensemble_keeps_its_writes_through_faults_and_changes() -> Result<()> {
             )
         })?;
         assert_eq!(stranger, Some(zookeeper_client::Error::NoAuth));
-        agents_tell_of_one_leader(zk)?;
+        expect_metrics_of_ready_cluster(zk)?;
         members_speak_only_tls(folder, zk)?;
         let (address, authority) = (zk.read_write()?.address, zk.run("credentials", &["--ca"])?);
         assert!(state_over_tls(&address.to_string(), &authority)?.contains("Mode: "));
 
-        zk.inflict(&zk.primary()?, Fault::ServerKilled)?;
+        zk.inject(&zk.primary()?, Fault::ServerKilled)?;
         write_and_check(zk, written)?;
         zk.run("scale", &["5"])?;
         assert_eq!(voters(zk)?, 5);
@@ -172,12 +174,14 @@ fn an_ensemble_keeps_its_writes_through_faults_and_changes() -> Result<()> {
 
         // The two empty disks must not elect one of themselves.
         wipe(zk, &["zk-0", "zk-2"])?;
-        zk.wait_until("it to ask for a decision", |it| {
-            it.message.contains("quorate recover zk --from zk-1")
+        zk.wait_until("it to ask for a decision", |status| {
+            status.message.contains("quorate recover zk --from zk-1")
         })?;
         eventually("the empty servers to have written their epochs", || {
-            let epoch = |it| zk.volume(it).join("data/version-2/acceptedEpoch");
-            Ok(["zk-0", "zk-2"].into_iter().try_for_each(|it| epoch(it).metadata().map(drop))?)
+            let epoch = |member| zk.volume(member).join("data/version-2/acceptedEpoch");
+            Ok(["zk-0", "zk-2"]
+                .into_iter()
+                .try_for_each(|member| epoch(member).metadata().map(drop))?)
         })?;
         zk.run("recover", &["--from", "zk-1", "--accept-data-loss", "--yes"])?;
         ready()?;

@@ -27,18 +27,18 @@ pub struct Bucket {
     server: Option<Running>,
     program: PathBuf,
     host: Ipv4Addr,
-    /// Its parts meet at sockets in /tmp that are named by these alone, so no two buckets share one.
+    /// SeaweedFS names its sockets in /tmp by these ports alone, so no two buckets may share a port.
     grpc_ports: Vec<(&'static str, u32)>,
     folder: TempDir,
 }
 
 impl Bucket {
-    /// The name of the key that opens it.
+    /// The ID of the access key.
     pub const KEY_ID: &str = "testbed";
-    /// The key.
+    /// The secret access key.
     pub const KEY: &str = "Kq9+bucket/key";
 
-    /// Starts one at a loopback address of its own.
+    /// Starts an S3 server at a loopback address of its own.
     pub fn start(program: &Path) -> Result<Self> {
         static COUNT: AtomicU8 = AtomicU8::new(0);
         let [.., high, low] = std::process::id().to_be_bytes();
@@ -46,7 +46,7 @@ impl Bucket {
         Self::start_at(program, Ipv4Addr::new(127, second, high, low))
     }
 
-    /// Starts one at that address.
+    /// Starts an S3 server at `host`.
     pub fn start_at(program: &Path, host: Ipv4Addr) -> Result<Self> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let slot = std::process::id() % 128 * 16 + COUNT.fetch_add(1, Ordering::Relaxed) % 16;
@@ -61,7 +61,7 @@ impl Bucket {
         bucket.restart().map(|()| bucket)
     }
 
-    /// Kills its server.
+    /// Kills the S3 server.
     pub fn kill(&mut self) {
         self.server = None;
         for (part, port) in &self.grpc_ports {
@@ -69,7 +69,7 @@ impl Bucket {
         }
     }
 
-    /// Starts its server on what it has stored, and returns once that takes objects.
+    /// Starts the S3 server on the data that it has stored, and returns once it takes objects.
     pub fn restart(&mut self) -> Result<()> {
         let mut command = Command::new(&self.program);
         command.env_clear().current_dir(&self.folder).args(OPTIONS.split_whitespace());
@@ -84,7 +84,7 @@ impl Bucket {
         started.with_context(|| format!("{:?}", self.server.as_ref().map(Running::printed)))
     }
 
-    /// Where it listens.
+    /// The address of the S3 endpoint.
     pub fn address(&self) -> SocketAddr {
         (self.host, S3_PORT).into()
     }
@@ -96,7 +96,7 @@ impl Bucket {
         format!("{secret}\n---\n")
     }
 
-    /// A destination in it that is opened by that Secret, as a manifest has it.
+    /// A manifest's `destination` at `path` in the bucket, which uses the Secret `s3`.
     pub fn destination(&self, path: &str) -> String {
         format!(
             r#"{{url: "s3://backups/{path}", secretName: s3, endpoint: "http://{}"}}"#,
@@ -104,13 +104,13 @@ impl Bucket {
         )
     }
 
-    /// The names in a folder of it.
+    /// The names in a folder of the bucket.
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         let listing: serde_json::Value =
             serde_json::from_str(&self.ask_filer(&format!("GET /buckets/backups/{folder}/"), "")?)?;
         let entries = listing["Entries"].as_array().into_iter().flatten();
         Ok(entries
-            .filter_map(|it| Some(it["FullPath"].as_str()?.rsplit('/').next()?.to_owned()))
+            .filter_map(|entry| Some(entry["FullPath"].as_str()?.rsplit('/').next()?.to_owned()))
             .collect())
     }
 

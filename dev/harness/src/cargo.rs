@@ -10,14 +10,14 @@ use serde_json::Value;
 /// How a program is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {
-    /// Quickly.
+    /// Unoptimised, as the tests are.
     Dev,
     /// Optimised.
     Release,
 }
 
 impl Profile {
-    /// Judged by the folder that Cargo put `program` in.
+    /// The profile of `program`, judged by the folder that Cargo put it in.
     pub(crate) fn of(program: &Path) -> Self {
         let is_release = program.parent().is_some_and(|folder| folder.ends_with("release"));
         if is_release { Self::Release } else { Self::Dev }
@@ -38,7 +38,7 @@ pub(crate) fn build_static_agent(profile: Profile) -> Result<PathBuf> {
     build(&format!("rustc {target} -- -C target-feature=+crt-static"), profile)
 }
 
-/// It has no deadline, because it may have to wait for the user's other builds.
+/// Runs Cargo with no deadline, because it may have to wait for the user's other builds.
 fn build(command: &str, profile: Profile) -> Result<PathBuf> {
     let mut words = command.split(' ');
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or(env!("CARGO").into()));

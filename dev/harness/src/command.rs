@@ -33,28 +33,28 @@ impl Running {
         Ok(Self { title, child, stdout, stderr })
     }
 
-    /// Its process.
+    /// The program's process.
     pub fn process(&self) -> crate::Process {
         crate::Process(self.child.id())
     }
 
-    /// Types a line on its standard input.
+    /// Writes a line to the program's standard input.
     pub fn type_line(&mut self, line: &str) -> Result<()> {
         Ok(writeln!(self.child.stdin.as_mut().context("standard input is closed")?, "{line}")?)
     }
 
-    /// What it has printed so far.
+    /// What the program has printed so far.
     pub fn printed(&self) -> Result<Outcome> {
         let (stdout, stderr) = (read_text(self.stdout.path())?, read_text(self.stderr.path())?);
         Ok(Outcome { title: self.title.clone(), code: None, stdout, stderr })
     }
 
-    /// Closes its standard input and waits for it to exit.
+    /// Closes the program's standard input, and waits for it to exit.
     pub fn finish(self) -> Result<Outcome> {
         self.finish_within(DEADLINE)
     }
 
-    /// The same for work that takes longer.
+    /// Like [`finish`](Self::finish), with a deadline of its own.
     pub fn finish_within(mut self, deadline: Duration) -> Result<Outcome> {
         drop(self.child.stdin.take());
         let started = Instant::now();
@@ -93,22 +93,22 @@ pub(crate) fn feed(command: &mut Command, input: &str) -> Result<String> {
 #[derive(Debug)]
 pub struct Outcome {
     title: String,
-    /// Its exit code, if it exited by itself.
+    /// The exit code, if the program exited by itself.
     pub code: Option<i32>,
-    /// Its standard output.
+    /// What the program wrote to standard output.
     pub stdout: String,
-    /// Its standard error.
+    /// What the program wrote to standard error.
     pub stderr: String,
 }
 
 impl Outcome {
-    /// Its standard output, if it succeeded.
+    /// The program's standard output, or an error if it failed.
     pub fn success(self) -> Result<String> {
         ensure!(self.code == Some(0), "{self}");
         Ok(self.stdout)
     }
 
-    /// Checks that it exited with `code`, and that its standard error has each of `phrases`.
+    /// Checks that the program exited with `code`, and that its standard error has each of `phrases`.
     pub fn failure(self, code: i32, phrases: &[&str]) -> Result<()> {
         ensure!(self.code == Some(code), "expected exit code {code}: {self}");
         for phrase in phrases {

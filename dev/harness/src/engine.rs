@@ -13,12 +13,12 @@ pub enum Engine {
     Postgres,
     /// SolrCloud. It has no SQL, and so only a name and a manifest here.
     Solr,
-    /// ZooKeeper, of which the same is true.
+    /// ZooKeeper. It has no SQL, and so only a name and a manifest here.
     ZooKeeper,
 }
 
 impl Engine {
-    /// The first for MySQL and MariaDB, the second for PostgreSQL.
+    /// Returns `mysql` for MySQL and MariaDB, and `postgres` for PostgreSQL.
     pub fn pick<T>(self, mysql: T, postgres: T) -> T {
         match self {
             Self::MySql | Self::MariaDb => mysql,
@@ -27,7 +27,7 @@ impl Engine {
         }
     }
 
-    /// Whether its servers agree among themselves on who belongs.
+    /// Whether the engine's servers agree among themselves on membership, as Galera's do.
     pub fn is_group(self) -> bool {
         self == Self::MariaDb
     }
@@ -67,12 +67,12 @@ impl Engine {
         self.pick("--execute", "--command")
     }
 
-    /// A number that a running server lets be changed, from 1 to 10,000.
+    /// A setting that changes without a restart. It takes a number from 1 to 10,000.
     pub fn dynamic_setting(self) -> &'static str {
         self.pick("wait_timeout", "default_statistics_target")
     }
 
-    /// One that takes a restart, from 1 to 64.
+    /// A setting that needs a restart. It takes a number from 1 to 64.
     pub fn static_setting(self) -> &'static str {
         match self {
             Self::MariaDb => "ft_query_expansion_limit",
@@ -85,7 +85,7 @@ impl Engine {
         self.pick(("innodb_buffer_pool_size", "402653184"), ("shared_buffers", "256MB"))
     }
 
-    /// Whether a primary that hands over is restarted by that.
+    /// Whether a switchover restarts the old primary.
     pub fn restarts_to_hand_over(self) -> bool {
         self == Self::Postgres
     }
@@ -97,7 +97,7 @@ impl std::str::FromStr for Engine {
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         [Self::MySql, Self::MariaDb, Self::Postgres]
             .into_iter()
-            .find(|it| it.name() == name)
+            .find(|engine| engine.name() == name)
             .ok_or("use mysql, mariadb or postgres")
     }
 }

@@ -8,9 +8,10 @@
 //! | `cluster` | A database cluster on either platform: its status, faults and checks |
 //! | `clients` | SQL sessions, and a writer that remembers which rows were acknowledged |
 //! | [`programs`], [`cargo`] | Installing the other programs that tests run, and building our own |
-//! | `bucket`, `valve` | A real S3 server, and a relay that can hold a transfer |
+//! | `bucket`, `throttle` | A real S3 server, and a relay that can hold a transfer |
 //! | `engine` | What differs between engines |
 //! | `command`, `process`, `files`, `wait` | Running programs, signalling them, searching files and waiting |
+//! | `unavailable` | The error for a test that this machine cannot run |
 //!
 //! ```text
 //! Platform ── a Folder on this machine, or a Namespace on Kubernetes
@@ -35,8 +36,8 @@ pub mod kubernetes;
 pub mod local;
 mod process;
 pub mod programs;
+mod throttle;
 mod unavailable;
-mod valve;
 mod wait;
 
 pub use bucket::Bucket;
@@ -49,9 +50,9 @@ pub use engine::Engine;
 pub use files::{files_below, files_holding};
 pub use local::{Fault, Folder, occupy};
 pub use process::Process;
+pub use throttle::Throttle;
 pub use unavailable::Unavailable;
-pub use valve::Valve;
-pub use wait::{PATIENCE, eventually};
+pub use wait::{WAIT_LIMIT, eventually};
 
 /// A database cluster, which runs on this machine unless another platform is named.
 pub type Cluster<'a, P = Folder> = cluster::Cluster<'a, P>;

@@ -16,7 +16,9 @@ pub struct Process(pub u32);
 impl Process {
     /// The live processes that inherited this `NAME=value` in their environment.
     pub(crate) fn inheriting(variable: &str) -> Vec<Self> {
-        Self::live().filter(|it| it.words("environ").iter().any(|word| word == variable)).collect()
+        Self::live()
+            .filter(|process| process.words("environ").iter().any(|word| word == variable))
+            .collect()
     }
 
     fn live() -> impl Iterator<Item = Self> {
@@ -25,14 +27,14 @@ impl Process {
         all.filter(|process| process.field("State").is_ok_and(|state| !state.starts_with('Z')))
     }
 
-    /// It and its live children, which together are one server.
+    /// The process and its live children, which together are one server.
     pub fn family(self) -> Vec<Self> {
         let children =
             Self::live().filter(|other| other.parent().is_ok_and(|parent| parent == self));
         std::iter::once(self).chain(children).collect()
     }
 
-    /// Freezes it, and then its children, unless they end first.
+    /// Freezes the process, and then those of its children that still run.
     pub fn freeze_family(self) -> Result<()> {
         self.freeze()?;
         let children = self.family().split_off(1);
@@ -41,22 +43,23 @@ impl Process {
         Ok(())
     }
 
-    /// Lets it and its children go on.
+    /// Resumes the process and its children.
     pub fn resume_family(self) -> Result<()> {
         self.family().into_iter().skip(1).for_each(|child| drop(child.resume()));
         self.resume()
     }
 
-    /// Ends it with no chance to tidy up.
+    /// Sends SIGKILL.
     pub fn kill(self) -> Result<()> {
         self.signal(Signal::KILL)
     }
 
-    /// Stops it in its tracks. Its sockets stay open, and their buffers go on receiving.
+    /// Sends SIGSTOP and waits for it to act. The sockets stay open, and their buffers go on receiving.
     pub fn freeze(self) -> Result<()> {
         self.signal(Signal::STOP)?;
         eventually("a process to freeze", || {
-            let is_still = self.field("State").ok().is_none_or(|it| it.starts_with(['T', 'Z']));
+            let is_still =
+                self.field("State").ok().is_none_or(|state| state.starts_with(['T', 'Z']));
             ensure!(is_still, "{self:?} still runs");
             Ok(())
         })
@@ -67,7 +70,7 @@ impl Process {
         self.signal(Signal::CONT)
     }
 
-    /// Waits until it has exited, whether or not its parent has noticed.
+    /// Waits until the process has exited, whether or not its parent has noticed.
     pub fn wait_for_exit(self) -> Result<()> {
         eventually("a process to exit", || {
             // The first thread is a zombie while the others still hold the sockets.
@@ -78,49 +81,52 @@ impl Process {
         })
     }
 
-    /// Its command line.
+    /// The process's command line.
     pub fn arguments(self) -> Vec<String> {
         self.words("cmdline")
     }
 
-    /// The program that it runs.
+    /// The program that the process runs.
     pub fn program(self) -> Result<PathBuf> {
         Ok(fs::read_link(self.file("exe"))?)
     }
 
-    /// The process that started it.
+    /// The parent process.
     pub fn parent(self) -> Result<Self> {
         self.number("PPid").map(Self)
     }
 
-    /// The way to its working folder while it lives, also if that is in a container.
+    /// A path to the process's working folder while it lives, also if that is in a container.
     pub fn working_folder(self) -> PathBuf {
         self.file("cwd").into()
     }
 
-    /// The user that it runs as.
+    /// The user that the process runs as.
     pub fn user(self) -> Result<u32> {
         self.number("Uid")
     }
 
-    /// Its resident memory.
+    /// The process's resident memory.
     pub fn resident_bytes(self) -> Result<u64> {
         Ok(u64::from(self.number("VmRSS")?) * 1024)
     }
 
-    /// The most resident memory that it has had.
+    /// The process's peak resident memory.
     pub fn peak_bytes(self) -> Result<u64> {
         Ok(u64::from(self.number("VmHWM")?) * 1024)
     }
 
-    /// The processor time that it has used.
+    /// The processor time that the process has used.
     pub fn processor_time(self) -> Result<Duration> {
         let threads = fs::read_dir(self.file("task"))?.flatten();
-        let notes = threads.filter_map(|it| fs::read_to_string(it.path().join("schedstat")).ok());
-        notes.map(|it| Ok(Duration::from_nanos(it.split(' ').next().unwrap_or("").parse()?))).sum()
+        let statistics =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        statistics
+            .map(|line| Ok(Duration::from_nanos(line.split(' ').next().unwrap_or("").parse()?)))
+            .sum()
     }
 
-    /// Sends it any signal.
+    /// Sends the process any signal.
     pub fn signal(self, signal: Signal) -> Result<()> {
         let pid = Pid::from_raw(self.0.try_into()?).context("0 is not a process ID")?;
         kill_process(pid, signal).with_context(|| format!("sending {signal:?} to {self:?}"))

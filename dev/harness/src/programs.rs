@@ -29,7 +29,7 @@ pub(crate) const GALERA: &str = "/usr/lib/galera/libgalera_smm.so";
 /// The harness's part of the user's cache.
 pub(crate) fn cache() -> Result<PathBuf> {
     let cache = dirs::cache_dir().context("neither XDG_CACHE_HOME nor HOME is set")?;
-    Ok(cache.join("quorate/lab"))
+    Ok(cache.join("quorate/tests"))
 }
 
 /// Waits for a lock that all of the user's test runs share. Dropping the file releases the lock.

@@ -60,7 +60,7 @@ fn script(cluster: &Cluster, text: &str, product: &str) -> Result<Duration> {
     command.env("HOST", &login.address.host).env("PORT", login.address.port.to_string());
     command
         .env("LOGIN", &login.username)
-        .envs(["PGPASSWORD", "MYSQL_PWD"].map(|it| (it, &login.password)));
+        .envs(["PGPASSWORD", "MYSQL_PWD"].map(|variable| (variable, &login.password)));
     let time = timed(|| Running::start(&mut command))?;
     fs::remove_dir_all(folder.file("plain")).ok();
     Ok(time)
@@ -108,9 +108,9 @@ pub fn run(binary: &Path, engine: Engine, runs: u16, megabytes: u32) -> Result<(
         if engine == Engine::MySql {
             session.execute("SET sql_log_bin = 0")?;
         }
-        session.add_noise(megabytes)?;
+        session.add_random_rows(megabytes)?;
         if engine == Engine::Postgres {
-            // It would run beside the script, which has no slot to keep the WAL that it writes.
+            // Autovacuum would run beside the script, which has no slot to keep the WAL that it writes.
             session.execute("ALTER TABLE testbed.noise SET (autovacuum_enabled = off)")?;
         }
         cluster.run("restart", &["--yes"])?;

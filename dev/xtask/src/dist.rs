@@ -9,7 +9,7 @@ use anyhow::Result;
 use quorate_harness::Running;
 use sha2::{Digest, Sha256};
 
-use crate::in_repository;
+use crate::repository::in_repository;
 
 const CARRIED: [&str; 6] = ["LICENSE", "README.md", "charts", "docs", "examples", "monitoring"];
 const COMPLETIONS: [(&str, &str); 3] =

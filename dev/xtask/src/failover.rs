@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::floor::postgres::{self, End};
 use crate::floor::{galera, mysql};
 use crate::patroni;
-use crate::probe::Cost;
+use crate::probe::{Cost, Disruption};
 use crate::series::{Series, gap_table, median, table, yes_or_no};
 
 const FLOOR: &str = "scripted promotion (floor)";
@@ -22,24 +22,16 @@ const PAST_DETECTION: Duration = Duration::from_millis(500);
 const AGENT_MEGABYTES: f64 = 15.0;
 const PHASES: [&str; 4] = ["detect", "fence", "promote", "route"];
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Disruption {
-    Switchover,
-    Crash,
-    Loss,
-    Freeze,
-}
-
 impl Disruption {
     const ALL: [Self; 4] = [Self::Switchover, Self::Crash, Self::Loss, Self::Freeze];
 
-    /// As the drill calls it.
+    /// The name that `quorate drill --fault` takes.
     fn name(self) -> &'static str {
         ["switchover", "crash", "loss", "freeze"][self as usize]
     }
 
-    /// How many times shorter than Patroni's its gap is to be.
-    fn lead(self) -> f64 {
+    /// How many times shorter than Patroni's the write gap should be.
+    fn speedup_target(self) -> f64 {
         [8.0, 2.5, 20.0, 8.0][self as usize]
     }
 
@@ -66,14 +58,14 @@ impl Row {
         let report =
             cluster.run("drill", &["--yes", "-o=json", "--fault", self.disruption.name()])?;
         ensure!(cluster.settle()?.primary != Some(old), "the primary was not replaced");
-        let mut trial = serde_json::from_str::<Value>(&report)?["faults"][0].take();
-        self.phases.push(trial["phases"].take());
-        let gap = Duration::from_secs_f64(trial["gap"].as_f64().context("the drill gave no gap")?);
-        Ok(self.quorate.add(Cost { gap, lost: serde_json::from_value(trial["lost"].take())? }))
+        let mut fault = serde_json::from_str::<Value>(&report)?["faults"][0].take();
+        self.phases.push(fault["phases"].take());
+        let gap = Duration::from_secs_f64(fault["gap"].as_f64().context("the drill gave no gap")?);
+        Ok(self.quorate.add(Cost { gap, lost: serde_json::from_value(fault["lost"].take())? }))
     }
 
     fn phase(&self, name: &str) -> String {
-        let times = Vec::from_iter(self.phases.iter().filter_map(|it| it[name].as_f64()));
+        let times = Vec::from_iter(self.phases.iter().filter_map(|phases| phases[name].as_f64()));
         if times.is_empty() { "-".to_owned() } else { format!("{:.3}", median(times)) }
     }
 }
@@ -81,7 +73,7 @@ impl Row {
 struct Measured {
     engine: Engine,
     floor: Series,
-    /// Of an engine whose primary has to shut down to hand over.
+    /// The floor of a switchover, for an engine whose primary has to shut down to hand over.
     handover_floor: Option<Series>,
     rows: Vec<Row>,
     detect_after: Duration,
@@ -105,7 +97,7 @@ pub fn run(
     let mut steps = table(&[&["Fault"], &PHASES[..]].concat());
     for row in &measured.rows {
         steps.add_row(
-            [row.disruption.name().into()].into_iter().chain(PHASES.map(|it| row.phase(it))),
+            [row.disruption.name().into()].into_iter().chain(PHASES.map(|phase| row.phase(phase))),
         );
     }
     println!("The median of each step:\n\n{steps}\n");
@@ -186,7 +178,7 @@ fn floor_title(engine: Engine) -> &'static str {
 fn beside_floor(measured: &Measured, runs: u16) -> Table {
     let mut table = gap_table(runs, &["× floor", "Target", "Met"]);
     table.add_row(measured.floor.cells(floor_title(measured.engine)));
-    table.add_rows(measured.handover_floor.iter().map(|it| it.cells(HANDOVER_FLOOR)));
+    table.add_rows(measured.handover_floor.iter().map(|series| series.cells(HANDOVER_FLOOR)));
     for Row { disruption, quorate, .. } in &measured.rows {
         let own =
             measured.handover_floor.as_ref().filter(|_| *disruption == Disruption::Switchover);
@@ -203,10 +195,13 @@ fn beside_patroni(rows: &[Row], runs: u16) -> Table {
     let mut table = gap_table(runs, &["× Quorate", "Target", "Met"]);
     for Row { disruption, quorate, patroni, .. } in rows {
         let Some(patroni) = patroni else { continue };
-        let (ratio, lead) =
-            (patroni.median().div_duration_f64(quorate.median()), disruption.lead());
-        let verdict =
-            vec![format!("{ratio:.1}"), lead.to_string(), yes_or_no(ratio >= lead).into()];
+        let (ratio, speedup_target) =
+            (patroni.median().div_duration_f64(quorate.median()), disruption.speedup_target());
+        let verdict = vec![
+            format!("{ratio:.1}"),
+            speedup_target.to_string(),
+            yes_or_no(ratio >= speedup_target).into(),
+        ];
         table.add_row([patroni.cells(disruption.name()), verdict].concat());
     }
     table

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use quorate_harness::cargo::remove_package_variables;
 
-use crate::in_repository;
+use crate::repository::in_repository;
 
 /// Runs `dev/test` with the whole matrix, and passes `arguments` on to the tests with real servers.
 pub fn run(arguments: &[String]) -> Result<()> {

@@ -15,7 +15,7 @@ use quorate_engines::{PROFILES, Setup};
 use serde_json::Value;
 
 use self::mutation::Mutator;
-use crate::in_repository;
+use crate::repository::in_repository;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Parser {
@@ -57,7 +57,7 @@ pub fn run(only: &[Parser], inputs: u32, seed: u64, manifests: &[PathBuf]) -> Re
 }
 
 /// Gives 1 if `parse` accepts its input. An error or a panic is a finding, and shows that input.
-fn trial(input: &dyn std::fmt::Debug, parse: impl FnOnce() -> Result<bool>) -> Result<u32> {
+fn try_input(input: &dyn std::fmt::Debug, parse: impl FnOnce() -> Result<bool>) -> Result<u32> {
     let outcome = catch_unwind(AssertUnwindSafe(parse)).unwrap_or(Err(anyhow!("it panicked")));
     outcome.map(u32::from).with_context(|| format!("the input was {input:?}"))
 }
@@ -68,7 +68,7 @@ fn gtids(mutator: &mut Mutator, inputs: u32) -> Result<u32> {
     let one = |_| {
         let seed = mutator.pick(&GTID_SETS);
         let text = mutator.text(seed);
-        trial(&text, || {
+        try_input(&text, || {
             let Ok(set) = parse(&text) else { return Ok(false) };
             ensure!(parse(&(notation.print)(&set)?)? == set, "it is printed as another set");
             ensure!(set.without(&set).count() == 0 && set.union(&set).count() == set.count());
@@ -85,7 +85,7 @@ fn settings(mutator: &mut Mutator, inputs: u32) -> Result<u32> {
         let (profile, (name, value)) = (mutator.pick(PROFILES), mutator.pick(&SETTINGS));
         let name = if mutator.one_in(3) { mutator.text(name) } else { (*name).to_owned() };
         let value = Scalar::Text(mutator.text(value));
-        trial(&(profile.name, &name, &value), || {
+        try_input(&(profile.name, &name, &value), || {
             if (profile.refuse_parameter)(&name, &value).is_some() {
                 return Ok(false);
             }
@@ -113,16 +113,15 @@ fn conversions(mutator: &mut Mutator, inputs: u32, more: &[PathBuf]) -> Result<u
     }
     let one = |_| {
         let ((documents, text), (donors, _)) = (mutator.pick(&seeds), mutator.pick(&seeds));
-        let input = match mutator.one_in(4) {
-            true => mutator.bytes(text.as_bytes()),
-            false => {
-                let mut documents = documents.clone();
-                let (chosen, donor) = (mutator.below(documents.len()), mutator.pick(donors));
-                mutator.value(&mut documents[chosen], donor);
-                Vec::from_iter(documents.iter().map(Value::to_string)).join("\n---\n").into()
-            }
+        let input = if mutator.one_in(4) {
+            mutator.bytes(text.as_bytes())
+        } else {
+            let mut documents = documents.clone();
+            let (chosen, donor) = (mutator.below(documents.len()), mutator.pick(donors));
+            mutator.value(&mut documents[chosen], donor);
+            Vec::from_iter(documents.iter().map(Value::to_string)).join("\n---\n").into()
         };
-        trial(&String::from_utf8_lossy(&input), || {
+        try_input(&String::from_utf8_lossy(&input), || {
             let Ok(ours) = quorate_manifest::convert(&input) else { return Ok(false) };
             if !ours.is_empty() {
                 let again = quorate_manifest::convert(ours.join("---\n").as_bytes());

@@ -44,16 +44,16 @@ impl Fault {
 
     fn measure(self, cluster: &Bench, series: &mut Series) -> Result<Duration> {
         let (namespace, old) = (cluster.platform(), cluster.primary()?);
-        let (lab, node) = (namespace.test_cluster, namespace.node_of(&old)?);
+        let (test_cluster, node) = (namespace.test_cluster, namespace.node_of(&old)?);
         let writer = cluster.writer(1)?;
         match self {
             Self::ServerCrash => namespace.crash_server(&old)?,
-            Self::NodeDeath => lab.kill_node(&node)?,
+            Self::NodeDeath => test_cluster.kill_node(&node)?,
             Self::PodDeleted => drop(namespace.kubectl(&format!("delete pod {old}"))?),
             Self::Switchover => drop(cluster.run("switchover", &[])?),
         }
         let ledger = writer.finish()?;
-        lab.boot_node(&node)?;
+        test_cluster.boot_node(&node)?;
         series.add_replacement(cluster, old, &ledger)
     }
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod dist;
+mod doctor;
 mod failover;
 mod floor;
 mod full;
@@ -9,13 +10,13 @@ mod fuzz;
 mod kubernetes;
 mod patroni;
 mod probe;
+mod repository;
 mod restart;
 mod rounds;
 mod scale;
 mod series;
 mod soak;
 mod steady;
-mod survey;
 mod testbed;
 mod upgrade;
 
@@ -43,9 +44,9 @@ enum Task {
     /// Run Kubernetes in private namespaces on this machine. Needs root.
     #[command(subcommand)]
     Testbed(testbed::Testbed),
-    /// Survey other vendors' own definitions and examples on the test bed. Needs root.
+    /// Check `doctor` against other vendors' CRDs and examples on the test bed. Needs root.
     Vendors {
-        /// It has a folder for each vendor, with a crd.yaml and examples beside it.
+        /// A folder with one folder for each vendor, which holds a crd.yaml and examples.
         folder: PathBuf,
         #[command(flatten)]
         subject: Subject,
@@ -55,7 +56,7 @@ enum Task {
         /// The same seed gives the same faults [default: a random one]
         #[arg(long)]
         seed: Option<u64>,
-        /// How many faults have to strike.
+        /// How many faults to inject.
         #[arg(long, default_value_t = 200)]
         faults: usize,
         /// On the test bed, with partitions and dead nodes. Needs root.
@@ -84,10 +85,10 @@ enum Task {
     },
     /// Feed our parsers mutated input. Fails on a panic, or on output that does not read back.
     Fuzz {
-        /// Only this one. It can be given more than once [default: all]
+        /// Only this parser. It can be given more than once [default: all]
         #[arg(long)]
         parser: Vec<fuzz::Parser>,
-        /// How many inputs each gets.
+        /// How many inputs each parser gets.
         #[arg(long, default_value_t = 20_000)]
         inputs: u32,
         /// The same seed gives the same inputs [default: a random one]
@@ -119,7 +120,7 @@ enum Benchmark {
         patroni: bool,
         /// Only this fault. It can be given more than once [default: all]
         #[arg(long)]
-        fault: Vec<failover::Disruption>,
+        fault: Vec<probe::Disruption>,
         #[command(flatten)]
         options: Options,
     },
@@ -141,7 +142,7 @@ enum Benchmark {
     },
     /// The operator's cost with many clusters, whose agents are simulated. Needs root.
     Scale {
-        /// How many in the end.
+        /// How many clusters there are in the end.
         #[arg(long, default_value_t = 1000)]
         clusters: usize,
         #[command(flatten)]
@@ -171,7 +172,7 @@ enum Benchmark {
     },
     /// The write gap through the Service for each fault. Fails if any row is lost. Needs root.
     Kubernetes(Options),
-    /// A survey of 500 and of 5,000 clusters, and the requests that it makes. Needs root.
+    /// `doctor` on 500 and on 5,000 clusters, and the requests that it makes. Needs root.
     Doctor(Options),
     /// Writes while the Kubernetes API is away. Fails if they stop, or any is lost. Needs root.
     Outage {
@@ -212,16 +213,16 @@ fn or_release(binary: Option<PathBuf>) -> Result<PathBuf> {
     binary.map_or_else(|| quorate_harness::cargo::build_quorate(Profile::Release), Ok)
 }
 
-fn in_repository(path: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
-}
-
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Full { arguments } => full::run(&arguments),
-        Task::Bench(Benchmark::Failover { patroni, fault, options: it }) => {
-            failover::run(&it.subject.build()?, it.subject.engine, it.runs, &fault, patroni)
-        }
+        Task::Bench(Benchmark::Failover { patroni, fault, options }) => failover::run(
+            &options.subject.build()?,
+            options.subject.engine,
+            options.runs,
+            &fault,
+            patroni,
+        ),
         Task::Bench(Benchmark::Throughput { windows, subject }) => {
             steady::throughput(&subject.build()?, subject.engine, windows)
         }
@@ -241,11 +242,11 @@ fn main() -> Result<()> {
             options.runs,
             &durability,
         ),
-        Task::Bench(Benchmark::Backup { megabytes, options: it }) => {
-            backup::run(&it.subject.build()?, it.subject.engine, it.runs, megabytes)
+        Task::Bench(Benchmark::Backup { megabytes, options }) => {
+            backup::run(&options.subject.build()?, options.subject.engine, options.runs, megabytes)
         }
-        Task::Bench(Benchmark::Kubernetes(it)) => {
-            kubernetes::faults(&it.subject.build()?, it.subject.engine, it.runs)
+        Task::Bench(Benchmark::Kubernetes(options)) => {
+            kubernetes::faults(&options.subject.build()?, options.subject.engine, options.runs)
         }
         Task::Bench(Benchmark::Outage { seconds, subject }) => kubernetes::outage(
             &subject.build()?,
@@ -253,8 +254,10 @@ fn main() -> Result<()> {
             Duration::from_secs(seconds.into()),
         ),
         Task::Bench(Benchmark::Rounds { seeds }) => rounds::run(seeds),
-        Task::Bench(Benchmark::Doctor(it)) => survey::scale(&it.subject.build()?, it.runs),
-        Task::Vendors { folder, subject } => survey::vendors(&subject.build()?, &folder),
+        Task::Bench(Benchmark::Doctor(options)) => {
+            doctor::scale(&options.subject.build()?, options.runs)
+        }
+        Task::Vendors { folder, subject } => doctor::vendors(&subject.build()?, &folder),
         Task::Upgrade { engine, from, binary } => {
             let old = from.map_or_else(upgrade::build_last_release, Ok)?;
             let new =

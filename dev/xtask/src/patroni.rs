@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use quorate_api::Address;
-use quorate_harness::{Engine, Folder, Login, PATIENCE, Process, Running, eventually};
+use quorate_harness::{Engine, Folder, Login, Process, Running, WAIT_LIMIT, eventually};
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
 use serde_json::{Value, json};
 
-use crate::failover::Disruption;
 use crate::floor::postgres::unprivileged;
 use crate::floor::{HOST, free_port};
-use crate::probe::{Cost, Probe};
+use crate::probe::{Cost, Disruption, Probe};
 
 const LOOP_WAIT: Duration = Duration::from_secs(1);
 const ROUTER_PACE: Duration = Duration::from_millis(10);
@@ -26,7 +25,7 @@ struct Member {
     login: Login,
 }
 
-struct Site<'a> {
+struct Deployment<'a> {
     folder: &'a Folder,
     programs: PathBuf,
     postgres: PathBuf,
@@ -35,7 +34,7 @@ struct Site<'a> {
     password: String,
 }
 
-impl Site<'_> {
+impl Deployment<'_> {
     fn run(&self, program: &str, arguments: &[&str]) -> Result<Running> {
         let mut command = unprivileged(self.folder, &self.programs.join(program));
         command.env_remove("http_proxy").env_remove("HTTP_PROXY");
@@ -121,7 +120,9 @@ impl Site<'_> {
         eventually("two standbys in Patroni's quorum", || {
             let members: Vec<Value> =
                 serde_json::from_str(&self.control(&["list", "-f", "json"])?)?;
-            let votes = |it: &&Value| it["Role"] == "Quorum Standby" && it["State"] == "streaming";
+            let votes = |member: &&Value| {
+                member["Role"] == "Quorum Standby" && member["State"] == "streaming"
+            };
             ensure!(members.iter().filter(votes).count() == 2, "it lists {members:?}");
             Ok(())
         })
@@ -130,7 +131,7 @@ impl Site<'_> {
 
 /// Measures one fault on a new cluster. `postgres` is the server's program.
 pub fn measure(folder: &Folder, postgres: &Path, disruption: Disruption) -> Result<Cost> {
-    let site = Site {
+    let deployment = Deployment {
         folder,
         programs: quorate_harness::programs::install_patroni()?,
         postgres: postgres.with_file_name(""),
@@ -138,30 +139,39 @@ pub fn measure(folder: &Folder, postgres: &Path, disruption: Disruption) -> Resu
         etcd: format!("{HOST}:{}", free_port()?),
         password: uuid::Uuid::new_v4().simple().to_string(),
     };
-    fs::create_dir(&site.home)?;
-    let etcd = site.start_etcd()?;
-    let members = [site.start_member("n0")?, site.start_member("n1")?, site.start_member("n2")?];
-    site.await_quorum()?;
+    fs::create_dir(&deployment.home)?;
+    let etcd = deployment.start_etcd()?;
+    let members = [
+        deployment.start_member("n0")?,
+        deployment.start_member("n1")?,
+        deployment.start_member("n2")?,
+    ];
+    deployment.await_quorum()?;
 
-    let logs = || format!("{:#?}", members.each_ref().map(|it| it.patroni.printed()));
-    let cost = strike(&site, &members, disruption).with_context(logs)?;
+    let logs = || format!("{:#?}", members.each_ref().map(|member| member.patroni.printed()));
+    let cost = inject(&deployment, &members, disruption).with_context(logs)?;
     drop((members, etcd));
     // Patroni may have started the old primary's server again.
-    let left = || folder.processes().into_iter().filter(|it| works_in(*it, &site.home));
+    let left =
+        || folder.processes().into_iter().filter(|process| works_in(*process, &deployment.home));
     eventually("Patroni's servers to end", || {
         let count = left().inspect(|process| drop(process.kill())).count();
         ensure!(count == 0, "{count} processes were left");
         Ok(())
     })?;
-    fs::remove_dir_all(&site.home)?;
+    fs::remove_dir_all(&deployment.home)?;
     Ok(cost)
 }
 
 fn works_in(process: Process, home: &Path) -> bool {
-    fs::read_link(process.working_folder()).is_ok_and(|it| it.starts_with(home))
+    fs::read_link(process.working_folder()).is_ok_and(|folder| folder.starts_with(home))
 }
 
-fn strike(site: &Site, [primary, others @ ..]: &[Member; 3], how: Disruption) -> Result<Cost> {
+fn inject(
+    deployment: &Deployment,
+    [primary, others @ ..]: &[Member; 3],
+    how: Disruption,
+) -> Result<Cost> {
     let mut standbys = [others[0].login.connect()?, others[1].login.connect()?];
     let probe = Probe::start(primary.login.clone())?;
     // Or the fault would always fall on the same moment of Patroni's loop.
@@ -171,7 +181,7 @@ fn strike(site: &Site, [primary, others @ ..]: &[Member; 3], how: Disruption) ->
     match how {
         Disruption::Switchover => {
             let arguments = ["-c", "n0.yml", "switchover", "--force", "--candidate", "n1"];
-            _command = Some(site.run("patronictl", &arguments)?);
+            _command = Some(deployment.run("patronictl", &arguments)?);
         }
         Disruption::Crash => primary.server.kill()?,
         Disruption::Loss => {
@@ -183,8 +193,8 @@ fn strike(site: &Site, [primary, others @ ..]: &[Member; 3], how: Disruption) ->
             primary.server.freeze_family()?;
         }
     }
-    let struck = Instant::now();
-    while struck.elapsed() < PATIENCE {
+    let fault_time = Instant::now();
+    while fault_time.elapsed() < WAIT_LIMIT {
         for (member, session) in others.iter().zip(&mut standbys) {
             if session.is_writable()? {
                 probe.redirect(member.login.address.clone());

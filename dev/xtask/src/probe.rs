@@ -8,9 +8,18 @@ use anyhow::{Context, Result, anyhow, bail};
 use quorate_api::Address;
 use quorate_drill::load::{Client, Load, longest_gap};
 use quorate_engines::Dialect;
-use quorate_harness::{Login, PATIENCE};
+use quorate_harness::{Login, WAIT_LIMIT};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
+
+/// What is done to the primary.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Disruption {
+    Switchover,
+    Crash,
+    Loss,
+    Freeze,
+}
 
 /// What one fault cost.
 #[derive(Clone, Copy)]
@@ -66,7 +75,7 @@ async fn write(
     let load = Load::begin(&client).await?;
     let advance = async || {
         let stopped = || format!("writes do not flow: {:?}", load.last_error.borrow());
-        timeout(PATIENCE, load.wait_for_writes()).await.with_context(stopped)
+        timeout(WAIT_LIMIT, load.wait_for_writes()).await.with_context(stopped)
     };
     let follow = async {
         advance().await?;
@@ -83,7 +92,7 @@ async fn write(
     };
     let acknowledged = load.acknowledged.take();
     let (from, to) = longest_gap(&acknowledged, injected_at, Instant::now());
-    let present = client.rows(PATIENCE).await?;
-    let lost = acknowledged.iter().filter(|it| !present.contains(&it.row)).count();
+    let present = client.rows(WAIT_LIMIT).await?;
+    let lost = acknowledged.iter().filter(|write| !present.contains(&write.row)).count();
     Ok(Cost { gap: to - from, lost })
 }

@@ -11,7 +11,7 @@ pub fn run(seeds: u64) -> Result<()> {
         let runs =
             (0..seeds).map(|seed| update_rounds(Layout { members: 30, shards, replicas }, seed));
         let (mut managed, mut single): (Vec<_>, Vec<_>) =
-            runs.map(|it| it.map(<(_, _)>::from)).collect::<Result<_, _>>()?;
+            runs.map(|run| run.map(<(_, _)>::from)).collect::<Result<_, _>>()?;
         managed.sort();
         single.sort();
         let (middle, last) = (managed.len() / 2, managed.len() - 1);

@@ -16,7 +16,7 @@ use kube::config::Kubeconfig;
 use kube::{Api, Client, Config};
 use quorate_api::{API_VERSION, DatabaseCluster};
 use quorate_harness::kubernetes::{OPERATOR, OPERATOR_NAMESPACE, TestCluster};
-use quorate_harness::{PATIENCE, Process, Running, lock_binary};
+use quorate_harness::{Process, Running, WAIT_LIMIT, lock_binary};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -90,13 +90,14 @@ pub fn run(binary: &Path, clusters: usize) -> Result<()> {
         }
     });
     outcome.with_context(|| {
-        let log = operator.printed().map(|it| it.stdout + &it.stderr).unwrap_or_default();
+        let log =
+            operator.printed().map(|printed| printed.stdout + &printed.stderr).unwrap_or_default();
         let last = Vec::from_iter(log.lines().rev().take(20)).join("\n");
         format!("the operator's log, from its end:\n{last}")
     })
 }
 
-/// It has its own service account, so the API server treats and audits it as when it is a pod.
+/// Runs the operator with its service account, so the API server treats and audits it like a pod.
 fn operator_command(
     test_cluster: &TestCluster,
     binary: &Path,
@@ -148,9 +149,9 @@ impl Bench<'_> {
             let (rest, busy) = (self.watch(false, WINDOW).await?, self.watch(true, WINDOW).await?);
             all_writes += rest.1 + busy.1;
             let megabytes = self.operator.resident_bytes()? as f64 / 1e6;
-            shares.push([megabytes, rest.0, busy.0].map(|it| it / size as f64));
+            shares.push([megabytes, rest.0, busy.0].map(|cost| cost / size as f64));
             let resident = format!("{megabytes:.0} MB");
-            let [at_rest, under_writes] = [rest.0, busy.0].map(|it| format!("{it:.3}"));
+            let [at_rest, under_writes] = [rest.0, busy.0].map(|cores| format!("{cores:.3}"));
             eprintln!("{resident}, with {at_rest} cores at rest and {under_writes} under writes");
             table.add_row([
                 size.to_string(),
@@ -165,7 +166,7 @@ impl Bench<'_> {
         );
         let is_linear = shares
             .iter()
-            .all(|later| later.iter().zip(shares[0]).all(|(it, first)| *it <= first * LEEWAY));
+            .all(|later| later.iter().zip(shares[0]).all(|(cost, first)| *cost <= first * LEEWAY));
         println!(
             "Each cluster costs no more than it did among {FIRST_SIZE}: {}.",
             yes_or_no(is_linear)
@@ -179,13 +180,13 @@ impl Bench<'_> {
     async fn take_over(&self, clusters: usize, streams_before: usize) -> Result<()> {
         let (began, written) = (Instant::now(), self.writes()?);
         while self.pods.streams.load(Ordering::Relaxed) < streams_before + 3 * clusters {
-            ensure!(began.elapsed() < PATIENCE, "the new operator has not reached every agent");
+            ensure!(began.elapsed() < WAIT_LIMIT, "the new operator has not reached every agent");
             sleep(Duration::from_millis(100)).await;
         }
         let reached = began.elapsed();
         sleep(WINDOW).await;
         while self.watch(false, WINDOW / 3).await?.1 > 0 {
-            ensure!(began.elapsed() < PATIENCE * 3, "the new operator does not come to rest");
+            ensure!(began.elapsed() < WAIT_LIMIT * 3, "the new operator does not come to rest");
         }
         let (writes, rested) = (self.writes()? - written, began.elapsed());
         println!(
@@ -205,7 +206,8 @@ impl Bench<'_> {
             median(times),
             yes_or_no(last <= DECIDED_WITHIN.as_secs_f64())
         );
-        let [first, second] = [first_peak, self.operator.peak_bytes()?].map(|it| it as f64 / 1e6);
+        let [first, second] =
+            [first_peak, self.operator.peak_bytes()?].map(|bytes| bytes as f64 / 1e6);
         println!(
             "The first operator's peak was {first:.0} MB, and the second's {second:.0} MB. \
              Under {MEGABYTES} MB: {}.",
@@ -215,7 +217,12 @@ impl Bench<'_> {
     }
 
     fn writes(&self) -> Result<usize> {
-        Ok(self.test_cluster.operator_writes()?.iter().filter(|it| it.resource != "leases").count())
+        Ok(self
+            .test_cluster
+            .operator_writes()?
+            .iter()
+            .filter(|write| write.resource != "leases")
+            .count())
     }
 
     async fn create(&self, name: String) -> Result<()> {
@@ -225,7 +232,7 @@ impl Bench<'_> {
             sleep(Duration::from_secs(1)).await;
             match self.api.get(&name).await?.data["status"].take() {
                 status if status["phase"] == "Ready" => return Ok(()),
-                status if began.elapsed() > PATIENCE => bail!("{name} is not Ready: {status:#}"),
+                status if began.elapsed() > WAIT_LIMIT => bail!("{name} is not Ready: {status:#}"),
                 _ => {}
             }
         }
@@ -243,15 +250,16 @@ impl Bench<'_> {
 
     /// The seconds until each successor has its assignment, which follows the record's write.
     async fn fail_over(&self) -> Result<Vec<f64>> {
-        let victims = Vec::from_iter((0..FAILOVERS).map(|it| self.pods.members(&name(it))));
-        let struck = Instant::now();
-        victims.iter().for_each(|it| it.send_modify(members::Members::crash_primary));
+        let victims = Vec::from_iter((0..FAILOVERS).map(|number| self.pods.members(&name(number))));
+        let fault_time = Instant::now();
+        victims.iter().for_each(|members| members.send_modify(members::Members::crash_primary));
         let mut times = Vec::new();
         for members in victims {
-            let mut news = members.subscribe();
-            let replaced = timeout(PATIENCE, news.wait_for(|it| it.replaced.is_some())).await;
+            let mut changes = members.subscribe();
+            let replaced =
+                timeout(WAIT_LIMIT, changes.wait_for(|members| members.replaced.is_some())).await;
             let replaced = replaced.context("a cluster did not fail over")??.replaced;
-            times.extend(replaced.map(|at| (at - struck).as_secs_f64()));
+            times.extend(replaced.map(|at| (at - fault_time).as_secs_f64()));
         }
         Ok(times)
     }

@@ -1,6 +1,6 @@
 //! Random faults against real servers, under a checked load.
 
-mod blows;
+mod inject;
 mod plan;
 
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use quorate_api::{ClusterStatus, Phase};
 use quorate_harness::kubernetes::{Namespace, TestCluster};
 use quorate_harness::{Cluster, Engine, Folder, Ledger, ROWS_TABLE, eventually, lock_binary};
 
-use self::blows::Ground;
+use self::inject::SoakPlatform;
 use self::plan::{Kind, Round, Spec};
 
 /// The table is emptied after so many rounds, since each round reads all of it from every member.
@@ -31,8 +31,8 @@ pub fn run(
     let spec = Spec::FIRST.lines(engine);
     let _lock = lock_binary(binary)?;
     if !kubernetes {
-        return Folder::with(binary, engine, |it| {
-            soak(&it.create("soak", &[&spec])?, seed, faults)
+        return Folder::with(binary, engine, |folder| {
+            soak(&folder.create("soak", &[&spec])?, seed, faults)
         });
     }
     Namespace::with(&TestCluster::start(binary)?, engine, |namespace| {
@@ -40,52 +40,57 @@ pub fn run(
     })
 }
 
-fn soak<G: Ground>(cluster: &Cluster<G>, seed: u64, faults: usize) -> Result<()> {
-    let (mut struck, mut owed) = (BTreeMap::<Kind, usize>::new(), Ledger::default());
+fn soak<P: SoakPlatform>(cluster: &Cluster<P>, seed: u64, faults: usize) -> Result<()> {
+    let (mut injected, mut acknowledged) = (BTreeMap::<Kind, usize>::new(), Ledger::default());
     let (began, first_epoch) = (Instant::now(), cluster.epoch()?);
-    for (number, round) in (1..).zip(plan::rounds(seed, G::KINDS, G::MOST_MEMBERS)) {
-        let so_far: usize = struck.values().sum();
+    for (number, round) in (1..).zip(plan::rounds(seed, P::KINDS, P::MOST_MEMBERS)) {
+        let so_far: usize = injected.values().sum();
         if so_far >= faults {
             break;
         }
-        eprintln!("{:.0?}, {so_far} faults. Round {number}: {:?}", began.elapsed(), round.blows);
-        let kinds = play(cluster, &round, &mut owed)
+        eprintln!("{:.0?}, {so_far} faults. Round {number}: {:?}", began.elapsed(), round.faults);
+        let kinds = run_round(cluster, &round, &mut acknowledged)
             .with_context(|| format!("round {number} of seed {seed} failed: {round:?}"))?;
-        kinds.into_iter().for_each(|kind| *struck.entry(kind).or_default() += 1);
+        kinds.into_iter().for_each(|kind| *injected.entry(kind).or_default() += 1);
         if number % ROUNDS_KEPT == 0 {
             cluster.read_write()?.connect()?.execute(&format!("TRUNCATE {ROWS_TABLE}"))?;
-            owed = Ledger::default();
+            acknowledged = Ledger::default();
         }
     }
     println!(
-        "{} faults and {} new epochs in {:.0?}: {struck:?}\n\
+        "{} faults and {} new epochs in {:.0?}: {injected:?}\n\
          No acknowledged row was lost, no second member took writes, and every round ended Ready.",
-        struck.values().sum::<usize>(),
+        injected.values().sum::<usize>(),
         cluster.epoch()? - first_epoch,
         began.elapsed(),
     );
     Ok(())
 }
 
-/// Gives the faults that struck.
-fn play<G: Ground>(cluster: &Cluster<G>, round: &Round, owed: &mut Ledger) -> Result<Vec<Kind>> {
+/// Runs one round, checks the cluster, and gives the faults that took effect.
+fn run_round<P: SoakPlatform>(
+    cluster: &Cluster<P>,
+    round: &Round,
+    acknowledged: &mut Ledger,
+) -> Result<Vec<Kind>> {
     let (status, epoch) = (cluster.status()?, cluster.epoch()?);
     let writer = cluster.writer(2)?;
-    let (struck, direct_writes) = cluster.with_direct_writes(|| {
-        let struck = inflict(cluster, &status, round)?;
+    let (injected, direct_writes) = cluster.with_direct_writes(|| {
+        let injected = inject_round(cluster, &status, round)?;
         await_spec(cluster)?;
-        writer.wait_for_progress().map(|()| struck)
+        writer.wait_for_progress().map(|()| injected)
     })?;
-    *owed = std::mem::take(owed).and(writer.finish()?);
-    let status = cluster.verify(owed)?;
+    *acknowledged = std::mem::take(acknowledged).and(writer.finish()?);
+    let status = cluster.verify(acknowledged)?;
 
     let lost = direct_writes.missing_from(&cluster.read_write()?.connect()?.rows()?);
     ensure!(lost.is_empty(), "rows that a member acknowledged directly are lost: {lost:?}");
     let (handovers, epochs) = (direct_writes.handovers(), cluster.epoch()? - epoch);
     ensure!(handovers <= epochs, "the writer changed {handovers} times in {epochs} new epochs");
-    let must_depose = !struck.is_empty() && round.deposes(cluster.resource()?.spec.detect_after());
-    ensure!(epochs > 0 || !must_depose, "the primary was never replaced");
-    if struck.contains(&Kind::ChangeSpec) {
+    let must_replace_primary =
+        !injected.is_empty() && round.replaces_primary(cluster.resource()?.spec.detect_after());
+    ensure!(epochs > 0 || !must_replace_primary, "the primary was never replaced");
+    if injected.contains(&Kind::ChangeSpec) {
         let members = usize::from(round.spec.members);
         ensure!(status.members.len() == members, "it is Ready with {:?}", status.members);
         for (name, value) in round.spec.settings(cluster.platform().engine()) {
@@ -93,35 +98,35 @@ fn play<G: Ground>(cluster: &Cluster<G>, round: &Round, owed: &mut Ledger) -> Re
             ensure!(found == vec![value.to_string(); members], "it is Ready with {name} {found:?}");
         }
     }
-    Ok(struck)
+    Ok(injected)
 }
 
-fn inflict<G: Ground>(
-    cluster: &Cluster<G>,
+fn inject_round<P: SoakPlatform>(
+    cluster: &Cluster<P>,
     status: &ClusterStatus,
     round: &Round,
 ) -> Result<Vec<Kind>> {
-    let mut members = Vec::from_iter(status.members.iter().map(|it| &it.name));
+    let mut members = Vec::from_iter(status.members.iter().map(|member| &member.name));
     members.sort_by_key(|name| Some(*name) != status.primary.as_ref());
-    let aimed = round
-        .blows
-        .iter()
-        .map(|blow| Ok((blow, blows::aim(cluster, *blow, members[blow.victim], round.spec)?)));
-    let aimed = aimed.collect::<Result<Vec<_>>>()?;
+    let injections = round.faults.iter().map(|fault| {
+        Ok((fault, inject::prepare(cluster, *fault, members[fault.victim], round.spec)?))
+    });
+    let injections = injections.collect::<Result<Vec<_>>>()?;
     thread::scope(|scope| {
-        let threads = Vec::from_iter(aimed.into_iter().map(|(blow, strike)| {
+        let threads = Vec::from_iter(injections.into_iter().map(|(fault, injection)| {
             scope.spawn(move || {
-                thread::sleep(blow.after);
-                Ok(strike()?.then_some(blow.kind))
+                thread::sleep(fault.after);
+                Ok(injection()?.then_some(fault.kind))
             })
         }));
-        let ends =
-            threads.into_iter().map(|it| it.join().map_err(|_| anyhow!("a fault panicked"))?);
+        let ends = threads
+            .into_iter()
+            .map(|thread| thread.join().map_err(|_| anyhow!("a fault panicked"))?);
         ends.filter_map(Result::transpose).collect()
     })
 }
 
-fn await_spec<G: Ground>(cluster: &Cluster<G>) -> Result<()> {
+fn await_spec<P: SoakPlatform>(cluster: &Cluster<P>) -> Result<()> {
     eventually("it to be Ready on its latest spec", || {
         let resource = cluster.resource()?;
         let status = resource.status.context("it has no status")?;

@@ -1,4 +1,4 @@
-//! What Quorate costs while nothing fails, and whether a busy machine or a sick member unsettles it.
+//! What Quorate costs while nothing fails, and whether a busy machine or a crashing member unsettles it.
 
 use std::f64::consts::FRAC_PI_2;
 use std::path::Path;
@@ -20,7 +20,7 @@ const SPINNERS_PER_CORE: usize = 4;
 const CRASHES: usize = 20;
 
 /// Inserts rows with no pause, on several connections, and gives the commits per second.
-fn flood(login: &Login, time: Duration) -> Result<f64> {
+fn write_at_full_speed(login: &Login, time: Duration) -> Result<f64> {
     let sessions = (0..CONNECTIONS).map(|_| login.connect()).collect::<Result<Vec<_>>>()?;
     let started = Instant::now();
     let commits = thread::scope(|scope| {
@@ -34,7 +34,8 @@ fn flood(login: &Login, time: Duration) -> Result<f64> {
                 Ok(commits)
             })
         }));
-        let counts = writers.into_iter().map(|it| it.join().map_err(|_| anyhow!("it panicked"))?);
+        let counts =
+            writers.into_iter().map(|writer| writer.join().map_err(|_| anyhow!("it panicked"))?);
         counts.sum::<Result<u32>>()
     })?;
     Ok(f64::from(commits) / started.elapsed().as_secs_f64())
@@ -51,12 +52,15 @@ pub fn throughput(binary: &Path, engine: Engine, rounds: u16) -> Result<()> {
         let ours = agents.chain([folder.operator()]).collect::<Result<Vec<_>>>()?;
         let mut rates = [const { Vec::new() }; 3];
         for round in 0..usize::from(rounds) {
-            // Each comes after each other equally often, since one leaves work for the next.
+            // Each way follows each other equally often, since one leaves work for the next.
             for way in if round % 2 == 0 { [0, 1, 2] } else { [1, 0, 2] } {
                 let stopped = if way == 0 { &ours[..] } else { &[] };
-                stopped.iter().try_for_each(|it| it.signal(rustix::process::Signal::STOP))?;
-                rates[way].push(flood(if way == 2 { &routed } else { &direct }, WINDOW)?);
-                stopped.iter().try_for_each(|it| it.resume())?;
+                stopped
+                    .iter()
+                    .try_for_each(|process| process.signal(rustix::process::Signal::STOP))?;
+                rates[way]
+                    .push(write_at_full_speed(if way == 2 { &routed } else { &direct }, WINDOW)?);
+                stopped.iter().try_for_each(|process| process.resume())?;
             }
         }
         ensure!(cluster.epoch()? == epoch, "the primary changed meanwhile");
@@ -69,15 +73,15 @@ pub fn throughput(binary: &Path, engine: Engine, rounds: u16) -> Result<()> {
     let mut table = table(&["Quorate", "Median", "Of the first", "Standard error"]);
     let shares = rates
         .each_ref()
-        .map(|all| Vec::from_iter(all.iter().zip(&rates[0]).map(|(it, base)| it / base)));
+        .map(|all| Vec::from_iter(all.iter().zip(&rates[0]).map(|(rate, base)| rate / base)));
     let titles = ["stopped", "running", "running, and forwarding"];
     for ((title, all), shares) in titles.iter().zip(&rates).zip(&shares) {
         let (middle, count) = (median(shares.clone()), shares.len() as f64);
-        // That of a median is √(π/2) times that of a mean.
+        // The standard error of a median is √(π/2) times that of a mean.
         let error = FRAC_PI_2.sqrt()
-            * shares.iter().map(|it| (it - middle).powi(2)).sum::<f64>().sqrt()
+            * shares.iter().map(|share| (share - middle).powi(2)).sum::<f64>().sqrt()
             / count;
-        let [middle, error] = [middle, error].map(|it| format!("{:.1}%", it * 100.0));
+        let [middle, error] = [middle, error].map(|share| format!("{:.1}%", share * 100.0));
         table.add_row([title.to_string(), format!("{:.0}", median(all.clone())), middle, error]);
     }
     let met = yes_or_no(median(shares[1].clone()) >= 1.0 - ALLOWED_COST);
@@ -91,21 +95,21 @@ pub fn calm(binary: &Path, engine: Engine, time: Duration) -> Result<()> {
     Folder::with(binary, engine, |folder| {
         let cluster = folder.create("bench", &[])?;
         let (epoch, writer) = (cluster.epoch()?, cluster.writer(1)?);
-        let sick = cluster.primary()?;
-        cluster.keep_crashing(&sick, CRASHES)?;
+        let crashing = cluster.primary()?;
+        cluster.keep_crashing(&crashing, CRASHES)?;
         let ledger = writer.finish()?;
         cluster.verify(&ledger)?;
         let failovers = cluster.epoch()? - epoch;
         println!(
-            "{sick} was the primary, and crashed {CRASHES} times. {}",
-            toll(failovers, &ledger)
+            "{crashing} was the primary, and crashed {CRASHES} times. {}",
+            summary(failovers, &ledger)
         );
         ensure!(failovers == 1, "it flapped");
         saturate(&cluster, time)
     })
 }
 
-fn toll(failovers: u64, ledger: &Ledger) -> String {
+fn summary(failovers: u64, ledger: &Ledger) -> String {
     let gap = ledger.longest_gap().unwrap_or_default();
     format!("Failovers: {failovers}. Longest time between two acknowledged writes: {gap:.3?}.")
 }
@@ -119,11 +123,11 @@ fn saturate(cluster: &Cluster, time: Duration) -> Result<()> {
         Running::start(command.args(["sh", "-c", "while :; do :; done"]))
     };
     let _spinning = (0..spinners).map(spin).collect::<Result<Vec<_>>>()?;
-    let rate = flood(&login, time)?;
+    let rate = write_at_full_speed(&login, time)?;
     let (ledger, failovers) = (writer.finish()?, cluster.epoch()? - epoch);
     println!(
         "{spinners} processes spun for {time:?}, beside {rate:.0} commits a second. {}",
-        toll(failovers, &ledger)
+        summary(failovers, &ledger)
     );
     ensure!(failovers == 0, "there was a false failover");
     cluster.verify_rows(&ledger)

@@ -57,12 +57,12 @@ fn up(profile: Profile) -> Result<()> {
     // Not by its path, which the build may have given to a new file by then.
     let mut owner = Command::new("/proc/self/exe");
     owner.arg0("xtask").args(["testbed", "own"]);
-    let lab = SharedTestbed::find()?.up(owner, profile)?;
+    let test_cluster = SharedTestbed::find()?.up(owner, profile)?;
     println!(
         "The test bed is ready, with its logs in {}
   cargo xtask testbed run kubectl apply -f examples/mysql.yaml
   cargo xtask testbed down",
-        lab.log_folder()?.display()
+        test_cluster.log_folder()?.display()
     );
     Ok(())
 }

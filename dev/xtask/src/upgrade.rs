@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use quorate_api::Phase;
 use quorate_harness::{Cluster, Engine, Fault, Folder, Process, eventually};
 
-use crate::in_repository;
+use crate::repository::in_repository;
 
 /// The commit of the last release.
 const LAST_RELEASE: &str = "284323f";
@@ -52,8 +52,8 @@ pub fn build_last_release() -> Result<PathBuf> {
 /// Upgrades a cluster of each of these engines from `old` to `new`.
 pub fn run(old: &Path, new: &Path, engines: &[Engine]) -> Result<()> {
     for &engine in engines {
-        let story = if engine == Engine::Solr { upgrade_solr } else { upgrade_sql };
-        Folder::with(old, engine, |folder| story(folder, new)).context(engine.name())?;
+        let scenario = if engine == Engine::Solr { upgrade_solr } else { upgrade_sql };
+        Folder::with(old, engine, |folder| scenario(folder, new)).context(engine.name())?;
         println!("{}: upgraded with nothing lost, and the old archive restores", engine.name());
     }
     Ok(())
@@ -94,7 +94,7 @@ fn roll(cluster: &Cluster, old: &[Process]) -> Result<()> {
 /// Kills the primary's server under load, and checks that no row is lost.
 fn fail_over(shop: &Cluster) -> Result<()> {
     let (epoch, writer) = (shop.epoch()?, shop.writer(2)?);
-    shop.inflict(&shop.primary()?, Fault::ServerKilled)?;
+    shop.inject(&shop.primary()?, Fault::ServerKilled)?;
     shop.verify(&writer.finish()?)?;
     ensure!(shop.epoch()? > epoch, "there was no failover");
     Ok(())
@@ -111,7 +111,7 @@ fn upgrade_sql(folder: &Folder, new: &Path) -> Result<()> {
 
     // The platform starts the new agent in the place of one that dies.
     let [replica, _] = shop.replicas()?;
-    shop.inflict(&replica, Fault::AgentKilled)?;
+    shop.inject(&replica, Fault::AgentKilled)?;
     shop.settle()?;
     fail_over(&shop).context("with agents of both releases")?;
     let message = shop.status()?.message;
@@ -121,18 +121,21 @@ fn upgrade_sql(folder: &Folder, new: &Path) -> Result<()> {
     let (restarts, failovers) = (count("MemberRestart")?, count("FailoverStarted")?);
     let (servers, writer) = (shop.servers()?, shop.writer(2)?);
     roll(&shop, &old)?;
-    ensure!(shop.servers()?.iter().all(|it| !servers.contains(it)), "a server has not restarted");
+    ensure!(
+        shop.servers()?.iter().all(|server| !servers.contains(server)),
+        "a server has not restarted"
+    );
     // A PostgreSQL primary restarts as it hands over, and then needs no turn of its own.
     ensure!(count("MemberRestart")? <= restarts + 3, "a member has restarted twice");
     ensure!(count("FailoverStarted")? == failovers, "the restart has caused a failover");
     shop.verify(&archived.clone().and(writer.finish()?))?;
     shop.run("verify", &[])?;
 
-    folder.run(&["restore", "anew", "--from", ARCHIVE])?;
-    Cluster::new(folder, "anew").verify(&archived).map(drop)
+    folder.run(&["restore", "restored", "--from", ARCHIVE])?;
+    Cluster::new(folder, "restored").verify(&archived).map(drop)
 }
 
-/// Its own ensemble stands for ZooKeeper.
+/// Upgrades Solr. Its ensemble covers the upgrade of ZooKeeper.
 fn upgrade_solr(folder: &Folder, new: &Path) -> Result<()> {
     folder.up(&Engine::Solr.manifest("search", &["members: 2"]))?;
     let (cluster, ensemble) = (Cluster::new(folder, "search"), Cluster::new(folder, "search-zk"));
@@ -143,7 +146,7 @@ fn upgrade_solr(folder: &Folder, new: &Path) -> Result<()> {
 
     let old = [agents(&cluster)?, agents(&ensemble)?].concat();
     take_over(folder, &[&cluster, &ensemble], new)?;
-    ensemble.inflict(&ensemble.primary()?, Fault::ServerKilled)?;
+    ensemble.inject(&ensemble.primary()?, Fault::ServerKilled)?;
     let added = eventually("a write with the old agents", || search.add("books", 10))?;
     let refusal =
         ensemble.run("rotate-passwords", &[]).err().context("old agents got a new password")?;
@@ -152,9 +155,9 @@ fn upgrade_solr(folder: &Folder, new: &Path) -> Result<()> {
     roll(&ensemble, &old)?;
     roll(&cluster, &old)?;
     eventually("the servers to have every protection", || {
-        let fleet = cluster.status()?.record.and_then(|record| record.self_managed);
+        let state = cluster.status()?.record.and_then(|record| record.self_managed);
         ensure!(
-            fleet.is_some_and(|fleet| fleet.startup_config.protection.is_required()),
+            state.is_some_and(|state| state.startup_config.protection.is_required()),
             "they have not"
         );
         Ok(())
@@ -165,8 +168,8 @@ fn upgrade_solr(folder: &Folder, new: &Path) -> Result<()> {
     ensure!(search.ids("books")?.is_superset(&all), "acknowledged documents are lost");
 
     cluster.run("stop", &["--yes"])?;
-    folder.run(&["restore", "anew", "--from", ARCHIVE])?;
-    let restored = Cluster::new(folder, "anew").search()?.ids("books")?;
+    folder.run(&["restore", "restored", "--from", ARCHIVE])?;
+    let restored = Cluster::new(folder, "restored").search()?.ids("books")?;
     ensure!(restored == archived, "the restore has {} documents", restored.len());
     Ok(())
 }

@@ -38,7 +38,7 @@ fn an_applications_data_survives_a_copy_a_switchover_a_crash_and_a_restore() -> 
             check()?;
             shop.run("switchover", &["--to", &copy, "--yes"])?;
             check()?;
-            shop.inflict(&copy, Fault::ServerKilled)?;
+            shop.inject(&copy, Fault::ServerKilled)?;
             shop.event("FailoverCompleted")?;
             shop.verify(&ledger)?;
             check()?;

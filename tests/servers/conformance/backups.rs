@@ -27,17 +27,17 @@ fn a_replicas_backup_restores_with_nothing_else_into_a_cluster_like_any_other() 
         assert!(report.contains("no fault in its 1 table"), "{report}");
         assert!(folder.processes().is_empty() && !folder.state().exists());
 
-        folder.run(&["restore", "anew", "--from", "my backups"])?;
-        let anew = Cluster::new(folder, "anew");
-        let status = anew.verify(&ledger)?;
+        folder.run(&["restore", "restored", "--from", "my backups"])?;
+        let restored = Cluster::new(folder, "restored");
+        let status = restored.verify(&ledger)?;
         assert_eq!((status.phase, status.ready_members), (Phase::Ready, 3));
-        assert_eq!(anew.variable(setting)?, ["3"; 3]);
-        assert_ne!(anew.read_write()?.password, password);
-        anew.event("Restored")?;
+        assert_eq!(restored.variable(setting)?, ["3"; 3]);
+        assert_ne!(restored.read_write()?.password, password);
+        restored.event("Restored")?;
 
-        let writer = anew.writer(1)?;
-        anew.server(&anew.primary()?)?.kill()?;
-        anew.event("FailoverCompleted")?;
-        anew.verify(&ledger.and(writer.finish()?)).map(drop)
+        let writer = restored.writer(1)?;
+        restored.server(&restored.primary()?)?.kill()?;
+        restored.event("FailoverCompleted")?;
+        restored.verify(&ledger.and(writer.finish()?)).map(drop)
     })
 }

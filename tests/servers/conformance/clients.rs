@@ -61,7 +61,7 @@ fn the_real_client_writes_through_a_failover(shop: &Cluster) -> Result<()> {
     };
     let old = shop.primary()?;
     let mut acknowledged = BTreeSet::from([write()?, write()?]);
-    shop.inflict(&old, Fault::ServerKilled)?;
+    shop.inject(&old, Fault::ServerKilled)?;
     acknowledged.extend([eventually("the client to write again", write)?, write()?]);
 
     assert_ne!(shop.settle()?.primary, Some(old));

@@ -45,7 +45,7 @@ fn a_logical_database_is_its_owners_alone_and_is_dropped_only_by_its_policy() ->
         assert!(
             stranger
                 .connect_to("my_blog")
-                .and_then(|mut it| it.execute("SELECT id FROM notes"))
+                .and_then(|mut session| session.execute("SELECT id FROM notes"))
                 .is_err()
         );
 
@@ -61,7 +61,7 @@ fn a_logical_database_is_its_owners_alone_and_is_dropped_only_by_its_policy() ->
             shop.read_write()?.connect_to(taken)?;
         }
 
-        // A password that gets in is not yet a title to the database.
+        // A password that logs in does not yet prove ownership of the database.
         let right = ENGINE
             .pick("GRANT SELECT ON older.* TO guest", "GRANT CONNECT ON DATABASE older TO guest");
         for sql in [
@@ -84,7 +84,7 @@ fn a_logical_database_is_its_owners_alone_and_is_dropped_only_by_its_policy() ->
         log_in(folder, shop, "guest")?.execute("CREATE TABLE notes (id INT PRIMARY KEY)")?;
 
         folder.run(&["delete", "ldb/my-blog"])?;
-        // Its owner outlasts another database of the same.
+        // An owner outlasts the deletion of another database that it owns.
         let spare = json!({"owner": "my_blog", "adopt": true, "deletionPolicy": "Delete"});
         folder.apply(&manifest("spare", spare))?;
         let password = folder.run(&["credentials", "ldb/spare", "-o", "json"])?;
@@ -102,7 +102,7 @@ fn a_logical_database_is_its_owners_alone_and_is_dropped_only_by_its_policy() ->
         folder.apply(&manifest("my-blog", json!({})))?;
         assert_eq!(log_in(folder, shop, "my-blog")?.value::<u32>("SELECT id FROM notes")?, 7);
 
-        // A change of the spec has the operator look at once.
+        // A change of the spec makes the operator reconcile at once.
         let mut administrator = shop.read_write()?.connect()?;
         administrator
             .execute(ENGINE.pick("DROP DATABASE my_blog", "DROP DATABASE my_blog WITH (FORCE)"))?;

@@ -11,7 +11,7 @@ fn a_single_member_comes_back_from_a_crash_with_every_row() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |_, shop| {
         for fault in [Fault::ServerKilled, Fault::BothKilled] {
             let writer = Writer::start(shop.read_write()?, 4)?;
-            shop.inflict("shop-0", fault)?;
+            shop.inject("shop-0", fault)?;
             shop.verify(&writer.finish()?)?;
         }
         Ok(())

@@ -30,7 +30,7 @@ fn no_acknowledged_row_is_lost_however_the_primary_dies(shop: &Cluster) -> Resul
     for fault in [Fault::ServerKilled, Fault::BothKilled, Fault::AgentKilled] {
         let (old, completed) = (shop.primary()?, shop.events("FailoverCompleted")?.len());
         let writer = Writer::start(shop.read_write()?, 4)?;
-        shop.inflict(&old, fault)?;
+        shop.inject(&old, fault)?;
         shop.verify(&writer.finish()?)?;
 
         let new = shop.primary()?;
@@ -56,9 +56,12 @@ fn a_frozen_primary_acknowledges_nothing_once_it_is_resumed(shop: &Cluster) -> R
     let watcher = shop.direct(&old)?;
     let late = thread::spawn(move || (direct.insert(next_row()), direct));
     outage.server.resume_family()?;
-    eventually("the late commit to wait, or its group to refuse it", || match ENGINE.is_group() {
-        true => late.is_finished().then_some(()).context("it has no answer"),
-        false => watcher.connect()?.expect_waiting_commit(),
+    eventually("the late commit to wait, or its group to refuse it", || {
+        if ENGINE.is_group() {
+            late.is_finished().then_some(()).context("it has no answer")
+        } else {
+            watcher.connect()?.expect_waiting_commit()
+        }
     })?;
     outage.end()?;
     let (answer, mut direct) = late.join().ok().context("the late client panicked")?;

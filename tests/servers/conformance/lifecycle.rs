@@ -65,7 +65,7 @@ fn an_ordinary_user_with_an_empty_home_gets_a_cluster_that_fails_over() -> Resul
         folder.up(super::EXAMPLE)?;
         let shop = folder.prepare("shop")?;
         let writer = Writer::start(shop.read_write()?, 1)?;
-        shop.inflict(&shop.primary()?, Fault::BothKilled)?;
+        shop.inject(&shop.primary()?, Fault::BothKilled)?;
         shop.verify(&writer.finish()?)?;
         assert_eq!(shop.server(&shop.primary()?)?.user()?, user);
         folder.run(&["down"])?;
@@ -87,7 +87,7 @@ fn kept_data_takes_the_password_of_its_new_cluster() -> Result<()> {
 }
 
 #[tier(Local on Postgres)]
-fn a_server_that_will_not_start_gives_its_own_error_and_a_corrected_manifest_mends_it() -> Result<()>
+fn a_server_that_will_not_start_gives_its_own_error_and_a_corrected_manifest_fixes_it() -> Result<()>
 {
     in_folder(ENGINE, |folder| {
         let broken = ENGINE.manifest("shop", &["parameters: {no_such_setting: 1}"]);

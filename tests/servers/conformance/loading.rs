@@ -56,7 +56,7 @@ fn dumps_of_another_server_reach_every_member_and_outlive_the_primary() -> Resul
         a_logical_databases_owner_gets_what_is_loaded_into_it(shell, shop)?;
 
         let old = shop.primary()?;
-        shop.inflict(&old, Fault::ServerKilled)?;
+        shop.inject(&old, Fault::ServerKilled)?;
         assert!(shop.run("verify", &[])?.contains("Equal on"));
         shop.wait_until("a new primary", |status| {
             status.primary.as_ref().is_some_and(|new| *new != old)

@@ -1,4 +1,4 @@
-//! The queue of operations, and the acts that need no setting.
+//! The queue of operations, and the operations that need no setting.
 
 use anyhow::{Context, Result, ensure};
 use quorate_api::{OperationPhase, Phase};
@@ -8,11 +8,11 @@ use super::ENGINE;
 use crate::steps::expect_rollout;
 use crate::steps::with_shop;
 
-fn dynamic(value: u32) -> String {
+fn dynamic_setting(value: u32) -> String {
     format!("{}={value}", ENGINE.dynamic_setting())
 }
 
-fn fixed(value: u32) -> String {
+fn static_setting(value: u32) -> String {
     format!("{}={value}", ENGINE.static_setting())
 }
 
@@ -36,7 +36,7 @@ fn operations_go_in_order_past_a_cancel_a_time_out_a_failover_and_the_operators_
         shop.run("restart", &["--no-wait"])?;
         let blocked = newest(shop)?;
         shop.run("restart", &["--no-wait", "--timeout", "1s"])?;
-        shop.run("set", &[&dynamic(1000), "--no-wait"])?;
+        shop.run("set", &[&dynamic_setting(1000), "--no-wait"])?;
         folder.run(&["cancel", &newest(shop)?])?;
         shop.wait_until("the reason", |status| status.message.contains("do without it"))?;
         folder.run(&["cancel", &blocked])?;
@@ -54,14 +54,14 @@ fn operations_go_in_order_past_a_cancel_a_time_out_a_failover_and_the_operators_
         folder.apply(&shop.manifest(&["members: 5"]))?;
         let held = shop.freeze_agent("shop-1")?;
         shop.wait_until("the outage", |status| status.message.contains("shop-1 does not answer"))?;
-        shop.run("set", &[&fixed(3), &dynamic(2000), "--no-wait"])?;
-        shop.run("set", &[&dynamic(3000), "--no-wait"])?;
+        shop.run("set", &[&static_setting(3), &dynamic_setting(2000), "--no-wait"])?;
+        shop.run("set", &[&dynamic_setting(3000), "--no-wait"])?;
         shop.event("SettingsAccepted")?;
         let operator = folder.operator()?;
         operator.kill()?;
         operator.wait_for_exit()?;
         assert_eq!((shop.epoch()?, shop.primary()?.as_str()), (1, "shop-0"));
-        shop.inflict("shop-0", Fault::ServerKilled)?;
+        shop.inject("shop-0", Fault::ServerKilled)?;
         held.end()?;
         folder.run(&["up", "--detach"])?;
         eventually("both to succeed", || {
@@ -105,11 +105,11 @@ fn members_are_given_memory_rebuilt_removed_by_name_stopped_and_started() -> Res
 
 fn the_primary_is_rebuilt_on_a_new_volume(folder: &Folder, shop: &Cluster) -> Result<()> {
     let old = shop.primary()?;
-    let keepsake = shop.volume(&old).join("keepsake");
-    std::fs::write(&keepsake, "")?;
+    let sentinel = shop.volume(&old).join("sentinel");
+    std::fs::write(&sentinel, "")?;
     folder.attempt(&["rebuild", "shop", &old])?.failure(2, &["--yes"])?;
     shop.run("rebuild", &[&old, "--yes"])?;
-    assert!(!keepsake.exists() && shop.member(&old)?.ready);
+    assert!(!sentinel.exists() && shop.member(&old)?.ready);
     assert_ne!(shop.primary()?, old);
     Ok(())
 }
@@ -119,7 +119,7 @@ fn a_lone_member_and_a_cluster_of_the_least_durability_restart_and_lose_nothing(
     let least = if ENGINE.is_group() { "durability: preferred" } else { "durability: async" };
     with_shop(ENGINE, &["members: 1", least], |_, shop| {
         let writer = shop.writer(2)?;
-        shop.run("set", &[&fixed(3)])?;
+        shop.run("set", &[&static_setting(3)])?;
         assert_eq!(shop.variable(ENGINE.static_setting())?, ["3"]);
         shop.run("scale", &["3"])?;
         shop.verify(&writer.finish()?)?;

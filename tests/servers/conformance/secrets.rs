@@ -18,8 +18,8 @@ use crate::steps::keys::{Issuer, expect_new_password, secret, verify_as_client};
 use crate::steps::{in_folder, with_shop};
 
 /// No escaping changes this part, so it gives the password away in any spelling.
-const TELLTALE: &str = "Zq7telltale";
-const AWKWARD: &str = r#" a'b"c\d`e$f#g:h Zq7telltale;%-- \"#;
+const PASSWORD_FRAGMENT: &str = "Zq7telltale";
+const AWKWARD_PASSWORD: &str = r#" a'b"c\d`e$f#g:h Zq7telltale;%-- \"#;
 
 fn command_lines(folder: &Folder) -> impl Iterator<Item = String> {
     folder.processes().into_iter().flat_map(Process::arguments)
@@ -30,7 +30,7 @@ fn a_password_full_of_punctuation_works_and_shows_nowhere() -> Result<()> {
     in_folder(ENGINE, |folder| {
         let folder = &*folder;
         let with_members = |members| {
-            secret("own", json!({"password": AWKWARD}))
+            secret("own", json!({"password": AWKWARD_PASSWORD}))
                 + &ENGINE.manifest("shop", &["adminSecretName: own", members])
         };
 
@@ -60,7 +60,7 @@ fn a_password_full_of_punctuation_works_and_shows_nowhere() -> Result<()> {
             work.join().unwrap()
         });
         let (shop, printed) = printed?;
-        assert_eq!(shop.read_write()?.password, AWKWARD);
+        assert_eq!(shop.read_write()?.password, AWKWARD_PASSWORD);
 
         let mut client = folder.start(&[
             "connect",
@@ -83,7 +83,7 @@ fn a_password_full_of_punctuation_works_and_shows_nowhere() -> Result<()> {
         for command in ["status", "events"] {
             shown.extend([shop.run(command, &[])?, shop.run(command, &["-o", "json"])?]);
         }
-        assert_eq!(shown.iter().find(|text| text.contains(TELLTALE)), None);
+        assert_eq!(shown.iter().find(|text| text.contains(PASSWORD_FRAGMENT)), None);
         Ok(())
     })
 }
@@ -152,7 +152,8 @@ fn a_rotation_outlasts_the_operator(folder: &Folder, shop: &Cluster) -> Result<(
     let frozen = shop.freeze_agent(&replica)?;
     shop.run("rotate-passwords", &["--no-wait"])?;
     eventually("it to wait for that member", || {
-        let status = shop.operations()?.pop().and_then(|it| it.status).unwrap_or_default();
+        let status =
+            shop.operations()?.pop().and_then(|operation| operation.status).unwrap_or_default();
         ensure!(
             status.message.contains(&replica) && keyring(shop)?.serial > before.serial,
             "{status:?}"
@@ -165,7 +166,8 @@ fn a_rotation_outlasts_the_operator(folder: &Folder, shop: &Cluster) -> Result<(
     frozen.end()?;
     folder.run(&["up", "--detach"])?;
     eventually("it to succeed", || {
-        let status = shop.operations()?.pop().and_then(|it| it.status).unwrap_or_default();
+        let status =
+            shop.operations()?.pop().and_then(|operation| operation.status).unwrap_or_default();
         ensure!(status.phase == OperationPhase::Succeeded, "{status:?}");
         Ok(())
     })?;
@@ -204,7 +206,7 @@ fn users_own_secrets_take_over(folder: &Folder, shop: &Cluster) -> Result<Issuer
     let (issuer, generated) = (Issuer::new()?, shop.read_write()?.password);
     let own = |password| secret("own", json!({"password": password}));
     let spec = shop.manifest(&["adminSecretName: own", "tls: {secretName: tls}"]);
-    folder.apply(&(own(AWKWARD) + &issuer.secret(&["127.0.0.1"])? + &spec))?;
+    folder.apply(&(own(AWKWARD_PASSWORD) + &issuer.secret(&["127.0.0.1"])? + &spec))?;
     expect_new_password(shop, &generated)?;
     verify_as_client(shop, &issuer.root)?;
 
@@ -212,11 +214,11 @@ fn users_own_secrets_take_over(folder: &Folder, shop: &Cluster) -> Result<Issuer
     folder.submit(&["apply", "-f"], &misnamed)?.failure(1, &["Secret tls", "127.0.0.1"])?;
     verify_as_client(shop, &issuer.root)?;
 
-    // Neither changes the spec.
+    // Neither Secret changes the spec.
     let issuer = Issuer::new()?;
     folder.apply(&(own("another") + &issuer.secret(&["127.0.0.1"])?))?;
-    expect_new_password(shop, AWKWARD)?;
+    expect_new_password(shop, AWKWARD_PASSWORD)?;
     verify_as_client(shop, &issuer.root)?;
-    assert!(folder.logs().iter().all(|(_, text)| !text.contains(TELLTALE)));
+    assert!(folder.logs().iter().all(|(_, text)| !text.contains(PASSWORD_FRAGMENT)));
     Ok(issuer)
 }

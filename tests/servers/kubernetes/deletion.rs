@@ -53,12 +53,12 @@ fn deletion_goes_by_uid_and_tells_a_pod_that_is_gone_from_one_that_is_refused() 
         assert_eq!(shop.events("PodUpdateError")?, []);
 
         delete_past_a_refusal(shop, &*platform)?;
-        assert_eq!(holdings(namespace)?, [""; 0]);
+        assert_eq!(object_uids(namespace)?, [""; 0]);
 
         let ledger = namespace.create_cluster("shop", &spec)?.write_some()?;
-        let before = holdings(namespace)?;
+        let before = object_uids(namespace)?;
         stale::act_on_deletion(namespace, platform, old, &placed)?;
-        assert_eq!(holdings(namespace)?, before);
+        assert_eq!(object_uids(namespace)?, before);
         shop.verify(&ledger)?;
         let rows = shop.read_write()?.connect()?.rows()?;
         assert_eq!(old_rows.missing_from(&rows), old_rows.missing_from(&[].into()));
@@ -66,7 +66,7 @@ fn deletion_goes_by_uid_and_tells_a_pod_that_is_gone_from_one_that_is_refused() 
     })
 }
 
-fn holdings(namespace: &Namespace) -> Result<Vec<String>> {
+fn object_uids(namespace: &Namespace) -> Result<Vec<String>> {
     let (pods, claims) = (namespace.uids::<Pod>()?, namespace.uids::<PersistentVolumeClaim>()?);
     Ok([pods, claims, namespace.uids::<Secret>()?, namespace.uids::<Service>()?].concat())
 }
@@ -118,9 +118,9 @@ impl<'a> Refusal<'a> {
             namespace.apply(&object.to_string())?;
         }
         eventually("the policy to take effect", || {
-            let trial =
+            let dry_run =
                 namespace.attempt("kubectl", &["delete", "pod/shop-0", "--dry-run=server"])?;
-            trial.failure(1, &[Self::MESSAGE])
+            dry_run.failure(1, &[Self::MESSAGE])
         })?;
         Ok(refusal)
     }

@@ -8,13 +8,13 @@ use quorate_harness::kubernetes::{Namespace, OPERATOR, OPERATOR_NAMESPACE};
 use serde_json::Value;
 
 use super::{ENGINE, in_repository};
-use crate::steps::kubernetes::{Shop, if_private, in_namespace};
+use crate::steps::kubernetes::{Shop, if_testbed, in_namespace};
 
 fn printed(namespace: &Namespace, program: &str, arguments: &[&str]) -> Result<String> {
     Running::start(namespace.test_cluster.command(program).args(arguments))?.finish()?.success()
 }
 
-/// By kind, namespace and name. Helm makes the Namespace itself.
+/// The objects by kind, namespace and name, without the Namespace, which Helm makes itself.
 fn objects(yaml: &str) -> Result<BTreeMap<String, Value>> {
     let all = serde_saphyr::from_multiple::<Value>(yaml)?.into_iter();
     let named = all.filter(|object| object["kind"] != "Namespace").map(|object| {
@@ -68,7 +68,7 @@ fn install(namespace: &Namespace) -> Result<()> {
 fn an_operator_for_named_namespaces_keeps_to_its_roles_and_its_upgrade_restarts_nothing()
 -> Result<()> {
     in_namespace(ENGINE, |namespace| {
-        if_private(namespace, "another installation of the operator", || {
+        if_testbed(namespace, "another installation of the operator", || {
             let outcome = install_beside_a_namespace_that_is_gone(namespace, &[])
                 .and_then(|()| runs_a_cluster_within_its_roles(namespace));
             outcome.and(install(namespace))
@@ -88,7 +88,7 @@ fn install_beside_a_namespace_that_is_gone(namespace: &Namespace, flags: &[&str]
     namespace.await_operator()
 }
 
-/// It does not panic, so that the operator for all namespaces is always put back.
+/// Returns errors and never panics, so that the operator for all namespaces is always put back.
 fn runs_a_cluster_within_its_roles(namespace: &Namespace) -> Result<()> {
     let operator = format!("--as=system:serviceaccount:{OPERATOR_NAMESPACE}:{OPERATOR}");
     let elsewhere = ["auth", "can-i", "get", "secrets", "--namespace=default", &operator];

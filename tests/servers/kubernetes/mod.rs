@@ -12,7 +12,7 @@ mod vendors;
 
 use quorate_harness::Engine;
 
-/// It is the quickest to start.
+/// PostgreSQL is the quickest to start.
 const ENGINE: Engine = Engine::Postgres;
 
 fn in_repository(path: &str) -> String {

@@ -8,8 +8,8 @@ use quorate_api::{Condition, Phase};
 
 use super::ENGINE;
 use crate::steps::kubernetes::{
-    Shop, Succession, a_deleted_primary_of_five_hands_over, expect_readers, in_namespace,
-    replace_primary, with_private_shop,
+    Handover, Shop, a_deleted_primary_of_five_hands_over, expect_readers, in_namespace,
+    replace_primary, with_testbed_shop,
 };
 
 #[tier(Full)]
@@ -20,7 +20,9 @@ fn roles_and_data_outlast_lag_a_wiped_status_and_a_deleted_primary_of_five() -> 
         a_wiped_status_is_rebuilt_and_no_data_is_touched(shop)?;
 
         namespace.kubectl("scale dbc/shop --replicas=5")?;
-        shop.wait_until("five members", |it| it.phase == Phase::Ready && it.ready_members == 5)?;
+        shop.wait_until("five members", |status| {
+            status.phase == Phase::Ready && status.ready_members == 5
+        })?;
         shop.settle()?;
         a_deleted_primary_of_five_hands_over(shop)
     })
@@ -38,13 +40,13 @@ fn a_lagging_replica_leaves_the_read_only_service_and_returns(shop: &Shop) -> Re
 
 fn a_wiped_status_is_rebuilt_and_no_data_is_touched(shop: &Shop) -> Result<()> {
     let namespace = shop.platform();
-    let holdings = || {
-        let seats = shop.status()?.record.context("there is no record")?.members;
-        let disks: Vec<_> = seats.into_values().map(|seat| seat.disk).collect();
+    let object_uids = || {
+        let members = shop.status()?.record.context("there is no record")?.members;
+        let disks: Vec<_> = members.into_values().map(|member| member.disk).collect();
         let (claims, pods) = (namespace.uids::<PersistentVolumeClaim>()?, namespace.uids::<Pod>()?);
         anyhow::Ok((disks, claims, pods, shop.events("CopyStarted")?))
     };
-    let (before, epoch, writer) = (holdings()?, shop.epoch()?, shop.writer(2)?);
+    let (before, epoch, writer) = (object_uids()?, shop.epoch()?, shop.writer(2)?);
 
     let wipe = r#"[{"op":"remove","path":"/status"}]"#;
     namespace
@@ -52,13 +54,13 @@ fn a_wiped_status_is_rebuilt_and_no_data_is_touched(shop: &Shop) -> Result<()> {
     shop.event("RecordRebuilt")?;
     shop.verify(&writer.finish()?)?;
     assert!(shop.epoch()? > epoch);
-    assert_eq!(holdings()?, before);
+    assert_eq!(object_uids()?, before);
     Ok(())
 }
 
 #[tier(Full)]
 fn writes_go_on_past_a_crash_a_refused_spec_and_the_loss_of_the_api_server() -> Result<()> {
-    with_private_shop(ENGINE, "a crash and the loss of the API server", &[], |shop| {
+    with_testbed_shop(ENGINE, "a crash and the loss of the API server", &[], |shop| {
         replicas_stay_ready_while_a_crashed_primary_is_replaced(shop)?;
         a_cluster_whose_spec_is_refused_still_fails_over(shop)?;
         let ledger = shop.platform().lose_api_server(shop, Duration::from_secs(18))?;
@@ -69,12 +71,16 @@ fn writes_go_on_past_a_crash_a_refused_spec_and_the_loss_of_the_api_server() -> 
 fn replicas_stay_ready_while_a_crashed_primary_is_replaced(shop: &Shop) -> Result<()> {
     let (namespace, replicas) = (shop.platform(), shop.replicas::<2>()?);
     let fail_over =
-        || replace_primary(shop, Succession::Failover, |old| namespace.crash_server(old), Ok);
+        || replace_primary(shop, Handover::Failover, |old| namespace.crash_server(old), Ok);
     for pods in namespace.pods_during(fail_over)? {
         for replica in &replicas {
             let statuses = pods[replica].status.iter();
             let mut conditions = statuses.flat_map(|status| status.conditions.iter().flatten());
-            assert!(conditions.any(|it| it.type_ == "Ready" && it.status == "True"), "{replica}");
+            assert!(
+                conditions
+                    .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+                "{replica}"
+            );
         }
     }
     Ok(())
@@ -86,5 +92,5 @@ fn a_cluster_whose_spec_is_refused_still_fails_over(shop: &Shop) -> Result<()> {
     let status = shop.wait_until("the refusal", |status| status.is(Condition::STALLED))?;
     assert!(status.message.contains("max_connections"), "{}", status.message);
     let correct = |()| namespace.submit("shop", &[]).map(drop);
-    replace_primary(shop, Succession::Failover, |old| namespace.crash_server(old), correct)
+    replace_primary(shop, Handover::Failover, |old| namespace.crash_server(old), correct)
 }

@@ -12,19 +12,21 @@ use crate::steps::kubernetes::{Shop, in_namespace};
 const CASES: [(&str, &str, &str); 7] = [
     ("class", "storage: {className: marble}", "no storage class marble"),
     ("secret", "adminSecretName: mislaid", "mislaid"),
-    ("homeless", "podTemplate: {spec: {nodeSelector: {disk: marble}}}", "cannot be scheduled"),
+    ("unschedulable", "podTemplate: {spec: {nodeSelector: {disk: marble}}}", "cannot be scheduled"),
     ("image", "image: localhost/absent:1", "cannot pull the image localhost/absent:1"),
-    ("clash", "", "Service clash-rw exists"),
+    ("taken", "", "Service taken-rw exists"),
     ("nested", "parameters: {max_connections: {at_most: 200}}", "max_connections"),
     ("misspelt", "podTemplate: {spec: {nodeSelektor: {disk: ssd}}}", "nodeSelektor"),
 ];
 
 fn expect_cause(cluster: &Shop, cause: &str) -> Result<()> {
-    cluster.wait_until(&format!("{cause:?} in the status"), |it| it.message.contains(cause))?;
+    cluster
+        .wait_until(&format!("{cause:?} in the status"), |status| status.message.contains(cause))?;
     eventually(&format!("{cause:?} in a warning"), || {
         let events: Vec<Event> = serde_json::from_str(&cluster.run("events", &["-o", "json"])?)?;
-        let tells = |it: &Event| it.kind == EventType::Warning && it.message.contains(cause);
-        ensure!(events.iter().any(tells), "the events are {events:?}");
+        let names_cause =
+            |event: &Event| event.kind == EventType::Warning && event.message.contains(cause);
+        ensure!(events.iter().any(names_cause), "the events are {events:?}");
         Ok(())
     })
 }
@@ -32,8 +34,8 @@ fn expect_cause(cluster: &Shop, cause: &str) -> Result<()> {
 #[tier(Full)]
 fn a_spec_that_cannot_be_met_shows_its_cause_and_stalls_no_other_cluster() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
-        namespace.kubectl("create service clusterip clash-rw --tcp=80")?;
-        let foreign = namespace.get::<Service>("clash-rw")?;
+        namespace.kubectl("create service clusterip taken-rw --tcp=80")?;
+        let foreign = namespace.get::<Service>("taken-rw")?;
         for (name, line, _) in CASES {
             namespace.submit(name, &["members: 1", line])?;
         }
@@ -42,11 +44,11 @@ fn a_spec_that_cannot_be_met_shows_its_cause_and_stalls_no_other_cluster() -> Re
         for (name, _, cause) in CASES {
             expect_cause(&Cluster::new(namespace, name), cause)?;
         }
-        assert_eq!(namespace.get::<Service>("clash-rw")?, foreign);
+        assert_eq!(namespace.get::<Service>("taken-rw")?, foreign);
 
-        namespace.kubectl("delete service clash-rw")?;
-        namespace.submit("homeless", &["members: 1"])?;
-        for name in ["clash", "homeless"] {
+        namespace.kubectl("delete service taken-rw")?;
+        namespace.submit("unschedulable", &["members: 1"])?;
+        for name in ["taken", "unschedulable"] {
             let corrected = namespace.prepare(name)?;
             corrected.verify(&corrected.write_some()?)?;
         }

@@ -9,7 +9,7 @@ use quorate_harness::kubernetes::{Namespace, OPERATOR_NAMESPACE};
 use quorate_harness::{insert_statement, next_row};
 
 use super::in_repository;
-use crate::steps::kubernetes::{Shop, expect_readers, if_private, in_namespace};
+use crate::steps::kubernetes::{Shop, expect_readers, if_testbed, in_namespace};
 
 #[tier(Kubernetes)]
 fn the_example_serves_kubectl_and_the_plugin_and_then_causes_no_api_writes() -> Result<()> {
@@ -23,7 +23,7 @@ fn the_example_serves_kubectl_and_the_plugin_and_then_causes_no_api_writes() -> 
         the_admin_secret_opens(shop)?;
         the_operator_and_the_primary_serve_metrics(shop)?;
         expect_readers(shop, &shop.replicas::<2>()?)?;
-        if_private(namespace, "the spread over nodes and the operator's writes", || {
+        if_testbed(namespace, "the spread over nodes and the operator's writes", || {
             let nodes = ["shop-0", "shop-1", "shop-2"].map(|member| namespace.node_of(member));
             assert_eq!(nodes.into_iter().collect::<Result<BTreeSet<_>>>()?.len(), 3);
 
@@ -74,7 +74,6 @@ fn the_admin_secret_opens(shop: &Shop) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the read-only Service leads to each of `members`, and to no other.
 fn the_plugin_operates(namespace: &Namespace, shop: &Shop) -> Result<()> {
     let plugin = |line: &str| namespace.kubectl(&format!("quorate {line}"));
     let (old, [next, other]) = (shop.primary()?, shop.replicas()?);

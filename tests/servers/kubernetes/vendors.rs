@@ -14,7 +14,7 @@ use quorate_harness::{Engine, Login, Outcome, Platform, Session, eventually};
 use serde_json::{Value, json};
 
 use self::catalogue::{VENDORS, Vendor};
-use crate::steps::kubernetes::{if_private, in_namespace};
+use crate::steps::kubernetes::{if_testbed, in_namespace};
 
 const ODD_NAME: &str = "o'd\"d`; -- é%_$(x)";
 const ODD_PASSWORD: &str = " p'a\"s\\s`$(x) Zq7telltale;%é ";
@@ -53,12 +53,16 @@ fn values(namespace: &Namespace, secret: &str) -> Result<BTreeMap<String, String
 
 /// Logs in as an application would, with nothing but its Secret.
 fn log_in(namespace: &Namespace, engine: Engine, secret: &str) -> Result<Session> {
-    let it = values(namespace, secret)?;
-    let host = it["host"].trim_end_matches(".cluster.local").to_owned();
-    let address = namespace.reach(Address { host, port: it["port"].parse()? })?;
-    let login =
-        Login { engine, address, username: it["user"].clone(), password: it["password"].clone() };
-    eventually("the Service to lead there", || login.connect_to(&it["database"]))
+    let keys = values(namespace, secret)?;
+    let host = keys["host"].trim_end_matches(".cluster.local").to_owned();
+    let address = namespace.reach(Address { host, port: keys["port"].parse()? })?;
+    let login = Login {
+        engine,
+        address,
+        username: keys["user"].clone(),
+        password: keys["password"].clone(),
+    };
+    eventually("the Service to lead there", || login.connect_to(&keys["database"]))
 }
 
 fn give_secret(namespace: &Namespace, (name, key): (&str, &str)) -> Result<()> {
@@ -67,14 +71,14 @@ fn give_secret(namespace: &Namespace, (name, key): (&str, &str)) -> Result<()> {
     namespace.apply(&secret.to_string()).map(drop)
 }
 
-/// Has the pods pass for that vendor's cluster, and chooses it.
-fn pose(namespace: &Namespace, vendor: &Vendor) -> Result<()> {
+/// Labels the pods as that vendor's operator would, and chooses that cluster with `init`.
+fn imitate(namespace: &Namespace, vendor: &Vendor) -> Result<()> {
     let Vendor { id, engine, spec, labels, role, .. } = *vendor;
     let [group, kind, _] = Vec::from_iter(vendor.kind.split('/'))[..] else { unreachable!() };
     namespace.apply(&format!(
         "apiVersion: {group}/v1\nkind: {kind}\nmetadata: {{name: {id}}}\nspec: {spec}"
     ))?;
-    vendor.secret.into_iter().try_for_each(|it| give_secret(namespace, it))?;
+    vendor.secret.into_iter().try_for_each(|secret| give_secret(namespace, secret))?;
     let [reader, writer] = servers::pods(engine);
     servers::label(namespace, &reader, labels)?;
     servers::label(namespace, &writer, &format!("{labels} {role}"))?;
@@ -83,18 +87,18 @@ fn pose(namespace: &Namespace, vendor: &Vendor) -> Result<()> {
     init(namespace, &["--yes", other, &format!("--{}={id}", family(engine))])?.success().map(drop)
 }
 
-/// Runs a story with two servers of that engine, after a database was made for each of its vendors.
+/// Runs a scenario with two servers of that engine, after a database was made for each of its vendors.
 fn with_vendors(
     engine: Engine,
-    story: impl FnOnce(&Namespace, &Vendor) -> Result<()> + Send,
+    scenario: impl FnOnce(&Namespace, &Vendor) -> Result<()> + Send,
 ) -> Result<()> {
-    let own = Vec::from_iter(VENDORS.iter().filter(|it| it.engine == engine));
+    let own = Vec::from_iter(VENDORS.iter().filter(|vendor| vendor.engine == engine));
     let definitions: String =
-        own.iter().map(|it| loose_definition(it.kind)).collect::<Result<_>>()?;
+        own.iter().map(|vendor| loose_definition(vendor.kind)).collect::<Result<_>>()?;
     let work = |namespace: &Namespace| {
         servers::start(namespace, engine)?;
         for vendor in &own {
-            pose(namespace, vendor)?;
+            imitate(namespace, vendor)?;
             let (application, [_, writer]) = (format!("on-{}", vendor.id), servers::pods(engine));
             let printed = provision(namespace, &application, engine, &[])?.success()?;
             assert!(printed.contains(&writer), "{printed}");
@@ -107,10 +111,10 @@ fn with_vendors(
         let last = own.last().context("it has no vendor")?;
         odd_text_stays_text_and_a_second_run_keeps_everything(namespace, engine)?;
         a_stale_label_leads_no_write_to_the_reader(namespace, last)?;
-        story(namespace, last)
+        scenario(namespace, last)
     };
     in_namespace(engine, |namespace| {
-        if_private(namespace, "other vendors' kinds", || {
+        if_testbed(namespace, "other vendors' kinds", || {
             namespace.with_definitions(&definitions, || work(namespace))
         })
     })
@@ -162,13 +166,16 @@ fn a_stale_label_leads_no_write_to_the_reader(
 }
 
 #[tier(Full)]
-fn each_operator_of_postgres_is_surveyed_chosen_and_given_a_database() -> Result<()> {
+fn each_operator_of_postgres_is_discovered_chosen_and_given_a_database() -> Result<()> {
     with_vendors(Engine::Postgres, |namespace, _| {
         let report: Value = serde_json::from_str(&namespace.quorate(&["doctor", "-o", "json"])?)?;
-        let found =
-            report["databases"].as_array().into_iter().flatten().filter(|it| it["ha"] == true);
+        let found = report["databases"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|database| database["ha"] == true);
         assert_eq!(
-            BTreeSet::from_iter(found.filter_map(|it| it["operator"].as_str())),
+            BTreeSet::from_iter(found.filter_map(|database| database["operator"].as_str())),
             ["cnpg", "crunchy", "kubeblocks", "percona-pg", "stackgres", "zalando"].into()
         );
         assert_eq!(report["errors"], json!([]));

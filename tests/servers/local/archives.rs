@@ -8,7 +8,7 @@ use quorate_api::{Condition, Phase};
 use quorate_harness::{Cluster, Engine, files_below};
 
 use super::ENGINE;
-use crate::steps::archives::{await_range, policy};
+use crate::steps::archives::{await_restorable_range, policy};
 use crate::steps::in_folder;
 
 #[tier(Local)]
@@ -16,7 +16,7 @@ fn each_fault_of_an_archive_fails_by_name_and_leaves_nothing_that_looks_ready() 
     in_folder(ENGINE, |folder| {
         let (folder, archive) = (&*folder, folder.file("archive"));
         let shop = folder.create("shop", &["members: 1", &policy(&archive, "")])?;
-        await_range(&shop)?;
+        await_restorable_range(&shop)?;
         let (ledger, time) = (shop.write_some()?, Timestamp::now().to_string());
         folder.run(&["restore", "--verify", "--from", "archive", "--time", &time])?;
         folder.apply(&ENGINE.manifest("shop", &["members: 1"]))?;
@@ -30,29 +30,29 @@ fn each_fault_of_an_archive_fails_by_name_and_leaves_nothing_that_looks_ready() 
         let last = |name: &str| {
             files_below(&archive.join(name)).into_iter().max().context("there is no file")
         };
-        type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
-        let newer: Harm = |it| {
-            Some(String::from_utf8_lossy(&it).replace("\"format\": 1", "\"format\": 2").into())
+        type Damage = fn(Vec<u8>) -> Option<Vec<u8>>;
+        let newer: Damage = |bytes| {
+            Some(String::from_utf8_lossy(&bytes).replace("\"format\": 1", "\"format\": 2").into())
         };
-        let harms: [(&str, Harm, &str); 5] = [
-            ("data", |it| Some(it[..100].into()), "is truncated"),
-            ("data", |it| Some(it.into_iter().rev().collect()), "was altered"),
+        let damages: [(&str, Damage, &str); 5] = [
+            ("data", |bytes| Some(bytes[..100].into()), "is truncated"),
+            ("data", |bytes| Some(bytes.into_iter().rev().collect()), "was altered"),
             ("log-data", |_| None, "is missing"),
             ("logs", |_| None, "is missing"),
             ("backups", newer, "newer than this build"),
         ];
-        for (place, harm, words) in harms {
-            let file = last(place)?;
-            let sound = fs::read(&file)?;
-            harm(sound.clone())
+        for (subfolder, damage, words) in damages {
+            let file = last(subfolder)?;
+            let intact = fs::read(&file)?;
+            damage(intact.clone())
                 .map_or_else(|| fs::remove_file(&file), |bytes| fs::write(&file, bytes))?;
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             restore(&[])?.failure(1, &[words, &name])?;
             assert!(Cluster::new(folder, "copy").resource().is_err());
-            fs::write(&file, sound)?;
+            fs::write(&file, intact)?;
         }
 
-        // A manifest stays, says why it waits, and goes on once it is mended.
+        // A cluster from a manifest stays, says why it waits, and goes on once the manifest is corrected.
         let source = |more| {
             format!(r#"restore: {{source: {{url: "file://{}"}}, {more}}}"#, archive.display())
         };

@@ -2,11 +2,13 @@
 
 use anyhow::{Result, ensure};
 use quorate_api::{Condition, EventType};
-use quorate_harness::{Bucket, Cluster, Valve, eventually};
+use quorate_harness::{Bucket, Cluster, Throttle, eventually};
 use serde_json::Value;
 
 use super::ENGINE;
-use crate::steps::archives::{await_range, bucket, contents, policy, start_with_key, with_key};
+use crate::steps::archives::{
+    await_restorable_range, bucket, contents, policy, start_with_key, with_key,
+};
 use crate::steps::{in_folder, with_shop};
 
 const URL: &str = "s3://backups/shop";
@@ -15,8 +17,8 @@ const URL: &str = "s3://backups/shop";
 fn an_upload_whose_agent_or_store_is_killed_is_never_taken_for_a_backup() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |folder, shop| {
         let mut bucket = bucket()?;
-        let valve = Valve::before(bucket.address())?;
-        shop.read_write()?.connect()?.add_noise(50)?;
+        let throttle = Throttle::in_front_of(bucket.address())?;
+        shop.read_write()?.connect()?.add_random_rows(50)?;
         let ledger = shop.write_some()?;
         let listed = |bucket: &Bucket| -> Result<usize> {
             let json =
@@ -24,10 +26,10 @@ fn an_upload_whose_agent_or_store_is_killed_is_never_taken_for_a_backup() -> Res
             Ok(serde_json::from_str::<Value>(&json)?["backups"].as_array().map_or(0, Vec::len))
         };
         for (earlier, victim) in ["agent", "store"].into_iter().enumerate() {
-            valve.allow(20 << 20);
+            throttle.allow(20 << 20);
             let words = ["backup", "shop", "--to", URL, "--name", victim];
-            let backup = start_with_key(folder, valve.address, Bucket::KEY, &words)?;
-            valve.wait_until_spent()?;
+            let backup = start_with_key(folder, throttle.address, Bucket::KEY, &words)?;
+            throttle.wait_until_spent()?;
             if victim == "agent" {
                 eventually("bytes and a rate", || {
                     let printed = backup.printed()?;
@@ -43,7 +45,7 @@ fn an_upload_whose_agent_or_store_is_killed_is_never_taken_for_a_backup() -> Res
                 bucket.restart()?;
             }
             assert_eq!(listed(&bucket)?, earlier);
-            valve.allow(i64::MAX);
+            throttle.allow(i64::MAX);
             backup.finish()?.success()?;
             assert_eq!(listed(&bucket)?, earlier + 1);
             with_key(folder, &bucket, &["restore", victim, "--from", URL, "--backup", victim])?
@@ -88,9 +90,11 @@ fn a_schedule_takes_backups_retention_keeps_the_last_and_a_stall_is_a_condition(
         let (folder, archive) = (&*folder, folder.file("archive"));
         let more = r#"schedule: "* * * * *", timeZone: Asia/Kathmandu, retention: {maxAge: 1s}"#;
         let shop = folder.create("shop", &["members: 1", &policy(&archive, more)])?;
-        assert!(await_range(&shop)?.next_backup.is_some());
+        assert!(await_restorable_range(&shop)?.next_backup.is_some());
         let is_stalled = |wanted| {
-            shop.wait_until("the condition", |it| it.is(Condition::ARCHIVE_STALLED) == wanted)
+            shop.wait_until("the condition", |status| {
+                status.is(Condition::ARCHIVE_STALLED) == wanted
+            })
         };
 
         // A folder in its place keeps the file from being written.
@@ -121,7 +125,7 @@ fn a_schedule_takes_backups_retention_keeps_the_last_and_a_stall_is_a_condition(
             ensure!(reach.transpose()? > Some(time.parse()?), "the logs are behind");
             Ok(())
         })?;
-        // Or the next one could take the place of the one that is being fetched.
+        // The schedule is removed, or the next backup could replace the one that is being fetched.
         folder.apply(&ENGINE.manifest("shop", &["members: 1"]))?;
         folder.run(&["restore", "copy", "--from", "archive"])?;
         Cluster::new(folder, "copy").verify_rows(&ledger)

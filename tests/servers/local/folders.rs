@@ -18,7 +18,7 @@ fn two_clusters_in_one_folder_keep_out_of_each_others_way() -> Result<()> {
         let calm_writer = Writer::start(calm.read_write()?, 1)?;
 
         let writer = Writer::start(troubled.read_write()?, 1)?;
-        troubled.inflict("shop-0", Fault::BothKilled)?;
+        troubled.inject("shop-0", Fault::BothKilled)?;
         troubled.verify(&writer.finish()?)?;
         assert!(troubled.read_write()?.connect()?.rows()?.is_disjoint(&held.rows()?));
         troubled.run("delete", &["--yes"])?;

@@ -9,7 +9,7 @@ use quorate_harness::{Engine, Folder, Outcome, Running};
 use super::ENGINE;
 use crate::steps::in_folder;
 
-/// Those about a MySQL cluster named shop on any platform. The first starts it.
+/// The pages about a MySQL cluster named shop on any platform. The first page starts it.
 const PAGES: [&str; 9] = [
     "cli",
     "databases",
@@ -35,7 +35,7 @@ fn read(file: &str) -> Result<String> {
 }
 
 fn blocks<'a>(text: &'a str, fence: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split(fence).skip(1).filter_map(|it| it.split("```").next())
+    text.split(fence).skip(1).filter_map(|block| block.split("```").next())
 }
 
 fn commands(text: &str) -> impl Iterator<Item = &str> {
@@ -70,7 +70,7 @@ fn the_commands_of_daily_work_run_as_they_are_written() -> Result<()> {
     in_folder(Engine::MySql, |folder| {
         fs::create_dir(folder.file("examples"))?;
         folder.save("examples/mysql.yaml", &read("examples/mysql.yaml")?)?;
-        let database = blocks(&manual, "```yaml\n").find(|it| it.contains("LogicalDatabase"));
+        let database = blocks(&manual, "```yaml\n").find(|block| block.contains("LogicalDatabase"));
         folder.save("orders.yaml", database.context("the manual shows no LogicalDatabase")?)?;
         for line in lines {
             let outcome = type_in(folder, line)?;

@@ -10,5 +10,5 @@ mod refusals;
 
 use quorate_harness::Engine;
 
-/// It is the quickest to start.
+/// PostgreSQL is the quickest to start.
 const ENGINE: Engine = Engine::Postgres;

@@ -64,7 +64,7 @@ fn prometheus_sees_a_failover_and_fills_the_dashboard_and_the_logs_are_json() ->
 
         let shop = folder.prepare("shop")?;
         let writer = shop.writer(1)?;
-        shop.inflict(&shop.primary()?, Fault::ServerKilled)?;
+        shop.inject(&shop.primary()?, Fault::ServerKilled)?;
         let primary = shop.verify(&writer.finish()?)?.primary.context("there is no primary")?;
         shop.run("backup", &[])?;
         for query in [
@@ -87,8 +87,8 @@ fn prometheus_sees_a_failover_and_fills_the_dashboard_and_the_logs_are_json() ->
 
         let mut failing = folder.command(&folder.file("quorate"));
         failing.env("QUORATE_LOG_FORMAT", "json").env("QUORATE_DIR", folder.state());
-        let last_words = Running::start(failing.args(["status", "nobody"]))?.finish()?.stderr;
-        assert_eq!(serde_json::from_str::<Value>(&last_words)?["level"], "ERROR");
+        let error_line = Running::start(failing.args(["status", "nobody"]))?.finish()?.stderr;
+        assert_eq!(serde_json::from_str::<Value>(&error_line)?["level"], "ERROR");
 
         let lines = shop.platform().run(&["logs", &primary])?;
         let lines = lines.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;

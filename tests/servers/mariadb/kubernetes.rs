@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::ENGINE;
-use crate::steps::kubernetes::{a_deleted_primary_of_five_hands_over, if_private, in_namespace};
+use crate::steps::kubernetes::{a_deleted_primary_of_five_hands_over, if_testbed, in_namespace};
 
 #[tier(Full)]
 fn five_pods_keep_one_writer_and_one_backup_writer_when_the_writer_or_all_are_deleted() -> Result<()>
@@ -16,8 +16,8 @@ fn five_pods_keep_one_writer_and_one_backup_writer_when_the_writer_or_all_are_de
         assert_eq!(status.primary, backup);
         assert!(status.successor.is_some_and(|next| Some(next) != backup));
 
-        // Each comes back at another address. Frozen, none can hand over or wait for the first to return.
-        if_private(namespace, "the loss of every pod at once", || {
+        // Each pod comes back at another address. While frozen, none can hand over or wait for another.
+        if_testbed(namespace, "the loss of every pod at once", || {
             let writer = shop.writer(2)?;
             status.members.iter().try_for_each(|member| shop.freeze(&member.name).map(drop))?;
             namespace.kubectl("delete pods --all --now")?;

@@ -7,9 +7,9 @@ use quorate_harness::{Cluster, Outage, eventually, files_holding, next_row, row_
 use super::{ENGINE, copies};
 use crate::steps::with_shop;
 
-fn founders(shop: &Cluster) -> Result<Vec<String>> {
+fn bootstrap_members(shop: &Cluster) -> Result<Vec<String>> {
     let events = shop.events("GroupFounded")?.into_iter();
-    Ok(events.filter_map(|it| Some(it.message.split_once(' ')?.0.to_owned())).collect())
+    Ok(events.filter_map(|event| Some(event.message.split_once(' ')?.0.to_owned())).collect())
 }
 
 #[tier(Local)]
@@ -19,11 +19,11 @@ fn three_members_that_are_killed_at_once_return_with_every_row_and_take_no_full_
         assert_eq!(shop.variable("innodb_flush_log_at_trx_commit")?, ["1"; 3]);
         let all = ["shop-0", "shop-1", "shop-2"];
         let writer = shop.writer(4)?;
-        let outages = all.iter().map(|it| shop.freeze(it)).collect::<Result<Vec<_>>>()?;
+        let outages = all.iter().map(|member| shop.freeze(member)).collect::<Result<Vec<_>>>()?;
         outages.iter().try_for_each(Outage::kill_server)?;
         outages.into_iter().try_for_each(Outage::end)?;
         shop.verify(&writer.finish()?)?;
-        assert_eq!((founders(shop)?.len(), shop.events("GroupHalted")?.len()), (2, 1));
+        assert_eq!((bootstrap_members(shop)?.len(), shop.events("GroupHalted")?.len()), (2, 1));
         assert_eq!(all.map(|member| copies(shop, member).unwrap()), [0, 1, 1]);
         Ok(())
     })
@@ -48,7 +48,7 @@ fn only_the_newest_member_starts_the_group_however_long_it_takes_to_report() -> 
         })?;
         let status = shop.wait_until_unavailable_for(&[newest, "quorate recover"])?;
         assert!(!status.is(Condition::AVAILABLE) && !shop.direct(stale)?.takes_writes());
-        assert_eq!(founders(shop)?, ["shop-0"]);
+        assert_eq!(bootstrap_members(shop)?, ["shop-0"]);
 
         let operator = folder.operator()?;
         operator.kill()?;
@@ -56,13 +56,13 @@ fn only_the_newest_member_starts_the_group_however_long_it_takes_to_report() -> 
         slow.end()?;
         folder.run(&["up", "--detach"])?;
         shop.verify(&ledger)?;
-        assert_eq!(founders(shop)?, ["shop-0", newest]);
+        assert_eq!(bootstrap_members(shop)?, ["shop-0", newest]);
         Ok(())
     })
 }
 
 #[tier(Full)]
-fn recovering_from_a_stale_member_keeps_the_newer_data_aside() -> Result<()> {
+fn recovering_from_a_stale_member_keeps_a_copy_of_the_newer_data() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let (writer, [other, stale]) = (shop.primary()?, shop.replicas()?);
         let ledger = shop.write_some()?;
@@ -79,7 +79,7 @@ fn recovering_from_a_stale_member_keeps_the_newer_data_aside() -> Result<()> {
         })?;
         shop.run("recover", &["--from", &stale, "--accept-data-loss", "--yes"])?;
 
-        // It gives the same numbers to other writes, and goes past them.
+        // The recovered member gives the same sequence numbers to other writes, and goes past them.
         let ledger = ledger.and(shop.write_some()?);
         gone.into_iter().try_for_each(Outage::end)?;
         shop.verify(&ledger)?;
@@ -97,7 +97,7 @@ fn half_of_two_members_never_goes_on_after_a_crash_and_the_pair_is_warned() -> R
         assert!(shop.status()?.message.contains("Use an odd number"));
         assert!(shop.event("EvenMembers")?.message.contains("2 members"));
         let ([reader], writer) = (shop.replicas()?, shop.writer(2)?);
-        // One that leaves with a goodbye is no loss.
+        // A member that leaves cleanly does not cost the group its quorum.
         shop.run("restart", &[])?;
         assert_eq!(shop.events("FailoverStarted")?, []);
         assert!(!folder.run(&["logs", "shop-0"])?.contains("Recovering after a crash"));
@@ -115,8 +115,8 @@ fn half_of_two_members_never_goes_on_after_a_crash_and_the_pair_is_warned() -> R
 }
 
 #[tier(Local)]
-fn a_writer_that_hears_of_the_end_of_both_readers_does_not_go_on_by_itself() -> Result<()> {
-    // So that it still lists them in its component by then.
+fn a_writer_that_sees_both_readers_die_does_not_go_on_by_itself() -> Result<()> {
+    // Slow detection, so that the writer still lists both readers in its component when they die.
     with_shop(ENGINE, &["failover: {detectAfter: 4s}", "durability: preferred"], |_, shop| {
         let ([first, second], writer) = (shop.replicas()?, shop.writer(2)?);
         let outages = [shop.freeze(&first)?, shop.freeze(&second)?];

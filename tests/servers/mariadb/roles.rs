@@ -4,14 +4,14 @@ use anyhow::{Context, Result, ensure};
 use quorate_harness::{Fault, Login, eventually, next_row};
 
 use super::ENGINE;
-use crate::steps::{agents_tell_of_one_leader, with_shop};
+use crate::steps::{expect_metrics_of_ready_cluster, with_shop};
 
 #[tier(Full)]
 fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> {
     with_shop(ENGINE, &[], |_, shop| {
         let mut administrator = shop.read_write()?.connect()?;
         administrator.execute("GRANT ALL ON testbed.* TO app IDENTIFIED BY 'a'")?;
-        agents_tell_of_one_leader(shop)?;
+        expect_metrics_of_ready_cluster(shop)?;
         assert_eq!(shop.samples("quorate_member_receiving")?, [1.0; 2]);
         let as_app = |login| Login { username: "app".into(), password: "a".into(), ..login };
         for _ in 0..2 {
@@ -24,7 +24,7 @@ fn readers_refuse_writes_and_the_backup_writer_takes_over_first() -> Result<()> 
                 assert!(refusal.contains("--read-only"), "{refusal}");
             }
             let writer = shop.writer(2)?;
-            shop.inflict(&old, Fault::ServerKilled)?;
+            shop.inject(&old, Fault::ServerKilled)?;
             assert_eq!(shop.verify(&writer.finish()?)?.primary, backup);
         }
 

@@ -20,7 +20,7 @@ fn a_member_takes_a_full_copy_only_when_the_cache_has_moved_on_or_its_data_is_wr
             for (mebibytes, expected) in [(0, 1), (12, 2)] {
                 let (outage, mut session) = (shop.stop(&member)?, shop.read_write()?.connect()?);
                 writer.wait_for_progress()?;
-                (0..mebibytes).try_for_each(|_| session.add_ballast())?;
+                (0..mebibytes).try_for_each(|_| session.add_mebibyte())?;
                 let dead = outage.server;
                 outage.end()?;
                 shop.wait_for_server_other_than(&member, dead)?;
@@ -54,12 +54,12 @@ fn a_stop_waits_for_a_schema_change_and_so_costs_no_full_copy() -> Result<()> {
         let refusal = session.execute("CREATE TABLE testbed.unreplicated (id INT) ENGINE = MyISAM");
         assert!(format!("{:#}", refusal.unwrap_err()).contains("cannot execute this statement"));
 
-        // It takes its time on every member, and none can give it up.
+        // This statement is slow on every member, and none can cancel it.
         let slow = "CREATE EVENT testbed.slow ON SCHEDULE AT NOW() + INTERVAL 1000 + SLEEP(6) SECOND DO DO 1";
         let change = thread::spawn(move || session.execute(slow));
         shop.wait_until("the reason", |status| status.message.contains("schema change"))?;
         shop.run("stop", &[])?;
-        // Its client may be closed the moment that it is done.
+        // The client may be disconnected the moment that the statement is done.
         change.join().unwrap().ok();
         shop.run("start", &[])?;
         shop.verify(&ledger)?;
@@ -67,7 +67,10 @@ fn a_stop_waits_for_a_schema_change_and_so_costs_no_full_copy() -> Result<()> {
             shop.read_write()?.connect()?.value::<u8>("SELECT count(*) FROM mysql.event")?,
             1
         );
-        assert_eq!(["shop-0", "shop-1", "shop-2"].map(|it| copies(shop, it).unwrap()), [0, 1, 1]);
+        assert_eq!(
+            ["shop-0", "shop-1", "shop-2"].map(|member| copies(shop, member).unwrap()),
+            [0, 1, 1]
+        );
         Ok(())
     })
 }

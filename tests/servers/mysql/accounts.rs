@@ -9,7 +9,7 @@ use super::ENGINE;
 use crate::steps::with_shop;
 
 #[tier(Local)]
-fn one_that_waits_for_a_replica_does_not_keep_it_from_coming_back() -> Result<()> {
+fn an_account_change_that_waits_for_a_replica_does_not_keep_it_from_coming_back() -> Result<()> {
     with_shop(
         ENGINE,
         &["members: 2", "durability: required", "failover: {detectAfter: 5s}"],

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 use quorate_harness::Session;
 
-/// Unsorted and overlapping, in either case, with tags and with the highest numbers.
+/// GTID sets that are unsorted and overlapping, in either case, with tags and with the highest numbers.
 fn set() -> impl Strategy<Value = String> {
     let uuid = "(00000000-0000-0000-0000-00000000e90c|5[fF]1e0c7a-1111-2222-3333-44445555666[67])";
     let first = prop_oneof![4 => 1..30_u64, 1 => Just(i64::MAX.unsigned_abs() - 10)];

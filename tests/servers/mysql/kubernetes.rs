@@ -6,29 +6,30 @@ use quorate_api::Phase;
 use quorate_harness::eventually;
 
 use super::ENGINE;
-use super::errant::{expect_cover, expect_rebuilt, forge, has_table};
-use crate::steps::kubernetes::{Shop, UNSTARTABLE, expect_readers, with_private_shop};
-use crate::steps::{expect_quarantine, strand_a_row};
+use super::errant::{expect_empty_injection, expect_rebuilt, has_table, write_errant_table};
+use crate::steps::kubernetes::{Shop, UNSTARTABLE, expect_readers, with_testbed_shop};
+use crate::steps::{crash_with_unreplicated_row, expect_quarantine};
 
 #[tier(Full)]
 fn a_member_that_diverges_leaves_its_service_until_a_policy_brings_it_back() -> Result<()> {
-    with_private_shop(ENGINE, "a quarantine", &[], |shop| {
+    with_testbed_shop(ENGINE, "a quarantine", &[], |shop| {
         let [member, other] = &shop.replicas()?;
-        forge(shop, member, "kept")?;
+        write_errant_table(shop, member, "kept")?;
         expect_quarantine(shop, member)?;
         a_new_pod_is_not_ready_either(shop, member)?;
         expect_readers(shop, std::slice::from_ref(other))?;
 
-        expect_cover(shop, member, "kept", || {
+        expect_empty_injection(shop, member, "kept", || {
             shop.edit(&["errantTransactionsPolicy: inject-empty"])
         })?;
         a_new_operator_repeats_a_rebuild_and_spares_the_fresh_claim(shop, member)?;
 
         shop.edit(&["durability: async"])?;
         shop.wait_until("commits to wait for no replica", |status| {
-            status.phase == Phase::Ready && status.record.iter().any(|it| !it.quorum.synchronous)
+            status.phase == Phase::Ready
+                && status.record.iter().any(|record| !record.quorum.synchronous)
         })?;
-        strand_a_row(shop).map(drop)
+        crash_with_unreplicated_row(shop).map(drop)
     })
 }
 
@@ -38,7 +39,12 @@ fn a_new_pod_is_not_ready_either(shop: &Shop, member: &str) -> Result<()> {
     assert!(has_table(shop, member, "kept")?);
     expect_quarantine(shop, member)?;
     let conditions = namespace.get::<Pod>(member)?.status.and_then(|status| status.conditions);
-    assert!(conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "False"));
+    assert!(
+        conditions
+            .iter()
+            .flatten()
+            .any(|condition| condition.type_ == "Ready" && condition.status == "False")
+    );
     Ok(())
 }
 
@@ -54,7 +60,7 @@ fn a_new_operator_repeats_a_rebuild_and_spares_the_fresh_claim(
     };
     let (old, pods) = (claim()?, namespace.uids::<Pod>()?);
     shop.edit(&[])?;
-    forge(shop, member, "dropped")?;
+    write_errant_table(shop, member, "dropped")?;
     expect_quarantine(shop, member)?;
 
     // Until its next pod runs, the record goes on saying that the old claim is to be deleted.

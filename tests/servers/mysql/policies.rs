@@ -8,37 +8,40 @@ use quorate_harness::{
 };
 
 use super::ENGINE;
-use super::errant::{assert_tells_of, expect_cover, expect_rebuilt, forge, has_table, tamper};
+use super::errant::{
+    assert_shows_errant_table, expect_empty_injection, expect_rebuilt, has_table, run_on_replica,
+    write_errant_table,
+};
 use crate::steps::with_shop;
-use crate::steps::{MARKER, expect_quarantine, saved};
+use crate::steps::{QUARANTINE_FILE, expect_quarantine, saved};
 
 #[tier(Full)]
-fn a_forged_transaction_is_kept_apart_until_it_is_covered_or_rebuilt_away() -> Result<()> {
+fn an_errant_transaction_is_quarantined_until_it_is_injected_empty_or_rebuilt_away() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         let member = &shop.status()?.successor.context("there is no successor")?;
         let writer = shop.writer(2)?;
-        forge(shop, member, "kept")?;
+        write_errant_table(shop, member, "kept")?;
         let uuid: String = shop.direct(member)?.connect()?.value("SELECT @@server_uuid")?;
         let message = expect_quarantine(shop, member)?;
         assert!(message.contains(&uuid[..4]) && message.contains(":1-2"), "{message}");
-        assert_tells_of(&saved(shop, member)?, "kept");
+        assert_shows_errant_table(&saved(shop, member)?, "kept");
 
-        it_stays_apart_with_no_operator_and_an_unreadable_marker(folder, shop, member)?;
+        the_quarantine_holds_with_no_operator_and_an_unreadable_file(folder, shop, member)?;
         changes_halt_and_a_failover_does_not(folder, shop, member)?;
         shop.verify_rows(&writer.finish()?)?;
         assert!(has_table(shop, member, "kept")?);
 
         let resolve =
             || shop.run("resolve", &[member, "--policy", "inject-empty", "--yes"]).map(drop);
-        expect_cover(shop, member, "kept", resolve)?;
+        expect_empty_injection(shop, member, "kept", resolve)?;
         folder
             .attempt(&["resolve", "shop", member, "--policy", "inject-empty", "--yes"])?
             .failure(1, &["not quarantined"])?;
-        the_policy_rebuilds_it_once_though_the_operator_dies(folder, shop, member)
+        the_policy_rebuilds_the_member_once_though_the_operator_dies(folder, shop, member)
     })
 }
 
-fn it_stays_apart_with_no_operator_and_an_unreadable_marker(
+fn the_quarantine_holds_with_no_operator_and_an_unreadable_file(
     folder: &Folder,
     shop: &Cluster,
     member: &str,
@@ -47,8 +50,8 @@ fn it_stays_apart_with_no_operator_and_an_unreadable_marker(
         (folder.operator()?, shop.server(member)?, shop.direct(member)?);
     operator.kill()?;
     operator.wait_for_exit()?;
-    let marker = shop.volume(member).join("data").join(MARKER);
-    fs::write(&marker, [0xff, 0])?;
+    let file = shop.volume(member).join("data").join(QUARANTINE_FILE);
+    fs::write(&file, [0xff, 0])?;
     server.kill()?;
     server.wait_for_exit()?;
     let mut session = eventually("its next server", || login.connect())?;
@@ -71,7 +74,7 @@ fn changes_halt_and_a_failover_does_not(
     folder.attempt(&["switchover", "shop", "--to", member])?.failure(1, &["quarantined"])?;
 
     let old = shop.primary()?;
-    shop.inflict(&old, Fault::ServerKilled)?;
+    shop.inject(&old, Fault::ServerKilled)?;
     shop.event("FailoverCompleted")?;
     shop.wait_until("the old primary to rejoin", |status| status.ready_members == 2)?;
     assert_ne!(shop.primary()?, member);
@@ -79,26 +82,26 @@ fn changes_halt_and_a_failover_does_not(
     shop.edit(&[])
 }
 
-fn the_policy_rebuilds_it_once_though_the_operator_dies(
+fn the_policy_rebuilds_the_member_once_though_the_operator_dies(
     folder: &Folder,
     shop: &Cluster,
     member: &str,
 ) -> Result<()> {
-    let (ledger, keepsake) = (shop.write_some()?, shop.volume(member).join("keepsake"));
-    fs::write(&keepsake, "")?;
+    let (ledger, sentinel) = (shop.write_some()?, shop.volume(member).join("sentinel"));
+    fs::write(&sentinel, "")?;
     shop.edit(&["errantTransactionsPolicy: rebuild"])?;
     let operator = folder.operator()?;
-    forge(shop, member, "dropped")?;
+    write_errant_table(shop, member, "dropped")?;
     eventually("a fresh volume", || {
-        ensure!(!keepsake.exists() && shop.volume(member).exists(), "there is none");
+        ensure!(!sentinel.exists() && shop.volume(member).exists(), "there is none");
         Ok(())
     })?;
     operator.kill()?;
     operator.wait_for_exit()?;
-    fs::write(&keepsake, "")?;
+    fs::write(&sentinel, "")?;
     folder.run(&["up", "--detach"])?;
     expect_rebuilt(shop, member, "dropped", &ledger)?;
-    assert!(keepsake.exists() && !has_table(shop, member, "kept")?);
+    assert!(sentinel.exists() && !has_table(shop, member, "kept")?);
     Ok(())
 }
 
@@ -107,19 +110,19 @@ fn nothing_that_a_client_wrote_is_discarded_unsaved_or_unasked() -> Result<()> {
     with_shop(ENGINE, &["members: 2", "errantTransactionsPolicy: rebuild"], |folder, shop| {
         let (mut primary, ledger) = (shop.read_write()?.connect()?, shop.write_some()?);
         shop.verify(&ledger)?;
-        // It takes a number that the primary has yet to use, and its log is gone.
+        // The replica takes a GTID that the primary has yet to use, and purges the log that holds it.
         let own: String = primary.value("SELECT @@server_uuid")?;
         let logged: String = primary.value("SELECT @@gtid_executed")?;
         let last = logged.split_once(&format!("{own}:1-")).context("it wrote nothing")?.1;
         let next = last.split(',').next().unwrap_or(last).parse::<u64>()? + 1;
-        let forged = format!("SET gtid_next = '{own}:{next}'; {}", insert_statement(next_row()));
+        let errant = format!("SET gtid_next = '{own}:{next}'; {}", insert_statement(next_row()));
         let purge = "FLUSH LOCAL BINARY LOGS; PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY";
-        tamper(shop, "shop-1", &format!("{forged}; SET gtid_next = AUTOMATIC; {purge}"))?;
+        run_on_replica(shop, "shop-1", &format!("{errant}; SET gtid_next = AUTOMATIC; {purge}"))?;
         expect_quarantine(shop, "shop-1")?;
         let ledger = ledger.and(shop.write_some()?);
         shop.wait_until("the reason", |status| status.message.contains("cannot be saved"))?;
-        let cover = ["resolve", "shop", "shop-1", "--policy", "inject-empty", "--yes"];
-        folder.attempt(&cover)?.failure(1, &["the primary's own numbers"])?;
+        let inject = ["resolve", "shop", "shop-1", "--policy", "inject-empty", "--yes"];
+        folder.attempt(&inject)?.failure(1, &["the primary's own numbers"])?;
 
         let login = shop.superuser("shop-1")?;
         let rebuild =

@@ -28,15 +28,15 @@ fn flushes_stop_nothing(shop: &Cluster) -> Result<()> {
         readers.iter_mut().try_for_each(|reader| reader.execute(statements))
     };
     flush()?;
-    wait_for_cover(shop, &replicas, 3)?;
+    wait_for_empty_injection(shop, &replicas, 3)?;
     let ledger = writer.finish()?;
 
-    // These cannot be covered before the failover, in which each replica has what the other lacks.
+    // The primary cannot inject these before the failover, in which each replica has what the other lacks.
     // Afterwards the only replica is not sent its own, and no client writes anything that it is sent.
     let outage = shop.freeze_agent(&shop.primary()?)?;
     flush()?;
     outage.kill_server()?;
-    wait_for_cover(shop, &replicas, 6)?;
+    wait_for_empty_injection(shop, &replicas, 6)?;
     let ledger = ledger.and(shop.write_some()?);
     outage.end()?;
     let status = shop.verify(&ledger)?;
@@ -48,12 +48,12 @@ fn flushes_stop_nothing(shop: &Cluster) -> Result<()> {
 }
 
 /// Waits until the primary has the first `count` transactions of each of those members.
-fn wait_for_cover(shop: &Cluster, members: &[String], count: u32) -> Result<()> {
+fn wait_for_empty_injection(shop: &Cluster, members: &[String], count: u32) -> Result<()> {
     members.iter().try_for_each(|member| {
-        eventually("the primary to cover them", || {
+        eventually("the primary to inject them", || {
             let source: String = shop.direct(member)?.connect()?.value("SELECT @@server_uuid")?;
-            let covered = format!("SELECT GTID_SUBSET('{source}:1-{count}', @@gtid_executed)");
-            ensure!(shop.read_write()?.connect()?.value::<bool>(&covered)?, "it has not");
+            let is_injected = format!("SELECT GTID_SUBSET('{source}:1-{count}', @@gtid_executed)");
+            ensure!(shop.read_write()?.connect()?.value::<bool>(&is_injected)?, "it has not");
             Ok(())
         })
     })
@@ -101,7 +101,7 @@ fn transactions_that_cannot_be_sent_are_copied(shop: &Cluster) -> Result<()> {
             shop.direct(replica)?.connect()?.value::<u8>("TABLE testbed.loaded").map(drop)
         })
     })?;
-    shop.inflict(&old, Fault::ServerKilled)?;
+    shop.inject(&old, Fault::ServerKilled)?;
     shop.verify(&shop.write_some()?)?;
     assert_eq!(shop.read_write()?.connect()?.value::<u8>("TABLE testbed.loaded")?, 7);
     Ok(())

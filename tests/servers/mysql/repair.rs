@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use quorate_harness::{Cluster, eventually, insert_statement, next_row};
 
 use super::ENGINE;
-use super::errant::tamper;
+use super::errant::run_on_replica;
 use super::gtids;
 use crate::steps::with_shop;
 
@@ -20,7 +20,7 @@ fn a_replica_is_pointed_back_and_one_that_cannot_go_on_gets_a_fresh_copy() -> Re
         );
         for sql in ["STOP REPLICA", "STOP REPLICA; RESET REPLICA ALL", &misdirect] {
             let copies = shop.events("CopyStarted")?;
-            tamper(shop, &first, sql)?;
+            run_on_replica(shop, &first, sql)?;
             shop.verify(&shop.write_some()?)?;
             assert_eq!(shop.events("CopyStarted")?, copies);
         }
@@ -41,9 +41,15 @@ fn a_replica_is_pointed_back_and_one_that_cannot_go_on_gets_a_fresh_copy() -> Re
 
         expect_copy(shop, &second, || {
             let row = next_row();
-            tamper(shop, &second, &format!("SET sql_log_bin = OFF; {}", insert_statement(row)))?;
+            run_on_replica(
+                shop,
+                &second,
+                &format!("SET sql_log_bin = OFF; {}", insert_statement(row)),
+            )?;
             shop.read_write()?.connect()?.insert(row)?;
-            shop.wait_until("the applier's error", |it| it.message.contains("cannot apply"))?;
+            shop.wait_until("the applier's error", |status| {
+                status.message.contains("cannot apply")
+            })?;
             Ok(())
         })?;
         assert_eq!(shop.events("ErrantGTIDsDetected")?, []);

@@ -54,7 +54,9 @@ fn dynamic_values_are_read_by_meaning(folder: &Folder, shop: &Cluster) -> Result
 
     shop.run("set", &["innodb_io_capacity=40000", "innodb_io_capacity_max=80000"])?;
     shop.run("set", &["max-allowed-packet=32M", "slow_query_log-", "optimizer_switch=mrr=off"])?;
-    assert!(shop.variable("optimizer_switch")?.iter().all(|it| it.contains("index_merge=on")));
+    assert!(
+        shop.variable("optimizer_switch")?.iter().all(|value| value.contains("index_merge=on"))
+    );
     assert_eq!(shop.variable("max_allowed_packet")?, ["33554432"; 3]);
     assert_eq!(shop.variable("slow_query_log")?, ["OFF"; 3]);
     folder.apply(&ENGINE.manifest("shop", &[])).map(drop)

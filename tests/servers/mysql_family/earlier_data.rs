@@ -18,7 +18,7 @@ SHUTDOWN;
 ";
 
 #[tier(Full)]
-fn it_gets_todays_accounts_and_time_zones_and_no_copy_of_it_lacks_a_row() -> Result<()> {
+fn old_data_gets_todays_accounts_and_time_zones_and_no_copy_of_it_lacks_a_row() -> Result<()> {
     with_shop(ENGINE, &["members: 1"], |folder, shop| {
         let (ledger, server) = (shop.write_some()?, shop.server("shop-0")?.program()?);
         shop.run("stop", &[])?;

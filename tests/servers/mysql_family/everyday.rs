@@ -186,5 +186,5 @@ fn accounts_that_quorate_needs_are_restored(folder: &Folder, shop: &Cluster) -> 
     let statement = "SET sql_log_bin = 0; SELECT CURRENT_USER()";
     let printed = folder.run(&["connect", "shop", "--superuser", "--", "--execute", statement])?;
     assert!(printed.contains("quorate_superuser@%"), "{printed}");
-    shop.inflict(&shop.primary()?, Fault::ServerKilled)
+    shop.inject(&shop.primary()?, Fault::ServerKilled)
 }

@@ -85,12 +85,12 @@ fn what_users_set_and_hold_open_breaks_no_operation() -> Result<()> {
              ALTER ROLE ALL SET default_transaction_read_only = on",
         )?;
         shop.run("set", &["work_mem=6MB", "idle_session_timeout=1h", "statement_timeout=1min"])?;
-        tenants_are_made_and_kept_apart(folder, shop, &mut session)?;
+        logical_databases_are_made_and_kept_apart(folder, shop, &mut session)?;
         shop.run("rotate-passwords", &["--yes"])?;
 
         let [replica, _] = shop.replicas()?;
         shop.run("rebuild", &[&replica, "--yes"])?;
-        shop.inflict(&shop.primary()?, Fault::ServerKilled)?;
+        shop.inject(&shop.primary()?, Fault::ServerKilled)?;
         shop.verify(&ledger)?;
 
         let archive = folder.file("archive").display().to_string();
@@ -149,7 +149,7 @@ fn unlogged_rows_are_lost_only_with_consent(folder: &Folder, shop: &Cluster) -> 
     Ok(())
 }
 
-fn tenants_are_made_and_kept_apart(
+fn logical_databases_are_made_and_kept_apart(
     folder: &Folder,
     shop: &Cluster,
     administrator: &mut Session,

@@ -71,7 +71,7 @@ pub fn no_setting_and_no_cancel_ends_the_wait_for_a_standby(cluster: &Cluster) -
         // The signal's effect is certain once the process no longer has it pending.
         let pids: Vec<u32> = watcher.query(&format!("SELECT pid {WAITING}"))?;
         watcher.execute(&format!("SELECT pg_cancel_backend(pid) {WAITING}"))?;
-        pids.into_iter().try_for_each(await_rest)?;
+        pids.into_iter().try_for_each(await_no_pending_signal)?;
         await_waiting(&mut watcher, "usename = 'hasty'", scripts.len())?;
         assert_eq!(watcher.value::<u64>(&count)?, 0, "a row that no standby has can be read");
 
@@ -101,7 +101,7 @@ pub fn no_setting_and_no_cancel_ends_the_wait_for_a_standby(cluster: &Cluster) -
 }
 
 /// Waits until a process sleeps with no signal pending.
-fn await_rest(pid: u32) -> Result<()> {
+fn await_no_pending_signal(pid: u32) -> Result<()> {
     eventually("the session to have taken the cancel", || {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
         ensure!(status.contains("State:\tS") && status.contains("ShdPnd:\t0000000000000000"));

@@ -7,12 +7,12 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::ENGINE;
-use crate::steps::drill::has_scratch;
+use crate::steps::drill::has_drill_schema;
 use crate::steps::with_shop;
 
 #[tier(Full)]
 fn a_drill_reports_the_rows_that_lagging_replicas_lack() -> Result<()> {
-    // Or a replica would connect to a new sender, and catch up.
+    // Without the time-out no replica connects to a new sender and catches up.
     let spec = ["durability: async", "parameters: {wal_receiver_timeout: 0}"];
     with_shop(ENGINE, &spec, |folder, shop| {
         let senders = "SELECT pid FROM pg_stat_replication";
@@ -23,7 +23,7 @@ fn a_drill_reports_the_rows_that_lagging_replicas_lack() -> Result<()> {
         let report: Value = serde_json::from_str(&outcome.stdout)?;
         assert!(report["faults"][0]["lost"].as_u64() >= Some(50), "{outcome}");
         outcome.failure(1, &["acknowledged writes were lost", "is quarantined"])?;
-        assert!(!has_scratch(shop)?);
+        assert!(!has_drill_schema(shop)?);
         Ok(())
     })
 }
@@ -34,10 +34,10 @@ fn a_drill_asks_first_spares_a_weak_cluster_and_tidies_up_after_ctrl_c() -> Resu
         folder.attempt(&["drill", "shop"])?.failure(2, &["does real harm", "--yes"])?;
         let [replica, _] = shop.replicas()?;
         let outage = shop.freeze(&replica)?;
-        shop.wait_until("it to notice", |it| it.phase == Phase::Degraded)?;
+        shop.wait_until("it to notice", |status| status.phase == Phase::Degraded)?;
         folder.attempt(&["drill", "shop", "--yes"])?.failure(2, &["is not Ready"])?;
         outage.end()?;
-        shop.wait_until("it to be Ready", |it| it.phase == Phase::Ready)?;
+        shop.wait_until("it to be Ready", |status| status.phase == Phase::Ready)?;
 
         shop.read_write()?.connect()?.execute("CREATE SCHEMA quorate_drill")?;
         folder.attempt(&["drill", "shop", "--yes"])?.failure(2, &["another drill"])?;
@@ -65,7 +65,8 @@ fn a_drill_asks_first_spares_a_weak_cluster_and_tidies_up_after_ctrl_c() -> Resu
             "{outcome}"
         );
         outcome.failure(1, &["interrupted"])?;
-        assert!(!has_scratch(shop)?);
-        shop.wait_until("the freeze to end by itself", |it| it.phase == Phase::Ready).map(drop)
+        assert!(!has_drill_schema(shop)?);
+        shop.wait_until("the freeze to end by itself", |status| status.phase == Phase::Ready)
+            .map(drop)
     })
 }

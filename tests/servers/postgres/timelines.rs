@@ -10,7 +10,7 @@ use super::commits::insert_unacknowledged;
 use crate::steps::with_shop;
 use crate::steps::{expect_quarantine, saved};
 
-/// Crashes the primary with WAL that no standby has, and lets `damage` at its data.
+/// Crashes the primary with WAL that no standby has, and calls `damage` on its data folder.
 fn leave_a_tail(
     shop: &Cluster,
     damage: impl FnOnce(&std::path::Path) -> Result<()>,
@@ -37,7 +37,7 @@ fn a_deposed_primary_is_rewound_or_else_copied_and_its_wal_is_saved() -> Result<
         assert_eq!(shop.events("CopyStarted")?.len(), copies);
         assert_eq!(saved(shop, &old)?["transactions"].as_array().map(Vec::len), Some(1));
 
-        // The server minds no folder here, and pg_rewind cannot write its file.
+        // The server tolerates a folder here, but pg_rewind cannot write its file.
         let old = leave_a_tail(shop, |data| {
             Ok(fs::remove_file(data.join("postgresql.conf"))
                 .and(fs::create_dir(data.join("postgresql.conf")))?)
@@ -61,7 +61,7 @@ fn a_standby_that_is_promoted_by_hand_is_quarantined_and_only_a_rebuild_cures_it
         unwatched.end()?;
         assert!(expect_quarantine(shop, member)?.contains("bytes of WAL"));
 
-        shop.inflict(&shop.primary()?, Fault::ServerKilled)?;
+        shop.inject(&shop.primary()?, Fault::ServerKilled)?;
         let ledger = ledger.and(shop.write_some()?);
         assert_ne!(&shop.primary()?, member);
         assert!(shop.direct(member)?.connect()?.rows()?.contains(&row));
@@ -98,7 +98,7 @@ fn pgbench_leaves_consistent_balances_through_a_crash_and_a_switchover() -> Resu
             quorate_harness::Process(backend).kill()
         };
         let faults: [&dyn Fn() -> Result<()>; 3] =
-            [&|| shop.inflict(&shop.primary()?, Fault::ServerKilled), &kill_a_backend, &|| {
+            [&|| shop.inject(&shop.primary()?, Fault::ServerKilled), &kill_a_backend, &|| {
                 shop.run("switchover", &[]).map(drop)
             }];
         for fault in faults {
@@ -110,7 +110,8 @@ fn pgbench_leaves_consistent_balances_through_a_crash_and_a_switchover() -> Resu
             })?;
             fault()?;
             let report = running.finish()?.stdout;
-            let done = report.split_once("actually processed: ").and_then(|it| it.1.lines().next());
+            let done =
+                report.split_once("actually processed: ").and_then(|parts| parts.1.lines().next());
             assert_ne!(shop.verify(&shop.write_some()?)?.primary, Some(old));
             assert!(count()? >= before + done.unwrap().parse::<u64>()?, "{report}");
         }
@@ -151,7 +152,7 @@ fn members_come_back_from_within_a_transaction_of_many_subtransactions() -> Resu
         assert!(folder.logs().iter().any(was_stuck));
 
         let ((_open, ledger), old) = (begin_nesting()?, shop.primary()?);
-        shop.inflict(&old, Fault::ServerKilled)?;
+        shop.inject(&old, Fault::ServerKilled)?;
         assert_ne!(shop.verify(&ledger)?.primary, Some(old));
         Ok(())
     })

@@ -6,7 +6,7 @@ use quorate_harness::Fault;
 use super::ENGINE;
 use super::administrators::statements_that_would_stop_the_cluster_are_refused;
 use super::commits::no_setting_and_no_cancel_ends_the_wait_for_a_standby;
-use crate::steps::{expect_rollout, strand_a_row};
+use crate::steps::{crash_with_unreplicated_row, expect_rollout};
 use crate::steps::{in_folder, with_shop};
 
 const CLUSTER: &str = "\
@@ -35,7 +35,7 @@ fn a_kubeblocks_pair_on_16_is_upgraded_and_fails_over() -> Result<()> {
         no_setting_and_no_cancel_ends_the_wait_for_a_standby(blog)?;
 
         let writer = blog.writer(2)?;
-        blog.inflict(&blog.primary()?, Fault::ServerKilled)?;
+        blog.inject(&blog.primary()?, Fault::ServerKilled)?;
         blog.verify(&writer.finish()?).map(drop)
     })
 }
@@ -53,10 +53,12 @@ fn a_cluster_on_18_has_checksums_fails_over_and_shows_what_was_left_behind() -> 
                 "parameters: {max_prepared_transactions: 5}",
                 "durability: async",
             ]))?;
-            assert!(shop.variable("server_version")?.iter().all(|it| it.starts_with("18.")));
+            assert!(
+                shop.variable("server_version")?.iter().all(|version| version.starts_with("18."))
+            );
             assert_eq!(shop.variable("data_checksums")?, ["on"; 3]);
             shop.verify(&shop.write_some()?)?;
-            let old = strand_a_row(shop)?;
+            let old = crash_with_unreplicated_row(shop)?;
             assert!(crate::steps::saved(shop, &old)?.to_string().contains(r#""inserted":1"#));
             Ok(())
         },

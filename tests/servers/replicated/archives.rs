@@ -6,7 +6,7 @@ use quorate_api::Condition;
 use quorate_harness::{Bucket, Cluster, Engine, ROWS_TABLE, files_holding, next_row};
 
 use super::ENGINE;
-use crate::steps::archives::{await_range, bucket, policy, with_key};
+use crate::steps::archives::{await_restorable_range, bucket, policy, with_key};
 use crate::steps::in_folder;
 
 #[tier(Local)]
@@ -18,7 +18,7 @@ fn a_table_that_was_dropped_after_a_failover_comes_back_with_every_acknowledged_
         folder.up(&(Bucket::secret(Bucket::KEY) + &ENGINE.manifest("shop", &[&policy])))?;
         let shop = folder.prepare("shop")?;
         let writer = shop.writer(2)?;
-        await_range(&shop)?;
+        await_restorable_range(&shop)?;
         shop.run("backup", &["--name", "loaded"])?;
         // The logs then span several files.
         shop.read_write()?.connect()?.churn(20)?;
@@ -72,7 +72,7 @@ fn the_last_writes_before_a_stop_or_a_deletion_are_in_the_archive() -> Result<()
     in_folder(ENGINE, |folder| {
         let (folder, policy) = (&*folder, policy(&folder.file("archive"), ""));
         let shop = folder.create("shop", &["members: 1", &policy])?;
-        await_range(&shop)?;
+        await_restorable_range(&shop)?;
         for ending in ["stop", "delete"] {
             shop.run("start", &[])?;
             let ledger = shop.write_some()?;

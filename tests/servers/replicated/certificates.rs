@@ -17,16 +17,20 @@ fn an_expired_certificate_is_named_and_a_renewal_ends_the_wait_with_no_loss() ->
         let (epoch, writer) = (shop.epoch()?, shop.writer(1)?);
         let spec = shop.manifest(&["tls: {secretName: tls}"]);
         folder.apply(&(issuer.lasting(Duration::from_secs(30), &hosts)? + &spec))?;
-        shop.wait_until("a warning", |it| it.message.contains("that the servers show ends at"))?;
+        shop.wait_until("a warning", |status| {
+            status.message.contains("that the servers show ends at")
+        })?;
         let words = ["has expired; renew it", "that the servers show has expired"];
-        shop.wait_until("its end", |it| words.iter().all(|word| it.message.contains(word)))?;
+        shop.wait_until("its end", |status| {
+            words.iter().all(|word| status.message.contains(word))
+        })?;
 
         folder.attempt(&["switchover", "shop"])?.failure(1, &["Renew it first"])?;
         writer.wait_for_progress()?;
         assert_eq!(shop.epoch()?, epoch);
 
-        shop.inflict(&shop.primary()?, Fault::ServerKilled)?;
-        shop.wait_until("the failover to wait", |it| it.phase == Phase::Unavailable)?;
+        shop.inject(&shop.primary()?, Fault::ServerKilled)?;
+        shop.wait_until("the failover to wait", |status| status.phase == Phase::Unavailable)?;
         folder.submit(&["apply", "--no-wait", "-f"], &issuer.secret(&hosts)?)?.success()?;
         writer.wait_for_progress()?;
         shop.verify(&writer.finish()?).map(drop)

@@ -35,7 +35,7 @@ fn a_new_operator_adopts_the_agents_and_finishes_an_open_failover(
 
     // One fenced voter is too few, so the failover stays open.
     let outage = shop.freeze(&absent)?;
-    let (login, obstacle) = (shop.direct(&old)?, shop.obstruct(&old)?);
+    let (login, obstacle) = (shop.direct(&old)?, shop.prevent_restart(&old)?);
     wait_until_fencing(shop)?;
     let operator = folder.operator()?;
     operator.kill()?;
@@ -100,7 +100,7 @@ fn waiting_commits_neither_block_a_demotion_nor_succeed_when_the_primary_returns
 
     let primary = shop.freeze_agent(&old)?;
     let returning = shop.stop(&first)?;
-    let obstacle = shop.obstruct(&second)?;
+    let obstacle = shop.prevent_restart(&second)?;
     let commits = sessions.map(|mut session| thread::spawn(move || session.insert(next_row())));
     eventually("the commits to wait", || login.connect()?.expect_waiting_commit())?;
     primary.server.freeze_family()?;

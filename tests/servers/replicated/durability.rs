@@ -7,7 +7,7 @@ use quorate_api::{Condition, Phase};
 use quorate_harness::{Login, Writer, eventually};
 
 use super::ENGINE;
-use crate::steps::kubernetes::{if_private, in_namespace};
+use crate::steps::kubernetes::{if_testbed, in_namespace};
 use crate::steps::with_shop;
 
 #[tier(Local on Postgres)]
@@ -43,10 +43,11 @@ fn of_two_members_the_primary_goes_on_alone_only_if_durability_is_preferred() ->
 #[tier(Full)]
 fn a_cut_off_asynchronous_primary_stops_committing_before_its_successor_begins() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
-        if_private(namespace, "a cut", || {
+        if_testbed(namespace, "a cut", || {
             let shop = &namespace.create_cluster("shop", &["durability: async"])?;
             let (old, replicas) = (shop.primary()?, shop.replicas::<2>()?);
-            let (node, loyal) = (namespace.node_of(&old)?, Writer::start(shop.direct(&old)?, 2)?);
+            let (node, direct_writer) =
+                (namespace.node_of(&old)?, Writer::start(shop.direct(&old)?, 2)?);
             let logins = [shop.direct(&replicas[0])?, shop.direct(&replicas[1])?];
 
             namespace.test_cluster.isolate_node(&node)?;
@@ -60,7 +61,7 @@ fn a_cut_off_asynchronous_primary_stops_committing_before_its_successor_begins()
                 bail!("there is none")
             })?;
             shop.write_some()?;
-            let late = loyal.ledger().since(before);
+            let late = direct_writer.ledger().since(before);
             assert!(late.is_empty(), "{old} acknowledged writes beside its successor: {late:?}");
             Ok(())
         })

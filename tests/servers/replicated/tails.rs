@@ -8,7 +8,7 @@ use quorate_harness::{Outage, Writer, eventually, files_holding, next_row, row_t
 
 use super::ENGINE;
 use crate::steps::with_shop;
-use crate::steps::{saved, strand_a_row};
+use crate::steps::{crash_with_unreplicated_row, saved};
 
 #[tier(Local)]
 fn an_unacknowledged_tail_is_saved_and_its_member_rejoins_without_it() -> Result<()> {
@@ -59,7 +59,7 @@ fn an_async_failover_quarantines_the_old_primary_only_if_rows_were_left_on_it() 
         crashed.end()?;
         assert_ne!(shop.verify(&ledger)?.primary, Some(old));
 
-        let old = strand_a_row(shop)?;
+        let old = crash_with_unreplicated_row(shop)?;
         let resolve = ["resolve", "shop", &old, "--policy", "rebuild"];
         folder.attempt(&resolve)?.failure(2, &["--yes"])?;
         folder.run(&[&resolve[..], &["--yes"]].concat())?;

@@ -12,10 +12,10 @@ use crate::steps::in_folder;
 
 /// Solr works on a collection one request at a time. This is a request that waits at a named pipe,
 /// so that the next stays accepted and not done.
-struct Gate(PathBuf);
+struct BlockingRequest(PathBuf);
 
-impl Gate {
-    fn close(folder: &Folder, search: &Search, name: &str) -> Result<Self> {
+impl BlockingRequest {
+    fn start(folder: &Folder, search: &Search, name: &str) -> Result<Self> {
         let pipe = folder.file(name).join("books/backup_0.properties");
         fs::create_dir_all(pipe.parent().context("it has no folder")?)?;
         Running::start(Command::new("mkfifo").arg(&pipe))?.finish()?.success()?;
@@ -27,7 +27,7 @@ impl Gate {
         Ok(Self(pipe))
     }
 
-    fn open(self) -> Result<()> {
+    fn release(self) -> Result<()> {
         Ok(fs::write(self.0, "")?)
     }
 }
@@ -63,7 +63,7 @@ fn a_scheduled_backup_outlasts_the_operator_and_solrs_memory_of_it() -> Result<(
         let search = cluster.search_at(cluster.direct("search-0")?)?;
         search.create("books", 1, 1)?;
         search.add("books", 10)?;
-        let gate = Gate::close(folder, &search, "first")?;
+        let blocker = BlockingRequest::start(folder, &search, "first")?;
         let url = format!("file://{}", folder.file("archive").display());
         let policy =
             format!("backup: {{destination: {{url: \"{url}\"}}, schedule: \"* * * * *\"}}");
@@ -72,15 +72,15 @@ fn a_scheduled_backup_outlasts_the_operator_and_solrs_memory_of_it() -> Result<(
         await_request(&search, "async_ids", true)?;
         folder.operator()?.kill()?;
         folder.run(&["up", "--detach"])?;
-        gate.open()?;
+        blocker.release()?;
         await_backups(cluster, 1)?;
 
-        let gate = Gate::close(folder, &search, "second")?;
+        let blocker = BlockingRequest::start(folder, &search, "second")?;
         await_request(&search, "async_ids", true)?;
         let done = cluster.events("BackupSucceeded")?.len();
         let outage = cluster.freeze_agent("search-0")?;
         folder.operator()?.kill()?;
-        gate.open()?;
+        blocker.release()?;
         await_request(&search, "collection-map-completed", true)?;
         search.admin("DELETESTATUS&flush=true")?;
         await_request(&search, "collection-map-completed", false)?;
@@ -126,8 +126,9 @@ fn what_was_acknowledged_over_tls_is_restored_into_another_cluster() -> Result<(
         assert_eq!(files_below(&folder.state().join("clusters/copy-zk")), [] as [PathBuf; 0]);
 
         let files = files_below(&folder.file("my archive"));
-        let mut of_index =
-            files.iter().filter(|it| it.parent().is_some_and(|it| it.ends_with("books/index")));
+        let mut of_index = files
+            .iter()
+            .filter(|path| path.parent().is_some_and(|path| path.ends_with("books/index")));
         fs::remove_file(of_index.next().context("there is no index")?)?;
         folder
             .attempt(&["restore", "again", "--from", "my archive", "--backup", "all"])?

@@ -10,7 +10,7 @@ use super::{ENGINE, ready};
 use crate::steps::in_folder;
 
 #[tier(Full)]
-fn a_wrong_login_or_authority_is_named_and_a_corrected_secret_mends_it() -> Result<()> {
+fn a_wrong_login_or_authority_is_named_and_a_corrected_secret_fixes_it() -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(&Engine::ZooKeeper.manifest("zk", &["members: 1", "tls: {required: true}"]))?;
         let (zk, cluster) = (Cluster::new(&*folder, "zk"), Cluster::new(&*folder, "search"));

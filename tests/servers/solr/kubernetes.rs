@@ -10,12 +10,12 @@ use quorate_api::EventType;
 use quorate_harness::{Cluster, eventually};
 
 use super::{ENGINE, ready};
-use crate::steps::kubernetes::{Shop, if_private, in_namespace};
+use crate::steps::kubernetes::{Shop, if_testbed, in_namespace};
 
 const SPEC: [&str; 3] = ["members: 2", "storage: {ephemeral: true}", "deletionPolicy: Delete"];
 
 /// Puts a file wherever a member would make the folder of a replica that is moved to it.
-fn jam(cluster: &Shop, member: &str) -> Result<Vec<PathBuf>> {
+fn block_replica_folders(cluster: &Shop, member: &str) -> Result<Vec<PathBuf>> {
     let home = format!("/proc/{}/root/quorate/data/volume/data/home", cluster.server(member)?.0);
     let names = (1..=2).flat_map(|shard| {
         (0..200).flat_map(move |revision| (0..2).map(move |place| (shard, revision, place)))
@@ -71,13 +71,17 @@ fn an_ephemeral_pod_stays_until_its_replicas_are_elsewhere() -> Result<()> {
             "books/stream?expr=parallel(books,{search_all},workers=2,sort=id+asc)"
         ))?;
         assert!(answer["result-set"]["docs"][0]["id"].is_string(), "{answer}");
-        if_private(namespace, "the traffic between members", || {
+        if_testbed(namespace, "the traffic between members", || {
             let ports = &foreign_ports(cluster, "search-0")? | &foreign_ports(cluster, "search-1")?;
             assert!(ports.contains(&7462) && !ports.contains(&8983), "{ports:?}");
             Ok(())
         })?;
-        if_private(namespace, "a move that fails", || {
-            let files = [jam(cluster, "search-0")?, jam(cluster, "search-1")?].concat();
+        if_testbed(namespace, "a move that fails", || {
+            let files = [
+                block_replica_folders(cluster, "search-0")?,
+                block_replica_folders(cluster, "search-1")?,
+            ]
+            .concat();
             update()?;
             eventually("a move to be tried again", || {
                 ensure!(
@@ -89,7 +93,7 @@ fn an_ephemeral_pod_stays_until_its_replicas_are_elsewhere() -> Result<()> {
             })?;
             assert_eq!(pods(), before);
             assert!(cluster.status()?.message.contains("stays until its replicas are elsewhere"));
-            // One that Solr was trying just then, it has deleted.
+            // Solr has already deleted the file that it was trying just then.
             files.iter().for_each(|file| drop(fs::remove_file(file)));
             Ok(())
         })?;

@@ -17,11 +17,14 @@ const ENGINE: Engine = Engine::Solr;
 /// A line of a spec that saves two servers.
 const SMALL: &str = "solr: {zookeeper: {members: 1}}";
 
-/// Runs a story on a new cluster named search, with these lines added to its spec.
-fn with_search(spec: &[&str], story: impl FnOnce(&Folder, &Cluster) -> Result<()>) -> Result<()> {
+/// Runs a scenario on a new cluster named search, with these lines added to its spec.
+fn with_search(
+    spec: &[&str],
+    scenario: impl FnOnce(&Folder, &Cluster) -> Result<()>,
+) -> Result<()> {
     in_folder(ENGINE, |folder| {
         folder.up(&ENGINE.manifest("search", spec))?;
-        story(folder, &Cluster::new(folder, "search"))
+        scenario(folder, &Cluster::new(folder, "search"))
     })
 }
 
@@ -29,8 +32,8 @@ fn with_search(spec: &[&str], story: impl FnOnce(&Folder, &Cluster) -> Result<()
 fn ready(cluster: &Cluster<impl Platform>) -> Result<()> {
     let generation = cluster.resource()?.metadata.generation;
     cluster
-        .wait_until("it to be Ready", |it| {
-            it.phase == Phase::Ready && it.observed_generation == generation
+        .wait_until("it to be Ready", |status| {
+            status.phase == Phase::Ready && status.observed_generation == generation
         })
         .map(drop)
 }

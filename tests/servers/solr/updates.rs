@@ -10,7 +10,7 @@ use quorate_harness::{Cluster, Fault, Folder, Process, Search, eventually, files
 
 use super::{ENGINE, SMALL, ready, with_search};
 use crate::steps::keys::Issuer;
-use crate::steps::{agents_tell_of_one_leader, in_folder};
+use crate::steps::{expect_metrics_of_ready_cluster, in_folder};
 use crate::zookeeper::read_node;
 
 /// How many nodes have a replica, and how many replicas each shard has.
@@ -30,7 +30,7 @@ fn a_rolling_restart_fails_no_query_and_loses_no_document() -> Result<()> {
             (Cluster::new(&*folder, "search"), Cluster::new(&*folder, "search-zk"));
         let search = cluster.search()?;
         assert_eq!(ensemble.status()?.ready_members, 3);
-        assert_eq!(search.status_for_strangers("admin/collections?action=LIST")?, 401);
+        assert_eq!(search.status_without_login("admin/collections?action=LIST")?, 401);
         search.create("books", 2, 2)?;
         search.create("lone", 1, 1)?;
         let (before, servers, overseer) =
@@ -151,7 +151,7 @@ fn only_a_new_authority_takes_a_restart(folder: &Folder, cluster: &Cluster) -> R
     let (earlier, servers) = (cluster.search()?, cluster.servers()?);
     folder.apply(&issuer.secret(&["127.0.0.1"])?)?;
     cluster.run("rotate-passwords", &[])?;
-    assert!(earlier.ids("books").is_err_and(|it| it.to_string().contains("401")));
+    assert!(earlier.ids("books").is_err_and(|error| error.to_string().contains("401")));
     assert_eq!(cluster.servers()?, servers);
     Ok(())
 }
@@ -164,11 +164,11 @@ fn a_member_that_crashes_or_loses_its_disk_gets_its_replicas_back() -> Result<()
         let all = search.add("books", 100)?;
         search.create("lone", 2, 1)?;
         ready(cluster)?;
-        agents_tell_of_one_leader(cluster)?;
+        expect_metrics_of_ready_cluster(cluster)?;
 
-        cluster.inflict("search-0", Fault::BothKilled)?;
-        cluster.wait_until("it to name the shard that has no other replica", |it| {
-            it.is(Condition::SHARD_OFFLINE) && it.message.contains("waiting for search-0")
+        cluster.inject("search-0", Fault::BothKilled)?;
+        cluster.wait_until("it to name the shard that has no other replica", |status| {
+            status.is(Condition::SHARD_OFFLINE) && status.message.contains("waiting for search-0")
         })?;
         ready(cluster)?;
         assert!(!cluster.status()?.is(Condition::SHARD_OFFLINE));
@@ -181,15 +181,15 @@ fn a_member_that_crashes_or_loses_its_disk_gets_its_replicas_back() -> Result<()
         assert_eq!((shape(&search)?, search.ids("books")?), (vec![2; 2], all.clone()));
 
         let frozen = cluster.stop("search-0")?;
-        let is_commit = |it: &PathBuf| {
-            it.file_name().is_some_and(|it| it.to_string_lossy().starts_with("segments_"))
+        let is_commit = |file: &PathBuf| {
+            file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("segments_"))
         };
         for file in files_below(&cluster.volume("search-0")).into_iter().filter(is_commit) {
             fs::write(file, "damaged")?;
         }
         frozen.end()?;
-        cluster.wait_until("it to say why", |it| {
-            it.phase == Phase::Degraded && it.message.contains("does not open")
+        cluster.wait_until("it to say why", |status| {
+            status.phase == Phase::Degraded && status.message.contains("does not open")
         })?;
         folder.run(&["backup", "search", "--to", "archive"])?;
         cluster.run("rebuild", &["search-0", "--yes"])?;

@@ -40,7 +40,7 @@ pub fn contents(folder: &Folder, archive: &Path) -> Result<Value> {
 }
 
 /// Waits until the status says that something can be restored.
-pub fn await_range(cluster: &Cluster<impl Platform>) -> Result<ArchiveStatus> {
+pub fn await_restorable_range(cluster: &Cluster<impl Platform>) -> Result<ArchiveStatus> {
     eventually("a restorable range", || {
         let archive = cluster.status()?.backup.unwrap_or_default();
         ensure!(archive.restorable_from.is_some() && archive.last_success.is_some(), "{archive:?}");

@@ -40,7 +40,7 @@ impl Issuer {
     pub fn lasting(&self, life: Duration, hosts: &[&str]) -> Result<String> {
         let key = KeyPair::generate()?;
         let mut params =
-            CertificateParams::new(Vec::from_iter(hosts.iter().map(|it| it.to_string())))?;
+            CertificateParams::new(Vec::from_iter(hosts.iter().map(|host| host.to_string())))?;
         params.distinguished_name.push(DnType::CommonName, hosts[0]);
         params.not_after = (SystemTime::now() + life).into();
         let chain = params.signed_by(&key, &self.intermediate)?.pem() + &self.intermediate.pem();

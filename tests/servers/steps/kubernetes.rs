@@ -1,4 +1,4 @@
-//! Running a story on Kubernetes, and steps that only that platform has.
+//! Running a scenario on Kubernetes, and steps that only that platform has.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,8 +16,8 @@ pub type Shop<'a> = Cluster<'a, Namespace<'a>>;
 /// A line of a spec, with which no pod can start.
 pub const UNSTARTABLE: &str = "podTemplate: {spec: {containers: [{name: database, envFrom: [{secretRef: {name: mislaid}}]}]}}";
 
-/// A line of shop's spec. By default this is only preferred, so a node that is briefly not ready
-/// would be left out.
+/// A line of shop's spec that requires one member on each node. By default that is only preferred, so a
+/// node that is briefly not ready would be left out.
 pub const ONE_ON_EACH_NODE: &str = "podTemplate: {spec: {affinity: {podAntiAffinity: \
     {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, \
     labelSelector: {matchLabels: {quorate.dev/cluster: shop}}}]}}}}";
@@ -61,56 +61,56 @@ fn skipped_steps() -> MutexGuard<'static, Vec<String>> {
 /// out, the test counts as not run.
 pub fn in_namespace(
     engine: Engine,
-    story: impl FnOnce(&Namespace) -> Result<()> + Send,
+    scenario: impl FnOnce(&Namespace) -> Result<()> + Send,
 ) -> Result<()> {
     let shared = SharedCluster::join();
     let _turn = lock_binary(Path::new(BINARY))?;
     let test_cluster = shared.get_or_start()?;
     turns::begin_turn();
     skipped_steps().clear();
-    Namespace::with(test_cluster, engine, story)?;
+    Namespace::with(test_cluster, engine, scenario)?;
     let skipped = skipped_steps().join(" and ");
     ensure!(skipped.is_empty(), Unavailable(format!("only the test bed can test {skipped}")));
     Ok(())
 }
 
 /// Runs a step that needs the test bed's own nodes. On another cluster, notes that `what` was skipped.
-pub fn if_private(
+pub fn if_testbed(
     namespace: &Namespace,
     what: &str,
     step: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    if namespace.test_cluster.is_private() {
+    if namespace.test_cluster.is_testbed() {
         return step();
     }
     skipped_steps().push(what.to_owned());
     Ok(())
 }
 
-/// Runs a story that needs the lab's own nodes, on a new cluster named shop.
-pub fn with_private_shop(
+/// Runs a scenario that needs the test bed's own nodes, on a new cluster named shop.
+pub fn with_testbed_shop(
     engine: Engine,
     what: &str,
     spec: &[&str],
-    story: impl FnOnce(&Shop) -> Result<()> + Send,
+    scenario: impl FnOnce(&Shop) -> Result<()> + Send,
 ) -> Result<()> {
     in_namespace(engine, |namespace| {
-        if_private(namespace, what, || story(&namespace.create_cluster("shop", spec)?))
+        if_testbed(namespace, what, || scenario(&namespace.create_cluster("shop", spec)?))
     })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Succession {
+pub enum Handover {
     Switchover,
     Failover,
 }
 
-/// Under load, `fault` makes the primary lose its role. `mend` runs once writes flow again.
+/// Under load, `fault` makes the primary lose its role. `repair` runs once writes flow again.
 pub fn replace_primary<T>(
     shop: &Shop,
-    expected: Succession,
+    expected: Handover,
     fault: impl FnOnce(&str) -> Result<T>,
-    mend: impl FnOnce(T) -> Result<()>,
+    repair: impl FnOnce(T) -> Result<()>,
 ) -> Result<()> {
     let old = shop.primary()?;
     let count = |reason| anyhow::Ok(shop.events(reason)?.len());
@@ -118,9 +118,11 @@ pub fn replace_primary<T>(
     let writer = shop.writer(2)?;
 
     let damage = fault(&old)?;
-    shop.wait_until("another primary", |it| it.primary.as_ref().is_some_and(|new| *new != old))?;
+    shop.wait_until("another primary", |status| {
+        status.primary.as_ref().is_some_and(|new| *new != old)
+    })?;
     writer.wait_for_progress()?;
-    mend(damage)?;
+    repair(damage)?;
     assert_ne!(shop.verify(&writer.finish()?)?.primary, Some(old));
 
     let seen = eventually("an event that tells of it", || {
@@ -129,14 +131,15 @@ pub fn replace_primary<T>(
         ensure!(new != (0, 0), "there is none");
         Ok(new)
     })?;
-    let wanted = if expected == Succession::Switchover { (1, 0) } else { (0, 1) };
+    let wanted = if expected == Handover::Switchover { (1, 0) } else { (0, 1) };
     assert_eq!(seen, wanted, "switchovers and failovers, where one {expected:?} was due");
     Ok(())
 }
 
 /// Makes sure that the primary is on a node that suits.
-pub fn lead_from(shop: &Shop, suits: impl Fn(&str) -> bool) -> Result<()> {
-    let is_suited = |member: &String| shop.platform().node_of(member).is_ok_and(|it| suits(&it));
+pub fn move_primary_to(shop: &Shop, suits: impl Fn(&str) -> bool) -> Result<()> {
+    let is_suited =
+        |member: &String| shop.platform().node_of(member).is_ok_and(|node| suits(&node));
     if !is_suited(&shop.primary()?) {
         let next = shop.replicas::<2>()?.into_iter().find(is_suited).context("no node suits")?;
         shop.run("switchover", &["--to", &next])?;
@@ -145,6 +148,7 @@ pub fn lead_from(shop: &Shop, suits: impl Fn(&str) -> bool) -> Result<()> {
     Ok(())
 }
 
+/// Waits until the read-only Service leads to each of `members`, and to no other.
 pub fn expect_readers(shop: &Shop, members: &[String]) -> Result<()> {
     let (expected, login) = (BTreeSet::from_iter(members.iter().cloned()), shop.read_only()?);
     eventually("the read-only Service to lead to the replicas", || {
@@ -161,7 +165,7 @@ pub fn a_deleted_primary_of_five_hands_over(shop: &Shop) -> Result<()> {
     let namespace = shop.platform();
     let delete = |old: &str| namespace.kubectl(&format!("delete pod {old}")).map(drop);
     let states =
-        namespace.pods_during(|| replace_primary(shop, Succession::Switchover, delete, Ok))?;
+        namespace.pods_during(|| replace_primary(shop, Handover::Switchover, delete, Ok))?;
     assert!(states.iter().any(|pods| pods.len() == 4), "the watch missed the deletion");
     for pods in &states {
         let roles: Vec<_> = pods.values().map(role).collect();

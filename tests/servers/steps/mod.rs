@@ -12,33 +12,35 @@ use std::path::Path;
 use anyhow::Result;
 use quorate_harness::{Cluster, Engine, Folder};
 
-pub use self::quarantine::{MARKER, expect_quarantine, saved, strand_a_row};
+pub use self::quarantine::{
+    QUARANTINE_FILE, crash_with_unreplicated_row, expect_quarantine, saved,
+};
 pub use self::rollout::expect_rollout;
 use crate::BINARY;
 use crate::runner::turns::{self, PROCESSORS, Slot};
 
 /// Waits for a turn, and runs a scenario in a new state folder.
-pub fn in_folder(engine: Engine, story: impl FnOnce(&mut Folder) -> Result<()>) -> Result<()> {
+pub fn in_folder(engine: Engine, scenario: impl FnOnce(&mut Folder) -> Result<()>) -> Result<()> {
     if engine == Engine::MariaDb {
         quorate_harness::programs::install_mariadb()?;
     }
     let _slot = Slot::wait();
     let _processors = PROCESSORS.read();
     turns::begin_turn();
-    Folder::with(Path::new(BINARY), engine, story)
+    Folder::with(Path::new(BINARY), engine, scenario)
 }
 
-/// Runs a story on a new cluster named shop, with these lines added to its spec.
+/// Runs a scenario on a new cluster named shop, with these lines added to its spec.
 pub fn with_shop(
     engine: Engine,
     spec: &[&str],
-    story: impl FnOnce(&Folder, &Cluster) -> Result<()>,
+    scenario: impl FnOnce(&Folder, &Cluster) -> Result<()>,
 ) -> Result<()> {
-    in_folder(engine, |folder| story(folder, &folder.create("shop", spec)?))
+    in_folder(engine, |folder| scenario(folder, &folder.create("shop", spec)?))
 }
 
 /// The agents' metrics are those of a cluster that is Ready.
-pub fn agents_tell_of_one_leader(cluster: &Cluster) -> Result<()> {
+pub fn expect_metrics_of_ready_cluster(cluster: &Cluster) -> Result<()> {
     let members = cluster.status()?.members.len();
     for metric in ["quorate_member_up", "quorate_member_ready"] {
         assert_eq!(cluster.samples(metric)?, vec![1.0; members], "{metric}");

@@ -5,9 +5,9 @@ use quorate_api::{EventType, MemberRole, Phase};
 use quorate_harness::{Cluster, Outage, Platform, eventually, next_row};
 use serde_json::Value;
 
-pub const MARKER: &str = "quorate-quarantine.json";
+pub const QUARANTINE_FILE: &str = "quorate-quarantine.json";
 
-/// Waits until the member is kept apart and marked, and gives the cluster's message.
+/// Waits until the member is quarantined and has the file that says so, and gives the cluster's message.
 pub fn expect_quarantine<P: Platform>(shop: &Cluster<P>, member: &str) -> Result<String> {
     let status = shop.wait_until("a quarantine", |status| {
         status.phase == Phase::Degraded
@@ -17,8 +17,11 @@ pub fn expect_quarantine<P: Platform>(shop: &Cluster<P>, member: &str) -> Result
     assert_eq!((found.quarantined, found.ready, found.role), (true, false, MemberRole::None));
     assert!(status.message.contains(&format!("{member} is quarantined")), "{}", status.message);
     assert_eq!(shop.event("ErrantGTIDsDetected")?.kind, EventType::Warning);
-    eventually("the marker, on a server that is read-only", || {
-        ensure!(shop.server(member)?.working_folder().join(MARKER).exists(), "there is none");
+    eventually("the quarantine file, on a server that is read-only", || {
+        ensure!(
+            shop.server(member)?.working_folder().join(QUARANTINE_FILE).exists(),
+            "there is none"
+        );
         ensure!(!shop.direct(member)?.connect()?.is_writable()?, "it is writable");
         Ok(())
     })?;
@@ -35,7 +38,7 @@ pub fn saved<P: Platform>(shop: &Cluster<P>, member: &str) -> Result<Value> {
 }
 
 /// Crashes an `async` primary with a row that no replica has, and names that member.
-pub fn strand_a_row<P: Platform>(shop: &Cluster<P>) -> Result<String> {
+pub fn crash_with_unreplicated_row<P: Platform>(shop: &Cluster<P>) -> Result<String> {
     let (old, [first, second], row) = (shop.primary()?, shop.replicas()?, next_row());
     let mut session = shop.direct(&old)?.connect()?;
     let crashed = shop.freeze_agent(&old)?;

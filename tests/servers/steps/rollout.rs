@@ -13,10 +13,10 @@ pub fn expect_rollout<P: Platform>(
     let (server, writer) = (cluster.server(&old).ok(), cluster.writer(2)?);
     change()?;
 
-    // Asked at once: success means that it is so already.
+    // No waiting here: the command's success promises that this holds already.
     let status = cluster.status()?;
     let mut writable = status.members.clone();
-    writable.retain(|member| cluster.direct(&member.name).is_ok_and(|it| it.takes_writes()));
+    writable.retain(|member| cluster.direct(&member.name).is_ok_and(|login| login.takes_writes()));
     ensure!(writable.len() == 1, "{writable:?} take writes");
     assert_eq!(status.ready_members, status.replicas);
 

@@ -1,7 +1,7 @@
 //! SQL clients of a cluster under test.
 
+mod connection;
 mod sql;
-mod wire;
 mod writer;
 
 pub use self::sql::{Login, ROWS_TABLE, Session, Timeouts, insert_statement, row_text};

@@ -9,8 +9,8 @@ use mysql_async::prelude::FromRow;
 use quorate_api::Address;
 use tokio::runtime::Runtime;
 
-use super::wire::Wire;
-use crate::{Engine, PATIENCE};
+use super::connection::Connection;
+use crate::{Engine, WAIT_LIMIT};
 
 /// The table of numbered rows.
 pub const ROWS_TABLE: &str = "testbed.numbered";
@@ -31,23 +31,23 @@ pub fn row_text(row: u64) -> String {
 /// How long a client waits.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    /// For a connection, logged in.
+    /// The time-out for connecting and logging in.
     pub connect: Duration,
-    /// For the answer to a statement.
+    /// The time-out for the answer to a statement.
     pub read: Duration,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
         // A frozen server's port accepts connections, and then says nothing.
-        Self { connect: Duration::from_secs(10), read: PATIENCE }
+        Self { connect: Duration::from_secs(10), read: WAIT_LIMIT }
     }
 }
 
 /// Where to connect, and as whom.
 #[derive(Clone)]
 pub struct Login {
-    /// What listens there.
+    /// The engine that listens at the address.
     pub engine: Engine,
     /// An endpoint or a member.
     pub address: Address,
@@ -63,7 +63,7 @@ impl Login {
         self.connect_within(Timeouts::default())
     }
 
-    /// Opens a connection that gives up after these times.
+    /// Opens a connection with these time-outs.
     pub fn connect_within(&self, timeouts: Timeouts) -> Result<Session> {
         self.open(timeouts, None)
     }
@@ -74,9 +74,9 @@ impl Login {
     }
 
     fn open(&self, timeouts: Timeouts, database: Option<&str>) -> Result<Session> {
-        let wire = within(timeouts.connect, Wire::open(self, database))
+        let connection = within(timeouts.connect, Connection::open(self, database))
             .with_context(|| format!("connecting to {}", self.address))?;
-        Ok(Session { engine: self.engine, wire, deadline: timeouts.read })
+        Ok(Session { engine: self.engine, connection, deadline: timeouts.read })
     }
 
     /// Whether a client finds a writable server here.
@@ -85,22 +85,23 @@ impl Login {
     }
 }
 
-/// One connection.
+/// A connection to a database server.
 pub struct Session {
     engine: Engine,
-    wire: Wire,
+    connection: Connection,
     deadline: Duration,
 }
 
 impl Session {
     /// Runs statements.
     pub fn execute(&mut self, sql: &str) -> Result<()> {
-        within(self.deadline, self.wire.execute(sql)).with_context(|| sql.to_owned())
+        within(self.deadline, self.connection.execute(sql)).with_context(|| sql.to_owned())
     }
 
     /// Runs a query.
     pub fn query<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
-        let rows = within(self.deadline, self.wire.query(sql)).with_context(|| sql.to_owned())?;
+        let rows =
+            within(self.deadline, self.connection.query(sql)).with_context(|| sql.to_owned())?;
         Ok(rows.into_iter().map(T::from_row_opt).collect::<Result<_, _>>()?)
     }
 
@@ -181,14 +182,14 @@ impl Session {
     }
 
     /// Adds a mebibyte to a table of its own.
-    pub fn add_ballast(&mut self) -> Result<()> {
+    pub fn add_mebibyte(&mut self) -> Result<()> {
         let kind = self.engine.pick("LONGTEXT", "TEXT STORAGE EXTERNAL");
         self.execute(&format!("CREATE TABLE IF NOT EXISTS testbed.ballast (fill {kind})"))?;
         self.execute("INSERT INTO testbed.ballast VALUES (REPEAT('x', 1 << 20))")
     }
 
     /// Adds so many thousand rows of a kilobyte each to a table of its own. Half of each compresses away.
-    pub fn add_noise(&mut self, thousands: u32) -> Result<()> {
+    pub fn add_random_rows(&mut self, thousands: u32) -> Result<()> {
         let key = self.engine.pick("BIGINT AUTO_INCREMENT", "BIGSERIAL");
         self.execute(&format!(
             "CREATE TABLE IF NOT EXISTS testbed.noise (id {key} PRIMARY KEY, fill TEXT)"

@@ -27,7 +27,7 @@ struct Acknowledgement {
     row: u64,
     sent: Instant,
     answered: Instant,
-    /// Whether it was the first on its connection.
+    /// Whether the row was the first on its connection.
     is_first: bool,
 }
 
@@ -46,7 +46,7 @@ impl Ledger {
         self.0.iter().map(|entry| entry.row).filter(|row| !present.contains(row)).collect()
     }
 
-    /// The part that was sent after `moment`.
+    /// The rows that were sent after `moment`.
     pub fn since(&self, moment: Instant) -> Self {
         Self(self.0.iter().copied().filter(|entry| entry.sent > moment).collect())
     }
@@ -62,28 +62,28 @@ impl Ledger {
         pairs.filter(|pair| pair[1].is_first || pair[1].answered - pair[0].answered > long).count()
     }
 
-    /// This, followed by a later ledger.
+    /// This ledger, followed by a later one.
     pub fn and(mut self, later: Self) -> Self {
         self.0.extend(later.0);
         self
     }
 }
 
-struct Notes {
+struct State {
     login: Login,
     ledger: Ledger,
     last_error: String,
 }
 
 struct Shared {
-    notes: Mutex<Notes>,
+    state: Mutex<State>,
     timeouts: Timeouts,
     stopping: AtomicBool,
 }
 
 impl Shared {
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn write_until_stopped(&self) {
@@ -91,7 +91,7 @@ impl Shared {
         while !self.stopping.load(Ordering::Relaxed) {
             session = self
                 .write_one(session)
-                .inspect_err(|error| self.notes().last_error = format!("{error:#}"))
+                .inspect_err(|error| self.state().last_error = format!("{error:#}"))
                 .ok();
             thread::sleep(PACE);
         }
@@ -99,11 +99,11 @@ impl Shared {
 
     /// A row is never sent twice, because one that failed may have been committed all the same.
     fn write_one(&self, session: Option<Session>) -> Result<Session> {
-        let (login, is_first) = (self.notes().login.clone(), session.is_none());
+        let (login, is_first) = (self.state().login.clone(), session.is_none());
         let mut session = session.map_or_else(|| login.connect_within(self.timeouts), Ok)?;
         let (row, sent) = (next_row(), Instant::now());
         session.insert(row)?;
-        self.notes().ledger.0.push(Acknowledgement {
+        self.state().ledger.0.push(Acknowledgement {
             row,
             sent,
             answered: Instant::now(),
@@ -130,9 +130,9 @@ impl Writer {
         connections: usize,
         timeouts: Timeouts,
     ) -> Result<Self> {
-        let notes = Notes { login, ledger: Ledger::default(), last_error: "none".into() };
+        let state = State { login, ledger: Ledger::default(), last_error: "none".into() };
         let shared =
-            Arc::new(Shared { notes: Mutex::new(notes), timeouts, stopping: false.into() });
+            Arc::new(Shared { state: Mutex::new(state), timeouts, stopping: false.into() });
         let spawn = |shared: Arc<Shared>| thread::spawn(move || shared.write_until_stopped());
         let threads = (0..connections).map(|_| spawn(shared.clone())).collect();
         let writer = Self { shared, threads };
@@ -144,11 +144,11 @@ impl Writer {
     pub fn wait_for_progress(&self) -> Result<()> {
         let now = Instant::now();
         eventually("writes to be acknowledged", || {
-            let notes = self.shared.notes();
+            let state = self.shared.state();
             ensure!(
-                notes.ledger.since(now).0.len() >= PROGRESS,
+                state.ledger.since(now).0.len() >= PROGRESS,
                 "last error: {}",
-                notes.last_error
+                state.last_error
             );
             Ok(())
         })
@@ -156,7 +156,7 @@ impl Writer {
 
     /// What has been acknowledged so far.
     pub fn ledger(&self) -> Ledger {
-        self.shared.notes().ledger.clone()
+        self.shared.state().ledger.clone()
     }
 
     /// Waits for more progress, then stops once every open statement has its answer.

@@ -17,7 +17,7 @@ impl<P: Platform> Cluster<'_, P> {
         Ok(status)
     }
 
-    /// Writes some rows, and returns which.
+    /// Writes some rows, and returns their ledger.
     pub fn write_some(&self) -> Result<Ledger> {
         self.writer(1)?.finish()
     }
@@ -41,7 +41,7 @@ impl<P: Platform> Cluster<'_, P> {
     /// Waits until the cluster is Ready with the same rows on every member and only its primary is
     /// writable. Nothing may be writing.
     pub fn settle(&self) -> Result<ClusterStatus> {
-        // A status can be older than the fault, so the servers have to bear it out.
+        // A status can be older than the fault, so the servers have to confirm it.
         let (status, writable) = eventually("a Ready cluster with equal data", || {
             let status = self.status()?;
             ensure!(status.phase == Phase::Ready, "it is {:?}: {}", status.phase, status.message);
@@ -52,7 +52,10 @@ impl<P: Platform> Cluster<'_, P> {
             Ok((status, writable))
         })?;
         let primary = &status.primary;
-        ensure!(writable == primary.as_slice(), "{writable:?} take writes, and {primary:?} leads");
+        ensure!(
+            writable == primary.as_slice(),
+            "{writable:?} take writes, and the primary is {primary:?}"
+        );
         Ok(status)
     }
 }

@@ -14,7 +14,7 @@ use crate::{Engine, Process, ROWS_TABLE, Session, eventually};
 pub struct Outage {
     /// The member's agent.
     pub agent: Process,
-    /// The server that it had.
+    /// The member's server at the start of the outage.
     pub server: Process,
 }
 

@@ -39,12 +39,12 @@ impl<'a, P: Platform> Cluster<'a, P> {
         Self { platform, name: name.to_owned() }
     }
 
-    /// Its name.
+    /// The cluster's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Where it runs.
+    /// The platform that the cluster runs on.
     pub fn platform(&self) -> &'a P {
         self.platform
     }
@@ -54,7 +54,7 @@ impl<'a, P: Platform> Cluster<'a, P> {
         self.read("status")
     }
 
-    /// Its status now.
+    /// The cluster's current status.
     pub fn status(&self) -> Result<ClusterStatus> {
         self.resource()?.status.context("the cluster has no status yet")
     }
@@ -72,7 +72,7 @@ impl<'a, P: Platform> Cluster<'a, P> {
         })
     }
 
-    /// Its events so far with that reason, oldest first.
+    /// The cluster's events with that reason, oldest first.
     pub fn events(&self, reason: &str) -> Result<Vec<Event>> {
         let all: Vec<Event> = self.read("events")?;
         Ok(all.into_iter().filter(|event| event.reason == reason).collect())
@@ -83,7 +83,7 @@ impl<'a, P: Platform> Cluster<'a, P> {
         eventually(reason, || self.events(reason)?.pop().context("there is no such event"))
     }
 
-    /// Its operations, oldest first.
+    /// The cluster's operations, oldest first.
     pub fn operations(&self) -> Result<Vec<DatabaseOperation>> {
         let list: serde_json::Value = self.read("operations")?;
         Ok(serde_json::from_value(list["items"].clone())?)
@@ -95,13 +95,13 @@ impl<'a, P: Platform> Cluster<'a, P> {
         self.status()?.members.iter().map(ask).collect()
     }
 
-    /// The members that were restarted or replaced in their turn, in order.
+    /// The members that a rollout has restarted or replaced, in order.
     pub fn restarted(&self) -> Result<Vec<String>> {
         let name = |event: Event| Some(event.message.split([' ', '.']).nth(1)?.to_owned());
         Ok(self.events("MemberRestart")?.into_iter().filter_map(name).collect())
     }
 
-    /// The epoch of its record.
+    /// The epoch of the cluster's record.
     pub fn epoch(&self) -> Result<u64> {
         Ok(self.status()?.record.context("the cluster has no record")?.epoch)
     }
@@ -111,7 +111,7 @@ impl<'a, P: Platform> Cluster<'a, P> {
         self.status()?.primary.context("the cluster has no primary")
     }
 
-    /// The names of its replicas, of which there must be `N`.
+    /// The names of the replicas, of which there must be `N`.
     pub fn replicas<const N: usize>(&self) -> Result<[String; N]> {
         let members = self.status()?.members.into_iter();
         let replicas = members.filter(|member| member.role == MemberRole::Replica);
@@ -135,12 +135,12 @@ impl<'a, P: Platform> Cluster<'a, P> {
         self.status()?.members.iter().map(|member| self.server(&member.name)).collect()
     }
 
-    /// Its manifest, with these lines in the spec.
+    /// The cluster's manifest, with these lines in the spec.
     pub fn manifest(&self, spec: &[&str]) -> String {
         self.platform.engine().manifest(&self.name, spec)
     }
 
-    /// Gives it a spec with these lines, and does not wait for what comes of it.
+    /// Applies a spec with these lines, and does not wait for the change.
     pub fn edit(&self, spec: &[&str]) -> Result<()> {
         self.platform.store(&self.manifest(spec))
     }
@@ -150,22 +150,22 @@ impl<'a, P: Platform> Cluster<'a, P> {
         self.status()?.endpoints.context("the cluster has no endpoints")
     }
 
-    /// The administrator's way to the primary.
+    /// The administrator's login at the read-write endpoint.
     pub fn read_write(&self) -> Result<Login> {
         self.login(self.endpoints()?.read_write)
     }
 
-    /// The administrator's way to the replicas.
+    /// The administrator's login at the read-only endpoint.
     pub fn read_only(&self) -> Result<Login> {
         self.login(self.endpoints()?.read_only)
     }
 
-    /// The administrator's way to one member, past the routes.
+    /// The administrator's login at one member, which bypasses the routes.
     pub fn direct(&self, member: &str) -> Result<Login> {
         self.login(self.member(member)?.address.context("the member has no address")?)
     }
 
-    /// The way to one member with every privilege.
+    /// The superuser's login at one member.
     pub fn superuser(&self, member: &str) -> Result<Login> {
         let json = self.run("credentials", &["--superuser", "-o", "json"])?;
         let Credentials { username, password } = serde_json::from_str(&json)?;

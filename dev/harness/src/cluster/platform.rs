@@ -11,19 +11,19 @@ use crate::{Engine, Process, Timeouts};
 
 /// A state folder on this machine, or a namespace on Kubernetes.
 pub trait Platform: Sized {
-    /// What its clusters run.
+    /// The engine of the clusters that are made here.
     fn engine(&self) -> Engine;
 
-    /// Runs `quorate` against it, and returns the standard output of its success.
+    /// Runs `quorate` on this platform, and returns its standard output if it succeeds.
     fn quorate(&self, arguments: &[&str]) -> Result<String>;
 
-    /// Applies a manifest, and does not wait for what comes of it.
+    /// Applies a manifest, and does not wait for the change.
     fn store(&self, manifest: &str) -> Result<()>;
 
     /// A member's server.
     fn server(&self, cluster: &Cluster<Self>, member: &str) -> Result<Process>;
 
-    /// The way from this thread to an address that a status gives.
+    /// Translates an address in a status to one that this thread can connect to.
     fn reach(&self, address: Address) -> Result<Address> {
         Ok(address)
     }
@@ -39,8 +39,8 @@ pub trait Platform: Sized {
     }
 }
 
-/// Waits until nobody else measures this binary or runs it on Kubernetes. The turn lasts until it
-/// is dropped.
+/// Waits until nobody else measures this binary or runs it on Kubernetes. The lock is held until
+/// the file is dropped.
 pub fn lock_binary(binary: &Path) -> Result<File> {
     let turn = File::open(binary).with_context(|| format!("opening {}", binary.display()))?;
     turn.lock()?;

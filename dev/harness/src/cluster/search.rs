@@ -19,7 +19,7 @@ const PACE: Duration = Duration::from_millis(25);
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
-/// The administrator's way to an endpoint. Each request has a connection of its own, and one try.
+/// A Solr client that logs in as the administrator. Each request has its own connection, and one try.
 #[derive(Clone)]
 pub struct Search {
     http: Client,
@@ -28,12 +28,12 @@ pub struct Search {
 }
 
 impl<P: Platform> Cluster<'_, P> {
-    /// The way to a Solr cluster's read-write endpoint.
+    /// A client of a Solr cluster's read-write endpoint.
     pub fn search(&self) -> Result<Search> {
         self.search_at(self.read_write()?)
     }
 
-    /// The same for any of its addresses.
+    /// A Solr client of the address in `login`.
     pub fn search_at(&self, login: Login) -> Result<Search> {
         let authority = self.run("credentials", &["--ca"])?;
         let http =
@@ -44,7 +44,7 @@ impl<P: Platform> Cluster<'_, P> {
 }
 
 pub(crate) fn client() -> reqwest::blocking::ClientBuilder {
-    Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(crate::PATIENCE)
+    Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(crate::WAIT_LIMIT)
 }
 
 impl Search {
@@ -61,8 +61,8 @@ impl Search {
         self.send(self.http.get(format!("{}/{path}", self.base)))
     }
 
-    /// The status that the same gets with no login.
-    pub fn status_for_strangers(&self, path: &str) -> Result<u16> {
+    /// The HTTP status of a request for that path with no login.
+    pub fn status_without_login(&self, path: &str) -> Result<u16> {
         Ok(self.http.get(format!("{}/{path}", self.base)).send()?.status().as_u16())
     }
 
@@ -99,7 +99,10 @@ impl Search {
         self.get(&format!("{collection}/update?commit=true"))?;
         let answer = self.get(&format!("{collection}/select?q=*:*&fl=id&rows=1000000"))?;
         let documents = answer["response"]["docs"].as_array().context("there are no documents")?;
-        Ok(documents.iter().filter_map(|it| it["id"].as_str().map(str::to_owned)).collect())
+        Ok(documents
+            .iter()
+            .filter_map(|document| document["id"].as_str().map(str::to_owned))
+            .collect())
     }
 
     /// The node of each replica, by shard. It fails unless all are active.
@@ -107,16 +110,19 @@ impl Search {
         self.layout_in(&["active"])
     }
 
-    /// The same, if all are in one of these states.
+    /// The node of each replica, by shard. It fails unless all are in one of `states`.
     pub fn layout_in(&self, states: &[&str]) -> Result<BTreeMap<String, Vec<String>>> {
         let (state, mut layout) = (self.admin("CLUSTERSTATUS")?, BTreeMap::<_, Vec<_>>::new());
         let each = |all: &Value| all.as_object().cloned().unwrap_or_default();
-        for (collection, it) in each(&state["cluster"]["collections"]) {
-            for (shard, it) in each(&it["shards"]) {
-                for (_, replica) in each(&it["replicas"]) {
-                    ensure!(states.iter().any(|it| replica["state"] == *it), "{replica} is amiss");
+        for (name, collection) in each(&state["cluster"]["collections"]) {
+            for (shard_name, shard) in each(&collection["shards"]) {
+                for (_, replica) in each(&shard["replicas"]) {
+                    ensure!(
+                        states.iter().any(|state| replica["state"] == *state),
+                        "{replica} is not in {states:?}"
+                    );
                     let node = replica["node_name"].as_str().unwrap_or_default().to_owned();
-                    layout.entry(format!("{collection}/{shard}")).or_default().push(node);
+                    layout.entry(format!("{name}/{shard_name}")).or_default().push(node);
                 }
             }
         }
@@ -196,7 +202,9 @@ impl Load {
             indexer.join().map_err(|_| anyhow!("the indexer panicked"))?;
         let queries = reader.join().map_err(|_| anyhow!("the reader panicked"))?;
         let failures = |all: &Outcomes| {
-            Vec::from_iter(all.iter().filter_map(|it| Some(format!("{:#}", it.as_ref().err()?))))
+            Vec::from_iter(
+                all.iter().filter_map(|outcome| Some(format!("{:#}", outcome.as_ref().err()?))),
+            )
         };
         let (refused, failed) = (failures(&updates), failures(&queries));
         eprintln!(

@@ -29,7 +29,7 @@ pub struct StoreFaults {
 #[derive(Clone)]
 pub struct Calls {
     faults: Arc<Mutex<StoreFaults>>,
-    dice: Arc<Mutex<StdRng>>,
+    rng: Arc<Mutex<StdRng>>,
     /// How many more steps the operator lives for. There is no number while it has no end set.
     steps_left: watch::Sender<Option<usize>>,
     pub(super) staleness: Duration,
@@ -41,13 +41,8 @@ fn timed_out<T>() -> Result<T, StoreError> {
 
 impl Calls {
     pub(super) fn new(seed: u64, faults: Arc<Mutex<StoreFaults>>) -> Self {
-        let (dice, staleness) = (StdRng::seed_from_u64(seed), locked(&faults).staleness);
-        Self {
-            faults,
-            dice: Arc::new(dice.into()),
-            steps_left: watch::Sender::new(None),
-            staleness,
-        }
+        let (rng, staleness) = (StdRng::seed_from_u64(seed), locked(&faults).staleness);
+        Self { faults, rng: Arc::new(rng.into()), steps_left: watch::Sender::new(None), staleness }
     }
 
     /// Has the operator die after that many more steps. A step is a change that it makes in the
@@ -57,8 +52,8 @@ impl Calls {
         self.steps_left.send_replace(Some(steps));
     }
 
-    /// Takes back [`Calls::die_after`], and says whether the operator has died already.
-    pub fn spare(&self) -> bool {
+    /// Cancels [`Calls::die_after`], and says whether the operator has died already.
+    pub fn cancel_death(&self) -> bool {
         self.steps_left.send_if_modified(|left| left.take_if(|left| *left > 0).is_some());
         self.is_dead()
     }
@@ -86,11 +81,11 @@ impl Calls {
     }
 
     fn latency(&self) -> Duration {
-        self.faults().latency.mul_f64(locked(&self.dice).random()) + Duration::from_millis(1)
+        self.faults().latency.mul_f64(locked(&self.rng).random()) + Duration::from_millis(1)
     }
 
     fn fails(&self) -> bool {
-        locked(&self.dice).random_bool(self.faults().failure_rate)
+        locked(&self.rng).random_bool(self.faults().failure_rate)
     }
 
     /// Reads the store.
@@ -113,11 +108,11 @@ impl Calls {
             sleep(self.latency()).await;
             return outcome;
         }
-        let (fate, share): (u8, f64) = {
-            let mut dice = locked(&self.dice);
-            (dice.random_range(0..3), dice.random())
+        let (outcome, share): (u8, f64) = {
+            let mut rng = locked(&self.rng);
+            (rng.random_range(0..3), rng.random())
         };
-        match fate {
+        match outcome {
             0 => {}
             1 => drop(self.step(write).await),
             _ if self.is_dead() => {}

@@ -15,11 +15,11 @@ use super::servers::{Change, Servers, State};
 /// The pause after each attempt of the client that follows the routes.
 const PACE: Duration = Duration::from_millis(50);
 
-/// The same for the clients that go to one member directly, whatever its role.
+/// The pause after each attempt of the clients that go to one member directly, whatever its role.
 const DIRECT_PACE: Duration = Duration::from_millis(170);
 
 /// How long a client waits for its commit.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WAIT_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Clients {
     servers: Rc<Servers>,
@@ -41,7 +41,9 @@ impl Clients {
         let routed = async {
             loop {
                 sleep(PACE).await;
-                let primary = locked(&self.servers.site.routes).as_ref().and_then(|it| it.primary);
+                let primary = locked(&self.servers.infrastructure.routes)
+                    .as_ref()
+                    .and_then(|routes| routes.primary);
                 if let Some(primary) = primary
                     && self.write(primary).await.is_some()
                 {
@@ -85,7 +87,7 @@ impl Clients {
             }
             (state.data[state.running[&member].data].committed >= length).then_some(true)
         });
-        timeout(PATIENCE, answer).await.ok()?.then_some(())?;
+        timeout(WAIT_LIMIT, answer).await.ok()?.then_some(())?;
         self.acknowledged.borrow_mut().insert(row, Instant::now());
         Some(())
     }

@@ -202,7 +202,11 @@ impl Copier for FakeEngine {
         let original = donor.ask(|_, _, data| data.clone()).await?;
         self.add_data(into, |source| {
             let mut copy = Data::new(source, original.password);
-            original.log.into_iter().take(original.committed).for_each(|it| copy.append(it));
+            original
+                .log
+                .into_iter()
+                .take(original.committed)
+                .for_each(|transaction| copy.append(transaction));
             Data { admitted: original.admitted, ..copy }
         })
     }

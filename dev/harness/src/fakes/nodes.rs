@@ -72,15 +72,20 @@ impl Node {
 
     /// Keeps an agent running for each instance of the member. It returns if an agent fails.
     pub async fn run(self: Rc<Self>) -> anyhow::Result<()> {
-        let (site, member) = (&self.servers.site, self.member);
+        let (infrastructure, member) = (&self.servers.infrastructure, self.member);
         let instance = |members: &Members| members.get(&member)?.instance.clone();
-        let is_leaving = |members: &Members| instance(members).is_some_and(|it| it.is_leaving);
+        let is_leaving =
+            |members: &Members| instance(members).is_some_and(|instance| instance.is_leaving);
         loop {
-            site.members.subscribe().wait_for(|members| instance(members).is_some()).await?;
+            infrastructure
+                .members
+                .subscribe()
+                .wait_for(|members| instance(members).is_some())
+                .await?;
             sleep(AGENT_START).await;
-            if !is_leaving(&site.members.borrow()) {
+            if !is_leaving(&infrastructure.members.borrow()) {
                 let told_to_stop = async || {
-                    site.members.subscribe().wait_for(is_leaving).await.ok();
+                    infrastructure.members.subscribe().wait_for(is_leaving).await.ok();
                 };
                 let agent = self.run_agent(told_to_stop());
                 tokio::select! {
@@ -89,7 +94,9 @@ impl Node {
                     () = async { told_to_stop().await; sleep(GRACE).await } => {}
                 }
             }
-            site.edit(member, |held, _| drop(held.instance.take_if(|it| it.is_leaving)));
+            infrastructure.edit(member, |held, _| {
+                drop(held.instance.take_if(|instance| instance.is_leaving))
+            });
         }
     }
 
@@ -97,16 +104,17 @@ impl Node {
         self: &Rc<Self>,
         told_to_stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
-        let (site, member) = (&self.servers.site, self.member);
-        let volume = site.members.borrow().get(&member).and_then(|held| held.volume.clone());
+        let (infrastructure, member) = (&self.servers.infrastructure, self.member);
+        let volume =
+            infrastructure.members.borrow().get(&member).and_then(|held| held.volume.clone());
         let launch = Launch {
             cluster: CLUSTER.to_owned(),
             member,
             engine: engine::PROFILE.name.to_owned(),
             version: engine::PROFILE.series[0].to_owned(),
             memory_bytes: None,
-            volume: site.volume(&volume.unwrap_or_default()),
-            secrets: site.secrets(member),
+            volume: infrastructure.volume(&volume.unwrap_or_default()),
+            secrets: infrastructure.secrets(member),
             programs: None,
             agent: address(member),
             server: address(member),
@@ -142,7 +150,7 @@ impl Host for Node {
 
     async fn listen(&self, _: &Address) -> io::Result<Connections> {
         let (port, mut accepted) = mpsc::unbounded_channel();
-        locked(&self.servers.site.listeners).insert(self.member, port);
+        locked(&self.servers.infrastructure.listeners).insert(self.member, port);
         let sockets = futures::stream::poll_fn(move |context| accepted.poll_recv(context));
         let connection =
             |socket| Ok((Box::new(socket) as Box<dyn Socket>, "an operator".to_owned()));
@@ -194,7 +202,7 @@ struct Process {
     servers: Rc<Servers>,
     pid: u32,
     is_starting: Cell<bool>,
-    /// What it ends with.
+    /// The status that the process exits with.
     status: Cell<i32>,
 }
 
@@ -211,7 +219,7 @@ impl Process {
 
     fn is_alive(&self, state: &State) -> bool {
         self.is_starting.get()
-            || state.running.get(&self.member).is_some_and(|it| it.pid == self.pid)
+            || state.running.get(&self.member).is_some_and(|server| server.pid == self.pid)
     }
 
     fn end(&self, status: i32) {
@@ -223,7 +231,7 @@ impl Process {
     }
 }
 
-/// The agent's hold on a process.
+/// The agent's handle of a process.
 struct Handle(Rc<Process>);
 
 #[async_trait(?Send)]

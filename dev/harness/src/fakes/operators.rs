@@ -10,7 +10,7 @@ use quorate_operator::Metrics;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::platform::{FakePlatform, Site};
+use super::platform::{FakePlatform, Infrastructure};
 use super::store::{Contents, FakeStore};
 use super::{Calls, StoreFaults, engine};
 
@@ -19,29 +19,29 @@ const RESTART: Duration = Duration::from_millis(500);
 
 pub(super) struct Operators {
     contents: Arc<Mutex<Contents>>,
-    site: Arc<Site>,
+    infrastructure: Arc<Infrastructure>,
     pub faults: Arc<Mutex<StoreFaults>>,
-    /// The calls of each replica's present life.
-    lives: RefCell<BTreeMap<usize, Calls>>,
+    /// The calls of each replica since its last start.
+    calls_by_replica: RefCell<BTreeMap<usize, Calls>>,
     /// Whether each replica believes that it holds the Lease.
-    leads: Vec<watch::Sender<bool>>,
+    holds_lease: Vec<watch::Sender<bool>>,
     seed: Cell<u64>,
 }
 
 impl Operators {
     pub fn new(
         contents: Arc<Mutex<Contents>>,
-        site: Arc<Site>,
+        infrastructure: Arc<Infrastructure>,
         replicas: usize,
         seed: u64,
     ) -> Self {
-        let leads = (0..replicas).map(|replica| watch::Sender::new(replica == 0)).collect();
+        let holds_lease = (0..replicas).map(|replica| watch::Sender::new(replica == 0)).collect();
         Self {
             contents,
-            site,
+            infrastructure,
             faults: Arc::default(),
-            lives: RefCell::default(),
-            leads,
+            calls_by_replica: RefCell::default(),
+            holds_lease,
             seed: seed.into(),
         }
     }
@@ -49,8 +49,12 @@ impl Operators {
     /// The calls of the replica that leads, once it runs.
     pub async fn leader(&self) -> Calls {
         loop {
-            let replica = self.leads.iter().position(|leads| *leads.borrow()).unwrap_or_default();
-            let calls = self.lives.borrow().get(&replica).cloned();
+            let replica = self
+                .holds_lease
+                .iter()
+                .position(|holds_lease| *holds_lease.borrow())
+                .unwrap_or_default();
+            let calls = self.calls_by_replica.borrow().get(&replica).cloned();
             match calls.filter(|calls| !calls.is_dead()) {
                 Some(calls) => return calls,
                 None => sleep(RESTART / 10).await,
@@ -59,18 +63,19 @@ impl Operators {
     }
 
     pub async fn run(&self) -> Infallible {
-        let replicas = (0..self.leads.len()).map(|replica| Box::pin(self.keep(replica)));
+        let replicas =
+            (0..self.holds_lease.len()).map(|replica| Box::pin(self.keep_running(replica)));
         futures::future::select_all(replicas).await.0
     }
 
-    async fn keep(&self, replica: usize) -> Infallible {
+    async fn keep_running(&self, replica: usize) -> Infallible {
         loop {
             let calls =
                 Calls::new(self.seed.replace(self.seed.get().wrapping_add(1)), self.faults.clone());
-            self.lives.borrow_mut().insert(replica, calls.clone());
+            self.calls_by_replica.borrow_mut().insert(replica, calls.clone());
             let store = FakeStore { contents: self.contents.clone(), calls: calls.clone() };
             let platform = FakePlatform {
-                site: self.site.clone(),
+                infrastructure: self.infrastructure.clone(),
                 calls: calls.clone(),
                 started: Instant::now(),
             };
@@ -78,7 +83,7 @@ impl Operators {
                 Arc::new(store),
                 Arc::new(platform),
                 &[&engine::PROFILE],
-                self.leads[replica].subscribe(),
+                self.holds_lease[replica].subscribe(),
                 Metrics::default(),
             );
             tokio::select! {
@@ -86,8 +91,8 @@ impl Operators {
                 () = calls.death() => tracing::warn!(replica, "the operator dies"),
             }
             sleep(RESTART).await;
-            if self.leads[replica].send_replace(false) {
-                self.leads[(replica + 1) % self.leads.len()].send_replace(true);
+            if self.holds_lease[replica].send_replace(false) {
+                self.holds_lease[(replica + 1) % self.holds_lease.len()].send_replace(true);
             }
         }
     }

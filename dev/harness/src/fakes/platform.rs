@@ -1,4 +1,4 @@
-//! A platform that keeps a list of what is to run. The nodes carry that list out.
+//! A platform that keeps a list of what is to run. The nodes forward that list out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -56,7 +56,7 @@ pub(super) struct Member {
 pub(super) type Members = BTreeMap<Ordinal, Member>;
 
 /// All that the operators and the nodes share.
-pub(super) struct Site {
+pub(super) struct Infrastructure {
     root: PathBuf,
     contents: Arc<Mutex<Contents>>,
     pub members: watch::Sender<Members>,
@@ -68,7 +68,7 @@ pub(super) struct Site {
     changes: watch::Sender<Vec<(Instant, Members)>>,
 }
 
-impl Site {
+impl Infrastructure {
     pub fn new(root: PathBuf, contents: Arc<Mutex<Contents>>) -> Self {
         let (members, routes, isolated, listeners, changes) = Default::default();
         Self { root, contents, members, routes, isolated, listeners, changes }
@@ -80,6 +80,12 @@ impl Site {
 
     pub fn secrets(&self, member: Ordinal) -> PathBuf {
         self.root.join(format!("secrets-{}", member.0))
+    }
+
+    pub fn volumes_made(&self) -> usize {
+        let changes = self.changes.borrow();
+        let members = changes.iter().flat_map(|(_, members)| members.values());
+        BTreeSet::from_iter(members.filter_map(|member| member.volume.as_ref())).len()
     }
 
     /// Changes a member. `edit` gets a UID that nothing has had yet.
@@ -110,7 +116,7 @@ impl Site {
     }
 
     /// Passes bytes on to or from a member. With `calls`, each message is a step of that operator.
-    async fn carry(
+    async fn forward(
         &self,
         member: Ordinal,
         mut from: impl AsyncRead + Unpin,
@@ -134,7 +140,7 @@ impl Site {
 
 /// The platform as one operator reaches it.
 pub(super) struct FakePlatform {
-    pub site: Arc<Site>,
+    pub infrastructure: Arc<Infrastructure>,
     pub calls: Calls,
     /// A cache that has just been filled is not behind.
     pub started: Instant,
@@ -147,7 +153,7 @@ fn failed(error: io::Error) -> PlatformError {
 #[async_trait]
 impl Platform for FakePlatform {
     fn watch(&self) -> BoxStream<'static, Key> {
-        let (changes, staleness) = (self.site.changes.subscribe(), self.calls.staleness);
+        let (changes, staleness) = (self.infrastructure.changes.subscribe(), self.calls.staleness);
         let seen = changes.borrow().len();
         let next = move |(mut changes, seen): (watch::Receiver<Vec<(Instant, Members)>>, usize)| async move {
             let at = changes.wait_for(|all| all.len() > seen).await.ok()?[seen].0;
@@ -160,7 +166,7 @@ impl Platform for FakePlatform {
     async fn observe(&self, cluster: &DatabaseCluster) -> Result<Placement, PlatformError> {
         let is_cached =
             |at: Instant| at <= self.started || at + self.calls.staleness <= Instant::now();
-        let changes = self.site.changes.borrow();
+        let changes = self.infrastructure.changes.borrow();
         let cached = changes.iter().rfind(|(at, _)| is_cached(*at));
         let placed = |(ordinal, Member { volume, instance }): (&Ordinal, &Member)| {
             let placed = PlacedMember {
@@ -190,19 +196,20 @@ impl Platform for FakePlatform {
 
     async fn connect(&self, agent: &Address) -> io::Result<Box<dyn Tunnel>> {
         let member = member_at(agent).ok_or(io::ErrorKind::HostUnreachable)?;
-        self.site.await_network(member).await;
+        self.infrastructure.await_network(member).await;
         let ((operator, near), (agent, far)) =
             (tokio::io::duplex(BUFFER), tokio::io::duplex(BUFFER));
-        let accepted =
-            locked(&self.site.listeners).get(&member).and_then(|port| port.send(agent).ok());
+        let accepted = locked(&self.infrastructure.listeners)
+            .get(&member)
+            .and_then(|port| port.send(agent).ok());
         accepted.ok_or(io::ErrorKind::ConnectionRefused)?;
-        let (site, calls) = (self.site.clone(), self.calls.clone());
+        let (infrastructure, calls) = (self.infrastructure.clone(), self.calls.clone());
         tokio::spawn(async move {
             let ((orders, to_operator), (reports, to_agent)) =
                 (tokio::io::split(near), tokio::io::split(far));
             tokio::select! {
-                _ = site.carry(member, orders, to_agent, Some(&calls)) => {}
-                _ = site.carry(member, reports, to_operator, None) => {}
+                _ = infrastructure.forward(member, orders, to_agent, Some(&calls)) => {}
+                _ = infrastructure.forward(member, reports, to_operator, None) => {}
                 () = calls.death() => {}
             }
         });
@@ -222,7 +229,7 @@ impl Platform for FakePlatform {
         cluster: &DatabaseCluster,
         member: Ordinal,
     ) -> Result<(), PlatformError> {
-        self.calls.step(|| self.site.write_secrets(cluster, member)).await.map_err(failed)
+        self.calls.step(|| self.infrastructure.write_secrets(cluster, member)).await.map_err(failed)
     }
 
     async fn ensure_member(
@@ -231,19 +238,25 @@ impl Platform for FakePlatform {
         _: &'static EngineProfile,
         member: Ordinal,
     ) -> Result<Progress, PlatformError> {
-        if self.site.members.borrow().get(&member).is_some_and(|held| held.instance.is_some()) {
+        if self
+            .infrastructure
+            .members
+            .borrow()
+            .get(&member)
+            .is_some_and(|held| held.instance.is_some())
+        {
             return Ok(Progress::Done);
         }
         let add_volume = |held: &mut Member, uid| {
             held.volume.get_or_insert(format!("volume-{uid}"));
         };
-        self.calls.step(|| self.site.edit(member, add_volume)).await;
-        self.site.write_secrets(cluster, member).map_err(failed)?;
+        self.calls.step(|| self.infrastructure.edit(member, add_volume)).await;
+        self.infrastructure.write_secrets(cluster, member).map_err(failed)?;
         let add_instance = |held: &mut Member, uid| {
             let resources = cluster.spec.resources.clone();
             held.instance.get_or_insert(Instance { uid, resources, is_leaving: false });
         };
-        self.calls.step(|| self.site.edit(member, add_instance)).await;
+        self.calls.step(|| self.infrastructure.edit(member, add_instance)).await;
         Ok(Progress::Done)
     }
 
@@ -257,7 +270,7 @@ impl Platform for FakePlatform {
         let ask_to_leave = |held: &mut Member, _| {
             held.instance.iter_mut().for_each(|held| held.is_leaving |= held.uid == instance);
         };
-        self.calls.step(|| self.site.edit(member, ask_to_leave)).await;
+        self.calls.step(|| self.infrastructure.edit(member, ask_to_leave)).await;
         Ok(())
     }
 
@@ -279,7 +292,7 @@ impl Platform for FakePlatform {
         let remove = |held: &mut Member, _| {
             held.volume.take_if(|uid| uid == volume && held.instance.is_none());
         };
-        self.calls.step(|| self.site.edit(member, remove)).await;
+        self.calls.step(|| self.infrastructure.edit(member, remove)).await;
         Ok(())
     }
 
@@ -290,7 +303,7 @@ impl Platform for FakePlatform {
         routes: &Routes,
     ) -> Result<(), PlatformError> {
         let set = || {
-            let mut held = locked(&self.site.routes);
+            let mut held = locked(&self.infrastructure.routes);
             if held.as_ref().is_none_or(|held| held.stamp <= routes.stamp) {
                 *held = Some(routes.clone());
             }
@@ -300,7 +313,7 @@ impl Platform for FakePlatform {
     }
 
     async fn remove_routes(&self, _: &DatabaseCluster) -> Result<(), PlatformError> {
-        self.calls.step(|| *locked(&self.site.routes) = None).await;
+        self.calls.step(|| *locked(&self.infrastructure.routes) = None).await;
         Ok(())
     }
 }

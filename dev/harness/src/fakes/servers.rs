@@ -15,7 +15,7 @@ use rand::rngs::StdRng;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::platform::Site;
+use super::platform::Infrastructure;
 
 /// How long one step of replication takes.
 const TICK: Duration = Duration::from_millis(2);
@@ -55,7 +55,7 @@ pub(super) struct Data {
     pub received: History,
     pub password: Password,
     pub admitted: BTreeSet<DiskId>,
-    /// Whom it replicates from or last did, and as which disk.
+    /// The member that the server replicates from or last did, and the disk ID that it logs in with.
     pub upstream: Option<(Ordinal, DiskId)>,
 }
 
@@ -137,7 +137,7 @@ pub(super) enum Receiver {
 #[derive(Default)]
 pub(super) struct Server {
     pub pid: u32,
-    /// Its place in [`State::data`].
+    /// The index of the server's data in [`State::data`].
     pub data: usize,
     pub settings: Settings,
     pub writable: bool,
@@ -157,23 +157,23 @@ pub(super) struct State {
     pub data: Vec<Data>,
     pub running: BTreeMap<Ordinal, Server>,
     pub frozen: BTreeSet<Ordinal>,
-    pub dice: StdRng,
+    pub rng: StdRng,
     pub last_pid: u32,
 }
 
 /// All servers of a simulation.
 pub(super) struct Servers {
-    pub site: Arc<Site>,
+    pub infrastructure: Arc<Infrastructure>,
     state: RefCell<State>,
     changed: Notify,
 }
 
 impl Servers {
-    pub fn new(site: Arc<Site>, dice: StdRng) -> Self {
+    pub fn new(infrastructure: Arc<Infrastructure>, rng: StdRng) -> Self {
         // No real process has so high an ID.
         let (data, running, frozen) = Default::default();
-        let state = State { data, running, frozen, dice, last_pid: 1 << 30 };
-        Self { site, state: state.into(), changed: Notify::new() }
+        let state = State { data, running, frozen, rng, last_pid: 1 << 30 };
+        Self { infrastructure, state: state.into(), changed: Notify::new() }
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
@@ -199,7 +199,7 @@ impl Servers {
 
     /// Whether messages get from one member's machine to another's, and back.
     pub fn can_reach(&self, state: &State, from: Ordinal, to: Ordinal) -> bool {
-        let isolated = self.site.isolated.borrow();
+        let isolated = self.infrastructure.isolated.borrow();
         let is_cut = from != to && (isolated.contains(&from) || isolated.contains(&to));
         !is_cut && !state.frozen.contains(&from) && !state.frozen.contains(&to)
     }
@@ -213,7 +213,7 @@ impl Servers {
             let due = self.read(|state| self.due_steps(state));
             let mut state = self.change();
             for (member, step) in due {
-                if state.dice.random_bool(0.7) {
+                if state.rng.random_bool(0.7) {
                     state.take_step(member, step);
                 }
             }
@@ -222,7 +222,9 @@ impl Servers {
 
     fn due_steps(&self, state: &State) -> Vec<(Ordinal, Step)> {
         let mut due = Vec::new();
-        for (&member, server) in state.running.iter().filter(|(it, _)| !state.frozen.contains(it)) {
+        for (&member, server) in
+            state.running.iter().filter(|(member, _)| !state.frozen.contains(member))
+        {
             let data = &state.data[server.data];
             if data.is_waiting() && state.durable_length(server) > data.committed {
                 due.push((member, Step::Commit));
@@ -276,8 +278,10 @@ impl State {
     }
 
     fn step_of_link(&self, replica: &Server, (source, disk): (Ordinal, DiskId)) -> Option<Step> {
-        let source =
-            self.running.get(&source).filter(|it| self.data[it.data].admitted.contains(&disk));
+        let source = self
+            .running
+            .get(&source)
+            .filter(|server| self.data[server.data].admitted.contains(&disk));
         match (&replica.receiver, source) {
             (Receiver::Stopped, _) => None,
             (Receiver::Connecting, Some(_)) => Some(Step::Connect),
@@ -296,9 +300,9 @@ impl State {
         let (server, data) = self.server(member)?;
         match step {
             Step::Commit => data.commit_up_to(durable),
-            Step::Apply => {
-                std::mem::take(&mut data.relay_log).into_iter().for_each(|it| data.append(it))
-            }
+            Step::Apply => std::mem::take(&mut data.relay_log)
+                .into_iter()
+                .for_each(|received| data.append(received)),
             Step::Disconnect => server.receiver = Receiver::Stopped,
             Step::Connect => {
                 let (source, skipped) = (data.upstream?.0, data.applied.union(&data.received));

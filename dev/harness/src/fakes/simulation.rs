@@ -21,39 +21,41 @@ use tokio::time::{Instant, sleep};
 use super::clients::Clients;
 use super::nodes::{Node, Nodes};
 use super::operators::Operators;
-use super::platform::{Site, cluster_key};
+use super::platform::{Infrastructure, cluster_key};
 use super::servers::{Change, Servers, State};
 use super::store::{Contents, raise_generation};
 use super::{CLUSTER, Calls, StoreFaults, engine, locked, logs};
 
 /// How long anything may take, in the simulation's time.
-const PATIENCE: Duration = Duration::from_secs(180);
+const WAIT_LIMIT: Duration = Duration::from_secs(180);
 
 const POLL: Duration = Duration::from_millis(50);
 
 /// What can happen to a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// Its server is killed, and its agent sees that.
+    /// The server is killed, and its agent sees that.
     ServerKilled,
-    /// Its agent is killed, and the server with it.
+    /// The agent is killed, and the server with it.
     AgentKilled,
-    /// Both stand still, until [`Simulation::heal`].
+    /// The agent and the server are frozen, until [`Simulation::heal`].
     Frozen,
-    /// Only clients reach it, until [`Simulation::heal`].
+    /// Only clients reach the member, until [`Simulation::heal`].
     Isolated,
-    /// Both are killed, and come back on an empty volume.
+    /// The agent and the server are killed, and come back on an empty volume.
     DiskLost,
-    /// Its instance is deleted, as a pod is in a drain.
+    /// The member's instance is deleted, as a pod is in a drain.
     Evicted,
-    /// Its server logs a statement that changes nothing, as after a reader's `FLUSH`.
+    /// The server logs a statement that changes nothing, as after a reader's `FLUSH`.
     Flushed,
+    /// The server commits a row of its own, as when a superuser writes on a replica.
+    ErrantWrite,
 }
 
 /// One cluster, with its operators, agents, servers and clients.
 pub struct Simulation {
     contents: Arc<Mutex<Contents>>,
-    site: Arc<Site>,
+    infrastructure: Arc<Infrastructure>,
     servers: Rc<Servers>,
     nodes: Nodes,
     operators: Operators,
@@ -61,11 +63,11 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// Runs a story with that many replicas of the operator, and no cluster yet.
+    /// Runs a scenario with that many replicas of the operator, and no cluster yet.
     pub fn run(
         seed: u64,
         operators: usize,
-        story: impl AsyncFnOnce(&Self) -> Result<()>,
+        scenario: impl AsyncFnOnce(&Self) -> Result<()>,
     ) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -75,21 +77,28 @@ impl Simulation {
         let run = async {
             let _logs = logs::capture();
             let contents = Arc::<Mutex<Contents>>::default();
-            let site = Arc::new(Site::new(folder.path().to_owned(), contents.clone()));
-            let servers = Rc::new(Servers::new(site.clone(), StdRng::seed_from_u64(seed)));
+            let infrastructure =
+                Arc::new(Infrastructure::new(folder.path().to_owned(), contents.clone()));
+            let servers =
+                Rc::new(Servers::new(infrastructure.clone(), StdRng::seed_from_u64(seed)));
             let node = |member| (member, Rc::new(Node::new(member, servers.clone())));
             let this = Self {
                 nodes: (0..engine::PROFILE.max_members).map(Ordinal).map(node).collect(),
-                operators: Operators::new(contents.clone(), site.clone(), operators, seed),
+                operators: Operators::new(
+                    contents.clone(),
+                    infrastructure.clone(),
+                    operators,
+                    seed,
+                ),
                 clients: Clients::new(servers.clone()),
                 contents,
-                site,
+                infrastructure,
                 servers,
             };
             let nodes =
                 this.nodes.values().map(|node| tokio::task::spawn_local(node.clone().run()));
             tokio::select! {
-                outcome = story(&this) => outcome,
+                outcome = scenario(&this) => outcome,
                 (outcome, ..) = futures::future::select_all(nodes) => outcome?,
                 never = this.operators.run() => match never {},
                 never = this.servers.replicate() => match never {},
@@ -108,8 +117,8 @@ impl Simulation {
         let started = Instant::now();
         loop {
             match probe() {
-                Err(error) if started.elapsed() > PATIENCE => {
-                    return Err(error.context(format!("waited {PATIENCE:?} for {what}")));
+                Err(error) if started.elapsed() > WAIT_LIMIT => {
+                    return Err(error.context(format!("waited {WAIT_LIMIT:?} for {what}")));
                 }
                 Err(_) => sleep(POLL).await,
                 found => return found,
@@ -124,6 +133,42 @@ impl Simulation {
         let cluster: DatabaseCluster =
             serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
         Ok(locked(&self.contents).create(cluster).map(drop)?)
+    }
+
+    /// Sets these fields of the cluster's spec, as a user's `kubectl apply` would.
+    pub fn edit(&self, fields: Value) -> Result<()> {
+        let cluster = self.cluster()?;
+        let mut spec = json!(cluster.spec);
+        for (name, value) in fields.as_object().context("the fields are no object")? {
+            spec[name] = value.clone();
+        }
+        let spec = serde_json::from_value(spec)?;
+        locked(&self.contents).swap(&cluster.metadata, |stored: &mut DatabaseCluster| {
+            stored.spec = spec;
+            raise_generation(&mut stored.metadata);
+        })?;
+        Ok(())
+    }
+
+    /// Removes the cluster's status, and the record with it, as a restore of the store would.
+    pub fn wipe_status(&self) -> Result<()> {
+        let known = self.cluster()?.metadata;
+        locked(&self.contents).swap(&known, |stored: &mut DatabaseCluster| stored.status = None)?;
+        Ok(())
+    }
+
+    /// Waits for a stored status that meets `condition`.
+    pub async fn wait_until(
+        &self,
+        what: &str,
+        condition: impl Fn(&ClusterStatus) -> bool,
+    ) -> Result<()> {
+        self.eventually(what, || {
+            let status = self.status()?;
+            ensure!(condition(&status), "it is {:?}: {}", status.phase, status.message);
+            Ok(())
+        })
+        .await
     }
 
     /// Asks for the cluster's deletion, and waits until it is gone.
@@ -143,7 +188,7 @@ impl Simulation {
     /// The names of the Secrets, and the members that have a volume or an instance.
     pub fn remains(&self) -> (Vec<String>, Vec<Ordinal>) {
         let secrets = locked(&self.contents).secrets.keys().map(|key| key.name.clone()).collect();
-        (secrets, self.site.members.borrow().keys().copied().collect())
+        (secrets, self.infrastructure.members.borrow().keys().copied().collect())
     }
 
     /// The cluster as it is stored.
@@ -151,7 +196,7 @@ impl Simulation {
         locked(&self.contents).clusters.get(&cluster_key()).cloned().context("there is no cluster")
     }
 
-    /// Its stored status.
+    /// The cluster's stored status.
     pub fn status(&self) -> Result<ClusterStatus> {
         self.cluster()?.status.context("it has no status")
     }
@@ -209,27 +254,38 @@ impl Simulation {
         *locked(&self.operators.faults) = faults;
     }
 
-    /// Makes that happen to a member.
-    pub fn inflict(&self, member: Ordinal, fault: Fault) -> Result<()> {
+    /// Injects a fault into a member.
+    pub fn inject(&self, member: Ordinal, fault: Fault) -> Result<()> {
         tracing::warn!("{fault:?}: {}", member.name(CLUSTER));
         let node = &self.nodes[&member];
         match fault {
             Fault::ServerKilled => node.kill_server(),
             Fault::AgentKilled => node.kill_agent(),
             Fault::Frozen => node.freeze(),
-            Fault::Isolated => self.site.isolated.send_modify(|all| all.extend([member])),
+            Fault::Isolated => self.infrastructure.isolated.send_modify(|all| all.extend([member])),
             Fault::DiskLost => {
                 node.kill_server();
                 node.kill_agent();
-                let volume =
-                    self.site.members.borrow().get(&member).and_then(|it| it.volume.clone());
-                let folder =
-                    volume.map(|uid| self.site.volume(&uid)).filter(|folder| folder.exists());
+                let volume = self
+                    .infrastructure
+                    .members
+                    .borrow()
+                    .get(&member)
+                    .and_then(|held| held.volume.clone());
+                let folder = volume
+                    .map(|uid| self.infrastructure.volume(&uid))
+                    .filter(|folder| folder.exists());
                 folder.map_or(Ok(()), fs::remove_dir_all)?;
             }
-            Fault::Evicted => self.site.edit(member, |held, _| {
+            Fault::Evicted => self.infrastructure.edit(member, |held, _| {
                 held.instance.iter_mut().for_each(|instance| instance.is_leaving = true);
             }),
+            Fault::ErrantWrite => {
+                let mut state = self.servers.change();
+                let (_, data) = state.server(member).context("the member has no server")?;
+                let length = data.append_own(Change::Row(u64::MAX));
+                data.commit_up_to(length);
+            }
             Fault::Flushed => {
                 let mut state = self.servers.change();
                 let open = state.server(member).filter(|(server, _)| server.online);
@@ -242,7 +298,7 @@ impl Simulation {
     /// Ends every freeze and every isolation.
     pub fn heal(&self) {
         tracing::warn!("all members run and are reached again");
-        self.site.isolated.send_replace(BTreeSet::new());
+        self.infrastructure.isolated.send_replace(BTreeSet::new());
         self.nodes.values().for_each(|node| node.thaw());
     }
 
@@ -264,7 +320,13 @@ impl Simulation {
 
     /// The settings of each server that runs.
     pub fn settings(&self) -> Vec<Settings> {
-        self.servers.read(|state| state.running.values().map(|it| it.settings.clone()).collect())
+        self.servers
+            .read(|state| state.running.values().map(|server| server.settings.clone()).collect())
+    }
+
+    /// How many volumes the platform has made so far.
+    pub fn volumes_made(&self) -> usize {
+        self.infrastructure.volumes_made()
     }
 
     /// The process ID of each server that runs.
@@ -285,7 +347,7 @@ impl Simulation {
         self.await_writes().await?;
         self.pause_clients(true);
         let rows = self
-            .eventually("a Ready cluster", || self.servers.read(|it| self.settled_rows(it)))
+            .eventually("a Ready cluster", || self.servers.read(|state| self.settled_rows(state)))
             .await;
         self.pause_clients(false);
         let (rows, acknowledged) = (rows?, self.clients.acknowledged.borrow());
@@ -294,16 +356,20 @@ impl Simulation {
         Ok(())
     }
 
-    /// The rows of every member, if the status says Ready and the servers bear that out.
+    /// The rows of every member, if the status says Ready and the servers confirm that.
     fn settled_rows(&self, state: &State) -> Result<BTreeSet<u64>> {
         let (cluster, status, primary) = (self.cluster()?, self.status()?, self.primary()?);
         ensure!(status.phase == Phase::Ready, "it is {:?}: {}", status.phase, status.message);
         ensure!(status.observed_generation == cluster.metadata.generation, "its status is old");
         let running = BTreeSet::from_iter(state.running.keys().copied());
         ensure!(running == cluster.members(), "the servers of {running:?} run");
-        let is_leaving =
-            |held: &super::platform::Member| held.instance.iter().any(|it| it.is_leaving);
-        ensure!(!self.site.members.borrow().values().any(is_leaving), "a member is leaving");
+        let is_leaving = |held: &super::platform::Member| {
+            held.instance.iter().any(|instance| instance.is_leaving)
+        };
+        ensure!(
+            !self.infrastructure.members.borrow().values().any(is_leaving),
+            "a member is leaving"
+        );
         let leading = &state.data[state.running.get(&primary).context("its primary is down")?.data];
         let password = self.password()?;
         for (member, server) in &state.running {

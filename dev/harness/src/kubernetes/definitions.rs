@@ -23,7 +23,7 @@ pub fn loose_definition(kind: &str) -> Result<String> {
 impl Namespace<'_> {
     /// Runs `work` while these definitions are installed. All of their objects go with them.
     pub fn with_definitions<T>(&self, all: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        ensure!(self.test_cluster.is_private(), "that cluster may have these kinds for real");
+        ensure!(self.test_cluster.is_testbed(), "that cluster may have these kinds for real");
         let kubectl = |line: &str| {
             let words = Vec::from_iter(line.split(' ').chain(["--filename=-"]));
             self.test_cluster.kubectl_with_input(&words, all)

@@ -7,9 +7,11 @@
 //! ```
 
 mod definitions;
+mod faults;
 mod namespace;
 mod observe;
 mod routes;
+mod shared_testbed;
 mod test_cluster;
 mod testbed;
 
@@ -17,8 +19,7 @@ pub use self::definitions::loose_definition;
 pub use self::namespace::{Kind, Namespace};
 pub use self::observe::Pods;
 pub use self::routes::{WRITER_TIMEOUTS, is_successor, role};
-pub use self::test_cluster::{OPERATOR, OPERATOR_NAMESPACE, TestCluster};
-pub use self::testbed::audit::Write;
-pub use self::testbed::network::HUB;
-pub use self::testbed::node::NODES;
-pub use self::testbed::shared::SharedTestbed;
+pub use self::shared_testbed::SharedTestbed;
+pub use self::test_cluster::{OPERATOR, TestCluster};
+pub use self::testbed::audit::{OPERATOR_NAMESPACE, Write};
+pub use self::testbed::network::{CONTROL_PLANE, NODES};

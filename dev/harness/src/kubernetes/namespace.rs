@@ -1,4 +1,4 @@
-//! A namespace of its own for a test or a benchmark, which leaves the lab as it found it.
+//! A namespace of its own for a test or a benchmark, which leaves the test bed as it found it.
 
 use std::fmt::Debug;
 use std::panic::{self, AssertUnwindSafe};
@@ -37,34 +37,34 @@ impl<K> Kind for K where
 
 /// A namespace that enforces the restricted Pod Security level.
 pub struct Namespace<'a> {
-    /// The cluster that it is in.
+    /// The Kubernetes cluster that the namespace is in.
     pub test_cluster: &'a TestCluster,
-    /// What its clusters run.
+    /// The engine of the database clusters that are made here.
     pub engine: Engine,
-    /// Its name.
+    /// The namespace's name.
     pub name: String,
     /// An administrator's client.
     pub client: Client,
-    /// Its threads are in the lab's network.
+    /// A runtime whose threads are in the test bed's network.
     pub runtime: Runtime,
 }
 
 impl<'a> Namespace<'a> {
     /// Runs `work` in a fresh namespace, and prints what is in it if that fails. Afterwards the
-    /// nodes are mended, and the namespace's pods are gone.
+    /// nodes are healthy again, and the namespace's pods are gone.
     pub fn with<T: Send>(
         test_cluster: &'a TestCluster,
         engine: Engine,
         work: impl FnOnce(&Self) -> Result<T> + Send,
     ) -> Result<T> {
-        // In a thread of its own, because there is no way back out of the lab's network.
+        // In a thread of its own, because there is no way back out of the test bed's network.
         let outcome = thread::scope(|scope| {
-            scope.spawn(|| Self::create(test_cluster, engine)?.host(work)).join()
+            scope.spawn(|| Self::create(test_cluster, engine)?.run_and_remove(work)).join()
         });
         outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))
     }
 
-    fn host<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+    fn run_and_remove<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(self)));
         if !matches!(outcome, Ok(Ok(_))) {
             self.report();
@@ -77,7 +77,7 @@ impl<'a> Namespace<'a> {
     fn create(test_cluster: &'a TestCluster, engine: Engine) -> Result<Self> {
         let kubeconfig: Kubeconfig = serde_json::from_str(&test_cluster.kubeconfig()?)?;
         let mut config = Config::try_from(kubeconfig)?;
-        if test_cluster.is_private() {
+        if test_cluster.is_testbed() {
             test_cluster.enter_network()?;
             config.proxy_url = None;
         }
@@ -91,7 +91,7 @@ impl<'a> Namespace<'a> {
         Ok(Self { test_cluster, engine, name, client, runtime })
     }
 
-    /// Runs `kubectl` or `quorate` in this namespace, whatever comes of it.
+    /// Runs `kubectl` or `quorate` in this namespace. A failure is an outcome, not an error.
     pub fn attempt(&self, program: &str, arguments: &[&str]) -> Result<Outcome> {
         let mut command = self.test_cluster.command(program);
         // Away from any state folder, which `quorate` would prefer to the kubeconfig.
@@ -143,7 +143,7 @@ impl<'a> Namespace<'a> {
             .block_on(async { tokio::time::timeout(REQUEST_DEADLINE, call).await })??)
     }
 
-    /// One object.
+    /// The object with that name.
     pub fn get<K: Kind>(&self, name: &str) -> Result<K> {
         self.request(self.api().get(name))
     }
@@ -155,8 +155,10 @@ impl<'a> Namespace<'a> {
 
     /// The UID of every object of a kind, but for those that are being deleted.
     pub fn uids<K: Kind>(&self) -> Result<Vec<String>> {
-        let live =
-            self.list::<K>()?.into_iter().filter(|it| it.meta().deletion_timestamp.is_none());
+        let live = self
+            .list::<K>()?
+            .into_iter()
+            .filter(|object| object.meta().deletion_timestamp.is_none());
         Ok(live.filter_map(|object| object.uid()).collect())
     }
 
@@ -174,12 +176,13 @@ impl<'a> Namespace<'a> {
     pub fn node_of_lease(&self) -> Result<String> {
         let (leases, pods) = (self.of_operator::<Lease>(), self.of_operator::<Pod>());
         eventually("a holder of the Lease", || {
-            let holder = self.request(leases.get(OPERATOR))?.spec.and_then(|it| it.holder_identity);
+            let holder =
+                self.request(leases.get(OPERATOR))?.spec.and_then(|spec| spec.holder_identity);
             node(self.request(pods.get(&holder.context("nobody holds it")?))?)
         })
     }
 
-    /// Waits until the operator has just two replicas, Ready and on different nodes of the lab.
+    /// Waits until the operator has just two replicas, Ready and on different nodes of the test bed.
     pub fn await_operator(&self) -> Result<()> {
         self.test_cluster.await_operator()?;
         eventually("the operator's two replicas", || {
@@ -187,7 +190,7 @@ impl<'a> Namespace<'a> {
             ensure!(pods.len() == 2, "it has {} pods", pods.len());
             let nodes = pods.into_iter().map(node).collect::<Result<Vec<_>>>()?;
             ensure!(
-                !self.test_cluster.is_private() || nodes[0] != nodes[1],
+                !self.test_cluster.is_testbed() || nodes[0] != nodes[1],
                 "both are on {}",
                 nodes[0]
             );
@@ -228,7 +231,7 @@ impl<'a> Namespace<'a> {
     }
 
     fn remove(&self) -> Result<()> {
-        if self.test_cluster.is_private() {
+        if self.test_cluster.is_testbed() {
             self.test_cluster.start_api_server()?;
             for node in NODES {
                 self.test_cluster.heal_node(node)?;

@@ -59,7 +59,8 @@ impl Namespace<'_> {
         let before = self.test_cluster.operator_writes()?.len();
         eventually("the Lease to be renewed", || {
             let writes = self.test_cluster.operator_writes()?.into_iter().skip(before);
-            let (renewals, others): (Vec<_>, _) = writes.partition(|it| it.resource == "leases");
+            let (renewals, others): (Vec<_>, _) =
+                writes.partition(|write| write.resource == "leases");
             ensure!(renewals.len() >= RENEWALS, "it was renewed {} times", renewals.len());
             Ok(others)
         })
@@ -69,7 +70,7 @@ impl Namespace<'_> {
     /// Throughout, the primary has to take writes, and no other member may.
     pub fn lose_api_server(&self, cluster: &Cluster<Self>, away: Duration) -> Result<Ledger> {
         let (primary, epoch) = (cluster.primary()?, cluster.epoch()?);
-        let members = cluster.status()?.members.into_iter().map(|it| it.name);
+        let members = cluster.status()?.members.into_iter().map(|member| member.name);
         let sessions = members.map(|name| Ok((cluster.direct(&name)?.connect()?, name)));
         let mut sessions = sessions.collect::<Result<Vec<_>>>()?;
         let writer = cluster.writer(2)?;

@@ -26,7 +26,7 @@ pub fn role(pod: &Pod) -> Option<&str> {
 
 /// Whether a pod is labelled as the one that takes over next.
 pub fn is_successor(pod: &Pod) -> bool {
-    pod.labels().get("quorate.dev/successor").is_some_and(|it| it == "true")
+    pod.labels().get("quorate.dev/successor").is_some_and(|value| value == "true")
 }
 
 #[derive(Clone)]
@@ -59,24 +59,28 @@ impl Platform for Namespace<'_> {
             _ => anyhow::bail!("{host} names neither a Service nor a pod"),
         };
         let ip = match destination {
-            _ if !self.test_cluster.is_private() => return self.relay(destination, port),
+            _ if !self.test_cluster.is_testbed() => return self.relay(destination, port),
             Destination::Service(name) => {
-                self.get::<Service>(&name)?.spec.and_then(|it| it.cluster_ip)
+                self.get::<Service>(&name)?.spec.and_then(|spec| spec.cluster_ip)
             }
-            Destination::Pod(name) => self.get::<Pod>(&name)?.status.and_then(|it| it.pod_ip),
+            Destination::Pod(name) => {
+                self.get::<Pod>(&name)?.status.and_then(|status| status.pod_ip)
+            }
         };
         Ok(Address { host: ip.with_context(|| format!("{host} has no address"))?, port })
     }
 
     fn writer_timeouts(&self) -> Timeouts {
         // A relay is slow to connect, and no node dies under it.
-        if self.test_cluster.is_private() { WRITER_TIMEOUTS } else { Timeouts::default() }
+        if self.test_cluster.is_testbed() { WRITER_TIMEOUTS } else { Timeouts::default() }
     }
 
     fn check_routes(&self, cluster: &Cluster<Self>, status: &ClusterStatus) -> Result<()> {
         let name = cluster.name();
         let mut pods = self.list::<Pod>()?;
-        pods.retain(|pod| pod.labels().get(Metadata::CLUSTER_LABEL).is_some_and(|it| it == name));
+        pods.retain(|pod| {
+            pod.labels().get(Metadata::CLUSTER_LABEL).is_some_and(|value| value == name)
+        });
         let leaving = pods.iter().any(|pod| pod.metadata.deletion_timestamp.is_some());
         ensure!(!leaving, "a pod is being deleted");
         let labels: BTreeMap<_, _> = pods.iter().map(|pod| (pod.name_any(), role(pod))).collect();
@@ -86,14 +90,17 @@ impl Platform for Namespace<'_> {
         });
         ensure!(
             labels == roles.collect(),
-            "{:?} leads, with the labels {labels:?}",
+            "the primary is {:?}, with the labels {labels:?}",
             status.primary
         );
 
         for (suffix, role) in [("rw", "primary"), ("ro", "replica")] {
             let members = labels.iter().filter(|(_, label)| **label == Some(role));
             let found = self.endpoints(&format!("{name}-{suffix}"))?;
-            ensure!(found.iter().eq(members.map(|it| it.0)), "{name}-{suffix} leads to {found:?}");
+            ensure!(
+                found.iter().eq(members.map(|label| label.0)),
+                "{name}-{suffix} leads to {found:?}"
+            );
         }
         let successors = pods.iter().filter(|pod| is_successor(pod)).map(ResourceExt::name_any);
         let mut successors = vec![Vec::from_iter(successors)];
@@ -135,9 +142,11 @@ impl Namespace<'_> {
 }
 
 async fn endpoints(slices: &Api<EndpointSlice>, service: &str) -> kube::Result<BTreeSet<String>> {
-    let its = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
-    let all = slices.list(&its).await?.into_iter().flat_map(|slice| slice.endpoints);
-    let ready = all.filter(|it| it.conditions.as_ref().is_some_and(|is| is.ready == Some(true)));
+    let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
+    let all = slices.list(&of_service).await?.into_iter().flat_map(|slice| slice.endpoints);
+    let ready = all.filter(|endpoint| {
+        endpoint.conditions.as_ref().is_some_and(|conditions| conditions.ready == Some(true))
+    });
     Ok(ready.filter_map(|endpoint| endpoint.target_ref?.name).collect())
 }
 

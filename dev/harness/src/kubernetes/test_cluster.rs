@@ -4,19 +4,18 @@ use std::ffi::OsStr;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, iter};
+use std::{env, fs};
 
-use crate::PATIENCE;
+use crate::WAIT_LIMIT;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use super::SharedTestbed;
-use super::testbed::site::{Ownership, Site};
+use super::testbed::audit::{self, OPERATOR_NAMESPACE, Write};
+use super::testbed::lifecycle::{Ownership, point_at_cluster};
+use super::testbed::state::Testbed;
 use super::testbed::{host, images, network, node};
 use crate::command::{feed, run};
 
-/// The namespace of the operator.
-pub const OPERATOR_NAMESPACE: &str = "quorate-system";
 /// The name of the operator's Deployment and of its Lease.
 pub const OPERATOR: &str = "quorate-operator";
 
@@ -27,8 +26,8 @@ const ATTACH: &str = "QUORATE_TEST_ATTACH";
 pub struct TestCluster(Kind);
 
 enum Kind {
-    Private { site: Site, _ownership: Option<Ownership> },
-    Contributed { kubeconfig: PathBuf, programs: TempDir },
+    Testbed { testbed: Testbed, _ownership: Option<Ownership> },
+    External { kubeconfig: PathBuf, programs: TempDir },
 }
 
 impl TestCluster {
@@ -38,7 +37,7 @@ impl TestCluster {
     /// Fails with [`crate::Unavailable`] if this host cannot run a new one.
     pub fn for_tests(quorate: &Path) -> Result<Self> {
         if let Some(kubeconfig) = env::var_os(OWN_CLUSTER) {
-            return Self::contributed(Path::new(&kubeconfig), quorate);
+            return Self::external(Path::new(&kubeconfig), quorate);
         }
         if env::var_os(ATTACH).is_some() {
             return Self::attach();
@@ -49,21 +48,21 @@ impl TestCluster {
     /// Starts a cluster in a temporary folder, with `quorate` as its operator. It is removed when
     /// this is dropped, or when this process ends in any way.
     pub fn start(quorate: &Path) -> Result<Self> {
-        let lab = Self::temporary(Site::start)?;
-        lab.install(quorate)?;
-        Ok(lab)
+        let test_cluster = Self::temporary(Testbed::start)?;
+        test_cluster.install(quorate)?;
+        Ok(test_cluster)
     }
 
     /// Starts only an API server and its etcd. Nothing is installed, and no pod ever runs.
     pub fn start_api() -> Result<Self> {
-        Self::temporary(Site::start_api)
+        Self::temporary(Testbed::start_api)
     }
 
-    fn temporary(start: fn(&Site) -> Result<Ownership>) -> Result<Self> {
+    fn temporary(start: fn(&Testbed) -> Result<Ownership>) -> Result<Self> {
         host::prepare()?;
-        let folder = tempfile::Builder::new().prefix("quorate-lab-").tempdir()?.keep();
-        let site = Site::at(folder.canonicalize()?);
-        Ok(Self(Kind::Private { _ownership: Some(start(&site)?), site }))
+        let folder = tempfile::Builder::new().prefix("quorate-testbed-").tempdir()?.keep();
+        let testbed = Testbed::at(folder.canonicalize()?);
+        Ok(Self(Kind::Testbed { _ownership: Some(start(&testbed)?), testbed }))
     }
 
     /// An administrator's kubeconfig, as JSON.
@@ -71,36 +70,41 @@ impl TestCluster {
         self.kubectl(&["config", "view", "--raw", "--minify", "--output=json"])
     }
 
-    /// The cluster that `cargo xtask testbed up` left running. Dropping this leaves it alone.
+    /// The cluster that `cargo xtask testbed up` left running. Dropping this leaves it no_election.
     pub fn attach() -> Result<Self> {
-        let site = SharedTestbed::find()?.site;
-        ensure!(site.is_ready(), "no test bed is running; start one with `cargo xtask testbed up`");
-        Ok(Self(Kind::Private { site, _ownership: None }))
+        let testbed = Testbed::shared()?;
+        ensure!(
+            testbed.is_ready(),
+            "no test bed is running; start one with `cargo xtask testbed up`"
+        );
+        Ok(Self(Kind::Testbed { testbed, _ownership: None }))
     }
 
     /// A cluster of the contributor's own, which already runs the operator.
-    pub fn contributed(kubeconfig: &Path, quorate: &Path) -> Result<Self> {
+    pub fn external(kubeconfig: &Path, quorate: &Path) -> Result<Self> {
         let kubeconfig = fs::canonicalize(kubeconfig)
             .with_context(|| format!("cannot find the kubeconfig {}", kubeconfig.display()))?;
         let programs = TempDir::new()?;
         for name in ["quorate", "kubectl-quorate"] {
             symlink(quorate.canonicalize()?, programs.path().join(name))?;
         }
-        let lab = Self(Kind::Contributed { kubeconfig, programs });
-        lab.await_operator().context("install the operator first, as docs/testing.md shows")?;
-        Ok(lab)
+        let test_cluster = Self(Kind::External { kubeconfig, programs });
+        test_cluster
+            .await_operator()
+            .context("install the operator first, as docs/testing.md shows")?;
+        Ok(test_cluster)
     }
 
-    /// Whether the cluster is in namespaces on this host. Only then are its network, nodes,
+    /// Whether the cluster is the test bed, on this host. Only then are its network, nodes,
     /// processes, volumes and audit log within reach.
-    pub fn is_private(&self) -> bool {
-        self.site().is_ok()
+    pub fn is_testbed(&self) -> bool {
+        self.testbed().is_ok()
     }
 
-    pub(crate) fn site(&self) -> Result<&Site> {
+    pub(crate) fn testbed(&self) -> Result<&Testbed> {
         match &self.0 {
-            Kind::Private { site, .. } => Ok(site),
-            Kind::Contributed { .. } => anyhow::bail!(
+            Kind::Testbed { testbed, .. } => Ok(testbed),
+            Kind::External { .. } => anyhow::bail!(
                 "this needs the test bed's own nodes and network, and {OWN_CLUSTER} names \
                  another cluster"
             ),
@@ -109,15 +113,15 @@ impl TestCluster {
 
     /// Loads the images, with `quorate` in Quorate's, and waits until the operator runs it.
     pub fn install(&self, quorate: &Path) -> Result<()> {
-        let site = self.site()?;
+        let testbed = self.testbed()?;
         for image in [
-            images::mysql(site)?,
-            images::mariadb(site)?,
-            images::postgres(site)?,
-            images::java(site)?,
-            images::quorate(site, quorate)?,
+            images::mysql(testbed)?,
+            images::mariadb(testbed)?,
+            images::postgres(testbed)?,
+            images::java(testbed)?,
+            images::quorate(testbed, quorate)?,
         ] {
-            node::on_each(site, |node| image.load(&node.machine))?;
+            node::on_each(testbed, |node| image.load(&node.machine))?;
         }
         let installed = self.on_operator(&["get", "--ignore-not-found"])?;
         self.apply(&run(self.command("quorate").arg("manifests"))?)?;
@@ -129,7 +133,7 @@ impl TestCluster {
 
     /// Waits until every replica of the operator is up to date and Ready.
     pub fn await_operator(&self) -> Result<()> {
-        let timeout = format!("--timeout={}s", PATIENCE.as_secs());
+        let timeout = format!("--timeout={}s", WAIT_LIMIT.as_secs());
         self.on_operator(&["rollout", "status", &timeout]).map(drop).with_context(|| {
             let pods = self.kubectl(&["describe", "pods", "--namespace", OPERATOR_NAMESPACE]);
             format!("the operator is not Ready\n{}", pods.unwrap_or_default())
@@ -145,8 +149,8 @@ impl TestCluster {
     /// [`crate::Running`] gives it a deadline.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         match &self.0 {
-            Kind::Private { site, .. } => site.command(program),
-            Kind::Contributed { kubeconfig, programs } => {
+            Kind::Testbed { testbed, .. } => testbed.command(program),
+            Kind::External { kubeconfig, programs } => {
                 let mut command = Command::new(program);
                 point_at_cluster(&mut command, kubeconfig, programs.path());
                 command
@@ -159,7 +163,7 @@ impl TestCluster {
         run(self.command("kubectl").args(arguments))
     }
 
-    /// The same, with `input` on its standard input.
+    /// Like [`kubectl`](Self::kubectl), with `input` on standard input.
     pub fn kubectl_with_input(&self, arguments: &[&str], input: &str) -> Result<String> {
         feed(self.command("kubectl").args(arguments), input)
     }
@@ -181,18 +185,17 @@ impl TestCluster {
     /// Threads and programs that it starts afterwards are there too. Names resolve only in a
     /// [`command`](Self::command), and the internet is out of reach.
     pub fn enter_network(&self) -> Result<()> {
-        network::enter(&self.site()?.hub())
+        network::enter(&self.testbed()?.control_plane())
+    }
+
+    /// Every write request that the operator has made so far, oldest first. The renewals of its
+    /// Lease are among them.
+    pub fn operator_writes(&self) -> Result<Vec<Write>> {
+        audit::operator_writes(self.testbed()?)
     }
 
     /// The folder with the logs of the control plane and the nodes.
     pub fn log_folder(&self) -> Result<PathBuf> {
-        Ok(self.site()?.logs())
+        Ok(self.testbed()?.logs())
     }
-}
-
-/// Gives a command its kubeconfig, and puts `programs` first on its PATH.
-pub(crate) fn point_at_cluster(command: &mut Command, kubeconfig: &Path, programs: &Path) {
-    let inherited = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths(iter::once(programs.into()).chain(env::split_paths(&inherited)));
-    command.env("KUBECONFIG", kubeconfig).env("PATH", path.unwrap_or(inherited));
 }

@@ -28,7 +28,7 @@ pub struct Folder {
     engine: Engine,
     scratch: TempDir,
     new_user: Option<u32>,
-    keeper: Child,
+    cleaner: Child,
 }
 
 impl Folder {
@@ -39,17 +39,17 @@ impl Folder {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let scratch = TempDir::with_prefix("quorate-")?;
-        let keeper = Command::new("sh")
+        let cleaner = Command::new("sh")
             .args(["-c", include_str!("cleanup.sh")])
             .arg(scratch.path())
             .arg(mark(scratch.path()))
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Or Ctrl-C would end it too.
+            // In a group of its own, or Ctrl-C would end the cleaner too.
             .process_group(0)
             .spawn()?;
-        let mut folder = Self { engine, scratch, new_user: None, keeper };
+        let mut folder = Self { engine, scratch, new_user: None, cleaner };
         // Any user can reach this copy, and a build meanwhile does not change it.
         // Another process makes it: a file that we had open for writing while another thread forked
         // could not be run.
@@ -104,7 +104,7 @@ impl Folder {
         Running::start(command.arg("--dir").arg(self.state()).args(arguments))
     }
 
-    /// Runs `quorate` on this folder, whatever comes of it.
+    /// Runs `quorate` on this folder. A failure is an outcome, not an error.
     pub fn attempt(&self, arguments: &[&str]) -> Result<Outcome> {
         self.start(arguments)?.finish()
     }
@@ -114,7 +114,7 @@ impl Folder {
         self.attempt(arguments)?.success()
     }
 
-    /// Runs a command with a manifest as its last argument, whatever comes of it.
+    /// Runs a command with a manifest as its last argument. A failure is an outcome, not an error.
     pub fn submit(&self, arguments: &[&str], manifest: &str) -> Result<Outcome> {
         self.save("manifest.yaml", manifest)?;
         self.attempt(&[arguments, &["manifest.yaml"]].concat())
@@ -136,7 +136,7 @@ impl Folder {
         self.prepare(name)
     }
 
-    /// Makes a cluster that is Ready ready for a [`crate::Writer`].
+    /// Creates the table that a [`crate::Writer`] needs, in a cluster that is Ready.
     pub fn prepare(&self, name: &str) -> Result<Cluster<'_, Self>> {
         let cluster = Cluster::new(self, name);
         cluster.read_write()?.connect()?.create_rows_table()?;
@@ -145,7 +145,7 @@ impl Folder {
 
     /// Every live process that was started for this folder.
     pub fn processes(&self) -> Vec<Process> {
-        // Some write their titles over what they inherited.
+        // Children are added because some overwrite their environment with their process title.
         let marked = Process::inheriting(&mark(self.scratch.path()));
         let mut all: Vec<_> = marked.into_iter().flat_map(Process::family).collect();
         all.sort_by_key(|process| process.0);
@@ -237,6 +237,6 @@ impl Drop for Folder {
         if let Err(error) = self.kill_everything() {
             eprintln!("{error:#}");
         }
-        self.keeper.kill().and_then(|()| self.keeper.wait()).ok();
+        self.cleaner.kill().and_then(|()| self.cleaner.wait()).ok();
     }
 }

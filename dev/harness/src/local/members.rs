@@ -11,7 +11,7 @@ use super::Folder;
 use crate::cluster::{Cluster, http_client};
 use crate::{Process, eventually};
 
-/// A fault that the platform mends by itself.
+/// A fault that the platform recovers from by itself.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// The server is killed, and its agent sees it.
@@ -33,8 +33,10 @@ impl Cluster<'_, Folder> {
         let (client, mut samples) = (http_client().build()?, Vec::<f64>::new());
         for member in self.status()?.members {
             let arguments = self.agent(&member.name)?.arguments();
-            let launch = arguments.iter().find_map(|it| serde_json::from_str::<Launch>(it).ok());
-            let address = launch.and_then(|it| it.probes).context("it has no port for probes")?;
+            let launch =
+                arguments.iter().find_map(|argument| serde_json::from_str::<Launch>(argument).ok());
+            let address =
+                launch.and_then(|launch| launch.probes).context("it has no port for probes")?;
             let page = client.get(format!("http://{address}/metrics")).send()?.text()?;
             let sample = page.lines().find(|line| line.starts_with(&format!("{metric}{{")));
             let value = sample.and_then(|line| line.rsplit(' ').next());
@@ -62,8 +64,8 @@ impl Cluster<'_, Folder> {
         self.member(member)?.pids.with_context(|| format!("{member} has no processes"))
     }
 
-    /// Makes `fault` happen to a member, and returns once its server has exited.
-    pub fn inflict(&self, member: &str, fault: Fault) -> Result<()> {
+    /// Injects `fault` into a member, and returns once its server has exited.
+    pub fn inject(&self, member: &str, fault: Fault) -> Result<()> {
         let (agent, server) = (self.agent(member)?, self.server(member)?);
         match fault {
             Fault::ServerKilled => server.kill()?,
@@ -91,7 +93,7 @@ impl Cluster<'_, Folder> {
 
     /// Kills a member's server and takes its port. Its agent goes on reporting, but can start no
     /// server until the listener is dropped.
-    pub fn obstruct(&self, member: &str) -> Result<TcpListener> {
+    pub fn prevent_restart(&self, member: &str) -> Result<TcpListener> {
         let address = self.direct(member)?.address;
         let outage = self.stop(member)?;
         let listener = occupy(&address)?;

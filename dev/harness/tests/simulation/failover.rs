@@ -20,7 +20,7 @@ fn each_fault_of_the_primary_costs_one_failover_and_no_row() -> Result<()> {
             (Fault::Isolated, Duration::from_millis(3500)),
         ] {
             let epoch = shop.epoch()?;
-            shop.inflict(shop.primary()?, fault)?;
+            shop.inject(shop.primary()?, fault)?;
             let gap = shop.await_writes().await?;
             assert!(gap < longest_gap, "{fault:?} stopped writes for {gap:?}");
             shop.heal();
@@ -38,7 +38,7 @@ fn no_fault_of_a_replica_moves_the_primary() -> Result<()> {
         for fault in
             [Fault::ServerKilled, Fault::DiskLost, Fault::Frozen, Fault::Isolated, Fault::Evicted]
         {
-            shop.inflict(replicas(shop)?[0], fault)?;
+            shop.inject(replicas(shop)?[0], fault)?;
             sleep(Duration::from_secs(10)).await;
             assert!(shop.await_writes().await? < Duration::from_millis(100), "{fault:?}");
             shop.heal();
@@ -58,7 +58,7 @@ fn slow_writes_of_queued_operations_do_not_delay_a_failover() -> Result<()> {
             (0..4).map(|_| shop.request(json!({"restart": {}}))).collect::<Result<_>>()?;
         sleep(Duration::from_secs(1)).await;
 
-        shop.inflict(shop.primary()?, Fault::ServerKilled)?;
+        shop.inject(shop.primary()?, Fault::ServerKilled)?;
         let gap = shop.await_writes().await?;
         assert!(gap < Duration::from_millis(200), "writes stopped for {gap:?}");
 
@@ -71,13 +71,11 @@ fn slow_writes_of_queued_operations_do_not_delay_a_failover() -> Result<()> {
 }
 
 #[test]
-fn a_cover_that_the_only_replica_is_not_sent_does_not_stop_writes() -> Result<()> {
+fn empty_transactions_that_the_only_replica_is_not_sent_do_not_stop_writes() -> Result<()> {
     with_cluster(3, async |shop| {
         shop.pause_clients(true);
-        shop.inflict(shop.primary()?, Fault::Frozen)?;
-        replicas(shop)?
-            .into_iter()
-            .try_for_each(|replica| shop.inflict(replica, Fault::Flushed))?;
+        shop.inject(shop.primary()?, Fault::Frozen)?;
+        replicas(shop)?.into_iter().try_for_each(|replica| shop.inject(replica, Fault::Flushed))?;
         sleep(Duration::from_secs(30)).await;
         shop.pause_clients(false);
         assert!(shop.await_writes().await? < Duration::from_millis(100));

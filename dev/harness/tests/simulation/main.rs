@@ -1,6 +1,7 @@
 //! The real operator and agents on fakes. See [`quorate_harness::fakes`].
 
 mod failover;
+mod incidents;
 mod operator_deaths;
 mod random_faults;
 
@@ -9,12 +10,12 @@ use quorate_api::{OperationPhase, Ordinal};
 use quorate_harness::fakes::Simulation;
 use serde_json::{Value, json};
 
-/// Runs a story on a Ready cluster of that size, with one operator.
-fn with_cluster(members: u16, story: impl AsyncFnOnce(&Simulation) -> Result<()>) -> Result<()> {
+/// Runs a scenario on a Ready cluster of that size, with one operator.
+fn with_cluster(members: u16, scenario: impl AsyncFnOnce(&Simulation) -> Result<()>) -> Result<()> {
     Simulation::run(1, 1, async |shop| {
         shop.submit(json!({"members": members}))?;
         shop.verify().await?;
-        story(shop).await
+        scenario(shop).await
     })
 }
 

@@ -13,7 +13,7 @@ async fn at_each_step(shop: &Simulation, change: impl AsyncFn(usize) -> Result<(
         let operator = shop.operator().await;
         operator.die_after(steps);
         change(steps).await.with_context(|| format!("the operator died after {steps} steps"))?;
-        if !operator.spare() {
+        if !operator.cancel_death() {
             assert!(steps > 3, "the change took only {steps} steps");
             break;
         }
@@ -31,7 +31,7 @@ fn a_cluster_is_made_and_deleted() -> Result<()> {
             shop.submit(json!({"members": 2, "deletionPolicy": "Delete"}))?;
             shop.verify().await?;
             shop.delete().await?;
-            has_died = operator.spare();
+            has_died = operator.cancel_death();
             assert_eq!(shop.remains(), (Vec::new(), Vec::new()));
             Ok(())
         })?;
@@ -46,7 +46,7 @@ fn a_cluster_is_made_and_deleted() -> Result<()> {
 fn a_failover_loses_no_row() -> Result<()> {
     with_cluster(3, async |shop| {
         at_each_step(shop, async |_| {
-            shop.inflict(shop.primary()?, Fault::ServerKilled)?;
+            shop.inject(shop.primary()?, Fault::ServerKilled)?;
             shop.verify().await
         })
         .await
@@ -118,6 +118,24 @@ fn a_rebuild_replaces_one_server() -> Result<()> {
             operate(shop, json!({"rebuild": {"member": member}})).await?;
             assert_eq!((&shop.processes() - &before).len(), 1);
             shop.verify().await
+        })
+        .await
+    })
+}
+
+#[test]
+fn the_policy_rebuilds_a_member_with_an_errant_transaction_once() -> Result<()> {
+    with_cluster(3, async |shop| {
+        shop.edit(json!({"errantTransactionsPolicy": "rebuild"}))?;
+        shop.verify().await?;
+        at_each_step(shop, async |_| {
+            let (before, member) = (shop.processes(), replicas(shop)?[0]);
+            let volumes = shop.volumes_made();
+            shop.inject(member, Fault::ErrantWrite)?;
+            shop.verify().await?;
+            assert_eq!((&shop.processes() - &before).len(), 1);
+            assert_eq!(shop.volumes_made(), volumes + 1);
+            Ok(())
         })
         .await
     })

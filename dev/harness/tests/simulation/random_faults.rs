@@ -32,48 +32,46 @@ fn seeds() -> Result<Range<u64>> {
     Ok(first.parse()?..end.parse()?)
 }
 
-fn millis(dice: &mut StdRng, choices: &[u64]) -> Duration {
-    Duration::from_millis(choices.choose(dice).copied().unwrap_or_default())
+fn millis(rng: &mut StdRng, choices: &[u64]) -> Duration {
+    Duration::from_millis(choices.choose(rng).copied().unwrap_or_default())
 }
 
-fn any_member(shop: &Simulation, dice: &mut StdRng) -> Result<Ordinal> {
+fn any_member(shop: &Simulation, rng: &mut StdRng) -> Result<Ordinal> {
     // Both are drawn whatever the cluster's state, so that it does not shift the later faults.
-    let (wants_primary, index): (bool, u8) = dice.random();
+    let (wants_primary, index): (bool, u8) = rng.random();
     let members = shop.cluster()?.members();
     let other = members.iter().copied().cycle().nth(index.into());
     shop.primary().ok().filter(|_| wants_primary).or(other).context("there is no member")
 }
 
-fn any_operation(shop: &Simulation, dice: &mut StdRng) -> Result<Value> {
-    Ok(match dice.random_range(0..7) {
+fn any_operation(shop: &Simulation, rng: &mut StdRng) -> Result<Value> {
+    Ok(match rng.random_range(0..7) {
         0 => json!({"switchover": {}}),
         1 => json!({"restart": {}}),
-        2 => json!({"reconfigure": {"parameters": {STATIC_SETTING: dice.random::<u8>()}}}),
-        3 => json!({"scale": {"members": dice.random_range(3..=5)}}),
-        4 => json!({"rebuild": {"member": any_member(shop, dice)?.name(CLUSTER)}}),
-        5 => json!({"setResources": {"limits": {"cpu": dice.random_range(1..100)}}}),
+        2 => json!({"reconfigure": {"parameters": {STATIC_SETTING: rng.random::<u8>()}}}),
+        3 => json!({"scale": {"members": rng.random_range(3..=5)}}),
+        4 => json!({"rebuild": {"member": any_member(shop, rng)?.name(CLUSTER)}}),
+        5 => json!({"setResources": {"limits": {"cpu": rng.random_range(1..100)}}}),
         _ => json!({"rotatePasswords": {}}),
     })
 }
 
-async fn round(shop: &Simulation, dice: &mut StdRng) -> Result<()> {
+async fn round(shop: &Simulation, rng: &mut StdRng) -> Result<()> {
     shop.set_store_faults(StoreFaults {
-        latency: millis(dice, &[0, 20, 500]),
-        operation_latency: millis(dice, &[0, 1000]),
-        failure_rate: if dice.random() { 0.2 } else { 0.0 },
-        staleness: millis(dice, &[0, 100, 3000]),
+        latency: millis(rng, &[0, 20, 500]),
+        operation_latency: millis(rng, &[0, 1000]),
+        failure_rate: if rng.random() { 0.2 } else { 0.0 },
+        staleness: millis(rng, &[0, 100, 3000]),
     });
     let mut operations = Vec::new();
-    for _ in 0..dice.random_range(1..=6) {
-        match dice.random_range(0..8) {
-            0 | 1 => operations.push(shop.request(any_operation(shop, dice)?)?),
-            2 => shop.operator().await.die_after(dice.random_range(0..20)),
+    for _ in 0..rng.random_range(1..=6) {
+        match rng.random_range(0..8) {
+            0 | 1 => operations.push(shop.request(any_operation(shop, rng)?)?),
+            2 => shop.operator().await.die_after(rng.random_range(0..20)),
             3 => shop.heal(),
-            _ => {
-                shop.inflict(any_member(shop, dice)?, FAULTS[dice.random_range(0..FAULTS.len())])?
-            }
+            _ => shop.inject(any_member(shop, rng)?, FAULTS[rng.random_range(0..FAULTS.len())])?,
         }
-        sleep(millis(dice, &[10, 100, 1000, 6000]).mul_f64(dice.random())).await;
+        sleep(millis(rng, &[10, 100, 1000, 6000]).mul_f64(rng.random())).await;
     }
     shop.heal();
     for name in operations {
@@ -86,12 +84,12 @@ async fn round(shop: &Simulation, dice: &mut StdRng) -> Result<()> {
 #[test]
 fn no_row_is_lost_every_operation_ends_and_the_cluster_is_ready_again() -> Result<()> {
     for seed in seeds()? {
-        let mut dice = StdRng::seed_from_u64(seed);
-        Simulation::run(seed, dice.random_range(1..=2), async |shop| {
-            shop.submit(json!({"members": dice.random_range(3..=5)}))?;
+        let mut rng = StdRng::seed_from_u64(seed);
+        Simulation::run(seed, rng.random_range(1..=2), async |shop| {
+            shop.submit(json!({"members": rng.random_range(3..=5)}))?;
             shop.verify().await?;
             for _ in 0..ROUNDS {
-                round(shop, &mut dice).await?;
+                round(shop, &mut rng).await?;
             }
             Ok(())
         })?;

@@ -33,7 +33,7 @@ pub enum End {
     Shutdown,
 }
 
-struct TestCluster<'a> {
+struct PlainServers<'a> {
     folder: &'a Folder,
     programs: PathBuf,
     home: PathBuf,
@@ -51,7 +51,7 @@ pub fn unprivileged(folder: &Folder, program: &Path) -> Command {
     command
 }
 
-impl TestCluster<'_> {
+impl PlainServers<'_> {
     fn start(&self, program: &str, arguments: &[&str]) -> Result<Running> {
         let mut command = unprivileged(self.folder, &self.programs.join(program));
         command.current_dir(&self.home).env("PGPASSWORD", &self.password);
@@ -79,19 +79,19 @@ pub fn measure(folder: &Folder, postgres: &Path, end: End) -> Result<Cost> {
     let password = uuid::Uuid::new_v4().simple().to_string();
     fs::create_dir(&home)?;
     fs::write(home.join("password"), &password)?;
-    let lab = TestCluster { folder, programs, home, password };
+    let servers = PlainServers { folder, programs, home, password };
     let accounts =
         ["--data-checksums", "--auth=scram-sha-256", "--pwfile=password", "-U", USER, "0"];
-    lab.start("initdb", &accounts)?.finish()?.success()?;
-    fs::write(lab.home.join("0/postgresql.conf"), SETTINGS)?;
+    servers.start("initdb", &accounts)?.finish()?.success()?;
+    fs::write(servers.home.join("0/postgresql.conf"), SETTINGS)?;
 
-    let (primary, login, mut leader) = lab.serve("0")?;
+    let (primary, login, mut leader) = servers.serve("0")?;
     let mut replicas = Vec::new();
     for data in ["1", "2"] {
         let copy =
             ["--checkpoint=fast", "--write-recovery-conf", "-d", &conninfo(&login), "-D", data];
-        lab.start("pg_basebackup", &copy)?.finish()?.success()?;
-        replicas.push(lab.serve(data)?);
+        servers.start("pg_basebackup", &copy)?.finish()?.success()?;
+        replicas.push(servers.serve(data)?);
     }
 
     let probe = Probe::start(login)?;
@@ -104,13 +104,14 @@ pub fn measure(folder: &Folder, postgres: &Path, end: End) -> Result<Cost> {
         primary.process().family().into_iter().for_each(|process| drop(process.kill()));
     }
     promote(&mut replicas, &probe)?;
-    let logs = || format!("{:?}", Vec::from_iter(replicas.iter().map(|(it, ..)| it.printed())));
+    let logs =
+        || format!("{:?}", Vec::from_iter(replicas.iter().map(|(server, ..)| server.printed())));
     let cost = probe.finish().with_context(logs)?;
     for (running, ..) in replicas {
         running.process().signal(Signal::QUIT)?;
         running.finish()?;
     }
-    fs::remove_dir_all(lab.home)?;
+    fs::remove_dir_all(servers.home)?;
     Ok(cost)
 }
 

@@ -11,8 +11,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::mutation::Mutator;
-use super::trial;
-use crate::in_repository;
+use super::try_input;
+use crate::repository::in_repository;
 
 pub fn fuzz(mutator: &mut Mutator, inputs: u32) -> Result<u32> {
     let folder = tempfile::tempdir()?;
@@ -28,24 +28,24 @@ pub fn fuzz(mutator: &mut Mutator, inputs: u32) -> Result<u32> {
     }
     manifests.sort_by(|one, other| one.1.cmp(&other.1));
     let url = format!("file://{}", root.display());
-    let vault =
+    let access =
         ArchiveAccess { destination: Destination { url, ..Default::default() }, credentials: None };
-    let (archive, runtime) = (Archive::open(&vault)?, tokio::runtime::Runtime::new()?);
+    let (archive, runtime) = (Archive::open(&access)?, tokio::runtime::Runtime::new()?);
     let one = |_| {
-        let ((sound, path), (donor, _)) = (mutator.pick(&manifests), mutator.pick(&manifests));
-        let mut changed = sound.clone();
+        let ((intact, path), (donor, _)) = (mutator.pick(&manifests), mutator.pick(&manifests));
+        let mut changed = intact.clone();
         mutator.value(&mut changed, donor);
-        seal(&mut changed);
+        update_checksum(&mut changed);
         fs::write(path, changed.to_string())?;
         let input = format!("{:?} as {changed}", path.file_name());
-        let outcome = trial(&input, || Ok(runtime.block_on(restore(&archive)).is_ok()));
-        fs::write(path, sound.to_string())?;
+        let outcome = try_input(&input, || Ok(runtime.block_on(restore(&archive)).is_ok()));
+        fs::write(path, intact.to_string())?;
         outcome
     };
     (0..inputs).map(one).sum()
 }
 
-fn seal(manifest: &mut Value) {
+fn update_checksum(manifest: &mut Value) {
     if manifest.as_object_mut().and_then(|fields| fields.remove("sha256")).is_some() {
         manifest.sort_all_objects();
         manifest["sha256"] = hex::encode(Sha256::digest(manifest.to_string())).into();

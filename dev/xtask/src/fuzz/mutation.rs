@@ -84,7 +84,7 @@ impl Mutator {
     /// Changes a few of the values in it. Some become a part of `donor`.
     pub fn value(&mut self, whole: &mut Value, donor: &Value) {
         for _ in 0..=self.below(2) {
-            let [here, there] = [&*whole, donor].map(|it| self.pick(&pointers(it)).clone());
+            let [here, there] = [&*whole, donor].map(|root| self.pick(&pointers(root)).clone());
             let Some(value) = whole.pointer_mut(&here) else { continue };
             let numbers = [0, 1, 65_535, 1 << 32, i64::MAX as u64, u64::MAX];
             *value = match (self.below(8), &*value) {
@@ -109,7 +109,7 @@ fn pointers(value: &Value) -> Vec<String> {
     let below: Vec<_> = match value {
         Value::Array(items) => (0..).map(|index: u32| index.to_string()).zip(items).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(key, it)| (key.replace('/', "~1"), it)).collect()
+            fields.iter().map(|(key, field)| (key.replace('/', "~1"), field)).collect()
         }
         _ => Vec::new(),
     };

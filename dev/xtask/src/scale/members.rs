@@ -12,11 +12,11 @@ use quorate_protocol::{
 #[derive(Default)]
 pub struct Members {
     assignments: BTreeMap<Ordinal, Assignment>,
-    /// Of those that have data.
+    /// The history of each member that has data.
     held: BTreeMap<Ordinal, History>,
     /// The member whose server is dead.
     crashed: Option<Ordinal>,
-    /// When another was told to lead.
+    /// When another member was told to be primary.
     pub replaced: Option<Instant>,
 }
 
@@ -26,9 +26,9 @@ fn source(member: Ordinal) -> Source {
 
 impl Members {
     fn leader(&self) -> Option<Ordinal> {
-        let leads = |it: &&Assignment| matches!(it.role, Role::Primary(_));
+        let leads = |assignment: &&Assignment| matches!(assignment.role, Role::Primary(_));
         let all = self.assignments.values().filter(leads);
-        all.max_by_key(|it| it.order.epoch).map(|it| it.member)
+        all.max_by_key(|assignment| assignment.order.epoch).map(|assignment| assignment.member)
     }
 
     pub fn crash_primary(&mut self) {
@@ -38,7 +38,7 @@ impl Members {
     /// Commits a client's write, if this member leads.
     pub fn write(&mut self, member: Ordinal) {
         if self.leader() == Some(member) && self.crashed != Some(member) {
-            let next = self.held.get(&member).map_or(0, |it| it.last(&source(member))) + 1;
+            let next = self.held.get(&member).map_or(0, |held| held.last(&source(member))) + 1;
             self.commit(member, source(member), next);
         }
     }
@@ -72,7 +72,10 @@ impl Members {
             Role::Primary(terms) if self.crashed != Some(member) => {
                 self.replaced = self.replaced.or(self.crashed.map(|_| Instant::now()));
                 self.commit(member, Source::Markers, epoch);
-                terms.barrier.into_iter().for_each(|it| self.commit(member, Source::Barriers, it));
+                terms
+                    .barrier
+                    .into_iter()
+                    .for_each(|barrier| self.commit(member, Source::Barriers, barrier));
             }
             _ => self.replicate(),
         }
@@ -85,14 +88,17 @@ impl Members {
             Some(_) if self.crashed == Some(member) => Server::Down,
             Some(_) => Server::Running,
         };
-        let activity = match assignment.map(|it| &it.role).filter(|_| server == Server::Running) {
+        let activity = match assignment
+            .map(|assignment| &assignment.role)
+            .filter(|_| server == Server::Running)
+        {
             Some(Role::Primary(_)) => Activity::Leading { serving: true, starved: false },
             Some(Role::Replica { .. }) => {
                 Activity::Following { receiving: true, lag: Duration::ZERO }
             }
             _ => Activity::Detached { quiet: false },
         };
-        let contact = match assignment.and_then(|it| it.order.primary()) {
+        let contact = match assignment.and_then(|assignment| assignment.order.primary()) {
             Some(primary) if primary == member => Contact::Unknown,
             Some(primary) if self.crashed == Some(primary) => Contact::Refused,
             Some(_) => Contact::Heard,
@@ -108,8 +114,8 @@ impl Members {
             protocol: PROTOCOL,
             member,
             disk: DiskId((member.0 + 1).into()),
-            record: assignment.map(|it| it.record.clone()),
-            generation: assignment.map(|it| it.generation),
+            record: assignment.map(|assignment| assignment.record.clone()),
+            generation: assignment.map(|assignment| assignment.generation),
             confirmed: assignment.is_some() && server != Server::Down,
             server,
             replication: Replication { position, activity, failure: None, contact, saw_primary },

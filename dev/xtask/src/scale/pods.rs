@@ -49,7 +49,7 @@ pub struct Pods {
     known: Mutex<Known>,
     /// Whether each primary commits something between any two reports.
     pub busy: AtomicBool,
-    /// How many were ever opened.
+    /// How many streams the operators have ever opened.
     pub streams: AtomicUsize,
 }
 
@@ -74,7 +74,8 @@ impl Pods {
         };
         let pods = Api::<Pod>::default_namespaced(client.clone());
         let changes = watcher(pods, watcher::Config::default()).applied_objects();
-        let starting = changes.err_into().try_for_each_concurrent(8, |it| self.start(&client, it));
+        let starting =
+            changes.err_into().try_for_each_concurrent(8, |pod| self.start(&client, pod));
         tokio::select! { end = answering => end, end = starting => end }
     }
 
@@ -100,8 +101,11 @@ impl Pods {
         let (how, claim) = (PatchParams::default(), format!("data-{name}"));
         let claims = Api::<PersistentVolumeClaim>::default_namespaced(client.clone());
         let bound = Patch::Merge(json!({"spec": {"volumeName": claim}}));
-        let size =
-            claims.patch(&claim, &how, &bound).await?.spec.and_then(|it| it.resources?.requests);
+        let size = claims
+            .patch(&claim, &how, &bound)
+            .await?
+            .spec
+            .and_then(|spec| spec.resources?.requests);
         let status = json!({"status": {"phase": "Bound", "capacity": size}});
         claims.patch_status(&claim, &how, &Patch::Merge(status)).await?;
         let condition = |kind| json!({"type": kind, "status": "True"});
@@ -130,13 +134,13 @@ impl Pods {
             let is_busy = self.busy.load(Ordering::Relaxed);
             tokio::select! {
                 line = lines.next() => {
-                    if let ToAgent::Assignment(Received(it)) = serde_json::from_str(&line.context("it hung up")??)? {
-                        members.send_modify(|all| all.assign(*it));
+                    if let ToAgent::Assignment(Received(assignment)) = serde_json::from_str(&line.context("it hung up")??)? {
+                        members.send_modify(|all| all.assign(*assignment));
                     }
                 }
                 _ = changes.changed() => {}
                 () = tokio::time::sleep(if is_busy { READING } else { HEARTBEAT }) => {
-                    // A write is told of with the next report.
+                    // The next observation reports the write.
                     members.send_if_modified(|all| {
                         if is_busy {
                             all.write(member);
@@ -153,7 +157,8 @@ async fn acceptor(client: &Client, cluster: &str) -> Result<TlsAcceptor> {
     let cluster: DatabaseCluster = serde_json::from_value(super::manifest(cluster))?;
     let secrets = Api::<Secret>::default_namespaced(client.clone());
     let values = secrets.get(&cluster.agent_secret().name).await?.data.unwrap_or_default();
-    let value = |key| values.get(key).map(|it| &it.0).context("the agents' Secret lacks a key");
+    let value =
+        |key| values.get(key).map(|bytes| &bytes.0).context("the agents' Secret lacks a key");
     let config = rustls::ServerConfig::builder_with_provider(quorate_tls::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

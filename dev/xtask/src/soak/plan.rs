@@ -53,13 +53,13 @@ impl Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Blow {
+pub struct Fault {
     pub kind: Kind,
     /// 0 is the round's first primary, and the others are its replicas in order.
     pub victim: usize,
-    /// From the round's start.
+    /// The delay from the round's start.
     pub after: Duration,
-    /// For those that have to be undone. Some end before they are noticed.
+    /// How long a fault that has to be undone lasts. Some end before they are noticed.
     pub lasts: Duration,
 }
 
@@ -87,22 +87,22 @@ impl Spec {
 /// One or two faults that overlap. The cluster has to heal after each round.
 #[derive(Debug, PartialEq)]
 pub struct Round {
-    pub blows: Vec<Blow>,
+    pub faults: Vec<Fault>,
     /// What a `ChangeSpec` among them asks for.
     pub spec: Spec,
 }
 
 impl Round {
-    /// Whether it has to bring a new epoch. Faults are undone, so one that is sat out heals too.
-    pub fn deposes(&self, detect_after: Duration) -> bool {
-        let [blow] = self.blows[..] else { return false };
-        match blow.kind {
+    /// Whether the round must open a new epoch. Faults are undone, so a cluster that did nothing heals too.
+    pub fn replaces_primary(&self, detect_after: Duration) -> bool {
+        let [fault] = self.faults[..] else { return false };
+        match fault.kind {
             Kind::Switchover => true,
             Kind::FreezeAgent | Kind::RestartOperator | Kind::ChangeSpec => false,
             Kind::FreezeServer | Kind::FreezeBoth | Kind::Partition => {
-                blow.victim == 0 && blow.lasts > detect_after + Duration::from_millis(1500)
+                fault.victim == 0 && fault.lasts > detect_after + Duration::from_millis(1500)
             }
-            _ => blow.victim == 0,
+            _ => fault.victim == 0,
         }
     }
 }
@@ -122,7 +122,7 @@ pub fn rounds(seed: u64, kinds: &[Kind], most_members: u16) -> impl Iterator<Ite
             }
             spec.dynamic += 1;
         }
-        let blow = |kind| Blow {
+        let fault = |kind| Fault {
             kind,
             victim: if random.random() { 0 } else { random.random_range(1..3) },
             // A failover takes a fraction of this, and a second fault should often fall into it.
@@ -132,7 +132,7 @@ pub fn rounds(seed: u64, kinds: &[Kind], most_members: u16) -> impl Iterator<Ite
                 _ => random.random_range(100..4000),
             }),
         };
-        Round { blows: chosen.into_iter().map(blow).collect(), spec }
+        Round { faults: chosen.into_iter().map(fault).collect(), spec }
     })
 }
 
@@ -147,7 +147,7 @@ mod tests {
         let of = |seed| Vec::from_iter(rounds(seed, Kind::LOCAL, 4).take(60));
         assert_eq!(of(1), of(1));
         assert_ne!(of(1), of(2));
-        let kinds = of(1).into_iter().flat_map(|it| it.blows).map(|it| it.kind);
+        let kinds = of(1).into_iter().flat_map(|round| round.faults).map(|fault| fault.kind);
         assert!(BTreeSet::from_iter(kinds).iter().eq(Kind::LOCAL));
     }
 }

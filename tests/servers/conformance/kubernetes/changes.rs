@@ -22,11 +22,13 @@ fn new_keys_take_no_restart_and_new_resources_with_a_static_setting_take_one() -
 fn change(shop: &Shop, spec: &[&str]) -> Result<()> {
     shop.platform().submit("shop", spec)?;
     let generation = shop.resource()?.metadata.generation;
-    shop.wait_until("Ready", |it| it.observed_generation == generation && it.phase == Phase::Ready)
-        .map(drop)
+    shop.wait_until("Ready", |status| {
+        status.observed_generation == generation && status.phase == Phase::Ready
+    })
+    .map(drop)
 }
 
-const BROUGHT: &str = "tls: {secretName: tls}";
+const OWN_CERTIFICATE: &str = "tls: {secretName: tls}";
 
 fn change_keys(shop: &Shop) -> Result<()> {
     let (earlier, epoch) = (shop.read_write()?.password, shop.epoch()?);
@@ -35,7 +37,7 @@ fn change_keys(shop: &Shop) -> Result<()> {
     let (issuer, namespace) = (Issuer::new()?, shop.resource()?.metadata.namespace);
     let members = format!("*.shop-members.{namespace}.svc");
     shop.platform().store(&issuer.secret(&["127.0.0.1", &members])?)?;
-    change(shop, &[BROUGHT])?;
+    change(shop, &[OWN_CERTIFICATE])?;
     assert_eq!((shop.epoch()?, shop.restarted()?), (epoch, Vec::new()));
     verify_as_client(shop, &issuer.root)
 }
@@ -43,14 +45,17 @@ fn change_keys(shop: &Shop) -> Result<()> {
 fn roll_out(shop: &Shop) -> Result<()> {
     let (setting, (buffers, size)) = (ENGINE.static_setting(), ENGINE.buffers());
     let earlier = shop.events("PodUpdate")?.len();
-    let lines =
-        [BROUGHT, "resources: {requests: {memory: 1Gi}}", &format!("parameters: {{{setting}: 3}}")];
+    let lines = [
+        OWN_CERTIFICATE,
+        "resources: {requests: {memory: 1Gi}}",
+        &format!("parameters: {{{setting}: 3}}"),
+    ];
     expect_rollout(shop, || change(shop, &lines))?;
     assert_eq!(shop.variable(buffers)?, [size; 3]);
     assert_eq!(shop.variable(setting)?, ["3"; 3]);
     let events = shop.events("PodUpdate")?.split_off(earlier);
     assert_eq!(
-        Vec::from_iter(events.iter().map(|it| it.kind)),
+        Vec::from_iter(events.iter().map(|event| event.kind)),
         [EventType::Normal; 3],
         "{events:?}"
     );

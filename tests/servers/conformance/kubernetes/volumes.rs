@@ -6,12 +6,12 @@ use quorate_api::{Condition, EventType, Phase};
 use quorate_harness::Timeouts;
 
 use super::ENGINE;
-use crate::steps::kubernetes::{Shop, if_private, in_namespace};
+use crate::steps::kubernetes::{Shop, if_testbed, in_namespace};
 
 #[tier(Kubernetes on Postgres)]
 fn a_full_volume_grows_and_a_size_that_is_refused_blocks_nothing() -> Result<()> {
     in_namespace(ENGINE, |namespace| {
-        if_private(namespace, "a full volume", || {
+        if_testbed(namespace, "a full volume", || {
             let storage = "storage: {size: 256Mi, className: bounded}";
             let shop = &namespace.create_cluster("shop", &["members: 1", storage])?;
             let ledger = shop.write_some()?;
@@ -30,7 +30,7 @@ fn a_full_volume_grows_and_a_size_that_is_refused_blocks_nothing() -> Result<()>
 fn fill(shop: &Shop) -> Result<()> {
     let timeouts = Timeouts { read: std::time::Duration::from_secs(5), ..Timeouts::default() };
     let mut session = shop.read_write()?.connect_within(timeouts)?;
-    assert!((0..300).any(|_| session.add_ballast().is_err()), "the volume never filled");
+    assert!((0..300).any(|_| session.add_mebibyte().is_err()), "the volume never filled");
     shop.wait_until("the warning", |status| status.is(Condition::VOLUME_FILLING)).map(drop)
 }
 

@@ -8,9 +8,9 @@ pub struct Vendor {
     /// `GROUP/KIND/PLURAL`.
     pub kind: &'static str,
     pub spec: &'static str,
-    /// On every server's pod.
+    /// The labels of every server's pod.
     pub labels: &'static str,
-    /// On the primary's too.
+    /// The label that the primary's pod has besides.
     pub role: &'static str,
     pub service: &'static str,
     /// The name and the key of the administrator's Secret.

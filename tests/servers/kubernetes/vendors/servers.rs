@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 pub const ROOT_PASSWORD: &str = "ro\"ot $HOME `Zq7telltale` é";
 
-/// The read-only one sorts first.
+/// The names of the two pods. The read-only one sorts first.
 pub fn pods(engine: Engine) -> [String; 2] {
     ["reader", "writer"].map(|part| format!("{}-{part}", engine.server()))
 }
@@ -41,7 +41,7 @@ fn recipe(engine: Engine, is_reader: bool) -> (&'static str, String, &'static st
             );
             ("mysql:8.4", script, "mysql pxc mysqld")
         }
-        // Its administrator can write to a read-only server.
+        // MariaDB's administrator can write to a read-only server.
         _ => {
             let script = format!(
                 "{}; mariadb-install-db {options} --force --skip-test-db --auth-root-authentication-method=normal; \
@@ -53,7 +53,7 @@ fn recipe(engine: Engine, is_reader: bool) -> (&'static str, String, &'static st
     }
 }
 
-/// Starts them, and waits until they answer. A server's sockets are shared by all containers of its pod.
+/// Starts both pods, and waits until they answer. All containers of a pod share the server's sockets.
 pub fn start(namespace: &Namespace, engine: Engine) -> Result<()> {
     for (name, is_reader) in pods(engine).into_iter().zip([true, false]) {
         let (image, script, names) = recipe(engine, is_reader);
@@ -87,7 +87,7 @@ pub fn start(namespace: &Namespace, engine: Engine) -> Result<()> {
 
 /// Replaces a pod's labels with these, which are written `KEY=VALUE KEY=VALUE`.
 pub fn label(namespace: &Namespace, pod: &str, labels: &str) -> Result<()> {
-    let pairs = labels.split_whitespace().filter_map(|it| it.split_once('='));
+    let pairs = labels.split_whitespace().filter_map(|label| label.split_once('='));
     let labels = Value::from_iter(pairs.chain([("server", pod)]));
     let patch = json!([{"op": "add", "path": "/metadata/labels", "value": labels}]);
     namespace.kubectl(&format!("patch pod {pod} --type=json --patch={patch}")).map(drop)

@@ -272,8 +272,8 @@ impl Session for Connection {
     }
 
     async fn are_harmless(&mut self, transactions: &History) -> Result<bool, Error> {
-        let is_among = |it: &&Transaction| transactions.holds(&it.source, it.number);
-        let changes_nothing = |it: &Transaction| matches!(it.change, Change::Nothing);
+        let is_among = |logged: &&Transaction| transactions.holds(&logged.source, logged.number);
+        let changes_nothing = |logged: &Transaction| matches!(logged.change, Change::Nothing);
         self.ask(|_, _, data| data.log.iter().filter(is_among).all(changes_nothing)).await
     }
 

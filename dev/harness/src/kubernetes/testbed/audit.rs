@@ -6,8 +6,10 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::site::Site;
-use crate::kubernetes::{OPERATOR_NAMESPACE, TestCluster};
+use super::state::Testbed;
+
+/// The namespace of the operator.
+pub const OPERATOR_NAMESPACE: &str = "quorate-system";
 
 /// A request to change something, whether or not it succeeded.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,22 +26,19 @@ pub struct Write {
     pub code: u16,
 }
 
-impl TestCluster {
-    /// Every write request that the operator has made so far, oldest first. The renewals of its
-    /// Lease are among them.
-    pub fn operator_writes(&self) -> Result<Vec<Write>> {
-        let log = fs::read_to_string(self.site()?.log("audit"))?;
-        // The last line may be half written.
-        let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        lines.map(|line| Ok(serde_json::from_str::<Entry>(line)?.into())).collect()
-    }
+/// Reads the audit log.
+pub fn operator_writes(testbed: &Testbed) -> Result<Vec<Write>> {
+    let log = fs::read_to_string(testbed.log("audit"))?;
+    // The last line may be half written.
+    let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    lines.map(|line| Ok(serde_json::from_str::<Entry>(line)?.into())).collect()
 }
 
 /// The API server's flags for keeping the log.
-pub fn flags(site: &Site) -> Result<[String; 3]> {
+pub fn flags(testbed: &Testbed) -> Result<[String; 3]> {
     Ok([
-        format!("--audit-policy-file={}", site.write("audit.json", policy())?),
-        format!("--audit-log-path={}", site.log("audit").display()),
+        format!("--audit-policy-file={}", testbed.write("audit.json", policy())?),
+        format!("--audit-log-path={}", testbed.log("audit").display()),
         // In megabytes. A rotation would lose count.
         "--audit-log-maxsize=100000".to_owned(),
     ])

@@ -1,4 +1,4 @@
-//! The lab's cgroups: one tree in each v1 hierarchy, below the owner's own so that its limits hold.
+//! The test bed's cgroups: one tree in each v1 hierarchy, below the owner's own so that its limits hold.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -63,7 +63,7 @@ pub fn find_process(fragment: &str, program: &str) -> Result<Process> {
         fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     ids.map(Process)
         .filter(|process| {
-            process.arguments().first().is_some_and(|it| Path::new(it).ends_with(program))
+            process.arguments().first().is_some_and(|first| Path::new(first).ends_with(program))
         })
         .find(|Process(id)| {
             fs::read_to_string(format!("/proc/{id}/cgroup")).is_ok_and(|all| all.contains(fragment))
@@ -79,10 +79,10 @@ mod tests {
     fn a_tree_goes_below_the_callers_cgroup_in_each_v1_hierarchy() {
         let membership = "3:name=systemd:/user.slice\n2:cpu,cpuacct:/\n1:memory:/a/b:c\n0::/d\n";
         let expected = [
-            "/sys/fs/cgroup/systemd/user.slice/lab",
-            "/sys/fs/cgroup/cpu,cpuacct/lab",
-            "/sys/fs/cgroup/memory/a/b:c/lab",
+            "/sys/fs/cgroup/systemd/user.slice/testbed",
+            "/sys/fs/cgroup/cpu,cpuacct/testbed",
+            "/sys/fs/cgroup/memory/a/b:c/testbed",
         ];
-        assert_eq!(folders(membership, "lab"), expected.map(PathBuf::from));
+        assert_eq!(folders(membership, "testbed"), expected.map(PathBuf::from));
     }
 }

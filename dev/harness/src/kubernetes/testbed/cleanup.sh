@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# $0 is the state folder. The other arguments, if any, run the hub.
+# $0 is the state folder. The other arguments, if any, run the control plane.
 "$@"
 
 remove_cgroups() {

@@ -106,7 +106,7 @@ pub fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
 /// An archive in the OCI layout.
 pub struct Image {
     archive: PathBuf,
-    /// What finds it among the images of containerd.
+    /// The filter that finds the image in containerd.
     filter: String,
 }
 
@@ -157,7 +157,7 @@ impl Image {
         Ok(Self { archive, filter: format!("name=={:?},target.digest=={digest:?}", names[0]) })
     }
 
-    /// Gives it to a node, unless the node has this very content under this name.
+    /// Imports the image on a node, unless the node has this very content under this name.
     pub fn load(&self, node: &Machine<'_>) -> Result<()> {
         if run(images_of(node)?.args(["list", "--quiet", &self.filter]))?.is_empty() {
             import(node, &self.archive)?;

@@ -1,4 +1,4 @@
-//! The images that the lab builds in place of those that a cluster would pull.
+//! The images that the test bed builds in place of those that a cluster would pull.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,12 +9,12 @@ use serde_json::json;
 
 use super::host;
 use super::image::{Image, Layer, libraries};
-use super::site::Site;
+use super::state::Testbed;
 use crate::cargo::{Profile, build_static_agent};
 use crate::command::run;
 use crate::programs;
 
-pub const PAUSE: &str = "pause:lab";
+pub const PAUSE: &str = "pause:testbed";
 
 const SHELL_TOOLS: &str = "awk basename cat chmod cp cut date dd df dirname du env expr find grep \
     head hostname id kill ln ls mkdir mv ps rm sed sh sleep sort stat sync tail test touch tr wc";
@@ -40,21 +40,21 @@ const JAVA_ENVIRONMENT: [&str; 8] = [
 /// A third of a JDK's `lib`, and no server reads them.
 const JAVA_SPARES: [&str; 3] = ["src.zip", "ct.sym", "classes_nocoops.jsa"];
 
-pub fn pause_archive(site: &Site) -> PathBuf {
-    site.path("pause.tar")
+pub fn pause_archive(testbed: &Testbed) -> PathBuf {
+    testbed.path("pause.tar")
 }
 
-/// What holds a pod's namespaces.
-pub fn pause(site: &Site) -> Result<Image> {
+/// The sandbox image, which holds a pod's namespaces.
+pub fn pause(testbed: &Testbed) -> Result<Image> {
     let mut layer = Layer::default();
     layer.program("/sleep", &programs::find("busybox")?)?;
     let settings = json!({ "Entrypoint": ["/sleep", "infinity"] });
-    Image::pack(pause_archive(site), &[PAUSE], layer, settings)
+    Image::pack(pause_archive(testbed), &[PAUSE], layer, settings)
 }
 
 /// conda-forge's server, at the paths of the stock image. Like that image, it runs as root unless
 /// the pod says otherwise.
-pub fn mysql(site: &Site) -> Result<Image> {
+pub fn mysql(testbed: &Testbed) -> Result<Image> {
     let (prefix, mut layer) = (host::prefix()?, Layer::default());
     let server = prefix.join("bin/mysqld");
     layer.program("/usr/sbin/mysqld", &server)?;
@@ -72,11 +72,11 @@ pub fn mysql(site: &Site) -> Result<Image> {
     let version = banner.split_whitespace().skip_while(|word| *word != "Ver").nth(1);
     let version = version.with_context(|| format!("no version in {banner:?}"))?;
     let names = ["mysql:8.4", &format!("mysql:{version}")];
-    Image::pack(site.path("mysql.tar"), &names, layer, json!({ "Cmd": ["mysqld"] }))
+    Image::pack(testbed.path("mysql.tar"), &names, layer, json!({ "Cmd": ["mysqld"] }))
 }
 
-/// The same for Debian's MariaDB.
-pub fn mariadb(site: &Site) -> Result<Image> {
+/// Debian's MariaDB, at the paths of the stock image.
+pub fn mariadb(testbed: &Testbed) -> Result<Image> {
     let mut layer = Layer::default();
     layer.program("/usr/sbin/mariadbd", &programs::find("mariadbd")?)?;
     layer.program("/bin/bash", &programs::find("bash")?)?;
@@ -88,11 +88,16 @@ pub fn mariadb(site: &Site) -> Result<Image> {
         layer.copy(&file, &file)?;
     }
     add_system(&mut layer, &[("mysql", 999, "/var/lib/mysql")])?;
-    Image::pack(site.path("mariadb.tar"), &["mariadb:10.11"], layer, json!({ "Cmd": ["mariadbd"] }))
+    Image::pack(
+        testbed.path("mariadb.tar"),
+        &["mariadb:10.11"],
+        layer,
+        json!({ "Cmd": ["mariadbd"] }),
+    )
 }
 
-/// The same for PostgreSQL. This build has the paths of its other files built in, so those stay.
-pub fn postgres(site: &Site) -> Result<Image> {
+/// conda-forge's PostgreSQL. The paths of its other files are built in, so those files stay there.
+pub fn postgres(testbed: &Testbed) -> Result<Image> {
     let (prefix, mut layer) = (host::prefix()?, Layer::default());
     for program in POSTGRES_PROGRAMS.split_whitespace() {
         layer.program(format!("/usr/bin/{program}"), &prefix.join("bin").join(program))?;
@@ -104,7 +109,9 @@ pub fn postgres(site: &Site) -> Result<Image> {
     let is_its_own = |file: &&PathBuf| {
         let is_loose = file.parent() == Some(&prefix.join("share"));
         is_loose
-            || POSTGRES_FOLDERS.iter().any(|it| file.starts_with(prefix.join("share").join(it)))
+            || POSTGRES_FOLDERS
+                .iter()
+                .any(|folder| file.starts_with(prefix.join("share").join(folder)))
     };
     for file in files_below(&prefix.join("share")).iter().filter(is_its_own) {
         layer.copy(file, file)?;
@@ -114,12 +121,17 @@ pub fn postgres(site: &Site) -> Result<Image> {
         layer.copy(file, file)?;
     }
     add_system(&mut layer, &[("postgres", 999, "/var/lib/postgresql")])?;
-    Image::pack(site.path("postgres.tar"), &["postgres:17"], layer, json!({ "Cmd": ["postgres"] }))
+    Image::pack(
+        testbed.path("postgres.tar"),
+        &["postgres:17"],
+        layer,
+        json!({ "Cmd": ["postgres"] }),
+    )
 }
 
 /// Solr and ZooKeeper as Quorate installs them. They are one image under both names, because most
 /// of it is Java.
-pub fn java(site: &Site) -> Result<Image> {
+pub fn java(testbed: &Testbed) -> Result<Image> {
     let mut layer = Layer::default();
     for engine in ["solr", "zookeeper"] {
         let prefix = programs::install_java_engine(engine)?;
@@ -139,7 +151,7 @@ pub fn java(site: &Site) -> Result<Image> {
 
     let path = format!("PATH=/opt/solr/bin:/opt/zookeeper/bin:{}", programs::SYSTEM_PATH);
     let settings = json!({ "Env": ([&[path.as_str()][..], &JAVA_ENVIRONMENT].concat()) });
-    Image::pack(site.path("java.tar"), &["solr:9.10", "zookeeper:3.9"], layer, settings)
+    Image::pack(testbed.path("java.tar"), &["solr:9.10", "zookeeper:3.9"], layer, settings)
 }
 
 /// conda-forge's `lib/jvm/bin/java`, with what it needs, in the same places below `/usr`.
@@ -185,9 +197,9 @@ fn add_system(layer: &mut Layer, users: &[(&str, u32, &str)]) -> Result<()> {
 }
 
 /// The operator, and the agent that pods copy. Commands get the same `quorate` on their PATH.
-pub fn quorate(site: &Site, binary: &Path) -> Result<Image> {
-    let quorate = strip(binary, site.programs().join("quorate"))?;
-    let agent = strip(&build_static_agent(Profile::of(binary))?, site.path("quorate-agent"))?;
+pub fn quorate(testbed: &Testbed, binary: &Path) -> Result<Image> {
+    let quorate = strip(binary, testbed.programs().join("quorate"))?;
+    let agent = strip(&build_static_agent(Profile::of(binary))?, testbed.path("quorate-agent"))?;
     ensure!(libraries(&agent)?.is_empty(), "another build replaced the static agent; try again");
 
     let mut layer = Layer::default();
@@ -195,7 +207,7 @@ pub fn quorate(site: &Site, binary: &Path) -> Result<Image> {
     layer.copy("/usr/local/bin/quorate-agent", &agent)?;
     let settings = json!({ "Entrypoint": ["/usr/local/bin/quorate"], "User": "65532:65532" });
     let name = concat!("quorate:", env!("CARGO_PKG_VERSION"));
-    Image::pack(site.path("quorate.tar"), &[name], layer, settings)
+    Image::pack(testbed.path("quorate.tar"), &[name], layer, settings)
 }
 
 fn strip(program: &Path, copy: PathBuf) -> Result<PathBuf> {

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# The first process of the hub or of a node. $0 is the file for its ID, and $1 its name.
+# The first process of the control plane or of a node. $0 is the file for its ID, and $1 its name.
 # It keeps the machine's programs away from the host's mounts and sysctls.
 set -eu
 [ $$ = 1 ]
@@ -14,7 +14,7 @@ umount --recursive /sys
 mount -t sysfs -o ro sysfs /sys
 busybox hostname "$1"
 
-if [ "$1" = hub ]; then
+if [ "$1" = control-plane ]; then
     echo "$id_on_host" >"$0"
     # The shell reaps orphans while it waits. Standard input closes when the owner ends.
     cat >/dev/null

@@ -1,4 +1,4 @@
-//! The hub or a node: a full set of namespaces, with a cgroup and a first process.
+//! The control plane or a node: a full set of namespaces, with a cgroup and a first process.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use crate::{Process, eventually};
 use anyhow::{Context, Result, ensure};
 
-use super::site::Site;
+use super::state::Testbed;
 use super::{cgroups, host};
 use crate::programs;
 
@@ -21,7 +21,7 @@ shift; exec "$@""#;
 const NAMESPACES: [&str; 6] = ["--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup"];
 
 pub struct Machine<'a> {
-    pub site: &'a Site,
+    pub testbed: &'a Testbed,
     pub name: &'static str,
 }
 
@@ -31,9 +31,16 @@ pub fn recorded_process(file: &Path, argument: &Path) -> Option<Process> {
     process.arguments().iter().any(|given| Path::new(given) == argument).then_some(process)
 }
 
+impl Testbed {
+    /// The machine of the control plane, which the nodes are connected to.
+    pub fn control_plane(&self) -> Machine<'_> {
+        Machine::new(self, "control-plane")
+    }
+}
+
 impl<'a> Machine<'a> {
-    pub fn new(site: &'a Site, name: &'static str) -> Self {
-        Self { site, name }
+    pub fn new(testbed: &'a Testbed, name: &'static str) -> Self {
+        Self { testbed, name }
     }
 
     /// A command that takes nothing from the caller's environment.
@@ -49,11 +56,11 @@ impl<'a> Machine<'a> {
 
     /// Writes a file of this machine's, and gives its path.
     pub fn write(&self, name: &str, content: impl std::fmt::Display) -> Result<String> {
-        self.site.write(&format!("{}/{name}", self.name), content)
+        self.testbed.write(&format!("{}/{name}", self.name), content)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.site.path(self.name).join(name)
+        self.testbed.path(self.name).join(name)
     }
 
     pub fn init(&self) -> Result<Process> {
@@ -66,7 +73,7 @@ impl<'a> Machine<'a> {
     }
 
     fn cgroups(&self) -> Result<Vec<PathBuf>> {
-        Ok(self.site.cgroups()?.iter().map(|top| top.join(self.name)).collect())
+        Ok(self.testbed.cgroups()?.iter().map(|top| top.join(self.name)).collect())
     }
 
     /// The start of a command line whose rest runs in this machine's cgroups.
@@ -86,9 +93,9 @@ impl<'a> Machine<'a> {
         Ok(line)
     }
 
-    /// Boots it among the hub's processes, so that it ends with the hub.
-    pub fn boot_within(&self, hub: &Machine<'_>) -> Result<()> {
-        let mut command = hub.entering(&["--pid"])?;
+    /// Boots it among the control plane's processes, so that it ends with the control plane.
+    pub fn boot_within(&self, control_plane: &Machine<'_>) -> Result<()> {
+        let mut command = control_plane.entering(&["--pid"])?;
         self.detach(command.args(["setsid", "--fork"]).args(self.boot_arguments()?), self.name)?;
         self.await_boot()
     }
@@ -131,13 +138,14 @@ impl<'a> Machine<'a> {
 
     /// A program that was started on this machine, if it still runs.
     pub fn process(&self, program: &str) -> Result<Process> {
-        let tops = self.site.cgroups()?;
-        let lab = tops.first().and_then(|top| top.file_name()).context("the lab has no cgroups")?;
-        cgroups::find_process(&format!("/{}/{}\n", lab.display(), self.name), program)
+        let tops = self.testbed.cgroups()?;
+        let top =
+            tops.first().and_then(|top| top.file_name()).context("the test bed has no cgroups")?;
+        cgroups::find_process(&format!("/{}/{}\n", top.display(), self.name), program)
     }
 
     fn detach(&self, command: &mut Command, log: &str) -> Result<()> {
-        self.site.record(command, log)?;
+        self.testbed.record(command, log)?;
         ensure!(command.status()?.success(), "{log} did not start");
         Ok(())
     }

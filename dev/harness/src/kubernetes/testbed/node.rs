@@ -8,13 +8,10 @@ use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
 use super::machine::Machine;
-use super::network::{DOMAIN, HUB, PODS};
-use super::site::Site;
+use super::network::{CONTROL_PLANE, DOMAIN, NODES, PODS};
+use super::state::Testbed;
 use super::{host, image, images, network, pki};
 use crate::command::run;
-
-/// The names of the nodes. Each is in a zone of its own.
-pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
 
 pub struct Node<'a> {
     pub machine: Machine<'a>,
@@ -22,18 +19,18 @@ pub struct Node<'a> {
 }
 
 /// Does something to all nodes at once.
-pub fn on_each(site: &Site, step: impl Fn(&Node<'_>) -> Result<()> + Sync) -> Result<()> {
+pub fn on_each(testbed: &Testbed, step: impl Fn(&Node<'_>) -> Result<()> + Sync) -> Result<()> {
     thread::scope(|scope| {
-        let threads = NODES.map(|name| scope.spawn(|| step(&Node::named(site, name)?)));
+        let threads = NODES.map(|name| scope.spawn(|| step(&Node::named(testbed, name)?)));
         threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("panicked"))?)
     })
 }
 
 impl<'a> Node<'a> {
-    pub fn named(site: &'a Site, name: &str) -> Result<Self> {
+    pub fn named(testbed: &'a Testbed, name: &str) -> Result<Self> {
         let index = NODES.iter().position(|node| *node == name);
         let index = index.with_context(|| format!("{name:?} is none of the nodes {NODES:?}"))?;
-        Ok(Self { machine: Machine::new(site, NODES[index]), index })
+        Ok(Self { machine: Machine::new(testbed, NODES[index]), index })
     }
 
     pub fn name(&self) -> &'static str {
@@ -45,16 +42,16 @@ impl<'a> Node<'a> {
         if machine.is_up() {
             return Ok(());
         }
-        let hub = machine.site.hub();
-        machine.boot_within(&hub)?;
-        network::plug(&hub, machine, self.index)?;
+        let control_plane = machine.testbed.control_plane();
+        machine.boot_within(&control_plane)?;
+        network::plug(&control_plane, machine, self.index)?;
         self.start_containerd()?;
-        // What the API says of the node is from its last life until the new kubelet reports.
-        let last_life = self.last_ready_report()?;
+        // Until the new kubelet reports, the Node's status is the one from before the boot.
+        let before_boot = self.last_ready_report()?;
         self.start_kubelet()?;
         eventually("a kubelet to report", || {
             let report = self.last_ready_report()?;
-            ensure!(!report.is_empty() && report != last_life, "{name} is not Ready");
+            ensure!(!report.is_empty() && report != before_boot, "{name} is not Ready");
             Ok(())
         })?;
         start_proxy(machine, name)?;
@@ -67,8 +64,8 @@ impl<'a> Node<'a> {
 
     pub fn kill(&self) -> Result<()> {
         self.machine.init()?;
-        // First, so that the sockets' last words reach nobody.
-        network::unplug(&self.machine.site.hub(), self.name())?;
+        // Unplugged first, so that no peer gets a FIN or an RST.
+        network::unplug(&self.machine.testbed.control_plane(), self.name())?;
         self.machine.halt()
     }
 
@@ -80,7 +77,7 @@ impl<'a> Node<'a> {
 
     fn field(&self, path: &str) -> Result<String> {
         let output = format!("--output=jsonpath={{{path}}}");
-        self.machine.site.kubectl(&["get", "node", self.name(), "--ignore-not-found", &output])
+        self.machine.testbed.kubectl(&["get", "node", self.name(), "--ignore-not-found", &output])
     }
 
     fn start_containerd(&self) -> Result<()> {
@@ -115,7 +112,7 @@ impl<'a> Node<'a> {
         eventually("containerd", || {
             run(machine.command("test")?.args(["-S", "/run/containerd/containerd.sock"]))
         })?;
-        image::import(machine, &images::pause_archive(machine.site))
+        image::import(machine, &images::pause_archive(machine.testbed))
     }
 
     fn start_kubelet(&self) -> Result<()> {
@@ -126,20 +123,20 @@ impl<'a> Node<'a> {
         );
         let flags = [
             format!("--config={}", machine.write("kubelet.json", self.kubelet_config()?)?),
-            pki::kubeconfig_flag(machine.site, self.name()),
+            pki::kubeconfig_flag(machine.testbed, self.name()),
         ];
         machine.start("kubelet", &settings, &flags)
     }
 
     fn kubelet_config(&self) -> Result<Value> {
-        let (site, name) = (self.machine.site, self.name());
+        let (testbed, name) = (self.machine.testbed, self.name());
         Ok(json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
-            "authentication": { "x509": { "clientCAFile": pki::file(site, "ca.crt") } },
-            "tlsCertFile": pki::file(site, &format!("{name}.crt")),
-            "tlsPrivateKeyFile": pki::file(site, &format!("{name}.key")),
-            "clusterDNS": [HUB],
+            "authentication": { "x509": { "clientCAFile": pki::file(testbed, "ca.crt") } },
+            "tlsCertFile": pki::file(testbed, &format!("{name}.crt")),
+            "tlsPrivateKeyFile": pki::file(testbed, &format!("{name}.key")),
+            "clusterDNS": [CONTROL_PLANE],
             "clusterDomain": DOMAIN,
             "resolvConf": "",
             "cgroupDriver": "cgroupfs",
@@ -166,7 +163,7 @@ pub fn start_proxy(machine: &Machine<'_>, node: &str) -> Result<()> {
          --conntrack-tcp-timeout-close-wait=0",
         own_oom_score()?
     );
-    machine.start("kube-proxy", &settings, &[pki::kubeconfig_flag(machine.site, pki::PROXY)])?;
+    machine.start("kube-proxy", &settings, &[pki::kubeconfig_flag(machine.testbed, pki::PROXY)])?;
     eventually("kube-proxy", || run(machine.command("nft")?.arg("list table ip kube-proxy")))
         .map(drop)
 }

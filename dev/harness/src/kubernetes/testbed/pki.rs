@@ -7,45 +7,45 @@ use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use serde_json::json;
 
-use super::network::{API_PORT, API_SERVICE, DOMAIN, HUB, node_address};
-use super::site::Site;
-use crate::kubernetes::NODES;
+use super::network::{API_PORT, API_SERVICE, CONTROL_PLANE, DOMAIN, NODES, node_address};
+use super::state::Testbed;
 
 pub const ADMIN: &str = "admin";
 pub const PROXY: &str = "proxy";
 /// The one context of each kubeconfig.
-pub const CONTEXT: &str = "lab";
+pub const CONTEXT: &str = "testbed";
 
-pub fn kubeconfig(site: &Site, identity: &str) -> PathBuf {
-    site.path(format!("pki/{identity}.kubeconfig"))
+pub fn kubeconfig(testbed: &Testbed, identity: &str) -> PathBuf {
+    testbed.path(format!("pki/{identity}.kubeconfig"))
 }
 
-pub fn kubeconfig_flag(site: &Site, identity: &str) -> String {
-    format!("--kubeconfig={}", kubeconfig(site, identity).display())
+pub fn kubeconfig_flag(testbed: &Testbed, identity: &str) -> String {
+    format!("--kubeconfig={}", kubeconfig(testbed, identity).display())
 }
 
 /// The path of a file such as `ca.crt` or `node1.key`.
-pub fn file(site: &Site, name: &str) -> String {
-    site.path("pki").join(name).display().to_string()
+pub fn file(testbed: &Testbed, name: &str) -> String {
+    testbed.path("pki").join(name).display().to_string()
 }
 
 /// Makes an authority, the key that signs service accounts' tokens, and every identity.
-pub fn issue(site: &Site) -> Result<()> {
+pub fn issue(testbed: &Testbed) -> Result<()> {
     let tokens = KeyPair::generate()?;
-    site.write("pki/tokens.key", tokens.serialize_pem())?;
-    site.write("pki/tokens.pub", tokens.public_key_pem())?;
+    testbed.write("pki/tokens.key", tokens.serialize_pem())?;
+    testbed.write("pki/tokens.pub", tokens.public_key_pem())?;
 
     let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
-    params.distinguished_name.push(DnType::CommonName, "Quorate lab");
+    params.distinguished_name.push(DnType::CommonName, "Quorate test bed");
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    site.write("pki/ca.crt", params.self_signed(&key)?.pem())?;
-    let authority = Authority { site, issuer: Issuer::new(params, key) };
+    testbed.write("pki/ca.crt", params.self_signed(&key)?.pem())?;
+    let authority = Authority { testbed, issuer: Issuer::new(params, key) };
 
     let service = "kubernetes.default.svc";
-    let api_names = [HUB, API_SERVICE, service, &format!("{service}.{DOMAIN}")].map(String::from);
-    authority.certify("api", "kube-apiserver", "lab", &api_names)?;
+    let api_names =
+        [CONTROL_PLANE, API_SERVICE, service, &format!("{service}.{DOMAIN}")].map(String::from);
+    authority.certify("api", "kube-apiserver", "testbed", &api_names)?;
     authority.certify(ADMIN, "admin", "system:masters", &[])?;
-    authority.certify(PROXY, "system:kube-proxy", "lab", &[])?;
+    authority.certify(PROXY, "system:kube-proxy", "testbed", &[])?;
     NODES.iter().enumerate().try_for_each(|(index, node)| {
         let user = format!("system:node:{node}");
         authority.certify(node, &user, "system:nodes", &[node_address(index)])
@@ -53,13 +53,13 @@ pub fn issue(site: &Site) -> Result<()> {
 }
 
 struct Authority<'a> {
-    site: &'a Site,
+    testbed: &'a Testbed,
     issuer: Issuer<'static, KeyPair>,
 }
 
 impl Authority<'_> {
     fn certify(&self, identity: &str, user: &str, group: &str, names: &[String]) -> Result<()> {
-        let (site, key) = (self.site, KeyPair::generate()?);
+        let (testbed, key) = (self.testbed, KeyPair::generate()?);
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, user);
         params.distinguished_name.push(DnType::OrganizationName, group);
@@ -71,14 +71,14 @@ impl Authority<'_> {
             "current-context": CONTEXT,
             "contexts": [{ "name": CONTEXT, "context": { "cluster": CONTEXT, "user": identity } }],
             "clusters": [{ "name": CONTEXT, "cluster": {
-                "server": format!("https://{HUB}:{API_PORT}"),
-                "certificate-authority": file(site, "ca.crt"),
+                "server": format!("https://{CONTROL_PLANE}:{API_PORT}"),
+                "certificate-authority": file(testbed, "ca.crt"),
             }}],
             "users": [{ "name": identity, "user": {
-                "client-certificate": site.write(&format!("pki/{identity}.crt"), certificate)?,
-                "client-key": site.write(&format!("pki/{identity}.key"), key.serialize_pem())?,
+                "client-certificate": testbed.write(&format!("pki/{identity}.crt"), certificate)?,
+                "client-key": testbed.write(&format!("pki/{identity}.key"), key.serialize_pem())?,
             }}],
         });
-        Ok(std::fs::write(kubeconfig(site, identity), config.to_string())?)
+        Ok(std::fs::write(kubeconfig(testbed, identity), config.to_string())?)
     }
 }

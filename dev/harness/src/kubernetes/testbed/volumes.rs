@@ -10,11 +10,11 @@ use quorate_api::Quantity;
 use serde_json::{Value, json};
 
 use super::machine::Machine;
-use super::site::Site;
+use super::network::NODES;
+use super::state::Testbed;
 use crate::command::{feed, run};
-use crate::kubernetes::NODES;
 
-const PROVISIONER: &str = "lab.quorate.dev/local";
+const PROVISIONER: &str = "testbed.quorate.dev/local";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
@@ -27,10 +27,10 @@ const LARGEST: u64 = 1 << 40;
 /// The pause before a watch that ended or failed begins again.
 const REWATCH: Duration = Duration::from_millis(500);
 
-type Step = fn(&Site, &Value) -> Result<()>;
+type Step = fn(&Testbed, &Value) -> Result<()>;
 
-/// Creates the classes, and serves them from this process until the lab ends.
-pub fn provide(site: &Site) -> Result<()> {
+/// Creates the classes, and serves them from this process until the test bed ends.
+pub fn provide(testbed: &Testbed) -> Result<()> {
     for name in ["local", BOUNDED] {
         let is_default = (name != BOUNDED).to_string();
         let class = json!({
@@ -44,15 +44,15 @@ pub fn provide(site: &Site) -> Result<()> {
             "volumeBindingMode": "WaitForFirstConsumer",
             "allowVolumeExpansion": true,
         });
-        apply(site, &class)?;
+        apply(testbed, &class)?;
     }
     for (resource, step) in [("pvc", serve_claim as Step), ("pv", reclaim)] {
-        let site = site.clone();
+        let testbed = testbed.clone();
         thread::spawn(move || {
             // A new watch lists everything, which also repeats a step that failed.
-            while site.hub().is_up() {
-                if let Err(error) = watch(&site, resource, step) {
-                    let _ = fs::write(site.log(resource), format!("{error:#}\n"));
+            while testbed.control_plane().is_up() {
+                if let Err(error) = watch(&testbed, resource, step) {
+                    let _ = fs::write(testbed.log(resource), format!("{error:#}\n"));
                 }
                 thread::sleep(REWATCH);
             }
@@ -61,8 +61,8 @@ pub fn provide(site: &Site) -> Result<()> {
     Ok(())
 }
 
-fn watch(site: &Site, resource: &str, step: Step) -> Result<()> {
-    let mut command = site.command("kubectl");
+fn watch(testbed: &Testbed, resource: &str, step: Step) -> Result<()> {
+    let mut command = testbed.command("kubectl");
     command.args([
         "get",
         resource,
@@ -71,20 +71,20 @@ fn watch(site: &Site, resource: &str, step: Step) -> Result<()> {
         "--output-watch-events",
         "-ojson",
     ]);
-    site.record(&mut command, "watches")?;
+    testbed.record(&mut command, "watches")?;
     let mut kubectl = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let output = BufReader::new(kubectl.stdout.take().context("kubectl has no output")?);
     let watched = serde_json::Deserializer::from_reader(output).into_iter().try_for_each(|event| {
         let event: Value = event?;
         let object = &event["object"];
-        if event["type"] == "DELETED" { Ok(()) } else { step(site, object) }
+        if event["type"] == "DELETED" { Ok(()) } else { step(testbed, object) }
     });
     kubectl.kill()?;
     kubectl.wait()?;
     watched
 }
 
-fn serve_claim(site: &Site, claim: &Value) -> Result<()> {
+fn serve_claim(testbed: &Testbed, claim: &Value) -> Result<()> {
     let (metadata, spec, status) = (&claim["metadata"], &claim["spec"], &claim["status"]);
     let is_ours =
         metadata["annotations"]["volume.kubernetes.io/storage-provisioner"] == PROVISIONER;
@@ -95,10 +95,10 @@ fn serve_claim(site: &Site, claim: &Value) -> Result<()> {
     let volume = format!("pvc-{}", text(&metadata["uid"]));
     let capacity = json!({ "storage": spec["resources"]["requests"]["storage"] });
     if spec["volumeName"].is_null() && node.is_string() {
-        let folder = site.volumes().join(&volume);
+        let folder = testbed.volumes().join(&volume);
         if !folder.exists() {
             fs::create_dir(&folder)?;
-            bound(site, claim, &volume, "rw")?;
+            bound(testbed, claim, &volume, "rw")?;
         }
         let here = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
         let volume = json!({
@@ -119,9 +119,9 @@ fn serve_claim(site: &Site, claim: &Value) -> Result<()> {
                 "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [here] }] } },
             },
         });
-        apply(site, &volume)?;
+        apply(testbed, &volume)?;
     } else if status["phase"] == "Bound" && status["capacity"] != capacity {
-        grow(site, claim, &volume)?;
+        grow(testbed, claim, &volume)?;
     }
     Ok(())
 }
@@ -130,21 +130,21 @@ fn bytes(size: &Value) -> Result<u64> {
     Ok(serde_json::from_value::<Quantity>(size.clone())?.units())
 }
 
-/// Mounts or resizes the file system of a bounded claim, on its node alone.
-fn bound(site: &Site, claim: &Value, volume: &str, how: &str) -> Result<()> {
+/// Mounts or resizes the file system of a bounded claim, on its node no_election.
+fn bound(testbed: &Testbed, claim: &Value, volume: &str, how: &str) -> Result<()> {
     let node = &claim["metadata"]["annotations"][SELECTED_NODE];
     let node = NODES.into_iter().find(|name| node == name);
     let Some(node) = node.filter(|_| claim["spec"]["storageClassName"] == BOUNDED) else {
         return Ok(());
     };
     let size = bytes(&claim["spec"]["resources"]["requests"]["storage"])?;
-    let mut mount = Machine::new(site, node).command("mount")?;
+    let mut mount = Machine::new(testbed, node).command("mount")?;
     mount.args(["-n", "-t", "tmpfs", "-o", &format!("{how},size={size}"), "tmpfs"]);
-    run(mount.arg(site.volumes().join(volume))).map(drop)
+    run(mount.arg(testbed.volumes().join(volume))).map(drop)
 }
 
 /// Answers a request for more room as a CSI resizer would.
-fn grow(site: &Site, claim: &Value, volume: &str) -> Result<()> {
+fn grow(testbed: &Testbed, claim: &Value, volume: &str) -> Result<()> {
     let asked = &claim["spec"]["resources"]["requests"];
     let status = if bytes(&asked["storage"])? > LARGEST {
         let error = json!({
@@ -155,9 +155,9 @@ fn grow(site: &Site, claim: &Value, volume: &str) -> Result<()> {
             "allocatedResourceStatuses": { "storage": "ControllerResizeInfeasible" },
         })
     } else {
-        bound(site, claim, volume, "remount")?;
+        bound(testbed, claim, volume, "remount")?;
         let patch = format!("--patch={}", json!({ "spec": { "capacity": asked } }));
-        site.kubectl(&["patch", "pv", volume, &patch])?;
+        testbed.kubectl(&["patch", "pv", volume, &patch])?;
         json!({
             "allocatedResources": asked, "capacity": asked,
             "conditions": null, "allocatedResourceStatuses": null,
@@ -166,10 +166,12 @@ fn grow(site: &Site, claim: &Value, volume: &str) -> Result<()> {
     let (name, namespace) =
         (text(&claim["metadata"]["name"]), text(&claim["metadata"]["namespace"]));
     let patch = format!("--patch={}", json!({ "status": status }));
-    site.kubectl(&["patch", "pvc", name, "-n", namespace, "--subresource=status", &patch]).map(drop)
+    testbed
+        .kubectl(&["patch", "pvc", name, "-n", namespace, "--subresource=status", &patch])
+        .map(drop)
 }
 
-fn reclaim(site: &Site, volume: &Value) -> Result<()> {
+fn reclaim(testbed: &Testbed, volume: &Value) -> Result<()> {
     let metadata = &volume["metadata"];
     if metadata["annotations"][PROVISIONED_BY] == PROVISIONER
         && metadata["deletionTimestamp"].is_null()
@@ -177,18 +179,18 @@ fn reclaim(site: &Site, volume: &Value) -> Result<()> {
         && volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
     {
         let name = metadata["name"].as_str().context("a volume has no name")?;
-        let folder = site.volumes().join(name);
+        let folder = testbed.volumes().join(name);
         if folder.exists() {
             fs::remove_dir_all(folder)?;
         }
-        site.kubectl(&["delete", "pv", name, "--wait=false", "--ignore-not-found"])?;
+        testbed.kubectl(&["delete", "pv", name, "--wait=false", "--ignore-not-found"])?;
     }
     Ok(())
 }
 
-fn apply(site: &Site, object: &Value) -> Result<()> {
+fn apply(testbed: &Testbed, object: &Value) -> Result<()> {
     let arguments = ["apply", "--server-side", "--validate=false", "--filename", "-"];
-    feed(site.command("kubectl").args(arguments), &object.to_string()).map(drop)
+    feed(testbed.command("kubectl").args(arguments), &object.to_string()).map(drop)
 }
 
 fn text(value: &Value) -> &str {

@@ -1,4 +1,4 @@
-//! Inflicting each fault of a soak, and undoing it.
+//! Injecting each fault of a soak, and undoing it.
 
 use std::thread;
 
@@ -7,54 +7,54 @@ use quorate_harness::kubernetes::Namespace;
 use quorate_harness::{Cluster, Folder, Platform, Process};
 use rustix::process::Signal;
 
-use super::plan::{Blow, Kind, Spec};
+use super::plan::{Fault, Kind, Spec};
 
-/// A fault with its victim found. It says whether it struck: an earlier one may have taken the
-/// victim away, or a command may be refused. An error is a fault that could not be undone.
-pub type Aimed<'a> = Box<dyn FnOnce() -> Result<bool> + Send + 'a>;
+/// A fault that is ready to inject. It says whether it took effect: an earlier fault may have ended its
+/// process, or a command may be refused. An error is a fault that could not be undone.
+pub type Injection<'a> = Box<dyn FnOnce() -> Result<bool> + Send + 'a>;
 
 /// The faults that differ between platforms.
-pub trait Ground: Platform + Sync {
+pub trait SoakPlatform: Platform + Sync {
     const KINDS: &'static [Kind];
     const MOST_MEMBERS: u16;
 
-    fn aim<'a>(&'a self, blow: Blow, member: &'a str) -> Result<Aimed<'a>>;
+    fn prepare<'a>(&'a self, fault: Fault, member: &'a str) -> Result<Injection<'a>>;
 }
 
-impl Ground for Folder {
+impl SoakPlatform for Folder {
     const KINDS: &'static [Kind] = Kind::LOCAL;
     const MOST_MEMBERS: u16 = 4;
 
-    fn aim<'a>(&'a self, blow: Blow, _: &'a str) -> Result<Aimed<'a>> {
-        let Kind::RestartOperator = blow.kind else { bail!("{:?} needs Kubernetes", blow.kind) };
+    fn prepare<'a>(&'a self, fault: Fault, _: &'a str) -> Result<Injection<'a>> {
+        let Kind::RestartOperator = fault.kind else { bail!("{:?} needs Kubernetes", fault.kind) };
         let operator = self.operator()?;
         Ok(Box::new(move || {
             operator.kill()?;
             operator.wait_for_exit()?;
-            thread::sleep(blow.lasts / 2);
+            thread::sleep(fault.lasts / 2);
             self.run(&["up", "--detach"]).map(|_| true)
         }))
     }
 }
 
-impl Ground for Namespace<'_> {
+impl SoakPlatform for Namespace<'_> {
     const KINDS: &'static [Kind] = Kind::KUBERNETES;
-    /// One for each node.
+    /// One member for each node.
     const MOST_MEMBERS: u16 = 3;
 
-    fn aim<'a>(&'a self, blow: Blow, member: &'a str) -> Result<Aimed<'a>> {
-        let (lab, node) = (self.test_cluster, self.node_of(member)?);
+    fn prepare<'a>(&'a self, fault: Fault, member: &'a str) -> Result<Injection<'a>> {
+        let (test_cluster, node) = (self.test_cluster, self.node_of(member)?);
         Ok(Box::new(move || {
-            match blow.kind {
+            match fault.kind {
                 Kind::Partition => {
-                    lab.isolate_node(&node)?;
-                    thread::sleep(blow.lasts);
-                    lab.heal_node(&node)?;
+                    test_cluster.isolate_node(&node)?;
+                    thread::sleep(fault.lasts);
+                    test_cluster.heal_node(&node)?;
                 }
                 Kind::KillNode => {
-                    lab.kill_node(&node)?;
-                    thread::sleep(blow.lasts);
-                    lab.boot_node(&node)?;
+                    test_cluster.kill_node(&node)?;
+                    thread::sleep(fault.lasts);
+                    test_cluster.boot_node(&node)?;
                 }
                 Kind::DeletePod => drop(self.kubectl(&format!("delete pod {member}"))?),
                 Kind::RestartOperator => self.replace_operator()?,
@@ -65,34 +65,35 @@ impl Ground for Namespace<'_> {
     }
 }
 
-/// Whether the first of them got it.
+/// Signals each process, and says whether the first got the signal.
 fn signal(processes: &[Process], signal: Signal) -> bool {
-    Vec::from_iter(processes.iter().map(|it| it.signal(signal).is_ok())).first() == Some(&true)
+    Vec::from_iter(processes.iter().map(|process| process.signal(signal).is_ok())).first()
+        == Some(&true)
 }
 
-pub fn aim<'a, G: Ground>(
-    cluster: &'a Cluster<G>,
-    blow: Blow,
+pub fn prepare<'a, P: SoakPlatform>(
+    cluster: &'a Cluster<P>,
+    fault: Fault,
     member: &'a str,
     spec: Spec,
-) -> Result<Aimed<'a>> {
+) -> Result<Injection<'a>> {
     let server = cluster.server(member)?;
     let agent = server.parent()?;
-    let kill = |victims: Vec<Process>| -> Aimed {
+    let kill = |victims: Vec<Process>| -> Injection {
         Box::new(move || Ok(signal(&victims, Signal::STOP) & signal(&victims, Signal::KILL)))
     };
-    let freeze = |agent: Option<Process>, server: Option<Process>| -> Aimed {
+    let freeze = |agent: Option<Process>, server: Option<Process>| -> Injection {
         Box::new(move || {
             let heads = Vec::from_iter(agent.into_iter().chain(server));
-            let struck = signal(&heads, Signal::STOP);
+            let injected = signal(&heads, Signal::STOP);
             let all = [server.map(Process::family).unwrap_or_default(), heads].concat();
             signal(&all, Signal::STOP);
-            thread::sleep(blow.lasts);
+            thread::sleep(fault.lasts);
             signal(&all, Signal::CONT);
-            Ok(struck)
+            Ok(injected)
         })
     };
-    Ok(match blow.kind {
+    Ok(match fault.kind {
         Kind::KillServer => kill(vec![server]),
         Kind::KillAgent => kill(vec![agent]),
         Kind::KillBoth => kill(vec![agent, server]),
@@ -100,7 +101,7 @@ pub fn aim<'a, G: Ground>(
         Kind::FreezeAgent => freeze(Some(agent), None),
         Kind::FreezeBoth => freeze(Some(agent), Some(server)),
         Kind::Switchover => Box::new(|| {
-            // One that another fault breaks off has struck too.
+            // A switchover that another fault breaks off counts too.
             let before = cluster.events("SwitchoverStarted")?;
             let done = cluster.run("switchover", &[]).is_ok();
             Ok(done || cluster.events("SwitchoverStarted")? != before)
@@ -108,6 +109,6 @@ pub fn aim<'a, G: Ground>(
         Kind::ChangeSpec => Box::new(move || {
             cluster.edit(&[&spec.lines(cluster.platform().engine())]).map(|()| true)
         }),
-        _ => cluster.platform().aim(blow, member)?,
+        _ => cluster.platform().prepare(fault, member)?,
     })
 }

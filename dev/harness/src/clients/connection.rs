@@ -9,12 +9,12 @@ use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
 use crate::{Engine, Login};
 
-pub(crate) enum Wire {
+pub(crate) enum Connection {
     MySql(Conn),
     Postgres(Client),
 }
 
-impl Wire {
+impl Connection {
     pub(crate) async fn open(
         Login { engine, address, username, password }: &Login,
         database: Option<&str>,
@@ -53,14 +53,14 @@ impl Wire {
         };
         let messages = client.simple_query(sql).await?.into_iter();
         Ok(messages
-            .filter_map(|it| {
-                if let SimpleQueryMessage::Row(row) = it { Some(convert(&row)) } else { None }
+            .filter_map(|message| {
+                if let SimpleQueryMessage::Row(row) = message { Some(convert(&row)) } else { None }
             })
             .collect())
     }
 }
 
-/// Both send values as text, and differ only in how they write the truth.
+/// Converts a PostgreSQL row. Both engines send values as text, and differ only in booleans.
 fn convert(row: &SimpleQueryRow) -> Row {
     let value = |index| match row.get(index) {
         Some("t") => Value::from("1"),

@@ -22,8 +22,8 @@ fn in_namespace(binary: &Path, work: impl FnOnce(&Namespace) -> Result<()> + Sen
     Namespace::with(&TestCluster::start(binary)?, Engine::Postgres, work)
 }
 
-fn databases(lab: &TestCluster, namespace: &str, flags: &[&str]) -> Result<Vec<Value>> {
-    let mut doctor = lab.command("quorate");
+fn databases(test_cluster: &TestCluster, namespace: &str, flags: &[&str]) -> Result<Vec<Value>> {
+    let mut doctor = test_cluster.command("quorate");
     doctor.env_remove("QUORATE_DIR").args(["doctor", "-o", "json", "-n", namespace]).args(flags);
     let printed = Running::start(&mut doctor)?.finish()?.success()?;
     Ok(serde_json::from_value(serde_json::from_str::<Value>(&printed)?["databases"].take())?)
@@ -37,7 +37,7 @@ fn lists(namespace: &Namespace, group: &str) -> Result<u32> {
     own.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<u32>()?)).sum()
 }
 
-/// Times a survey of each size. Fails if it takes more requests than pages.
+/// Times `doctor` at each size. Fails if it takes more requests than pages.
 pub fn scale(binary: &Path, runs: u16) -> Result<()> {
     const GROUP: &str = "postgresql.cnpg.io";
     let measure = |namespace: &Namespace, from: u32, size: u32| {
@@ -103,7 +103,7 @@ pub fn vendors(binary: &Path, root: &Path) -> Result<()> {
                     println!(
                         "{}: {}",
                         file.display(),
-                        outcome.unwrap_or_else(|it| format!("{it:#}"))
+                        outcome.unwrap_or_else(|error| format!("{error:#}"))
                     );
                 }
                 Ok(())
@@ -115,36 +115,43 @@ pub fn vendors(binary: &Path, root: &Path) -> Result<()> {
 }
 
 /// A vendor's example may be newer than its definition.
-fn in_served_versions(lab: &TestCluster, example: &str) -> Result<String> {
-    let served = lab.kubectl(&["api-versions"])?;
-    let mend = |line: &str| {
+fn in_served_versions(test_cluster: &TestCluster, example: &str) -> Result<String> {
+    let served = test_cluster.kubectl(&["api-versions"])?;
+    let served_version = |line: &str| {
         let version = line.strip_prefix("apiVersion: ")?;
         let group = format!("{}/", version.split_once('/')?.0);
-        let other = served.lines().find(|it| it.starts_with(&group))?;
-        served.lines().all(|it| it != version).then(|| format!("apiVersion: {other}"))
+        let other = served.lines().find(|served| served.starts_with(&group))?;
+        served.lines().all(|served| served != version).then(|| format!("apiVersion: {other}"))
     };
-    Ok(example.lines().map(|line| mend(line).unwrap_or_else(|| line.into()) + "\n").collect())
+    Ok(example
+        .lines()
+        .map(|line| served_version(line).unwrap_or_else(|| line.into()) + "\n")
+        .collect())
 }
 
 fn compare(namespace: &Namespace, file: &Path) -> Result<String> {
-    let (lab, path) = (namespace.test_cluster, file.to_str().context("its path is not UTF-8")?);
-    let offline = databases(lab, &namespace.name, &["-f", path])?;
+    let (test_cluster, path) =
+        (namespace.test_cluster, file.to_str().context("its path is not UTF-8")?);
+    let offline = databases(test_cluster, &namespace.name, &["-f", path])?;
     let first = offline.first().context("nothing was found in it")?;
     // An example may name a namespace of its own.
-    let place = first["namespace"].as_str().unwrap_or_default();
-    let example = in_served_versions(lab, &fs::read_to_string(file)?)?;
+    let own_namespace = first["namespace"].as_str().unwrap_or_default();
+    let example = in_served_versions(test_cluster, &fs::read_to_string(file)?)?;
     let kubectl = |verb: &[&str]| {
-        lab.kubectl_with_input(&[verb, &["--namespace", place, "--filename=-"]].concat(), &example)
+        test_cluster.kubectl_with_input(
+            &[verb, &["--namespace", own_namespace, "--filename=-"]].concat(),
+            &example,
+        )
     };
-    let is_made = lab.kubectl(&["create", "namespace", place]).is_ok();
-    // It may also have fields that its definition has dropped.
+    let is_made = test_cluster.kubectl(&["create", "namespace", own_namespace]).is_ok();
+    // An example may also have fields that its definition has dropped.
     kubectl(&["create", "--validate=false"])?;
-    let live = databases(lab, place, &[])?;
+    let live = databases(test_cluster, own_namespace, &[])?;
     // No operator runs that would take these off.
     kubectl(&["patch", "--type=merge", r#"--patch={"metadata":{"finalizers":null}}"#])?;
     kubectl(&["delete"])?;
     if is_made {
-        lab.kubectl(&["delete", "namespace", place])?;
+        test_cluster.kubectl(&["delete", "namespace", own_namespace])?;
     }
     ensure!(live == offline, "its file gives {}, and the server {}", json!(offline), json!(live));
     Ok(format!("{} instances, HA {}, {}", first["instances"], first["ha"], first["rwService"]))

@@ -1,4 +1,4 @@
-//! The one lab that outlives the command which started it.
+//! The one test bed that outlives the command which started it.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -8,56 +8,57 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::host;
-use super::machine::recorded_process;
-use super::site::Site;
+use super::test_cluster::TestCluster;
+use super::testbed::host;
+use super::testbed::machine::recorded_process;
+use super::testbed::network::NODES;
+use super::testbed::state::Testbed;
 use crate::cargo::{Profile, build_quorate};
-use crate::kubernetes::{NODES, TestCluster};
 use crate::programs;
 
 /// The user's test bed, whether or not it is running. Its state is in the user's cache.
 pub struct SharedTestbed {
-    pub(crate) site: Site,
+    testbed: Testbed,
 }
 
 impl SharedTestbed {
-    /// Finds its place.
+    /// Locates the test bed's state folder.
     pub fn find() -> Result<Self> {
-        Ok(Self { site: Site::at(programs::cache()?.join("running")) })
+        Ok(Self { testbed: Testbed::shared()? })
     }
 
-    /// Starts it unless it runs, mends what was broken in it, and installs a fresh build.
+    /// Starts the test bed unless it runs, undoes any faults, and installs a fresh build.
     ///
     /// `owner` gets one more argument, and must pass it to [`own`](Self::own).
     pub fn up(&self, mut owner: Command, profile: Profile) -> Result<TestCluster> {
         host::prepare()?;
         let quorate = build_quorate(profile)?;
         let _lock = programs::lock("running")?;
-        if !self.site.is_ready() {
+        if !self.testbed.is_ready() {
             self.remove()?;
             eprintln!("Starting Kubernetes");
-            self.spawn(owner.arg(self.site.folder()))?;
+            self.spawn(owner.arg(self.testbed.folder()))?;
         }
-        let lab = TestCluster::attach()?;
-        lab.start_api_server()?;
+        let test_cluster = TestCluster::attach()?;
+        test_cluster.start_api_server()?;
         for node in NODES {
-            lab.heal_node(node)?;
-            lab.boot_node(node)?;
+            test_cluster.heal_node(node)?;
+            test_cluster.boot_node(node)?;
         }
         eprintln!("Loading the images and installing the operator");
-        lab.install(&quorate)?;
-        Ok(lab)
+        test_cluster.install(&quorate)?;
+        Ok(test_cluster)
     }
 
     fn spawn(&self, owner: &mut Command) -> Result<()> {
         let log = owner_file("log")?;
-        // A caller that reads one of its pipes to the end would wait for as long as the lab ran.
+        // A caller that reads one of its pipes to the end would wait for as long as the test bed ran.
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
         owner.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
         let mut owner = owner.spawn()?;
         fs::write(owner_file("pid")?, owner.id().to_string())?;
         // Each of the owner's steps has a deadline.
-        while !self.site.is_ready() {
+        while !self.testbed.is_ready() {
             if owner.try_wait()?.is_some() {
                 bail!("{}", fs::read_to_string(log)?.trim_start_matches("Error: ").trim_end());
             }
@@ -70,26 +71,26 @@ impl SharedTestbed {
     pub fn own(folder: PathBuf) -> Result<()> {
         rustix::process::setsid()?;
         std::env::set_current_dir("/")?;
-        Site::at(folder).start()?.outlast()
+        Testbed::at(folder).start()?.wait()
     }
 
-    /// Ends it and removes its state. Says whether there was anything to remove.
+    /// Stops the test bed and removes its state. Says whether there was anything to remove.
     pub fn down(&self) -> Result<bool> {
         let _lock = programs::lock("running")?;
-        let existed = self.site.folder().exists();
+        let existed = self.testbed.folder().exists();
         self.remove().map(|()| existed)
     }
 
     fn remove(&self) -> Result<()> {
-        // An owner that is still starting its lab would go on to work on the next one.
-        if let Some(owner) = recorded_process(&owner_file("pid")?, self.site.folder()) {
+        // An owner that is still starting its test bed would go on to work on the next one.
+        if let Some(owner) = recorded_process(&owner_file("pid")?, self.testbed.folder()) {
             owner.kill()?;
         }
-        self.site.remove()
+        self.testbed.remove()
     }
 }
 
-/// Beside the state folder, which a failed start takes with it.
+/// A file of the owner process. It is outside the state folder, which a failed start removes.
 fn owner_file(extension: &str) -> Result<PathBuf> {
     Ok(programs::cache()?.join("owner").with_extension(extension))
 }

@@ -11,9 +11,9 @@ use anyhow::{Result, ensure};
 
 use crate::eventually;
 
-/// Relays connections to a server. It is open until it is told otherwise.
-pub struct Valve {
-    /// Where it listens.
+/// Relays connections to a server, with no limit until [`allow`](Self::allow) sets one.
+pub struct Throttle {
+    /// The address that clients connect to.
     pub address: SocketAddr,
     allowance: Arc<AtomicI64>,
 }
@@ -37,12 +37,13 @@ fn relay(
     Ok(())
 }
 
-impl Valve {
-    /// Starts one on loopback.
-    pub fn before(server: SocketAddr) -> Result<Self> {
+impl Throttle {
+    /// Starts a relay to `server` on a loopback port.
+    pub fn in_front_of(server: SocketAddr) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let valve = Self { address: listener.local_addr()?, allowance: Arc::new(i64::MAX.into()) };
-        let allowance = Arc::downgrade(&valve.allowance);
+        let throttle =
+            Self { address: listener.local_addr()?, allowance: Arc::new(i64::MAX.into()) };
+        let allowance = Arc::downgrade(&throttle.allowance);
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| allowance.strong_count() > 0)
             {
@@ -60,7 +61,7 @@ impl Valve {
                 });
             }
         });
-        Ok(valve)
+        Ok(throttle)
     }
 
     /// Lets about so many more bytes reach the server.
@@ -68,7 +69,7 @@ impl Valve {
         self.allowance.store(bytes, Ordering::Relaxed);
     }
 
-    /// Waits until they have.
+    /// Waits until the allowed bytes have reached the server.
     pub fn wait_until_spent(&self) -> Result<()> {
         eventually("the transfer to get that far", || {
             let left = self.allowance.load(Ordering::Relaxed);
