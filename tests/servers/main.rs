@@ -7,6 +7,8 @@
 //!
 //! A test here has `#[tier(..)]` in place of `#[test]`. See [`runner::Tier`].
 
+#![allow(clippy::unwrap_used, reason = "clippy allows it in tests, but knows only #[test]")]
+
 #[macro_use]
 extern crate quorate_tier_macro;
 

@@ -70,6 +70,7 @@ macro_rules! register {
         });
     };
     ($function:ident = $tier:expr) => {
+        #[allow(unsafe_code, reason = "linkme collects the tests in a section of the binary")]
         const _: () = {
             #[linkme::distributed_slice(crate::runner::TESTS)]
             static TEST: crate::runner::Test = crate::runner::Test {
