@@ -58,40 +58,40 @@ spec:
                 type: string
             type: object
           spec:
-            description: The desired state of a replicated database.
+            description: The desired state of a database cluster.
             properties:
               adminSecretName:
-                description: A Secret with the administrator's `password`, and optionally `username`. The default is a generated one, named after the cluster with `-admin` added. The servers follow its password.
+                description: A Secret with the administrator's `password`, and optionally `username`. A new password in it is applied to the servers. The default is a generated Secret, named after the cluster with `-admin` added.
                 type: string
               backup:
-                description: Where backups and logs go, how often, and for how long.
+                description: Where backups and logs are stored, how often backups are taken, and how long they are kept.
                 properties:
                   destination:
                     description: The cluster's archive. No other cluster may write into it.
                     properties:
                       endpoint:
-                        description: The store's address, unless it is the vendor's own.
+                        description: The object store's URL, if it is not the cloud vendor's.
                         type: string
                       region:
                         description: The bucket's region, for s3.
                         type: string
                       secretName:
-                        description: A Secret with the store's credentials. The default is the member's workload identity.
+                        description: A Secret with the object store's credentials. The default is the member's workload identity.
                         type: string
                       url:
-                        description: Such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
+                        description: The archive's URL, such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
                         type: string
                     required:
                     - url
                     type: object
                   retention:
-                    description: When backups are deleted. If unset, those that the default schedule made go after 14 days, and all others stay.
+                    description: When backups are deleted. If unset, those of the default schedule are deleted after 14 days, and all others are kept.
                     properties:
                       maxAge:
-                        description: Older backups are deleted, such as after 7d. Without it only those of the default schedule are.
+                        description: The age at which backups are deleted, such as 7d. If unset, only those of the default schedule are deleted.
                         type: string
                       minCount:
-                        description: So many of the newest whole backups stay, however old. The default and the least is 1.
+                        description: How many of the newest complete backups are kept, whatever their age. The default and the minimum is 1.
                         maximum: 65535
                         minimum: 1
                         type: integer
@@ -106,13 +106,13 @@ spec:
                 - destination
                 type: object
               deletionPolicy:
-                description: "What becomes of volumes and passwords when the cluster is deleted. The default is Retain.\n- Retain: They are kept, and the same manifest brings the data back.\n- Delete: They are deleted."
+                description: "What happens to volumes and passwords when the cluster is deleted. The default is Retain.\n- Retain: The data and passwords are kept, and applying the same manifest brings them back.\n- Delete: The data and passwords are deleted."
                 enum:
                 - Retain
                 - Delete
                 type: string
               durability:
-                description: "What a commit waits for. The default is required from 3 members, else preferred.\n- required: A majority of members. Writes stop without one.\n- preferred: A majority of members while there is one; then the primary goes on alone.\n- async: Nothing. A failover can lose the newest writes."
+                description: "What a commit waits for. The default is required with 3 or more members, and preferred with fewer.\n- required: A commit waits for a majority of members. Writes stop without a majority.\n- preferred: A commit waits for a majority of members while there is one. Otherwise the primary continues\nalone.\n- async: A commit waits for no replica. A failover can lose the newest writes."
                 enum:
                 - required
                 - preferred
@@ -131,17 +131,17 @@ spec:
                 - message: cannot change; make a cluster with another name
                   rule: self == oldSelf
               errantTransactionsPolicy:
-                description: "What becomes of a member with transactions that the primary lacks. The default is manual.\n- manual: It stays quarantined, with its data untouched, until a user decides.\n- rebuild: The transactions are saved on the primary's volume, and the member gets a fresh copy.\n- inject-empty: The primary commits empty transactions in their place, and the member keeps their changes.\nMySQL only."
+                description: "What happens to a member with transactions that the primary lacks. The default is manual.\n- manual: The member stays quarantined, with its data untouched, until a user decides.\n- rebuild: The transactions are saved on the primary's volume, and the member gets a fresh copy.\n- inject-empty: The primary commits empty transactions in their place, and the member keeps their changes.\nMySQL only."
                 enum:
                 - manual
                 - rebuild
                 - inject-empty
                 type: string
               failover:
-                description: When a primary is given up.
+                description: When a primary counts as failed.
                 properties:
                   detectAfter:
-                    description: How long a primary may be silent. A crash is noticed at once. The default is 2s.
+                    description: How long a primary may be silent before it is replaced. A crash is noticed at once. The default is 2s.
                     maxLength: 64
                     pattern: ^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$
                     type: string
@@ -154,7 +154,7 @@ spec:
                 type: string
               members:
                 default: 3
-                description: How many members, the primary included.
+                description: The number of members, including the primary.
                 maximum: 100
                 minimum: 1
                 type: integer
@@ -169,63 +169,63 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               removedMembers:
-                description: Members that were removed by name. New members get other names.
+                description: Members that were removed by name. Their names are not used for new members.
                 items:
                   type: string
                 type: array
               resources:
-                description: Each member's processor and memory. The server's buffers are sized from the memory.
+                description: Each member's CPU and memory. The server's buffers are sized from the memory.
                 properties:
                   limits:
                     additionalProperties:
                       description: An amount such as `10Gi`, `500m` or `2`.
                       pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                       x-kubernetes-preserve-unknown-fields: true
-                    description: The most that it may use.
+                    description: The most that a member may use.
                     type: object
                   requests:
                     additionalProperties:
                       description: An amount such as `10Gi`, `500m` or `2`.
                       pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                       x-kubernetes-preserve-unknown-fields: true
-                    description: What is set aside for it.
+                    description: What is reserved for a member.
                     type: object
                 type: object
               restore:
-                description: The archive that the cluster gets its first data from. It counts only at creation.
+                description: The archive that a new cluster is restored from. It is used only when the cluster is created.
                 properties:
                   backup:
-                    description: The backup's name. Without a time, no logs are replayed after it.
+                    description: The name of the backup to restore. Unless a time is given too, no logs are replayed after it.
                     type: string
                   source:
-                    description: The archive. It is only read.
+                    description: The archive to restore from. Nothing is written to it.
                     properties:
                       endpoint:
-                        description: The store's address, unless it is the vendor's own.
+                        description: The object store's URL, if it is not the cloud vendor's.
                         type: string
                       region:
                         description: The bucket's region, for s3.
                         type: string
                       secretName:
-                        description: A Secret with the store's credentials. The default is the member's workload identity.
+                        description: A Secret with the object store's credentials. The default is the member's workload identity.
                         type: string
                       url:
-                        description: Such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
+                        description: The archive's URL, such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
                         type: string
                     required:
                     - url
                     type: object
                   time:
-                    description: The moment to go back to, such as 2026-12-24T10:00:00Z. The default is the latest.
+                    description: The point in time to restore, such as 2026-12-24T10:00:00Z. The default is the latest.
                     type: string
                 required:
                 - source
                 type: object
               services:
-                description: How clients reach the cluster.
+                description: The Services through which clients reach the cluster.
                 properties:
                   readOnly:
-                    description: The route to the replicas.
+                    description: The Service that leads to the replicas.
                     properties:
                       annotations:
                         additionalProperties:
@@ -233,7 +233,7 @@ spec:
                         description: The Service's annotations.
                         type: object
                       maxLag:
-                        description: A replica that lags by more gets no new clients. The default is 30s.
+                        description: A replica that lags by more than this gets no new clients. The default is 30s.
                         maxLength: 64
                         pattern: ^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$
                         type: string
@@ -241,7 +241,7 @@ spec:
                         - message: use a length of time such as 30s
                           rule: self.matches('^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$') && duration(self) > duration('0s')
                       name:
-                        description: The Service's name on Kubernetes. The default is the cluster's with `-ro` added.
+                        description: The Service's name on Kubernetes. The default is the cluster's name with `-ro` added.
                         maxLength: 63
                         pattern: ^([a-z]([-a-z0-9]*[a-z0-9])?)?$
                         type: string
@@ -254,7 +254,7 @@ spec:
                         type: string
                     type: object
                   readWrite:
-                    description: The route to the primary.
+                    description: The Service that leads to the primary.
                     properties:
                       annotations:
                         additionalProperties:
@@ -262,7 +262,7 @@ spec:
                         description: The Service's annotations.
                         type: object
                       name:
-                        description: The Service's name on Kubernetes. The default is the cluster's with `-rw` added.
+                        description: The Service's name on Kubernetes. The default is the cluster's name with `-rw` added.
                         maxLength: 63
                         pattern: ^([a-z]([-a-z0-9]*[a-z0-9])?)?$
                         type: string
@@ -276,41 +276,41 @@ spec:
                     type: object
                 type: object
               solr:
-                description: What is particular to SolrCloud.
+                description: Settings that apply only to SolrCloud.
                 properties:
                   maxMembersUnavailable:
-                    description: "How many members an update may have away at once: a number, or a share of them. The default is 25%."
+                    description: How many members may be unavailable during an update, as a number or a percentage. The default is 25%.
                     pattern: ^[1-9][0-9]*%?$
                     x-kubernetes-int-or-string: true
                   maxShardReplicasUnavailable:
-                    description: The same for the replicas of each shard. The default is 1. A shard always keeps one.
+                    description: How many replicas of each shard may be unavailable during an update, as a number or a percentage. The default is 1. One replica always stays available.
                     pattern: ^[1-9][0-9]*%?$
                     x-kubernetes-int-or-string: true
                   repositories:
-                    description: Object stores that a DatabaseBackup may name, beside spec.backup.destination.
+                    description: Object stores that a DatabaseBackup may name, in addition to spec.backup.destination.
                     items:
-                      description: A place for backups, with a name.
+                      description: A named destination for backups.
                       properties:
                         destination:
-                          description: Where it is.
+                          description: Where the backups are stored.
                           properties:
                             endpoint:
-                              description: The store's address, unless it is the vendor's own.
+                              description: The object store's URL, if it is not the cloud vendor's.
                               type: string
                             region:
                               description: The bucket's region, for s3.
                               type: string
                             secretName:
-                              description: A Secret with the store's credentials. The default is the member's workload identity.
+                              description: A Secret with the object store's credentials. The default is the member's workload identity.
                               type: string
                             url:
-                              description: Such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
+                              description: The archive's URL, such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
                               type: string
                           required:
                           - url
                           type: object
                         name:
-                          description: What a DatabaseBackup calls it.
+                          description: The name that a DatabaseBackup gives in spec.repository.
                           type: string
                       required:
                       - name
@@ -318,55 +318,55 @@ spec:
                       type: object
                     type: array
                   zookeeper:
-                    description: The ensemble that keeps the cluster's state. The default is one of its own.
+                    description: The ZooKeeper ensemble that keeps the cluster's state. By default the operator creates one.
                     properties:
                       connectionString:
-                        description: One that exists, such as "zk-0:2181,zk-1:2181/search". The fields but secretName are for one that the cluster makes.
+                        description: An existing ensemble, such as "zk-0:2181,zk-1:2181/search". It excludes all other fields here except secretName.
                         type: string
                       image:
-                        description: Its servers' image on Kubernetes.
+                        description: The ZooKeeper image on Kubernetes.
                         type: string
                       members:
-                        description: How many members. The default is 3.
+                        description: The number of ZooKeeper members. The default is 3.
                         maximum: 65535
                         minimum: 0
                         type: integer
                       podTemplate:
-                        description: A PodTemplateSpec that is merged over each member's pod on Kubernetes.
+                        description: A PodTemplateSpec that is merged over each ZooKeeper member's pod on Kubernetes.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       resources:
-                        description: Each member's processor and memory.
+                        description: Each ZooKeeper member's CPU and memory.
                         properties:
                           limits:
                             additionalProperties:
                               description: An amount such as `10Gi`, `500m` or `2`.
                               pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                               x-kubernetes-preserve-unknown-fields: true
-                            description: The most that it may use.
+                            description: The most that a member may use.
                             type: object
                           requests:
                             additionalProperties:
                               description: An amount such as `10Gi`, `500m` or `2`.
                               pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                               x-kubernetes-preserve-unknown-fields: true
-                            description: What is set aside for it.
+                            description: What is reserved for a member.
                             type: object
                         type: object
                       secretName:
-                        description: "A Secret for the one that exists: username and password to log in with, ca.crt for TLS, or both."
+                        description: A Secret for the existing ensemble, with username and password, ca.crt for TLS, or both.
                         type: string
                       storage:
-                        description: Each member's volume. The default class is the cluster's own.
+                        description: Each ZooKeeper member's volume. The default storage class is that of spec.storage.
                         properties:
                           className:
-                            description: Its storage class. The default is the Kubernetes cluster's own.
+                            description: The volume's storage class. The default is the Kubernetes cluster's default class.
                             type: string
                           ephemeral:
-                            description: "Keeps the data in the pod, with no claim. Solr only: replicas are moved off before a restart."
+                            description: Keeps the data in the pod, with no PVC. Only for Solr, whose replicas are then moved off a member before it restarts.
                             type: boolean
                           size:
-                            description: Its size. The default is 10Gi.
+                            description: The volume's size. The default is 10Gi.
                             pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
                         type: object
@@ -379,24 +379,24 @@ spec:
                 description: Each member's volume.
                 properties:
                   className:
-                    description: Its storage class. The default is the Kubernetes cluster's own.
+                    description: The volume's storage class. The default is the Kubernetes cluster's default class.
                     type: string
                   ephemeral:
-                    description: "Keeps the data in the pod, with no claim. Solr only: replicas are moved off before a restart."
+                    description: Keeps the data in the pod, with no PVC. Only for Solr, whose replicas are then moved off a member before it restarts.
                     type: boolean
                   size:
-                    description: Its size. The default is 10Gi.
+                    description: The volume's size. The default is 10Gi.
                     pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                     x-kubernetes-int-or-string: true
                 type: object
               tls:
-                description: How clients' connections are protected.
+                description: TLS for clients' connections.
                 properties:
                   required:
-                    description: Refuses clients that do not speak TLS. Solr and ZooKeeper speak it only then.
+                    description: Refuses clients that do not use TLS. Solr serves TLS only if this is set.
                     type: boolean
                   secretName:
-                    description: A Secret with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it. The default is a certificate from the cluster's own authority.
+                    description: A Secret with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it. The default is a certificate from the cluster's own CA.
                     type: string
                 type: object
               topology:
@@ -432,29 +432,29 @@ spec:
               message: this version of ZooKeeper is not supported; use "3.9", or a patch release of it
               rule: self.engine != 'zookeeper' || !has(self.version) || self.version.matches('^((3[.]9)([.][0-9]+)?)?$')
           status:
-            description: The state of a replicated database, as read back from its members.
+            description: The observed state of a database cluster, as read back from its members.
             properties:
               acceptedSpec:
                 description: The last spec that was accepted. It stays in force while a later one is refused.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               backup:
-                description: What its backups can bring back.
+                description: What can be restored from the cluster's archive.
                 properties:
                   destination:
-                    description: The archive that the fields below describe, once it has been tried.
+                    description: The archive that this status describes. It is set once the archive has been tried.
                     properties:
                       endpoint:
-                        description: The store's address, unless it is the vendor's own.
+                        description: The object store's URL, if it is not the cloud vendor's.
                         type: string
                       region:
                         description: The bucket's region, for s3.
                         type: string
                       secretName:
-                        description: A Secret with the store's credentials. The default is the member's workload identity.
+                        description: A Secret with the object store's credentials. The default is the member's workload identity.
                         type: string
                       url:
-                        description: Such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
+                        description: The archive's URL, such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
                         type: string
                     required:
                     - url
@@ -463,51 +463,51 @@ spec:
                     description: The last backup that succeeded.
                     type: string
                   lastSuccess:
-                    description: When it did.
+                    description: When the last backup succeeded.
                     format: date-time
                     type: string
                   nextBackup:
-                    description: When the schedule takes the next.
+                    description: When the next scheduled backup is due.
                     format: date-time
                     type: string
                   problem:
                     description: Why the archive is stalled.
                     type: string
                   refused:
-                    description: Whether that takes a user to mend, or the archive has never worked.
+                    description: Whether the problem needs a user to fix it, or the archive has never worked.
                     type: boolean
                   restorableFrom:
                     description: The earliest time that can be restored.
                     format: date-time
                     type: string
                   restorableTo:
-                    description: The latest. It moves twice a minute while there are writes, and then rests.
+                    description: The latest time that can be restored. It advances twice a minute while there are writes.
                     format: date-time
                     type: string
                 type: object
               conditions:
-                description: Ready, Available, Durable, Stalled, VolumeFilling, with a destination ArchiveStalled, and with shards ShardOffline. Stalled is true while only a user can help.
+                description: Ready, Available, Durable, Stalled and VolumeFilling. A cluster with a backup destination also has ArchiveStalled, and one with shards ShardOffline. Stalled is true while only a user can help.
                 items:
-                  description: One fact about a cluster, in Kubernetes' usual form.
+                  description: A condition, in Kubernetes' usual form.
                   properties:
                     lastTransitionTime:
                       description: When `status` last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: The cause of the status, in sentences.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that this describes.
+                      description: The generation of the spec that this condition describes.
                       type: integer
                     reason:
-                      description: Why, in one word.
+                      description: The cause of the status, as one CamelCase word.
                       type: string
                     status:
                       description: "\"True\" or \"False\"."
                       type: string
                     type:
-                      description: Which fact.
+                      description: The condition's name, such as Ready.
                       type: string
                   required:
                   - type
@@ -524,7 +524,7 @@ spec:
                 description: Where clients connect.
                 properties:
                   readOnly:
-                    description: Leads to the ready replicas.
+                    description: The address that leads to the ready replicas.
                     properties:
                       host:
                         description: A host name or an IP address.
@@ -539,7 +539,7 @@ spec:
                     - port
                     type: object
                   readWrite:
-                    description: Leads to the primary.
+                    description: The address that leads to the primary.
                     properties:
                       host:
                         description: A host name or an IP address.
@@ -558,12 +558,12 @@ spec:
                 - readOnly
                 type: object
               members:
-                description: Each member.
+                description: The state of each member.
                 items:
-                  description: One member.
+                  description: The state of one member.
                   properties:
                     address:
-                      description: Where its server listens.
+                      description: Where the member's server listens.
                       properties:
                         host:
                           description: A host name or an IP address.
@@ -578,50 +578,50 @@ spec:
                       - port
                       type: object
                     dataMayDiffer:
-                      description: Whether it kept the changes of errant transactions that were covered by empty ones.
+                      description: Whether the member still has the changes of errant transactions, after the primary committed empty ones in their place.
                       type: boolean
                     name:
-                      description: Its name.
+                      description: The member's name.
                       type: string
                     pendingRestart:
-                      description: Whether a setting waits for a restart.
+                      description: Whether a changed setting takes effect only after a restart.
                       type: boolean
                     pids:
-                      description: Its processes, when it runs on this machine.
+                      description: The member's process IDs, when it runs on this machine.
                       properties:
                         agent:
-                          description: The agent.
+                          description: The agent's process ID.
                           minimum: 0
                           type: integer
                         server:
-                          description: The server, while it runs.
+                          description: The server's process ID, while it runs.
                           minimum: 0
                           type: integer
                       required:
                       - agent
                       type: object
                     quarantined:
-                      description: Whether it has transactions that the primary lacks.
+                      description: Whether the member is fenced because it has transactions that the primary lacks.
                       type: boolean
                     ready:
-                      description: Whether clients may be sent to it.
+                      description: Whether clients may be sent to the member.
                       type: boolean
                     role:
-                      description: "Its role.\n- primary: It takes writes.\n- replica: It follows the primary.\n- none: It is joining, quarantined or not yet judged."
+                      description: "The member's role.\n- primary: The member takes writes.\n- replica: The member follows the primary.\n- none: The member is joining or quarantined, or has not been compared with the primary yet."
                       enum:
                       - primary
                       - replica
                       - none
                       type: string
                     supersededAt:
-                      description: When a full copy last replaced data of its own that may have rows which the others lack. That data is in the folder `superseded` on its volume.
+                      description: When a full copy last replaced data that may have had rows which the other members lack. The old data is in the folder `superseded` on the member's volume.
                       format: date-time
                       type: string
                     version:
-                      description: Its server's version.
+                      description: The version of the member's server.
                       type: string
                     volumeSize:
-                      description: The size that its volume has, on Kubernetes.
+                      description: The actual size of the member's volume, on Kubernetes.
                       type: string
                   required:
                   - name
@@ -632,13 +632,13 @@ spec:
                   type: object
                 type: array
               message:
-                description: What it waits for, and what the user can do.
+                description: What the cluster is waiting for, and what you can do.
                 type: string
               observedGeneration:
-                description: The generation of the spec that this describes.
+                description: The generation of the spec that this status describes.
                 type: integer
               phase:
-                description: "The state in one word. Ready means that every member is ready on the current spec.\n- Creating: It has not served yet.\n- Ready: Every member is ready on the current spec.\n- Degraded: It takes writes, but something is wrong with a member.\n- Updating: It is on its way to the current spec.\n- FailingOver: The primary is being replaced.\n- Unavailable: It takes no writes, and the message says what it waits for.\n- Stopped: Its servers are down, and its data is kept."
+                description: "The cluster's state in one word. Ready means that every member is ready on the current spec.\n- Creating: The cluster has not served clients yet.\n- Ready: Every member is ready on the current spec.\n- Degraded: The cluster takes writes, but something is wrong with a member.\n- Updating: The current spec is being rolled out.\n- FailingOver: The primary is being replaced.\n- Unavailable: The cluster takes no writes. The message says what it is waiting for.\n- Stopped: The servers are stopped, and the data is kept."
                 enum:
                 - Creating
                 - Ready
@@ -652,21 +652,21 @@ spec:
                 description: The member that takes writes.
                 type: string
               readyMembers:
-                description: How many of them are ready.
+                description: The number of members that are ready.
                 maximum: 65535
                 minimum: 0
                 type: integer
               record:
-                description: Who leads and who votes. All of it but `epoch` is the operator's own.
+                description: The operator's record of who is primary and who votes. Every field except `epoch` is internal, and may change.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               replicas:
-                description: How many members there are.
+                description: The number of members.
                 maximum: 65535
                 minimum: 0
                 type: integer
               successor:
-                description: The member that takes over next.
+                description: The member that would become primary next.
                 type: string
               version:
                 description: The version that the cluster is pinned to.
@@ -731,10 +731,10 @@ spec:
           metadata:
             type: object
           spec:
-            description: One act on a cluster. Exactly one act is given, and only `cancel` may change afterwards.
+            description: One action on a cluster. Give exactly one action. After creation, only `cancel` may change.
             properties:
               cancel:
-                description: Gives the operation up, if it has not passed the point of no return.
+                description: Cancels the operation, if it has not passed the point of no return.
                 type: boolean
               cluster:
                 description: The name of the cluster, in the same namespace.
@@ -755,13 +755,13 @@ spec:
                 description: Replaces one member's data with a fresh copy.
                 properties:
                   member:
-                    description: Its name.
+                    description: The member's name.
                     type: string
                 required:
                 - member
                 type: object
               reconfigure:
-                description: Changes server settings. The spec gets them once one member has run on them.
+                description: Changes server settings. They are written to the cluster's spec once one member has run on them.
                 properties:
                   parameters:
                     additionalProperties:
@@ -776,13 +776,13 @@ spec:
                     type: array
                 type: object
               recover:
-                description: Goes on from one member when a majority is gone for good.
+                description: Continues from one member's data when a majority of members is permanently lost.
                 properties:
                   acceptDataLoss:
                     description: "Must be true: acknowledged writes that this member lacks are lost."
                     type: boolean
                   from:
-                    description: The member whose data becomes the truth.
+                    description: The member whose data the cluster continues from.
                     type: string
                 required:
                 - from
@@ -794,10 +794,10 @@ spec:
                 description: Ends one member's quarantine, whatever the cluster's policy.
                 properties:
                   member:
-                    description: Its name.
+                    description: The name of the quarantined member.
                     type: string
                   policy:
-                    description: "How: rebuild or inject-empty.\n- manual: It stays quarantined, with its data untouched, until a user decides.\n- rebuild: The transactions are saved on the primary's volume, and the member gets a fresh copy.\n- inject-empty: The primary commits empty transactions in their place, and the member keeps their changes.\nMySQL only."
+                    description: "How to end the quarantine: rebuild or inject-empty.\n- manual: The member stays quarantined, with its data untouched, until a user decides.\n- rebuild: The transactions are saved on the primary's volume, and the member gets a fresh copy.\n- inject-empty: The primary commits empty transactions in their place, and the member keeps their changes.\nMySQL only."
                     enum:
                     - manual
                     - rebuild
@@ -817,37 +817,37 @@ spec:
                 description: Adds or removes members.
                 properties:
                   by:
-                    description: "Instead of `members`: how many more there are to be, or fewer if it is negative."
+                    description: How many members to add, or to remove if it is negative. An alternative to `members`.
                     maximum: 32767
                     minimum: -32768
                     type: integer
                   members:
-                    description: How many members there are to be.
+                    description: The new number of members.
                     maximum: 32767
                     minimum: 1
                     type: integer
                   remove:
-                    description: Members that must go. Without `members` or `by`, none takes their place.
+                    description: The members to remove. They are not replaced unless `members` or `by` asks for that.
                     items:
                       type: string
                     type: array
                 type: object
               setResources:
-                description: Changes the amounts that it names, and keeps the others.
+                description: Changes the given CPU and memory amounts, and keeps the others.
                 properties:
                   limits:
                     additionalProperties:
                       description: An amount such as `10Gi`, `500m` or `2`.
                       pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                       x-kubernetes-preserve-unknown-fields: true
-                    description: The most that it may use.
+                    description: The most that a member may use.
                     type: object
                   requests:
                     additionalProperties:
                       description: An amount such as `10Gi`, `500m` or `2`.
                       pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$
                       x-kubernetes-preserve-unknown-fields: true
-                    description: What is set aside for it.
+                    description: What is reserved for a member.
                     type: object
                 type: object
               start:
@@ -860,11 +860,11 @@ spec:
                 description: Moves the primary role to a replica.
                 properties:
                   to:
-                    description: The member to move it to. The default is the cluster's successor.
+                    description: The member to make primary. The default is the cluster's status.successor.
                     type: string
                 type: object
               timeout:
-                description: How long it may take from when its turn comes. The default is 6h.
+                description: How long the operation may run, not counting its time in the queue. The default is 6h.
                 maxLength: 16
                 pattern: ^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$
                 type: string
@@ -872,7 +872,7 @@ spec:
                 description: Moves to a later release of the same series.
                 properties:
                   image:
-                    description: Its image. It is needed when the cluster names an image of its own.
+                    description: The new version's image. Required if the cluster sets spec.image.
                     type: string
                   version:
                     description: The new version.
@@ -889,22 +889,22 @@ spec:
             - message: only cancel may change; give a new operation a new name
               rule: self.cluster == oldSelf.cluster && (!has(self.expandVolume) || has(oldSelf.expandVolume) && self.expandVolume == oldSelf.expandVolume) && (!has(self.rebuild) || has(oldSelf.rebuild) && self.rebuild == oldSelf.rebuild) && (!has(self.reconfigure) || has(oldSelf.reconfigure) && self.reconfigure == oldSelf.reconfigure) && (!has(self.recover) || has(oldSelf.recover) && self.recover == oldSelf.recover) && (!has(self.resolve) || has(oldSelf.resolve) && self.resolve == oldSelf.resolve) && (!has(self.restart) || has(oldSelf.restart) && self.restart == oldSelf.restart) && (!has(self.rotatePasswords) || has(oldSelf.rotatePasswords) && self.rotatePasswords == oldSelf.rotatePasswords) && (!has(self.scale) || has(oldSelf.scale) && self.scale == oldSelf.scale) && (!has(self.setResources) || has(oldSelf.setResources) && self.setResources == oldSelf.setResources) && (!has(self.start) || has(oldSelf.start) && self.start == oldSelf.start) && (!has(self.stop) || has(oldSelf.stop) && self.stop == oldSelf.stop) && (!has(self.switchover) || has(oldSelf.switchover) && self.switchover == oldSelf.switchover) && (!has(self.upgrade) || has(oldSelf.upgrade) && self.upgrade == oldSelf.upgrade) && has(self.timeout) == has(oldSelf.timeout) && (!has(self.timeout) || self.timeout == oldSelf.timeout)
           status:
-            description: How far an operation has come.
+            description: The progress of an operation.
             properties:
               clusterGeneration:
-                description: The first generation of the cluster's spec that was seen to hold that change.
+                description: The first generation of the cluster's spec that was seen to include the patch.
                 type: integer
               message:
-                description: What it waits for, or how it ended.
+                description: What the operation is waiting for, or how it ended.
                 type: string
               order:
-                description: Orders the operations that were created within one second.
+                description: Decides the queue order of operations that were created within the same second.
                 type: integer
               patch:
-                description: What it changes in the cluster's spec, as a JSON merge patch in text form.
+                description: The operation's change to the cluster's spec, as a JSON merge patch in text form.
                 type: string
               phase:
-                description: "The state in one word. Succeeded means that the result was read back.\n- Pending: It has not begun.\n- Running: It has begun.\n- Succeeded: Its result was read back.\n- Failed: It cannot be done.\n- Cancelled: It was given up."
+                description: "The operation's state in one word. Succeeded means that the result was read back from the servers.\n- Pending: Not begun yet.\n- Running: In progress.\n- Succeeded: Done, and the result was read back.\n- Failed: Ended without success. The message says why.\n- Cancelled: Cancelled before it was complete."
                 enum:
                 - Pending
                 - Running
@@ -913,10 +913,10 @@ spec:
                 - Cancelled
                 type: string
               progress:
-                description: Steps done out of all, such as "1/2".
+                description: Steps done out of the total, such as "1/2".
                 type: string
               startedAt:
-                description: When its turn came.
+                description: When the operation left the queue and began.
                 format: date-time
                 type: string
             type: object
@@ -978,10 +978,10 @@ spec:
           metadata:
             type: object
           spec:
-            description: One backup of a cluster. Only `cancel` may change afterwards.
+            description: One backup of a cluster. After creation, only `cancel` may change.
             properties:
               cancel:
-                description: Gives the backup up, unless it is complete.
+                description: Cancels the backup, unless it is complete.
                 type: boolean
               cluster:
                 description: The name of the cluster, in the same namespace.
@@ -996,25 +996,25 @@ spec:
                 maxItems: 1000
                 type: array
               destination:
-                description: Where it goes. The default is the cluster's own destination.
+                description: Where the backup is stored. The default is the cluster's spec.backup.destination.
                 properties:
                   endpoint:
-                    description: The store's address, unless it is the vendor's own.
+                    description: The object store's URL, if it is not the cloud vendor's.
                     type: string
                   region:
                     description: The bucket's region, for s3.
                     type: string
                   secretName:
-                    description: A Secret with the store's credentials. The default is the member's workload identity.
+                    description: A Secret with the object store's credentials. The default is the member's workload identity.
                     type: string
                   url:
-                    description: Such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
+                    description: The archive's URL, such as s3://bucket/shop, gs://bucket/shop, az://container/shop or file:///backups/shop.
                     type: string
                 required:
                 - url
                 type: object
               repository:
-                description: "Instead: the name of one of the cluster's spec.solr.repositories."
+                description: The name of one of the cluster's spec.solr.repositories, in place of a destination.
                 type: string
             required:
             - cluster
@@ -1023,31 +1023,31 @@ spec:
             - message: only cancel may change; give a new backup a new name
               rule: self.cluster == oldSelf.cluster && has(self.destination) == has(oldSelf.destination) && (!has(self.destination) || self.destination == oldSelf.destination) && has(self.repository) == has(oldSelf.repository) && (!has(self.repository) || self.repository == oldSelf.repository) && has(self.collections) == has(oldSelf.collections) && (!has(self.collections) || self.collections == oldSelf.collections)
           status:
-            description: How far a backup has come.
+            description: The progress of a backup.
             properties:
               attempts:
                 description: How many attempts have begun.
                 minimum: 0
                 type: integer
               completedAt:
-                description: When the last of them ended.
+                description: When the last attempt ended.
                 format: date-time
                 type: string
               id:
-                description: Its name in the archive, which no other backup has.
+                description: The backup's unique name in the archive.
                 type: string
               includes:
-                description: "While it runs: what the primary held when it began, and so what it has to hold."
+                description: The transactions that the primary held when the backup began, which the backup has to include. Set only while it runs.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               member:
-                description: The member that it is taken from.
+                description: The member that the backup is taken from.
                 type: string
               message:
-                description: What it waits for, or how it ended.
+                description: What the backup is waiting for, or how it ended.
                 type: string
               phase:
-                description: "The state in one word. Succeeded means that all that a restore needs is stored.\n- Pending: It has not begun.\n- Running: It has begun.\n- Succeeded: Its result was read back.\n- Failed: It cannot be done.\n- Cancelled: It was given up."
+                description: "The backup's state in one word. Succeeded means that everything a restore needs is stored.\n- Pending: Not begun yet.\n- Running: In progress.\n- Succeeded: Done, and the result was read back.\n- Failed: Ended without success. The message says why.\n- Cancelled: Cancelled before it was complete."
                 enum:
                 - Pending
                 - Running
@@ -1056,19 +1056,19 @@ spec:
                 - Cancelled
                 type: string
               restorableFrom:
-                description: The earliest time that can be restored from it.
+                description: The earliest time that can be restored from this backup.
                 format: date-time
                 type: string
               restorableTo:
-                description: The latest, without logs. The cluster's status says how far those reach.
+                description: The latest time that can be restored from this backup alone. The cluster's status says how far the archived logs reach.
                 format: date-time
                 type: string
               size:
-                description: The bytes that it takes in the archive.
+                description: The backup's size in the archive, in bytes.
                 minimum: 0
                 type: integer
               startedAt:
-                description: When the last of them began.
+                description: When the last attempt began.
                 format: date-time
                 type: string
             type: object
@@ -1124,10 +1124,10 @@ spec:
           metadata:
             type: object
           spec:
-            description: One database and its owner. Only `deletionPolicy` and `adopt` may change afterwards.
+            description: An application's database and its owner. After creation, only `deletionPolicy` and `adopt` may change.
             properties:
               adopt:
-                description: Takes over a database or a user that exists, and sets the user's password.
+                description: Takes over an existing database or user, and sets the user's password.
                 type: boolean
               cluster:
                 description: The name of the cluster, in the same namespace.
@@ -1135,21 +1135,21 @@ spec:
                 pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                 type: string
               deletionPolicy:
-                description: "What becomes of the data, the user and the Secret. The default is Retain.\n- Retain: They are kept, and the same manifest brings the data back.\n- Delete: They are deleted."
+                description: "What happens to the data, the user and the Secret when this resource is deleted. The default is Retain.\n- Retain: The data and passwords are kept, and applying the same manifest brings them back.\n- Delete: The data and passwords are deleted."
                 enum:
                 - Retain
                 - Delete
                 type: string
               name:
-                description: The database's name. The default is the resource's, with "_" for "-".
+                description: The database's name. The default is the resource's name, with "_" for each "-".
                 maxLength: 253
                 type: string
               owner:
-                description: The user that may do everything in it. The default is the database's name.
+                description: The user that has all rights in the database. The default is the database's name.
                 maxLength: 253
                 type: string
               secretName:
-                description: The Secret for the application. One of your own gives the password, and is not changed. The default is the resource's name and "-database".
+                description: The Secret that the application connects with. If you create it yourself, it supplies the password and is never changed. The default is the resource's name with "-database" added.
                 maxLength: 253
                 type: string
             required:
@@ -1159,34 +1159,34 @@ spec:
             - message: only deletionPolicy and adopt may change; make another LogicalDatabase
               rule: has(self.cluster) == has(oldSelf.cluster) && (!has(self.cluster) || self.cluster == oldSelf.cluster) && has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name) && has(self.owner) == has(oldSelf.owner) && (!has(self.owner) || self.owner == oldSelf.owner) && has(self.secretName) == has(oldSelf.secretName) && (!has(self.secretName) || self.secretName == oldSelf.secretName)
           status:
-            description: How a database stands.
+            description: The observed state of the database.
             properties:
               claimed:
-                description: Whether the database and the user are this resource's. Nothing is made or dropped before.
+                description: Whether the database and the user belong to this resource. Nothing is created or dropped until they do.
                 type: boolean
               conditions:
                 description: Ready is true once the owner has logged in to the database with the Secret's password.
                 items:
-                  description: One fact about a cluster, in Kubernetes' usual form.
+                  description: A condition, in Kubernetes' usual form.
                   properties:
                     lastTransitionTime:
                       description: When `status` last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: The cause of the status, in sentences.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that this describes.
+                      description: The generation of the spec that this condition describes.
                       type: integer
                     reason:
-                      description: Why, in one word.
+                      description: The cause of the status, as one CamelCase word.
                       type: string
                     status:
                       description: "\"True\" or \"False\"."
                       type: string
                     type:
-                      description: Which fact.
+                      description: The condition's name, such as Ready.
                       type: string
                   required:
                   - type
@@ -1197,7 +1197,7 @@ spec:
                   type: object
                 type: array
               createdIn:
-                description: The identity of the cluster's data in which the database was made. It is never made twice in the same data.
+                description: The ID of the cluster's data in which the database was created. A database that is dropped from that data is not created again.
                 type: string
             type: object
         required:
