@@ -1,9 +1,10 @@
 //! What `quorate verify` needs from an engine: the same snapshot on every member, and a checksum of
-//! everything in it.
+//! each object in that snapshot.
 //!
-//! The servers compute the checksums, so no row travels, and memory does not grow with a table.
-//! A driver that cannot match the primary's snapshot in time takes a later one. That is safe,
-//! because the command reports only a difference that a second snapshot shows in the same way.
+//! The servers compute the checksums, so no row crosses the network, and memory does not grow with
+//! a table. A driver that cannot match the primary's snapshot in time takes a later one. That is
+//! safe, because the command reports a difference only if a second snapshot shows the same
+//! difference.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -32,24 +33,25 @@ pub trait Comparable {
     /// The parts of the data that each need a snapshot of their own.
     async fn scopes(&self, data: &Path) -> Result<Vec<String>, Error>;
 
-    /// Logs in to the server of that data, to compare one scope.
+    /// Logs in to the server that runs on `data`, to compare one scope.
     async fn comparer(&self, data: &Path, scope: &str) -> Result<Box<dyn Comparer>, Error>;
 }
 
 /// One member's side of one comparison. The methods are in the order of their use.
 #[async_trait(?Send)]
 pub trait Comparer {
-    /// On the primary: reports the present position.
+    /// On the primary: reports the current position.
     async fn locate(&mut self) -> Result<String, Error>;
 
-    /// On a replica: waits until it has applied that position, and fails after `patience`.
-    async fn catch_up(&mut self, position: &str, patience: Duration) -> Result<(), Error>;
+    /// On a replica: waits until `position` is applied, and fails after `time_limit`.
+    async fn catch_up(&mut self, position: &str, time_limit: Duration) -> Result<(), Error>;
 
-    /// On a replica: keeps the position that the primary is about to choose within reach, and
-    /// reports the earliest one that it can match.
+    /// On a replica: makes sure that the snapshot which the primary is about to choose can still be
+    /// matched, and reports the earliest position that the replica can match.
     async fn hold(&mut self) -> Result<Option<String>, Error>;
 
-    /// On the primary: takes a snapshot no earlier than the `held` positions, and reports its own.
+    /// On the primary: takes a snapshot no earlier than the `held` positions, and reports the
+    /// snapshot's position.
     async fn choose_snapshot(&mut self, held: &[String]) -> Result<String, Error>;
 
     /// On a replica: takes a snapshot at the primary's position, and releases its hold.
@@ -71,11 +73,11 @@ pub type Catalog = BTreeMap<Object, CatalogEntry>;
 /// What the catalog says of an object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CatalogEntry {
-    /// A hash of its definition.
+    /// A hash of the object's definition.
     pub definition: u64,
-    /// Whether it stores rows that every member should have.
+    /// Whether the object stores rows that every member should have.
     pub has_rows: bool,
-    /// Whether its definition changed around the time of the snapshot.
+    /// Whether the definition changed around the time of the snapshot.
     pub is_changing: bool,
 }
 
@@ -86,14 +88,14 @@ pub(crate) fn add_part(catalog: &mut Catalog, object: Object, hash: i128, has_ro
     entry.has_rows |= has_rows;
 }
 
-/// Asks until the answer is yes or the time is up, and returns the last answer.
+/// Polls `condition` until it is true or `time_limit` has passed, and returns its last result.
 pub(crate) async fn wait_until(
-    patience: Duration,
-    mut holds: impl AsyncFnMut() -> Result<bool, Error>,
+    time_limit: Duration,
+    mut condition: impl AsyncFnMut() -> Result<bool, Error>,
 ) -> Result<bool, Error> {
     let started = Instant::now();
-    while !holds().await? {
-        if started.elapsed() >= patience {
+    while !condition().await? {
+        if started.elapsed() >= time_limit {
             return Ok(false);
         }
         sleep((started.elapsed() / 8).min(Duration::from_millis(250))).await;
@@ -103,18 +105,19 @@ pub(crate) async fn wait_until(
 
 /// Waits for a replica to catch up, and fails if it does not.
 pub(crate) async fn await_replica(
-    patience: Duration,
+    time_limit: Duration,
     has_applied: impl AsyncFnMut() -> Result<bool, Error>,
 ) -> Result<(), Error> {
-    if wait_until(patience, has_applied).await? {
+    if wait_until(time_limit, has_applied).await? {
         return Ok(());
     }
-    Err(Error::Run(format!("it did not catch up with the primary in {} s", patience.as_secs())))
+    Err(Error::Run(format!("it did not catch up with the primary in {} s", time_limit.as_secs())))
 }
 
-/// Runs a scan, and calls `cancel_if_blocking` at intervals while it lasts. A change of the schema
-/// waits for a scan's lock, and every writer then queues behind that change, so the scan gives way.
-pub(crate) async fn scan_giving_way<T>(
+/// Runs a scan, and calls `cancel_if_blocking` at intervals while it lasts. A schema change waits
+/// for the scan's lock, and every writer then queues behind that change, so such a scan is
+/// cancelled.
+pub(crate) async fn scan_unless_blocking<T>(
     scan: impl Future<Output = Result<T, Error>>,
     mut cancel_if_blocking: impl AsyncFnMut() -> Result<bool, Error>,
 ) -> Result<T, Error> {

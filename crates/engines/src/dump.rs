@@ -30,7 +30,7 @@ pub enum Error {
     /// The dump cannot be read, or cannot be loaded into this cluster.
     #[error("{0}")]
     Input(String),
-    /// The dump would replace this, and that was not allowed.
+    /// The dump would replace the named data, and the user did not allow that.
     #[error("it would replace {0}; add --yes to allow that")]
     WouldReplace(String),
     /// The server refused a statement.
@@ -51,12 +51,12 @@ impl Error {
         Self::Input(format!("line {line}: {problem}"))
     }
 
-    /// Adds the line of the dump to a refusal of the server.
+    /// Adds the dump's line number to an error from the server.
     fn on_line(self, line: u64) -> Self {
         self.at_place(format_args!("line {line}"))
     }
 
-    /// Says what a refusal of the server is about.
+    /// Adds to an error from the server the place that it is about.
     fn at_place(self, place: impl std::fmt::Display) -> Self {
         match self {
             Self::Server { code, message } => {
@@ -135,8 +135,8 @@ impl Loader {
         }))
     }
 
-    /// Reads a whole dump and changes nothing. It fails if the dump is truncated or foreign, and
-    /// otherwise names the existing data that loading would replace.
+    /// Reads a whole dump and changes nothing. It fails if the dump is truncated or from another
+    /// engine, and otherwise names the existing data that loading would replace.
     pub async fn check(&mut self, dump: Dump) -> Result<BTreeSet<String>, Error> {
         match &mut self.0 {
             Engine::MySql(loader) => loader.check(dump).await,
@@ -145,7 +145,7 @@ impl Loader {
     }
 
     /// Loads a dump, and stops at the first error. `progress` is called after each change of
-    /// `report`, which stays true if the load fails or is dropped.
+    /// `report`, which stays accurate if the load fails or is cancelled.
     pub async fn load(
         self,
         dump: Dump,

@@ -6,7 +6,7 @@ use mysql_async::OptsBuilder;
 use quorate_api::Address;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::TcpStream;
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -15,20 +15,34 @@ use crate::Trust;
 /// Where a client connects, and as whom.
 #[derive(Clone)]
 pub struct Endpoint {
-    /// The address of a server, or one that leads to a server.
+    /// The address of a server, or of a Service or proxy in front of one.
     pub address: Address,
     /// The user.
     pub user: String,
     /// The user's password.
     pub password: SecretString,
-    /// What to verify the server by. Without it the connection has no TLS.
+    /// The certificates that verify the server. Without them the connection has no TLS.
     pub trust: Option<Trust>,
 }
 
 /// A connection to PostgreSQL, which closes when it is dropped.
 pub(crate) struct PostgresClient {
     pub client: Client,
-    _traffic: AbortOnDropHandle<()>,
+    _connection_task: AbortOnDropHandle<()>,
+}
+
+impl PostgresClient {
+    /// Runs SQL, and returns the first value of each row.
+    pub(crate) async fn first_values(
+        &self,
+        sql: &str,
+    ) -> Result<Vec<String>, tokio_postgres::Error> {
+        let first_value = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()??.to_owned()),
+            _ => None,
+        };
+        Ok(self.client.simple_query(sql).await?.iter().filter_map(first_value).collect())
+    }
 }
 
 impl Endpoint {
@@ -54,8 +68,9 @@ impl Endpoint {
             None => Either::Right(stream),
         };
         config.user(&self.user).password(self.password.expose_secret());
-        let (client, traffic) = config.connect_raw(stream, NoTls).await?;
-        let _traffic = AbortOnDropHandle::new(tokio::spawn(async { drop(traffic.await) }));
-        Ok(PostgresClient { client, _traffic })
+        let (client, connection_task) = config.connect_raw(stream, NoTls).await?;
+        let _connection_task =
+            AbortOnDropHandle::new(tokio::spawn(async { drop(connection_task.await) }));
+        Ok(PostgresClient { client, _connection_task })
     }
 }

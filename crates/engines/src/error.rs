@@ -22,7 +22,7 @@ pub enum Error {
     /// The server does not accept the user name and password.
     #[error("cannot log in: {0}")]
     Denied(String),
-    /// The donor is giving a copy to another member.
+    /// The donor is busy sending a copy to another member.
     #[error("the donor is busy with another copy")]
     Busy,
     /// The server's answer could not be parsed.

@@ -10,26 +10,28 @@ use crate::Error;
 /// How many bytes of a large file are read or written at once.
 pub(crate) const BUFFER: usize = 256 << 10;
 
-/// Runs work that blocks on a thread of its own.
+/// Runs blocking work on a thread of its own.
 pub(crate) async fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
 }
 
-/// Replaces a file whole, because each process of a server reads it in its own time.
+/// Replaces a file atomically, because a server's processes may read it at any moment. Only the
+/// file's owner can read it.
 pub(crate) fn replace_private(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|present| present == content.as_ref()) {
+    if fs::read(path).is_ok_and(|existing| existing == content.as_ref()) {
         return Ok(());
     }
-    let draft = path.with_added_extension("new");
+    let temporary = path.with_added_extension("new");
     let mut options = File::options();
     options.write(true).create(true).truncate(true).mode(0o600);
-    options.open(&draft)?.write_all(content.as_ref())?;
-    // Under root, a server of another user has been given the file, and may read it at any moment.
-    if let Some(present) = fs::metadata(path).ok().filter(|_| rustix::process::geteuid().is_root())
+    options.open(&temporary)?.write_all(content.as_ref())?;
+    // Under a root agent, the file may belong to the server's user, who must still be able to read
+    // it.
+    if let Some(existing) = fs::metadata(path).ok().filter(|_| rustix::process::geteuid().is_root())
     {
-        chown(&draft, Some(present.uid()), Some(present.gid()))?;
+        chown(&temporary, Some(existing.uid()), Some(existing.gid()))?;
     }
-    fs::rename(draft, path)
+    fs::rename(temporary, path)
 }

@@ -1,4 +1,4 @@
-//! Serves the connections to a port that only passes bytes on.
+//! Accepts the connections to a port that only forwards bytes.
 
 use std::convert::Infallible;
 use std::io;
@@ -20,7 +20,8 @@ where
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => {
-                    // It fails only on a connection that has ended, which `serve` finds out.
+                    // This fails only on a connection that has ended, and `serve` notices that by
+                    // itself.
                     let _ = stream.set_nodelay(true);
                     connections.spawn(serve(stream));
                 }

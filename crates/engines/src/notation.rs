@@ -1,4 +1,4 @@
-//! What people and tools need of an engine's logs, with no server at hand.
+//! Reads and prints an engine's transaction logs, without a running server.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -12,43 +12,43 @@ use crate::Error;
 
 type Parse = fn(&str) -> Result<History, Error>;
 
-/// Reads those of the transactions that are in these logs, and writes them out as one file.
+/// Finds the given transactions in log files, writes them out as one file, and describes them.
 type ReadLogs = fn(&[PathBuf], &History, &mut dyn Write) -> Result<Vec<Transaction>, Error>;
 
-/// How an engine writes sets of transactions, and their contents.
+/// How to parse, print and export one engine's sets of transactions.
 pub struct Notation {
-    /// Reads a set as the server prints it, if it prints any.
+    /// Parses a set as the server prints it. It is `None` if the server has no such syntax.
     pub parse: Option<Parse>,
-    /// Prints a set as the server reads it. It fails for a source that the engine cannot have.
+    /// Prints a set in the server's syntax. It fails for a source that the engine cannot have.
     pub print: fn(&History) -> Result<String, Error>,
-    /// Picks transactions out of saved logs.
+    /// Finds transactions in saved logs, and exports them to one file.
     pub read_logs: ReadLogs,
-    /// The ending of that file's name.
+    /// The extension of an exported file.
     pub extension: &'static str,
-    /// How to see all of an exported set, given the file's name as a shell word.
+    /// The shell command that displays an exported set, given the file's name as a shell word.
     pub viewer: fn(&str, &History) -> String,
 }
 
 /// What one transaction did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Transaction {
-    /// Its name, as the server has it.
+    /// The server's ID for the transaction, such as a GTID.
     pub id: String,
-    /// When it was committed.
+    /// When the transaction was committed.
     pub time: Timestamp,
-    /// Those of its statements that were logged as text.
+    /// The statements that were logged as text.
     pub statements: Vec<String>,
-    /// The rows that it changed, by table.
+    /// The changed rows, by table.
     pub tables: BTreeMap<String, RowCounts>,
 }
 
 /// How many rows of one table a transaction changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct RowCounts {
-    /// New rows.
+    /// Inserted rows.
     pub inserted: usize,
-    /// Changed rows.
+    /// Updated rows.
     pub updated: usize,
-    /// Rows that went.
+    /// Deleted rows.
     pub deleted: usize,
 }

@@ -1,4 +1,4 @@
-//! The checks on users' names and values that every engine makes alike.
+//! The checks on user names, passwords and parameters that all engines share.
 
 use quorate_protocol::Login;
 
@@ -6,7 +6,7 @@ use crate::Error;
 
 const MAX_PASSWORD_BYTES: usize = 255;
 
-/// What an engine allows of an administrator's name.
+/// One engine's rules for the administrator's user name.
 pub(crate) struct Names {
     pub title: &'static str,
     pub max_length: usize,
@@ -14,17 +14,18 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    /// The name to give that administrator, if the account can be made.
+    /// The administrator's user name, or an error if the account cannot be created.
     pub(crate) fn of<'a>(&self, Login { username, password }: &'a Login) -> Result<&'a str, Error> {
-        self.refuse(username, &password.0).map_or(Ok(username), |it| Err(Error::Configure(it)))
+        self.refuse(username, &password.0)
+            .map_or(Ok(username), |reason| Err(Error::Configure(reason)))
     }
 
-    /// Why that name and password cannot be used. The reason does not repeat the password.
+    /// Why the user name or the password cannot be used. The reason never includes the password.
     pub(crate) fn refuse(&self, username: &str, password: &str) -> Option<String> {
         let Self { title, max_length, is_kept } = *self;
-        let plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
         if !(1..=max_length).contains(&username.len())
-            || !username.chars().all(plain)
+            || !username.chars().all(is_allowed)
             || username.starts_with('-')
         {
             Some(format!(
@@ -32,7 +33,9 @@ impl Names {
                  and not begin with \"-\""
             ))
         } else if is_kept(username) {
-            Some(format!("the username {username} is kept for Quorate or {title}: choose another"))
+            Some(format!(
+                "the username {username} is reserved for Quorate or {title}: choose another"
+            ))
         } else if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) {
             Some(format!("the password must have 1 to {MAX_PASSWORD_BYTES} bytes"))
         } else if password.contains(char::is_control) {
@@ -43,13 +46,13 @@ impl Names {
     }
 }
 
-/// The refusal of an option that is in a list of ours, by reason. A name there that ends in `*`
-/// stands for all that begin so.
-pub(crate) fn reserved(ours: &[(&str, &str)], name: &str) -> Option<String> {
+/// Why a user cannot set the option `name`, if Quorate manages it. `managed` pairs each reason with
+/// the names that it applies to. A name that ends in `*` matches every name with that prefix.
+pub(crate) fn reserved(managed: &[(&str, &str)], name: &str) -> Option<String> {
     let matches = |pattern: &str| match pattern.strip_suffix('*') {
-        Some(beginning) => name.starts_with(beginning),
+        Some(prefix) => name.starts_with(prefix),
         None => name == pattern,
     };
-    let (reason, _) = ours.iter().find(|(_, names)| names.split_whitespace().any(matches))?;
+    let (reason, _) = managed.iter().find(|(_, names)| names.split_whitespace().any(matches))?;
     Some(format!("Quorate sets it, because {reason}. Remove it"))
 }

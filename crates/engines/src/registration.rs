@@ -7,10 +7,10 @@ use crate::{Driver, Notation, Setup};
 /// One engine of this build.
 pub(crate) struct Registration {
     pub profile: &'static EngineProfile,
-    /// Makes the driver for one member. Its variant matches the profile's kind.
+    /// Creates the driver for one member. The driver's variant matches the profile's kind.
     pub open: fn(Setup) -> Driver,
     pub client: ClientUsage,
-    /// An engine that never has transactions to save has no notation.
+    /// `None` for an engine that never has errant transactions to save.
     pub notation: Option<Notation>,
 }
 

@@ -29,17 +29,17 @@ fn find(name: &str) -> Option<&'static Registration> {
     ENGINES.iter().find(|engine| engine.profile.name == name)
 }
 
-/// The driver of the engine with that name, for one member.
+/// Creates one member's driver for the engine called `name`.
 pub fn open(name: &str, setup: Setup) -> Option<Driver> {
     find(name).map(|engine| (engine.open)(setup))
 }
 
-/// How the engine with that name writes transactions.
+/// How to read and print the transaction logs of the engine called `engine`.
 pub fn notation(engine: &str) -> Option<&'static Notation> {
     find(engine)?.notation.as_ref()
 }
 
-/// The account that has every privilege. On some engines that is the administrator's.
+/// The login that has every privilege. On some engines that is the administrator's.
 pub fn superuser(engine: &str, keys: &Keyring) -> Login {
     match Dialect::of(engine) {
         Some(Dialect::MySql) => mysql::accounts::superuser(keys),
@@ -64,7 +64,8 @@ pub fn client_command(
     command
 }
 
-/// A command line to show to people. It asks for the password.
+/// A command line or instructions that tell a user how to connect. The command asks for the
+/// password.
 pub fn connect_hint(
     engine: &EngineProfile,
     address: &Address,

@@ -1,4 +1,5 @@
-//! A drill's numbered rows, written as any client would: over the network, as the administrator.
+//! Writes and reads a drill's numbered rows as any client would: over the network, as the
+//! administrator.
 
 use std::collections::BTreeSet;
 
@@ -6,31 +7,40 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use quorate_api::Address;
 use secrecy::SecretString;
+use tokio_postgres::Config;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Config, SimpleQueryMessage};
 
 use crate::endpoint::{Endpoint, PostgresClient};
 use crate::{Dialect, Trust};
 
-/// Why a statement did not go through. It may have been committed all the same.
+/// Why a statement failed. It may have been committed all the same.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    /// The schema was to be made, and is there.
+    /// The schema cannot be created, because it exists already.
     #[error("the schema {} exists", Scratch::SCHEMA)]
     Exists,
-    /// The table is not there.
+    /// The table does not exist.
     #[error("the schema {} has no table", Scratch::SCHEMA)]
     Missing,
-    /// Anything else.
+    /// Any other error, with its message.
     #[error("{0}")]
     Other(String),
 }
 
+// MySQL's error codes.
+const DATABASE_EXISTS: u16 = 1007;
+const NO_SUCH_DATABASE: u16 = 1049;
+const NO_SUCH_TABLE: u16 = 1146;
+
 impl From<mysql_async::Error> for ClientError {
     fn from(error: mysql_async::Error) -> Self {
         match &error {
-            mysql_async::Error::Server(it) if it.code == 1007 => Self::Exists,
-            mysql_async::Error::Server(it) if [1049, 1146].contains(&it.code) => Self::Missing,
+            mysql_async::Error::Server(server) if server.code == DATABASE_EXISTS => Self::Exists,
+            mysql_async::Error::Server(server)
+                if [NO_SUCH_DATABASE, NO_SUCH_TABLE].contains(&server.code) =>
+            {
+                Self::Missing
+            }
             _ => Self::Other(error.to_string()),
         }
     }
@@ -39,9 +49,9 @@ impl From<mysql_async::Error> for ClientError {
 impl From<tokio_postgres::Error> for ClientError {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error() {
-            Some(it) if *it.code() == SqlState::DUPLICATE_SCHEMA => Self::Exists,
-            Some(it) if *it.code() == SqlState::UNDEFINED_TABLE => Self::Missing,
-            Some(it) => Self::Other(it.message().to_owned()),
+            Some(server) if *server.code() == SqlState::DUPLICATE_SCHEMA => Self::Exists,
+            Some(server) if *server.code() == SqlState::UNDEFINED_TABLE => Self::Missing,
+            Some(server) => Self::Other(server.message().to_owned()),
             None => Self::Other(error.to_string()),
         }
     }
@@ -53,20 +63,20 @@ impl From<std::io::Error> for ClientError {
     }
 }
 
-enum Wire {
+enum Connection {
     MySql(Conn),
     Postgres(PostgresClient),
 }
 
-/// A connection for the scratch schema. No call has a deadline of its own.
-pub struct Scratch(Wire);
+/// A connection that works on the drill's schema. No call has a timeout of its own.
+pub struct Scratch(Connection);
 
 impl Scratch {
-    /// Its name. On MySQL it is a database.
+    /// The name of the drill's schema. On MySQL it is a database.
     pub const SCHEMA: &str = "quorate_drill";
     const TABLE: &str = "quorate_drill.numbered";
 
-    /// Logs in, over TLS if it is given something to trust.
+    /// Logs in, over TLS if `trust` is given.
     pub async fn open(
         dialect: Dialect,
         address: &Address,
@@ -74,42 +84,41 @@ impl Scratch {
         password: &SecretString,
         trust: Option<Trust>,
     ) -> Result<Self, ClientError> {
-        let (address, user, password) = (address.clone(), user.to_owned(), password.clone());
-        let endpoint = Endpoint { address, user, password, trust };
+        let endpoint = Endpoint {
+            address: address.clone(),
+            user: user.to_owned(),
+            password: password.clone(),
+            trust,
+        };
         if dialect == Dialect::MySql {
-            // Or an answer would be no acknowledgement, and a check would see only some rows.
+            // Without autocommit, a reply would not acknowledge a commit. With a user's
+            // `sql_select_limit`, a check would see only some of the rows.
             let session = "SET autocommit = 1, sql_select_limit = 18446744073709551615";
             let options = endpoint.mysql_options().init(vec![session]);
-            return Ok(Self(Wire::MySql(Conn::new(options).await?)));
+            return Ok(Self(Connection::MySql(Conn::new(options).await?)));
         }
         let mut config = Config::new();
         config.dbname(crate::postgres::DATABASE).application_name("quorate drill");
-        Ok(Self(Wire::Postgres(endpoint.postgres::<ClientError>(&mut config).await?)))
+        Ok(Self(Connection::Postgres(endpoint.postgres::<ClientError>(&mut config).await?)))
     }
 
-    /// The first value of each row.
+    /// Runs SQL, and returns the first value of each row.
     async fn run(&mut self, sql: &str) -> Result<Vec<String>, ClientError> {
         Ok(match &mut self.0 {
-            Wire::MySql(connection) => {
+            Connection::MySql(connection) => {
                 let rows: Vec<mysql_async::Row> = connection.query(sql).await?;
                 rows.iter().filter_map(|row| row.get_opt(0)?.ok()).collect()
             }
-            Wire::Postgres(PostgresClient { client, .. }) => {
-                let value = |message: &SimpleQueryMessage| match message {
-                    SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()??.to_owned()),
-                    _ => None,
-                };
-                client.simple_query(sql).await?.iter().filter_map(value).collect()
-            }
+            Connection::Postgres(client) => client.first_values(sql).await?,
         })
     }
 
-    /// Makes the schema. It fails if there is one, which may be another drill's.
+    /// Creates the schema. It fails if the schema exists, because another drill may be using it.
     pub async fn claim(&mut self) -> Result<(), ClientError> {
         self.run(&format!("CREATE SCHEMA {}", Self::SCHEMA)).await.map(drop)
     }
 
-    /// Makes the table, and the schema too if a failover has lost it.
+    /// Creates the table, and the schema too if a failover has lost it.
     pub async fn create_table(&mut self) -> Result<(), ClientError> {
         self.run(&format!("CREATE SCHEMA IF NOT EXISTS {}", Self::SCHEMA)).await?;
         let table = format!("CREATE TABLE IF NOT EXISTS {} (id BIGINT PRIMARY KEY)", Self::TABLE);
@@ -121,15 +130,15 @@ impl Scratch {
         self.run(&format!("INSERT INTO {} VALUES ({row})", Self::TABLE)).await.map(drop)
     }
 
-    /// Every row that is there.
+    /// The IDs of all rows in the table.
     pub async fn rows(&mut self) -> Result<BTreeSet<u64>, ClientError> {
         match self.run(&format!("SELECT id FROM {}", Self::TABLE)).await {
             Err(ClientError::Missing) => Ok(BTreeSet::new()),
-            rows => Ok(rows?.iter().filter_map(|it| it.parse().ok()).collect()),
+            rows => Ok(rows?.iter().filter_map(|id| id.parse().ok()).collect()),
         }
     }
 
-    /// Drops the table and the schema, if they are there.
+    /// Drops the table and the schema, if they exist.
     pub async fn clear(&mut self) -> Result<(), ClientError> {
         self.run(&format!("DROP TABLE IF EXISTS {}", Self::TABLE)).await?;
         self.run(&format!("DROP SCHEMA IF EXISTS {}", Self::SCHEMA)).await.map(drop)

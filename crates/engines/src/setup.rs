@@ -1,4 +1,4 @@
-//! What a driver knows of its member.
+//! What a driver knows about its member, and logins to other members.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// For making files that no server will run on.
+    /// A setup with placeholder values, for rendering configuration that no server will run on.
     pub fn blank() -> Self {
         let address = Address { host: "127.0.0.1".into(), port: 4000 };
         Self { programs: None, address, memory_bytes: None, keys: watch::channel(Arc::default()).1 }
@@ -45,8 +45,9 @@ impl Setup {
         Address { host: host.to_owned(), port: self.address.port }
     }
 
-    /// Logs in as a peer, with whichever password that server has by now.
-    pub(crate) async fn as_peer<T>(
+    /// Logs in to another member. During a rotation that server may have the old or the new
+    /// password, so each is tried.
+    pub(crate) async fn with_peer_passwords<T>(
         &self,
         log_in: impl AsyncFn(&Password) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -60,38 +61,49 @@ impl Setup {
         outcome
     }
 
-    /// That password, for a server or a program that takes only one. Nothing is asked while there
-    /// is no choice.
-    pub(crate) async fn peer_password<T>(
+    /// The members' password that another server accepts now, for a program that can be given only
+    /// one. If there is only one candidate, no login is tried.
+    pub(crate) async fn accepted_peer_password<T>(
         &self,
         log_in: impl AsyncFn(&Password) -> Result<T, Error>,
     ) -> Password {
-        const PATIENCE: Duration = Duration::from_secs(1);
+        const TIMEOUT: Duration = Duration::from_secs(1);
         let keys = self.keys();
-        let search = self.as_peer(async |it| log_in(it).await.map(|_| it.clone()));
+        let search = self
+            .with_peer_passwords(async |password| log_in(password).await.map(|_| password.clone()));
         if keys.peer_passwords().count() > 1
-            && let Ok(Ok(found)) = tokio::time::timeout(PATIENCE, search).await
+            && let Ok(Ok(found)) = tokio::time::timeout(TIMEOUT, search).await
         {
             return found;
         }
         keys.peer_password.clone()
     }
 
-    /// Whether its own server, which speaks nothing but TLS, shows the present certificate.
+    /// Whether the member's own server, which speaks only TLS, presents the current certificate.
     pub(crate) async fn shows_certificate(&self) -> Result<bool, Error> {
         let handshake = async {
             self.trust()
                 .shake_hands(TcpStream::connect(self.own_address().to_string()).await?)
                 .await
         };
-        Ok(tls::is_current(handshake.await.map_err(|it| tls::failure(&it))?, &self.keys()).await)
+        Ok(tls::is_current(handshake.await.map_err(|error| tls::failure(&error))?, &self.keys())
+            .await)
     }
 }
 
-/// Whether a login was let in.
+/// Whether the server accepted a login. Errors other than a denial are passed on.
 pub(crate) fn is_accepted<T>(login: Result<T, Error>) -> Result<bool, Error> {
     match login {
         Err(Error::Denied(_)) => Ok(false),
         login => login.map(|_| true),
     }
+}
+
+/// Fails a login that gets no answer within `deadline`.
+pub(crate) async fn log_in_within<T>(
+    deadline: Duration,
+    login: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let timed_out = |_| Error::Connect(format!("no answer to a login in {deadline:?}"));
+    tokio::time::timeout(deadline, login).await.map_err(timed_out)?
 }

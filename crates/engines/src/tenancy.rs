@@ -30,6 +30,15 @@ pub struct Account {
     pub port: Option<u64>,
 }
 
+impl Account {
+    /// The client's arguments that choose the loopback port, if there is one.
+    pub(crate) fn loopback_arguments(&self) -> impl Iterator<Item = String> {
+        self.port
+            .into_iter()
+            .flat_map(|port| ["--host=127.0.0.1".to_owned(), format!("--port={port}")])
+    }
+}
+
 /// Reads the password as a line of octal escapes, with no program that would get it as an argument.
 const READ_PASSWORD: &str =
     r#"IFS= read -r line; secret=$(printf '%b.' "$line"); secret=${secret%.}"#;
@@ -106,17 +115,17 @@ impl Dialect {
     }
 
     /// Statements that make what a server lacks, and set the password.
-    pub fn create(self, tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
+    pub fn create(self, tenancy: &DatabaseAndOwner, state: &DatabaseState) -> Vec<String> {
         match self {
-            Self::Postgres => postgres::tenancy::create(tenancy, tenure),
-            Self::MySql => mysql::tenancy::create(tenancy, tenure),
+            Self::Postgres => postgres::tenancy::create(tenancy, state),
+            Self::MySql => mysql::tenancy::create(tenancy, state),
         }
     }
 
-    fn remove(self, tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
+    fn remove(self, tenancy: &DatabaseAndOwner, state: &DatabaseState) -> Vec<String> {
         match self {
             Self::Postgres => postgres::tenancy::remove(tenancy),
-            Self::MySql => mysql::tenancy::remove(tenancy, tenure),
+            Self::MySql => mysql::tenancy::remove(tenancy, state),
         }
     }
 
@@ -152,7 +161,7 @@ pub(crate) trait AdminConnection {
     async fn execute(&mut self, statement: &str) -> Result<String, Error>;
 
     /// Whether the owner gets in to the database, as one who could drop it.
-    async fn admits(&self, tenancy: &DatabaseAndOwner) -> Result<bool, Error>;
+    async fn can_owner_log_in(&self, tenancy: &DatabaseAndOwner) -> Result<bool, Error>;
 }
 
 /// Does the deed if the server takes writes, and then says what it has.
@@ -160,7 +169,7 @@ pub(crate) async fn manage_database(
     dialect: Dialect,
     mut server: impl AdminConnection,
     tenancy: &DatabaseAndOwner,
-    deed: DatabaseAction,
+    action: DatabaseAction,
 ) -> Result<DatabaseState, Error> {
     tenancy.validate(dialect.rules()).map_err(|it| Error::Configure(it.to_string()))?;
     let mut run = async |statements: Vec<String>| {
@@ -174,7 +183,7 @@ pub(crate) async fn manage_database(
         Ok::<_, Error>(last)
     };
     let found = Dialect::parse_state(&run(dialect.inspect(tenancy)).await?)?;
-    match deed {
+    match action {
         _ if !found.writable || found.is_privileged => return Ok(found),
         DatabaseAction::Inspect => {}
         DatabaseAction::Create => drop(run(dialect.create(tenancy, &found)).await?),
@@ -182,7 +191,7 @@ pub(crate) async fn manage_database(
     }
     let found = Dialect::parse_state(&run(dialect.inspect(tenancy)).await?)?;
     Ok(DatabaseState {
-        logs_in: found.has_database && found.has_owner && server.admits(tenancy).await?,
+        logs_in: found.has_database && found.has_owner && server.can_owner_log_in(tenancy).await?,
         ..found
     })
 }

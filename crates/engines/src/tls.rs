@@ -17,12 +17,12 @@ use tokio_rustls::client::TlsStream;
 use crate::Error;
 use crate::files::replace_private;
 
-/// The server's certificate, with its key and its authority.
+/// The file with the server's certificate, its key and its CA certificate.
 pub(crate) fn identity_file(data: &Path) -> PathBuf {
     data.with_extension("pem")
 }
 
-/// The authorities that it verifies other members by.
+/// The file with the CA certificates that verify other members.
 pub(crate) fn trust_file(data: &Path) -> PathBuf {
     data.with_extension("ca")
 }
@@ -32,10 +32,11 @@ pub(crate) fn write_files(data: &Path, keys: &Keyring) -> io::Result<()> {
     replace_private(&identity_file(data), keys.server.bundle() + &keys.server.authority)
 }
 
-/// A server whose certificate is turned down has answered, so it must not pass for a silent one.
+/// Converts a connection's error. A server whose certificate is rejected has answered, so that case
+/// must not look like an unreachable server.
 pub(crate) fn failure(error: &io::Error) -> Error {
-    let message = match error.get_ref().and_then(|it| it.downcast_ref()) {
-        // The library's words have the time in them, so the status would change every second.
+    let message = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        // The library's message includes the time, so the status would change every second.
         Some(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
             "its certificate has expired".to_owned()
         }
@@ -47,15 +48,15 @@ pub(crate) fn failure(error: &io::Error) -> Error {
     }
 }
 
-/// Whether the other end shows the keyring's present certificate.
+/// Whether the server at the other end presents the keyring's current certificate.
 pub(crate) async fn is_current(mut stream: TlsStream<TcpStream>, keys: &Keyring) -> bool {
-    // With a goodbye, so that the server logs no broken connection.
+    // Close the stream cleanly, so that the server logs no broken connection.
     stream.shutdown().await.ok();
-    let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    shown == CertificateDer::from_pem_slice(keys.server.chain.as_bytes()).ok().as_ref()
+    let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    presented == CertificateDer::from_pem_slice(keys.server.chain.as_bytes()).ok().as_ref()
 }
 
-/// What a client verifies a cluster's servers by.
+/// The name and the CA certificates by which a client verifies a cluster's servers.
 #[derive(Clone)]
 pub struct Trust {
     name: String,
@@ -63,12 +64,12 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// Trusts a server with that name and a certificate from one of those authorities, in PEM.
+    /// Trusts a server that has a certificate for `name` from one of `authorities`, which is PEM.
     pub(crate) fn new(name: &str, authorities: &str) -> Self {
         Self { name: name.to_owned(), authorities: authorities.to_owned() }
     }
 
-    /// That of a keyring.
+    /// Trusts the servers of the cluster that has this keyring.
     pub fn of(keys: &Keyring) -> Self {
         Self { name: keys.server_name.clone(), authorities: keys.authorities() }
     }
@@ -80,12 +81,13 @@ impl Trust {
             .with_danger_tls_hostname_override(Some(self.name))
     }
 
+    /// Asks a PostgreSQL server to switch to TLS, and then makes the handshake.
     pub(crate) async fn for_postgres(
         self,
         mut stream: TcpStream,
     ) -> io::Result<TlsStream<TcpStream>> {
-        const REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
-        stream.write_all(&REQUEST).await?;
+        const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+        stream.write_all(&SSL_REQUEST).await?;
         match stream.read_u8().await? {
             b'S' => self.shake_hands(stream).await,
             _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it does not offer TLS now")),

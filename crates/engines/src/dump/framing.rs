@@ -50,8 +50,8 @@ impl Framing {
         let postgres_frame = POSTGRES_FRAMES.iter().find(|(header, _)| comment == *header);
         let is_of_mysql = MYSQL_HEADERS.iter().any(|header| comment.starts_with(header));
         let closing = match (postgres_frame, is_of_mysql, syntax == Syntax::Postgres) {
-            (Some(_), _, false) => return Err(foreign("PostgreSQL", syntax)),
-            (_, true, true) => return Err(foreign("MySQL or MariaDB", syntax)),
+            (Some(_), _, false) => return Err(wrong_engine("PostgreSQL", syntax)),
+            (_, true, true) => return Err(wrong_engine("MySQL or MariaDB", syntax)),
             (Some((_, closing)), _, true) => closing,
             (_, true, false) => MYSQL_CLOSING,
             (None, false, _) => {
@@ -83,7 +83,7 @@ impl Framing {
 }
 
 /// The error for a dump of another family of servers.
-pub(super) fn foreign(family: &str, syntax: Syntax) -> Error {
+pub(super) fn wrong_engine(family: &str, syntax: Syntax) -> Error {
     let engine = match syntax {
         Syntax::Postgres => "PostgreSQL",
         Syntax::MySql(_) => "MySQL",
@@ -92,9 +92,9 @@ pub(super) fn foreign(family: &str, syntax: Syntax) -> Error {
     Error::Input(format!("it is a dump of {family}, and this cluster runs {engine}"))
 }
 
-/// The length of a harmless message at the start of a line. A dump tool that runs under
-/// `docker exec -t` or `2>&1` writes these into its dump.
-pub(super) fn noise(line: &[u8]) -> usize {
+/// The length of a prompt or warning at the start of a line, which is skipped. A dump tool that
+/// runs under `docker exec -t` or `2>&1` writes these into its dump.
+pub(super) fn tool_message_length(line: &[u8]) -> usize {
     const PROMPT: &[u8] = b"Enter password: ";
     const WARNINGS: [&[u8]; 4] =
         [b"mysqldump: [Warning]", b"mysqldump: Deprecated", b"Warning: ", b"pg_dump: warning:"];
@@ -116,7 +116,7 @@ pub(super) fn check_start(text: &[u8], line: u64, syntax: Syntax) -> Result<(), 
         return Ok(());
     }
     if is("PRAGMA") {
-        return Err(foreign("SQLite", syntax));
+        return Err(wrong_engine("SQLite", syntax));
     }
     let problem = if is("SOURCE") {
         "SOURCE reads another file; load the files one by one, or join them with cat"

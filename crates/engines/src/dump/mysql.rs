@@ -39,7 +39,7 @@ pub(super) struct Loader {
     connection: Connection,
     administrator: String,
     database: Option<String>,
-    /// What was there before the load.
+    /// The objects that existed before the load.
     existing: BTreeSet<Object>,
 }
 
@@ -166,9 +166,10 @@ struct Load<'a> {
     transaction: Transaction,
     users: Users,
     system_rows: SystemRows,
-    /// These wait for the end, because a grant needs its table or routine to exist.
+    /// The account changes, which are applied at the end because a grant needs its table or routine
+    /// to exist.
     account_changes: Vec<Change>,
-    /// The routines and events that the dump's own statements made.
+    /// The routines and events that the dump's own statements created.
     defined: BTreeSet<Object>,
     merge_views: Vec<(Object, String)>,
     report: &'a mut Report,
@@ -225,7 +226,7 @@ impl Load<'_> {
         }
     }
 
-    /// Makes the connection use the dump's current database, which is made if it is missing.
+    /// Makes the connection use the dump's current database, which is created if it is missing.
     async fn select_database(&mut self, line: u64) -> Result<(), Error> {
         let wanted = self.scope.database().filter(|database| !is_system(database));
         let Some(database) = wanted.filter(|&wanted| self.selected.as_deref() != Some(wanted))
@@ -300,7 +301,8 @@ impl Load<'_> {
                 self.connection.run(sql).await?;
                 self.defined.insert(object.clone());
             }
-            // The dump of one database names it around routines that were made under another collation.
+            // A dump of one database names that database in the `ALTER DATABASE` around routines
+            // that have another collation.
             Action::AlterDatabase(Some(name)) if self.scope.is_redirected(name) => {
                 self.connection.run(statement.edited(remove(&statement.head()[2..3]))).await?;
             }
@@ -354,7 +356,7 @@ impl Load<'_> {
         Ok(statement.edited(vec![(range, usable + " ")]))
     }
 
-    /// Makes what had to wait for the end of the dump.
+    /// Creates the views, programs and accounts that had to wait for the end of the dump.
     async fn finish(mut self) -> Result<LogPosition, Error> {
         self.commit().await?;
         self.connection.run(SESSION).await?;

@@ -135,7 +135,7 @@ impl Loader {
         };
         load.run_all().await?;
         if let Some(last_object) = load.last_object.take() {
-            load.hand_over(&last_object).await?;
+            load.transfer_ownership(&last_object).await?;
         }
         load.loader.connection.position().await.map(LogPosition::Number)
     }
@@ -151,11 +151,11 @@ struct Load<'a> {
     /// The objects of `database` that the dump must not replace. `None` until the loader has
     /// connected to that database.
     protected: Option<BTreeSet<String>>,
-    /// Whether the loader dropped its objects, so that the dump makes them again.
+    /// Whether the loader dropped the database's objects, so that the dump creates them again.
     is_reloading: bool,
     /// In a database that the user chose, the highest OID from before the load.
     last_object: Option<String>,
-    /// The `SET` statements that wait until the connection has entered it.
+    /// The `SET` statements that wait until the loader has connected to `database`.
     settings: Vec<String>,
     encoding: String,
     /// The roles that could log in before the load. They keep their attributes and passwords.
@@ -269,7 +269,8 @@ impl Load<'_> {
                     }
                     return Ok(());
                 }
-                // The server has rolled it all back. One by one, the statement at fault shows.
+                // The server has rolled the batch back. Running the statements one by one shows
+                // which failed.
                 Err(Error::Server { .. }) => {}
                 Err(error) => return Err(error),
             }
@@ -283,13 +284,13 @@ impl Load<'_> {
 
     async fn run_alone(&mut self, statement: Prepared) -> Result<(), Error> {
         let Prepared { action, sql, original } = &statement;
-        let mut harmless: &[&str] = if self.is_reloading { &[DUPLICATE_OBJECT] } else { &[] };
+        let mut ignored_errors: &[&str] = if self.is_reloading { &[DUPLICATE_OBJECT] } else { &[] };
         match action {
             Action::Begin => self.open_transaction = Some(original.line),
             Action::End => self.open_transaction = None,
-            Action::CreateRole(_) => harmless = &[DUPLICATE_OBJECT],
-            Action::CreateSchema => harmless = &["42P06"],
-            Action::Clean => harmless = &MISSING,
+            Action::CreateRole(_) => ignored_errors = &[DUPLICATE_OBJECT],
+            Action::CreateSchema => ignored_errors = &["42P06"],
+            Action::Clean => ignored_errors = &MISSING,
             Action::Destroy(names) => {
                 let destroyed = conflicts::destroyed(names, self.protected.get_or_insert_default());
                 if !destroyed.is_empty() {
@@ -297,7 +298,7 @@ impl Load<'_> {
                     return Err(Error::WouldReplace(some_of(names)));
                 }
                 if original.head()[0].is("DROP") {
-                    harmless = &MISSING;
+                    ignored_errors = &MISSING;
                 }
             }
             Action::CreateLargeObject(id) if self.is_reloading => {
@@ -315,8 +316,11 @@ impl Load<'_> {
             _ => self.run_with_roles(sql, original).await,
         };
         match outcome {
-            // In a transaction any error loses all that came before it.
-            Err(error) if error.has_code(harmless) && self.open_transaction.is_none() => Ok(()),
+            // Inside a transaction no error can be ignored, because it rolls back the earlier
+            // statements.
+            Err(error) if error.has_code(ignored_errors) && self.open_transaction.is_none() => {
+                Ok(())
+            }
             rows => rows.map(|rows| self.record(statement, rows)),
         }
     }

@@ -14,7 +14,7 @@ pub struct Report {
     pub tables: BTreeMap<String, u64>,
     /// The users and roles that were made.
     pub users: BTreeSet<String>,
-    /// Each table that is now stored in another way, with the way that the dump asked for.
+    /// Each table whose storage was converted, with the storage that the dump asked for.
     pub converted: BTreeMap<String, String>,
     /// Each way in which the result differs from the dump, with what it applies to.
     #[serde(serialize_with = "as_sentences")]
@@ -55,7 +55,7 @@ fn as_sentences<S: serde::Serializer>(
     }))
 }
 
-/// The first few of some names, for a message.
+/// Lists the first few names for a message, and says how many more there are.
 pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 12;
     let mut names = names.into_iter();

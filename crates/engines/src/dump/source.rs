@@ -22,7 +22,7 @@ type Reader = Box<dyn Read + Send>;
 /// Items go to the loader in batches of about this many bytes, and at most two batches wait.
 const BATCH: usize = 256 << 10;
 
-/// Formats that people mistake for a dump, by their first bytes, each with its cure.
+/// Formats that people mistake for a dump, by their first bytes, each with advice.
 const OTHER_FORMATS: [(&[u8], &str); 5] = [
     (b"BZh", "it is compressed with bzip2; pipe it through bzcat, and use -f -"),
     (b"\xfd7zXZ", "it is compressed with xz; pipe it through xzcat, and use -f -"),
@@ -82,12 +82,13 @@ impl Dump {
         if head.starts_with(b"PGDMP") || head.starts_with(b"toc.dat\0") {
             return Ok(Self::new(Content::Archive(reader), size, bytes_read));
         }
-        if let Some((_, cure)) = OTHER_FORMATS.iter().find(|(magic, _)| head.starts_with(magic)) {
-            return Err(Error::Input((*cure).into()));
+        if let Some((_, advice)) = OTHER_FORMATS.iter().find(|(magic, _)| head.starts_with(magic)) {
+            return Err(Error::Input((*advice).into()));
         }
         if head.get(257..262) == Some(b"ustar") {
-            let cure = "it is a tar archive, and not pg_dump's; unpack it, and load the dump in it";
-            return Err(Error::Input(cure.into()));
+            let advice =
+                "it is a tar archive, and not pg_dump's; unpack it, and load the dump in it";
+            return Err(Error::Input(advice.into()));
         }
         let text =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
@@ -104,7 +105,7 @@ impl Dump {
         self.bytes_read.clone()
     }
 
-    /// Whether it is in one of pg_dump's formats that only `pg_restore` reads.
+    /// Whether the dump is in one of pg_dump's formats that only `pg_restore` reads.
     pub fn needs_pg_restore(&self) -> bool {
         !matches!(self.content, Content::Sql(_))
     }
@@ -120,7 +121,9 @@ impl Dump {
         pg_restore.arg("--file=-").args((!is_redirected).then_some("--create"));
         let text: Reader = match self.content {
             Content::Sql(text) => text,
-            _ if syntax != Syntax::Postgres => return Err(framing::foreign("PostgreSQL", syntax)),
+            _ if syntax != Syntax::Postgres => {
+                return Err(framing::wrong_engine("PostgreSQL", syntax));
+            }
             Content::Archive(archive) => Box::new(Restored::start(&mut pg_restore, archive)?),
             Content::Directory(path) => {
                 Box::new(Restored::start(pg_restore.arg("--").arg(path), Box::new(io::empty()))?)
@@ -168,7 +171,7 @@ impl Read for Counted {
 struct Restored {
     child: Child,
     sql: ChildStdout,
-    complaints: Option<JoinHandle<io::Result<String>>>,
+    errors: Option<JoinHandle<io::Result<String>>>,
 }
 
 impl Restored {
@@ -184,8 +187,8 @@ impl Restored {
         };
         // If this copy fails, pg_restore misses the rest of the archive and reports that.
         thread::spawn(move || io::copy(&mut archive, &mut stdin));
-        let complaints = Some(thread::spawn(move || io::read_to_string(stderr)));
-        Ok(Self { child, sql, complaints })
+        let errors = Some(thread::spawn(move || io::read_to_string(stderr)));
+        Ok(Self { child, sql, errors })
     }
 }
 
@@ -195,14 +198,14 @@ impl Read for Restored {
         if length > 0 || self.child.wait()?.success() {
             return Ok(length);
         }
-        let complaints = self.complaints.take().and_then(|thread| thread.join().ok()?.ok());
-        let complaints = complaints.unwrap_or_default();
-        let cause = if complaints.contains("unsupported version") {
+        let errors = self.errors.take().and_then(|thread| thread.join().ok()?.ok());
+        let errors = errors.unwrap_or_default();
+        let cause = if errors.contains("unsupported version") {
             "a newer pg_dump made it; dump it again in the plain format"
         } else {
             "the dump is truncated or damaged"
         };
-        Err(io::Error::other(format!("{cause} ({})", complaints.trim())))
+        Err(io::Error::other(format!("{cause} ({})", errors.trim())))
     }
 }
 

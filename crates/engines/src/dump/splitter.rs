@@ -10,8 +10,8 @@ use super::Error;
 use super::framing::{self, Framing};
 use super::tokens::{self, Cursor, Statement, Syntax, is_word_byte};
 
-/// Neither kind of server accepts a longer statement or row.
-const LONGEST_STATEMENT: usize = 1 << 30;
+/// Neither MySQL nor PostgreSQL accepts a longer statement or row.
+const MAX_STATEMENT_BYTES: usize = 1 << 30;
 
 /// The rows of a `COPY` are passed on in pieces of about this size.
 const ROWS_AT_ONCE: usize = 128 << 10;
@@ -48,7 +48,7 @@ enum Open {
     Rows,
 }
 
-/// What keeps a semicolon from ending a statement of PostgreSQL.
+/// What keeps a semicolon from ending a PostgreSQL statement.
 #[derive(Default)]
 struct Nesting {
     parentheses: u32,
@@ -137,7 +137,7 @@ impl<R: BufRead> Splitter<R> {
     fn read_line(&mut self) -> Result<bool, Error> {
         self.line.clear();
         self.scanned = 0;
-        let room = LONGEST_STATEMENT.saturating_sub(self.sql.len());
+        let room = MAX_STATEMENT_BYTES.saturating_sub(self.sql.len());
         let length = (&mut self.input).take(room as u64).read_until(b'\n', &mut self.line)?;
         if length == room {
             let problem = "the statement is longer than 1 GiB, which no server accepts";
@@ -159,7 +159,7 @@ impl<R: BufRead> Splitter<R> {
         let mut rows = Vec::with_capacity(ROWS_AT_ONCE + 1024);
         while rows.len() < ROWS_AT_ONCE && !is_end(&self.line) {
             if !self.read_line()? {
-                return Err(self.cut_short("among the rows of a table"));
+                return Err(self.truncated("among the rows of a table"));
             }
             if !is_end(&self.line) {
                 rows.extend_from_slice(&self.line);
@@ -174,7 +174,7 @@ impl<R: BufRead> Splitter<R> {
 
     /// Handles a line that is meant for the client or for people, if this is one.
     fn client_line(&mut self) -> Result<Option<Item>, Error> {
-        self.scanned = framing::noise(&self.line);
+        self.scanned = framing::tool_message_length(&self.line);
         let (line, number) = (self.line[self.scanned..].trim_ascii(), self.line_number);
         let word = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
         let argument = line[word.len()..].trim_ascii();
@@ -214,7 +214,7 @@ impl<R: BufRead> Splitter<R> {
             } else {
                 if start.is_none() && self.syntax == Syntax::Postgres && rest.starts_with(b"/*!40")
                 {
-                    return Err(framing::foreign("MySQL or MariaDB", self.syntax));
+                    return Err(framing::wrong_engine("MySQL or MariaDB", self.syntax));
                 }
                 let (length, is_code) = self.scan_code(rest);
                 if is_code && start.is_none() {
@@ -255,7 +255,8 @@ impl<R: BufRead> Splitter<R> {
         closed_after.unwrap_or(rest.len())
     }
 
-    /// Reads a little outside strings and comments. Returns its length, and whether it is SQL.
+    /// Reads the next piece of text outside strings and comments. Returns its length, and whether
+    /// it is SQL.
     fn scan_code(&mut self, rest: &[u8]) -> (usize, bool) {
         let is_postgres = self.syntax == Syntax::Postgres;
         match rest[0] {
@@ -353,11 +354,11 @@ impl<R: BufRead> Splitter<R> {
                 String::from_utf8_lossy(&self.delimiter),
                 self.first_line
             );
-            Err(self.cut_short(&place))
+            Err(self.truncated(&place))
         } else if !matches!(self.open, Open::Nothing) {
-            Err(self.cut_short("in a comment"))
+            Err(self.truncated("in a comment"))
         } else if let Some(closing) = self.framing.missing_closing() {
-            Err(self.cut_short(&format!("without its closing \"{closing}\"")))
+            Err(self.truncated(&format!("without its closing \"{closing}\"")))
         } else if !self.has_statements {
             Err(Error::Input(
                 "it holds no SQL statement; check that the dump tool succeeded".into(),
@@ -367,7 +368,7 @@ impl<R: BufRead> Splitter<R> {
         }
     }
 
-    fn cut_short(&self, place: &str) -> Error {
+    fn truncated(&self, place: &str) -> Error {
         Error::Input(format!(
             "the dump is truncated: it ends on line {}, {place}. Copy or dump it again",
             self.line_number

@@ -18,7 +18,7 @@ pub(super) enum Syntax {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Statement {
     pub sql: Vec<u8>,
-    /// The line of the dump on which it begins.
+    /// The line of the dump on which the statement begins.
     pub line: u64,
     pub syntax: Syntax,
     /// Whether a backslash in an ordinary string escapes the next character.
@@ -80,17 +80,17 @@ impl Token<'_> {
         self.start..self.start + self.text.len()
     }
 
-    /// Whether it is that keyword or symbol. Quoted text never is.
+    /// Whether the token is this keyword or symbol. Quoted text never is.
     pub fn is(&self, word: &str) -> bool {
         self.text.eq_ignore_ascii_case(word.as_bytes())
     }
 
-    /// Whether it is one of these keywords, which are separated by spaces.
+    /// Whether the token is one of these keywords, which are separated by spaces.
     pub fn is_any(&self, words: &str) -> bool {
         words.split(' ').any(|word| self.is(word))
     }
 
-    /// The bytes that it stands for, without quotes and escapes.
+    /// The token's bytes, without quotes and escapes.
     pub fn value(&self) -> Vec<u8> {
         let [quote @ (b'\'' | b'"' | b'`'), inner @ .., _] = self.text else {
             let is_folded = self.folds_case && self.kind == Kind::Word;
@@ -262,7 +262,7 @@ impl<'a> Iterator for Tokens<'a> {
 pub(super) struct Cursor<'a>(pub &'a [Token<'a>]);
 
 impl<'a> Cursor<'a> {
-    /// Passes these keywords and symbols, which are separated by spaces, if they come next.
+    /// Consumes these keywords and symbols, which are separated by spaces, if they come next.
     pub fn eat(&mut self, words: &str) -> bool {
         let mut rest = self.0.iter();
         let is_next = words.split(' ').all(|word| rest.next().is_some_and(|token| token.is(word)));
@@ -272,7 +272,7 @@ impl<'a> Cursor<'a> {
         is_next
     }
 
-    /// Passes the first of these phrases that comes next, and returns it.
+    /// Consumes the first of these phrases that comes next, and returns it.
     pub fn eat_any<'p>(&mut self, phrases: &[&'p str]) -> Option<&'p str> {
         phrases.iter().copied().find(|phrase| self.eat(phrase))
     }
@@ -292,7 +292,7 @@ impl<'a> Cursor<'a> {
         Some(if self.eat(".") { (Some(first), self.name()?) } else { (None, first) })
     }
 
-    /// Passes a pair of parentheses if one comes next, and returns what is inside.
+    /// Consumes a pair of parentheses if one comes next, and returns what is inside.
     pub fn parenthesized(&mut self) -> Option<&'a [Token<'a>]> {
         let inner = self.0.split_first().filter(|(first, _)| first.is("("))?.1;
         let length = position_outside_parentheses(inner, ")")?;

@@ -14,11 +14,12 @@ use crate::Error;
 /// The point to which a backup is to be recovered.
 #[derive(Clone)]
 pub struct RecoveryTarget {
-    /// The transactions that the backup may hold by itself.
+    /// The transactions that the backup may hold without any log replay.
     pub base: History,
-    /// The transactions that the data is to hold in the end, unless `time` comes first.
+    /// The transactions that the restored data must hold, unless `time` is reached first.
     pub holds: History,
-    /// `holds`, and every other transaction that the backup may hold.
+    /// `holds`, plus every other transaction that the backup may contain. It gives the timelines to
+    /// follow.
     pub line: History,
     /// No commit later than this time is replayed.
     pub time: Option<Timestamp>,
@@ -27,7 +28,8 @@ pub struct RecoveryTarget {
 /// One engine's backups. Each stream ends early when its other end is closed.
 #[async_trait(?Send)]
 pub trait Backups {
-    /// Writes a backup of a running server to `output`. The folder `scratch` does not exist yet.
+    /// Writes a backup of a running server to `output`. `scratch` is a temporary folder, which does
+    /// not exist yet.
     async fn back_up(
         &self,
         runner: &dyn Runner,

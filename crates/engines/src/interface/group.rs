@@ -22,8 +22,8 @@ pub struct GroupEntry {
     pub member: Ordinal,
     /// Whether the server starts the group, alone.
     pub bootstraps: bool,
-    /// What the server's data holds. If that is nothing, a bootstrap member begins a new history, and
-    /// any other member gets a copy.
+    /// The transactions that the data holds. If there are none, a bootstrap member begins a new
+    /// history, and any other member gets a copy.
     pub held: History,
     /// The other members' servers, the best donor first.
     pub peers: Vec<(Ordinal, Address)>,
@@ -47,10 +47,12 @@ pub trait GroupEngine: SqlServer {
     fn serve(&self, data: &Path, settings: &Settings, entry: &GroupEntry)
     -> Result<Command, Error>;
 
-    /// When data that a copy replaced was last set aside, because it may have rows of its own.
+    /// When a copy last replaced data that was then kept, because it may have rows that no other
+    /// member has.
     fn superseded_at(&self, data: &Path) -> Option<Timestamp>;
 
-    /// Whether the server that started last has found a component. It accepts logins only much later.
+    /// Whether the most recently started server has joined a primary component. The server accepts
+    /// logins only much later.
     fn has_found_component(&self) -> bool;
 
     /// Whether a server that exited with this message merely found no component to join.
@@ -67,7 +69,8 @@ pub struct GroupReading {
     pub position: Position,
     /// The server's version.
     pub version: String,
-    /// The server's state in the group. There is none once it has given up, and needs a restart.
+    /// The server's state in the group. It is `None` if the server has disconnected for good, and
+    /// needs a restart.
     pub state: Option<GroupState>,
     /// See [`quorate_protocol::Membership::component`].
     pub component: BTreeMap<Source, Ordinal>,
@@ -79,16 +82,16 @@ pub struct GroupReading {
     pub closed: bool,
     /// Whether the server is in the middle of a schema change.
     pub changes_schema: bool,
-    /// Whether the server asks the others to wait for it.
+    /// Whether the server asks the others to pause their writes until it has caught up.
     pub requests_flow_control: bool,
-    /// How long the server lets a peer be silent.
+    /// How long another server may be silent before this one suspects it.
     pub detect_after: Option<Duration>,
 }
 
 /// A connection to the member's own server. Each step may be repeated.
 #[async_trait(?Send)]
 pub trait GroupSession {
-    /// Reads the server.
+    /// Reads the server's state.
     async fn read(&mut self) -> Result<GroupReading, Error>;
 
     /// Ends every client's session, and returns once no commit of theirs is in progress.
@@ -103,9 +106,10 @@ pub trait GroupSession {
     /// Drops a server that has exited from the component.
     async fn expel(&mut self, server: &Source) -> Result<(), Error>;
 
-    /// Forgets the expelled servers. While they are listed, each change of the component waits for them.
+    /// Clears the list of expelled servers. While they are listed, each change of the component
+    /// waits for them.
     async fn forget_expelled(&mut self) -> Result<(), Error>;
 
-    /// Sets how long a peer may be silent.
+    /// Sets how long another server may be silent before this one suspects it.
     async fn set_detect_after(&mut self, limit: Duration) -> Result<(), Error>;
 }

@@ -15,7 +15,8 @@ pub trait Maintenance {
     /// One round of the work that every member does for itself.
     async fn on_any_member(&mut self, warn: Warn<'_>) -> Result<(), Error>;
 
-    /// One round of the primary's work, which the others get through replication. It writes as a
-    /// client does, so a fence ends it. `peers` are the other members that hold data.
+    /// One round of the primary's work, which reaches the others through replication. It writes
+    /// through a client's session, so a fence ends it. `peers` are the other members that hold
+    /// data.
     async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error>;
 }

@@ -1,7 +1,7 @@
 //! The traits through which the agent uses an engine.
 //!
-//! No method has a default, so a new driver compiles only once it has answered every step. A driver
-//! for which a step is unnecessary implements it as a no-op, and says why that is safe.
+//! No method has a default, so a new driver compiles only once it implements every step. A driver
+//! that does not need a step implements it as a no-op, and says why that is safe.
 
 pub(crate) mod backups;
 pub(crate) mod group;

@@ -20,8 +20,8 @@ pub trait ReplicatedEngine: SqlServer {
     fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error>;
 
     /// Helps a server that runs but does not accept logins yet. The driver may stop the server, or
-    /// make it receive from the primary, but never lets it acknowledge. Returns the reason if nothing
-    /// can be done.
+    /// make it receive from the primary, but never lets it acknowledge commits. Returns the reason
+    /// if the driver cannot help.
     fn assist_startup(
         &self,
         data: &Path,
@@ -52,8 +52,8 @@ pub trait Copier {
     /// Fetches the donor's data into a folder that does not exist yet.
     async fn copy(&self, runner: &dyn Runner, donor: &Address, into: &Path) -> Result<(), Error>;
 
-    /// Removes from `data` what the primary lacks, and fetches the rest. The server was stopped
-    /// cleanly. If the rewind fails, the data is of no use afterwards.
+    /// Removes from `data` the writes that the primary lacks, and fetches the rest. The server must
+    /// have been stopped cleanly. If the rewind fails, the data is unusable.
     async fn rewind(
         &self,
         runner: &dyn Runner,
@@ -96,7 +96,7 @@ pub struct Reading {
     pub writable: bool,
     /// Whether ordinary clients can log in.
     pub online: bool,
-    /// Whether a transaction has its number and is not committed yet.
+    /// Whether a transaction has been given its ID and is not committed yet.
     pub committing: bool,
     /// How many acknowledgements a commit waits for.
     pub acks: usize,
@@ -106,13 +106,14 @@ pub struct Reading {
     pub blocks_logins: bool,
     /// The disks that may replicate from the server.
     pub admitted: BTreeSet<DiskId>,
-    /// Whether the account of an admitted disk has a password that is no longer the members'.
+    /// Whether the replication account of an admitted disk has an outdated password.
     pub has_stale_logins: bool,
     /// The disks that replicate from the server.
     pub attached: BTreeSet<DiskId>,
-    /// A change that a user has made to the server, and that puts the data at risk.
+    /// A description of a change that a user has made to the server, and that puts the data at
+    /// risk.
     pub hazard: Option<String>,
-    /// The source that the server replicates from, or last did.
+    /// The server's current or most recent replication source.
     pub upstream: Option<Upstream>,
 }
 
@@ -135,7 +136,8 @@ pub enum ServerMode {
     Any,
     /// The server can lead only after [`Session::promote`].
     Replica,
-    /// The server's log grows even with no client, so it is fenced only after [`Session::step_down`].
+    /// The server writes to its log even with no client, so it is fenced only after
+    /// [`Session::step_down`].
     Primary,
 }
 
@@ -187,10 +189,11 @@ pub enum Link {
 /// of steps awaits each one.
 #[async_trait(?Send)]
 pub trait Session: SettingsSession {
-    /// Reads the server. The source of its own writes may depend on the epoch that it would lead.
+    /// Reads the server's state. On some engines the [`Source`] of the server's own writes depends
+    /// on `epoch`, the epoch in which it would be the primary.
     async fn read(&mut self, epoch: u64) -> Result<Reading, Error>;
 
-    /// Makes a [`ServerMode::Replica`] that is closed to clients the primary of that epoch.
+    /// Promotes a [`ServerMode::Replica`] that is closed to clients to be the primary of `epoch`.
     async fn promote(&mut self, epoch: u64) -> Result<(), Error>;
 
     /// Stops a [`ServerMode::Primary`], and tells no waiting commit that it succeeded. If `cleanly`,
@@ -216,18 +219,20 @@ pub trait Session: SettingsSession {
     /// Sets how many acknowledgements a commit waits for. Zero releases the waiting commits.
     async fn require_acks(&mut self, acks: usize) -> Result<(), Error>;
 
-    /// Lets exactly these disks replicate, with the present password, and disconnects any other.
-    /// On a read-only server, shut the clients out first.
+    /// Lets exactly these disks replicate, with the current password, and disconnects any other. On
+    /// a read-only server, call [`Session::shut_out_clients`] first.
     async fn admit(&mut self, disks: &BTreeSet<DiskId>) -> Result<(), Error>;
 
-    /// Commits each of these as an empty transaction, even when read-only. It may wait for ever.
+    /// Commits each of `transactions` as an empty transaction, even on a read-only server. It may
+    /// wait for ever.
     async fn commit_empty(&mut self, transactions: &History) -> Result<(), Error>;
 
     /// Logs a statement that changes nothing, if this engine's replicas may leave a commit
     /// unacknowledged until a later one arrives. It may wait for ever.
     async fn request_acknowledgement(&mut self) -> Result<(), Error>;
 
-    /// Starts to replicate, and keeps all that was received. The server does not retry by itself.
+    /// Starts to replicate, and keeps every transaction received so far. The server does not
+    /// reconnect by itself.
     async fn follow(
         &mut self,
         source: &Address,
@@ -245,10 +250,10 @@ pub trait Session: SettingsSession {
     /// and returns their names. Installing a plugin ends the clients' sessions.
     async fn copy_plugins(&mut self, source: &Address) -> Result<Vec<String>, Error>;
 
-    /// Ends replication. It refuses while anything received is not applied.
+    /// Ends replication. It fails while a received transaction is not applied.
     async fn forget_source(&mut self) -> Result<(), Error>;
 
-    /// Finds the log files that hold those transactions.
+    /// Finds the log files that hold `transactions`.
     async fn logs_holding(&mut self, transactions: &History) -> Result<Logs, Error>;
 
     /// Whether the log shows that none of these transactions changes a row.
@@ -257,21 +262,21 @@ pub trait Session: SettingsSession {
     /// Makes the server keep its logs within a volume of that size, if it has such a limit.
     async fn limit_logs(&mut self, volume_bytes: u64) -> Result<(), Error>;
 
-    /// The transactions in the oldest logs, beyond the newest logs that fit in `bytes`.
+    /// The transactions in the old logs that do not fit in `bytes`, counting from the newest log.
     async fn excess_logs(&mut self, bytes: u64) -> Result<History, Error>;
 
-    /// Deletes the oldest logs, as far as they hold nothing but these transactions.
-    async fn purge_logs(&mut self, spent: &History) -> Result<(), Error>;
+    /// Deletes the oldest logs, as long as they hold only transactions in `purgeable`.
+    async fn purge_logs(&mut self, purgeable: &History) -> Result<(), Error>;
 }
 
 /// A read-only connection to another member's server.
 #[async_trait(?Send)]
 pub trait RemoteSession {
-    /// Reads the server with a query that first sleeps for `hold`. If the connection closes, the
-    /// wait ends at once.
+    /// Waits for `hold`, and then reads the server's state. If the connection closes, the wait ends
+    /// at once.
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error>;
 
-    /// What the server can send to a replica on that disk.
+    /// What the server can send to the replica that has `disk`.
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error>;
 }
 
@@ -282,7 +287,8 @@ pub struct Probe {
     pub writable: bool,
     /// The source that the server is receiving from.
     pub follows: Option<Source>,
-    /// What the server holds and can no longer send, if a replica could stay attached without it.
+    /// The transactions that the server has purged from its log, on engines where a replica that
+    /// lacks them could still stay attached.
     pub purged: History,
 }
 

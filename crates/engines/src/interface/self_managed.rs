@@ -28,7 +28,8 @@ pub trait SelfManagedEngine: Server {
         assignment: &Assignment,
     ) -> Result<Command, Error>;
 
-    /// Reads the server. [`Error::Unsound`] means that it has given up, and only a restart helps.
+    /// Reads the server's health. [`Error::Unsound`] means that the server has stopped trying to
+    /// recover, and only a restart helps.
     async fn health(&self) -> Result<Health, Error>;
 
     /// Reads the settings back from a server that is live.
@@ -41,10 +42,11 @@ pub trait SelfManagedEngine: Server {
     /// change was read back.
     async fn apply_keyring(&self) -> Result<bool, Error>;
 
-    /// Does the work that has to go on for as long as a server runs.
+    /// Does the background work that is needed for as long as the server runs.
     async fn maintain(&self) -> Infallible;
 
-    /// Returns once the other servers send nothing more to this one, which is about to stop.
+    /// Takes the server out of service before it stops. Returns once the other servers send it no
+    /// more requests.
     async fn withdraw(&self) -> Result<(), Error>;
 
     /// Prepares a new cluster for its first client.
@@ -89,7 +91,7 @@ pub struct ReadBack {
     pub failure: Option<String>,
 }
 
-/// One collection on its way to or from a repository.
+/// The backup or restore of one collection.
 pub struct CollectionTransfer<'a> {
     /// The archive.
     pub destination: &'a Destination,
@@ -104,7 +106,7 @@ pub struct CollectionTransfer<'a> {
 /// Backups that the servers write by themselves, each server its own shards.
 #[async_trait(?Send)]
 pub trait CollectionBackups {
-    /// Gives the server access to one repository, or with `None` takes its credentials away.
+    /// Gives the server access to one repository. `None` removes the credentials.
     fn set_access(&self, data: &Path, access: Option<&ArchiveAccess>) -> io::Result<()>;
 
     /// The names of all collections.

@@ -18,7 +18,7 @@ pub trait Server {
     /// The signal that stops the server cleanly, without waiting for its clients.
     fn stop_signal(&self) -> Signal;
 
-    /// Shows the driver each line that the server, or another of the engine's programs, prints.
+    /// Called with each line that the server, or another of the engine's programs, prints.
     fn on_log_line(&self, line: &str);
 
     /// The error message in a line of a program's output, if it says why the program fails.

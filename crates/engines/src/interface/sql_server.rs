@@ -1,4 +1,4 @@
-//! What replicated and group engines share: first data, settings, credentials and capabilities.
+//! What replicated and group engines share: initial data, settings, credentials and capabilities.
 
 use std::path::Path;
 use std::process::Command;
@@ -25,7 +25,8 @@ pub enum Purpose {
     Recipient,
 }
 
-/// A SQL engine, on one member. `data` names a data folder, and so the server that runs on it.
+/// A SQL engine, on one member. Each method's `data` is a data folder, and identifies the server
+/// that runs on it.
 #[async_trait(?Send)]
 pub trait SqlServer: Server {
     /// Where the member's own server listens.
@@ -50,7 +51,8 @@ pub trait SqlServer: Server {
     /// Makes the server load the keyring's certificate, and require TLS if the keyring says so.
     async fn reload_tls(&self, data: &Path) -> Result<(), Error>;
 
-    /// Whether the server accepts the administrator's password, and the members' if that is new.
+    /// Whether the server accepts the administrator's password and, during a rotation, the members'
+    /// new password.
     async fn accepts_passwords(&self, data: &Path) -> Result<bool, Error>;
 
     /// On the primary, whose disk is `disk`: sets the administrator's and the members' passwords, and
@@ -74,16 +76,16 @@ pub trait SqlServer: Server {
 /// A connection that reads and changes the settings of the member's own server.
 #[async_trait(?Send)]
 pub trait SettingsSession {
-    /// Reads every wanted setting back, and says what it takes to change those that differ.
-    /// `given` is what the server was started with, or has been told since.
+    /// Reads every wanted setting back, and says whether those that differ can change at once or
+    /// need a restart. `given` is what the server was started with, plus later changes.
     async fn preview_settings(
         &mut self,
         given: &Settings,
         wanted: &Settings,
     ) -> Result<Effects, Error>;
 
-    /// Changes settings that the preview listed as changing at once, all or none. Returns a message
-    /// if one of them then reads back as another value.
+    /// Changes settings that the preview listed as changing at once. Either all change or none
+    /// does. Returns a message if one of them then reads back as another value.
     async fn apply_settings(
         &mut self,
         wanted: &Settings,

@@ -1,5 +1,5 @@
-//! The accounts on a server: the administrator's, the superuser's, and the agent's, which also
-//! makes copies.
+//! The accounts on a MariaDB server: the administrator's, the superuser's, and the agent's, which
+//! also makes state transfers.
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
 use quorate_api::Password;
@@ -7,8 +7,8 @@ use quorate_protocol::Keyring;
 
 use super::PROFILE;
 use crate::mysql::accounts::{
-    AGENT, Logins, OURS, Passwords, SUPERUSER, create_identified, is_client, script, superuser,
-    with_everything,
+    ACCOUNT_PREFIX, AGENT, ExistingPasswords, SUPERUSER, WorkingLogins, create_identified,
+    is_client, script, superuser, with_all_privileges,
 };
 use crate::mysql::privileges::{self, EVERYDAY, WRITES};
 use crate::refusals::Names;
@@ -18,7 +18,7 @@ const NAMES: Names = Names {
     title: PROFILE.title,
     max_length: 80,
     is_kept: |name| {
-        name.starts_with(OURS)
+        name.starts_with(ACCOUNT_PREFIX)
             || name == "mariadb.sys"
             || name.eq_ignore_ascii_case("public")
             || !is_client(name)
@@ -30,9 +30,10 @@ pub(super) fn refuse_administrator(username: &str, password: &str) -> Option<Str
 }
 
 /// The administrator's global privileges that only MariaDB has.
-const OF_MARIADB: &str = "RELOAD, SET USER, FEDERATED ADMIN, CONNECTION ADMIN, SLAVE MONITOR";
+const MARIADB_ONLY: &str = "RELOAD, SET USER, FEDERATED ADMIN, CONNECTION ADMIN, SLAVE MONITOR";
 
-/// SUPER allows `wsrep_on = OFF`, which keeps a session's writes on one member.
+/// The privileges that the administrator lacks. SUPER allows `wsrep_on = OFF`, which keeps a
+/// session's writes on one member.
 const WITHHELD: &str = "SUPER, SHUTDOWN, BINLOG ADMIN, BINLOG REPLAY, REPLICATION MASTER ADMIN, \
     REPLICATION SLAVE ADMIN, READ_ONLY ADMIN, DELETE HISTORY";
 
@@ -40,35 +41,41 @@ const WITHHELD: &str = "SUPER, SHUTDOWN, BINLOG ADMIN, BINLOG REPLAY, REPLICATIO
 /// rows of the others.
 const OPEN_TABLES: [&str; 2] = ["plugin", "func"];
 
-/// What the statements after this change stays on the member that runs them.
+/// Keeps the following statements from being replicated, so that they change only this member.
 const ON_THIS_MEMBER: &str = "SET wsrep_on = OFF, tx_read_only = OFF, sql_mode = ''";
 
-/// The hash of a password. With it no log or cache holds the password itself, and the reader of a
-/// script meets none of its quotes.
+/// The hash of a password. Statements use the hash, so that no log or cache holds the password, and
+/// quotes in the password cannot confuse the script's parser.
 pub(super) fn hash(password: &Password) -> String {
     let twice = digest(&SHA1, digest(&SHA1, password.0.as_bytes()).as_ref());
     format!("*{}", hex::encode_upper(twice))
 }
 
-fn create(account: &str, password: &Password, existing: Passwords) -> Vec<String> {
+fn create(account: &str, password: &Password, existing: ExistingPasswords) -> Vec<String> {
     create_identified(&format!("{account} IDENTIFIED BY PASSWORD '{}'", hash(password)), existing)
 }
 
-fn of_agent(keys: &Keyring) -> Vec<String> {
+fn agent_statements(keys: &Keyring) -> Vec<String> {
     let account = privileges::account(AGENT, "localhost");
-    with_everything(create(&account, &keys.agent_password, Passwords::Replace), &account)
+    with_all_privileges(
+        create(&account, &keys.agent_password, ExistingPasswords::Replace),
+        &account,
+    )
 }
 
-fn of_superuser(keys: &Keyring, existing: Passwords) -> Vec<String> {
+fn superuser_statements(keys: &Keyring, existing: ExistingPasswords) -> Vec<String> {
     let account = privileges::account(SUPERUSER, "%");
-    with_everything(create(&account, &superuser(keys).password, existing), &account)
+    with_all_privileges(create(&account, &superuser(keys).password, existing), &account)
 }
 
-fn of_administrator(keys: &Keyring, existing: Passwords) -> Result<Vec<String>, Error> {
+fn administrator_statements(
+    keys: &Keyring,
+    existing: ExistingPasswords,
+) -> Result<Vec<String>, Error> {
     let account = privileges::account(NAMES.of(&keys.administrator)?, "%");
     let mut statements = create(&account, &keys.administrator.password, existing);
     statements.extend([
-        format!("GRANT {EVERYDAY}, {OF_MARIADB} ON *.* TO {account} WITH GRANT OPTION"),
+        format!("GRANT {EVERYDAY}, {MARIADB_ONLY} ON *.* TO {account} WITH GRANT OPTION"),
         format!("REVOKE {WITHHELD}, {WRITES} ON *.* FROM {account}"),
     ]);
     statements.extend(privileges::on_databases(&account));
@@ -76,42 +83,48 @@ fn of_administrator(keys: &Keyring, existing: Passwords) -> Result<Vec<String>, 
     Ok(statements)
 }
 
-fn of_all(keys: &Keyring, existing: Passwords) -> Result<Vec<String>, Error> {
-    // The server gives a start-up script up at its first error, so the agent comes first.
-    Ok([of_agent(keys), of_superuser(keys, existing), of_administrator(keys, existing)?].concat())
+fn all_statements(keys: &Keyring, existing: ExistingPasswords) -> Result<Vec<String>, Error> {
+    // The server abandons a start-up script at its first error, so the agent's account comes first.
+    Ok([
+        agent_statements(keys),
+        superuser_statements(keys, existing),
+        administrator_statements(keys, existing)?,
+    ]
+    .concat())
 }
 
-/// The script that puts our accounts in the place of those that new data comes with.
-pub(super) fn first_accounts(setup: &Setup) -> Result<String, Error> {
+/// The script that replaces the accounts of new data with this cluster's.
+pub(super) fn initial_accounts(setup: &Setup) -> Result<String, Error> {
     let others = "DELETE FROM mysql.global_priv WHERE User <> 'mariadb.sys';\n";
-    Ok(format!("{others}DELETE FROM mysql.proxies_priv;\n{}", take_over(setup)?))
+    Ok(format!("{others}DELETE FROM mysql.proxies_priv;\n{}", replace_accounts(setup)?))
 }
 
-/// The script that gives data this cluster's accounts, in a server that reads no grants by itself.
-pub(super) fn take_over(setup: &Setup) -> Result<String, Error> {
-    let accounts = script(of_all(&setup.keys(), Passwords::Replace)?);
+/// The script that creates this cluster's accounts. It runs under `--bootstrap`, where the server
+/// does not load the grant tables by itself.
+pub(super) fn replace_accounts(setup: &Setup) -> Result<String, Error> {
+    let accounts = script(all_statements(&setup.keys(), ExistingPasswords::Replace)?);
     Ok(format!("SET sql_mode = '';\nFLUSH PRIVILEGES;\n{accounts}"))
 }
 
 /// The script that a member runs at each start. It gives the accounts this release's privileges.
 pub(super) fn at_start(setup: &Setup) -> Result<String, Error> {
-    let accounts = of_all(&setup.keys(), Passwords::Keep)?;
+    let accounts = all_statements(&setup.keys(), ExistingPasswords::Keep)?;
     Ok(script([ON_THIS_MEMBER.to_owned()].into_iter().chain(accounts)))
 }
 
 /// The statements that restore the agent's account on one member.
 pub(super) fn restore_agent(keys: &Keyring) -> String {
-    [vec![ON_THIS_MEMBER.to_owned()], of_agent(keys)].concat().join(";\n")
+    [vec![ON_THIS_MEMBER.to_owned()], agent_statements(keys)].concat().join(";\n")
 }
 
-/// The statements that restore, on every member, each account that does not log in.
-pub(super) fn set_passwords(keys: &Keyring, logins: Logins) -> Result<String, Error> {
+/// The statements that repair, on every member, each account that cannot log in.
+pub(super) fn set_passwords(keys: &Keyring, logins: WorkingLogins) -> Result<String, Error> {
     let mut statements = vec!["SET wsrep_on = ON, tx_read_only = OFF".to_owned()];
     if !logins.superuser {
-        statements.extend(of_superuser(keys, Passwords::Replace));
+        statements.extend(superuser_statements(keys, ExistingPasswords::Replace));
     }
     if !logins.administrator {
-        statements.extend(of_administrator(keys, Passwords::Replace)?);
+        statements.extend(administrator_statements(keys, ExistingPasswords::Replace)?);
     }
     Ok(statements.join(";\n"))
 }

@@ -1,4 +1,4 @@
-//! A backup is the stream that `mariadb-backup` writes.
+//! MariaDB's backups. A backup is the stream that `mariadb-backup` writes.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
@@ -12,34 +12,36 @@ use async_trait::async_trait;
 use quorate_api::Settings;
 use quorate_protocol::TableCheck;
 
-use super::state::State;
+use super::state::GaleraFolder;
 use super::{Galera, accounts};
 use crate::files::spawn_blocking;
 use crate::mysql::check_tables::check_tables;
 use crate::mysql::{events, path_option};
-use crate::unpack::confine;
+use crate::unpack::check_relative;
 use crate::{Backups, Error, LogExporter, RecoveryTarget, Runner};
 
 const PROGRAM: &str = "mariadb-backup";
 
-/// The layout of InnoDB's files, which a backup comes with.
+/// The option file in a backup that describes the layout of InnoDB's files.
 const LAYOUT: &str = "backup-my.cnf";
 
-/// They list the old group's members. The server makes them anew.
+/// These tables list the old group's members. The server creates them again.
 const DROP_GALERA_TABLES: &str = "DROP TABLE IF EXISTS mysql.wsrep_cluster, \
     mysql.wsrep_cluster_members, mysql.wsrep_streaming_log, mysql.wsrep_allowlist;\n";
 
-/// `mariadb-backup` names each file that it copies, in lines of the same form.
+/// The error in a line from `mariadb-backup`. Its progress lines have the same format, so errors
+/// are recognised by their words.
 pub(super) fn parse_error(line: &str) -> Option<&str> {
-    let is_fault =
-        ["FATAL ERROR: ", " Error: ", " error: ", " Failed "].iter().any(|it| line.contains(it));
+    let is_error = ["FATAL ERROR: ", " Error: ", " error: ", " Failed "]
+        .iter()
+        .any(|word| line.contains(word));
     let message = line.strip_prefix('[')?.split_once("] ")?.1;
-    is_fault
-        .then(|| message.trim_start_matches(|it: char| it.is_ascii_digit() || "-: ".contains(it)))
+    is_error.then(|| message.trim_start_matches(|c: char| c.is_ascii_digit() || "-: ".contains(c)))
 }
 
-/// Passes the stream on, as far as its paths stay in the folder. `mbstream` would follow any.
-fn vet(input: &mut impl Read, output: &mut impl Write) -> Result<(), Error> {
+/// Copies a backup stream, and fails at the first path that points outside the folder. `mbstream`
+/// itself would follow any path.
+fn copy_checked_stream(input: &mut impl Read, output: &mut impl Write) -> Result<(), Error> {
     fn take<const N: usize>(input: &mut impl Read, head: &mut Vec<u8>) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         input.read_exact(&mut bytes)?;
@@ -52,13 +54,13 @@ fn vet(input: &mut impl Read, output: &mut impl Write) -> Result<(), Error> {
         if head.len() - start != length as usize || head[start..].contains(&0) {
             return Err(unknown());
         }
-        confine(Path::new(OsStr::from_bytes(&head[start..]))).map(drop)
+        check_relative(Path::new(OsStr::from_bytes(&head[start..]))).map(drop)
     }
     fn unknown() -> Error {
         Error::Unsound(format!("the backup is not a stream of {PROGRAM}"))
     }
     loop {
-        // A chunk begins with a magic word, its flags and its kind.
+        // A chunk begins with a magic word, its flags and its type.
         let mut head = Vec::new();
         input.take(10).read_to_end(&mut head)?;
         let kind = match head.strip_prefix(b"XBSTCK01") {
@@ -71,7 +73,7 @@ fn vet(input: &mut impl Read, output: &mut impl Write) -> Result<(), Error> {
             b'E' | b'D' => 0,
             b'R' => path(input, &mut head).map(|()| 0)?,
             b'S' => take::<8>(input, &mut head).map(|_| 0)?,
-            // Its length, then its place in the file and its checksum.
+            // A payload has its length, then its offset in the file and its checksum.
             b'P' => u64::from_le_bytes(take(input, &mut head)?).saturating_add(12),
             _ => return Err(unknown()),
         };
@@ -80,12 +82,12 @@ fn vet(input: &mut impl Read, output: &mut impl Write) -> Result<(), Error> {
     }
 }
 
-/// Takes out what would point InnoDB at files in other places.
-fn confine_layout(data: &Path) -> Result<(), Error> {
+/// Removes the options and link files that would point InnoDB at files outside `data`.
+fn remove_outside_paths(data: &Path) -> Result<(), Error> {
     let layout = fs::read_to_string(data.join(LAYOUT))?;
-    let lines = layout
-        .lines()
-        .filter(|it| it.starts_with("innodb_") && !it.contains(['/', '\\']) && !it.contains(".."));
+    let lines = layout.lines().filter(|line| {
+        line.starts_with("innodb_") && !line.contains(['/', '\\']) && !line.contains("..")
+    });
     fs::write(
         data.join(LAYOUT),
         lines.fold("[mysqld]\n".to_owned(), |all, line| all + line + "\n"),
@@ -97,8 +99,8 @@ fn confine_layout(data: &Path) -> Result<(), Error> {
             let file = file?.path();
             match file.extension().and_then(OsStr::to_str) {
                 Some("isl") => fs::remove_file(file)?,
-                // It holds the name that a table is to be moved to.
-                Some("ren") => drop(confine(Path::new(&fs::read_to_string(file)?))?),
+                // A `.ren` file holds the path that a table is to be renamed to.
+                Some("ren") => drop(check_relative(Path::new(&fs::read_to_string(file)?))?),
                 _ => {}
             }
         }
@@ -117,7 +119,7 @@ impl Backups for Galera {
     ) -> Result<(), Error> {
         events::wait_until_recorded(data, &self.setup).await;
         fs::create_dir(scratch)?;
-        let mut command = self.command(PROGRAM, &State::of(data).backup_login(), data)?;
+        let mut command = self.command(PROGRAM, &GaleraFolder::of(data).backup_login(), data)?;
         command.args(["--backup", "--stream=mbstream"]).current_dir(data);
         command.args(["--target-dir=", "--tmpdir="].map(|option| path_option(option, scratch)));
         runner.pipe(command, output).await
@@ -143,9 +145,12 @@ impl Backups for Galera {
         let mut command = self.program("mbstream")?;
         command.arg("--extract").arg(path_option("--directory=", into));
         let extract = runner.run(command, Some(File::from(OwnedFd::from(reader))));
-        match tokio::join!(spawn_blocking(move || vet(&mut input, &mut writer)), extract) {
+        match tokio::join!(
+            spawn_blocking(move || copy_checked_stream(&mut input, &mut writer)),
+            extract
+        ) {
             (Err(refusal @ Error::Unsound(_)), _) => Err(refusal),
-            (vetted, extracted) => extracted.and(vetted),
+            (checked, extracted) => extracted.and(checked),
         }
     }
 
@@ -157,7 +162,7 @@ impl Backups for Galera {
         _: PipeReader,
         _: &RecoveryTarget,
     ) -> Result<(), Error> {
-        confine_layout(data)?;
+        remove_outside_paths(data)?;
         let mut prepare = self.program(PROGRAM)?;
         prepare.arg(path_option("--defaults-file=", &data.join(LAYOUT))).arg("--prepare");
         prepare.arg(path_option("--target-dir=", data));
@@ -165,14 +170,15 @@ impl Backups for Galera {
         for entry in fs::read_dir(data)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            let is_a_note =
-                ["xtrabackup_", "mariadb_backup_", LAYOUT].iter().any(|it| name.starts_with(it));
-            if is_a_note && entry.file_type()?.is_file() {
+            let is_backup_metadata = ["xtrabackup_", "mariadb_backup_", LAYOUT]
+                .iter()
+                .any(|prefix| name.starts_with(prefix));
+            if is_backup_metadata && entry.file_type()?.is_file() {
                 fs::remove_file(entry.path())?;
             }
         }
-        let script = accounts::take_over(&self.setup)? + DROP_GALERA_TABLES;
-        self.run_alone(runner, data, settings, &script).await
+        let script = accounts::replace_accounts(&self.setup)? + DROP_GALERA_TABLES;
+        self.run_offline(runner, data, settings, &script).await
     }
 
     async fn check_tables(&self, data: &Path) -> Result<TableCheck, Error> {
@@ -186,7 +192,7 @@ mod tests {
 
     fn chunk(kind: u8, paths: &[&str], rest: &[u8]) -> Vec<u8> {
         let paths =
-            paths.iter().map(|it| [&(it.len() as u32).to_le_bytes(), it.as_bytes()].concat());
+            paths.iter().map(|path| [&(path.len() as u32).to_le_bytes(), path.as_bytes()].concat());
         [b"XBSTCK01\0".to_vec(), vec![kind], paths.flatten().collect(), rest.to_vec()].concat()
     }
 
@@ -195,18 +201,18 @@ mod tests {
         let data = tempfile::TempDir::new().unwrap();
         fs::create_dir(data.path().join("shop")).unwrap();
         fs::write(data.path().join(LAYOUT), "").unwrap();
-        for (target, is_taken) in [("shop/b", true), ("../../b", false)] {
+        for (target, is_accepted) in [("shop/b", true), ("../../b", false)] {
             fs::write(data.path().join("shop/a.ren"), target).unwrap();
-            assert_eq!(confine_layout(data.path()).is_ok(), is_taken);
+            assert_eq!(remove_outside_paths(data.path()).is_ok(), is_accepted);
         }
     }
 
     #[test]
     fn no_path_in_a_stream_leads_out_of_the_data_folder() {
         let payload = [&2_u64.to_le_bytes()[..], &[0; 12], b".."].concat();
-        let sound =
+        let valid =
             [chunk(b'P', &["shop/a.ibd"], &payload), chunk(b'R', &["a", "./b"], &[])].concat();
-        for (last, is_taken) in [
+        for (last, is_accepted) in [
             (chunk(b'E', &["shop/a.ibd"], &[]), true),
             (chunk(b'P', &["../a"], &payload), false),
             (chunk(b'D', &["/a"], &[]), false),
@@ -214,9 +220,9 @@ mod tests {
             (chunk(b'R', &["a", "b/../../c"], &[]), false),
             (chunk(b'?', &["a"], &[]), false),
         ] {
-            let (stream, mut passed) = ([&sound[..], &last].concat(), Vec::new());
-            assert_eq!(vet(&mut &stream[..], &mut passed).is_ok(), is_taken);
-            assert_eq!(passed, if is_taken { &stream[..] } else { &sound });
+            let (stream, mut passed) = ([&valid[..], &last].concat(), Vec::new());
+            assert_eq!(copy_checked_stream(&mut &stream[..], &mut passed).is_ok(), is_accepted);
+            assert_eq!(passed, if is_accepted { &stream[..] } else { &valid });
         }
     }
 }

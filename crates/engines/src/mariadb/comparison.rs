@@ -21,21 +21,22 @@ const FLAVOR: Flavor = Flavor {
     session: SESSION,
     settings: "SET idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0, \
         system_versioning_asof = DEFAULT, max_session_mem_used = 9223372036854775807",
-    brief_select: "SET STATEMENT lock_wait_timeout = 0 FOR SELECT",
+    quick_select: "SET STATEMENT lock_wait_timeout = 0 FOR SELECT",
 };
 
-/// Reading any InnoDB table takes the snapshot. After `WITH CONSISTENT SNAPSHOT`, a session that is
-/// outside Galera cannot set a savepoint.
+/// Reading any InnoDB table takes the snapshot. `WITH CONSISTENT SNAPSHOT` is avoided, because
+/// after it a session with `wsrep_on = OFF` cannot set a savepoint.
 const BEGIN: &str = "START TRANSACTION READ ONLY;\nSELECT 1 FROM mysql.wsrep_cluster LIMIT 1";
 
-/// The lock waits for running writes, and new ones queue behind it, so it soon gives up.
+/// The lock waits for running writes, and new writes queue behind it, so it has a short timeout.
 const LOCK: &str = "SET STATEMENT max_statement_time = 0.25 FOR FLUSH LOCAL TABLES WITH READ LOCK";
 
 /// The longest time for which the lock is held.
 const HOLD_LIMIT: Duration = Duration::from_secs(1);
 
-/// How long the writer must have committed nothing before its snapshot, and how long it waits for that.
+/// How long the writer must have committed nothing before it takes its snapshot.
 const QUIET: Duration = Duration::from_millis(20);
+/// How long the writer waits for a [`QUIET`] period.
 const QUIET_WITHIN: Duration = Duration::from_millis(300);
 
 #[async_trait(?Send)]
@@ -71,12 +72,13 @@ impl Comparer for GaleraComparer {
         Ok(last_committed(&mut self.sessions.control).await?.to_string())
     }
 
-    async fn catch_up(&mut self, position: &str, patience: Duration) -> Result<(), Error> {
+    async fn catch_up(&mut self, position: &str, time_limit: Duration) -> Result<(), Error> {
         let (wanted, control) = (parse(position)?, &mut self.sessions.control);
-        await_replica(patience, async || Ok(last_committed(control).await? >= wanted)).await?;
+        await_replica(time_limit, async || Ok(last_committed(control).await? >= wanted)).await?;
         self.sessions.remember_catalog().await
     }
 
+    /// A Galera applier cannot be held back. The writer blocks writes in `choose_snapshot` instead.
     async fn hold(&mut self) -> Result<Option<String>, Error> {
         Ok(None)
     }
@@ -84,7 +86,7 @@ impl Comparer for GaleraComparer {
     async fn choose_snapshot(&mut self, _: &[String]) -> Result<String, Error> {
         let mut session = self.sessions.login.open_for(HOLD_LIMIT).await?;
         // Without the lock, the tables that nobody is writing can still be compared.
-        if session.error_of(SNAPSHOT, LOCK).await?.is_none() {
+        if session.error_code_of(SNAPSHOT, LOCK).await?.is_none() {
             self.write_lock = Some(Hold::new(session, HOLD_LIMIT));
         }
         // Transactions that have already written can still commit, so wait until they stop doing so.

@@ -1,4 +1,5 @@
-//! Galera's maintenance. Its system tables are not replicated, so each member keeps its own.
+//! MariaDB's maintenance. Galera does not replicate the rows of system tables, so each member
+//! maintains its own.
 
 use std::path::Path;
 
@@ -10,28 +11,33 @@ use super::session::SESSION;
 use crate::dump::some_of;
 use crate::mysql::accounts::AGENT;
 use crate::mysql::connection::Connection;
-use crate::mysql::maintenance::Shared;
+use crate::mysql::maintenance::PrimaryMaintenance;
 use crate::mysql::{storage, time_zones};
 use crate::{Error, Maintenance, Setup, Warn};
 
-pub(super) struct OfGalera {
-    shared: Shared,
+pub(super) struct GaleraMaintenance {
+    primary: PrimaryMaintenance,
     /// The agent's connection. It keeps its privileges when the account is dropped, and so can
-    /// make the account again.
+    /// create the account again.
     agent: Option<Connection>,
-    /// Whether the data has been searched for what an earlier release left in it.
-    is_up_to_date: bool,
+    /// Whether data from an earlier release has been checked for missing time zones and non-InnoDB
+    /// tables.
+    is_upgraded: bool,
 }
 
-impl OfGalera {
+impl GaleraMaintenance {
     pub(super) fn new(data: &Path, setup: &Setup) -> Self {
-        Self { shared: Shared::new(data, setup), agent: None, is_up_to_date: false }
+        Self { primary: PrimaryMaintenance::new(data, setup), agent: None, is_upgraded: false }
     }
 
-    /// MariaDB has no way to keep an administrator from changing an account.
-    async fn keep_agent(&self, connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
+    /// Repairs the agent's account. MariaDB has no way to keep an administrator from changing it.
+    async fn repair_agent_account(
+        &self,
+        connection: &mut Connection,
+        warn: Warn<'_>,
+    ) -> Result<(), Error> {
         const STEP: &str = "restore the agent's account";
-        let keys = self.shared.setup.keys();
+        let keys = self.primary.setup.keys();
         let is_intact = format!(
             "SELECT 1 FROM mysql.user JOIN mysql.global_priv USING (User, Host) \
              WHERE User = '{AGENT}' AND Host = 'localhost' AND authentication_string = '{}' \
@@ -51,25 +57,25 @@ impl OfGalera {
 }
 
 #[async_trait(?Send)]
-impl Maintenance for OfGalera {
+impl Maintenance for GaleraMaintenance {
     async fn on_any_member(&mut self, warn: Warn<'_>) -> Result<(), Error> {
         let mut connection = match self.agent.take() {
             Some(open) => open,
             None => {
-                let Shared { data, setup, .. } = &self.shared;
-                Connection::local(data, AGENT, &setup.keys().agent_password, SESSION, setup).await?
+                let PrimaryMaintenance { data, setup, .. } = &self.primary;
+                Connection::as_agent(data, SESSION, setup).await?
             }
         };
         let round = async {
-            self.keep_agent(&mut connection, warn).await?;
-            if !self.is_up_to_date {
-                bring_up_to_date(&mut connection, warn).await?;
+            self.repair_agent_account(&mut connection, warn).await?;
+            if !self.is_upgraded {
+                upgrade_data(&mut connection, warn).await?;
             }
             Ok(())
         };
         let outcome = round.await;
-        self.is_up_to_date |= outcome.is_ok();
-        // A new login may no longer work, so only a broken connection is given up.
+        self.is_upgraded |= outcome.is_ok();
+        // A new login may no longer work, so the connection is kept unless it is broken.
         if matches!(outcome, Ok(()) | Err(Error::Statement { .. })) {
             self.agent = Some(connection);
         }
@@ -77,18 +83,19 @@ impl Maintenance for OfGalera {
     }
 
     async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error> {
-        self.shared.connection = Some(self.shared.round(peers, warn).await?);
+        self.primary.connection = Some(self.primary.round(peers, warn).await?);
         Ok(())
     }
 }
 
-async fn bring_up_to_date(connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
+async fn upgrade_data(connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
     if time_zones::are_missing(connection).await? {
         connection.run("load the time zones", "SET tx_read_only = OFF").await?;
         time_zones::load(connection).await?;
     }
-    // An ALTER would run on every member, and the others may lack the table or its rows.
-    let tables = storage::uncopied(connection).await?;
+    // These are not converted: an ALTER would run on every member, and the others may lack the
+    // table or its rows.
+    let tables = storage::non_innodb_tables(connection).await?;
     if !tables.is_empty() {
         let message = format!(
             "Galera does not replicate the rows of {}. Copy them into new InnoDB tables with \

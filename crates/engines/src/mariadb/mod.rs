@@ -1,9 +1,9 @@
-//! MariaDB with Galera. It shares the protocol, the option file and the variables with MySQL.
+//! MariaDB with Galera.
 //!
 //! ```text
 //! data/          the database
-//! data.galera/   Galera's state and cache, the transfer script, and a copy on its way in
-//! superseded/    the first and the last data that a copy replaced and that Galera did not trust
+//! data.galera/   Galera's state and cache, the transfer script, and an incoming copy
+//! superseded/    the first and the latest data that a copy replaced while Galera did not trust it
 //! ```
 
 mod accounts;
@@ -33,8 +33,8 @@ use quorate_api::{
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use self::session::{Local, SESSION};
-use self::state::State;
+use self::session::{GaleraSession, SESSION};
+use self::state::GaleraFolder;
 use crate::comparison::Comparable;
 use crate::mysql::connection::{self, Connection};
 use crate::mysql::{self, path_option, write_private};
@@ -44,7 +44,7 @@ use crate::{
     Runner, Server, SettingsSession, Setup, SqlServer,
 };
 
-/// How long a server may take to end, once it has recovered its position.
+/// How long a server may take to exit, once it has recovered its position.
 const RECOVERY_SHUTDOWN: Duration = Duration::from_secs(10);
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -74,8 +74,8 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
 
 const INSTALL: &str = "sudo apt-get install mariadb-server galera-4 mariadb-backup";
 
-/// Errors that only repeat that an earlier one has happened, some with a whole command line.
-const AFTERWORDS: [&str; 7] = [
+/// Errors that only repeat that an earlier error has happened. Some include a whole command line.
+const FOLLOW_UP_ERRORS: [&str; 7] = [
     "Aborting",
     "wsrep_sst_quorate",
     "Failed to read uuid:seqno",
@@ -91,11 +91,12 @@ pub(crate) const ENGINE: Registration = Registration {
         Driver::Group(Rc::new(Galera {
             setup,
             recovered: RefCell::default(),
-            found: Cell::new(false),
+            found_component: Cell::new(false),
         }))
     },
     client: ClientUsage::Shell {
-        // The system's option files name the system's socket, and that would win over the port.
+        // The system's option files name the system's socket, which the client would prefer to the
+        // port.
         arguments: |address, username| {
             [vec!["--protocol=tcp".into()], mysql::login(address, username)].concat()
         },
@@ -109,31 +110,32 @@ struct Galera {
     setup: Setup,
     /// The position that the last recovery printed.
     recovered: RefCell<Option<String>>,
-    /// Whether the last server has found a primary component.
-    found: Cell<bool>,
+    /// Whether the most recently started server has joined a primary component.
+    found_component: Cell<bool>,
 }
 
 impl Galera {
-    /// The top of the installation.
+    /// The installation prefix, such as `/usr`.
     fn prefix(&self) -> &Path {
         self.setup.programs.as_deref().and_then(Path::parent).unwrap_or(Path::new("/usr"))
     }
 
-    /// One of the engine's programs, which finds the others.
+    /// A command for one of the engine's programs, with a `PATH` on which it finds the others.
     fn program(&self, name: &str) -> Result<Command, Error> {
         let own = self.setup.programs.iter().cloned();
-        let beside = ["bin", "scripts"].map(|folder| self.prefix().join(folder));
+        let siblings = ["bin", "scripts"].map(|folder| self.prefix().join(folder));
         let inherited = env::var_os("PATH").unwrap_or_default();
-        let folders = own.chain(beside).chain(env::split_paths(&inherited));
+        let folders = own.chain(siblings).chain(env::split_paths(&inherited));
         let path = env::join_paths(folders.chain([PathBuf::from(state::FOLDER)]));
         let mut command = Command::new(name);
         command.env("PATH", path.map_err(|error| Error::Configure(error.to_string()))?);
         Ok(command)
     }
 
-    /// The same, with this option file and no other.
+    /// A command for one of the engine's programs, which reads the option file `file` and no other.
     fn command(&self, program: &str, file: &Path, data: &Path) -> Result<Command, Error> {
-        // The server puts it between apostrophes, as it is, for the shell that runs a transfer.
+        // The server passes this path to the transfer's shell between apostrophes, without escaping
+        // it.
         if data.to_string_lossy().contains('\'') {
             return Err(Error::Configure(
                 "MariaDB cannot use a folder with an apostrophe in its path".into(),
@@ -141,25 +143,25 @@ impl Galera {
         }
         let mut command = self.program(program)?;
         command.arg(path_option("--defaults-file=", file)).arg(path_option("--datadir=", data));
-        // In the file, it would have the install script change the owner of the system's files.
+        // In the option file, this would make the install script change the owner of system files.
         if program == PROFILE.server && rustix::process::geteuid().is_root() {
             command.arg("--user=root");
         }
         Ok(command)
     }
 
-    fn options(&self, settings: &Settings, ours: &str) -> Result<String, Error> {
-        options::render(settings, self.setup.memory_bytes, ours)
+    fn options(&self, settings: &Settings, managed: &str) -> Result<String, Error> {
+        options::render(settings, self.setup.memory_bytes, managed)
     }
 
-    fn mariadbd(&self, data: &Path, settings: &Settings, ours: &str) -> Result<Command, Error> {
+    fn mariadbd(&self, data: &Path, settings: &Settings, managed: &str) -> Result<Command, Error> {
         let file = data.with_extension("cnf");
-        write_private(&file, &self.options(settings, ours)?)?;
+        write_private(&file, &self.options(settings, managed)?)?;
         self.command(PROFILE.server, &file, data)
     }
 
-    /// Runs a script in a server that does not listen, and is in no group.
-    async fn run_alone(
+    /// Runs a script in a server that neither listens on the network nor joins a group.
+    async fn run_offline(
         &self,
         runner: &dyn Runner,
         data: &Path,
@@ -168,23 +170,27 @@ impl Galera {
     ) -> Result<(), Error> {
         let input = data.with_extension("sql");
         write_private(&input, script)?;
-        let mut command = self.mariadbd(data, settings, options::ALONE)?;
+        let mut command = self.mariadbd(data, settings, options::OFFLINE)?;
         command.arg("--bootstrap");
         runner.run(command, Some(File::open(input)?)).await
     }
 
-    async fn local(&self, data: &Path) -> Result<Local, Error> {
-        let (user, password) = (mysql::accounts::AGENT, &self.setup.keys().agent_password);
-        let connection = Connection::local(data, user, password, SESSION, &self.setup).await?;
-        Ok(Local { connection, state: State::of(data), memory_bytes: self.setup.memory_bytes })
+    async fn local(&self, data: &Path) -> Result<GaleraSession, Error> {
+        let connection = Connection::as_agent(data, SESSION, &self.setup).await?;
+        Ok(GaleraSession {
+            connection,
+            state: GaleraFolder::of(data),
+            memory_bytes: self.setup.memory_bytes,
+        })
     }
 }
 
 impl Server for Galera {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
-        // A transfer marks the time in which the data is absent, so one of these looks finds it.
+        // A transfer keeps a flag file while the data is moved away. Checking in this order finds
+        // the data or the flag, even if a transfer starts or ends meanwhile.
         let is_there = || data.join("mysql").try_exists();
-        Ok(is_there()? || State::of(data).is_replacing()? || is_there()?)
+        Ok(is_there()? || GaleraFolder::of(data).is_replacing()? || is_there()?)
     }
 
     fn stop_signal(&self) -> Signal {
@@ -195,14 +201,16 @@ impl Server for Galera {
         if let Some((_, position)) = line.split_once("WSREP: Recovered position: ") {
             self.recovered.replace(Some(position.trim().to_owned()));
         }
-        self.found.set(self.found.get() || line.contains("WSREP: New COMPONENT: primary = yes"));
+        self.found_component.set(
+            self.found_component.get() || line.contains("WSREP: New COMPONENT: primary = yes"),
+        );
     }
 
     fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
         let Some((_, message)) = line.split_once("[ERROR] ") else {
             return backup::parse_error(line);
         };
-        (!AFTERWORDS.iter().any(|it| message.contains(it))).then_some(message)
+        (!FOLLOW_UP_ERRORS.iter().any(|text| message.contains(text))).then_some(message)
     }
 }
 
@@ -220,25 +228,27 @@ impl SqlServer for Galera {
         _: Purpose,
     ) -> Result<(), Error> {
         let zones = mysql::accounts::script(mysql::time_zones::statements());
-        let script = accounts::first_accounts(&self.setup)? + &zones;
-        // The script below would bury the server's objection under its own advice.
+        let script = accounts::initial_accounts(&self.setup)? + &zones;
+        // Check the settings first, because the install script would bury the server's error under
+        // its own advice.
         runner.run(self.check_settings(data, settings)?, None).await?;
-        // It splits paths at spaces, so it gets none but relative ones.
+        // The install script splits paths at spaces, so it is given only relative paths.
         let (folder, name) = (data.parent().unwrap_or(data), Path::new("./data"));
-        let text = self.options(settings, options::ALONE)?;
+        let text = self.options(settings, options::OFFLINE)?;
         write_private(&folder.join("data.cnf"), &text)?;
         let mut install = self.command("mariadb-install-db", Path::new("data.cnf"), name)?;
         install.current_dir(folder).args(["--skip-test-db", "--cross-bootstrap"]);
         runner.run(install, None).await?;
-        self.run_alone(runner, data, settings, &script).await
+        self.run_offline(runner, data, settings, &script).await
     }
 
     fn check_settings(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
-        // Only the long help reads the plugins' options, and it opens the files that it finds.
+        // Only `--help --verbose` parses the plugins' options. It opens any data files that it
+        // finds, so it gets an empty folder.
         let empty = data.with_extension("check");
         fs::create_dir_all(&empty)?;
         let file = empty.join("my.cnf");
-        write_private(&file, &self.options(&parameters::strictly(settings), "")?)?;
+        write_private(&file, &self.options(&parameters::without_loose(settings), "")?)?;
         let server = self.command(PROFILE.server, &file, &empty)?;
         let mut quiet = Command::new("sh");
         quiet.args(["-c", "exec \"$0\" \"$@\" --help --verbose >/dev/null"]);
@@ -252,11 +262,12 @@ impl SqlServer for Galera {
     }
 
     async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
-        mysql::secure(self.local(data).await?.connection, "FLUSH LOCAL SSL", data, &self.setup)
+        mysql::reload_tls(self.local(data).await?.connection, "FLUSH LOCAL SSL", data, &self.setup)
             .await
     }
 
-    /// Its members know each other by a certificate, and have no password.
+    /// Galera's members authenticate each other by certificate, so there is no members' password to
+    /// check.
     async fn accepts_passwords(&self, data: &Path) -> Result<bool, Error> {
         Ok(connection::logins(data, &self.setup).await?.all())
     }
@@ -268,7 +279,7 @@ impl SqlServer for Galera {
     }
 
     fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {
-        Some(Box::new(maintenance::OfGalera::new(data, &self.setup)))
+        Some(Box::new(maintenance::GaleraMaintenance::new(data, &self.setup)))
     }
 
     fn backups(&self) -> Option<&dyn Backups> {
@@ -290,9 +301,9 @@ impl Databases for Galera {
         &self,
         data: &Path,
         tenancy: &DatabaseAndOwner,
-        deed: DatabaseAction,
+        action: DatabaseAction,
     ) -> Result<DatabaseState, Error> {
-        mysql::tenancy::manage_database(data, &self.setup, tenancy, deed).await
+        mysql::tenancy::manage_database(data, &self.setup, tenancy, action).await
     }
 }
 
@@ -304,14 +315,14 @@ impl GroupEngine for Galera {
         data: &Path,
         settings: &Settings,
     ) -> Result<History, Error> {
-        State::of(data).drop_unfinished_copy()?;
+        GaleraFolder::of(data).drop_unfinished_copy()?;
         if !self.holds_data(data)? {
             return Ok(History::default());
         }
         let mut command = self.mariadbd(data, settings, &options::recovering(self.prefix())?)?;
         command.arg("--wsrep-recover");
         self.recovered.take();
-        // The server has been seen to hang in its shutdown, after it had given the position.
+        // The server has been seen to hang in its shutdown, after it has printed the position.
         // Killing it then costs only a second crash recovery.
         let hangs = async {
             while self.recovered.borrow().is_none() {
@@ -321,7 +332,7 @@ impl GroupEngine for Galera {
         };
         tokio::select! {
             outcome = runner.run(command, None) => outcome?,
-            () = hangs => tracing::warn!("killing the server, which does not end after its recovery"),
+            () = hangs => tracing::warn!("killing the server, which does not exit after its recovery"),
         }
         state::parse(&self.recovered.take().unwrap_or_default())
     }
@@ -333,19 +344,19 @@ impl GroupEngine for Galera {
         entry: &GroupEntry,
     ) -> Result<Command, Error> {
         fs::create_dir_all(data)?;
-        let state = State::of(data);
+        let state = GaleraFolder::of(data);
         state.prepare(entry, &self.setup)?;
-        let ours = options::member(self.prefix(), &self.setup.address, settings, entry)?
+        let managed = options::member(self.prefix(), &self.setup.address, settings, entry)?
             + &mysql::options::with_tls(data, &self.setup.keys())?;
-        let mut command = self.mariadbd(data, settings, &ours)?;
+        let mut command = self.mariadbd(data, settings, &managed)?;
         command.arg(mysql::init_file(data, &accounts::at_start(&self.setup)?)?);
         if let Some((history, last)) = state::last(&entry.held) {
             command.arg(format!("--wsrep-start-position={history}:{last}"));
             command
-                .envs(state.vouches_for(history).then(|| ("QUORATE_HISTORY", history.to_string())));
+                .envs(state.is_part_of(history).then(|| ("QUORATE_HISTORY", history.to_string())));
         }
         command.args(entry.bootstraps.then_some("--wsrep-new-cluster"));
-        self.found.set(false);
+        self.found_component.set(false);
         Ok(command)
     }
 
@@ -354,11 +365,11 @@ impl GroupEngine for Galera {
     }
 
     fn has_found_component(&self) -> bool {
-        self.found.get()
+        self.found_component.get()
     }
 
     fn found_no_component(&self, exit_message: &str) -> bool {
-        !self.found.get() && exit_message.contains("Connection timed out")
+        !self.found_component.get() && exit_message.contains("Connection timed out")
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn GroupSession>, Error> {

@@ -5,7 +5,8 @@ use quorate_api::{Scalar, Settings, parameter_key};
 use super::provider;
 use crate::mysql::parameters::{TLS, refuse_with, variable};
 
-/// Our own options, by reason. `master` and `slave` are written `source` and `replica` here.
+/// The options that Quorate manages, grouped by the reason. `master` and `slave` are written
+/// `source` and `replica` here.
 const RESERVED: &[(&str, &str)] = &[
     (
         "acknowledged writes would be lost in a crash",
@@ -41,9 +42,10 @@ const RESERVED: &[(&str, &str)] = &[
     TLS,
 ];
 
-/// Why a user cannot set that parameter to that value.
+/// Why a user cannot set the parameter to this value.
 pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
-    let of_list = || provider::is_list(name).then(|| provider::refuse(&value.to_string()))?;
+    let refuse_provider_options =
+        || provider::is_provider_options(name).then(|| provider::refuse(&value.to_string()))?;
     let is_engine = match variable(name).as_str() {
         "default_storage_engine" | "storage_engine" => true,
         // An empty value enforces none, which lets temporary tables name another engine.
@@ -53,17 +55,18 @@ pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
     if is_engine && !value.to_string().eq_ignore_ascii_case("InnoDB") {
         return Some("Galera replicates the rows of InnoDB tables only; use InnoDB".to_owned());
     }
-    refuse_with(RESERVED, name, value).or_else(of_list)
+    refuse_with(RESERVED, name, value).or_else(refuse_provider_options)
 }
 
-/// Why that parameter has to stay as it is. The server would start, and no longer find its tables.
+/// Why the parameter cannot change in an existing cluster. The server would start, but no longer
+/// find its tables.
 pub(super) fn refuse_change(name: &str) -> Option<String> {
     (variable(name) == "lower_case_table_names")
         .then(|| format!("{name} can be set only when a cluster is created"))
 }
 
-/// The settings with no `loose_`, or a slip in a name would pass for a setting in effect.
-pub(super) fn strictly(settings: &Settings) -> Settings {
+/// The settings without `loose_` prefixes, with which a misspelt name would pass the check.
+pub(super) fn without_loose(settings: &Settings) -> Settings {
     let strict = |name: &str| parameter_key(name).trim_start_matches("loose_").to_owned();
     settings.iter().map(|(name, value)| (strict(name), value.clone())).collect()
 }

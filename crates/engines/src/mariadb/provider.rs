@@ -1,26 +1,27 @@
-//! Galera's own options, which the server takes as one list.
+//! Galera's own options, which the server takes as one list in `wsrep_provider_options`.
 
 use std::time::Duration;
 
 use quorate_api::Settings;
 
-use crate::mysql::{parameters, values};
+use crate::mysql::{parameters, values, variables};
 
 pub(super) const OPTION: &str = "wsrep_provider_options";
 
-/// The cache decides how long a member can be away and still need no full copy. Optimistic
-/// appliers may start a transaction before an earlier schema change has ended, and the two can then
-/// wait for each other for ever.
+/// Defaults that a user may override. The cache's size decides how long a member can be away
+/// without needing a full copy. Optimistic appliers may start a transaction before an earlier
+/// schema change has ended, and the two can then deadlock.
 const DEFAULTS: &str = "gcache.size=128M;cert.optimistic_pa=NO";
 
-/// Servers never form a component from their memory of an earlier one: the record decides that.
-/// The periods suit the shortest `detectAfter`.
-const OURS: &str = "pc.recovery=false;pc.wait_prim_timeout=PT10S;\
+/// The options that Quorate manages. Servers never restore a component from their saved state,
+/// because the record decides who bootstraps. The periods suit the shortest `detectAfter`.
+const MANAGED: &str = "pc.recovery=false;pc.wait_prim_timeout=PT10S;\
     evs.keepalive_period=PT0.15S;evs.join_retrans_period=PT0.15S;\
     evs.inactive_check_period=PT0.1S";
 
-/// What a user may set. The rest is about who belongs, or where things are.
-const FREE: &[&str] = &[
+/// The prefixes of the options that a user may set. The others control membership, addresses or
+/// paths.
+const USER_SETTABLE: &[&str] = &[
     "cert.",
     "gcs.",
     "repl.max_ws_size",
@@ -37,47 +38,50 @@ fn pairs(list: &str) -> impl Iterator<Item = (&str, &str)> {
     items.map(|item| item.split_once('=').unwrap_or((item, ""))).map(|(k, v)| (k.trim(), v.trim()))
 }
 
-/// Why a user cannot give that list.
+/// Why a user cannot set this list of options.
 pub(super) fn refuse(list: &str) -> Option<String> {
     let is_plain = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c))
     };
-    pairs(list).find_map(|(key, value)| match FREE.iter().any(|free| key.starts_with(free)) {
-        _ if !is_plain(key) || !is_plain(value) => {
-            Some("write it like \"gcache.size=1G;gcs.fc_limit=64\"".into())
+    pairs(list).find_map(|(key, value)| {
+        if !is_plain(key) || !is_plain(value) {
+            return Some("write it like \"gcache.size=1G;gcs.fc_limit=64\"".into());
         }
-        true => None,
-        false => Some(format!(
+        if USER_SETTABLE.iter().any(|prefix| key.starts_with(prefix)) {
+            return None;
+        }
+        Some(format!(
             "Quorate sets {key}, because it decides who belongs and where they listen. Time-outs \
-             follow spec.failover.detectAfter. These are free: {}",
-            FREE.join(" ").replace(". ", ".* ")
-        )),
+             follow spec.failover.detectAfter. You may set: {}",
+            USER_SETTABLE.join(" ").replace(". ", ".* ")
+        ))
     })
 }
 
-pub(super) fn is_list(name: &str) -> bool {
+pub(super) fn is_provider_options(name: &str) -> bool {
     parameters::variable(name) == OPTION
 }
 
 /// The user's list, which may be empty.
-pub(super) fn of_user(settings: &Settings) -> String {
+pub(super) fn user_options(settings: &Settings) -> String {
     settings
         .iter()
-        .find(|(name, _)| is_list(name))
-        .map(|(_, it)| it.to_string())
+        .find(|(name, _)| is_provider_options(name))
+        .map(|(_, list)| list.to_string())
         .unwrap_or_default()
 }
 
-/// The whole list for a server. Of two values, the later counts.
+/// The whole list for a server. If an option has two values, the later one wins.
 pub(super) fn render(settings: &Settings, listening: &str, detect_after: Duration) -> String {
-    let users = of_user(settings);
+    let users = user_options(settings);
     let timeouts = timeouts(detect_after);
-    let all = [DEFAULTS, &users, OURS, listening, &timeouts].into_iter().flat_map(pairs);
+    let all = [DEFAULTS, &users, MANAGED, listening, &timeouts].into_iter().flat_map(pairs);
     let last: std::collections::BTreeMap<_, _> = all.collect();
     Vec::from_iter(last.iter().map(|(key, value)| format!("{key}={value}"))).join(";")
 }
 
-/// A peer is dropped after the first if all the others miss it, and after the rest in any case.
+/// The failure detector's timeouts. A server is dropped after `detect_after` if all the others
+/// suspect it, and after three times that in any case.
 pub(super) fn timeouts(detect_after: Duration) -> String {
     let (suspect, last) = (detect_after.as_secs_f64(), detect_after.as_secs_f64() * 3.0);
     format!(
@@ -86,18 +90,18 @@ pub(super) fn timeouts(detect_after: Duration) -> String {
     )
 }
 
-/// How long the server that shows this list lets a peer be silent.
+/// The suspect timeout in the list that a server shows.
 pub(super) fn detect_after(shown: &str) -> Option<Duration> {
     let (_, period) = pairs(shown).find(|(key, _)| *key == "evs.suspect_timeout")?;
     period.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
 }
 
-/// The first of the user's options that the server does not show as it was given.
-pub(super) fn altered(given: &str, shown: &str) -> Option<String> {
+/// A message about the first of the user's options that reads back as another value.
+pub(super) fn mismatch(given: &str, shown: &str) -> Option<String> {
     pairs(given).find_map(|(key, value)| {
         let found = pairs(shown).find(|(name, _)| *name == key).map_or("", |(_, value)| value);
         (!values::same(found, value) && !found.eq_ignore_ascii_case(value))
-            .then(|| format!("the server was given {key} = {value:?}, and made it {found:?}"))
+            .then(|| variables::mismatch(key, value, found))
     })
 }
 
@@ -108,7 +112,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_user_may_size_things_and_has_no_say_in_who_belongs() {
+    fn a_user_may_set_sizes_but_not_membership_options() {
         assert_eq!(refuse("gcache.size = 1G; gcs.fc_limit=64;"), None);
         for list in [
             "pc.ignore_sb=true",

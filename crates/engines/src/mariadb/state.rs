@@ -1,4 +1,4 @@
-//! Galera's own folder beside the data, and its positions.
+//! Galera's own folder beside the data folder, and Galera's positions.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -12,32 +12,35 @@ use crate::mysql::options::{SOCKET, quoted};
 use crate::mysql::{accounts, unless_absent, write_private};
 use crate::{Error, GroupEntry, Setup};
 
-/// As the server and its children see it. Galera's list of options could not hold every path.
+/// The folder's path, relative to the data folder. An absolute path could contain characters that
+/// Galera's list of options cannot hold.
 pub(super) const FOLDER: &str = "../data.galera";
 
 pub(super) const TRANSFER_METHOD: &str = "quorate";
 
-/// The certificate and key that members show each other, and verify each other by.
+/// The file with the certificate and key by which members authenticate each other.
 pub(super) const IDENTITY: &str = "group.pem";
 
-const SAVED: &str = "grastate.dat";
+const SAVED_STATE: &str = "grastate.dat";
 
-pub(super) struct State(PathBuf);
+pub(super) struct GaleraFolder(PathBuf);
 
-impl State {
+impl GaleraFolder {
     pub(super) fn of(data: &Path) -> Self {
         Self(data.with_extension("galera"))
     }
 
-    /// Whether a transfer has taken the old data away, and not yet put the new in its place.
+    /// Whether a transfer has moved the old data away, and has not yet put the new data in its
+    /// place.
     pub(super) fn is_replacing(&self) -> io::Result<bool> {
         self.0.join("replacing").try_exists()
     }
 
-    /// Whether Galera takes the data for a part of that history. It does not after the others have
-    /// voted it out, or from the beginning of a schema change to its end.
-    pub(super) fn vouches_for(&self, history: &Source) -> bool {
-        fs::read_to_string(self.0.join(SAVED)).is_ok_and(|text| text.contains(&history.to_string()))
+    /// Whether Galera's saved state says that the data belongs to `history`. It does not after the
+    /// others have voted the server out, or during a schema change.
+    pub(super) fn is_part_of(&self, history: &Source) -> bool {
+        fs::read_to_string(self.0.join(SAVED_STATE))
+            .is_ok_and(|text| text.contains(&history.to_string()))
     }
 
     pub(super) fn drop_unfinished_copy(&self) -> io::Result<()> {
@@ -47,12 +50,12 @@ impl State {
         unless_absent(fs::remove_file(self.0.join("replacing")))
     }
 
-    /// Makes it ready for a server that enters so.
+    /// Prepares the folder for a server that is about to enter its group.
     pub(super) fn prepare(&self, entry: &GroupEntry, setup: &Setup) -> io::Result<()> {
-        let saved = self.0.join(SAVED);
+        let saved = self.0.join(SAVED_STATE);
         match last(&entry.held) {
             None => unless_absent(fs::remove_dir_all(&self.0))?,
-            // A joiner's stays, because there Galera notes data that it does not trust.
+            // A joiner's saved state is kept, because it records whether Galera distrusts the data.
             Some(_) if !entry.bootstraps => {}
             Some((history, last)) => {
                 fs::create_dir_all(&self.0)?;
@@ -74,25 +77,26 @@ impl State {
         write_private(&self.backup_login(), &login).map(drop)
     }
 
-    /// The option file that lets `mariadb-backup` in, if it runs in the data folder.
+    /// The option file with the login for `mariadb-backup`, which must run in the data folder.
     pub(super) fn backup_login(&self) -> PathBuf {
         self.0.join("backup.cnf")
     }
 }
 
-/// Reads `uuid:seqno`. Data that was never in a group, or that Galera has disowned, holds nothing.
+/// Parses `uuid:seqno`. The result is empty for data that was never in a group, or that Galera has
+/// marked as unusable.
 pub(super) fn parse(position: &str) -> Result<History, Error> {
     let read = || {
         let (history, last) = position.split(',').next()?.split_once(':')?;
         Some((Uuid::try_parse(history).ok()?, last.parse::<i64>().ok()?))
     };
     let (history, last) =
-        read().ok_or_else(|| Error::Parse(format!("{position:?} is no position")))?;
+        read().ok_or_else(|| Error::Parse(format!("{position:?} is not a Galera position")))?;
     let last = u64::try_from(last).ok().filter(|_| !history.is_nil()).unwrap_or(0);
     Ok(History::from_iter([(Source::Server(history.to_string()), 1, last)]))
 }
 
-/// The two parts of a position.
+/// The group's UUID and the last sequence number of a history.
 pub(super) fn last(held: &History) -> Option<(&Source, u64)> {
     held.sources().next().map(|(history, _)| (history, held.last(history)))
 }

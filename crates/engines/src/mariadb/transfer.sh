@@ -1,8 +1,9 @@
 #!/bin/bash
 # Galera's state transfer, which the server starts in its data folder on both ends.
 #
-# It stands in for the stock mariabackup script, which sleeps for 10 s in each transfer and empties
-# the joiner before the first byte has come. One connection carries a line, then any backup.
+# It replaces the stock mariabackup script, which sleeps for 10 s in each transfer and empties the
+# joiner before the first byte has arrived. One connection carries a header line and then, for a
+# full transfer, the backup.
 set -euo pipefail
 
 kind=full gtid='' domain=0
@@ -20,7 +21,7 @@ done
 
 here=${BASH_SOURCE[0]%/*}
 incoming=$here/incoming
-# Standard output is for the server alone.
+# Standard output is reserved for messages to the server.
 exec 3>&1 >&2
 
 fail() {
@@ -28,7 +29,7 @@ fail() {
   exit 1
 }
 
-# mariadb-backup names every file, so its words are shown only if it fails.
+# mariadb-backup logs every file, so its output is shown only if it fails.
 backup() {
   mariadb-backup "$@" 2>"$here/backup.log" && return
   fail "$(tail -n 3 "$here/backup.log" | tr '\n' ' ')"
@@ -38,7 +39,7 @@ donate() {
   if [[ $kind != full ]]; then
     echo "$kind $gtid $domain"
   else
-    # A file that goes meanwhile is no reason to fail.
+    # du fails if a file disappears meanwhile, and that is ignored.
     read -r kibibytes _ < <(du -sk . 2>/dev/null)
     echo "$kind $gtid $domain $kibibytes"
     backup --defaults-file="$here/backup.cnf" --backup --galera-info --stream=mbstream \
@@ -46,12 +47,13 @@ donate() {
   fi
 }
 
-# The folder of the system tables goes first and comes last, so that half of the data is never
-# taken for all of it. The mark tells the agent that its absence is no loss.
+# The folder of the system tables is moved away first and put back last, so that partial data never
+# looks complete. The flag file tells the agent that the missing data is not lost.
 clear_data() {
   : >"$here/replacing"
   local old=$here/old
-  # Galera does not know it for a part of this history, so it may hold rows that nobody else has.
+  # If Galera does not know the data as part of this history, it may hold rows that no other member
+  # has, so it is kept.
   if [[ -d mysql && ${QUORATE_HISTORY-} != "${gtid%:*}" ]]; then
     old=../superseded/first
     [[ ! -d $old ]] || old=../superseded/last
@@ -98,7 +100,8 @@ receive() {
 host=${address%:*} port=${address##*:}
 # A peer that vanishes or hangs must not hold the transfer open for ever.
 alive=keepalive,keepidle=10,keepintvl=5,keepcnt=4
-# In TLS 1.3 the donor would be sent tickets, and a close that leaves them unread drops its last bytes.
+# In TLS 1.3 the donor would be sent session tickets. Closing the socket with those unread would
+# drop the donor's last bytes.
 tls=cert=$here/group.pem,cafile=$here/group.pem,commonname=group.quorate.dev,max-version=TLS1.2
 if [[ $role == donor ]]; then
   [[ $kind == full ]] || echo continue >&3

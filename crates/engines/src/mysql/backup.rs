@@ -1,5 +1,5 @@
-//! A backup is a local clone, as a tar stream. Logs are replayed by the server's own applier, as
-//! the stock image has no `mysqlbinlog`.
+//! MySQL's backups. A backup is a local clone, as a tar stream. The server's own applier replays
+//! the logs, because the stock image has no `mysqlbinlog`.
 
 use std::fs;
 use std::io::{BufWriter, PipeReader, PipeWriter, Write};
@@ -11,16 +11,17 @@ use quorate_api::{History, Settings};
 use quorate_protocol::TableCheck;
 use tokio::time::sleep;
 
-use super::accounts::Passwords;
+use super::accounts::ExistingPasswords;
 use super::check_tables::check_tables;
 use super::connection::{Connection, column, literal};
 use super::options::{RELAY_LOG, Run};
 use super::{MySql, accounts, events, init_file, reading, shipment, storage};
 use crate::files::{BUFFER, spawn_blocking};
-use crate::unpack::untar;
+use crate::unpack::untar_pipe;
 use crate::{Backups, Error, LogExporter, Purpose, RecoveryTarget, Runner};
 
-/// The replayed transactions, until the applier takes them.
+/// The extension of the folder that holds the logs to replay, until they are moved into the data
+/// folder.
 const REPLAY: &str = "replay";
 
 #[async_trait(?Send)]
@@ -33,7 +34,7 @@ impl Backups for MySql {
         output: PipeWriter,
     ) -> Result<(), Error> {
         let mut connection = self.connect(data).await?;
-        storage::refuse_uncopied(&mut connection, "backup").await?;
+        storage::require_innodb(&mut connection, "backup").await?;
         events::wait_until_recorded(data, &self.setup).await;
         let sql = format!(
             "SET SESSION lock_wait_timeout = 3600;\nCLONE LOCAL DATA DIRECTORY = {}",
@@ -64,8 +65,7 @@ impl Backups for MySql {
     }
 
     async fn unpack(&self, _: &dyn Runner, input: PipeReader, into: &Path) -> Result<(), Error> {
-        let into = into.to_owned();
-        spawn_blocking(move || untar(input, &into)).await
+        untar_pipe(input, into).await
     }
 
     async fn restore(
@@ -74,45 +74,53 @@ impl Backups for MySql {
         data: &Path,
         settings: &Settings,
         logs: PipeReader,
-        recovery: &RecoveryTarget,
+        target: &RecoveryTarget,
     ) -> Result<(), Error> {
-        let (folder, asked) = (data.with_extension(REPLAY), recovery.clone());
-        let import = spawn_blocking(move || Ok(shipment::import(logs, &folder, &asked)?)).await?;
+        let folder = data.with_extension(REPLAY);
+        let import_target = target.clone();
+        let import =
+            spawn_blocking(move || Ok(shipment::import(logs, &folder, &import_target)?)).await?;
 
         let finish = async |connection: &mut Connection| {
             let held = await_replay(connection, &import.transactions).await?;
-            if !import.is_cut && !held.contains(&recovery.holds) {
-                let lacking = recovery.holds.without(&held);
-                return Err(Error::Unsound(format!("the backup and its logs lack {lacking}")));
+            if !import.stopped_at_time && !held.contains(&target.holds) {
+                let missing = target.holds.without(&held);
+                return Err(Error::Unsound(format!("the backup and its logs lack {missing}")));
             }
-            // The other members copy this data, and a MEMORY table would not even outlast this run.
-            for table in storage::uncopied(connection).await? {
+            // A clone would lose the rows of other storage engines, and a MEMORY table would not
+            // survive this run.
+            for table in storage::non_innodb_tables(connection).await? {
                 if let Err(error) = table.convert(connection).await {
-                    tracing::warn!("{table} stays as it is: {error}");
+                    tracing::warn!("{table} is not converted to InnoDB: {error}");
                 }
             }
-            self.take_over(connection).await
+            self.replace_accounts(connection).await
         };
         let first_try = async |connection: &mut Connection| {
             begin_replay(connection, data, &import).await?;
             match finish(connection).await {
-                Err(Error::Statement { message, .. }) if storage::is_refusal(&message) => Ok(false),
+                Err(Error::Statement { message, .. })
+                    if storage::is_disabled_engine_error(&message) =>
+                {
+                    Ok(false)
+                }
                 outcome => outcome.map(|()| true),
             }
         };
-        // A table has to get the engine that it got when its statement was logged. A server of an
-        // earlier release disabled none, so its logs may need a second run.
-        let run = |with_all_engines| Run::Revive { with_all_engines };
-        if self.run_alone(runner, data, settings, run(false), first_try).await? {
+        // A replayed table must get the storage engine that it got when its statement was logged.
+        // Earlier releases disabled no storage engine, so their logs may need a second run.
+        let run = |with_all_engines| Run::Replay { with_all_engines };
+        if self.run_offline(runner, data, settings, run(false), first_try).await? {
             return Ok(());
         }
         let second_try = async |connection: &mut Connection| {
             connection.run(REPLAYING, "START REPLICA SQL_THREAD").await?;
             finish(connection).await
         };
-        // What the first run logged says nothing about the server that will serve this data.
+        // The first run's errors must not make the member's real server start with every engine
+        // enabled.
         self.needs_all_engines.set(false);
-        self.run_alone(runner, data, settings, run(true), second_try).await
+        self.run_offline(runner, data, settings, run(true), second_try).await
     }
 
     async fn check_tables(&self, data: &Path) -> Result<TableCheck, Error> {
@@ -121,8 +129,9 @@ impl Backups for MySql {
 }
 
 impl MySql {
-    /// Starts a server that does not listen, does the work on it, and stops it cleanly.
-    async fn run_alone<T>(
+    /// Starts a server that does not listen on the network, runs `work` on it, and stops it
+    /// cleanly.
+    async fn run_offline<T>(
         &self,
         runner: &dyn Runner,
         data: &Path,
@@ -143,7 +152,7 @@ impl MySql {
         server.await.map(|()| result)
     }
 
-    /// It takes logins once its first script has run.
+    /// Waits until the server accepts logins, which is after its start-up script has run.
     async fn await_server(&self, data: &Path) -> Result<Connection, Error> {
         loop {
             match self.connect(data).await {
@@ -153,10 +162,10 @@ impl MySql {
         }
     }
 
-    /// Puts this cluster's accounts in the place of the old one's.
-    async fn take_over(&self, connection: &mut Connection) -> Result<(), Error> {
+    /// Replaces the accounts of the backup's cluster with this cluster's.
+    async fn replace_accounts(&self, connection: &mut Connection) -> Result<(), Error> {
         const STEP: &str = "give the data this cluster's accounts";
-        let mut script = accounts::all_accounts(&self.setup, Passwords::Replace)?;
+        let mut script = accounts::all_accounts(&self.setup, ExistingPasswords::Replace)?;
         for disk in reading::disks(&connection.run(STEP, reading::ACCOUNTS).await?) {
             script += &format!("DROP USER IF EXISTS '{}'@'%';\n", accounts::replica(disk));
         }
@@ -166,17 +175,17 @@ impl MySql {
 
 const REPLAYING: &str = "replay the logs";
 
-const FORGET: &str = "STOP REPLICA;\nRESET REPLICA ALL";
+const RESET_REPLICATION: &str = "STOP REPLICA;\nRESET REPLICA ALL";
 
-/// Has the applier take those transactions as its relay log.
+/// Installs the imported logs as relay logs, and starts the applier.
 async fn begin_replay(
     connection: &mut Connection,
     data: &Path,
     import: &shipment::Import,
 ) -> Result<(), Error> {
-    connection.run(REPLAYING, FORGET).await?;
-    let (wanted, mut index) = (&import.transactions, String::new());
-    if let Some(log) = import.names.first().filter(|_| !wanted.is_empty()) {
+    connection.run(REPLAYING, RESET_REPLICATION).await?;
+    let mut index = String::new();
+    if let Some(log) = import.names.first().filter(|_| !import.transactions.is_empty()) {
         for name in &import.names {
             fs::rename(data.with_extension(REPLAY).join(name), data.join(name))?;
             index += &format!("./{name}\n");
@@ -191,27 +200,30 @@ async fn begin_replay(
     Ok(())
 }
 
-/// Waits until the applier has applied those transactions, and gives all that the server holds.
+/// Waits until `wanted` is applied, and returns all transactions that the server then holds.
 async fn await_replay(connection: &mut Connection, wanted: &History) -> Result<History, Error> {
     let started = Instant::now();
     loop {
         let applier = connection.run(REPLAYING, "SHOW REPLICA STATUS").await?.pop();
         let state = applier.map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
-        let is_idle = state.transpose()?.is_some_and(|it| it.contains("has read all relay log"));
+        let is_idle =
+            state.transpose()?.is_some_and(|state| state.contains("has read all relay log"));
         let reading = reading::read(connection).await?;
         if reading.position.applied.contains(wanted) {
-            return connection.run(REPLAYING, FORGET).await.map(|_| reading.position.applied);
+            return connection
+                .run(REPLAYING, RESET_REPLICATION)
+                .await
+                .map(|_| reading.position.applied);
         }
-        if let Some(message) =
-            reading.upstream.and_then(|it| it.applier_error.filter(|_| !it.applying))
+        if let Some(message) = reading
+            .upstream
+            .and_then(|upstream| upstream.applier_error.filter(|_| !upstream.applying))
         {
             return Err(Error::Statement { step: REPLAYING, message });
         }
         if is_idle {
-            let lacking = wanted.without(&reading.position.applied);
-            return Err(Error::Unsound(format!(
-                "the server has passed over {lacking} in the logs"
-            )));
+            let missing = wanted.without(&reading.position.applied);
+            return Err(Error::Unsound(format!("the server has skipped {missing} in the logs")));
         }
         sleep((started.elapsed() / 16).min(Duration::from_secs(1))).await;
     }

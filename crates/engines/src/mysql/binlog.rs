@@ -1,4 +1,4 @@
-//! Picks transactions out of binary logs and relay logs, and says what they did.
+//! Extracts transactions from binary logs and relay logs, and describes what they did.
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
@@ -14,20 +14,22 @@ use quorate_api::{History, Source};
 use super::gtid;
 use crate::{Error, Transaction};
 
+/// Writes the `wanted` transactions to `export` as one binary log, and describes each.
 pub(super) fn read(
     logs: &[PathBuf],
     wanted: &History,
     export: &mut dyn Write,
 ) -> Result<Vec<Transaction>, Error> {
-    let mut picker = Picker { left: wanted.clone(), export, found: Vec::new(), is_picking: false };
-    BinlogFileHeader.write(Version4, &mut *picker.export)?;
+    let mut extractor =
+        Extractor { remaining: wanted.clone(), export, found: Vec::new(), is_extracting: false };
+    BinlogFileHeader.write(Version4, &mut *extractor.export)?;
     for log in logs {
-        picker.read(File::open(log)?).map_err(|error| {
+        extractor.read(File::open(log)?).map_err(|error| {
             let name = log.file_name().unwrap_or_default().display();
             Error::Parse(format!("{name} is damaged or encrypted ({error})"))
         })?;
     }
-    Ok(picker.found)
+    Ok(extractor.found)
 }
 
 pub(super) fn source_of(event: &GtidEvent) -> Source {
@@ -35,15 +37,16 @@ pub(super) fn source_of(event: &GtidEvent) -> Source {
     event.tag().map_or(gtid::source(&uuid), |tag| Source::Server(format!("{uuid}:{tag}")))
 }
 
-struct Picker<'a> {
-    /// A transaction can be both in a binary log and in a relay log.
-    left: History,
+struct Extractor<'a> {
+    /// The wanted transactions that are not found yet. One can be in both a binary log and a relay
+    /// log, and is extracted once.
+    remaining: History,
     export: &'a mut dyn Write,
     found: Vec<Transaction>,
-    is_picking: bool,
+    is_extracting: bool,
 }
 
-impl Picker<'_> {
+impl Extractor<'_> {
     fn read(&mut self, log: File) -> io::Result<()> {
         let mut events = BinlogFile::new(Version4, BufReader::new(log))?;
         while let Some(event) = events.next().transpose()? {
@@ -51,7 +54,7 @@ impl Picker<'_> {
                 Ok(EventType::GTID_EVENT | EventType::GTID_TAGGED_LOG_EVENT) => {
                     self.begin(&event.read_event()?)?;
                 }
-                // It says how the events after it are to be read.
+                // This event says how the following events are encoded, so the export needs it.
                 Ok(EventType::FORMAT_DESCRIPTION_EVENT) => {
                     event.write(Version4, &mut *self.export)?;
                     continue;
@@ -65,7 +68,7 @@ impl Picker<'_> {
                 }
                 _ => {}
             }
-            if let Some(transaction) = self.found.last_mut().filter(|_| self.is_picking) {
+            if let Some(transaction) = self.found.last_mut().filter(|_| self.is_extracting) {
                 event.write(Version4, &mut *self.export)?;
                 describe(&event, events.reader_mut(), transaction)?;
             }
@@ -75,13 +78,13 @@ impl Picker<'_> {
 
     fn begin(&mut self, event: &GtidEvent) -> io::Result<()> {
         let source = source_of(event);
-        self.is_picking = self.left.holds(&source, event.gno());
-        if self.is_picking {
-            let own = History::from_iter([(source, event.gno(), event.gno())]);
-            self.left = self.left.without(&own);
+        self.is_extracting = self.remaining.holds(&source, event.gno());
+        if self.is_extracting {
+            let transaction = History::from_iter([(source, event.gno(), event.gno())]);
+            self.remaining = self.remaining.without(&transaction);
             let micros = event.original_commit_timestamp().cast_signed();
             self.found.push(Transaction {
-                id: gtid::print(&own).map_err(io::Error::other)?,
+                id: gtid::print(&transaction).map_err(io::Error::other)?,
                 time: Timestamp::from_microsecond(micros).unwrap_or_default(),
                 statements: Vec::new(),
                 tables: Default::default(),

@@ -28,7 +28,7 @@ use crate::comparison::{
 const FLAVOR: Flavor = Flavor {
     session: SESSION,
     settings: "SET @unused = 0 /*!80030 , show_gipk_in_create_table_and_information_schema = ON */",
-    brief_select: "SELECT /*+ MAX_EXECUTION_TIME(100) */",
+    quick_select: "SELECT /*+ MAX_EXECUTION_TIME(100) */",
 };
 
 /// The longest time for which a replica's applier is held back.
@@ -37,11 +37,13 @@ const HOLD_LIMIT: Duration = Duration::from_secs(5);
 /// How long a session may wait for a GTID that the applier already owns.
 const CLAIM_WITHIN: Duration = Duration::from_millis(500);
 
-/// The most sessions that hold a replica back.
-const MOST_CLAIMS: u64 = 32;
+/// The most GTIDs that are claimed at once to hold a replica back. Each needs a session.
+const MAX_CLAIMS: u64 = 32;
 
-/// How long the primary tries for a snapshot whose position is certain, and then for a likely one.
+/// How long the primary tries to take a snapshot whose GTID set is certain.
 const CERTAIN_WITHIN: Duration = Duration::from_millis(500);
+/// How long the primary tries in all. After [`CERTAIN_WITHIN`] it accepts a GTID set that is only
+/// likely.
 const LIKELY_WITHIN: Duration = Duration::from_millis(1500);
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT";
@@ -73,11 +75,7 @@ async fn executed(session: &mut Connection) -> Result<History, Error> {
     gtid::parse(&column::<String>(&session.row(SNAPSHOT, EXECUTED).await?, "gtids")?)
 }
 
-fn print_gtid(source: &Source, number: u64) -> Result<String, Error> {
-    gtid::print(&[(source.clone(), number, number)].into_iter().collect())
-}
-
-/// Makes the session own a GTID. Returns nothing if the applier got there first.
+/// Makes the session own a GTID. Returns `None` if the applier got it first.
 async fn claim(mut session: Connection, gtid: &str) -> Result<Option<Hold>, Error> {
     let sql = format!("SET gtid_next = {};\nSELECT @@session.gtid_owned AS owned", literal(gtid));
     let Ok(row) = timeout(CLAIM_WITHIN, session.row(SNAPSHOT, &sql)).await else { return Ok(None) };
@@ -91,9 +89,9 @@ impl MySqlComparer {
     async fn claim_ahead(&mut self, primary: &Source, margin: u64) -> Result<Option<u64>, Error> {
         let Sessions { control, login, .. } = &mut self.sessions;
         let workers = control.row(SNAPSHOT, "SELECT @@replica_parallel_workers AS count").await?;
-        let mut spare = Vec::new();
-        for _ in 0..column::<u64>(&workers, "count")?.clamp(1, MOST_CLAIMS) {
-            spare.push(login.open_for(HOLD_LIMIT).await?);
+        let mut sessions = Vec::new();
+        for _ in 0..column::<u64>(&workers, "count")?.clamp(1, MAX_CLAIMS) {
+            sessions.push(login.open_for(HOLD_LIMIT).await?);
         }
         let mut last = executed(control).await?.last(primary);
         for channel in control.run(SNAPSHOT, "SHOW REPLICA STATUS").await? {
@@ -101,10 +99,11 @@ impl MySqlComparer {
             last = last.max(received.last(primary));
         }
         let first = last + 1 + margin;
-        // From the highest down, so that no claim waits for a worker that another claim holds up.
-        while let Some(session) = spare.pop() {
-            let number = first + spare.len() as u64;
-            let Some(hold) = claim(session, &print_gtid(primary, number)?).await? else {
+        // Claim from the highest down, so that no claim waits for a worker that another claim
+        // blocks.
+        while let Some(session) = sessions.pop() {
+            let number = first + sessions.len() as u64;
+            let Some(hold) = claim(session, &gtid::print_one(primary, number)?).await? else {
                 self.claims.clear();
                 return Ok(None);
             };
@@ -113,10 +112,12 @@ impl MySqlComparer {
         Ok(Some(first))
     }
 
-    /// Takes a snapshot, and returns its GTID set unless a commit made that doubtful.
+    /// Takes a snapshot, and returns its GTID set unless a concurrent commit makes that set
+    /// uncertain.
     ///
     /// InnoDB shows a commit slightly before `gtid_executed` does. No commit is in that state while
-    /// no GTID is owned, or while the first in line waits for a replica's acknowledgement.
+    /// no GTID is owned, or while the first commit in the queue waits for a replica's
+    /// acknowledgement.
     async fn try_snapshot(&mut self, must_be_certain: bool) -> Result<Option<String>, Error> {
         let waiting = "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_source_wait_sessions'";
         let queries = [
@@ -127,7 +128,7 @@ impl MySqlComparer {
             EXECUTED,
         ];
         let [before, _, owned, waiting, after] =
-            self.sessions.reader.ask(SNAPSHOT, queries).await?;
+            self.sessions.reader.query_each(SNAPSHOT, queries).await?;
         let before: String = column(&only(before)?, "gtids")?;
         let is_between_commits = column(&only(owned)?, "idle")?
             || waiting.iter().any(|row| column::<u64>(row, "Value").is_ok_and(|count| count > 0));
@@ -144,11 +145,11 @@ impl Comparer for MySqlComparer {
         column(&self.sessions.control.row(SNAPSHOT, query).await?, "position")
     }
 
-    async fn catch_up(&mut self, position: &str, patience: Duration) -> Result<(), Error> {
+    async fn catch_up(&mut self, position: &str, time_limit: Duration) -> Result<(), Error> {
         let (uuid, gtids) = position.split_once(' ').unwrap_or((position, ""));
         self.primary = Some(gtid::source(uuid));
         let (wanted, control) = (gtid::parse(gtids)?, &mut self.sessions.control);
-        await_replica(patience, async || Ok(executed(control).await?.contains(&wanted))).await?;
+        await_replica(time_limit, async || Ok(executed(control).await?.contains(&wanted))).await?;
         self.sessions.remember_catalog().await
     }
 
@@ -156,7 +157,7 @@ impl Comparer for MySqlComparer {
         let Some(primary) = self.primary.clone() else { return Ok(None) };
         for margin in [0, 4, 32, 256, 2048] {
             if let Some(first) = self.claim_ahead(&primary, margin).await? {
-                return (first > 1).then(|| print_gtid(&primary, first - 1)).transpose();
+                return (first > 1).then(|| gtid::print_one(&primary, first - 1)).transpose();
             }
         }
         Ok(None)
@@ -176,20 +177,20 @@ impl Comparer for MySqlComparer {
 
     async fn match_snapshot(&mut self, position: &str) -> Result<(), Error> {
         let wanted = gtid::parse(position)?;
-        let mut kept = None;
+        let mut next_claim = None;
         if let Some(primary) = &self.primary {
             let next = wanted.last(primary) + 1;
-            kept = self.claims.remove(&next);
-            if kept.is_none() {
+            next_claim = self.claims.remove(&next);
+            if next_claim.is_none() {
                 let session = self.sessions.login.open_for(HOLD_LIMIT).await?;
-                kept = claim(session, &print_gtid(primary, next)?).await?;
+                next_claim = claim(session, &gtid::print_one(primary, next)?).await?;
             }
         }
         self.claims.clear();
         let Sessions { control, reader, .. } = &mut self.sessions;
         wait_until(MATCH_WITHIN, async || Ok(executed(control).await?.contains(&wanted))).await?;
         reader.run(SNAPSHOT, BEGIN).await?;
-        drop(kept);
+        drop(next_claim);
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::connection::{Connection, column, identifier, literal};
 use super::privileges;
 use crate::{Error, Setup};
 
-const STEP: &str = "keep the scheduled events";
+const STEP: &str = "resume the scheduled events";
 
 const TABLE: &str = "mysql.quorate_events";
 
@@ -36,7 +36,7 @@ struct Status {
 
 impl Status {
     /// Whether this is what a user chose, rather than what replication leaves.
-    fn is_chosen(&self) -> bool {
+    fn is_set_by_user(&self) -> bool {
         ["ENABLED", "DISABLED"].contains(&self.status.as_str())
     }
 }
@@ -50,17 +50,17 @@ fn by_name(rows: &[Row]) -> Result<BTreeMap<Name, Status>, Error> {
     rows.iter().map(read).collect()
 }
 
-fn quoted((home, name): &Name) -> String {
-    format!("{}.{}", identifier(home), identifier(name))
+fn quoted((database, name): &Name) -> String {
+    format!("{}.{}", identifier(database), identifier(name))
 }
 
-/// On the primary: gives each event the status that it had on the last one, and records any
-/// change. Returns each event that stays disabled, with the reason. With `is_patient` it names none
-/// while a member that may know has not answered.
-pub(super) async fn keep(
+/// On the primary: gives each event the status that it had on the previous primary, and records any
+/// change. Returns each event that stays disabled, with the reason. With `waits_for_members`, an
+/// event is not reported while a member that may know its status has not answered.
+pub(super) async fn resume_and_record(
     connection: &mut Connection,
     peers: &[Address],
-    is_patient: bool,
+    waits_for_members: bool,
     setup: &Setup,
 ) -> Result<Vec<String>, Error> {
     let events = connection.run(STEP, EVENTS).await?;
@@ -68,31 +68,32 @@ pub(super) async fn keep(
         return Ok(Vec::new());
     }
     let mut recorded = recorded(connection).await?;
-    let (mut elsewhere, mut stopped) = (None, Vec::new());
+    let (mut peer_events, mut stopped) = (None, Vec::new());
     for row in &events {
         let (name, mut status) = read(row)?;
         let record = recorded.remove(&name);
-        if !status.is_chosen() {
+        if !status.is_set_by_user() {
             let is_current = |known: &&Status| known.altered == status.altered;
             let mut known = record.as_ref().filter(is_current).cloned();
             if known.is_none() {
-                // The last primary had no time to record it, but may still be there to ask.
-                let answers = match &mut elsewhere {
+                // The previous primary did not record the status in time, but it may still be
+                // running, so ask the other members.
+                let answers = match &mut peer_events {
                     Some(answers) => answers,
-                    None => elsewhere.insert(Answers::of(peers, setup).await),
+                    None => peer_events.insert(PeerEvents::of(peers, setup).await),
                 };
                 let mut found = answers.statuses.iter().filter_map(|events| events.get(&name));
-                known = found.find(|theirs| theirs.is_chosen() && is_current(theirs)).cloned();
+                known = found.find(|theirs| theirs.is_set_by_user() && is_current(theirs)).cloned();
                 if known.is_none() {
-                    let words =
+                    let message =
                         format!("{} (no member that answers knows its status)", quoted(&name));
-                    stopped.extend((answers.is_complete || !is_patient).then_some(words));
+                    stopped.extend((answers.is_complete || !waits_for_members).then_some(message));
                     if !answers.is_complete {
                         continue;
                     }
                 }
             }
-            if let Some(known) = known.filter(Status::is_chosen) {
+            if let Some(known) = known.filter(Status::is_set_by_user) {
                 match restore(connection, row, &name, &known).await {
                     Err(Error::Statement { message, .. }) => {
                         stopped.push(format!("{} ({message})", quoted(&name)));
@@ -104,14 +105,17 @@ pub(super) async fn keep(
             }
         }
         if record.as_ref() != Some(&status) {
-            let (home, name, text) = (literal(&name.0), literal(&name.1), literal(&status.status));
-            let sql =
-                format!("REPLACE INTO {TABLE} VALUES ({home}, {name}, {text}, {})", status.altered);
+            let (database, name, text) =
+                (literal(&name.0), literal(&name.1), literal(&status.status));
+            let sql = format!(
+                "REPLACE INTO {TABLE} VALUES ({database}, {name}, {text}, {})",
+                status.altered
+            );
             connection.run(STEP, &sql).await?;
         }
     }
-    for (home, name) in recorded.keys() {
-        let key = format!("home = {} AND name = {}", literal(home), literal(name));
+    for (database, name) in recorded.keys() {
+        let key = format!("home = {} AND name = {}", literal(database), literal(name));
         connection.run(STEP, &format!("DELETE FROM {TABLE} WHERE {key}")).await?;
     }
     Ok(stopped)
@@ -119,30 +123,31 @@ pub(super) async fn keep(
 
 /// Before a backup: waits until this member has the primary's record of each event's last change,
 /// because a restored cluster has no other member to ask. A backup without that record is better
-/// than none, so the wait ends after a little more than the primary's longest pause.
+/// than none, so the wait ends a little after the longest interval between the primary's
+/// maintenance rounds.
 pub(crate) async fn wait_until_recorded(data: &Path, setup: &Setup) {
-    const PATIENCE: Duration = Duration::from_secs(15);
+    const TIMEOUT: Duration = Duration::from_secs(15);
     let wait = async {
         let mut connection = Connection::as_superuser(data, setup).await?;
-        while !is_each_known(&mut connection).await? {
+        while !are_all_recorded(&mut connection).await? {
             sleep(Duration::from_millis(50)).await;
         }
         connection.close().await;
         Ok::<_, Error>(())
     };
-    if !matches!(timeout(PATIENCE, wait).await, Ok(Ok(()))) {
+    if !matches!(timeout(TIMEOUT, wait).await, Ok(Ok(()))) {
         tracing::warn!("the backup may lack the status of a scheduled event");
     }
 }
 
 /// Whether this member's own data gives the status of every event.
-async fn is_each_known(connection: &mut Connection) -> Result<bool, Error> {
+async fn are_all_recorded(connection: &mut Connection) -> Result<bool, Error> {
     let mut events = by_name(&connection.run(STEP, EVENTS).await?)?;
-    events.retain(|_, status| !status.is_chosen());
+    events.retain(|_, status| !status.is_set_by_user());
     if !events.is_empty() && has_table(connection).await? {
         let recorded = read_table(connection).await?;
         events.retain(|name, status| {
-            recorded.get(name).is_none_or(|it| it.altered != status.altered)
+            recorded.get(name).is_none_or(|record| record.altered != status.altered)
         });
     }
     Ok(events.is_empty())
@@ -156,7 +161,7 @@ async fn read_table(connection: &mut Connection) -> Result<BTreeMap<Name, Status
     by_name(&connection.run(STEP, &format!("SELECT * FROM {TABLE}")).await?)
 }
 
-/// Reads the table, and makes it when the first event appears.
+/// Reads the recorded statuses, and creates their table if it is missing.
 async fn recorded(connection: &mut Connection) -> Result<BTreeMap<Name, Status>, Error> {
     if !has_table(connection).await? {
         let sql = format!(
@@ -169,8 +174,9 @@ async fn recorded(connection: &mut Connection) -> Result<BTreeMap<Name, Status>,
     read_table(connection).await
 }
 
-/// Sets an event's status, and nothing else. Left alone, the server would also give the event this
-/// session's user as its definer, this moment as its last change, and on MariaDB our character set.
+/// Sets an event's status, and nothing else. By default the server would also make this session's
+/// user the definer, set the time of the last change, and on MariaDB store this session's character
+/// set.
 async fn restore(
     connection: &mut Connection,
     row: &Row,
@@ -201,25 +207,25 @@ async fn restore(
     outcome.map(drop)
 }
 
-/// The events as the other members have them.
-struct Answers {
+/// The events' statuses on the other members.
+struct PeerEvents {
     statuses: Vec<BTreeMap<Name, Status>>,
     /// Whether every member answered.
     is_complete: bool,
 }
 
-impl Answers {
+impl PeerEvents {
     async fn of(peers: &[Address], setup: &Setup) -> Self {
-        const PATIENCE: Duration = Duration::from_secs(2);
+        const TIMEOUT: Duration = Duration::from_secs(2);
         let mut statuses = Vec::new();
         for peer in peers {
-            let question = async {
+            let query = async {
                 let mut connection = Connection::to_member(peer, setup).await?;
                 let rows = connection.run(STEP, EVENTS).await?;
                 connection.close().await;
                 by_name(&rows)
             };
-            statuses.extend(timeout(PATIENCE, question).await.into_iter().flatten());
+            statuses.extend(timeout(TIMEOUT, query).await.into_iter().flatten());
         }
         Self { is_complete: statuses.len() == peers.len(), statuses }
     }

@@ -1,4 +1,4 @@
-//! GTID sets as text.
+//! Parses and prints GTID sets.
 
 use quorate_api::{History, Source};
 
@@ -7,11 +7,11 @@ use crate::Error;
 const MARKERS: &str = "00000000-0000-0000-0000-00000000e90c";
 const BARRIERS: &str = "00000000-0000-0000-0000-00000000ba22";
 
-/// The server takes no higher number.
+/// The highest transaction number that the server accepts.
 const LAST_NUMBER: u64 = i64::MAX as u64 - 1;
 
-/// Reads `uuid:1-5:tag:1,uuid:7`. A tag applies to the intervals after it.
-pub(super) fn parse(text: &str) -> Result<History, Error> {
+/// Parses `uuid:1-5:tag:1,uuid:7`. A tag applies to the intervals after it.
+pub(crate) fn parse(text: &str) -> Result<History, Error> {
     let malformed = || malformed(text);
     let mut ranges = Vec::new();
     if text.trim().is_empty() {
@@ -40,7 +40,7 @@ pub(super) fn parse(text: &str) -> Result<History, Error> {
     Ok(ranges.into_iter().collect())
 }
 
-/// Reads `gtid_owned`, where each number is followed by `#` and a thread.
+/// Parses `gtid_owned`, where each number is followed by `#` and a thread ID.
 pub(super) fn parse_owned(text: &str) -> Result<History, Error> {
     let mut pieces = text.split('#');
     let first = pieces.next().unwrap_or_default();
@@ -57,7 +57,8 @@ pub(super) fn source(uuid: &str) -> Source {
     }
 }
 
-/// A set that is safe to put in SQL: what would not be read back as the same set is an error.
+/// Prints a GTID set. The text is safe to put in SQL, because text that does not parse back to the
+/// same set is an error.
 pub(super) fn print(history: &History) -> Result<String, Error> {
     let sets = history.sources().map(|(source, numbers)| {
         let name = match source {
@@ -65,14 +66,18 @@ pub(super) fn print(history: &History) -> Result<String, Error> {
             Source::Barriers => BARRIERS,
             Source::Server(name) => name,
         };
-        let intervals = numbers.ranges().iter().map(|&(first, last)| match first == last {
-            true => format!(":{first}"),
-            false => format!(":{first}-{last}"),
+        let intervals = numbers.ranges().iter().map(|&(first, last)| {
+            if first == last { format!(":{first}") } else { format!(":{first}-{last}") }
         });
         name.to_owned() + &intervals.collect::<String>()
     });
     let text = sets.collect::<Vec<_>>().join(",");
     if parse(&text)? == *history { Ok(text) } else { Err(malformed(&text)) }
+}
+
+/// Prints a single GTID.
+pub(super) fn print_one(source: &Source, number: u64) -> Result<String, Error> {
+    print(&[(source.clone(), number, number)].into_iter().collect())
 }
 
 fn malformed(text: &str) -> Error {

@@ -13,34 +13,34 @@ use super::{events, privileges, reading, storage, time_zones};
 use crate::dump::some_of;
 use crate::{Error, Maintenance, Setup, Warn};
 
-/// How long a new primary waits for a member that it has a question for, before it warns.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a new primary waits for another member to answer, before it warns.
+const WAIT_FOR_MEMBERS: Duration = Duration::from_secs(30);
 
-/// The primary's work on MySQL and MariaDB alike.
-pub(crate) struct Shared {
+/// The primary's maintenance that MySQL and MariaDB share.
+pub(crate) struct PrimaryMaintenance {
     pub data: PathBuf,
     pub setup: Setup,
-    began: Instant,
+    started: Instant,
     /// The superuser's connection. It is kept from one round to the next, unless a round fails.
     pub connection: Option<Connection>,
 }
 
-impl Shared {
+impl PrimaryMaintenance {
     pub(crate) fn new(data: &Path, setup: &Setup) -> Self {
         Self {
             data: data.to_owned(),
             setup: setup.clone(),
-            began: Instant::now(),
+            started: Instant::now(),
             connection: None,
         }
     }
 
-    /// Whether it is too early to tell users that another member does not answer.
-    fn is_patient(&self) -> bool {
-        self.began.elapsed() < PATIENCE
+    /// Whether it is still too early to warn that another member does not answer.
+    fn waits_for_members(&self) -> bool {
+        self.started.elapsed() < WAIT_FOR_MEMBERS
     }
 
-    /// Does one round, and hands over the connection for more.
+    /// Does one round, and returns the connection for further work.
     pub(crate) async fn round(
         &mut self,
         peers: &[Address],
@@ -51,16 +51,22 @@ impl Shared {
             None => Connection::as_superuser(&self.data, &self.setup).await?,
         };
         narrow_grants(&mut connection, warn).await?;
-        let stopped = events::keep(&mut connection, peers, self.is_patient(), &self.setup).await?;
-        tell_of_events(&stopped, warn);
+        let stopped = events::resume_and_record(
+            &mut connection,
+            peers,
+            self.waits_for_members(),
+            &self.setup,
+        )
+        .await?;
+        warn_about_events(&stopped, warn);
         Ok(connection)
     }
 }
 
-fn tell_of_events(stopped: &[String], warn: Warn<'_>) {
+fn warn_about_events(stopped: &[String], warn: Warn<'_>) {
     if !stopped.is_empty() {
         let message = format!(
-            "These scheduled events do not run on the new primary: {}. Start each that should \
+            "These scheduled events do not run on the new primary: {}. Start each one that should run \
              with ALTER EVENT … ENABLE.",
             stopped.join(", ")
         );
@@ -68,8 +74,9 @@ fn tell_of_events(stopped: &[String], warn: Warn<'_>) {
     }
 }
 
+/// Keeps accounts whose grant is on a pattern, such as `%`, from changing the system tables.
 async fn narrow_grants(connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
-    for (account, statement) in privileges::unguarded(connection).await? {
+    for (account, statement) in privileges::pattern_grants_on_mysql(connection).await? {
         connection.run("protect the system tables", &statement).await?;
         let message = format!(
             "{account} has a grant on a pattern that includes the database mysql. It keeps that \
@@ -80,30 +87,36 @@ async fn narrow_grants(connection: &mut Connection, warn: Warn<'_>) -> Result<()
     Ok(())
 }
 
-pub(super) struct OfMySql {
-    shared: Shared,
-    /// Whether the data has been searched for what an earlier release left in it.
-    is_up_to_date: bool,
+pub(super) struct MySqlMaintenance {
+    primary: PrimaryMaintenance,
+    /// Whether data from an earlier release has been checked for missing time zones and non-InnoDB
+    /// tables.
+    is_upgraded: bool,
     /// See [`super::MySql::needs_all_engines`].
     needs_all_engines: Rc<Cell<bool>>,
 }
 
-impl OfMySql {
+impl MySqlMaintenance {
     pub(super) fn new(data: &Path, setup: &Setup, needs_all_engines: Rc<Cell<bool>>) -> Self {
-        Self { shared: Shared::new(data, setup), is_up_to_date: false, needs_all_engines }
+        Self {
+            primary: PrimaryMaintenance::new(data, setup),
+            is_upgraded: false,
+            needs_all_engines,
+        }
     }
 }
 
 #[async_trait(?Send)]
-impl Maintenance for OfMySql {
+impl Maintenance for MySqlMaintenance {
     async fn on_any_member(&mut self, _: Warn<'_>) -> Result<(), Error> {
         const STEP: &str = "restart with every storage engine";
         if !self.needs_all_engines.get() {
             return Ok(());
         }
         let mut connection =
-            Connection::as_superuser(&self.shared.data, &self.shared.setup).await?;
-        // Only a server that commits nothing for clients may be shut down.
+            Connection::as_superuser(&self.primary.data, &self.primary.setup).await?;
+        // A shutdown would tell waiting commits that they succeeded, so only a read-only server is
+        // shut down.
         if column(&connection.row(STEP, "SELECT @@super_read_only AS fenced").await?, "fenced")? {
             tracing::warn!("restarting the server, to apply a table of a disabled storage engine");
             connection.run(STEP, "SHUTDOWN").await?;
@@ -112,20 +125,20 @@ impl Maintenance for OfMySql {
     }
 
     async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error> {
-        let mut connection = self.shared.round(peers, warn).await?;
-        tell_of_channels(&mut connection, warn).await?;
-        if !self.is_up_to_date {
+        let mut connection = self.primary.round(peers, warn).await?;
+        warn_about_channels(&mut connection, warn).await?;
+        if !self.is_upgraded {
             if time_zones::are_missing(&mut connection).await? {
                 time_zones::load(&mut connection).await?;
             }
-            self.is_up_to_date = convert_tables(&mut connection, peers, &self.shared, warn).await?;
+            self.is_upgraded = convert_tables(&mut connection, peers, &self.primary, warn).await?;
         }
-        self.shared.connection = Some(connection);
+        self.primary.connection = Some(connection);
         Ok(())
     }
 }
 
-async fn tell_of_channels(connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
+async fn warn_about_channels(connection: &mut Connection, warn: Warn<'_>) -> Result<(), Error> {
     for channel in connection.run("list the channels", "SHOW REPLICA STATUS").await? {
         let name = reading::channel_name(&channel);
         if !name.is_empty() && column::<String>(&channel, "Replica_SQL_Running")? == "Yes" {
@@ -139,15 +152,16 @@ async fn tell_of_channels(connection: &mut Connection, warn: Warn<'_>) -> Result
     Ok(())
 }
 
-/// Converts the tables that a copy would leave empty. Says whether no further try is needed.
+/// Converts to InnoDB the tables that a clone would leave empty. Returns whether no further try is
+/// needed.
 async fn convert_tables(
     connection: &mut Connection,
     peers: &[Address],
-    shared: &Shared,
+    primary: &PrimaryMaintenance,
     warn: Warn<'_>,
 ) -> Result<bool, Error> {
-    let (mut converted, mut is_final) = (Vec::new(), !storage::can_be_made(connection).await?);
-    for table in storage::uncopied(connection).await? {
+    let (mut converted, mut is_done) = (Vec::new(), !storage::are_all_enabled(connection).await?);
+    for table in storage::non_innodb_tables(connection).await? {
         let not_converted = |why: &str| {
             let message = format!(
                 "{table} is not converted to InnoDB: {why}. Copies and backups wait until its \
@@ -155,19 +169,21 @@ async fn convert_tables(
             );
             warn("TableNotConverted", message);
         };
-        // While the table stays as it is, no copy can replace a member that has more of it.
-        if let Some(doubt) = table.doubt(connection, peers, &shared.setup).await? {
-            if !shared.is_patient() {
-                not_converted(&doubt);
+        // While the table is unconverted, copies are refused. So no copy can replace a member that
+        // has more of its rows.
+        if let Some(risk) = table.missing_rows_risk(connection, peers, &primary.setup).await? {
+            if !primary.waits_for_members() {
+                not_converted(&risk);
             }
-            is_final = false;
+            is_done = false;
             continue;
         }
         match table.convert(connection).await {
             Ok(()) => converted.push(table),
             Err(Error::Statement { message, .. }) => {
-                // A user's open transaction holds the table, and will end.
-                is_final &= !message.contains("Lock wait timeout");
+                // A lock timeout means that a user's transaction holds the table, so a later try
+                // can succeed.
+                is_done &= !message.contains("Lock wait timeout");
                 not_converted(&message);
             }
             Err(error) => return Err(error),
@@ -179,5 +195,5 @@ async fn convert_tables(
             whether an earlier copy has left a replica without some.";
         warn("TablesConverted", format!("Converted {tables} to InnoDB. {why}"));
     }
-    Ok(is_final)
+    Ok(is_done)
 }

@@ -7,7 +7,7 @@ pub(crate) mod check_tables;
 pub(crate) mod comparison;
 pub(crate) mod connection;
 pub(crate) mod events;
-mod gtid;
+pub(crate) mod gtid;
 mod harmless;
 mod logs;
 pub(crate) mod maintenance;
@@ -37,11 +37,11 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use quorate_api::{
     Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, EngineProfile, Kind,
-    LogTraits, Package, Settings,
+    LogTraits, Package, Password, Settings,
 };
 use rustix::process::Signal;
 
-use self::accounts::{Logins, Passwords};
+use self::accounts::{ExistingPasswords, WorkingLogins};
 use self::connection::{Connection, SESSION};
 use self::options::Run;
 use crate::comparison::Comparable;
@@ -98,35 +98,29 @@ pub(crate) fn login(address: &Address, username: &str) -> Vec<String> {
 
 struct MySql {
     setup: Setup,
-    /// Whether the applier has met a table of a disabled storage engine, which a primary of an
-    /// earlier release can make. The server then restarts once with every engine enabled.
+    /// Whether the applier has failed on a table of a disabled storage engine, which a primary of
+    /// an earlier release can create. The server then restarts once with every engine enabled.
     needs_all_engines: Rc<Cell<bool>>,
 }
 
 impl MySql {
     async fn connect(&self, data: &Path) -> Result<Connection, Error> {
-        Connection::local(
-            data,
-            accounts::AGENT,
-            &self.setup.keys().agent_password,
-            SESSION,
-            &self.setup,
-        )
-        .await
+        Connection::as_agent(data, SESSION, &self.setup).await
     }
 
-    /// Which accounts the server lets in.
-    async fn logins(&self, data: &Path) -> Result<Logins, Error> {
-        let (keys, own) = (self.setup.keys(), self.setup.own_address());
+    /// Which accounts can log in to the server that runs on `data`.
+    async fn logins(&self, data: &Path) -> Result<WorkingLogins, Error> {
+        let keys = self.setup.keys();
+        let own = self.setup.own_address();
         let peers = !keys.sets_passwords()
             || connection::accepts(
                 Connection::as_probe(&own, &keys.peer_password, &self.setup).await,
             )
             .await?;
-        Ok(Logins { peers, ..connection::logins(data, &self.setup).await? })
+        Ok(WorkingLogins { peers, ..connection::logins(data, &self.setup).await? })
     }
 
-    /// `mysqld` with these options and no others.
+    /// Writes the option file, and returns a `mysqld` command that reads no other option file.
     fn mysqld(
         &self,
         data: &Path,
@@ -149,8 +143,8 @@ impl MySql {
                 command.arg(path_option(option, &place));
             }
         }
-        // OpenSSL would parse the system's authorities for each connection to a source, which
-        // takes longer than the rest of a failover. Only the cluster's own count.
+        // OpenSSL would parse the system's CA certificates for each connection to a source, which
+        // takes longer than the rest of a failover. Only the cluster's own CA is needed.
         command.env("SSL_CERT_FILE", "/dev/null");
         if rustix::process::geteuid().is_root() {
             command.arg("--user=root");
@@ -169,19 +163,22 @@ impl Server for MySql {
     }
 
     fn on_log_line(&self, line: &str) {
-        if line.contains("[Repl]") && line.contains("channel ''") && storage::is_refusal(line) {
+        if line.contains("[Repl]")
+            && line.contains("channel ''")
+            && storage::is_disabled_engine_error(line)
+        {
             self.needs_all_engines.set(true);
         }
     }
 
     fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
         let Some((_, rest)) = line.split_once("[ERROR] ") else {
-            // The loader and the option parser write before the log has its format.
+            // The dynamic loader and the option parser print their errors without the log's format.
             return (line.contains("mysqld: ") && !line.contains("[MY-")).then_some(line);
         };
         let message = rest.splitn(3, "] ").last().filter(|_| rest.starts_with('[')).unwrap_or(rest);
-        let afterword = message == "Aborting" || message.contains("You can remove all files");
-        (!afterword).then_some(message)
+        let is_follow_up = message == "Aborting" || message.contains("You can remove all files");
+        (!is_follow_up).then_some(message)
     }
 }
 
@@ -198,10 +195,11 @@ impl SqlServer for MySql {
         settings: &Settings,
         purpose: Purpose,
     ) -> Result<(), Error> {
-        // This run does not listen, and it replaces the account that has no password.
+        // This run does not listen on the network, and it drops the account that has no password.
         let mut script = accounts::agent_account(&self.setup) + accounts::DROP_FIRST_ACCOUNT;
         if purpose != Purpose::Recipient {
-            // The other accounts come with the first start. The zones are needed before it.
+            // The other accounts are created at the first start. The time zones must exist before
+            // it, because `default_time_zone` may name one.
             script += &accounts::script(time_zones::statements());
         }
         let mut command = self.mysqld(data, settings, purpose, Run::Initialise)?;
@@ -220,7 +218,7 @@ impl SqlServer for MySql {
     }
 
     async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
-        secure(self.connect(data).await?, "ALTER INSTANCE RELOAD TLS", data, &self.setup).await
+        reload_tls(self.connect(data).await?, "ALTER INSTANCE RELOAD TLS", data, &self.setup).await
     }
 
     async fn accepts_passwords(&self, data: &Path) -> Result<bool, Error> {
@@ -233,7 +231,11 @@ impl SqlServer for MySql {
     }
 
     fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {
-        Some(Box::new(maintenance::OfMySql::new(data, &self.setup, self.needs_all_engines.clone())))
+        Some(Box::new(maintenance::MySqlMaintenance::new(
+            data,
+            &self.setup,
+            self.needs_all_engines.clone(),
+        )))
     }
 
     fn backups(&self) -> Option<&dyn Backups> {
@@ -252,7 +254,7 @@ impl SqlServer for MySql {
 #[async_trait(?Send)]
 impl ReplicatedEngine for MySql {
     fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
-        // The lock names a process ID, which another process may have by now.
+        // The socket's lock file names a process ID, which another process may have by now.
         unless_absent(fs::remove_file(data.join(options::SOCKET).with_added_extension("lock")))?;
         let tls = &options::with_tls(data, &self.setup.keys())?;
         let with_all_engines = purpose != Purpose::Recipient && self.needs_all_engines.take();
@@ -260,24 +262,27 @@ impl ReplicatedEngine for MySql {
         let run = Run::Serve { address, server_id, tls, with_all_engines };
         let mut command = self.mysqld(data, settings, purpose, run)?;
         if purpose != Purpose::Recipient {
-            command.arg(init_file(data, &accounts::all_accounts(&self.setup, Passwords::Keep)?)?);
+            command.arg(init_file(
+                data,
+                &accounts::all_accounts(&self.setup, ExistingPasswords::Keep)?,
+            )?);
         }
         Ok(command)
     }
 
-    /// MySQL opens without help from another member.
+    /// MySQL starts to accept logins without help from another member.
     fn assist_startup(&self, _: &Path, _: Option<&Address>) -> Result<Option<String>, Error> {
         Ok(None)
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
-        Ok(Box::new(session::Local::new(self.connect(data).await?, data, &self.setup)))
+        Ok(Box::new(session::MySqlSession::new(self.connect(data).await?, data, &self.setup)))
     }
 
     async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
-        let login =
-            self.setup.as_peer(async |it| Connection::as_probe(address, it, &self.setup).await);
-        Ok(Box::new(peer::Remote(login.await?)))
+        let log_in =
+            async |password: &Password| Connection::as_probe(address, password, &self.setup).await;
+        Ok(Box::new(peer::MySqlRemote(self.setup.with_peer_passwords(log_in).await?)))
     }
 
     fn copy_method(&self) -> CopyMethod<'_> {
@@ -291,7 +296,7 @@ impl Recipient for MySql {
         &self,
         scratch: &Path,
     ) -> Result<Box<dyn RecipientSession>, Error> {
-        Ok(Box::new(session::Local::new(self.connect(scratch).await?, scratch, &self.setup)))
+        Ok(Box::new(session::MySqlSession::new(self.connect(scratch).await?, scratch, &self.setup)))
     }
 }
 
@@ -301,14 +306,15 @@ impl Databases for MySql {
         &self,
         data: &Path,
         tenancy: &DatabaseAndOwner,
-        deed: DatabaseAction,
+        action: DatabaseAction,
     ) -> Result<DatabaseState, Error> {
-        tenancy::manage_database(data, &self.setup, tenancy, deed).await
+        tenancy::manage_database(data, &self.setup, tenancy, action).await
     }
 }
 
-/// Gives a server of this family the keyring's TLS. `reload` fails unless it takes the files.
-pub(crate) async fn secure(
+/// Makes the server load the keyring's certificate and its TLS requirement. `reload` is the
+/// engine's statement for that, which fails if the files are unusable.
+pub(crate) async fn reload_tls(
     mut connection: Connection,
     reload: &str,
     data: &Path,
@@ -322,14 +328,16 @@ pub(crate) async fn secure(
     Ok(())
 }
 
-/// Writes a script that the server runs before it takes clients, and gives the option that names it.
+/// Writes a script that the server runs before it accepts clients, and returns the option that
+/// names the script.
 pub(crate) fn init_file(data: &Path, script: &str) -> io::Result<OsString> {
     let file = data.with_extension("sql");
     write_private(&file, script)?;
     Ok(path_option("--init-file=", &file))
 }
 
-/// A replica skips transactions that bear its own ID, so each copy of the data draws a new one.
+/// The server ID of this data folder. A replica skips transactions that have its own ID, so each
+/// copy of the data gets a new random one.
 fn server_id(data: &Path) -> io::Result<u32> {
     let file = data.join("server-id");
     if let Some(id) = fs::read_to_string(&file).ok().and_then(|text| text.parse().ok()) {
@@ -340,11 +348,13 @@ fn server_id(data: &Path) -> io::Result<u32> {
     Ok(id)
 }
 
+/// Treats a missing file as success.
 pub(crate) fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
     outcome
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
+/// Writes a file that only its owner can read.
 pub(crate) fn write_private(path: &Path, text: &str) -> io::Result<File> {
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
@@ -352,6 +362,7 @@ pub(crate) fn write_private(path: &Path, text: &str) -> io::Result<File> {
     Ok(file)
 }
 
+/// A command-line option, such as `--datadir=`, followed by a path.
 pub(crate) fn path_option(name: &str, path: &Path) -> OsString {
     [name.as_ref(), path.as_os_str()].into_iter().collect()
 }

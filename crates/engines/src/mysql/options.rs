@@ -1,4 +1,5 @@
-//! The server's option file: our defaults, then the user's parameters, then what we insist on.
+//! Renders MySQL's option file: Quorate's defaults, then the user's parameters, then the options
+//! that Quorate manages.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,19 +11,23 @@ use quorate_protocol::Keyring;
 use super::{parameters, storage, values};
 use crate::{Error, Purpose, tls};
 
-/// The socket, in the data folder.
+/// The name of the server's socket, in the data folder.
 pub(crate) const SOCKET: &str = "mysqld.sock";
 
-/// What the names of the relay logs begin with.
+/// The prefix of the relay logs' file names.
 pub(super) const RELAY_LOG: &str = "relay";
 
 const MIB: u64 = 1 << 20;
 
-/// Small, so that nine members fit on a laptop. Small logs also shorten a failover: a source reads
-/// its log from the beginning for each replica that attaches. Log writer threads spin, and pay only
-/// on many cores. The SQL mode is the server's own without `NO_ENGINE_SUBSTITUTION`, so a table
-/// that asks for a disabled engine is made with InnoDB. Rows are logged as rows, so a function that
-/// is not deterministic cannot make replicas differ.
+/// Defaults that a user may override.
+///
+/// Buffers are small, so that nine members fit on a laptop. Small binary logs also shorten a
+/// failover, because a source reads its log from the beginning for each replica that attaches. Log
+/// writer threads busy-wait, which pays off only on many cores.
+///
+/// The SQL mode is the server's default without `NO_ENGINE_SUBSTITUTION`, so a table that asks for
+/// a disabled engine is created with InnoDB. Function creators are trusted because logging is
+/// row-based, so a function that is not deterministic cannot make replicas differ.
 const DEFAULTS: &str = "\
 character_set_server=utf8mb4
 auto_generate_certs=OFF
@@ -45,7 +50,8 @@ skip_name_resolve=ON
 pid_file=mysqld.pid
 ";
 
-/// The semi-sync timeout is millions of years: a commit never goes on without its replicas.
+/// The options of a member's server. The semi-sync timeout is millions of years, so a commit never
+/// falls back to asynchronous replication.
 const MEMBER: &str = "\
 super_read_only=ON
 offline_mode=ON
@@ -67,7 +73,8 @@ rpl_semi_sync_source=FORCE_PLUS_PERMANENT
 rpl_semi_sync_replica=FORCE_PLUS_PERMANENT
 ";
 
-/// A recipient's own data is thrown away, and it needs no keys.
+/// The options of the temporary server that receives a clone. Its own data is discarded, so it
+/// needs neither durability nor keys.
 const RECIPIENT: &str = "\
 skip_networking=ON
 skip_log_bin
@@ -80,8 +87,9 @@ loose_sha256_password_auto_generate_rsa_keys=OFF
 require_secure_transport=OFF
 ";
 
-/// Data is flushed once it is whole. Transactions from many logs are applied in their order, by one thread.
-const REVIVAL: &str = "\
+/// The options for replaying logs in a restore. The agent flushes the data once, at the end. One
+/// thread applies the transactions, so that those from several logs keep their order.
+const REPLAY: &str = "\
 skip_networking=ON
 skip_log_bin
 skip_replica_start=ON
@@ -99,7 +107,7 @@ pub(super) enum Run<'a> {
     Initialise,
     Check,
     /// Replays logs. A log from an earlier release may need the engines that are now disabled.
-    Revive {
+    Replay {
         with_all_engines: bool,
     },
     Serve {
@@ -110,7 +118,7 @@ pub(super) enum Run<'a> {
     },
 }
 
-/// The text of the option file. Of two lines for one option, the later counts.
+/// The text of the option file. If two lines set one option, the later line wins.
 pub(super) fn render(
     settings: &Settings,
     memory_bytes: Option<u64>,
@@ -118,17 +126,17 @@ pub(super) fn render(
     run: Run<'_>,
 ) -> Result<String, Error> {
     let mut file = format!("[mysqld]\n{}", defaults(memory_bytes));
-    // The server ignores these if it is given a capacity.
+    // The server ignores these two options if it has a redo log capacity, so drop that default.
     let sizes = ["innodb_log_file_size", "innodb_log_files_in_group"];
     if settings.keys().any(|name| sizes.contains(&parameters::variable(name).as_str())) {
         file.truncate(file.rfind("loose_innodb_redo_log_capacity").unwrap_or(file.len()));
     }
-    let users = of_user(settings, parameters::refuse)?.into_iter();
+    let users = user_options(settings, parameters::refuse)?.into_iter();
     for (name, value) in users.filter(|(name, _)| parameters::applies(name, purpose, run)) {
-        // Or a slip in the name would pass for a setting in effect.
+        // With `loose_`, a misspelt name would pass the check and look like a setting in effect.
         let name =
             name.strip_prefix("loose_").filter(|_| matches!(run, Run::Check)).unwrap_or(&name);
-        // No plugin is loaded while data is made, so their options are unknown then.
+        // No plugin is loaded during initialisation, so plugins' options are unknown then.
         let lenient = matches!(run, Run::Initialise) && !name.starts_with("loose_");
         file += &format!("{}{name}={value}\n", if lenient { "loose_" } else { "" });
     }
@@ -137,15 +145,15 @@ pub(super) fn render(
     }
     if matches!(
         run,
-        Run::Serve { with_all_engines: false, .. } | Run::Revive { with_all_engines: false }
+        Run::Serve { with_all_engines: false, .. } | Run::Replay { with_all_engines: false }
     ) {
         file += &format!("{}={}\n", storage::DISABLED, quoted(&storage::disabled(settings)));
     }
-    if matches!(run, Run::Revive { .. }) {
-        // It would skip the transactions of a server with its own ID.
+    if matches!(run, Run::Replay { .. }) {
+        // The applier skips transactions that have the server's own ID, so use a random one.
         let id = rand::random_range(1..=u32::MAX);
         file += &format!(
-            "{EVERY_SERVER}{REVIVAL}socket={SOCKET}\nserver_id={id}\nrelay_log={RELAY_LOG}\n"
+            "{EVERY_SERVER}{REPLAY}socket={SOCKET}\nserver_id={id}\nrelay_log={RELAY_LOG}\n"
         );
     }
     if let Run::Serve { address, server_id, tls, .. } = run {
@@ -162,31 +170,31 @@ pub(super) fn render(
     Ok(file)
 }
 
-/// Writes the files of a server's TLS, and gives the lines that name them.
+/// Writes the server's TLS files, and returns the option lines that name them.
 pub(crate) fn with_tls(data: &Path, keys: &Keyring) -> io::Result<String> {
     tls::write_files(data, keys)?;
-    let (file, required) =
-        (quoted(&tls::identity_file(data).to_string_lossy()), u8::from(keys.requires_tls));
-    // MySQL reloads no certificate that it cannot verify itself.
+    let file = quoted(&tls::identity_file(data).to_string_lossy());
+    let required = u8::from(keys.requires_tls);
+    // `ssl_ca` is set because MySQL reloads only a certificate that it can verify itself.
     Ok(format!(
         "ssl_ca={file}\nssl_cert={file}\nssl_key={file}\nrequire_secure_transport={required}\n"
     ))
 }
 
-/// The lines that count unless the user sets their options.
+/// The option lines that apply unless the user overrides them.
 pub(super) fn defaults(memory_bytes: Option<u64>) -> String {
     format!("{DEFAULTS}{}", buffers(memory_bytes))
 }
 
-/// What those lines set a variable to.
+/// The value that option `lines` give to `variable`.
 pub(super) fn find(lines: &str, variable: &str) -> Option<String> {
     let mut options = lines.lines().filter_map(|line| line.split_once('='));
     let (_, value) = options.find(|(name, _)| parameters::variable(name) == variable)?;
     Some(value.to_owned())
 }
 
-/// Each parameter's option and quoted value, unless one is refused.
-pub(crate) fn of_user(
+/// The user's parameters as option names and quoted values, or an error if one is refused.
+pub(crate) fn user_options(
     settings: &Settings,
     refuse: fn(&str, &Scalar) -> Option<String>,
 ) -> Result<Vec<(String, String)>, Error> {
@@ -195,29 +203,45 @@ pub(crate) fn of_user(
         if let Some(reason) = refuse(name, value) {
             return Err(Error::Configure(format!("parameter {name:?}: {reason}")));
         }
-        if let Some(twin) = variables.insert(parameters::variable(name), name.clone()) {
-            return Err(Error::Configure(format!("{name} and {twin} are one parameter; keep one")));
+        if let Some(duplicate) = variables.insert(parameters::variable(name), name.clone()) {
+            return Err(Error::Configure(format!(
+                "{name} and {duplicate} are one parameter; keep one"
+            )));
         }
         Ok((parameter_key(name), quoted(&values::text(value))))
     };
     let mut lines: Vec<_> = settings.iter().map(line).collect::<Result<_, _>>()?;
-    // One of our own options is accepted only with the value that the server gets anyway.
+    // A managed option is accepted only with the value that the server gets anyway, so it needs no
+    // line.
     lines.retain(|(name, _)| !parameters::is_fixed(name));
     Ok(lines)
 }
 
-/// Three quarters of what the server itself leaves, in a size that InnoDB will not round up.
+/// The memory for InnoDB's buffer pool, in MiB: three quarters of what is left after 384 MiB for the
+/// rest of the server.
+pub(crate) fn buffer_pool_budget(memory_bytes: Option<u64>) -> u64 {
+    memory_bytes.map_or(0, |bytes| (bytes / MIB).saturating_sub(384) / 4 * 3)
+}
+
+/// The sizes of the buffer pool and of the redo log, in MiB. The pool is a whole number of 128 MiB
+/// chunks for each instance, so that InnoDB does not round it up.
+pub(crate) fn innodb_sizes(budget: u64, instances: u64) -> (u64, u64) {
+    let pool = (budget - budget % (128 * instances)).max(64);
+    (pool, (pool / 4).clamp(32, 2048))
+}
+
+/// The option lines that size InnoDB for the member's memory.
 fn buffers(memory_bytes: Option<u64>) -> String {
-    let share = memory_bytes.map_or(0, |bytes| (bytes / MIB).saturating_sub(384) / 4 * 3);
-    let instances = if share >= 8192 { 8 } else { 1 };
-    let pool = (share - share % (128 * instances)).max(64);
-    let redo = (pool / 4).clamp(32, 2048);
+    let budget = buffer_pool_budget(memory_bytes);
+    let instances = if budget >= 8192 { 8 } else { 1 };
+    let (pool, redo) = innodb_sizes(budget, instances);
     format!(
         "innodb_buffer_pool_size={pool}M\ninnodb_buffer_pool_instances={instances}\n\
          loose_innodb_redo_log_capacity={redo}M\n"
     )
 }
 
+/// Quotes a value for an option file.
 pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
@@ -272,7 +296,7 @@ mod tests {
     }
 
     #[test]
-    fn no_line_of_ours_or_of_the_users_overrides_a_parameter_unseen() {
+    fn no_other_line_silently_overrides_a_users_parameter() {
         let one = || Scalar::Text("50".into());
         assert!(file(&[("max_connections", one()), ("loose-max-connections", one())]).is_err());
         assert!(file(&[]).unwrap().contains("redo_log_capacity"));

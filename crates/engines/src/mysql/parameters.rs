@@ -6,15 +6,16 @@ use super::options::Run;
 use super::{storage, values};
 use crate::{Purpose, refusals};
 
-/// The server takes these before any option's name.
+/// The prefixes that the server accepts before any option's name.
 const MODIFIERS: &[&str] = &["loose_", "skip_", "enable_", "disable_", "maximum_"];
 
+/// The managed TLS options, with the reason.
 pub(crate) const TLS: (&str, &str) = (
     "spec.tls chooses it",
     "ssl ssl_ca ssl_cert ssl_key auto_generate_certs require_secure_transport",
 );
 
-/// Our own options, by reason.
+/// The options that Quorate manages, grouped by the reason.
 const RESERVED: &[(&str, &str)] = &[
     (
         "acknowledged writes would be lost in a crash; choose with spec.durability",
@@ -52,7 +53,8 @@ const RESERVED: &[(&str, &str)] = &[
     TLS,
 ];
 
-/// The values of our own options, which settings files often repeat. A user may give these.
+/// The values of managed options that users' option files often repeat. A user may set these
+/// options to exactly these values.
 const FIXED: [(&str, &str); 21] = [
     ("binlog_error_action", "ABORT_SERVER"),
     ("binlog_format", "ROW"),
@@ -77,9 +79,9 @@ const FIXED: [(&str, &str); 21] = [
     ("wsrep_osu_method", "TOI"),
 ];
 
-/// How the names begin of the only settings that the server which receives a copy needs. Any other
-/// may depend on data that it lacks, such as a time zone or a component.
-const OF_RECIPIENT: [&str; 13] = [
+/// The prefixes of the only settings that the temporary server which receives a clone needs. Any
+/// other setting may depend on data that this server lacks, such as a time zone or a component.
+const RECIPIENT_PREFIXES: [&str; 13] = [
     "character_set_",
     "clone_",
     "collation_",
@@ -98,7 +100,7 @@ const OF_RECIPIENT: [&str; 13] = [
 /// Members keep a few connections to each other, and the agent needs its own.
 const TOO_FEW_CONNECTIONS: std::ops::Range<i128> = 1..20;
 
-/// The variable that shows an option's value, if there is one.
+/// The name of the system variable that corresponds to an option.
 pub(crate) fn variable(option: &str) -> String {
     let key = parameter_key(option);
     match key.trim_start_matches("loose_") {
@@ -107,32 +109,32 @@ pub(crate) fn variable(option: &str) -> String {
     }
 }
 
-/// A name with today's words for the two ends of replication.
-fn respell(name: &str) -> String {
+/// Replaces `master` and `slave` in a name with `source` and `replica`.
+fn with_modern_terms(name: &str) -> String {
     name.replace("master", "source").replace("slave", "replica")
 }
 
-/// Whether every member has a fixed value for that option, which a user may only repeat.
+/// Whether the option has a fixed value on every member, which a user may only repeat.
 pub(crate) fn is_fixed(name: &str) -> bool {
-    // Only Galera needs this one fixed, and its own line follows the user's.
+    // Only Galera needs this option fixed. There, Quorate's line comes after the user's and wins.
     variable(name) != "innodb_autoinc_lock_mode"
-        && FIXED.iter().any(|(fixed, _)| *fixed == respell(&variable(name)))
+        && FIXED.iter().any(|(fixed, _)| *fixed == with_modern_terms(&variable(name)))
 }
 
-fn repeats_ours(name: &str, value: &Scalar) -> bool {
-    let (name, value) = (respell(&variable(name)), values::text(value).to_uppercase());
-    FIXED.iter().any(|(fixed, ours)| *fixed == name && values::same(ours, &value))
+fn has_fixed_value(name: &str, value: &Scalar) -> bool {
+    let (name, value) = (with_modern_terms(&variable(name)), values::text(value).to_uppercase());
+    FIXED.iter().any(|(fixed, fixed_value)| *fixed == name && values::same(fixed_value, &value))
 }
 
-/// Whether a user's parameter goes to the server in that run.
+/// Whether a user's parameter is passed to the server in this kind of run.
 pub(super) fn applies(name: &str, purpose: Purpose, run: Run<'_>) -> bool {
     let variable = variable(name);
     if purpose == Purpose::Recipient {
-        return OF_RECIPIENT.iter().any(|beginning| variable.starts_with(beginning));
+        return RECIPIENT_PREFIXES.iter().any(|prefix| variable.starts_with(prefix));
     }
-    // The system tables that these depend on do not exist while data is made.
+    // These depend on system tables, which do not exist during initialisation.
     let needs_data = variable == "time_zone" || variable == storage::DISABLED;
-    !(needs_data && matches!(run, Run::Initialise | Run::Revive { with_all_engines: true }))
+    !(needs_data && matches!(run, Run::Initialise | Run::Replay { with_all_engines: true }))
 }
 
 /// The variable that an option such as `skip_performance_schema` would switch.
@@ -140,14 +142,15 @@ pub(super) fn switched(option: &str) -> Option<&str> {
     ["skip_", "enable_", "disable_"].iter().find_map(|modifier| option.strip_prefix(modifier))
 }
 
-/// The server lets these be set, and goes on using what they were.
+/// Whether the server accepts `SET GLOBAL` for the variable, but uses the new value only after a
+/// restart.
 pub(super) fn is_read_at_start(variable: &str) -> bool {
     let name = variable.strip_prefix("admin_").unwrap_or(variable);
-    // The administrator's grants, which are made at a start, depend on `partial_revokes`.
+    // The administrator's grants, which are applied at start-up, depend on `partial_revokes`.
     name.starts_with("ssl_") || name.starts_with("tls_") || name == "partial_revokes"
 }
 
-/// Why a user cannot set that parameter to that value.
+/// Why a user cannot set the parameter to this value.
 pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
     let is_engine =
         ["default_storage_engine", "default_tmp_storage_engine"].contains(&variable(name).as_str());
@@ -157,10 +160,13 @@ pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
     refuse_with(RESERVED, name, value)
 }
 
-/// The same for any server of this family, given its list of our own options.
-pub(crate) fn refuse_with(ours: &[(&str, &str)], name: &str, value: &Scalar) -> Option<String> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    if !variable(name).starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(plain) {
+/// Why a user cannot set the parameter to this value, on MySQL or MariaDB. `managed` lists the
+/// options that Quorate manages on that engine.
+pub(crate) fn refuse_with(managed: &[(&str, &str)], name: &str, value: &Scalar) -> Option<String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    if !variable(name).starts_with(|c: char| c.is_ascii_alphabetic())
+        || !name.chars().all(is_allowed)
+    {
         return Some(
             "a parameter's name begins with a letter, and has only letters, digits, \"_\", \"-\" \
              and \".\""
@@ -174,8 +180,8 @@ pub(crate) fn refuse_with(ours: &[(&str, &str)], name: &str, value: &Scalar) -> 
     if variable(name) == "max_connections"
         && number.is_some_and(|n| TOO_FEW_CONNECTIONS.contains(&n))
     {
-        let least = TOO_FEW_CONNECTIONS.end;
-        return Some(format!("the members could not connect to each other; use {least} or more"));
+        let minimum = TOO_FEW_CONNECTIONS.end;
+        return Some(format!("the members could not connect to each other; use {minimum} or more"));
     }
     if variable(name) == "max_allowed_packet" && number.is_some_and(|bytes| bytes < 2 << 20) {
         return Some("no member could get a copy of the data; use 2M or more".to_owned());
@@ -187,22 +193,22 @@ pub(crate) fn refuse_with(ours: &[(&str, &str)], name: &str, value: &Scalar) -> 
             "acknowledged writes would be lost in a crash; use fsync or O_DIRECT".to_owned(),
         );
     }
-    if repeats_ours(name, value) {
+    if has_fixed_value(name, value) {
         return None;
     }
-    let spelt = respell(&parameter_key(name));
+    let key = with_modern_terms(&parameter_key(name));
     // The server reads `anything.port` as `port`.
-    [Some(spelt.as_str()), spelt.split_once('.').map(|(_, option)| option)]
+    [Some(key.as_str()), key.split_once('.').map(|(_, option)| option)]
         .into_iter()
         .flatten()
-        .find_map(|name| reserved(ours, name))
+        .find_map(|name| reserved(managed, name))
 }
 
-fn reserved(ours: &[(&str, &str)], mut name: &str) -> Option<String> {
+fn reserved(managed: &[(&str, &str)], mut name: &str) -> Option<String> {
     while let Some(rest) = MODIFIERS.iter().find_map(|modifier| name.strip_prefix(modifier)) {
         name = rest;
     }
-    refusals::reserved(ours, name)
+    refusals::reserved(managed, name)
 }
 
 #[cfg(test)]
@@ -252,7 +258,7 @@ mod tests {
     }
 
     #[test]
-    fn ordinary_options_are_taken() {
+    fn ordinary_options_are_accepted() {
         for name in [
             "max_connections",
             "performance-schema",

@@ -1,4 +1,4 @@
-//! Questions to another member's server.
+//! Reads the state of another member's server.
 
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ use crate::{Error, Offer, Probe, RemoteSession};
 const CHANNEL: &str =
     "FROM performance_schema.replication_connection_status WHERE CHANNEL_NAME = ''";
 
-pub(super) struct Remote(pub(super) Connection);
+pub(super) struct MySqlRemote(pub(super) Connection);
 
 #[async_trait(?Send)]
-impl RemoteSession for Remote {
+impl RemoteSession for MySqlRemote {
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
         let sql = format!(
             "DO SLEEP({:.3});\nSELECT NOT (@@read_only OR @@offline_mode) AS writable, \
@@ -33,7 +33,8 @@ impl RemoteSession for Remote {
     }
 
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error> {
-        // A transaction moves from received or owned to executed, so executed is read last.
+        // A transaction moves from received or owned to executed. Reading executed last means that
+        // none is missed.
         let queries = [
             &format!("SELECT RECEIVED_TRANSACTION_SET AS received {CHANNEL}"),
             "SELECT @@global.gtid_owned AS owned",
@@ -42,20 +43,22 @@ impl RemoteSession for Remote {
             reading::ACCOUNTS,
         ];
         let [mut channel, owned, row, accounts] =
-            self.0.ask("read the source's history", queries).await?;
-        // A commit that waits for an acknowledgement is in the log, and may be ours already.
-        let (owned, row) =
-            (gtid::parse_owned(&column::<String>(&only(owned)?, "owned")?)?, only(row)?);
+            self.0.query_each("read the source's history", queries).await?;
+        // A commit that waits for an acknowledgement is in the source's log, so this replica may
+        // have it already.
+        let owned = gtid::parse_owned(&column::<String>(&only(owned)?, "owned")?)?;
+        let row = only(row)?;
         let own = gtid::source(&column::<String>(&row, "uuid")?);
-        let on_the_way = match channel.pop() {
-            // What its applier owns may be only the first half of a transaction.
+        let in_flight = match channel.pop() {
+            // A GTID that the source's applier owns may be only partly received, so count only the
+            // source's own.
             Some(channel) => {
-                reading::history(&channel, "received")?.union(&owned.only(|it| *it == own))
+                reading::history(&channel, "received")?.union(&owned.only(|source| *source == own))
             }
             None => owned,
         };
         Ok(Offer {
-            held: reading::history(&row, "applied")?.union(&on_the_way),
+            held: reading::history(&row, "applied")?.union(&in_flight),
             purged: reading::history(&row, "purged")?,
             is_primary: column(&row, "leads")?,
             admitted: reading::disks(&accounts).contains(&disk),

@@ -2,7 +2,7 @@
 //! Quorate's accounts.
 
 use super::accounts::AGENT;
-use super::connection::{Connection, column, literal};
+use super::connection::{Connection, column, identifier, literal};
 use crate::Error;
 
 /// The privileges that change a table. The administrator has them on every database but `mysql`.
@@ -14,8 +14,8 @@ pub(crate) const EVERYDAY: &str = "SELECT, CREATE, PROCESS, FILE, REFERENCES, SH
     CREATE VIEW, SHOW VIEW, CREATE ROUTINE, ALTER ROUTINE, CREATE USER, EVENT, TRIGGER, \
     CREATE TABLESPACE";
 
-/// RELOAD allows `RESET BINARY LOGS AND GTIDS`. SHUTDOWN would tell commits that still wait for a
-/// replica that they succeeded.
+/// The static privileges that the administrator lacks. RELOAD allows `RESET BINARY LOGS AND GTIDS`.
+/// SHUTDOWN would tell commits that still wait for a replica that they succeeded.
 const WITHHELD: &str = "SUPER, RELOAD, SHUTDOWN";
 
 const WITHHELD_DYNAMIC: &str = "'SYSTEM_USER', 'SYSTEM_VARIABLES_ADMIN', \
@@ -47,8 +47,8 @@ const OPEN_TABLES: [&str; 8] = [
     "time_zone_leap_second",
 ];
 
-/// Gives an account every database but `mysql`. The server uses only the most specific of an
-/// account's database grants, so the second one keeps the first away from `mysql`.
+/// Grants an account every database but `mysql`. The server uses only the most specific of an
+/// account's database grants, so the second grant overrides the first for `mysql`.
 pub(crate) fn on_databases(account: &str) -> [String; 2] {
     [
         format!("GRANT ALL ON `%`.* TO {account} WITH GRANT OPTION"),
@@ -56,14 +56,14 @@ pub(crate) fn on_databases(account: &str) -> [String; 2] {
     ]
 }
 
-/// Lets an account change those system tables.
+/// Lets an account change the given system tables.
 pub(crate) fn on_tables(account: &str, tables: &[&str]) -> Vec<String> {
     let grant = |table| format!("GRANT INSERT, UPDATE, DELETE, DROP ON mysql.{table} TO {account}");
     tables.iter().map(grant).collect()
 }
 
 /// The statements that give MySQL's administrator its privileges, and take any others away.
-pub(super) fn of_administrator(account: &str) -> Vec<String> {
+pub(super) fn administrator_statements(account: &str) -> Vec<String> {
     // Which dynamic privileges exist depends on the version. The agent's account has them all.
     let dynamic = |names: &str| {
         format!(
@@ -75,7 +75,8 @@ pub(super) fn of_administrator(account: &str) -> Vec<String> {
         literal(&format!(" ON *.* TO {account} WITH GRANT OPTION")),
         literal(&format!(" ON *.* FROM {account}")),
     );
-    // With `partial_revokes` the server reads no pattern in a grant, and offers another way.
+    // With `partial_revokes` the server ignores patterns in grants, so `mysql` is revoked from a
+    // global grant instead.
     let either = |with_revokes: String, with_patterns: &str| {
         format!("IF(@@partial_revokes, {}, {})", literal(&with_revokes), literal(with_patterns))
     };
@@ -97,7 +98,9 @@ pub(super) fn of_administrator(account: &str) -> Vec<String> {
 
 /// The accounts that could change the system tables through a pattern, such as a grant on `%`,
 /// each with the statement that keeps it from doing so.
-pub(super) async fn unguarded(connection: &mut Connection) -> Result<Vec<(String, String)>, Error> {
+pub(super) async fn pattern_grants_on_mysql(
+    connection: &mut Connection,
+) -> Result<Vec<(String, String)>, Error> {
     const QUERY: &str = "SELECT CONVERT(User USING utf8mb4) AS user, \
         CONVERT(Host USING utf8mb4) AS host, MAX(Select_priv = 'Y') AS can_read \
         FROM mysql.db AS pattern WHERE 'mysql' LIKE Db AND Db <> 'mysql' \
@@ -117,7 +120,17 @@ pub(super) async fn unguarded(connection: &mut Connection) -> Result<Vec<(String
     rows.iter().map(guard).collect()
 }
 
-/// An account's name in SQL. A MariaDB role has no host.
+/// Quotes a database's name for a grant. Unless the server reads grants literally, `_` and `%` are
+/// wildcards, so a grant on `a_b` would also cover `axb`.
+pub(crate) fn database_pattern(database: &str, grants_literally: bool) -> String {
+    if grants_literally {
+        identifier(database)
+    } else {
+        identifier(&database.replace('_', "\\_").replace('%', "\\%"))
+    }
+}
+
+/// Quotes an account's name. A MariaDB role has no host.
 pub(crate) fn account(user: &str, host: &str) -> String {
     if host.is_empty() { literal(user) } else { format!("{}@{}", literal(user), literal(host)) }
 }

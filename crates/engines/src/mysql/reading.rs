@@ -11,10 +11,11 @@ use super::connection::{Connection, SESSIONS, column, only};
 use super::{accounts, gtid};
 use crate::{Error, Link, Reading, ServerMode, Upstream};
 
-/// The accounts that can replicate.
+/// The query for the accounts that can replicate.
 pub(super) const ACCOUNTS: &str = "SELECT User FROM mysql.user WHERE Repl_slave_priv = 'Y'";
 
-/// The same for the agent, who may see that one has another password than the probe.
+/// The agent's version of [`ACCOUNTS`]. It also says whether each account's password hash differs
+/// from the probe account's.
 pub(super) const LOGINS: &str = "SELECT User, authentication_string <> (SELECT authentication_string \
     FROM mysql.user WHERE User = 'quorate_probe' AND Host = '%') AS stale \
     FROM mysql.user WHERE Repl_slave_priv = 'Y'";
@@ -33,8 +34,9 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         SESSIONS,
     ];
     let [variables, channels, status, accounts, sessions] =
-        connection.ask("read the server's state", queries).await?;
-    let (variables, replica) = (only(variables)?, own_channel(channels));
+        connection.query_each("read the server's state", queries).await?;
+    let variables = only(variables)?;
+    let replica = own_channel(channels);
     let status =
         status.iter().map(|row| Ok((column(row, "Variable_name")?, column(row, "Value")?)));
     let status: BTreeMap<String, String> = status.collect::<Result<_, Error>>()?;
@@ -44,8 +46,9 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
     };
     let acknowledging = semi_sync("replica_status")? == "ON";
     let online = column(&variables, "online")?;
-    // Open to clients but read-only for them is no way to lead, and reads as closed.
-    let half_open = column(&variables, "unguarded")? && column(&variables, "read_only")?;
+    // With `read_only` but not `super_read_only`, ordinary clients can log in and cannot write.
+    // Such a server is no working primary, so it is reported as offline.
+    let is_partly_read_only = column(&variables, "unguarded")? && column(&variables, "read_only")?;
     Ok(Reading {
         position: Position {
             source: gtid::source(&column::<String>(&variables, "uuid")?),
@@ -60,12 +63,13 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Reading, Error> 
         mode: ServerMode::Any,
         version: connection.version(),
         writable: column(&variables, "unguarded")?,
-        online: online && !half_open,
+        online: online && !is_partly_read_only,
         committing: column(&variables, "committing")?,
         acks: if semi_sync("source_status")? == "ON" { column(&variables, "acks")? } else { 0 },
         waiting: semi_sync("source_wait_sessions")? != "0",
-        blocks_logins: (sessions.iter()).any(|it| {
-            column::<String>(it, "State").is_ok_and(|it| it == "Waiting for acl cache lock")
+        blocks_logins: sessions.iter().any(|session| {
+            column::<String>(session, "State")
+                .is_ok_and(|state| state == "Waiting for acl cache lock")
         }),
         admitted: disks(&accounts),
         has_stale_logins: !stale(&accounts).is_empty(),
@@ -84,19 +88,20 @@ pub(super) fn channel_name(row: &Row) -> String {
     column(row, "Channel_Name").unwrap_or_default()
 }
 
-/// The disks of the replicas' accounts among the rows' users.
+/// The disk IDs in the names of the replicas' accounts among `rows`.
 pub(super) fn disks<'a>(rows: impl IntoIterator<Item = &'a Row>) -> BTreeSet<DiskId> {
     rows.into_iter()
         .filter_map(|row| accounts::disk(&column::<String>(row, "User").ok()?))
         .collect()
 }
 
-/// Those among [`LOGINS`] that a change of passwords has passed over, because only this server has them.
+/// The disks among the rows of [`LOGINS`] whose accounts missed a password change, because only
+/// this server has those accounts.
 pub(super) fn stale(rows: &[Row]) -> BTreeSet<DiskId> {
     disks(rows.iter().filter(|row| column(row, "stale").unwrap_or(false)))
 }
 
-/// A column that holds a GTID set.
+/// Parses a column that holds a GTID set.
 pub(super) fn history(row: &Row, name: &str) -> Result<History, Error> {
     gtid::parse(&column::<String>(row, name)?)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_api::{Address, DiskId, History, Settings};
+use quorate_api::{Address, DiskId, History, Password, Settings};
 use quorate_protocol::Effects;
 
 use super::accounts::PEER_PRIVILEGES;
@@ -18,22 +18,24 @@ use crate::{Error, Link, Logs, Reading, RecipientSession, Session, SettingsSessi
 
 const READ_ONLY: &str = "SET GLOBAL super_read_only = ON";
 
-pub(super) struct Local {
+pub(super) struct MySqlSession {
     connection: Connection,
     data: PathBuf,
     setup: Setup,
 }
 
-impl Local {
+impl MySqlSession {
     pub(super) fn new(connection: Connection, data: &Path, setup: &Setup) -> Self {
         Self { connection, data: data.to_owned(), setup: setup.clone() }
     }
 
-    /// The password that another member takes, and the file that verifies it, as SQL.
-    async fn keys_to(&self, member: &Address) -> Result<(String, String), Error> {
+    /// The password that another member accepts, and the path of the CA file that verifies it, both
+    /// as SQL literals.
+    async fn credentials_for(&self, member: &Address) -> Result<(String, String), Error> {
         let setup = &self.setup;
-        let password =
-            setup.peer_password(async |it| Connection::as_probe(member, it, setup).await).await;
+        let log_in =
+            async |password: &Password| Connection::as_probe(member, password, setup).await;
+        let password = setup.accepted_peer_password(log_in).await;
         tls::write_files(&self.data, &setup.keys())?;
         Ok((literal(&password.0), literal(&tls::trust_file(&self.data).to_string_lossy())))
     }
@@ -51,7 +53,8 @@ impl Local {
     }
 }
 
-/// The statements that turn the present accounts of replicas into the wanted ones.
+/// The statements that create and drop replicas' accounts, so that exactly the `wanted` disks have
+/// one.
 fn account_changes(
     logins: &[mysql_async::Row],
     wanted: &BTreeSet<DiskId>,
@@ -60,24 +63,24 @@ fn account_changes(
     let account = |disk: &DiskId| format!("'{}'@'%'", accounts::replica(*disk));
     let present = reading::disks(logins);
     let kept = &(&present & wanted) - &reading::stale(logins);
-    let leavers: Vec<_> = present.difference(&kept).map(account).collect();
-    let joiners: Vec<_> = wanted.difference(&kept).collect();
+    let removed: Vec<_> = present.difference(&kept).map(account).collect();
+    let added: Vec<_> = wanted.difference(&kept).collect();
     let mut changes = Vec::new();
-    if !leavers.is_empty() {
-        changes.push(format!("DROP USER IF EXISTS {}", leavers.join(", ")));
+    if !removed.is_empty() {
+        changes.push(format!("DROP USER IF EXISTS {}", removed.join(", ")));
     }
-    if !joiners.is_empty() {
+    if !added.is_empty() {
         let identified = |disk: &&DiskId| accounts::with_hash(&accounts::replica(**disk), hash);
-        let users: Vec<_> = joiners.iter().map(identified).collect();
+        let users: Vec<_> = added.iter().map(identified).collect();
         changes.push(format!("CREATE USER IF NOT EXISTS {}", users.join(", ")));
-        let joiners = Vec::from_iter(joiners.into_iter().map(account)).join(", ");
-        changes.push(format!("GRANT REPLICATION SLAVE, {PEER_PRIVILEGES} ON *.* TO {joiners}"));
+        let added = Vec::from_iter(added.into_iter().map(account)).join(", ");
+        changes.push(format!("GRANT REPLICATION SLAVE, {PEER_PRIVILEGES} ON *.* TO {added}"));
     }
     changes
 }
 
 #[async_trait(?Send)]
-impl SettingsSession for Local {
+impl SettingsSession for MySqlSession {
     async fn preview_settings(
         &mut self,
         given: &Settings,
@@ -96,7 +99,7 @@ impl SettingsSession for Local {
 }
 
 #[async_trait(?Send)]
-impl Session for Local {
+impl Session for MySqlSession {
     async fn read(&mut self, _: u64) -> Result<Reading, Error> {
         reading::read(&mut self.connection).await
     }
@@ -112,15 +115,17 @@ impl Session for Local {
     }
 
     async fn shut_out_clients(&mut self) -> Result<(), Error> {
-        // Administrators can log in despite offline_mode. Their new sessions start read-only, or
-        // each would leave one more waiting commit behind until no replica could connect.
+        // Administrators can log in despite `offline_mode`, so new sessions start read-only.
+        // Otherwise each could leave a waiting commit behind, until no connection was left for a
+        // replica.
         let sql = "SET GLOBAL transaction_read_only = ON, GLOBAL offline_mode = ON";
         self.connection.kill("close the server to clients", &[sql], accounts::is_client).await
     }
 
     async fn make_read_only(&mut self) -> Result<(), Error> {
         const STEP: &str = "make the server read-only";
-        // Read-only does not bind an applier, so a user's own channels are stopped.
+        // An applier can write on a read-only server, so the user's own replication channels are
+        // stopped.
         let channels = self.connection.run(STEP, "SHOW REPLICA STATUS").await?;
         let names = channels.iter().map(reading::channel_name).filter(|name| !name.is_empty());
         let stops = names.map(|name| format!("STOP REPLICA FOR CHANNEL {};\n", literal(&name)));
@@ -142,8 +147,8 @@ impl Session for Local {
         let sql =
             format!("SET GLOBAL transaction_read_only = OFF, GLOBAL offline_mode = {}", !online);
         // `offline_mode` would leave an administrator's session open, to read old data.
-        let is_ended = |user: &str| !online && accounts::is_client(user);
-        self.connection.kill("set who may log in", &[&sql], is_ended).await
+        let should_kill = |user: &str| !online && accounts::is_client(user);
+        self.connection.kill("set who may log in", &[&sql], should_kill).await
     }
 
     async fn require_acks(&mut self, acks: usize) -> Result<(), Error> {
@@ -159,15 +164,16 @@ impl Session for Local {
 
     async fn admit(&mut self, disks: &BTreeSet<DiskId>) -> Result<(), Error> {
         const STEP: &str = "change the replicas' accounts";
-        // The probe has the same password, and its hash saves the time of making new ones.
+        // The probe account has the same password, and reusing its hash saves computing new ones.
         let queries = [
             reading::LOGINS,
             &accounts::hash_of(accounts::PROBE),
             "SELECT @@super_read_only AS guarded",
         ];
-        let [logins, probe, state] = self.connection.ask(STEP, queries).await?;
+        let [logins, probe, state] = self.connection.query_each(STEP, queries).await?;
         let changes = account_changes(&logins, disks, &column::<String>(&only(probe)?, "hash")?);
-        // Accounts cannot change under super_read_only. read_only stays as it is.
+        // Accounts cannot change under `super_read_only`. `read_only` stays on, and the caller has
+        // shut the clients out.
         let mut statements = vec!["SET SESSION sql_log_bin = OFF, GLOBAL super_read_only = OFF"];
         statements.extend(changes.iter().map(String::as_str));
         if column(&only(state)?, "guarded")? {
@@ -177,15 +183,15 @@ impl Session for Local {
         if changes.is_empty() {
             statements.clear();
         }
-        let stranger = |user: &str| accounts::disk(user).is_some_and(|disk| !disks.contains(&disk));
-        self.connection.kill(STEP, &statements, stranger).await
+        let is_not_admitted =
+            |user: &str| accounts::disk(user).is_some_and(|disk| !disks.contains(&disk));
+        self.connection.kill(STEP, &statements, is_not_admitted).await
     }
 
     async fn commit_empty(&mut self, transactions: &History) -> Result<(), Error> {
         let mut sql = String::new();
         for (source, number) in transactions.each() {
-            let gtid =
-                literal(&gtid::print(&[(source.clone(), number, number)].into_iter().collect())?);
+            let gtid = literal(&gtid::print_one(source, number)?);
             sql += &format!("SET gtid_next = {gtid};\nBEGIN;\nCOMMIT;\n");
         }
         self.run("write an empty transaction", &(sql + "SET gtid_next = AUTOMATIC")).await
@@ -209,12 +215,13 @@ impl Session for Local {
         if upstream.is_some() && !in_place {
             self.forget_source().await?;
         }
-        let (password, trusted) = self.keys_to(source).await?;
-        // One try only: the server pauses between tries, and is slow to stop while it does.
+        let (password, ca_file) = self.credentials_for(source).await?;
+        // Connect only once, because the server pauses between tries and is slow to stop during a
+        // pause.
         let sql = format!(
             "SET GLOBAL rpl_semi_sync_replica_enabled = {acknowledge};\n\
              CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = {}, SOURCE_USER = '{}', \
-             SOURCE_PASSWORD = {password}, SOURCE_SSL = 1, SOURCE_SSL_CA = {trusted}, \
+             SOURCE_PASSWORD = {password}, SOURCE_SSL = 1, SOURCE_SSL_CA = {ca_file}, \
              SOURCE_RETRY_COUNT = 1, \
              SOURCE_CONNECT_RETRY = 1, SOURCE_HEARTBEAT_PERIOD = 1{} FOR CHANNEL '';\n\
              START REPLICA FOR CHANNEL ''",
@@ -236,15 +243,15 @@ impl Session for Local {
 
     async fn copy_plugins(&mut self, source: &Address) -> Result<Vec<String>, Error> {
         const STEP: &str = "install the primary's plugins";
-        // A fence waits for this step, so the source gets little time.
-        const PATIENCE: Duration = Duration::from_millis(500);
-        let of_source = async {
+        // A fence has to wait for this step, so the source gets only a short time to answer.
+        const TIMEOUT: Duration = Duration::from_millis(500);
+        let source_plugins = async {
             let mut connection = Connection::to_member(source, &self.setup).await?;
             let plugins = connection.run(STEP, "SELECT name, dl FROM mysql.plugin").await;
             connection.close().await;
             plugins
         };
-        let Ok(Ok(plugins)) = tokio::time::timeout(PATIENCE, of_source).await else {
+        let Ok(Ok(plugins)) = tokio::time::timeout(TIMEOUT, source_plugins).await else {
             return Ok(Vec::new());
         };
         let mut installed = Vec::new();
@@ -281,7 +288,7 @@ impl Session for Local {
             "SELECT 1 FROM performance_schema.replication_applier_status_by_coordinator \
              WHERE PROCESSING_TRANSACTION <> '' AND CHANNEL_NAME = ''",
         ];
-        let [channels, halves] = self.connection.ask(STEP, queries).await?;
+        let [channels, partial_transactions] = self.connection.query_each(STEP, queries).await?;
         let state = reading::own_channel(channels)
             .map(|row| column::<String>(&row, "Replica_SQL_Running_State"));
         let idle = state.transpose()?.is_none_or(|state| state.contains("has read all relay log"));
@@ -290,8 +297,9 @@ impl Session for Local {
             let message = "not all that was received is applied yet".to_owned();
             return Err(Error::Statement { step: STEP, message });
         }
-        // Asked to stop in half a transaction, the applier waits a minute for the other half.
-        if !idle || !halves.is_empty() {
+        // If it is stopped in the middle of a partly received transaction, the applier waits a
+        // minute for the rest.
+        if !idle || !partial_transactions.is_empty() {
             self.connection.kill(STEP, &[], |user| user == accounts::SYSTEM).await?;
         }
         self.run(STEP, "STOP REPLICA FOR CHANNEL '';\nRESET REPLICA ALL FOR CHANNEL ''").await
@@ -300,35 +308,36 @@ impl Session for Local {
     async fn logs_holding(&mut self, transactions: &History) -> Result<Logs, Error> {
         let applied = reading::read(&mut self.connection).await?.position.applied;
         let mut files = Vec::new();
-        let mut sought = transactions.shared_with(&applied);
+        let mut remaining = transactions.shared_with(&applied);
         for log in logs::list(&mut self.connection).await?.into_iter().rev() {
-            if sought.is_empty() {
+            if remaining.is_empty() {
                 break;
             }
-            let here = sought.without(&logs::before(&mut self.connection, &log).await?);
+            let here =
+                remaining.without(&logs::transactions_before(&mut self.connection, &log).await?);
             if !here.is_empty() {
                 files.push(log.name.into());
-                sought = sought.without(&here);
+                remaining = remaining.without(&here);
             }
         }
         if !applied.contains(transactions) {
             for entry in fs::read_dir(&self.data)? {
                 let name = PathBuf::from(entry?.file_name());
                 if name.file_stem().is_some_and(|stem| stem == options::RELAY_LOG)
-                    && name.extension().is_some_and(|it| it != "index")
+                    && name.extension().is_some_and(|extension| extension != "index")
                 {
                     files.push(name);
                 }
             }
         }
         files.sort();
-        Ok(Logs { files, missing: sought, reused: false })
+        Ok(Logs { files, missing: remaining, reused: false })
     }
 
     async fn are_harmless(&mut self, transactions: &History) -> Result<bool, Error> {
         let Logs { files, .. } = self.logs_holding(transactions).await?;
         let (data, transactions) = (self.data.clone(), transactions.clone());
-        spawn_blocking(move || Ok(harmless::are_all(&data, &files, &transactions))).await
+        spawn_blocking(move || Ok(harmless::change_no_rows(&data, &files, &transactions))).await
     }
 
     /// MySQL has no such limit. The agent purges the excess logs instead.
@@ -340,21 +349,21 @@ impl Session for Local {
         logs::excess(&mut self.connection, bytes).await
     }
 
-    async fn purge_logs(&mut self, spent: &History) -> Result<(), Error> {
-        logs::purge(&mut self.connection, spent).await
+    async fn purge_logs(&mut self, purgeable: &History) -> Result<(), Error> {
+        logs::purge(&mut self.connection, purgeable).await
     }
 }
 
 #[async_trait(?Send)]
-impl RecipientSession for Local {
+impl RecipientSession for MySqlSession {
     async fn fetch_copy(&mut self, donor: &Address, into: &Path) -> Result<(), Error> {
         let mut on_donor = Connection::to_member(donor, &self.setup).await?;
-        storage::refuse_uncopied(&mut on_donor, "copy").await?;
+        storage::require_innodb(&mut on_donor, "copy").await?;
         on_donor.close().await;
-        let (password, trusted) = self.keys_to(donor).await?;
+        let (password, ca_file) = self.credentials_for(donor).await?;
         // A clone has no auto.cnf and no logs, so it starts as a new server.
         let sql = format!(
-            "SET GLOBAL clone_valid_donor_list = {}, GLOBAL clone_ssl_ca = {trusted}, \
+            "SET GLOBAL clone_valid_donor_list = {}, GLOBAL clone_ssl_ca = {ca_file}, \
              SESSION lock_wait_timeout = 3600;\n\
              CLONE INSTANCE FROM '{}'@{}:{} IDENTIFIED BY {password} DATA DIRECTORY = {} REQUIRE SSL",
             literal(&donor.to_string()),

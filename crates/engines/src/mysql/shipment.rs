@@ -1,5 +1,7 @@
-//! Binary logs on their way to an archive and back: whole transactions, as the server wrote them,
-//! each run of them after the events that its log began with. None is ever held in memory.
+//! Exports binary logs to an archive, and imports them for a restore.
+//!
+//! The stream holds whole transactions as the server wrote them. The transactions from each log
+//! follow that log's header events. No transaction is ever held in memory.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -20,21 +22,22 @@ use crate::{Error, RecoveryTarget};
 const MAGIC: &[u8; 4] = b"\xfebin";
 const HEADER: usize = 19;
 
-/// Only the events between transactions are read, and those are small.
-const LARGEST_EVENT: u64 = 16 << 20;
+/// The size limit of the events that are read into memory. Only those between transactions are, and
+/// they are small.
+const MAX_EVENT_BYTES: u64 = 16 << 20;
 
 /// What to do with a transaction.
 enum Choice {
-    Take,
+    Copy,
     Skip,
     Stop,
 }
 
-/// The transactions that were taken.
+/// The transactions that have been copied, as ranges of numbers for each source.
 #[derive(Default)]
-struct Tally(BTreeMap<Source, Vec<(u64, u64)>>);
+struct CopiedTransactions(BTreeMap<Source, Vec<(u64, u64)>>);
 
-impl Tally {
+impl CopiedTransactions {
     fn add(&mut self, source: Source, number: u64) {
         let runs = self.0.entry(source).or_default();
         match runs.last_mut() {
@@ -61,9 +64,9 @@ fn damaged() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a binary log is damaged or encrypted")
 }
 
-/// Where events go.
+/// The destination of copied events.
 trait Sink: Write {
-    /// Takes the event that a log begins with.
+    /// Receives the format description event with which each log begins.
     fn begin(&mut self, description: &[u8]) -> io::Result<()> {
         self.write_all(description)
     }
@@ -71,16 +74,16 @@ trait Sink: Write {
 
 impl Sink for &mut dyn Write {}
 
-/// One relay log for each binary log. Numbers of commits repeat between servers and their lives, and
-/// the server cuts a relay log off where it finds one twice.
-struct Relay<'a> {
+/// Writes one relay log for each binary log. Commit sequence numbers repeat between servers and
+/// after restarts, and the server truncates a relay log where it finds one twice.
+struct RelayLogs<'a> {
     folder: &'a Path,
     names: Vec<String>,
     description: Vec<u8>,
     file: Option<BufWriter<File>>,
 }
 
-impl Write for Relay<'_> {
+impl Write for RelayLogs<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.as_mut().ok_or_else(damaged)?.write(bytes)
     }
@@ -90,7 +93,7 @@ impl Write for Relay<'_> {
     }
 }
 
-impl Sink for Relay<'_> {
+impl Sink for RelayLogs<'_> {
     fn begin(&mut self, description: &[u8]) -> io::Result<()> {
         if self.description != description {
             self.flush()?;
@@ -105,11 +108,12 @@ impl Sink for Relay<'_> {
     }
 }
 
-/// Passes the chosen transactions on, each once, and says whether it was stopped before the end.
-fn sift(
+/// Copies the chosen transactions, each once. Returns whether `choose` stopped the copy before the
+/// end.
+fn copy_transactions(
     input: &mut impl BufRead,
     output: &mut impl Sink,
-    taken: &mut Tally,
+    copied: &mut CopiedTransactions,
     mut choose: impl FnMut(&Source, &GtidEvent) -> Choice,
 ) -> io::Result<bool> {
     let (mut reader, mut event) = (EventStreamReader::new(Version4), Vec::new());
@@ -117,7 +121,7 @@ fn sift(
         event.resize(HEADER, 0);
         input.read_exact(&mut event)?;
         let length = u64::from(u32::from_le_bytes([event[9], event[10], event[11], event[12]]));
-        if !(HEADER as u64..LARGEST_EVENT).contains(&length) {
+        if !(HEADER as u64..MAX_EVENT_BYTES).contains(&length) {
             return Err(damaged());
         }
         event.resize(length as usize, 0);
@@ -127,7 +131,8 @@ fn sift(
                 reader.read(&event[..])?;
                 output.begin(&event)?;
             }
-            // The server insists on one before the first transaction, and applies nothing by it.
+            // The server requires this event before the first transaction, but applies nothing from
+            // it.
             Ok(EventType::PREVIOUS_GTIDS_EVENT) => output.write_all(&event)?,
             Ok(EventType::GTID_EVENT | EventType::GTID_TAGGED_LOG_EVENT) => {
                 let gtid: GtidEvent = reader.read(&event[..])?.ok_or_else(damaged)?.read_event()?;
@@ -136,11 +141,11 @@ fn sift(
                     input.take(gtid.tx_length().checked_sub(length).ok_or_else(damaged)?);
                 match choose(&source, &gtid) {
                     Choice::Stop => return Ok(true),
-                    Choice::Take if !taken.has(&source, gtid.gno()) => {
-                        taken.add(source, gtid.gno());
+                    Choice::Copy if !copied.has(&source, gtid.gno()) => {
+                        copied.add(source, gtid.gno());
                         output.write_all(&event).and_then(|()| io::copy(&mut rest, output))?
                     }
-                    Choice::Take | Choice::Skip => io::copy(&mut rest, &mut io::sink())?,
+                    Choice::Copy | Choice::Skip => io::copy(&mut rest, &mut io::sink())?,
                 };
                 if rest.limit() > 0 {
                     return Err(io::ErrorKind::UnexpectedEof.into());
@@ -152,13 +157,14 @@ fn sift(
     Ok(false)
 }
 
+/// Writes the `wanted` transactions from the log `files`, and returns those that the files lack.
 pub(super) fn export(
     data: &Path,
     files: &[PathBuf],
     wanted: &History,
     mut output: &mut dyn Write,
 ) -> Result<History, Error> {
-    let (mut taken, mut left) = (Tally::default(), wanted.count());
+    let (mut copied, mut remaining) = (CopiedTransactions::default(), wanted.count());
     for file in files {
         let mut input = BufReader::with_capacity(BUFFER, File::open(data.join(file))?);
         let mut magic = [0; 4];
@@ -166,51 +172,65 @@ pub(super) fn export(
         if magic != *MAGIC {
             return Err(Error::Unsound(damaged().to_string()));
         }
-        let before = left;
-        let outcome = sift(&mut input, &mut output, &mut taken, |source, gtid| match left {
-            0 => Choice::Stop,
-            _ if wanted.holds(source, gtid.gno()) => {
-                left -= 1;
-                Choice::Take
-            }
-            _ => Choice::Skip,
-        });
+        let before = remaining;
+        let outcome =
+            copy_transactions(
+                &mut input,
+                &mut output,
+                &mut copied,
+                |source, gtid| match remaining {
+                    0 => Choice::Stop,
+                    _ if wanted.holds(source, gtid.gno()) => {
+                        remaining -= 1;
+                        Choice::Copy
+                    }
+                    _ => Choice::Skip,
+                },
+            );
         match outcome {
-            // The server is in the middle of the first event of a later transaction.
+            // All wanted transactions are copied, and the server is still writing the first event
+            // of a later one.
             Err(error)
-                if error.kind() == io::ErrorKind::UnexpectedEof && left == 0 && before > 0 => {}
+                if error.kind() == io::ErrorKind::UnexpectedEof && remaining == 0 && before > 0 => {
+            }
             outcome => drop(outcome?),
         }
     }
-    Ok(wanted.without(&taken.history()))
+    Ok(wanted.without(&copied.history()))
 }
 
 /// Relay logs that are ready to be applied.
 pub(super) struct Import {
-    /// Their files, in order.
+    /// The names of the relay logs, in order.
     pub names: Vec<String>,
     pub transactions: History,
-    /// Whether the time came before the end.
-    pub is_cut: bool,
+    /// Whether the target time was reached before the end of the logs.
+    pub stopped_at_time: bool,
 }
 
 /// Writes relay logs into a new folder.
 pub(super) fn import(
     input: impl Read,
     folder: &Path,
-    recovery: &RecoveryTarget,
+    target: &RecoveryTarget,
 ) -> io::Result<Import> {
     std::fs::create_dir(folder)?;
-    let mut relay = Relay { folder, names: Vec::new(), description: Vec::new(), file: None };
-    let (mut input, mut taken) = (BufReader::with_capacity(BUFFER, input), Tally::default());
-    let limit = recovery.time.map_or(u64::MAX, |time| time.as_microsecond().cast_unsigned());
-    let is_cut = sift(&mut input, &mut relay, &mut taken, |source, gtid| match () {
-        // A failover dropped it.
-        () if !recovery.holds.holds(source, gtid.gno()) => Choice::Skip,
-        () if gtid.original_commit_timestamp() > limit => Choice::Stop,
-        () => Choice::Take,
-    })?;
+    let mut relay = RelayLogs { folder, names: Vec::new(), description: Vec::new(), file: None };
+    let (mut input, mut copied) =
+        (BufReader::with_capacity(BUFFER, input), CopiedTransactions::default());
+    let limit = target.time.map_or(u64::MAX, |time| time.as_microsecond().cast_unsigned());
+    let stopped_at_time =
+        copy_transactions(&mut input, &mut relay, &mut copied, |source, gtid| {
+            if !target.holds.holds(source, gtid.gno()) {
+                // A failover discarded this transaction.
+                Choice::Skip
+            } else if gtid.original_commit_timestamp() > limit {
+                Choice::Stop
+            } else {
+                Choice::Copy
+            }
+        })?;
     io::copy(&mut input, &mut io::sink())?;
     relay.flush()?;
-    Ok(Import { names: relay.names, transactions: taken.history(), is_cut })
+    Ok(Import { names: relay.names, transactions: copied.history(), stopped_at_time })
 }

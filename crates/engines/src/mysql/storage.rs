@@ -1,4 +1,5 @@
-//! Tables of other storage engines than InnoDB. A clone has their definitions and none of their rows.
+//! Finds and converts tables of storage engines other than InnoDB. A clone has their definitions
+//! but none of their rows.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,10 +12,11 @@ use super::parameters;
 use crate::dump::some_of;
 use crate::{Error, Setup};
 
-/// The option that keeps such tables from being made.
+/// The option that keeps such tables from being created.
 pub(super) const DISABLED: &str = "disabled_storage_engines";
 
-/// The value of that option: every built-in engine that would lose rows, and those that the user names.
+/// The value of [`DISABLED`]: every built-in engine that would lose rows, and those that the user
+/// names.
 pub(super) fn disabled(settings: &Settings) -> String {
     let users = settings.iter().filter(|(name, _)| parameters::variable(name) == DISABLED);
     let ours = "MyISAM,MRG_MYISAM,MEMORY,CSV,ARCHIVE".to_owned();
@@ -22,22 +24,22 @@ pub(super) fn disabled(settings: &Settings) -> String {
 }
 
 /// Whether a server's error says that a statement needs a disabled engine.
-pub(super) fn is_refusal(message: &str) -> bool {
+pub(super) fn is_disabled_engine_error(message: &str) -> bool {
     message.contains("is disabled (Table creation is disallowed)")
 }
 
 /// Whether this server was started with every engine enabled.
-pub(super) async fn can_be_made(connection: &mut Connection) -> Result<bool, Error> {
+pub(super) async fn are_all_enabled(connection: &mut Connection) -> Result<bool, Error> {
     let sql = format!("SELECT LOCATE('MEMORY', @@{DISABLED}) = 0 AS enabled");
     column(&connection.row("read the settings", &sql).await?, "enabled")
 }
 
 /// A table whose rows are in another engine than InnoDB.
 pub(crate) struct Table {
-    /// Its database and its name, quoted for SQL.
+    /// The database and the table's name, quoted for SQL.
     name: String,
     engine: String,
-    /// Whether the server has a MERGE table, which this may be a part of.
+    /// Whether this is a MyISAM table on a server that has a MERGE table, which may include it.
     may_be_merged: bool,
 }
 
@@ -48,16 +50,16 @@ impl fmt::Display for Table {
 }
 
 impl Table {
-    /// Why this server may lack rows of it that another member has. An earlier release's copies
-    /// left such tables empty.
-    pub(super) async fn doubt(
+    /// Why this server may lack rows of the table that another member has. Copies made by an
+    /// earlier release left such tables empty.
+    pub(super) async fn missing_rows_risk(
         &self,
         connection: &mut Connection,
         peers: &[Address],
         setup: &Setup,
     ) -> Result<Option<String>, Error> {
-        const PATIENCE: Duration = Duration::from_secs(10);
-        // Any restart empties a MEMORY table, so none of its rows can be counted on.
+        const TIMEOUT: Duration = Duration::from_secs(10);
+        // Any restart empties a MEMORY table, so no member's rows are worth keeping.
         if self.engine == "MEMORY" {
             return Ok(None);
         }
@@ -70,25 +72,26 @@ impl Table {
             own => own?,
         };
         for peer in peers {
-            let question = async {
+            let query = async {
                 let mut connection = Connection::to_member(peer, setup).await?;
                 let number = count(&mut connection).await;
                 connection.close().await;
                 number
             };
-            return Ok(Some(match tokio::time::timeout(PATIENCE, question).await {
+            return Ok(Some(match tokio::time::timeout(TIMEOUT, query).await {
                 Ok(Ok(theirs)) if theirs <= own => continue,
                 Ok(Ok(_)) => format!(
                     "the member at {peer} has more rows of it. Switch over to that member, or \
                      copy the rows from it"
                 ),
-                _ => format!("the member at {peer} does not say how many rows it has of it"),
+                _ => format!("the member at {peer} does not report its row count for the table"),
             }));
         }
         Ok(None)
     }
 
-    /// Changes its engine to InnoDB. Each member that applies this keeps the rows that it has.
+    /// Converts the table to InnoDB. Each member that applies the statement keeps the rows that it
+    /// has.
     pub(super) async fn convert(&self, connection: &mut Connection) -> Result<(), Error> {
         const STEP: &str = "convert it to InnoDB";
         let name = &self.name;
@@ -97,12 +100,13 @@ impl Table {
             return Err(Error::Statement { step: STEP, message });
         }
         connection.run(STEP, "SET sql_require_primary_key = OFF").await?;
-        // Without this lock the ALTER lets readers in, but a row could come after the look below.
+        // The ALTER alone would let readers in, but a row could be inserted after the check below.
         if self.engine == "MEMORY" {
             connection.rows(STEP, &format!("LOCK TABLES {name} WRITE")).await?;
         }
         let conversion = async {
-            // A restart has emptied it here, and a member that has not restarted must not keep its rows.
+            // If a restart has emptied the table here, members that have not restarted must lose
+            // their rows too.
             let any_row = format!("SELECT 1 FROM {name} LIMIT 1");
             if self.engine == "MEMORY" && connection.rows(STEP, &any_row).await?.is_empty() {
                 connection.rows(STEP, &format!("TRUNCATE TABLE {name}")).await?;
@@ -116,8 +120,8 @@ impl Table {
     }
 }
 
-/// The users' tables that keep rows outside InnoDB.
-pub(crate) async fn uncopied(connection: &mut Connection) -> Result<Vec<Table>, Error> {
+/// Lists the user tables that keep rows outside InnoDB.
+pub(crate) async fn non_innodb_tables(connection: &mut Connection) -> Result<Vec<Table>, Error> {
     let sql = format!(
         "SELECT TABLE_SCHEMA AS home, TABLE_NAME AS name, ENGINE AS engine FROM {USERS_TABLES} \
          AND ENGINE NOT IN ('InnoDB', 'BLACKHOLE', 'FEDERATED') ORDER BY 1, 2"
@@ -137,14 +141,18 @@ pub(crate) async fn uncopied(connection: &mut Connection) -> Result<Vec<Table>, 
     rows.iter().map(table).collect()
 }
 
-/// Fails if a clone of that server, for a copy or a backup, would lack the rows of some table.
-pub(super) async fn refuse_uncopied(connection: &mut Connection, what: &str) -> Result<(), Error> {
-    let tables = uncopied(connection).await?;
+/// Fails if a clone of the server would lack the rows of some table. `purpose` is "copy" or
+/// "backup".
+pub(super) async fn require_innodb(
+    connection: &mut Connection,
+    purpose: &str,
+) -> Result<(), Error> {
+    let tables = non_innodb_tables(connection).await?;
     if tables.is_empty() {
         return Ok(());
     }
     Err(Error::Unsound(format!(
-        "a {what} would hold no row of {}; change each with ALTER TABLE … ENGINE = InnoDB",
+        "a {purpose} would hold no row of {}; change each with ALTER TABLE … ENGINE = InnoDB",
         some_of(&tables)
     )))
 }

@@ -1,6 +1,6 @@
 //! The rows of the time zone tables, from the tz database that is built into this program.
 //!
-//! The vendors' images load them in their entrypoints, which Quorate does not run.
+//! The official images load these tables in their entrypoints, which Quorate does not run.
 
 use std::collections::BTreeMap;
 
@@ -18,10 +18,10 @@ const ROWS_PER_STATEMENT: usize = 400;
 /// An offset from UTC in seconds, whether it is summer time, and its abbreviation.
 type LocalTime = (i32, bool, String);
 
-/// A zone's rules, in the span of 32-bit times that the vendors' tables cover too.
+/// A zone's rules, over the range of 32-bit times that the official images' tables cover too.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rules {
-    /// The first applies before any transition.
+    /// The local times that the zone uses. The first applies before any transition.
     types: Vec<LocalTime>,
     /// Each time at which the zone changes, and the index of its type from then on.
     transitions: Vec<(i64, usize)>,
@@ -48,8 +48,8 @@ impl Rules {
     }
 }
 
-/// The statements that fill the tables. The names come last, so a load that was cut short leaves
-/// none, and is made again.
+/// The statements that fill the tables. The names come last, so an interrupted load leaves no names
+/// and is repeated.
 pub(crate) fn statements() -> Vec<String> {
     let database = TimeZoneDatabase::bundled();
     // Many names are aliases, and share one zone's rows.

@@ -1,4 +1,4 @@
-//! Parameters' values, as the server reads them.
+//! Parses, compares and quotes parameters' values in the way that the server does.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +6,8 @@ use quorate_api::Scalar;
 
 use super::connection::literal;
 
-/// The server cuts what it shows of a variable to this length.
-const LONGEST_SHOWN: usize = 1024;
+/// The server truncates the value that it shows for a variable to this length.
+const MAX_SHOWN_LENGTH: usize = 1024;
 
 /// A value as the server spells it.
 pub(crate) fn text(value: &Scalar) -> String {
@@ -30,7 +30,7 @@ fn fraction(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-fn switch(text: &str) -> Option<bool> {
+fn boolean(text: &str) -> Option<bool> {
     match text.to_ascii_uppercase().as_str() {
         "ON" | "TRUE" | "1" => Some(true),
         "OFF" | "FALSE" | "0" => Some(false),
@@ -40,7 +40,7 @@ fn switch(text: &str) -> Option<bool> {
 
 /// Whether two values mean the same to any variable that takes both.
 pub(crate) fn same(one: &str, other: &str) -> bool {
-    match (integer(one).zip(integer(other)), switch(one).zip(switch(other))) {
+    match (integer(one).zip(integer(other)), boolean(one).zip(boolean(other))) {
         (Some((one, other)), _) => one == other,
         (_, Some((one, other))) => one == other,
         _ => one == other || fraction(one).is_some_and(|number| Some(number) == fraction(other)),
@@ -53,23 +53,27 @@ fn items(text: &str) -> BTreeSet<String> {
     text.split(',').map(item).collect()
 }
 
-/// Whether what the server shows is its own way of writing what it was given. It reorders and
-/// completes lists, and shows a choice by name that was given by number.
+/// Whether `shown` is the server's spelling of the value that it was `given`. The server reorders
+/// and completes lists, and shows by name an enum value that was given by number.
 pub(crate) fn shows(shown: &str, given: &str) -> bool {
-    let is_plain = fraction(shown).is_some() || switch(shown).is_some();
-    let is_cut = shown.len() >= LONGEST_SHOWN && given.starts_with(shown);
+    let is_number_or_boolean = fraction(shown).is_some() || boolean(shown).is_some();
+    let is_truncated = shown.len() >= MAX_SHOWN_LENGTH && given.starts_with(shown);
     same(shown, given)
-        || !is_plain
-            && (is_cut || items(given).is_subset(&items(shown)) || given.parse::<u8>().is_ok())
+        || !is_number_or_boolean
+            && (is_truncated
+                || items(given).is_subset(&items(shown))
+                || given.parse::<u8>().is_ok())
 }
 
-/// A value in SQL, for a variable that now shows `shown`. SET takes no suffix, and no quoted number.
+/// A value in SQL, for a variable that now shows `shown`. `SET` accepts neither a size suffix nor a
+/// quoted number.
 pub(crate) fn sql(value: &str, shown: &str) -> String {
-    match (switch(value), integer(value), fraction(value)) {
+    match (boolean(value), integer(value), fraction(value)) {
         (Some(on), ..) if matches!(shown, "ON" | "OFF") => if on { "ON" } else { "OFF" }.to_owned(),
         (_, Some(whole), _) => whole.to_string(),
         (.., Some(fraction)) => fraction.to_string(),
-        // Flags that are not named would stay as they are, and not be as after a start.
+        // For a list of flags: without `default`, unnamed flags would keep their values, unlike
+        // after a restart.
         _ if shown.ends_with("=on") || shown.ends_with("=off") => {
             let named = value.split(',').filter(|flag| !["", "default"].contains(&flag.trim()));
             literal(&["default"].into_iter().chain(named).collect::<Vec<_>>().join(","))
@@ -95,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn a_respelled_value_was_taken_and_a_clamped_one_was_not() {
+    fn a_respelled_value_counts_as_applied_and_a_clamped_one_does_not() {
         for (shown, given) in
             [("A,B", "b, a"), ("utf8mb3_bin", "utf8_bin"), ("AUTO", "1"), ("", "")]
         {

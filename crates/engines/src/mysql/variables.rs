@@ -1,4 +1,4 @@
-//! Asks the server which settings it runs on and which it can change, and changes those.
+//! Reads the server's system variables, finds out which can change at run time, and changes them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,8 @@ const MIB: i128 = 1 << 20;
 
 const WRONG_TYPE: u16 = 1232;
 
-/// An assignment that fails with [`WRONG_TYPE`], so that those before it are checked and not made.
+/// An assignment that fails with [`WRONG_TYPE`]. The server checks the assignments before it, and
+/// applies none of them.
 const ALWAYS_REFUSED: &str = "GLOBAL max_connections = 'x'";
 
 /// Values as the server spells them, by the variable that shows them.
@@ -26,7 +27,7 @@ fn by_variable(settings: &Settings) -> Values {
 pub(crate) struct Variables<'a> {
     pub connection: &'a mut Connection,
     pub memory_bytes: Option<u64>,
-    /// The lines of the option file that count unless the user sets their options.
+    /// The option lines that apply unless the user overrides them.
     pub defaults: String,
 }
 
@@ -40,27 +41,29 @@ impl Variables<'_> {
         rows.iter().map(pair).collect()
     }
 
-    /// With none, the server's own default is meant.
+    /// The value that `variable` should have. `None` means the server's own default.
     fn target(&self, wanted: &Values, variable: &str) -> Option<String> {
         wanted.get(variable).cloned().or_else(|| options::find(&self.defaults, variable))
     }
 
-    /// The second half always fails, so nothing is set. Any other error is that of the first.
+    /// Whether `variable` can change at run time. The second assignment always fails, so nothing is
+    /// set. Any other error comes from the first assignment.
     async fn is_dynamic(&mut self, variable: &str) -> Result<bool, Error> {
         let sql = format!("SET GLOBAL {variable} = @@GLOBAL.{variable}, {ALWAYS_REFUSED}");
-        Ok(self.connection.error_of("ask about a setting", &sql).await? == Some(WRONG_TYPE))
+        Ok(self.connection.error_code_of("ask about a setting", &sql).await? == Some(WRONG_TYPE))
     }
 
-    /// A running server takes any size for its pool, and may then run out of memory in growing it.
-    /// One that starts fails cleanly.
+    /// Whether `target` is a buffer pool larger than the memory. A running server accepts any size,
+    /// and may then run out of memory while it grows the pool. At start-up it fails cleanly
+    /// instead.
     fn is_beyond_memory(&self, variable: &str, target: Option<&str>) -> bool {
-        let of_machine = || {
+        let machine_memory = || {
             let machine = rustix::system::sysinfo();
             machine.totalram.saturating_mul(machine.mem_unit.into())
         };
         let size =
             target.and_then(values::integer).filter(|_| variable == "innodb_buffer_pool_size");
-        size.is_some_and(|size| size > self.memory_bytes.unwrap_or_else(of_machine).into())
+        size.is_some_and(|size| size > self.memory_bytes.unwrap_or_else(machine_memory).into())
     }
 
     pub async fn preview_settings(
@@ -68,7 +71,7 @@ impl Variables<'_> {
         given: &Settings,
         wanted: &Settings,
     ) -> Result<Effects, Error> {
-        let spelt: BTreeMap<_, _> = given
+        let spellings: BTreeMap<_, _> = given
             .keys()
             .chain(wanted.keys())
             .map(|name| (parameters::variable(name), name))
@@ -76,15 +79,16 @@ impl Variables<'_> {
         let (given, wanted, shown) = (by_variable(given), by_variable(wanted), self.read().await?);
         let (mut effects, mut refusals) = (Effects::default(), Vec::new());
         let all = &shown;
-        for (variable, name) in spelt {
+        for (variable, name) in spellings {
             let (old, new) = (given.get(&variable), wanted.get(&variable));
             let changed = !old.zip(new).is_some_and(|(old, new)| values::same(old, new));
             if parameters::is_fixed(name) {
                 continue;
             }
-            // An option that is no variable can only be given at a start.
+            // An option that has no system variable can be set only at start-up.
             let Some(shown) = shown.get(&variable) else {
-                let switch = parameters::switched(&variable).filter(|it| shown.contains_key(*it));
+                let switch =
+                    parameters::switched(&variable).filter(|name| shown.contains_key(*name));
                 if let Some(switch) = switch.filter(|_| new.is_some()) {
                     refusals.push(format!("{name} cannot be read back; set {switch} instead"));
                 }
@@ -100,7 +104,8 @@ impl Variables<'_> {
             {
                 continue;
             }
-            // A list that shows more may have been added to by hand, so it is set again if it can be.
+            // A list that shows extra items may have been extended by hand, so it is set again if
+            // it can be.
             if !self.is_beyond_memory(&variable, target.as_deref())
                 && !parameters::is_read_at_start(&variable)
                 && self.is_dynamic(&variable).await?
@@ -109,10 +114,10 @@ impl Variables<'_> {
             } else if changed {
                 effects.at_restart.push(name.clone());
             } else if let Some(target) = target.filter(|target| !values::shows(shown, target)) {
-                refusals.push(altered(name, &target, shown));
+                refusals.push(mismatch(name, &target, shown));
             }
         }
-        Ok(Effects { refusal: all_of(refusals), ..effects })
+        Ok(Effects { refusal: join_messages(refusals), ..effects })
     }
 
     pub async fn apply_settings(
@@ -122,12 +127,14 @@ impl Variables<'_> {
     ) -> Result<Option<String>, Error> {
         let (wanted, before) = (by_variable(wanted), self.read().await?);
         let variables: BTreeSet<_> = names.iter().map(|name| parameters::variable(name)).collect();
-        // Only the server's own names for its variables go into SQL.
+        // Only names that the server itself has listed go into SQL, so a setting's name cannot
+        // inject any.
         let changes: Vec<_> = (before.iter().filter(|(variable, _)| variables.contains(*variable)))
             .map(|(variable, shown)| (variable, shown, self.target(&wanted, variable)))
             .collect();
         let assignments = changes.iter().map(|(variable, shown, target)| {
-            let value = target.as_ref().map_or("DEFAULT".to_owned(), |it| values::sql(it, shown));
+            let value =
+                target.as_ref().map_or("DEFAULT".to_owned(), |target| values::sql(target, shown));
             format!("GLOBAL {variable} = {value}")
         });
         let assignments: Vec<_> = assignments.collect();
@@ -137,19 +144,19 @@ impl Variables<'_> {
         self.connection.run("end a change", "SET SESSION sql_mode = ''").await?;
         outcome?;
         let after = self.read().await?;
-        let not_taken = changes.iter().filter_map(|(variable, _, target)| {
+        let not_applied = changes.iter().filter_map(|(variable, _, target)| {
             let (target, shown) = (target.as_ref()?, after.get(*variable)?);
-            let is_taken = values::shows(shown, target) || is_in_effect(variable, target, &after);
-            (!is_taken).then(|| altered(variable, target, shown))
+            let is_applied = values::shows(shown, target) || is_in_effect(variable, target, &after);
+            (!is_applied).then(|| mismatch(variable, target, shown))
         });
-        Ok(all_of(not_taken.collect()))
+        Ok(join_messages(not_applied.collect()))
     }
 
-    /// Makes all of these assignments or none. A failure names each one that the server refuses.
+    /// Applies all of the assignments or none. An error names each one that the server refuses.
     async fn assign(&mut self, assignments: &[String]) -> Result<(), Error> {
         const STEP: &str = "change the settings";
         let sql = format!("SET {}", assignments.join(", "));
-        // Twice, because one may be held to the earlier value of another.
+        // Run it twice, because the server may limit one variable by the old value of another.
         let first = match self.connection.run(STEP, &format!("{sql};\n{sql}")).await {
             Err(Error::Statement { message, .. }) => message,
             outcome => return outcome.map(drop),
@@ -168,7 +175,7 @@ impl Variables<'_> {
     }
 }
 
-/// Whether the server runs on that value. It rounds the buffer pool down to whole mebibytes, and
+/// Whether the server runs with `target`. It rounds the buffer pool down to whole mebibytes, and
 /// then up to whole chunks.
 fn is_in_effect(variable: &str, target: &str, shown: &Values) -> bool {
     let number = |variable: &str| values::integer(shown.get(variable)?);
@@ -183,16 +190,17 @@ fn is_in_effect(variable: &str, target: &str, shown: &Values) -> bool {
         || variable == "innodb_buffer_pool_size" && rounded() == Some(true)
 }
 
-/// Whether the value is only a minimum, and the server has found that it needs more.
+/// Whether the variable is only a minimum, which the server has raised because it needs more.
 fn was_raised(variable: &str, target: &str, shown: &str) -> bool {
     let numbers = values::integer(target).zip(values::integer(shown));
     variable == "open_files_limit" && numbers.is_some_and(|(target, shown)| shown >= target)
 }
 
-fn all_of(refusals: Vec<String>) -> Option<String> {
+fn join_messages(refusals: Vec<String>) -> Option<String> {
     (!refusals.is_empty()).then(|| refusals.join("; "))
 }
 
-fn altered(name: &str, given: &str, shown: &str) -> String {
+/// The message for a setting that reads back as another value.
+pub(crate) fn mismatch(name: &str, given: &str, shown: &str) -> String {
     format!("the server was given {name} = {given:?}, and made it {shown:?}")
 }

@@ -1,4 +1,4 @@
-//! The roles on a server: the administrator's, and two of our own.
+//! The roles on a PostgreSQL server: the administrator's, and two of Quorate's.
 
 use std::path::Path;
 
@@ -13,14 +13,17 @@ use crate::refusals::Names;
 use crate::setup::is_accepted;
 use crate::{Error, Setup};
 
-/// Its comment holds the number of the last marker. With this prefix the server lets nobody alter
-/// it, and a dump from one cluster leaves it out, and so never overwrites another's.
+/// The agent's role. Its comment holds the number of the last marker. Because of the `pg_` prefix
+/// the server lets nobody alter it, and dumps leave it out, so loading one cluster's dump never
+/// overwrites another cluster's role.
 pub(super) const AGENT: &str = "pg_quorate_agent";
 
-/// Its comment holds the number of the last barrier.
+/// The role with which one member logs in to another. Its comment holds the number of the last
+/// barrier.
 pub(super) const PEER: &str = "pg_quorate_peer";
 
-/// Undoes every way in which `ALTER ROLE` can lock the administrator out, but for its password.
+/// Undoes every way in which `ALTER ROLE` can lock the administrator out, except a changed
+/// password.
 const ADMINISTRATOR: &str = "LOGIN SUPERUSER CONNECTION LIMIT -1 VALID UNTIL 'infinity'";
 
 const NAMES: Names = Names {
@@ -33,7 +36,8 @@ const NAMES: Names = Names {
     },
 };
 
-/// What `pg_rewind` calls, and what tells a peer which WAL the server has.
+/// The functions that `pg_rewind` calls, and the one that shows another member which WAL the server
+/// has.
 const PEER_FUNCTIONS: &str = "pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), \
     pg_read_binary_file(text), pg_read_binary_file(text, bigint, bigint, boolean), pg_ls_waldir()";
 
@@ -43,7 +47,8 @@ pub(super) fn refuse_administrator(username: &str, password: &str) -> Option<Str
 }
 
 fn looks_hashed(password: &str) -> bool {
-    let is_digest = |it: &str| it.len() == 32 && it.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_digest =
+        |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     password.starts_with("SCRAM-SHA-256$") || password.strip_prefix("md5").is_some_and(is_digest)
 }
 
@@ -51,7 +56,8 @@ pub(super) fn administrator(setup: &Setup) -> String {
     setup.keys().administrator.username.clone()
 }
 
-/// A script, a statement a line, that takes the administrator's name and the three passwords.
+/// Builds a script with one statement on each line. `lines` gets the administrator's name and, as
+/// SQL literals, the passwords of the administrator, the agent and the members.
 fn script(setup: &Setup, lines: impl Fn(&str, [String; 3]) -> String) -> Result<String, Error> {
     let keys = setup.keys();
     let Login { username: name, password } = &keys.administrator;
@@ -59,23 +65,25 @@ fn script(setup: &Setup, lines: impl Fn(&str, [String; 3]) -> String) -> Result<
         return Err(Error::Configure(reason));
     }
     let passwords = [password, &keys.agent_password, &keys.peer_password];
-    let lines = lines(name, passwords.map(|it| literal(&it.0)));
+    let lines = lines(name, passwords.map(|password| literal(&password.0)));
     Ok(format!("SET password_encryption = 'scram-sha-256'\n{lines}"))
 }
 
-/// The server lets nobody make or alter a role with our prefix.
-const PREFIX: &str = "UPDATE pg_authid SET rolname = 'pg_' || rolname WHERE rolname IN ('quorate_agent', 'quorate_peer')";
+/// Renames Quorate's roles in the catalog, because no statement may create or alter a role with the
+/// `pg_` prefix.
+const ADD_PREFIX: &str = "UPDATE pg_authid SET rolname = 'pg_' || rolname WHERE rolname IN ('quorate_agent', 'quorate_peer')";
 
-/// Gives new data its roles.
-pub(super) fn first_accounts(setup: &Setup) -> Result<String, Error> {
-    // Ours are long and random, so stretching them would only slow a failover down.
+/// The script that creates the roles in new data.
+pub(super) fn initial_accounts(setup: &Setup) -> Result<String, Error> {
+    // Quorate's passwords are long and random, so more SCRAM iterations would only slow a failover
+    // down.
     script(setup, |name, [admin, agent, peer]| {
         format!(
             "ALTER ROLE \"{name}\" PASSWORD {admin}\n\
              SET scram_iterations = 1\n\
              CREATE ROLE quorate_agent LOGIN SUPERUSER PASSWORD {agent}\n\
              CREATE ROLE quorate_peer LOGIN REPLICATION PASSWORD {peer}\n\
-             {PREFIX}\n\
+             {ADD_PREFIX}\n\
              GRANT pg_read_all_stats, pg_use_reserved_connections TO {PEER}\n\
              GRANT CONNECT ON DATABASE postgres TO {PEER}\n\
              GRANT EXECUTE ON FUNCTION {PEER_FUNCTIONS} TO {PEER}\n"
@@ -83,7 +91,7 @@ pub(super) fn first_accounts(setup: &Setup) -> Result<String, Error> {
     })
 }
 
-/// Gives the roles of restored data this cluster's passwords.
+/// The script that gives the roles in restored data this cluster's passwords.
 pub(super) fn restored_accounts(setup: &Setup) -> Result<String, Error> {
     script(setup, |name, [admin, agent, peer]| {
         format!(
@@ -93,7 +101,7 @@ pub(super) fn restored_accounts(setup: &Setup) -> Result<String, Error> {
              UPDATE pg_authid SET rolname = substr(rolname, 4) WHERE rolname IN ('{AGENT}', '{PEER}')\n\
              ALTER ROLE quorate_agent PASSWORD {agent}\n\
              ALTER ROLE quorate_peer PASSWORD {peer}\n\
-             {PREFIX}\n"
+             {ADD_PREFIX}\n"
         )
     })
 }
@@ -104,7 +112,8 @@ pub(super) async fn is_administrator_intact(data: &Path, setup: &Setup) -> Resul
     let Login { username, password } = &keys.administrator;
     // The login sets parameters that only a superuser may, so it fails for any other role.
     match is_accepted(Connection::local(data, username, password, setup).await) {
-        // The catalog tells a role that has lost a right from a server that is merely full.
+        // The catalog shows whether the role has lost a right, or the server has merely run out of
+        // connections.
         Err(refusal @ Error::Statement { .. }) => {
             let agent = Connection::local(data, AGENT, &keys.agent_password, setup).await?;
             let has_rights = has_role(&agent, username, "rolcanlogin AND rolsuper").await?;
@@ -120,28 +129,29 @@ async fn has_role(connection: &Connection, name: &str, condition: &str) -> Resul
 }
 
 /// Sets the administrator's and the members' passwords in one transaction. An administrator that
-/// was locked out, dropped or renamed is put back. The statements hold only what the server stores.
+/// was locked out, dropped or renamed is restored. The statements hold SCRAM verifiers, never the
+/// passwords.
 pub(super) async fn set_passwords(agent: &Connection, keys: &Keyring) -> Result<(), Error> {
     let Login { username, password } = &keys.administrator;
     let verb = if has_role(agent, username, "true").await? { "ALTER" } else { "CREATE" };
-    let stretched = postgres_protocol::password::scram_sha_256(password.0.as_bytes());
+    let verifier = postgres_protocol::password::scram_sha_256(password.0.as_bytes());
     let sql = format!(
-        "{verb} ROLE \"{username}\" {ADMINISTRATOR} PASSWORD '{stretched}';\n\
+        "{verb} ROLE \"{username}\" {ADMINISTRATOR} PASSWORD '{verifier}';\n\
          UPDATE pg_authid SET rolpassword = '{}' WHERE rolname = '{PEER}'",
-        unstretched(&keys.peer_password)
+        single_round_verifier(&keys.peer_password)
     );
     agent.run("set a password", &sql).await.map(drop)
 }
 
-/// A SCRAM verifier of one round, as in RFC 5802.
-fn unstretched(password: &Password) -> String {
+/// A SCRAM verifier with one iteration, as in RFC 5802.
+fn single_round_verifier(password: &Password) -> String {
     let sign = |key: &[u8], text: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text);
     let salt: [u8; 16] = rand::random();
     let salted = sign(password.0.as_bytes(), &[&salt[..], &1u32.to_be_bytes()].concat());
     let stored = digest::digest(&digest::SHA256, sign(salted.as_ref(), b"Client Key").as_ref());
     let server = sign(salted.as_ref(), b"Server Key");
     let [salt, stored, server] =
-        [&salt[..], stored.as_ref(), server.as_ref()].map(|it| BASE64_STANDARD.encode(it));
+        [&salt[..], stored.as_ref(), server.as_ref()].map(|bytes| BASE64_STANDARD.encode(bytes));
     format!("SCRAM-SHA-256$1:{salt}${stored}:{server}")
 }
 

@@ -16,11 +16,11 @@ use quorate_protocol::comparison::{Object, Rows};
 
 use self::snapshot::Snapshot;
 use super::connection::{Connection, OPEN_DATABASES, column, flag, literal, only};
-use super::{DATABASE, Postgres, accounts};
+use super::{DATABASE, Postgres};
 use crate::Error;
 use crate::comparison::{
     Catalog, Comparable, Comparer, LIST, MATCH_WITHIN, SCAN, SNAPSHOT, await_replica,
-    scan_giving_way, wait_until,
+    scan_unless_blocking, wait_until,
 };
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -29,7 +29,8 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const SAVEPOINT: &str = "SAVEPOINT unlocked";
 const UNLOCK: &str = "ROLLBACK TO SAVEPOINT unlocked";
 
-/// These make every value print in one way and in full, and make a scan read the table itself.
+/// These settings make every value print in one format and in full, and make a scan read the table
+/// itself instead of an index.
 const SETTINGS: &str = "SET lock_timeout = '1s'; SET row_security = off; SET timezone = UTC; \
     SET datestyle = 'ISO, MDY'; SET intervalstyle = postgres; SET extra_float_digits = 3; \
     SET bytea_output = hex; SET lc_monetary = 'C'; SET enable_indexonlyscan = off";
@@ -38,23 +39,17 @@ const EXPORT: &str = "SELECT name, pg_read_file('pg_snapshots/' || name) AS file
     current_setting('data_directory') || '/pg_snapshots/' || name AS path \
     FROM pg_export_snapshot() AS name";
 
-/// The end of a subtransaction may stay in the WAL buffers until something else has them flushed.
+/// Flushes the WAL. The end of a subtransaction may otherwise stay in the WAL buffers, where no
+/// standby sees it.
 const FLUSH: &str = "SELECT pg_log_standby_snapshot() WHERE pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn()";
 
 /// How long the primary waits for a moment in which no transaction has over 64 subtransactions.
 const OVERFLOW_ENDS_WITHIN: Duration = Duration::from_secs(1);
 
-impl Postgres {
-    async fn log_in_to(&self, data: &Path, database: &str) -> Result<Connection, Error> {
-        let password = &self.setup().keys().agent_password;
-        Connection::to_database(data, database, accounts::AGENT, password, self.setup()).await
-    }
-}
-
 #[async_trait(?Send)]
 impl Comparable for Postgres {
     async fn scopes(&self, data: &Path) -> Result<Vec<String>, Error> {
-        let databases = self.log_in_to(data, DATABASE).await?.run(LIST, OPEN_DATABASES).await?;
+        let databases = self.connect(data, DATABASE).await?.run(LIST, OPEN_DATABASES).await?;
         let names = databases.iter().map(|row| column(row, "datname"));
         let mut names: Vec<String> = names.collect::<Result<_, _>>()?;
         // A standby may not have the others until it has caught up for the first comparison.
@@ -64,7 +59,7 @@ impl Comparable for Postgres {
 
     async fn comparer(&self, data: &Path, database: &str) -> Result<Box<dyn Comparer>, Error> {
         let (reader, control) =
-            tokio::try_join!(self.log_in_to(data, database), self.log_in_to(data, database))?;
+            tokio::try_join!(self.connect(data, database), self.connect(data, database))?;
         reader.run(SNAPSHOT, SETTINGS).await?;
         let backend = reader.row(SNAPSHOT, "SELECT pg_backend_pid() AS pid").await?;
         let (reader_pid, database) = (column(&backend, "pid")?, database.to_owned());
@@ -79,7 +74,7 @@ struct PostgresComparer {
     reader_pid: i32,
     /// Holds an earlier snapshot until the reader has its own, and then watches the reader's locks.
     control: Connection,
-    /// On a standby, that earlier snapshot.
+    /// On a standby, the earlier snapshot that `control` holds.
     guard: Option<Export>,
 }
 
@@ -92,21 +87,22 @@ struct Export {
 
 /// Ends the session's transaction, and exports the snapshot of a new one.
 async fn export_new_snapshot(session: &Connection) -> Result<Export, Error> {
-    let [.., row] = session.ask(SNAPSHOT, ["ROLLBACK", BEGIN, EXPORT]).await?;
+    let [.., row] = session.query_each(SNAPSHOT, ["ROLLBACK", BEGIN, EXPORT]).await?;
     let row = only(row)?;
     let (name, path, file) = (column(&row, "name")?, column(&row, "path")?, column(&row, "file")?);
     Ok(Export { name, path, file })
 }
 
 impl PostgresComparer {
-    /// Has the reader use the primary's snapshot. The standby's own must cover it: a reader that
-    /// takes a running transaction for an ended one would mark that transaction's rows as aborted.
+    /// Makes the reader use the primary's snapshot. The standby's own snapshot must cover it: a
+    /// reader that mistakes a running transaction for an ended one would mark that transaction's
+    /// rows as aborted.
     async fn import(&self, primary: &Snapshot, guard: &Export) -> Result<(), Error> {
         let lines = literal(&primary.lines_for_standby(&guard.file).join(" "));
         let write =
             format!("COPY (SELECT string_to_table({lines}, ' ')) TO {}", literal(&guard.path));
         let import = format!("SET TRANSACTION SNAPSHOT {}", literal(&guard.name));
-        self.reader.ask(SNAPSHOT, [&write, "ROLLBACK", BEGIN, &import]).await.map(drop)
+        self.reader.query_each(SNAPSHOT, [&write, "ROLLBACK", BEGIN, &import]).await.map(drop)
     }
 }
 
@@ -115,11 +111,11 @@ impl Comparer for PostgresComparer {
     async fn locate(&mut self) -> Result<String, Error> {
         // This snapshot keeps the primary from pruning rows that the standbys' snapshots need.
         let position = "SELECT pg_current_wal_flush_lsn() AS lsn";
-        let [_, row] = self.control.ask(SNAPSHOT, [BEGIN, position]).await?;
+        let [_, row] = self.control.query_each(SNAPSHOT, [BEGIN, position]).await?;
         column(&only(row)?, "lsn")
     }
 
-    async fn catch_up(&mut self, position: &str, patience: Duration) -> Result<(), Error> {
+    async fn catch_up(&mut self, position: &str, time_limit: Duration) -> Result<(), Error> {
         // The flushed WAL may end in the middle of a record, which a standby cannot replay yet.
         let query = format!(
             "SELECT pg_last_wal_replay_lsn() >= {0} OR pg_last_wal_receive_lsn() >= {0} \
@@ -128,7 +124,7 @@ impl Comparer for PostgresComparer {
             literal(position)
         );
         let has_replayed = async || Ok(flag(&self.control.row(SNAPSHOT, &query).await?, "reached"));
-        await_replica(patience, has_replayed).await
+        await_replica(time_limit, has_replayed).await
     }
 
     async fn hold(&mut self) -> Result<Option<String>, Error> {
@@ -170,7 +166,7 @@ impl Comparer for PostgresComparer {
     }
 
     async fn catalog(&mut self) -> Result<Catalog, Error> {
-        // The primary's earlier snapshot has served its purpose once every standby has its own.
+        // The primary's earlier snapshot is no longer needed once every standby has taken its own.
         if self.guard.is_none() {
             self.control.run(LIST, "ROLLBACK").await?;
         }
@@ -186,12 +182,13 @@ impl Comparer for PostgresComparer {
         );
         let cancel_if_blocking = async || Ok(!self.control.run(SCAN, &cancel).await?.is_empty());
         let scan = catalog::checksum(&self.reader, table);
-        let rows = scan_giving_way(scan, cancel_if_blocking).await;
+        let rows = scan_unless_blocking(scan, cancel_if_blocking).await;
         self.reader.run(SCAN, UNLOCK).await?;
         rows
     }
 
-    /// The server would finish a scan whose client has merely gone, so the scan is cancelled first.
+    /// The server would finish a scan whose client has disconnected, so the scan is cancelled
+    /// first.
     async fn close(self: Box<Self>) {
         let cancel = format!(
             "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid = {} AND state = 'active'",

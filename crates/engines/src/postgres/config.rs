@@ -1,6 +1,8 @@
-//! The server's configuration: our defaults, then the user's parameters, then what we insist on.
+//! Renders the server's configuration: Quorate's defaults, then the user's parameters, then the
+//! options that Quorate manages.
 //!
-//! It is beside the data folder, so that no copy or rewind brings another member's along.
+//! The files are beside the data folder, so that no copy or rewind brings along another member's
+//! configuration.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -10,23 +12,26 @@ use std::path::{Path, PathBuf};
 use quorate_api::{Address, DiskId, Password, Settings, parameter_key};
 
 use super::hba::{self, Gate};
-use super::opening::Opening;
+use super::opening::Startup;
 use super::{
     DATABASE, accounts, connection, folder, parameters, preload, slots, unprivileged, values,
 };
 use crate::files::replace_private;
 use crate::{Error, Setup, tls};
 
-/// The application name of a standby that acknowledges commits. Its slot says which one it is.
+/// The application name of a standby that acknowledges commits. The slot's name says which standby
+/// it is.
 pub(super) const VOTER: &str = "quorate_voter";
+/// The application name of a connection that acknowledges nothing.
 const JOINER: &str = "quorate_joiner";
 
-/// What `ALTER SYSTEM` writes, which would override all of ours.
-pub(super) const ALTERED: &str = "postgresql.auto.conf";
+/// The file that `ALTER SYSTEM` writes, which would override Quorate's configuration.
+pub(super) const AUTO_CONF: &str = "postgresql.auto.conf";
 
 const MIB: u64 = 1 << 20;
 
-/// A pod's `/dev/shm` has 64 MiB, which parallel queries would fill.
+/// Defaults that a user may override. Dynamic shared memory uses `mmap`, because parallel queries
+/// would fill a pod's 64 MiB of `/dev/shm`.
 const DEFAULTS: &str = "\
 max_connections=100
 superuser_reserved_connections=6
@@ -43,48 +48,51 @@ log_timezone=UTC
 default_text_search_config=pg_catalog.english
 ";
 
-/// Without `restart_after_crash`, a primary whose backend has crashed exits and is replaced.
-const ALWAYS: &str = "\
+/// The managed options that are the same in every role. With `restart_after_crash` off, a primary
+/// whose backend has crashed exits and is replaced.
+const MANAGED: &str = "\
 hot_standby=on
 restart_after_crash=off
 ssl=on
 lc_messages=C
 ";
 
-/// The standby's side of replication.
+/// The server that a standby replicates from, and how.
 #[derive(Clone, PartialEq)]
 pub(super) struct Source {
     pub address: Address,
-    /// It has none while it is rewound.
+    /// The disk whose slot the standby uses. A standby has no slot during a rewind.
     pub slot: Option<DiskId>,
     pub acknowledge: bool,
     pub password: Password,
 }
 
-/// All that the files are made from.
+/// Everything that the configuration files are rendered from.
 #[derive(Clone)]
-pub(super) struct Terms {
+pub(super) struct ConfigState {
     pub settings: Settings,
-    /// A standby does not start with less than its primary had.
-    pub floors: BTreeMap<&'static str, u64>,
+    /// The primary's values of [`parameters::LIMITS`]. A standby does not start with lower ones.
+    pub minimums: BTreeMap<&'static str, u64>,
     pub gate: Gate,
     pub acks: usize,
     pub source: Option<Source>,
     /// Whether a standby is about to attach, which commits may be waiting for.
     pub is_attaching: bool,
-    /// Whether it has served as the primary in this life.
+    /// Whether this server process has served as the primary.
     pub has_served: bool,
-    /// Tells when the server has read this version of the files.
+    /// The version of the files. It is written as `quorate.number`, which shows when the server has
+    /// reloaded them.
     pub number: u64,
 }
 
-impl Terms {
-    /// Commits wait from the start, so none gets past before the server has heard that they should.
+impl ConfigState {
+    /// The state of a starting server. `acks` starts at 1, so that no commit can skip the wait
+    /// before the real number is set.
     pub(super) fn new(settings: &Settings) -> Self {
-        let (settings, floors) = (settings.clone(), BTreeMap::new());
+        let (settings, minimums) = (settings.clone(), BTreeMap::new());
         Self {
             settings,
-            floors,
+            minimums,
             gate: Gate::Administrator,
             acks: 1,
             source: None,
@@ -95,73 +103,86 @@ impl Terms {
     }
 }
 
-/// What the sessions of one member share.
+/// The configuration of one member's server, which all of the member's sessions share.
 pub(super) struct Config {
     pub setup: Setup,
-    /// Those of the running server.
-    pub terms: RefCell<Terms>,
-    pub opening: Opening,
+    /// The state that the running server was last given.
+    pub state: RefCell<ConfigState>,
+    pub opening: Startup,
     pub volume_bytes: Cell<Option<u64>>,
-    /// Whether commits were told to wait, and may not have heard it yet.
+    /// Whether commits were just told to wait for standbys, and sessions may not know that yet.
     pub acks_are_new: Cell<bool>,
-    /// Held from writing the files until the server has read them.
-    pub turn: tokio::sync::Mutex<()>,
+    /// Held from writing the files until the server has reloaded them.
+    pub reload_lock: tokio::sync::Mutex<()>,
 }
 
 impl Config {
     pub(super) fn new(setup: Setup) -> Self {
-        let terms = Terms::new(&Settings::new()).into();
+        let state = ConfigState::new(&Settings::new()).into();
         Self {
             setup,
-            terms,
-            opening: Opening::default(),
+            state,
+            opening: Startup::default(),
             volume_bytes: None.into(),
             acks_are_new: false.into(),
-            turn: ().into(),
+            reload_lock: ().into(),
         }
     }
 
-    /// Whether a floor keeps it from any of its settings.
-    pub(super) fn is_held_up(&self, data: &Path, terms: &Terms) -> Result<bool, Error> {
-        let free = Terms { floors: BTreeMap::new(), ..terms.clone() };
-        Ok(self.render(data, terms)? != self.render(data, &free)?)
+    /// Whether a minimum from the primary overrides one of the settings.
+    pub(super) fn is_raised_to_minimum(
+        &self,
+        data: &Path,
+        state: &ConfigState,
+    ) -> Result<bool, Error> {
+        let without_minimums = ConfigState { minimums: BTreeMap::new(), ..state.clone() };
+        Ok(self.render(data, state)? != self.render(data, &without_minimums)?)
     }
 
-    /// Writes the files, and names the main one.
-    pub(super) fn write(&self, data: &Path, terms: &Terms) -> Result<PathBuf, Error> {
+    /// Writes the configuration files, and returns the path of the main one.
+    pub(super) fn write(&self, data: &Path, state: &ConfigState) -> Result<PathBuf, Error> {
         let file = data.with_extension("conf");
         folder::make(&socket_folder(data))?;
-        folder::create(&data.join(ALTERED)).ok();
-        let rules = terms.settings.iter().find(|(name, _)| parameter_key(name) == hba::PARAMETER);
+        folder::create(&data.join(AUTO_CONF)).ok();
+        let rules = state.settings.iter().find(|(name, _)| parameter_key(name) == hba::PARAMETER);
         let rules = rules.map(|(_, rules)| rules.to_string()).unwrap_or_default();
         write_file(
             &data.with_extension("hba"),
-            hba::render(terms.gate, &self.setup.keys(), &rules),
+            hba::render(state.gate, &self.setup.keys(), &rules),
         )?;
-        // Without it, no receiver gets in that was about to start when it was told not to.
-        self.write_keys(data, terms.source.as_ref().map(|it| &it.password))?;
-        write_file(&file, &self.render(data, terms)?)?;
+        // With no source the password file is emptied, so a WAL receiver that was already starting
+        // cannot log in.
+        self.write_credentials(data, state.source.as_ref().map(|source| &source.password))?;
+        write_file(&file, &self.render(data, state)?)?;
         Ok(file)
     }
 
-    /// Writes a file that no running server reads.
-    pub(super) fn write_draft(&self, data: &Path, terms: &Terms) -> Result<PathBuf, Error> {
+    /// Writes a configuration file that is only checked, and that no running server reads.
+    pub(super) fn write_for_check(
+        &self,
+        data: &Path,
+        state: &ConfigState,
+    ) -> Result<PathBuf, Error> {
         let file = data.with_extension("check");
-        write_file(&file, &self.render(data, terms)?)?;
+        write_file(&file, &self.render(data, state)?)?;
         Ok(file)
     }
 
-    /// Writes the files that [`conninfo`] names.
-    pub(super) fn write_keys(&self, data: &Path, password: Option<&Password>) -> io::Result<()> {
+    /// Writes the certificate files and the password file that [`conninfo`] names.
+    pub(super) fn write_credentials(
+        &self,
+        data: &Path,
+        password: Option<&Password>,
+    ) -> io::Result<()> {
         tls::write_files(data, &self.setup.keys())?;
-        unprivileged::hand_over(&tls::identity_file(data))?;
-        unprivileged::hand_over(&tls::trust_file(data))?;
-        let escaped = password.map(|it| it.0.replace('\\', r"\\").replace(':', r"\:"));
-        let line = escaped.map(|it| format!("*:*:*:*:{it}\n"));
+        unprivileged::chown_to_server(&tls::identity_file(data))?;
+        unprivileged::chown_to_server(&tls::trust_file(data))?;
+        let escaped = password.map(|password| password.0.replace('\\', r"\\").replace(':', r"\:"));
+        let line = escaped.map(|password| format!("*:*:*:*:{password}\n"));
         write_file(&data.with_extension("pass"), line.unwrap_or_default())
     }
 
-    /// Our default for each option that has one.
+    /// Quorate's default for each option that has one.
     pub(super) fn defaults(&self) -> BTreeMap<String, String> {
         let memory = self.setup.memory_bytes.map_or(0, |bytes| bytes / MIB);
         let volume = self.volume_bytes.get().map_or(10_240, |bytes| bytes / MIB);
@@ -176,13 +197,13 @@ impl Config {
         fixed.map(|(name, value)| (name.to_owned(), value.to_owned())).chain(sized).collect()
     }
 
-    fn render(&self, data: &Path, terms: &Terms) -> Result<String, Error> {
+    fn render(&self, data: &Path, state: &ConfigState) -> Result<String, Error> {
         let mut options = self.defaults();
-        for (name, value) in &terms.settings {
+        for (name, value) in &state.settings {
             if let Some(reason) = parameters::refuse(name, value) {
                 return Err(Error::Configure(format!("parameter {name:?}: {reason}")));
             }
-            if !parameters::is_own_value(name, value) {
+            if !parameters::has_fixed_value(name, value) {
                 options.insert(parameter_key(name), values::text(value));
             }
         }
@@ -190,20 +211,26 @@ impl Config {
         *libraries = preload::list(libraries)?;
         options.remove(hba::PARAMETER);
         for limit in parameters::LIMITS {
-            let own = options.get(limit.name).map_or(Some(limit.usual), |it| values::count(it));
-            let floor =
-                terms.floors.get(limit.name).filter(|floor| own.is_some_and(|it| it < **floor));
-            options.extend(floor.map(|floor| (limit.name.to_owned(), floor.to_string())));
+            let own =
+                options.get(limit.name).map_or(Some(limit.default), |value| values::count(value));
+            let minimum = state
+                .minimums
+                .get(limit.name)
+                .filter(|minimum| own.is_some_and(|value| value < **minimum));
+            options.extend(minimum.map(|minimum| (limit.name.to_owned(), minimum.to_string())));
         }
-        let ours = ALWAYS.lines().filter_map(|line| line.split_once('='));
-        let ours = ours.map(|(name, value)| (name, value.to_owned())).chain(self.role(data, terms));
-        options.extend(ours.map(|(name, value)| (name.to_owned(), value)));
+        let managed = MANAGED.lines().filter_map(|line| line.split_once('='));
+        let managed = managed
+            .map(|(name, value)| (name, value.to_owned()))
+            .chain(self.role_options(data, state));
+        options.extend(managed.map(|(name, value)| (name.to_owned(), value)));
         Ok(options.iter().map(|(name, value)| format!("{name} = {}\n", quoted(value))).collect())
     }
 
-    fn role(&self, data: &Path, terms: &Terms) -> Vec<(&'static str, String)> {
+    /// The options that follow from the member's address and role.
+    fn role_options(&self, data: &Path, state: &ConfigState) -> Vec<(&'static str, String)> {
         let sockets = socket_folder(data);
-        let acks = (terms.acks > 0).then(|| format!("ANY {} ({VOTER})", terms.acks));
+        let acks = (state.acks > 0).then(|| format!("ANY {} ({VOTER})", state.acks));
         let mut options = vec![
             ("listen_addresses", self.setup.address.host.clone()),
             ("port", self.setup.address.port.to_string()),
@@ -217,15 +244,15 @@ impl Config {
             ("ssl_key_file", tls::identity_file(data).display().to_string()),
             ("ident_file", "/dev/null".to_owned()),
             ("synchronous_standby_names", acks.unwrap_or_default()),
-            ("quorate.gate", terms.gate.name().to_owned()),
-            ("quorate.number", terms.number.to_string()),
+            ("quorate.gate", state.gate.name().to_owned()),
+            ("quorate.number", state.number.to_string()),
         ];
         if folder::is_after_16(data) {
             options.push(("allow_alter_system", "off".to_owned()));
         }
-        let retry = if terms.source.is_some() {
+        let retry = if state.source.is_some() {
             "10ms"
-        } else if terms.has_served && terms.gate == Gate::Open {
+        } else if state.has_served && state.gate == Gate::Open {
             // On a primary, this is how soon a subscription's worker is started again.
             "5s"
         } else {
@@ -233,12 +260,14 @@ impl Config {
             "1h"
         };
         options.push(("wal_retrieve_retry_interval", retry.to_owned()));
-        if let Some(source) = &terms.source {
+        if let Some(source) = &state.source {
             // Filling the new timeline's first segment with zeros would be a third of a failover.
-            options.extend(terms.is_attaching.then(|| ("wal_init_zero", "off".to_owned())));
+            options.extend(state.is_attaching.then(|| ("wal_init_zero", "off".to_owned())));
             options.push(("primary_conninfo", conninfo(data, &source.address, source.acknowledge)));
-            options
-                .push(("primary_slot_name", source.slot.map(slots::of_disk).unwrap_or_default()));
+            options.push((
+                "primary_slot_name",
+                source.slot.map(slots::name_for_disk).unwrap_or_default(),
+            ));
         }
         options
     }
@@ -246,10 +275,10 @@ impl Config {
 
 fn write_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     replace_private(path, content)?;
-    unprivileged::hand_over(path)
+    unprivileged::chown_to_server(path)
 }
 
-/// How to log in to another member, with the files that are beside `data`.
+/// The connection string for another member. It names the credential files beside `data`.
 pub(super) fn conninfo(data: &Path, address: &Address, acknowledge: bool) -> String {
     let word = |text: &str| format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"));
     format!(
@@ -262,7 +291,7 @@ pub(super) fn conninfo(data: &Path, address: &Address, acknowledge: bool) -> Str
         word(&data.with_extension("pass").to_string_lossy()),
         if acknowledge { VOTER } else { JOINER },
         word(&tls::trust_file(data).to_string_lossy()),
-        word(&connection::login_options(connection::NEUTRAL)),
+        word(&connection::login_options(connection::SESSION_SETTINGS)),
     )
 }
 
@@ -281,19 +310,19 @@ mod tests {
 
     use super::*;
 
-    fn file(name: &str, value: Scalar, floor: u64) -> Result<String, Error> {
+    fn file(name: &str, value: Scalar, minimum: u64) -> Result<String, Error> {
         let config = Config::new(Setup::blank());
-        let terms = Terms::new(&[(name.to_owned(), value)].into());
+        let state = ConfigState::new(&[(name.to_owned(), value)].into());
         config.render(
             Path::new("/v/data"),
-            &Terms { floors: [("max_connections", floor)].into(), ..terms },
+            &ConfigState { minimums: [("max_connections", minimum)].into(), ..state },
         )
     }
 
     #[test]
     fn a_standby_keeps_the_limit_of_its_primary_until_that_is_lowered() {
-        for (floor, expected) in [(80, "'80'"), (40, "'50'")] {
-            let file = file("Max_Connections", Scalar::Number(50.into()), floor).unwrap();
+        for (minimum, expected) in [(80, "'80'"), (40, "'50'")] {
+            let file = file("Max_Connections", Scalar::Number(50.into()), minimum).unwrap();
             assert!(file.contains(&format!("max_connections = {expected}")), "{file}");
         }
     }
@@ -301,13 +330,13 @@ mod tests {
     #[test]
     fn users_cannot_set_what_a_member_depends_on() {
         let file = file("jit", Scalar::Bool(false), 0).unwrap();
-        let ours = file.lines().filter_map(|line| Some(line.split_once(" = ")?.0));
-        let free: Vec<_> = ours
-            .filter(|it| parameters::refuse(it, &Scalar::Text("50".into())).is_none())
+        let managed = file.lines().filter_map(|line| Some(line.split_once(" = ")?.0));
+        let settable: Vec<_> = managed
+            .filter(|name| parameters::refuse(name, &Scalar::Text("50".into())).is_none())
             .collect();
         for name in ["hot_standby", "port", "synchronous_standby_names", "quorate.gate", "hba_file"]
         {
-            assert!(file.contains(name) && !free.contains(&name), "{name}");
+            assert!(file.contains(name) && !settable.contains(&name), "{name}");
         }
     }
 

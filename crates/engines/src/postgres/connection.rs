@@ -1,4 +1,4 @@
-//! A connection that runs SQL and turns what goes wrong into our errors.
+//! A connection to PostgreSQL that runs SQL and converts the driver's errors.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -19,15 +19,16 @@ use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
 use tokio_rustls::client::TlsStream;
 
 use super::{DATABASE, accounts, config, folder};
+use crate::setup::log_in_within;
 use crate::{Error, Setup, Trust, tls};
 
 pub(super) type Row = SimpleQueryRow;
 
 const LOGIN_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Undoes users' settings that would change what our statements do. The server library undoes those
-/// that PostgreSQL 16 does not have.
-pub(super) const NEUTRAL: &[&str] = &[
+/// Overrides the users' settings that would change what Quorate's statements do. The server library
+/// overrides those that PostgreSQL 16 does not have.
+pub(super) const SESSION_SETTINGS: &[&str] = &[
     "search_path=pg_catalog",
     "role=none",
     "statement_timeout=0",
@@ -45,9 +46,9 @@ pub(super) const NEUTRAL: &[&str] = &[
     "local_preload_libraries=",
 ];
 
-/// More of [`NEUTRAL`], which only a superuser may set. Our statements stay out of the log, and as a
-/// replica a session fires no ordinary trigger.
-pub(super) const NEUTRAL_FOR_SUPERUSERS: &[&str] = &[
+/// More [`SESSION_SETTINGS`], which only a superuser may set. They keep Quorate's statements out of the log,
+/// and keep ordinary triggers from firing.
+pub(super) const SUPERUSER_SESSION_SETTINGS: &[&str] = &[
     "log_statement=none",
     "log_min_duration_statement=-1",
     "log_min_duration_sample=-1",
@@ -58,7 +59,7 @@ pub(super) const NEUTRAL_FOR_SUPERUSERS: &[&str] = &[
     "session_replication_role=replica",
 ];
 
-/// The databases that take connections. A limit of -2 marks one that is half dropped.
+/// Lists the databases that accept connections. A limit of -2 marks one that is half dropped.
 pub(super) const OPEN_DATABASES: &str =
     "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 1";
 
@@ -70,16 +71,18 @@ pub(super) fn login_options(settings: &[&str]) -> String {
 
 pub(super) struct Connection {
     client: Client,
-    /// Ends when the server closes the connection.
+    /// Shows when the server has closed the connection. Dropping it tells the connection's task to
+    /// end.
     open: oneshot::Sender<()>,
-    /// The number under which the server keeps a plan for each query.
+    /// The number of each query's prepared statement.
     plans: RefCell<HashMap<String, u32>>,
-    /// No number is used twice, since a plan may be made by a request that then fails.
+    /// The last number given to a prepared statement. No number is used twice, because a request
+    /// may prepare a statement and then fail.
     last_plan: Cell<u32>,
 }
 
 impl Connection {
-    /// Through the socket of the server of that data.
+    /// Logs in to [`DATABASE`] through the socket of the server that runs on `data`.
     pub(super) async fn local(
         data: &Path,
         user: &str,
@@ -89,7 +92,7 @@ impl Connection {
         Self::to_database(data, DATABASE, user, password, setup).await
     }
 
-    /// The same, to any database.
+    /// Logs in to any database through the socket of the server that runs on `data`.
     pub(super) async fn to_database(
         data: &Path,
         database: &str,
@@ -97,25 +100,26 @@ impl Connection {
         password: &Password,
         setup: &Setup,
     ) -> Result<Self, Error> {
-        // It would log every login that it turns down meanwhile.
-        if !folder::takes_logins(data) {
+        // The server would log every login that it refuses while it starts or stops.
+        if !folder::accepts_logins(data) {
             return Err(Error::Refused);
         }
-        // A socket's path may have 107 bytes, and the folder's own can be longer.
+        // A socket's path is limited to 107 bytes, and the folder's path can be longer.
         let folder = File::open(config::socket_folder(data))?;
         let socket =
             format!("/proc/self/fd/{}/.s.PGSQL.{}", folder.as_raw_fd(), setup.address.port);
         let is_superuser = user == accounts::AGENT || user == accounts::administrator(setup);
-        let settings = [NEUTRAL, if is_superuser { NEUTRAL_FOR_SUPERUSERS } else { &[] }].concat();
+        let settings =
+            [SESSION_SETTINGS, if is_superuser { SUPERUSER_SESSION_SETTINGS } else { &[] }]
+                .concat();
         let login = async {
-            let stream = UnixStream::connect(socket).await.map_err(unreachable)?;
+            let stream = UnixStream::connect(socket).await.map_err(connect_error)?;
             Self::open(stream, database, user, password, &settings).await
         };
-        let late = |_| Error::Connect(format!("no answer to a login in {LOGIN_DEADLINE:?}"));
-        tokio::time::timeout(LOGIN_DEADLINE, login).await.map_err(late)?
+        log_in_within(LOGIN_DEADLINE, login).await
     }
 
-    /// Logs in over the network from outside any member, as the commands do.
+    /// Logs in over the network as the administrator, as the `quorate` commands do.
     pub(super) async fn as_administrator(
         address: &Address,
         database: &str,
@@ -124,19 +128,30 @@ impl Connection {
         let stream = Trust::of(keys).for_postgres(dial(address).await?).await;
         let stream = stream.map_err(|error| tls::failure(&error))?;
         let Login { username, password } = &keys.administrator;
-        Self::open(stream, database, username, password, NEUTRAL).await
+        Self::open(stream, database, username, password, SESSION_SETTINGS).await
     }
 
+    /// Logs in to another member with the members' role and the given password.
     pub(super) async fn as_peer(
         address: &Address,
         password: &Password,
         setup: &Setup,
     ) -> Result<Self, Error> {
-        Self::open(verify(address, setup).await?, DATABASE, accounts::PEER, password, NEUTRAL).await
+        Self::open(
+            verify(address, setup).await?,
+            DATABASE,
+            accounts::PEER,
+            password,
+            SESSION_SETTINGS,
+        )
+        .await
     }
 
+    /// Logs in to another member, with whichever of the members' passwords it accepts.
     pub(super) async fn remote(address: &Address, setup: &Setup) -> Result<Self, Error> {
-        setup.as_peer(async |it| Self::as_peer(address, it, setup).await).await
+        setup
+            .with_peer_passwords(async |password| Self::as_peer(address, password, setup).await)
+            .await
     }
 
     async fn open(
@@ -150,24 +165,27 @@ impl Connection {
         config.user(user).password(&password.0).dbname(database);
         config.application_name("quorate").options(login_options(settings));
         let login = config.connect_raw(stream, NoTls);
-        let (client, traffic) = login.await.map_err(|error| explain("log in", &error))?;
+        let (client, connection_task) =
+            login.await.map_err(|error| convert_error("log in", &error))?;
         let (open, mut closing) = oneshot::channel();
         tokio::spawn(async move {
-            tokio::pin!(traffic);
-            // A server that is frozen, or whose commit waits, would keep this task for ever.
-            if tokio::select! { _ = &mut traffic => false, _ = &mut closing => true } {
-                tokio::time::timeout(Duration::from_secs(1), traffic).await.ok();
+            tokio::pin!(connection_task);
+            // A frozen server, or a commit that waits, would otherwise keep this task alive for
+            // ever.
+            if tokio::select! { _ = &mut connection_task => false, _ = &mut closing => true } {
+                tokio::time::timeout(Duration::from_secs(1), connection_task).await.ok();
             }
         });
         Ok(Self { client, open, plans: RefCell::default(), last_plan: Cell::default() })
     }
 
+    /// Returns once the server has closed the connection.
     pub(super) async fn closed(&mut self) {
         self.open.closed().await;
     }
 
-    /// The rows of several statements, which run in this order, each on a later snapshot.
-    pub(super) async fn ask<const N: usize>(
+    /// Runs several statements in order, each on a later snapshot, and returns the rows of each.
+    pub(super) async fn query_each<const N: usize>(
         &self,
         step: &'static str,
         statements: [&str; N],
@@ -176,25 +194,26 @@ impl Connection {
         Ok(statements.map(|_| answers.next().unwrap_or_default()))
     }
 
-    /// The same for queries that come again and again, whose planning takes most of their time.
+    /// Runs several queries as prepared statements. This is for frequent queries, whose planning
+    /// takes most of their time.
     pub(super) async fn poll<const N: usize>(
         &self,
         step: &'static str,
         queries: [&str; N],
     ) -> Result<[Vec<Row>; N], Error> {
-        let (mut sql, mut made) = (String::new(), Vec::new());
+        let (mut sql, mut prepared) = (String::new(), Vec::new());
         let numbers = queries.map(|query| {
             self.plans.borrow().get(query).copied().unwrap_or_else(|| {
                 self.last_plan.update(|last| last + 1);
                 let number = self.last_plan.get();
                 sql += &format!("PREPARE q{number} AS {query};\n");
-                made.push((query.to_owned(), number));
+                prepared.push((query.to_owned(), number));
                 number
             })
         });
         sql.extend(numbers.map(|number| format!("EXECUTE q{number};")));
-        let mut answers = self.send(step, &sql).await?.skip(made.len());
-        self.plans.borrow_mut().extend(made);
+        let mut answers = self.send(step, &sql).await?.skip(prepared.len());
+        self.plans.borrow_mut().extend(prepared);
         Ok(queries.map(|_| answers.next().unwrap_or_default()))
     }
 
@@ -207,7 +226,7 @@ impl Connection {
         let messages = self.client.simple_query(sql).await;
         tracing::trace!(took = ?started.elapsed(), "{step}");
         let (mut answers, mut rows) = (Vec::new(), Vec::new());
-        for message in messages.map_err(|error| explain(step, &error))? {
+        for message in messages.map_err(|error| convert_error(step, &error))? {
             match message {
                 SimpleQueryMessage::Row(row) => rows.push(row),
                 SimpleQueryMessage::CommandComplete(_) => answers.push(std::mem::take(&mut rows)),
@@ -218,23 +237,20 @@ impl Connection {
     }
 
     pub(super) async fn run(&self, step: &'static str, sql: &str) -> Result<Vec<Row>, Error> {
-        self.ask(step, [sql]).await.map(|[rows]| rows)
+        self.query_each(step, [sql]).await.map(|[rows]| rows)
     }
 
     pub(super) async fn row(&self, step: &'static str, sql: &str) -> Result<Row, Error> {
         only(self.run(step, sql).await?)
     }
 
-    /// Asks until the condition holds.
+    /// Polls until the SQL `condition` is true, and fails after a few seconds.
     pub(super) async fn wait_for(&self, step: &'static str, condition: &str) -> Result<(), Error> {
-        const PATIENCE: Duration = Duration::from_secs(5);
+        const TIMEOUT: Duration = Duration::from_secs(5);
         let (sql, started) = (format!("SELECT {condition} AS holds"), Instant::now());
         while !flag(&self.row(step, &sql).await?, "holds") {
-            if started.elapsed() > PATIENCE {
-                return Err(Error::Statement {
-                    step,
-                    message: format!("not done in {PATIENCE:?}"),
-                });
+            if started.elapsed() > TIMEOUT {
+                return Err(Error::Statement { step, message: format!("not done in {TIMEOUT:?}") });
             }
             tokio::time::sleep(started.elapsed() / 8).await;
         }
@@ -244,33 +260,35 @@ impl Connection {
 
 pub(super) async fn dial(address: &Address) -> Result<TcpStream, Error> {
     let stream = TcpStream::connect((address.host.as_str(), address.port)).await;
-    stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)).map_err(unreachable)
+    stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)).map_err(connect_error)
 }
 
-/// A stream to a server that has proved that it is the cluster's.
+/// Opens a TLS stream to a server, which must present a certificate of this cluster.
 pub(super) async fn verify(
     address: &Address,
     setup: &Setup,
 ) -> Result<TlsStream<TcpStream>, Error> {
-    setup.trust().for_postgres(dial(address).await?).await.map_err(|it| tls::failure(&it))
+    setup.trust().for_postgres(dial(address).await?).await.map_err(|error| tls::failure(&error))
 }
 
-/// The password that another member takes by now.
-pub(super) async fn password_of(member: &Address, setup: &Setup) -> Password {
-    setup.peer_password(async |it| Connection::as_peer(member, it, setup).await).await
+/// The members' password that another member accepts now.
+pub(super) async fn password_for(member: &Address, setup: &Setup) -> Password {
+    setup
+        .accepted_peer_password(async |password| Connection::as_peer(member, password, setup).await)
+        .await
 }
 
-pub(super) fn unreachable(error: io::Error) -> Error {
+pub(super) fn connect_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => Error::Refused,
         _ => Error::Connect(error.to_string()),
     }
 }
 
-fn explain(step: &'static str, error: &tokio_postgres::Error) -> Error {
-    let Some(said) = error.as_db_error() else { return Error::Connect(error.to_string()) };
-    let message = said.message().to_owned();
-    match *said.code() {
+fn convert_error(step: &'static str, error: &tokio_postgres::Error) -> Error {
+    let Some(server_error) = error.as_db_error() else { return Error::Connect(error.to_string()) };
+    let message = server_error.message().to_owned();
+    match *server_error.code() {
         SqlState::INVALID_PASSWORD => Error::Denied(message),
         SqlState::ADMIN_SHUTDOWN | SqlState::CRASH_SHUTDOWN => Error::Connect(message),
         _ => Error::Statement { step, message },
@@ -281,7 +299,7 @@ pub(super) fn only(mut rows: Vec<Row>) -> Result<Row, Error> {
     rows.pop().ok_or_else(|| Error::Parse("it gave no row".to_owned()))
 }
 
-/// A column that may be NULL, or hold something else.
+/// A column by name, or `None` if it is NULL or does not parse.
 pub(super) fn optional<T: FromStr>(row: &Row, name: &str) -> Option<T> {
     row.try_get(name).ok()??.parse().ok()
 }
@@ -290,11 +308,12 @@ pub(super) fn column<T: FromStr>(row: &Row, name: &str) -> Result<T, Error> {
     optional(row, name).ok_or_else(|| Error::Parse(format!("{name} is missing or malformed")))
 }
 
+/// A boolean column. NULL counts as false.
 pub(super) fn flag(row: &Row, name: &str) -> bool {
     optional(row, name) == Some('t')
 }
 
-/// In the one form that means the same under any settings.
+/// Quotes text as an escape string, the one form that means the same under any settings.
 pub(super) fn literal(text: &str) -> String {
     format!("E{}", config::quoted(text))
 }

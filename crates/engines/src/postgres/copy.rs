@@ -1,4 +1,4 @@
-//! Getting data from another member: all of it, or only what it takes to drop a tail.
+//! Fetches data from another member: a full copy, or a rewind that drops an unacknowledged tail.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,22 +6,23 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_api::Address;
 
-use super::config::{Source, Terms, conninfo};
-use super::connection::{Connection, column, password_of};
+use super::config::{ConfigState, Source, conninfo};
+use super::connection::{Connection, column, password_for};
 use super::timelines::Lsn;
 use super::{Postgres, folder, programs, reading, slots};
 use crate::{Copier, Error, Runner};
 
-/// A server waits for ever for WAL that its primary no longer has.
+/// How long rewound data may take to catch up. A server waits for ever for WAL that its primary no
+/// longer has.
 const REPLAY_LIMIT: Duration = Duration::from_mins(30);
 
 #[async_trait(?Send)]
 impl Copier for Postgres {
     async fn copy(&self, runner: &dyn Runner, donor: &Address, into: &Path) -> Result<(), Error> {
-        self.0.write_keys(into, Some(&password_of(donor, self.setup()).await))?;
+        self.config.write_credentials(into, Some(&password_for(donor, self.setup()).await))?;
         folder::make(into)?;
         let mut command = programs::command(self.setup(), "pg_basebackup", into)?;
-        // If users have taken every slot, the donor's keeper slot has to hold the WAL by itself.
+        // If users have taken every slot, the donor's retention slot has to hold the WAL by itself.
         let donor_session = Connection::remote(donor, self.setup()).await?;
         command.args(slots::are_all_taken(&donor_session).await?.then_some("--no-slot"));
         drop(donor_session);
@@ -39,27 +40,29 @@ impl Copier for Postgres {
         data: &Path,
     ) -> Result<(), Error> {
         const STEP: &str = "find the end of the primary's WAL";
-        self.0.write_keys(data, Some(&password_of(primary, self.setup()).await))?;
+        self.config.write_credentials(data, Some(&password_for(primary, self.setup()).await))?;
         let mut command = programs::command(self.setup(), "pg_rewind", data)?;
         command.args(["--no-ensure-shutdown", "--source-server", &conninfo(data, primary, false)]);
         command.arg("--target-pgdata").arg(data);
         runner.run(command, None).await?;
 
-        // The data is whole only with the WAL up to now, and a member's server starts with no source.
+        // The data is consistent only with the WAL up to now. A member's server starts with no
+        // source, so that WAL is replayed here.
         let connection = Connection::remote(primary, self.setup()).await?;
         let end = connection.row(STEP, "SELECT pg_current_wal_insert_lsn() AS lsn").await?;
         let end: Lsn = column(&end, "lsn")?;
-        // A replay stops only at a record beyond its target.
+        // Replay stops only at a record beyond its target, so make the primary write one.
         connection.run(STEP, "SELECT pg_current_xact_id()").await?;
         let lineage = reading::log(&connection).await?.lineage;
-        folder::tidy(data, true)?;
-        folder::fill_histories(data, &lineage, lineage.timeline())?;
+        folder::prepare_for_start(data, true)?;
+        folder::write_history_files(data, &lineage, lineage.timeline())?;
 
-        let password = password_of(primary, self.setup()).await;
+        let password = password_for(primary, self.setup()).await;
         let source =
             Some(Source { address: primary.clone(), slot: None, acknowledge: false, password });
-        let terms = Terms { source, ..Terms::new(&self.0.terms.borrow().settings) };
-        let mut replay = self.server(None, data, &self.0.write(data, &terms)?)?;
+        let state =
+            ConfigState { source, ..ConfigState::new(&self.config.state.borrow().settings) };
+        let mut replay = self.server(None, data, &self.config.write(data, &state)?)?;
         replay.args([
             "--listen-addresses=",
             "--hot-standby=off",
@@ -67,7 +70,8 @@ impl Copier for Postgres {
         ]);
         replay.arg(format!("--recovery-target-lsn={end}"));
         replay.arg(format!("--recovery-target-timeline={}", lineage.timeline()));
-        let late = |_| Error::Run(format!("the rewound data did not catch up in {REPLAY_LIMIT:?}"));
-        tokio::time::timeout(REPLAY_LIMIT, runner.run(replay, None)).await.map_err(late)?
+        let timed_out =
+            |_| Error::Run(format!("the rewound data did not catch up in {REPLAY_LIMIT:?}"));
+        tokio::time::timeout(REPLAY_LIMIT, runner.run(replay, None)).await.map_err(timed_out)?
     }
 }

@@ -1,4 +1,4 @@
-//! What we read and change in the data folder itself.
+//! Reads and changes files in the data folder.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
@@ -9,6 +9,7 @@ use rustix::process::Pid;
 
 use super::timelines::{Lineage, history_name, segment_of};
 use super::{config, slots, unprivileged};
+use crate::mysql::unless_absent;
 
 const PID_FILE: &str = "postmaster.pid";
 
@@ -16,10 +17,11 @@ fn pid_line(data: &Path, index: usize) -> Option<String> {
     Some(fs::read_to_string(data.join(PID_FILE)).ok()?.lines().nth(index)?.trim().to_owned())
 }
 
-/// The process of a server that is known to run.
+/// The postmaster's process ID. Call this only while the server is known to run.
 pub(super) fn postmaster(data: &Path) -> Option<Pid> {
     let pid = pid_line(data, 0)?.parse().ok().filter(|pid| *pid > 1)?;
-    // A database superuser can write that file, and must not get root to signal others' processes.
+    // A database superuser can write this file, and must not make a root agent signal other users'
+    // processes.
     let owner = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
     Pid::from_raw(pid).filter(|_| unprivileged::user().is_none_or(|user| user == owner))
 }
@@ -29,23 +31,23 @@ pub(super) fn is_after_16(data: &Path) -> bool {
     fs::read_to_string(data.join("PG_VERSION")).is_ok_and(|series| series.trim() != "16")
 }
 
-/// Makes a folder for the server, unless it exists.
+/// Creates a folder for the server, unless it exists.
 pub(super) fn make(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    unprivileged::hand_over(folder)
+    unprivileged::chown_to_server(folder)
 }
 
-/// Makes or empties a file for the server. It follows no link, which a database superuser could
-/// have left there.
+/// Creates or empties a file for the server. It follows no symbolic link, because a database
+/// superuser could have left one there.
 pub(super) fn create(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     let file = options.open(path)?;
-    unprivileged::hand_over(path)?;
+    unprivileged::chown_to_server(path)?;
     Ok(file)
 }
 
-pub(super) fn takes_logins(data: &Path) -> bool {
+pub(super) fn accepts_logins(data: &Path) -> bool {
     pid_line(data, 7).is_some_and(|state| state == "ready")
 }
 
@@ -53,9 +55,12 @@ pub(super) fn is_starting(data: &Path) -> bool {
     pid_line(data, 7).is_some_and(|state| state == "starting")
 }
 
-/// A server that is killed leaves a System V segment behind, and a machine has few. This has it go
-/// with the last process. The volume's lock does its job of keeping a second server out.
-pub(super) fn release_segment(data: &Path) {
+/// Marks the server's System V shared memory to be freed when its last process exits. Otherwise a
+/// killed server leaks the segment, and a machine has few.
+///
+/// The segment also keeps a second server from starting on the data, but the volume's lock does
+/// that too.
+pub(super) fn release_shared_memory(data: &Path) {
     let id = pid_line(data, 6).and_then(|line| line.split_whitespace().nth(1)?.parse().ok());
     if let Some(id) = id {
         #[expect(unsafe_code, reason = "only the C library has this call")]
@@ -67,10 +72,7 @@ pub(super) fn release_segment(data: &Path) {
 }
 
 pub(super) fn remove(path: &Path) -> io::Result<()> {
-    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    }
+    unless_absent(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
 }
 
 fn names(folder: &Path) -> io::Result<Vec<String>> {
@@ -79,7 +81,8 @@ fn names(folder: &Path) -> io::Result<Vec<String>> {
     fs::read_dir(folder)?.map(name).collect()
 }
 
-/// Our server library refuses a new one, but data may be older than the library.
+/// Whether the data has a tablespace. The server library refuses new ones, but the data may be
+/// older than the library.
 pub(super) fn has_tablespace(data: &Path) -> bool {
     names(&data.join("pg_tblspc")).is_ok_and(|all| !all.is_empty())
 }
@@ -88,8 +91,8 @@ pub(super) fn wal(data: &Path) -> PathBuf {
     data.join("pg_wal")
 }
 
-/// Refuses a link in place of `pg_wal`, by which a database superuser could have a root agent make
-/// and delete files elsewhere.
+/// The path of `pg_wal`. A symbolic link is refused, because through it a database superuser could
+/// make a root agent create and delete files elsewhere.
 fn checked_wal(data: &Path) -> io::Result<PathBuf> {
     let folder = wal(data);
     if unprivileged::user().is_some() && fs::symlink_metadata(&folder)?.is_symlink() {
@@ -101,21 +104,24 @@ fn checked_wal(data: &Path) -> io::Result<PathBuf> {
 /// The files in `pg_wal` that belong to a timeline, each with that timeline.
 pub(super) fn wal_files(data: &Path) -> io::Result<Vec<(u32, String)>> {
     let files = names(&checked_wal(data)?)?.into_iter();
-    Ok(files.filter_map(|it| Some((u32::from_str_radix(it.get(..8)?, 16).ok()?, it))).collect())
+    Ok(files
+        .filter_map(|name| Some((u32::from_str_radix(name.get(..8)?, 16).ok()?, name)))
+        .collect())
 }
 
-/// The last that it has any WAL of.
+/// The newest timeline of which the server has any WAL.
 pub(super) fn newest_timeline(data: &Path) -> io::Result<Option<u32>> {
     let has_history = |timeline| {
-        fs::metadata(wal(data).join(history_name(timeline))).is_ok_and(|it| it.len() > 0)
+        fs::metadata(wal(data).join(history_name(timeline))).is_ok_and(|file| file.len() > 0)
     };
     let begun = wal_files(data)?.into_iter().filter_map(|(_, name)| Some(segment_of(&name)?.0));
-    Ok(begun.filter(|it| *it == 1 || has_history(*it)).max())
+    Ok(begun.filter(|timeline| *timeline == 1 || has_history(*timeline)).max())
 }
 
-/// Removes what an earlier life has left: its locks, whom it admitted, and any timeline that it had
-/// only heard of. The server would insist on following that one.
-pub(super) fn tidy(data: &Path, as_standby: bool) -> io::Result<()> {
+/// Removes what the previous server process left behind: its lock files, the slots of the replicas
+/// that it admitted, and the history of any timeline of which it has no WAL. The server would
+/// insist on following such a timeline.
+pub(super) fn prepare_for_start(data: &Path, as_standby: bool) -> io::Result<()> {
     remove(&data.join(PID_FILE))?;
     remove(&config::socket_folder(data))?;
     let all = data.join("pg_replslot");
@@ -123,9 +129,10 @@ pub(super) fn tidy(data: &Path, as_standby: bool) -> io::Result<()> {
         remove(&all.join(slot))?;
     }
     if let Some(newest) = newest_timeline(data)? {
-        forget_after(data, newest)?;
+        remove_timelines_after(data, newest)?;
     }
-    // This folder was once kept read-only, which would keep the server from dropping a tablespace.
+    // An earlier release kept this folder read-only, which would keep the server from dropping a
+    // tablespace.
     let mut tablespaces = File::options();
     let tablespaces = tablespaces.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY);
     tablespaces.open(data.join("pg_tblspc"))?.set_permissions(Permissions::from_mode(0o700))?;
@@ -133,15 +140,15 @@ pub(super) fn tidy(data: &Path, as_standby: bool) -> io::Result<()> {
     if as_standby { create(&signal).map(drop) } else { remove(&signal) }
 }
 
-/// Removes all of the timelines after that one.
-pub(super) fn forget_after(data: &Path, timeline: u32) -> io::Result<()> {
-    let later = wal_files(data)?.into_iter().filter(|(its, _)| *its > timeline);
+/// Removes the WAL and history files of every timeline after `timeline`.
+pub(super) fn remove_timelines_after(data: &Path, timeline: u32) -> io::Result<()> {
+    let later = wal_files(data)?.into_iter().filter(|(file_timeline, _)| *file_timeline > timeline);
     later.into_iter().try_for_each(|(_, name)| remove(&wal(data).join(name)))
 }
 
-/// Gives every timeline up to `last` a history file. A promotion takes the first number that has
-/// none, and a standby asks its source for each that it passes.
-pub(super) fn fill_histories(data: &Path, lineage: &Lineage, last: u32) -> io::Result<()> {
+/// Gives every timeline up to `last` a history file. A promotion takes the first number that has no
+/// file, and a standby asks its source for the file of each timeline that it passes.
+pub(super) fn write_history_files(data: &Path, lineage: &Lineage, last: u32) -> io::Result<()> {
     for timeline in 2..=last {
         let file = checked_wal(data)?.join(history_name(timeline));
         if !file.try_exists()? {

@@ -1,5 +1,8 @@
-//! Who may log in: our own rules, then the gate, then the user's rules. With no rules from
-//! the user every role may, and with any only those that they admit.
+//! Renders `pg_hba.conf`: Quorate's own rules, then the gate, then the user's rules.
+//!
+//! The gate is a rule that rejects clients while the member is not in service. If the user gives no
+//! rules, every role may log in through an open gate. Otherwise only the roles that the rules admit
+//! may.
 
 use quorate_protocol::Keyring;
 
@@ -12,9 +15,11 @@ pub(super) const PARAMETER: &str = "pg_hba";
 /// Which clients get as far as the user's rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Gate {
-    /// None. Only this keeps a primary from being written to.
+    /// No client. This alone keeps clients from writing to a primary.
     Shut,
+    /// Only the administrator.
     Administrator,
+    /// Every client.
     Open,
 }
 
@@ -28,7 +33,8 @@ impl Gate {
     }
 }
 
-/// The user's rules are there behind any gate, so that a fault in them never shows only when it opens.
+/// The text of `pg_hba.conf`. The user's rules are included even behind a shut gate, so that an
+/// error in them shows before the gate opens.
 pub(super) fn render(gate: Gate, keys: &Keyring, rules: &str) -> String {
     let administrator = &keys.administrator.username;
     let unencrypted =

@@ -1,18 +1,18 @@
 //! PostgreSQL with physical streaming replication and quorum commit.
 //!
-//! Every life of a server begins as a standby. It is promoted at most once, and then has to end
-//! before it can be anything else. Its role is in the files that [`config`] writes beside the data.
+//! Every server process starts as a standby. It is promoted at most once, and then has to exit
+//! before the member can take another role. The role is in the files that [`config`] writes beside
+//! the data.
 
 mod accounts;
 mod backup;
 mod comparison;
 mod config;
-
 mod connection;
 mod copy;
 mod folder;
 mod hba;
-// It is a crate of its own. This line only lets `cargo fmt` find it.
+// The library is a crate of its own. This line only lets `cargo fmt` find it.
 #[cfg(false)]
 mod library;
 mod opening;
@@ -45,7 +45,7 @@ use quorate_api::{
 };
 use rustix::process::Signal;
 
-use self::config::{Config, Terms};
+use self::config::{Config, ConfigState};
 use self::connection::Connection;
 use self::hba::Gate;
 use crate::comparison::Comparable;
@@ -84,12 +84,12 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     refuse_administrator: accounts::refuse_administrator,
 };
 
-/// The database that every server has, and that our own sessions use.
+/// The database that every server has, and that Quorate's own sessions use.
 pub(crate) const DATABASE: &str = "postgres";
 
 pub(crate) const ENGINE: Registration = Registration {
     profile: &PROFILE,
-    open: |setup| Driver::Replicated(Rc::new(Postgres(Rc::new(Config::new(setup))))),
+    open: |setup| Driver::Replicated(Rc::new(Postgres { config: Rc::new(Config::new(setup)) })),
     client: ClientUsage::Shell {
         arguments: |address, username| {
             let port = address.port.to_string();
@@ -109,18 +109,27 @@ pub(crate) const ENGINE: Registration = Registration {
     }),
 };
 
-struct Postgres(Rc<Config>);
+struct Postgres {
+    config: Rc<Config>,
+}
 
 impl Postgres {
     fn setup(&self) -> &Setup {
-        &self.0.setup
+        &self.config.setup
     }
 
-    async fn local(&self, data: &Path) -> Result<session::Local, Error> {
-        let (setup, keys) = (self.setup(), self.setup().keys());
-        let connection =
-            Connection::local(data, accounts::AGENT, &keys.agent_password, setup).await?;
-        Ok(session::Local::new(connection, data, self.0.clone()))
+    /// Logs in to a database as the agent.
+    async fn connect(&self, data: &Path, database: &str) -> Result<Connection, Error> {
+        let password = &self.setup().keys().agent_password;
+        Connection::to_database(data, database, accounts::AGENT, password, self.setup()).await
+    }
+
+    async fn local(&self, data: &Path) -> Result<session::PostgresSession, Error> {
+        Ok(session::PostgresSession::new(
+            self.connect(data, DATABASE).await?,
+            data,
+            self.config.clone(),
+        ))
     }
 
     fn server(&self, mode: Option<&str>, data: &Path, config: &Path) -> io::Result<Command> {
@@ -132,8 +141,8 @@ impl Postgres {
         Ok(command)
     }
 
-    /// Runs a script in a server that does not listen, and logs none of it.
-    async fn run_alone(
+    /// Runs a script in single-user mode, and logs none of its statements.
+    async fn run_single_user(
         &self,
         runner: &dyn Runner,
         data: &Path,
@@ -141,17 +150,18 @@ impl Postgres {
         options: &[&str],
         script: &str,
     ) -> Result<(), Error> {
-        let terms = Terms { acks: 0, ..Terms::new(settings) };
-        unprivileged::hand_over_data(data)?;
-        let mut alone = self.server(Some("--single"), data, &self.0.write(data, &terms)?)?;
-        let neutral = connection::NEUTRAL.iter().chain(connection::NEUTRAL_FOR_SUPERUSERS);
-        alone.args(neutral.map(|setting| format!("--{setting}")));
-        alone.args(folder::is_after_16(data).then_some("--transaction-timeout=0"));
-        alone.args(["--exit-on-error=on", "--log-min-error-statement=panic"]);
-        alone.args(options).arg(DATABASE);
+        let state = ConfigState { acks: 0, ..ConfigState::new(settings) };
+        unprivileged::chown_data_to_server(data)?;
+        let mut command = self.server(Some("--single"), data, &self.config.write(data, &state)?)?;
+        let overrides =
+            connection::SESSION_SETTINGS.iter().chain(connection::SUPERUSER_SESSION_SETTINGS);
+        command.args(overrides.map(|setting| format!("--{setting}")));
+        command.args(folder::is_after_16(data).then_some("--transaction-timeout=0"));
+        command.args(["--exit-on-error=on", "--log-min-error-statement=panic"]);
+        command.args(options).arg(DATABASE);
         let input = data.with_extension("sql");
         crate::files::replace_private(&input, script)?;
-        runner.run(alone, Some(File::open(input)?)).await
+        runner.run(command, Some(File::open(input)?)).await
     }
 }
 
@@ -165,7 +175,7 @@ impl Server for Postgres {
     }
 
     fn on_log_line(&self, line: &str) {
-        self.0.opening.on_log_line(line);
+        self.config.opening.on_log_line(line);
     }
 
     fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
@@ -186,20 +196,21 @@ impl SqlServer for Postgres {
         settings: &Settings,
         _: Purpose,
     ) -> Result<(), Error> {
-        let (name, script) =
-            (accounts::administrator(self.setup()), accounts::first_accounts(self.setup())?);
+        let name = accounts::administrator(self.setup());
+        let script = accounts::initial_accounts(self.setup())?;
         folder::make(data)?;
         let mut initdb = programs::command(self.setup(), "initdb", data)?;
         initdb.args(["--data-checksums", "--encoding=UTF8", "--locale=C.UTF-8", "--auth=reject"]);
         initdb.args(["--no-sync", "--no-instructions", "--username", &name]).arg(data);
         runner.run(initdb, None).await?;
 
-        // It also writes down the limits that standbys must meet.
-        self.run_alone(runner, data, settings, &["--shared-preload-libraries="], &script).await
+        // This run also records in the control file the limits that standbys must meet.
+        self.run_single_user(runner, data, settings, &["--shared-preload-libraries="], &script)
+            .await
     }
 
     fn check_settings(&self, data: &Path, settings: &Settings) -> Result<Command, Error> {
-        let config = self.0.write_draft(data, &Terms::new(settings))?;
+        let config = self.config.write_for_check(data, &ConfigState::new(settings))?;
         let mut command = self.server(None, data, &config)?;
         command.args(["-C", "port"]);
         Ok(command)
@@ -212,22 +223,21 @@ impl SqlServer for Postgres {
     async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
         const STEP: &str = "reload its certificate";
         let (setup, keys) = (self.setup(), self.setup().keys());
-        // So that a link which breaks comes back by itself.
-        let renew = |terms: &mut Terms| {
-            let source = terms
+        // Replace an outdated replication password too, so that a broken connection recovers by
+        // itself.
+        let update_password = |state: &mut ConfigState| {
+            let source = state
                 .source
                 .iter_mut()
-                .filter(|it| keys.peer_passwords().all(|known| *known != it.password));
-            source.for_each(|it| it.password = keys.peer_password.clone());
+                .filter(|source| keys.peer_passwords().all(|known| *known != source.password));
+            source.for_each(|source| source.password = keys.peer_password.clone());
         };
-        self.local(data).await?.change(STEP, renew).await?;
-        match tls::is_current(connection::verify(&setup.own_address(), setup).await?, &keys).await {
-            true => Ok(()),
-            false => Err(Error::Statement {
-                step: STEP,
-                message: "it still shows the earlier one; see its log".into(),
-            }),
+        self.local(data).await?.change(STEP, update_password).await?;
+        if tls::is_current(connection::verify(&setup.own_address(), setup).await?, &keys).await {
+            return Ok(());
         }
+        let message = "it still presents the previous certificate; see its log".into();
+        Err(Error::Statement { step: STEP, message })
     }
 
     async fn accepts_passwords(&self, data: &Path) -> Result<bool, Error> {
@@ -263,19 +273,22 @@ impl SqlServer for Postgres {
 #[async_trait(?Send)]
 impl ReplicatedEngine for Postgres {
     fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
-        unprivileged::hand_over_data(data)?;
+        unprivileged::chown_data_to_server(data)?;
         let control = programs::control(self.setup(), data)?;
-        // Only a start as a primary lowers the limits that standbys must meet.
-        let standby = Terms { floors: control.limits, ..Terms::new(settings) };
-        let lowers = purpose == Purpose::Primary
+        // The limits that standbys must meet are lowered only when the server starts as a primary.
+        let standby = ConfigState { minimums: control.limits, ..ConfigState::new(settings) };
+        let lowers_limits = purpose == Purpose::Primary
             && control.ended_as_primary
-            && self.0.is_held_up(data, &standby)?;
-        let as_primary = self.0.opening.begin(data)? || lowers;
-        folder::tidy(data, !as_primary)?;
+            && self.config.is_raised_to_minimum(data, &standby)?;
+        let as_primary = self.config.opening.begin(data)? || lowers_limits;
+        folder::prepare_for_start(data, !as_primary)?;
         let gate = if as_primary { Gate::Shut } else { standby.gate };
-        let terms = Terms { gate, ..if lowers { Terms::new(settings) } else { standby } };
-        let config = self.0.write(data, &terms)?;
-        self.0.terms.replace(terms);
+        let state = ConfigState {
+            gate,
+            ..if lowers_limits { ConfigState::new(settings) } else { standby }
+        };
+        let config = self.config.write(data, &state)?;
+        self.config.state.replace(state);
         Ok(self.server(None, data, &config)?)
     }
 
@@ -284,17 +297,17 @@ impl ReplicatedEngine for Postgres {
         data: &Path,
         primary: Option<&Address>,
     ) -> Result<Option<String>, Error> {
-        self.0.opening.assist_startup(&self.0, data, primary)
+        self.config.opening.assist_startup(&self.config, data, primary)
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
         let local = self.local(data).await?;
-        folder::release_segment(data);
+        folder::release_shared_memory(data);
         Ok(Box::new(local))
     }
 
     async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
-        Ok(Box::new(peer::Remote::open(address, self.setup()).await?))
+        Ok(Box::new(peer::PostgresRemote::open(address, self.setup()).await?))
     }
 
     fn copy_method(&self) -> CopyMethod<'_> {
@@ -308,8 +321,8 @@ impl Databases for Postgres {
         &self,
         data: &Path,
         tenancy: &DatabaseAndOwner,
-        deed: DatabaseAction,
+        action: DatabaseAction,
     ) -> Result<DatabaseState, Error> {
-        tenancy::manage_database(data, self.setup(), tenancy, deed).await
+        tenancy::manage_database(data, self.setup(), tenancy, action).await
     }
 }

@@ -1,7 +1,7 @@
-//! A standby that has replayed all of its WAL and still takes no connections.
+//! Helps a standby that has replayed all of its WAL and still accepts no connections.
 //!
-//! It opens only once it knows which transactions were open, and the WAL does not say that while
-//! one has more than 64 subtransactions. Only more WAL helps.
+//! A standby accepts connections only once it knows which transactions were open. The WAL does not
+//! say that while a transaction has more than 64 subtransactions, and only more WAL helps.
 
 use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
@@ -12,46 +12,55 @@ use std::{fs, io};
 use quorate_api::Address;
 use rustix::process::{Signal, kill_process};
 
-use super::config::{Config, Source, Terms};
+use super::config::{Config, ConfigState, Source};
 use super::folder;
 use crate::Error;
 
-/// One that can open does so as it reaches the end.
+/// How long to wait after the end of the WAL. A standby that can accept connections does so at
+/// once.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// A primary says four times a minute which transactions are open.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long to wait for a primary's WAL before reporting the problem. A primary logs its open
+/// transactions every 15 seconds.
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-const WHY: &str = "its WAL ends within a transaction of more than 64 subtransactions, and it opens \
-    once a primary has sent it the end of that";
+const REASON: &str = "its WAL ends within a transaction of more than 64 subtransactions, and it \
+    accepts connections once a primary has sent it the end of that transaction";
 
-/// What is known of the present life of the server.
+/// What is known about the start-up of the current server process.
 #[derive(Default)]
-pub(super) struct Opening {
+pub(super) struct Startup {
+    /// When the server first reported that it has replayed all of its WAL.
     at_end_since: Cell<Option<Instant>>,
-    /// Whether the next life is to recover as a primary, which ends all that was open.
-    must_recover: Cell<bool>,
+    /// Whether the next start is to run crash recovery as a primary, which aborts all open
+    /// transactions.
+    must_recover_as_primary: Cell<bool>,
 }
 
-fn lead_of(data: &Path, timeline: u32) -> io::Result<String> {
+fn promotion_record(data: &Path, timeline: u32) -> io::Result<String> {
     Ok(format!("{timeline} {}", fs::metadata(data)?.ino()))
 }
 
-/// Notes that this very data, and so no copy of it, is the one to write that timeline.
-pub(super) fn note_lead(data: &Path, timeline: u32) -> io::Result<()> {
-    crate::files::replace_private(&data.with_extension("led"), &lead_of(data, timeline)?)
+/// Records that this data folder writes `timeline`. The record includes the folder's inode, so it
+/// does not apply to a copy.
+pub(super) fn record_promotion(data: &Path, timeline: u32) -> io::Result<()> {
+    crate::files::replace_private(&data.with_extension("led"), &promotion_record(data, timeline)?)
 }
 
-fn has_led(data: &Path) -> io::Result<bool> {
-    let own = folder::newest_timeline(data)?.map(|it| lead_of(data, it)).transpose()?;
+/// Whether this data folder is the one that wrote its newest timeline.
+fn was_promoted_here(data: &Path) -> io::Result<bool> {
+    let own = folder::newest_timeline(data)?
+        .map(|timeline| promotion_record(data, timeline))
+        .transpose()?;
     Ok(own.is_some() && own == fs::read_to_string(data.with_extension("led")).ok())
 }
 
-impl Opening {
-    /// Begins a life, and says whether that is to recover as a primary.
+impl Startup {
+    /// Resets the state for a new server process, and returns whether that process is to recover as
+    /// a primary.
     pub(super) fn begin(&self, data: &Path) -> io::Result<bool> {
         self.at_end_since.set(None);
-        Ok(self.must_recover.take() && has_led(data)?)
+        Ok(self.must_recover_as_primary.take() && was_promoted_here(data)?)
     }
 
     pub(super) fn on_log_line(&self, line: &str) {
@@ -73,25 +82,26 @@ impl Opening {
             return Ok(None);
         };
         let signal = |signal| kill_process(postmaster, signal).map_err(io::Error::from);
-        if has_led(data)? {
-            self.must_recover.set(true);
+        if was_promoted_here(data)? {
+            self.must_recover_as_primary.set(true);
             return Ok(signal(Signal::INT).map(|()| None)?);
         }
-        // With no slot and no vote, so nothing counts on what it receives.
+        // The standby has no slot and does not acknowledge, so no commit depends on what it
+        // receives.
         let password = config.setup.keys().peer_password.clone();
-        let source = primary.map(|it| Source {
-            address: it.clone(),
+        let source = primary.map(|address| Source {
+            address: address.clone(),
             slot: None,
             acknowledge: false,
             password,
         });
-        if config.terms.borrow().source != source {
-            tracing::warn!("{WHY}");
-            let terms = Terms { source, ..config.terms.borrow().clone() };
-            config.write(data, &terms)?;
-            config.terms.replace(terms);
+        if config.state.borrow().source != source {
+            tracing::warn!("{REASON}");
+            let state = ConfigState { source, ..config.state.borrow().clone() };
+            config.write(data, &state)?;
+            config.state.replace(state);
             signal(Signal::HUP)?;
         }
-        Ok((primary.is_none() || waited > PATIENCE).then(|| WHY.to_owned()))
+        Ok((primary.is_none() || waited > TIMEOUT).then(|| REASON.to_owned()))
     }
 }

@@ -5,24 +5,24 @@ use quorate_api::{Scalar, parameter_key};
 use super::{hba, values};
 use crate::refusals;
 
-/// A parameter of which a standby needs at least as much as its primary has.
+/// A parameter that must be at least as high on a standby as on its primary.
 pub(super) struct Limit {
     pub name: &'static str,
-    /// How `pg_controldata` names it.
+    /// The parameter's name in the output of `pg_controldata`.
     pub label: &'static str,
     /// The server's default.
-    pub usual: u64,
+    pub default: u64,
 }
 
 pub(super) const LIMITS: [Limit; 5] = [
-    Limit { name: "max_connections", label: "max_connections", usual: 100 },
-    Limit { name: "max_worker_processes", label: "max_worker_processes", usual: 8 },
-    Limit { name: "max_wal_senders", label: "max_wal_senders", usual: 10 },
-    Limit { name: "max_prepared_transactions", label: "max_prepared_xacts", usual: 0 },
-    Limit { name: "max_locks_per_transaction", label: "max_locks_per_xact", usual: 64 },
+    Limit { name: "max_connections", label: "max_connections", default: 100 },
+    Limit { name: "max_worker_processes", label: "max_worker_processes", default: 8 },
+    Limit { name: "max_wal_senders", label: "max_wal_senders", default: 10 },
+    Limit { name: "max_prepared_transactions", label: "max_prepared_xacts", default: 0 },
+    Limit { name: "max_locks_per_transaction", label: "max_locks_per_xact", default: 64 },
 ];
 
-/// Our own options, by reason.
+/// The options that Quorate manages, grouped by the reason.
 const RESERVED: &[(&str, &str)] = &[
     (
         "acknowledged writes would be lost in a crash; choose with spec.durability",
@@ -50,29 +50,30 @@ const RESERVED: &[(&str, &str)] = &[
 ];
 
 /// The reserved options whose value is the same on every member. A user may repeat that value.
-const OWN_VALUES: &str = "fsync=on full_page_writes=on data_sync_retry=off hot_standby=on \
+const FIXED_VALUES: &str = "fsync=on full_page_writes=on data_sync_retry=off hot_standby=on \
     recovery_min_apply_delay=0 wal_receiver_create_temp_slot=off restart_after_crash=off \
     idle_replication_slot_timeout=0 archive_mode=off archive_command= archive_library= \
     archive_cleanup_command= restore_command= recovery_end_command= logging_collector=off \
     log_destination=stderr lc_messages=C ssl=on ssl_passphrase_command= allow_alter_system=off \
     recovery_target_timeline=latest";
 
-/// Whether it sets a reserved option to the value that it has anyway, and so changes nothing.
-pub(super) fn is_own_value(name: &str, value: &Scalar) -> bool {
+/// Whether the parameter sets a reserved option to the value that it has anyway, and so changes
+/// nothing.
+pub(super) fn has_fixed_value(name: &str, value: &Scalar) -> bool {
     let (key, text) = (parameter_key(name), values::text(value));
-    let mut own = OWN_VALUES.split_whitespace().filter_map(|setting| setting.split_once('='));
-    own.find(|(name, _)| *name == key).is_some_and(|(_, own)| match own {
-        "on" | "off" => values::switch(&text) == values::switch(own),
+    let mut fixed = FIXED_VALUES.split_whitespace().filter_map(|setting| setting.split_once('='));
+    fixed.find(|(name, _)| *name == key).is_some_and(|(_, fixed)| match fixed {
+        "on" | "off" => values::boolean(&text) == values::boolean(fixed),
         "0" => values::is_zero(&text),
-        _ => text.eq_ignore_ascii_case(own),
+        _ => text.eq_ignore_ascii_case(fixed),
     })
 }
 
-/// With less, members could not connect to each other.
-const LEAST: [(&str, u64); 3] =
+/// With lower values, members could not connect to each other.
+const MINIMUMS: [(&str, u64); 3] =
     [("max_connections", 30), ("max_wal_senders", 12), ("max_replication_slots", 10)];
 
-/// Why a user cannot set that parameter to that value.
+/// Why a user cannot set the parameter to this value.
 pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
     let (key, text) = (parameter_key(name), values::text(value));
     let is_word = |word: &str| {
@@ -87,16 +88,16 @@ pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
     if text.contains(|c: char| c.is_control() && !is_layout(c)) {
         return Some("the value must be one line, with no control characters".to_owned());
     }
-    let least = LEAST.iter().find(|(name, _)| *name == key).map_or(0, |(_, least)| *least);
+    let minimum = MINIMUMS.iter().find(|(name, _)| *name == key).map_or(0, |(_, minimum)| *minimum);
     match (key.as_str(), text.to_lowercase().as_str()) {
-        _ if values::count(&text).is_some_and(|count| count < least) => {
-            Some(format!("the members could not connect to each other; use {least} or more"))
+        _ if values::count(&text).is_some_and(|count| count < minimum) => {
+            Some(format!("the members could not connect to each other; use {minimum} or more"))
         }
         ("wal_level", "minimal") => Some("no standby could follow; use replica or logical".into()),
-        ("synchronous_commit", level) if level != "remote_apply" && values::switch(level) != Some(true) => Some(
+        ("synchronous_commit", level) if level != "remote_apply" && values::boolean(level) != Some(true) => Some(
             "acknowledged writes could be lost; use on or remote_apply, or choose with spec.durability".into(),
         ),
-        _ if is_own_value(name, value) => None,
+        _ if has_fixed_value(name, value) => None,
         _ => refusals::reserved(RESERVED, &key),
     }
 }

@@ -1,4 +1,4 @@
-//! Questions to another member's server.
+//! Reads the state of another member's server.
 
 use std::time::{Duration, Instant};
 
@@ -11,35 +11,36 @@ use super::timelines::{self, Lsn};
 use super::{reading, slots};
 use crate::{Error, Offer, Probe, RemoteSession, Setup};
 
-/// A session goes on answering while the process that takes new ones is frozen. Each knock
-/// costs the server a process.
-const KNOCK_EVERY: Duration = Duration::from_millis(900);
+/// How often to check that the postmaster accepts connections. An open session goes on answering
+/// while the postmaster is frozen. Each check costs the server a process.
+const POSTMASTER_CHECK_INTERVAL: Duration = Duration::from_millis(900);
 
-pub(super) struct Remote {
+pub(super) struct PostgresRemote {
     connection: Connection,
     address: Address,
-    knocked: Instant,
+    postmaster_checked_at: Instant,
 }
 
-impl Remote {
+impl PostgresRemote {
     pub(super) async fn open(address: &Address, setup: &Setup) -> Result<Self, Error> {
         let connection = Connection::remote(address, setup).await?;
-        Ok(Self { connection, address: address.clone(), knocked: Instant::now() })
+        Ok(Self { connection, address: address.clone(), postmaster_checked_at: Instant::now() })
     }
 
-    /// A server hangs up on one who has nothing to say, and logs nothing of it.
-    async fn knock(&mut self) -> Result<(), Error> {
+    /// Connects and sends nothing. A working server then closes the connection, and logs nothing.
+    async fn check_postmaster(&mut self) -> Result<(), Error> {
         let mut stream = connection::dial(&self.address).await?;
         let answer = async { stream.shutdown().await.and(stream.read(&mut [0]).await) };
-        self.knocked = Instant::now();
-        answer.await.map(drop).map_err(connection::unreachable)
+        self.postmaster_checked_at = Instant::now();
+        answer.await.map(drop).map_err(connection::connect_error)
     }
 }
 
 #[async_trait(?Send)]
-impl RemoteSession for Remote {
+impl RemoteSession for PostgresRemote {
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
-        // Here, because the snapshot of a query that sleeps would hold up a standby's applier.
+        // Wait here instead of in SQL, because the snapshot of a sleeping query would block a
+        // standby's replay.
         tokio::time::timeout(hold, self.connection.closed()).await.ok();
         let sql = "SELECT NOT pg_is_in_recovery() AS leads, \
             NOT pg_is_in_recovery() AND current_setting('quorate.gate') = 'open' AS writable, \
@@ -47,11 +48,12 @@ impl RemoteSession for Remote {
             system_identifier AS system FROM pg_control_system()";
         let [rows] = self.connection.poll("probe a member", [sql]).await?;
         let row = only(rows)?;
-        if flag(&row, "leads") && self.knocked.elapsed() > KNOCK_EVERY {
-            self.knock().await?;
+        if flag(&row, "leads") && self.postmaster_checked_at.elapsed() > POSTMASTER_CHECK_INTERVAL {
+            self.check_postmaster().await?;
         }
         let system = column::<i64>(&row, "system")? as u32;
-        let follows = optional(&row, "follows").map(|it| timelines::source(system, it, Lsn(0)));
+        let follows =
+            optional(&row, "follows").map(|timeline| timelines::source(system, timeline, Lsn(0)));
         Ok(Probe { writable: flag(&row, "writable"), follows, purged: Default::default() })
     }
 

@@ -1,4 +1,4 @@
-//! Hands our server library to PostgreSQL.
+//! Passes Quorate's server library to PostgreSQL.
 //!
 //! The server loads it from a file in memory that it inherits. A volume may be mounted `noexec`, and
 //! a file in memory can be sealed against change.
@@ -18,7 +18,7 @@ pub(super) const PARAMETER: &str = "shared_preload_libraries";
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/quorate.so"));
 
-/// It is made once, because its path must not change while a server runs.
+/// The file is created once, because its path must not change while a server runs.
 static FILE: LazyLock<io::Result<File>> = LazyLock::new(|| {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let mut file = File::from(memfd_create("quorate.so", flags)?);
@@ -32,7 +32,7 @@ fn descriptor() -> io::Result<BorrowedFd<'static>> {
     FILE.as_ref().map(File::as_fd).map_err(failure)
 }
 
-/// The value of [`PARAMETER`] that loads our library and then the user's.
+/// The value of [`PARAMETER`] that loads Quorate's library and then the user's.
 pub(super) fn list(users: &str) -> io::Result<String> {
     let ours = format!("/proc/self/fd/{}", descriptor()?.as_raw_fd());
     Ok(if users.trim().is_empty() { ours } else { format!("{ours},{users}") })

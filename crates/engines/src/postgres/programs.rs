@@ -1,4 +1,4 @@
-//! Running PostgreSQL's programs, and reading what they print.
+//! Runs PostgreSQL's programs, and parses what they print.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,21 +9,22 @@ use super::parameters::LIMITS;
 use super::unprivileged;
 use crate::{Error, Setup};
 
-/// One of the programs, for work on that data folder. Nothing in our own environment can steer it.
+/// A command for one of the programs, to work on `data`. The agent's `PG*` environment variables
+/// are removed.
 pub(super) fn command(setup: &Setup, program: &str, data: &Path) -> io::Result<Command> {
     let mut command = Command::new(setup.programs.clone().unwrap_or_default().join(program));
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
     }
     command.env("LC_ALL", "C").current_dir("/");
-    unprivileged::confine(&mut command, data.parent().unwrap_or(data))?;
+    unprivileged::run_as_nobody(&mut command, data.parent().unwrap_or(data))?;
     Ok(command)
 }
 
-/// What the control file says of data whose server does not run.
+/// What the control file of a stopped server says.
 pub(super) struct Control {
     pub ended_as_primary: bool,
-    /// The values of [`LIMITS`] on the primary that it last heard from.
+    /// The values of [`LIMITS`] on the primary that the server last replicated from.
     pub limits: BTreeMap<&'static str, u64>,
 }
 
@@ -44,7 +45,7 @@ pub(super) fn control(setup: &Setup, data: &Path) -> Result<Control, Error> {
     })
 }
 
-/// What a server says in its everyday work, at the same levels as its faults.
+/// Routine messages that the server logs at the same levels as its errors.
 const ROUTINE: &[&str] = &[
     "the database system is",
     "terminating ",
@@ -54,8 +55,9 @@ const ROUTINE: &[&str] = &[
     "configuration file \"",
 ];
 
-/// Faults in the configuration are logged as mere news, before a last word that names none.
-const FAULTS: &[&str] = &[
+/// Configuration errors. The server logs them at level LOG, before a FATAL line that names none of
+/// them.
+const CONFIGURATION_ERRORS: &[&str] = &[
     "invalid ",
     "unrecognized ",
     "could not bind",
@@ -67,11 +69,15 @@ const FAULTS: &[&str] = &[
 ];
 
 pub(super) fn parse_error(line: &str) -> Option<&str> {
-    let after = |levels: &[&str]| levels.iter().find_map(|it| Some(line.split_once(it)?.1));
-    let fault = || after(&["LOG:  ", "HINT:  "]).filter(|it| FAULTS.iter().any(|f| it.contains(f)));
-    let message = after(&["FATAL:  ", "PANIC:  ", ": error: "]).or_else(fault)?;
-    let is_routine = ROUTINE.iter().any(|it| message.starts_with(it));
-    // The file is ours, and means nothing to the user.
+    let after = |levels: &[&str]| levels.iter().find_map(|level| Some(line.split_once(level)?.1));
+    let configuration_error = || {
+        after(&["LOG:  ", "HINT:  "])
+            .filter(|message| CONFIGURATION_ERRORS.iter().any(|error| message.contains(error)))
+    };
+    let message = after(&["FATAL:  ", "PANIC:  ", ": error: "]).or_else(configuration_error)?;
+    let is_routine = ROUTINE.iter().any(|routine| message.starts_with(routine));
+    // The file's name is left out, because Quorate generates the file and it means nothing to the
+    // user.
     (!is_routine).then(|| message.split(" in file \"").next().unwrap_or(message))
 }
 
@@ -80,19 +86,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fault_in_the_configuration_is_told_from_routine() {
-        let said = |message: &str| parse_error(&format!("12:00 [7] {message}")).map(str::to_owned);
+    fn a_configuration_error_is_reported_and_routine_messages_are_not() {
+        let error_in =
+            |message: &str| parse_error(&format!("12:00 [7] {message}")).map(str::to_owned);
         let unknown = r#"unrecognized configuration parameter "x""#;
-        assert_eq!(said(&format!(r#"LOG:  {unknown} in file "/a" line 3"#)).unwrap(), unknown);
-        assert!(said(r#"LOG:  parameter "jit" requires a Boolean value"#).is_some());
-        assert!(said("FATAL:  could not map anonymous shared memory").is_some());
+        assert_eq!(error_in(&format!(r#"LOG:  {unknown} in file "/a" line 3"#)).unwrap(), unknown);
+        assert!(error_in(r#"LOG:  parameter "jit" requires a Boolean value"#).is_some());
+        assert!(error_in("FATAL:  could not map anonymous shared memory").is_some());
         for routine in [
             r#"FATAL:  configuration file "/a" contains errors"#,
             "LOG:  invalid record length at 0/3000060: expected at least 24, got 0",
             "FATAL:  the database system is starting up",
             "LOG:  entering standby mode",
         ] {
-            assert_eq!(said(routine), None);
+            assert_eq!(error_in(routine), None);
         }
     }
 }

@@ -9,21 +9,21 @@ use quorate_api::{Address, DiskId, History, Settings, Source};
 use quorate_protocol::Effects;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::config::{self, Config, Terms};
-use super::connection::{Connection, column, literal, optional, password_of};
+use super::config::{self, Config, ConfigState};
+use super::connection::{Connection, column, literal, optional, password_for};
 use super::hba::Gate;
 use super::reading::{self, Backlog};
 use super::{accounts, folder, opening, slots, timelines, variables, wal};
 use crate::{Error, Link, Logs, Reading, Session, SettingsSession};
 
-pub(super) struct Local {
+pub(super) struct PostgresSession {
     pub connection: Connection,
     pub data: PathBuf,
     pub config: Rc<Config>,
     pub backlog: Backlog,
 }
 
-impl Local {
+impl PostgresSession {
     pub(super) fn new(connection: Connection, data: &Path, config: Rc<Config>) -> Self {
         Self { connection, data: data.to_owned(), config, backlog: Backlog::default() }
     }
@@ -32,54 +32,57 @@ impl Local {
         self.connection.run(step, sql).await.map(drop)
     }
 
+    /// Edits the configuration, and waits until the server has reloaded it.
     pub(super) async fn change(
         &self,
         step: &'static str,
-        edit: impl FnOnce(&mut Terms),
+        edit: impl FnOnce(&mut ConfigState),
     ) -> Result<(), Error> {
-        self.change_unless(step, None, edit).await
+        self.change_checked(step, None, edit).await
     }
 
-    /// Writes the files anew and has the server read them, unless a query finds `faults` in them.
-    pub(super) async fn change_unless(
+    /// Edits the configuration, and waits until the server has reloaded it. If the query `faults`
+    /// finds an error in the new files, the old files are restored instead.
+    pub(super) async fn change_checked(
         &self,
         step: &'static str,
         faults: Option<&str>,
-        edit: impl FnOnce(&mut Terms),
+        edit: impl FnOnce(&mut ConfigState),
     ) -> Result<(), Error> {
-        let _turn = self.config.turn.lock().await;
-        let mut terms = self.config.terms.borrow().clone();
-        edit(&mut terms);
-        terms.number += 1;
-        self.config.write(&self.data, &terms)?;
+        let _guard = self.config.reload_lock.lock().await;
+        let mut state = self.config.state.borrow().clone();
+        edit(&mut state);
+        state.number += 1;
+        self.config.write(&self.data, &state)?;
         if let Some(query) = faults
             && let Some(row) = self.connection.run(step, query).await?.first()
         {
-            self.config.write(&self.data, &self.config.terms.borrow())?;
+            self.config.write(&self.data, &self.config.state.borrow())?;
             return Err(Error::Statement { step, message: column(row, "fault")? });
         }
-        let is_read = format!("current_setting('quorate.number') = '{}'", terms.number);
-        self.config.terms.replace(terms);
+        let is_reloaded = format!("current_setting('quorate.number') = '{}'", state.number);
+        self.config.state.replace(state);
         self.run(step, "SELECT pg_reload_conf()").await?;
-        self.connection.wait_for(step, &is_read).await
+        self.connection.wait_for(step, &is_reloaded).await
     }
 
-    /// A commit that waits then ends with its connection, and its client hears of no success.
+    /// Sets the gate, and ends the sessions that it would reject. A waiting commit ends with its
+    /// connection, so its client is never told that it succeeded.
     async fn close(&self, gate: Gate) -> Result<(), Error> {
         const STEP: &str = "close the server to clients";
-        self.change(STEP, |terms| terms.gate = gate).await?;
-        let spared = (gate != Gate::Shut).then(|| accounts::administrator(&self.config.setup));
-        let (clients, spared) = (reading::clients(), literal(&spared.unwrap_or_default()));
+        self.change(STEP, |state| state.gate = gate).await?;
+        let exempt = (gate != Gate::Shut).then(|| accounts::administrator(&self.config.setup));
+        let (clients, exempt) = (reading::clients(), literal(&exempt.unwrap_or_default()));
         self.run(
             STEP,
-            &format!("SELECT pg_terminate_backend(pid) FROM {clients} AND usename <> {spared}"),
+            &format!("SELECT pg_terminate_backend(pid) FROM {clients} AND usename <> {exempt}"),
         )
         .await
     }
 
-    /// Returns once the server has begun to end.
-    async fn end(&mut self, signal: Signal) -> Result<(), Error> {
-        // Only then is the file of its process ID that of a live server.
+    /// Signals the postmaster, and returns once the server has begun to shut down.
+    async fn stop(&mut self, signal: Signal) -> Result<(), Error> {
+        // Check that the server answers, so that the process ID in `postmaster.pid` is not stale.
         self.run("stop the server", "SELECT").await?;
         let unknown = || Error::Parse("postmaster.pid names no process".to_owned());
         let postmaster = folder::postmaster(&self.data).ok_or_else(unknown)?;
@@ -88,28 +91,36 @@ impl Local {
         Ok(())
     }
 
-    /// Whether it has set out to follow a timeline that the source has not come by. Only a new life
-    /// of the server gives that one up.
-    async fn is_misled(&self, source: &Address) -> Result<bool, Error> {
-        let newest =
-            folder::wal_files(&self.data)?.into_iter().map(|(it, _)| it).max().unwrap_or(1);
+    /// Removes the files of a timeline that the server has begun to follow, and that is not in the
+    /// source's history. Returns whether there was one. The server must then restart, because a
+    /// running server never abandons a timeline.
+    async fn drop_foreign_timeline(&self, source: &Address) -> Result<bool, Error> {
+        let newest = folder::wal_files(&self.data)?
+            .into_iter()
+            .map(|(timeline, _)| timeline)
+            .max()
+            .unwrap_or(1);
         let own = reading::log(&self.connection).await?.lineage.timeline();
         if newest <= own {
             return Ok(false);
         }
-        let ask =
+        let query =
             async { reading::log(&Connection::remote(source, &self.config.setup).await?).await };
-        let theirs = tokio::time::timeout(std::time::Duration::from_secs(1), ask).await;
-        if theirs.map_err(|_| Error::Connect("the source is silent".into()))??.lineage.has(newest) {
+        let theirs = tokio::time::timeout(std::time::Duration::from_secs(1), query).await;
+        if theirs
+            .map_err(|_| Error::Connect("the source does not answer".into()))??
+            .lineage
+            .has(newest)
+        {
             return Ok(false);
         }
-        folder::forget_after(&self.data, own)?;
+        folder::remove_timelines_after(&self.data, own)?;
         Ok(true)
     }
 }
 
 #[async_trait(?Send)]
-impl SettingsSession for Local {
+impl SettingsSession for PostgresSession {
     async fn preview_settings(
         &mut self,
         given: &Settings,
@@ -128,46 +139,49 @@ impl SettingsSession for Local {
 }
 
 #[async_trait(?Send)]
-impl Session for Local {
+impl Session for PostgresSession {
     async fn read(&mut self, epoch: u64) -> Result<Reading, Error> {
-        // The statement is refused, but its file could still be written, and switch durability off.
-        if self.data.join(config::ALTERED).metadata().is_ok_and(|file| file.len() > 0) {
+        // The library refuses ALTER SYSTEM, but a superuser could still write its file, and switch
+        // durability off.
+        if self.data.join(config::AUTO_CONF).metadata().is_ok_and(|file| file.len() > 0) {
             tracing::warn!("undoing ALTER SYSTEM, because settings come from the spec alone");
             self.change("undo ALTER SYSTEM", |_| {}).await?;
         }
         let reading = reading::read(self, epoch).await?;
         let has_attached = reading.position.applied.holds(&Source::Markers, epoch)
             && reading.link() == Link::Connected;
-        if has_attached && self.config.terms.borrow().is_attaching {
-            self.change("settle in as a standby", |terms| terms.is_attaching = false).await?;
+        if has_attached && self.config.state.borrow().is_attaching {
+            self.change("finish attaching as a standby", |state| state.is_attaching = false)
+                .await?;
         }
         Ok(reading)
     }
 
     async fn promote(&mut self, epoch: u64) -> Result<(), Error> {
         const STEP: &str = "promote the server";
-        let (timeline, lineage) =
-            (timelines::of_epoch(epoch)?, reading::log(&self.connection).await?.lineage);
+        let timeline = timelines::of_epoch(epoch)?;
+        let lineage = reading::log(&self.connection).await?.lineage;
         if lineage.timeline() >= timeline {
             let message = format!("it is on timeline {} already", lineage.timeline());
             return Err(Error::Statement { step: STEP, message });
         }
-        opening::note_lead(&self.data, timeline)?;
-        folder::fill_histories(&self.data, &lineage, timeline - 1)?;
-        // Its own way to wait asks only ten times a second.
+        opening::record_promotion(&self.data, timeline)?;
+        folder::write_history_files(&self.data, &lineage, timeline - 1)?;
+        // `pg_promote(true)` would wait too, but it checks only ten times a second.
         self.run(STEP, "SELECT pg_promote(false) WHERE pg_is_in_recovery()").await?;
         self.connection.wait_for(STEP, "NOT pg_is_in_recovery()").await
     }
 
     async fn step_down(&mut self, cleanly: bool) -> Result<(), Error> {
-        self.end(if cleanly { Signal::INT } else { Signal::QUIT }).await
+        self.stop(if cleanly { Signal::INT } else { Signal::QUIT }).await
     }
 
     async fn shut_out_clients(&mut self) -> Result<(), Error> {
         self.close(Gate::Shut).await
     }
 
-    /// There is no such mode, but nobody is left to write.
+    /// PostgreSQL has no read-only mode. The gate is shut, so ending the remaining sessions leaves
+    /// nobody to write.
     async fn make_read_only(&mut self) -> Result<(), Error> {
         let gone =
             format!("(SELECT count(pg_terminate_backend(pid)) FROM {}) = 0", reading::clients());
@@ -180,22 +194,21 @@ impl Session for Local {
     }
 
     async fn open_for_writes(&mut self) -> Result<(), Error> {
-        let open = |terms: &mut Terms| (terms.gate, terms.has_served) = (Gate::Open, true);
+        let open = |state: &mut ConfigState| (state.gate, state.has_served) = (Gate::Open, true);
         self.change("open the server for writes", open).await
     }
 
     async fn set_online(&mut self, online: bool) -> Result<(), Error> {
-        match online {
-            true => {
-                self.change("open the server to clients", |terms| terms.gate = Gate::Open).await
-            }
-            false => self.close(Gate::Administrator).await,
+        if online {
+            self.change("open the server to clients", |state| state.gate = Gate::Open).await
+        } else {
+            self.close(Gate::Administrator).await
         }
     }
 
     async fn require_acks(&mut self, acks: usize) -> Result<(), Error> {
-        self.config.acks_are_new.update(|new| new || self.config.terms.borrow().acks == 0);
-        self.change("set the acknowledgements that a commit needs", |terms| terms.acks = acks).await
+        self.config.acks_are_new.update(|new| new || self.config.state.borrow().acks == 0);
+        self.change("set the acknowledgements that a commit needs", |state| state.acks = acks).await
     }
 
     async fn admit(&mut self, disks: &BTreeSet<DiskId>) -> Result<(), Error> {
@@ -209,7 +222,8 @@ impl Session for Local {
 
     async fn commit_empty(&mut self, transactions: &History) -> Result<(), Error> {
         const STEP: &str = "write a marker or a barrier";
-        // Sessions learn from the checkpointer that commits have begun to wait, and it may be busy.
+        // Sessions learn from the checkpointer that commits must wait, and it may be busy. After a
+        // CHECKPOINT it has reloaded the configuration.
         if self.config.acks_are_new.get() {
             self.run(STEP, "CHECKPOINT").await?;
             self.config.acks_are_new.set(false);
@@ -218,7 +232,11 @@ impl Session for Local {
             let role = match source {
                 Source::Markers => accounts::AGENT,
                 Source::Barriers => accounts::PEER,
-                Source::Server(_) => return Err(Error::Configure("WAL cannot be covered".into())),
+                Source::Server(_) => {
+                    return Err(Error::Configure(
+                        "empty transactions cannot be injected into WAL".into(),
+                    ));
+                }
             };
             self.run(STEP, &format!("COMMENT ON ROLE {role} IS '{number}'")).await?;
         }
@@ -231,14 +249,15 @@ impl Session for Local {
         disk: DiskId,
         acknowledge: bool,
     ) -> Result<(), Error> {
-        if self.is_misled(source).await? {
-            return self.end(Signal::INT).await;
+        if self.drop_foreign_timeline(source).await? {
+            return self.stop(Signal::INT).await;
         }
-        let password = password_of(source, &self.config.setup).await;
+        let password = password_for(source, &self.config.setup).await;
         let source =
             config::Source { address: source.clone(), slot: Some(disk), acknowledge, password };
-        self.change("start replication", |terms| {
-            (terms.source, terms.is_attaching) = (Some(source), true)
+        self.change("start replication", |state| {
+            state.source = Some(source);
+            state.is_attaching = true;
         })
         .await
     }
@@ -248,11 +267,12 @@ impl Session for Local {
         let sql = "SELECT current_setting('primary_conninfo') AS conninfo, (SELECT pid FROM pg_stat_wal_receiver)";
         let row = self.connection.row(STEP, sql).await?;
         if !column::<String>(&row, "conninfo")?.is_empty()
-            || self.config.terms.borrow().source.is_some()
+            || self.config.state.borrow().source.is_some()
         {
-            self.change(STEP, |terms| terms.source = None).await?;
+            self.change(STEP, |state| state.source = None).await?;
         }
-        // The applier would end it only once it has nothing else to do, and SQL cannot.
+        // The startup process would end the receiver only once it has nothing else to do, and no
+        // SQL function can end it.
         if let Some(receiver) =
             optional(&self.connection.row(STEP, sql).await?, "pid").and_then(Pid::from_raw)
         {
@@ -262,12 +282,12 @@ impl Session for Local {
     }
 
     async fn start_applying(&mut self) -> Result<(), Error> {
-        let (clients, held_up) = (reading::clients(), reading::HELD_UP);
+        let (clients, is_blocked) = (reading::clients(), reading::REPLAY_IS_BLOCKED);
         let readers = format!(
-            "SELECT pg_terminate_backend(pid) FROM {clients} AND state <> 'idle' AND {held_up}"
+            "SELECT pg_terminate_backend(pid) FROM {clients} AND state <> 'idle' AND {is_blocked}"
         );
         self.connection
-            .ask("start the applier", ["SELECT pg_wal_replay_resume()", &readers])
+            .query_each("start the applier", ["SELECT pg_wal_replay_resume()", &readers])
             .await
             .map(drop)
     }
@@ -277,7 +297,7 @@ impl Session for Local {
         Ok(Vec::new())
     }
 
-    /// A promotion has done that.
+    /// The promotion has already ended replication.
     async fn forget_source(&mut self) -> Result<(), Error> {
         Ok(())
     }
@@ -286,7 +306,8 @@ impl Session for Local {
         Ok(wal::segments_holding(&self.data, transactions))
     }
 
-    /// WAL is never judged harmless, so a member with WAL of its own is always rewound or copied.
+    /// WAL is always assumed to change rows, so a member with WAL of its own is always rewound or
+    /// copied.
     async fn are_harmless(&mut self, _: &History) -> Result<bool, Error> {
         Ok(false)
     }
@@ -304,7 +325,7 @@ impl Session for Local {
         slots::excess(&self.connection).await
     }
 
-    async fn purge_logs(&mut self, spent: &History) -> Result<(), Error> {
-        slots::release(&self.connection, spent).await
+    async fn purge_logs(&mut self, purgeable: &History) -> Result<(), Error> {
+        slots::release(&self.connection, purgeable).await
     }
 }

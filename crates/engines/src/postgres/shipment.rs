@@ -1,4 +1,5 @@
-//! WAL on its way to an archive and back: pieces of segments, so that none has to be full first.
+//! Exports WAL to an archive, and imports it for a restore. The stream holds pieces of segments, so
+//! that a segment can be archived before it is full.
 //!
 //! Each piece is its timeline (4 bytes), position (8) and length (4), big-endian, and then its bytes.
 
@@ -10,21 +11,22 @@ use std::path::{Path, PathBuf};
 use quorate_api::History;
 
 use super::folder;
-use super::timelines::{Lineage, SEGMENT, history_name, segment_name, stretches};
+use super::timelines::{Lineage, SEGMENT, history_name, segment_name, wal_ranges};
 use super::wal::PAGE;
 use crate::Error;
 use crate::files::BUFFER;
 
-/// Whether whole pages are those of that position. The server uses old segments again, and clears
-/// the rest of one that it leaves early.
+/// Whether the pages hold the WAL from `start` on. The server recycles old segments, and zeroes the
+/// rest of a segment that it switches away from.
 fn are_current(pages: &[u8], start: u64) -> bool {
     pages.chunks(PAGE as usize).zip((start..).step_by(PAGE as usize)).all(|(page, at)| {
-        page.get(8..16)
-            .is_some_and(|it| *it == at.to_ne_bytes() || *it == [0; 8] && at % SEGMENT > 0)
+        page.get(8..16).is_some_and(|address| {
+            *address == at.to_ne_bytes() || *address == [0; 8] && at % SEGMENT > 0
+        })
     })
 }
 
-/// Says whether the file still had it.
+/// Exports one piece of a segment. Returns false if the server has removed or recycled the segment.
 fn export_piece(
     data: &Path,
     timeline: u32,
@@ -54,21 +56,25 @@ fn export_piece(
     Ok(true)
 }
 
-/// Where a timeline began, if the server has its history.
+/// Where a timeline began, if the server has its history file.
 fn beginning(data: &Path, timeline: u32) -> Option<u64> {
     let history = std::fs::read_to_string(folder::wal(data).join(history_name(timeline))).ok()?;
     Some(Lineage::read(timeline, &history)?.beginning().0)
 }
 
+/// Writes the `wanted` WAL. If any of it is gone, all of `wanted` is returned as missing.
 pub(super) fn export(
     data: &Path,
     _: &[PathBuf],
     wanted: &History,
     output: &mut dyn Write,
 ) -> Result<History, Error> {
-    let mut all: Vec<_> =
-        stretches(wanted).into_iter().map(|(it, begin, end)| (it, begin.0, end.0)).collect();
-    // The segment in which a timeline begins is read from its file alone, which has the earlier part.
+    let mut all: Vec<_> = wal_ranges(wanted)
+        .into_iter()
+        .map(|(timeline, begin, end)| (timeline, begin.0, end.0))
+        .collect();
+    // Recovery reads the segment in which a timeline begins only from that timeline's file, so
+    // export that segment from its start.
     let mut limit = u64::MAX;
     for (timeline, begin, end) in all.iter_mut().rev() {
         if beginning(data, *timeline) == Some(*begin) {
@@ -89,14 +95,14 @@ pub(super) fn export(
     Ok(History::default())
 }
 
-/// Lays the pieces over the segments that the backup came with.
+/// Writes the pieces into `pg_wal`, over the segments that the backup came with.
 pub(super) fn import(input: impl Read, data: &Path) -> Result<(), Error> {
     let (mut input, mut buffer) = (BufReader::with_capacity(BUFFER, input), vec![0; BUFFER]);
     while !input.fill_buf()?.is_empty() {
         let (mut timeline, mut begin, mut length) = ([0; 4], [0; 8], [0; 4]);
         [&mut timeline[..], &mut begin, &mut length]
             .into_iter()
-            .try_for_each(|it| input.read_exact(it))?;
+            .try_for_each(|field| input.read_exact(field))?;
         let begin = u64::from_be_bytes(begin);
         let end = begin % SEGMENT + u64::from(u32::from_be_bytes(length));
         if end > SEGMENT {
@@ -124,7 +130,7 @@ mod tests {
     use super::super::timelines::{Lsn, source};
     use super::*;
 
-    /// Gives a timeline a file for the second segment, with the pages of the one at `start`.
+    /// Writes a timeline's second segment, with pages that claim the positions from `start` on.
     fn segment(data: &Path, timeline: u32, start: u64) -> Vec<u8> {
         let page = |at: u64| {
             [&[7; 8][..], &at.to_ne_bytes(), &[timeline as u8; PAGE as usize - 16]].concat()

@@ -1,5 +1,7 @@
-//! Replication slots. A primary has one for each disk that may replicate from it. Every member has
-//! one more that keeps the WAL which some other lacks, so that it is there whoever leads next.
+//! Replication slots. A primary has one for each disk that may replicate from it.
+//!
+//! Every member also has a retention slot. It keeps the WAL that another member still lacks, so
+//! that whichever member becomes the primary can send it.
 
 use std::collections::BTreeSet;
 
@@ -10,28 +12,28 @@ use super::reading;
 use super::timelines::{self, Lsn, SEGMENT};
 use crate::Error;
 
-const OF_DISK: &str = "quorate_disk_";
-const KEEPER: &str = "quorate_keeper";
+const DISK_PREFIX: &str = "quorate_disk_";
+const RETENTION_SLOT: &str = "quorate_keeper";
 
-/// One that has outgrown the cap is lost, and of no more use.
+/// Lists all slots. A slot that has exceeded `max_slot_wal_keep_size` is lost, and not usable.
 pub(super) const ALL: &str = "SELECT slot_name, active, restart_lsn, \
     coalesce(wal_status, 'lost') <> 'lost' AS usable FROM pg_replication_slots";
 
-pub(super) fn of_disk(disk: DiskId) -> String {
-    format!("{OF_DISK}{disk}")
+pub(super) fn name_for_disk(disk: DiskId) -> String {
+    format!("{DISK_PREFIX}{disk}")
 }
 
 pub(super) fn disk(slot: &str) -> Option<DiskId> {
-    slot.strip_prefix(OF_DISK)?.to_owned().try_into().ok()
+    slot.strip_prefix(DISK_PREFIX)?.to_owned().try_into().ok()
 }
 
 fn name(row: &Row) -> String {
     optional(row, "slot_name").unwrap_or_default()
 }
 
-/// The disks of those rows of [`ALL`] that have a flag.
-pub(super) fn disks(rows: &[Row], with: &str) -> BTreeSet<DiskId> {
-    rows.iter().filter(|row| flag(row, with)).filter_map(|row| disk(&name(row))).collect()
+/// The disks of the rows of [`ALL`] in which the given boolean column is true.
+pub(super) fn disks(rows: &[Row], column_name: &str) -> BTreeSet<DiskId> {
+    rows.iter().filter(|row| flag(row, column_name)).filter_map(|row| disk(&name(row))).collect()
 }
 
 pub(super) async fn are_all_taken(connection: &Connection) -> Result<bool, Error> {
@@ -45,7 +47,8 @@ async fn create(connection: &Connection, step: &'static str, slot: &str) -> Resu
     connection.run(step, &sql).await.map(drop)
 }
 
-/// It fails if the standby is back before the slot is gone, and is then tried again.
+/// Drops a slot. This fails if the standby reconnects before the slot is gone, and the agent then
+/// tries again.
 async fn remove(connection: &Connection, step: &'static str, slot: &str) -> Result<(), Error> {
     let row = format!("FROM pg_replication_slots WHERE slot_name = '{slot}'");
     connection.run(step, &format!("SELECT pg_terminate_backend(active_pid) {row}")).await?;
@@ -58,47 +61,53 @@ pub(super) async fn admit(connection: &Connection, wanted: &BTreeSet<DiskId>) ->
     const STEP: &str = "change the replicas' slots";
     let rows = connection.run(STEP, ALL).await?;
     let kept: BTreeSet<_> = disks(&rows, "usable").intersection(wanted).copied().collect();
-    for stranger in rows.iter().filter_map(|row| disk(&name(row))).filter(|it| !kept.contains(it)) {
-        remove(connection, STEP, &of_disk(stranger)).await?;
+    for removed in
+        rows.iter().filter_map(|row| disk(&name(row))).filter(|disk| !kept.contains(disk))
+    {
+        remove(connection, STEP, &name_for_disk(removed)).await?;
     }
-    for joiner in wanted.difference(&kept) {
-        create(connection, STEP, &of_disk(*joiner)).await?;
+    for added in wanted.difference(&kept) {
+        create(connection, STEP, &name_for_disk(*added)).await?;
     }
     Ok(())
 }
 
-/// Where the keeper begins. It is made if there is none.
-pub(super) async fn keeper(connection: &Connection) -> Result<Option<Lsn>, Error> {
+/// Returns the oldest position that the retention slot keeps. If the slot is missing or lost, it is
+/// created, and the result is `None`.
+pub(super) async fn ensure_retention_slot(connection: &Connection) -> Result<Option<Lsn>, Error> {
     const STEP: &str = "keep WAL for the other members";
     let rows = connection.run(STEP, ALL).await?;
-    match rows.iter().find(|row| name(row) == KEEPER) {
+    match rows.iter().find(|row| name(row) == RETENTION_SLOT) {
         Some(row) if flag(row, "usable") => return Ok(optional(row, "restart_lsn")),
-        Some(_) => remove(connection, STEP, KEEPER).await?,
+        Some(_) => remove(connection, STEP, RETENTION_SLOT).await?,
         None => {}
     }
-    create(connection, STEP, KEEPER).await.map(|()| None)
+    create(connection, STEP, RETENTION_SLOT).await.map(|()| None)
 }
 
-/// All before the last checkpoint, if the keeper holds any segment of that. A rewind starts there.
+/// The WAL before the last checkpoint, if the retention slot keeps a whole segment of it. Later WAL
+/// is never excess, because a rewind starts at the checkpoint.
 pub(super) async fn excess(connection: &Connection) -> Result<History, Error> {
     let sql = "SELECT redo_lsn FROM pg_control_checkpoint()";
     let redo: Lsn =
         column(&only(connection.run("find the last checkpoint", sql).await?)?, "redo_lsn")?;
-    if keeper(connection).await?.is_none_or(|begin| begin.0 / SEGMENT >= redo.0 / SEGMENT) {
+    if ensure_retention_slot(connection)
+        .await?
+        .is_none_or(|begin| begin.0 / SEGMENT >= redo.0 / SEGMENT)
+    {
         return Ok(History::default());
     }
     let log = reading::log(connection).await?;
     Ok(log.timelines.history(&log.lineage, redo, true))
 }
 
-/// The server removes the segments at its next checkpoint.
-pub(super) async fn release(connection: &Connection, spent: &History) -> Result<(), Error> {
-    let Some(end) = timelines::stretches(spent).iter().map(|(.., end)| *end).max() else {
-        return Ok(());
-    };
+/// Advances the retention slot past `purgeable`. The server removes the segments at its next
+/// checkpoint.
+pub(super) async fn release(connection: &Connection, purgeable: &History) -> Result<(), Error> {
+    let Some(end) = timelines::end_of(purgeable) else { return Ok(()) };
     let sql = format!(
         "SELECT pg_replication_slot_advance(slot_name, '{end}') FROM pg_replication_slots \
-         WHERE slot_name = '{KEEPER}' AND restart_lsn < '{end}'"
+         WHERE slot_name = '{RETENTION_SLOT}' AND restart_lsn < '{end}'"
     );
     connection.run("release WAL", &sql).await.map(drop)
 }

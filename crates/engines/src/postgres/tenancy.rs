@@ -1,4 +1,4 @@
-//! An application's database and its role.
+//! Creates and drops an application's database and its role.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ const SESSION: [&str; 3] = [
     "SET statement_timeout = '50s'",
 ];
 
-fn name(text: &str) -> String {
+fn identifier(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 
@@ -36,20 +36,21 @@ pub(crate) fn inspect(DatabaseAndOwner { database, owner, .. }: &DatabaseAndOwne
     )])
 }
 
-pub(crate) fn create(tenancy: &DatabaseAndOwner, tenure: &DatabaseState) -> Vec<String> {
-    let (database, owner) = (name(&tenancy.database), name(&tenancy.owner));
-    // The server gets only what it would store, so no log of statements has the password.
+pub(crate) fn create(tenancy: &DatabaseAndOwner, state: &DatabaseState) -> Vec<String> {
+    let (database, owner) = (identifier(&tenancy.database), identifier(&tenancy.owner));
+    // Send only the SCRAM verifier, so that no statement log has the password.
     let verifier =
         literal(&postgres_protocol::password::scram_sha_256(tenancy.password.0.as_bytes()));
-    let verb = if tenure.has_owner { "ALTER" } else { "CREATE" };
+    let verb = if state.has_owner { "ALTER" } else { "CREATE" };
     in_session([
         "SET log_statement = 'none'".to_owned(),
         format!("{verb} ROLE {owner} LOGIN PASSWORD {verifier}"),
-        // A grant would not let it make tables in the schema public.
-        match tenure.has_database {
-            true => format!("ALTER DATABASE {database} OWNER TO {owner}"),
+        // The role must own the database. A grant would not let it create tables in `public`.
+        if state.has_database {
+            format!("ALTER DATABASE {database} OWNER TO {owner}")
+        } else {
             // One session on template1 would make this fail, and nobody can connect to template0.
-            false => format!("CREATE DATABASE {database} OWNER {owner} TEMPLATE template0"),
+            format!("CREATE DATABASE {database} OWNER {owner} TEMPLATE template0")
         },
         isolate(tenancy),
     ])
@@ -76,44 +77,46 @@ fn isolate(tenancy: &DatabaseAndOwner) -> String {
 }
 
 pub(crate) fn remove(tenancy: &DatabaseAndOwner) -> Vec<String> {
-    // A role that has been given something elsewhere stays.
+    // A role that still owns or has been granted something else is not dropped.
     let block = format!(
         "BEGIN DROP ROLE IF EXISTS {}; EXCEPTION WHEN dependent_objects_still_exist THEN NULL; END",
-        name(&tenancy.owner)
+        identifier(&tenancy.owner)
     );
-    let database = format!("DROP DATABASE IF EXISTS {} WITH (FORCE)", name(&tenancy.database));
-    // Its owner may have made it a template, which cannot be dropped.
-    let unmark = format!(
+    let database =
+        format!("DROP DATABASE IF EXISTS {} WITH (FORCE)", identifier(&tenancy.database));
+    // The owner may have made the database a template, and a template cannot be dropped.
+    let clear_template = format!(
         "BEGIN IF EXISTS (SELECT FROM pg_database WHERE datname = {} AND datistemplate) \
          THEN ALTER DATABASE {} IS_TEMPLATE false; END IF; END",
         literal(&tenancy.database),
-        name(&tenancy.database)
+        identifier(&tenancy.database)
     );
-    in_session([format!("DO {}", literal(&unmark)), database, format!("DO {}", literal(&block))])
+    in_session([
+        format!("DO {}", literal(&clear_template)),
+        database,
+        format!("DO {}", literal(&block)),
+    ])
 }
 
-/// Others than its owner may connect to a database, so a login alone shows little.
+/// Fails unless the session's user owns the database. Other roles may be able to connect too, so a
+/// login alone does not show that.
 pub(crate) const AS_OWNER: &str = "DO 'BEGIN IF NOT EXISTS (SELECT FROM pg_catalog.pg_database \
     WHERE datname = pg_catalog.current_database() AND pg_catalog.pg_get_userbyid(datdba) = session_user) \
     THEN RAISE ''the database has another owner''; END IF; END'";
 
-/// The database goes in a variable, because as an argument it could be a whole connection string.
+/// The shell command that runs `psql`, and its arguments. The database is passed in a variable,
+/// because as an argument it could be a whole connection string.
 pub(crate) fn client(account: &Account) -> (&'static str, Vec<String>) {
     const SHELL: &str = r#"export PGDATABASE="$1" PGCONNECT_TIMEOUT=10; shift; [ -z "$secret" ] || export PGPASSWORD="$secret"; exec psql -X -q -A -t -w -v ON_ERROR_STOP=1 -v VERBOSITY=terse "$@""#;
     let mut arguments = vec![
         account.database.as_deref().unwrap_or(DATABASE).to_owned(),
         format!("--username={}", account.user),
     ];
-    arguments.extend(
-        account
-            .port
-            .iter()
-            .flat_map(|port| ["--host=127.0.0.1".to_owned(), format!("--port={port}")]),
-    );
+    arguments.extend(account.loopback_arguments());
     (SHELL, arguments)
 }
 
-struct Server<'a> {
+struct Admin<'a> {
     administrator: &'a Connection,
     data: &'a Path,
     setup: &'a Setup,
@@ -122,13 +125,13 @@ struct Server<'a> {
 const STEP: &str = "reconcile a database";
 
 #[async_trait(?Send)]
-impl AdminConnection for Server<'_> {
+impl AdminConnection for Admin<'_> {
     async fn execute(&mut self, statement: &str) -> Result<String, Error> {
         let rows = self.administrator.run(STEP, statement).await?;
         Ok(rows.first().and_then(|row| row.try_get(0).ok()?).unwrap_or_default().to_owned())
     }
 
-    async fn admits(
+    async fn can_owner_log_in(
         &self,
         DatabaseAndOwner { database, owner, password }: &DatabaseAndOwner,
     ) -> Result<bool, Error> {
@@ -148,26 +151,28 @@ impl AdminConnection for Server<'_> {
     }
 }
 
-/// Works through the server's socket, where the user's `pg_hba` rules do not apply.
+/// Inspects, creates or drops a database. It logs in through the server's socket, where the user's
+/// `pg_hba` rules do not apply.
 pub(super) async fn manage_database(
     data: &Path,
     setup: &Setup,
     tenancy: &DatabaseAndOwner,
-    deed: DatabaseAction,
+    action: DatabaseAction,
 ) -> Result<DatabaseState, Error> {
     let Login { username, password } = &setup.keys().administrator;
     let administrator = &Connection::local(data, username, password, setup).await?;
-    // A fence ends this session, but does not keep it from beginning.
+    // A fence ends this session, but does not keep it from logging in, so check the gate.
     let gate = format!("SELECT current_setting('quorate.gate') = '{}' AS open", Gate::Open.name());
     if !flag(&administrator.row(STEP, &gate).await?, "open") {
         return Ok(DatabaseState::default());
     }
-    let server = Server { administrator, data, setup };
-    let tenure = tenancy::manage_database(Dialect::Postgres, server, tenancy, deed).await?;
-    // A database whose owner logs in is never made again, so this is where one that is open to
-    // every role gets closed. Whoever has the owner's password could do the same.
-    if tenure.logs_in {
+    let server = Admin { administrator, data, setup };
+    let state = tenancy::manage_database(Dialect::Postgres, server, tenancy, action).await?;
+    // A database whose owner can log in is never created again, so one that is open to every role
+    // is isolated here. That grants nothing new: whoever has the owner's password could do the
+    // same.
+    if state.logs_in {
         administrator.run(STEP, &isolate(tenancy)).await?;
     }
-    Ok(tenure)
+    Ok(state)
 }

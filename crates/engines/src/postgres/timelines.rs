@@ -1,8 +1,8 @@
 //! WAL as a [`History`]: each timeline is a source, and its bytes are numbered by where they end.
 //!
-//! The primary of epoch `n` writes timeline `2n + 1`, so no two ever share one, and to hold any of
-//! it is to hold the epoch's marker. A standby that someone promotes by hand takes the next number,
-//! which is even and so belongs to no epoch.
+//! The primary of epoch `n` writes timeline `2n + 1`, so no two primaries share a timeline, and a
+//! server with any WAL of that timeline holds the epoch's marker. A standby that someone promotes
+//! by hand takes the next number, which is even and so belongs to no epoch.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use quorate_api::{History, Source};
 use super::connection::{Row, column, optional};
 use crate::Error;
 
-/// That of `initdb`, which no setting changes.
+/// The size of a WAL segment. It is the default of `initdb`, and no setting changes it.
 pub(super) const SEGMENT: u64 = 16 << 20;
 
-/// The files of each timeline that a server has WAL of, with its history.
+/// Lists each timeline of which a server has WAL, with its oldest segment and its history file.
 pub(super) const ON_DISK: &str = "WITH files AS (SELECT name FROM pg_ls_waldir()) \
     SELECT min(name) AS oldest, (SELECT encode(pg_read_binary_file('pg_wal/' || name), 'escape') \
     FROM files WHERE name = timeline || '.history') AS history, \
@@ -71,11 +71,12 @@ pub(super) fn history_name(timeline: u32) -> String {
 pub(super) struct Lineage(Vec<(u32, Lsn)>);
 
 impl Lineage {
-    /// Each line of a history file names an ancestor, and where that ended.
+    /// Parses a history file. Each line names an ancestor, and the position at which that ancestor
+    /// ended.
     pub(super) fn read(timeline: u32, history: &str) -> Option<Self> {
         let (mut begun, mut begin) = (Vec::new(), Lsn(0));
         for line in
-            history.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'))
+            history.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
         {
             let mut words = line.split_whitespace();
             begun.push((words.next()?.parse().ok()?, begin));
@@ -85,16 +86,16 @@ impl Lineage {
         (timeline == 1 || begun.len() > 1).then_some(Self(begun))
     }
 
-    /// That of a server which holds this.
+    /// The lineage of a server that holds `held`.
     pub(super) fn of(held: &History) -> Self {
-        Self(stretches(held).into_iter().map(|(timeline, begin, _)| (timeline, begin)).collect())
+        Self(wal_ranges(held).into_iter().map(|(timeline, begin, _)| (timeline, begin)).collect())
     }
 
     pub(super) fn timeline(&self) -> u32 {
         self.0.last().map_or(1, |(timeline, _)| *timeline)
     }
 
-    /// Where its own timeline began.
+    /// Where the newest timeline began.
     pub(super) fn beginning(&self) -> Lsn {
         self.0.last().map_or(Lsn(0), |(_, begin)| *begin)
     }
@@ -103,7 +104,7 @@ impl Lineage {
         self.0.iter().any(|(own, _)| *own == timeline)
     }
 
-    /// The history file of any timeline up to its own. That of a stranger is empty.
+    /// The history file of `timeline`. It is empty for a timeline that is not in this lineage.
     pub(super) fn file_of(&self, timeline: u32) -> String {
         let ends = self.0.windows(2).filter(|pair| self.has(timeline) && pair[1].0 <= timeline);
         ends.map(|pair| format!("{}\t{}\tpromoted\n", pair[0].0, pair[1].1)).collect()
@@ -112,7 +113,7 @@ impl Lineage {
 
 /// The WAL that a server has.
 pub(super) struct Timelines {
-    /// Tells data that were made apart.
+    /// The system identifier, which distinguishes data from different runs of `initdb`.
     system: u32,
     lineages: BTreeMap<u32, Lineage>,
     /// Where the oldest segment begins.
@@ -120,24 +121,28 @@ pub(super) struct Timelines {
 }
 
 impl Timelines {
-    /// From the rows of [`ON_DISK`], which were read after any position that is looked up.
+    /// Parses the rows of [`ON_DISK`]. They must have been read after any position that is looked
+    /// up in them.
     pub(super) fn read(rows: &[Row]) -> Result<Self, Error> {
         let mut all = Self { system: 0, lineages: BTreeMap::new(), oldest: Lsn(u64::MAX) };
         for row in rows {
             let name: String = column(row, "oldest")?;
             let (timeline, start) = segment_of(&name).ok_or(Error::Parse(name))?;
             let history: String = optional(row, "history").unwrap_or_default();
-            all.lineages.extend(Lineage::read(timeline, &history).map(|it| (timeline, it)));
+            all.lineages
+                .extend(Lineage::read(timeline, &history).map(|lineage| (timeline, lineage)));
             all.system = column::<i64>(row, "system")? as u32;
             all.oldest = all.oldest.min(Lsn(start));
         }
         Ok(all)
     }
 
-    /// A server has segments of a later timeline only once it has set out to follow it.
+    /// The lineage of the newest timeline, up to `latest`, that began before `end`. A server has
+    /// segments of a later timeline only once it has begun to follow that timeline.
     pub(super) fn lineage_at(&self, end: Lsn, latest: u32) -> Result<&Lineage, Error> {
         let mut lineages = self.lineages.range(..=latest).rev().map(|(_, lineage)| lineage);
-        let found = lineages.find(|it| it.0.last().is_some_and(|(_, begin)| *begin < end));
+        let found =
+            lineages.find(|lineage| lineage.0.last().is_some_and(|(_, begin)| *begin < end));
         found.ok_or_else(|| Error::Parse(format!("no timeline in pg_wal leads to {end}")))
     }
 
@@ -145,13 +150,13 @@ impl Timelines {
         source(self.system, timeline, begin)
     }
 
-    /// All up to `end`. Without `by_hand`, only what primaries wrote.
-    pub(super) fn history(&self, lineage: &Lineage, end: Lsn, by_hand: bool) -> History {
+    /// The history up to `end`. Timelines from manual promotions count only with `include_manual`.
+    pub(super) fn history(&self, lineage: &Lineage, end: Lsn, include_manual: bool) -> History {
         let ends = lineage.0.iter().skip(1).map(|(_, begin)| *begin).chain([end]);
         let mut ranges = Vec::new();
         for (&(timeline, begin), last) in lineage.0.iter().zip(ends) {
             let last = last.min(end);
-            if begin < last && (by_hand || timeline % 2 == 1) {
+            if begin < last && (include_manual || timeline % 2 == 1) {
                 ranges.push((self.source(timeline, begin), begin.0 + 1, last.0));
                 ranges.extend(epoch_of(timeline).map(|epoch| (Source::Markers, epoch, epoch)));
             }
@@ -160,14 +165,15 @@ impl Timelines {
     }
 }
 
-/// Two servers can be promoted by hand onto one number, so those also say where they began.
+/// The source for a timeline. Two servers that are promoted by hand can get the same timeline
+/// number, so such a source also names the position at which it began.
 pub(super) fn source(system: u32, timeline: u32, begin: Lsn) -> Source {
-    let by_hand = if timeline.is_multiple_of(2) { &format!("-{:X}", begin.0) } else { "" };
-    Source::Server(format!("timeline-{timeline}-{system:08x}{by_hand}"))
+    let suffix = if timeline.is_multiple_of(2) { &format!("-{:X}", begin.0) } else { "" };
+    Source::Server(format!("timeline-{timeline}-{system:08x}{suffix}"))
 }
 
-/// The stretches of WAL in a history: each one's timeline, and where it begins and ends.
-pub(super) fn stretches(history: &History) -> Vec<(u32, Lsn, Lsn)> {
+/// The ranges of WAL in a history, in order: each one's timeline, and where it begins and ends.
+pub(super) fn wal_ranges(history: &History) -> Vec<(u32, Lsn, Lsn)> {
     let timeline = |source: &Source| {
         source.to_string().strip_prefix("timeline-")?.split('-').next()?.parse::<u32>().ok()
     };
@@ -184,8 +190,13 @@ pub(super) fn stretches(history: &History) -> Vec<(u32, Lsn, Lsn)> {
     all
 }
 
+/// The position at which the WAL in a history ends.
+pub(super) fn end_of(history: &History) -> Option<Lsn> {
+    wal_ranges(history).iter().map(|(.., end)| *end).max()
+}
+
 pub(super) fn print(history: &History) -> Result<String, Error> {
-    let each = stretches(history).into_iter();
+    let each = wal_ranges(history).into_iter();
     let each =
         each.map(|(timeline, begin, end)| format!("timeline {timeline} from {begin} to {end}"));
     Ok(each.collect::<Vec<_>>().join(", "))
@@ -224,10 +235,10 @@ mod tests {
     }
 
     #[test]
-    fn history_files_are_made_for_ancestors_and_left_empty_for_strangers() {
+    fn history_files_are_made_for_ancestors_and_left_empty_for_other_timelines() {
         let lineage = Lineage::read(7, "1\t0/10\tx\n3\t1/20\tx\n").unwrap();
         assert_eq!(Lineage::read(7, &lineage.file_of(7)), Some(lineage.clone()));
-        assert_eq!([3, 5].map(|it| lineage.file_of(it)), ["1\t0/10\tpromoted\n", ""]);
+        assert_eq!([3, 5].map(|timeline| lineage.file_of(timeline)), ["1\t0/10\tpromoted\n", ""]);
         assert_eq!([Lineage::read(5, ""), Lineage::read(5, "1 nowhere")], [None, None]);
     }
 

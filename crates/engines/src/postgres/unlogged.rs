@@ -9,6 +9,7 @@ use quorate_protocol::Keyring;
 use super::DATABASE;
 use super::connection::{Connection, OPEN_DATABASES, column};
 use crate::Error;
+use crate::setup::log_in_within;
 
 const STEP: &str = "look for unlogged tables";
 
@@ -18,26 +19,25 @@ const LOGIN_DEADLINE: Duration = Duration::from_secs(3);
 const TABLES: &str = "SELECT oid::regclass AS name FROM pg_class \
     WHERE relpersistence = 'u' AND relkind = 'r' ORDER BY oid::regclass::text";
 
-/// The unlogged tables that have rows on that PostgreSQL primary, each as `database.schema.table`.
+/// The unlogged tables that have rows on a PostgreSQL primary, each as `database.schema.table`.
 ///
-/// It logs in as the administrator, and so needs nothing of the member's agent.
+/// It logs in as the administrator, and so works without the member's agent.
 pub async fn unlogged_tables(primary: &Address, keys: &Keyring) -> Result<Vec<String>, Error> {
     let log_in = async |database: &str| {
-        let login = Connection::as_administrator(primary, database, keys);
-        let late = |_| Error::Connect(format!("no answer to a login in {LOGIN_DEADLINE:?}"));
-        tokio::time::timeout(LOGIN_DEADLINE, login).await.map_err(late)?
+        log_in_within(LOGIN_DEADLINE, Connection::as_administrator(primary, database, keys)).await
     };
     let mut found = Vec::new();
     let databases = log_in(DATABASE).await?.run(STEP, OPEN_DATABASES).await?;
     for row in databases {
         let database: String = column(&row, "datname")?;
         let connection = log_in(&database).await?;
-        let [_, tables] = connection.ask(STEP, ["SET statement_timeout = '1s'", TABLES]).await?;
+        let [_, tables] =
+            connection.query_each(STEP, ["SET statement_timeout = '1s'", TABLES]).await?;
         for table in tables {
             let name: String = column(&table, "name")?;
             let has_rows =
                 match connection.run(STEP, &format!("SELECT FROM ONLY {name} LIMIT 1")).await {
-                    // A table that somebody has locked is being used.
+                    // A table that is locked is in use, so assume that it has rows.
                     Err(Error::Statement { .. }) => true,
                     rows => !rows?.is_empty(),
                 };

@@ -1,5 +1,5 @@
-//! Running PostgreSQL under a root agent. It refuses to run as root, so it runs as `nobody`, with
-//! no capability, and owns only its data and its configuration.
+//! Runs PostgreSQL under a root agent. PostgreSQL refuses to run as root, so it runs as `nobody`,
+//! with no capabilities, and owns only its data and its configuration.
 //!
 //! Its data and its programs often lie inside folders that only root may enter. The process gets a
 //! mount namespace in which each such folder holds nothing but the path to what it needs. Where
@@ -28,20 +28,20 @@ pub(super) fn user() -> Option<u32> {
     process::geteuid().is_root().then_some(NOBODY)
 }
 
-/// Gives one file or folder to the server's user. It follows no link.
-pub(super) fn hand_over(path: &Path) -> io::Result<()> {
+/// Makes the server's user the owner of one file or folder. It follows no symbolic link.
+pub(super) fn chown_to_server(path: &Path) -> io::Result<()> {
     user().map_or(Ok(()), |user| lchown(path, Some(user), Some(user)))
 }
 
-/// Gives a data folder to the server's user. No server may be running on it.
+/// Makes the server's user the owner of a data folder. No server may be running on it.
 ///
-/// Restored data is all root's. Other data may have files of root's at its top and in `pg_wal`, so
-/// a start does not have to visit every table's file.
-pub(super) fn hand_over_data(data: &Path) -> io::Result<()> {
+/// Restored data belongs to root throughout. Other data may have root's files only at its top and
+/// in `pg_wal`, so a normal start does not have to visit every table's file.
+pub(super) fn chown_data_to_server(data: &Path) -> io::Result<()> {
     if user().is_none() {
         return Ok(());
     }
-    // This file goes last, so that a walk which is interrupted is repeated.
+    // This file changes its owner last, so that an interrupted walk is repeated.
     let version = data.join("PG_VERSION");
     let is_restored = fs::symlink_metadata(&version)?.uid() != NOBODY;
     let mut folders = vec![data.to_owned()];
@@ -49,19 +49,20 @@ pub(super) fn hand_over_data(data: &Path) -> io::Result<()> {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             if entry.path() != version {
-                hand_over(&entry.path())?;
+                chown_to_server(&entry.path())?;
             }
             if entry.file_type()?.is_dir() && (is_restored || entry.file_name() == "pg_wal") {
                 folders.push(entry.path());
             }
         }
     }
-    hand_over(data)?;
-    hand_over(&version)
+    chown_to_server(data)?;
+    chown_to_server(&version)
 }
 
-/// Under root, has the command run as `nobody`, who can reach its program and the files in `folder`.
-pub(super) fn confine(command: &mut Command, folder: &Path) -> io::Result<()> {
+/// Under a root agent, makes the command run as `nobody`, with access to its program and to the
+/// files in `folder`.
+pub(super) fn run_as_nobody(command: &mut Command, folder: &Path) -> io::Result<()> {
     if user().is_none() {
         return Ok(());
     }
@@ -73,19 +74,19 @@ pub(super) fn confine(command: &mut Command, folder: &Path) -> io::Result<()> {
     needed.sort();
     needed.dedup();
 
-    let mut passages = Vec::new();
+    let mut mounts = Vec::new();
     if *CAN_MOUNT {
-        passages = Passage::plan(&needed)?;
+        mounts = BindMount::plan(&needed)?;
     } else {
         let above = needed.iter().flat_map(|path| path.ancestors().skip(1));
-        above.filter(|folder| is_closed(folder)).try_for_each(allow_passing)?;
+        above.filter(|folder| is_closed(folder)).try_for_each(allow_traversal)?;
     }
-    // libpq fails on a home folder that it may not read, and not on one that is missing.
+    // libpq fails on a home folder that it may not read, but not on one that is missing.
     command.env("HOME", "/nonexistent").env_remove("TMPDIR");
     #[expect(unsafe_code, reason = "rights can only be set between fork and exec")]
     // SAFETY: the closure makes system calls, and neither allocates nor takes a lock.
     unsafe {
-        command.pre_exec(move || Passage::open_all(&mut passages).and_then(|()| become_nobody()));
+        command.pre_exec(move || BindMount::mount_all(&mut mounts).and_then(|()| become_nobody()));
     }
     Ok(())
 }
@@ -117,7 +118,8 @@ fn become_nobody() -> io::Result<()> {
     Ok(thread::set_thread_uid(Uid::from_raw(NOBODY))?)
 }
 
-/// It is tried on a thread of its own, whose namespace ends with it.
+/// Whether the agent may create a mount namespace. This is tried on a thread of its own, whose
+/// namespace ends with it.
 static CAN_MOUNT: LazyLock<bool> =
     LazyLock::new(|| std::thread::spawn(enter_namespace).join().is_ok_and(|tried| tried.is_ok()));
 
@@ -131,7 +133,8 @@ fn enter_namespace() -> io::Result<()> {
     mount(c"none", c"/", libc::MS_REC | libc::MS_SLAVE)
 }
 
-/// The source also serves as the type of file system, which only a new one has.
+/// Calls `mount`. `source` is also passed as the file system's type, which matters only for a new
+/// file system.
 #[expect(unsafe_code, reason = "the C library's call has no safe wrapper here")]
 fn mount(source: &CStr, target: &CStr, flags: libc::c_ulong) -> io::Result<()> {
     let (source, options) = (source.as_ptr(), c"mode=755".as_ptr().cast());
@@ -142,52 +145,52 @@ fn mount(source: &CStr, target: &CStr, flags: libc::c_ulong) -> io::Result<()> {
     Ok(())
 }
 
-/// The mounts that lead to one needed folder through a closed one.
-struct Passage {
-    /// The closed folder to cover with an empty one, unless an earlier passage has done that.
-    cover: Option<CString>,
-    /// The folders to make inside the cover, down to the needed one.
-    steps: Vec<CString>,
+/// The mounts that make one needed folder reachable inside a folder that `nobody` may not enter.
+struct BindMount {
+    /// The closed folder to hide under an empty tmpfs, unless an earlier mount has done that.
+    hidden: Option<CString>,
+    /// The folders to create inside the tmpfs, down to the needed one.
+    subfolders: Vec<CString>,
     needed: CString,
-    /// The needed folder, opened before anything is covered.
+    /// The needed folder, opened before anything is hidden.
     handle: Option<OwnedFd>,
 }
 
-impl Passage {
-    /// `needed` is sorted, so a folder comes before those inside it.
+impl BindMount {
+    /// Plans the mounts. `needed` must be sorted, so that a folder comes before those inside it.
     fn plan(needed: &[PathBuf]) -> io::Result<Vec<Self>> {
         let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
-        let (mut passages, mut covered) = (Vec::new(), Vec::new());
+        let (mut mounts, mut already_hidden) = (Vec::new(), Vec::new());
         for path in needed {
             // A needed folder above this one is reachable by now, and shows its real contents.
             let is_reachable = |folder: &Path| needed.iter().any(|other| other == folder);
             let above = path.ancestors().skip(1).take_while(|folder| !is_reachable(folder));
             let Some(closed) = above.filter(|folder| is_closed(folder)).last() else { continue };
-            let steps = path.ancestors().take_while(|folder| *folder != closed);
-            let mut steps = steps.map(text).collect::<Result<Vec<_>, _>>()?;
-            steps.reverse();
-            let cover = (!covered.contains(&closed)).then(|| text(closed)).transpose()?;
-            covered.push(closed);
-            passages.push(Self { cover, steps, needed: text(path)?, handle: None });
+            let subfolders = path.ancestors().take_while(|folder| *folder != closed);
+            let mut subfolders = subfolders.map(text).collect::<Result<Vec<_>, _>>()?;
+            subfolders.reverse();
+            let hidden = (!already_hidden.contains(&closed)).then(|| text(closed)).transpose()?;
+            already_hidden.push(closed);
+            mounts.push(Self { hidden, subfolders, needed: text(path)?, handle: None });
         }
-        Ok(passages)
+        Ok(mounts)
     }
 
-    /// Runs between fork and exec.
-    fn open_all(passages: &mut [Self]) -> io::Result<()> {
-        if passages.is_empty() {
+    /// Enters a new mount namespace, and makes the mounts. It runs between fork and exec.
+    fn mount_all(mounts: &mut [Self]) -> io::Result<()> {
+        if mounts.is_empty() {
             return Ok(());
         }
         enter_namespace()?;
-        for passage in passages.iter_mut() {
+        for bind in mounts.iter_mut() {
             let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-            passage.handle = Some(rustix::fs::open(&passage.needed, flags, Mode::empty())?);
+            bind.handle = Some(rustix::fs::open(&bind.needed, flags, Mode::empty())?);
         }
         let mask = process::umask(Mode::empty());
-        for Self { cover, steps, needed, handle } in passages.iter() {
-            cover.iter().try_for_each(|closed| mount(c"tmpfs", closed, 0))?;
-            for step in steps {
-                match rustix::fs::mkdir(step, Mode::from_raw_mode(0o755)) {
+        for Self { hidden, subfolders, needed, handle } in mounts.iter() {
+            hidden.iter().try_for_each(|closed| mount(c"tmpfs", closed, 0))?;
+            for subfolder in subfolders {
+                match rustix::fs::mkdir(subfolder, Mode::from_raw_mode(0o755)) {
                     Ok(()) | Err(Errno::EXIST) => {}
                     Err(error) => return Err(error.into()),
                 }
@@ -201,7 +204,7 @@ impl Passage {
 }
 
 /// Does what `setfacl -m u:nobody:x` does: `nobody` may pass through the folder, and not list it.
-fn allow_passing(folder: &Path) -> io::Result<()> {
+fn allow_traversal(folder: &Path) -> io::Result<()> {
     const ATTRIBUTE: &str = "system.posix_acl_access";
     let folder_file = File::open(folder)?;
     let mut stored = vec![0; 1 << 16];

@@ -1,8 +1,8 @@
-//! Parameters' values, read as the server reads them.
+//! Parses and compares parameters' values in the way that the server does.
 
 use quorate_api::Scalar;
 
-/// In bytes, or in microseconds.
+/// The size of each unit, in bytes or in microseconds.
 const UNITS: [(&str, f64); 11] = [
     ("B", 1.0),
     ("kB", 1024.0),
@@ -25,8 +25,9 @@ pub(super) fn text(value: &Scalar) -> String {
     }
 }
 
-/// Any beginning of these words will do, but for the "o" that two share.
-pub(super) fn switch(text: &str) -> Option<bool> {
+/// Parses a boolean. The server accepts any prefix of its words, except the "o" that `on` and `off`
+/// share.
+pub(super) fn boolean(text: &str) -> Option<bool> {
     let text = text.to_lowercase();
     let begins = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&text));
     let (on, off) = (begins(["on", "true", "yes", "1"]), begins(["off", "false", "no", "0"]));
@@ -42,7 +43,8 @@ pub(super) fn count(text: &str) -> Option<u64> {
     }
 }
 
-/// A number with a unit, in bytes or microseconds. A unit alone is one of it.
+/// Parses a number with a unit, into bytes or microseconds. A unit without a number counts as one
+/// unit.
 fn amount(text: &str) -> Option<f64> {
     let number = text.trim().trim_end_matches(char::is_alphabetic);
     let (_, size) = UNITS.iter().find(|(unit, _)| *unit == &text.trim()[number.len()..])?;
@@ -65,20 +67,20 @@ pub(super) struct Shown {
 }
 
 impl Shown {
-    /// Whether it is what the server would make of `text`.
+    /// Whether the shown value is what the server would make of `text`.
     pub(super) fn means(&self, text: &str) -> bool {
         let number = plain(text).or_else(|| Some(amount(text)? / amount(self.unit.as_ref()?)?));
         let numbers = number.zip(self.value.parse::<f64>().ok());
         match self.kind.as_str() {
             "integer" => numbers.is_some_and(|(given, shown)| given.round_ties_even() == shown),
-            // It shows six digits.
+            // The server shows six significant digits.
             "real" => {
                 numbers.is_some_and(|(given, shown)| (given - shown).abs() <= shown.abs() * 1e-5)
             }
             "string" => self.value == text,
             _ => {
                 self.value.eq_ignore_ascii_case(text)
-                    || switch(text).is_some_and(|it| Some(it) == switch(&self.value))
+                    || boolean(text).is_some_and(|given| Some(given) == boolean(&self.value))
             }
         }
     }
@@ -89,7 +91,7 @@ mod tests {
     use super::*;
 
     fn shown(value: &str, unit: &str, kind: &str) -> Shown {
-        let unit = Some(unit.to_owned()).filter(|it| !it.is_empty());
+        let unit = Some(unit.to_owned()).filter(|unit| !unit.is_empty());
         Shown { value: value.into(), unit, kind: kind.into() }
     }
 
@@ -97,9 +99,11 @@ mod tests {
     fn values_compare_by_meaning() {
         let buffers = shown("131072", "8kB", "integer");
         assert!(
-            ["1GB", "1024 MB", "131072", "0x20000", "0400000"].iter().all(|it| buffers.means(it))
+            ["1GB", "1024 MB", "131072", "0x20000", "0400000"]
+                .iter()
+                .all(|text| buffers.means(text))
         );
-        assert!(["1gb", "1MB", "", "lots"].iter().all(|it| !buffers.means(it)));
+        assert!(["1gb", "1MB", "", "lots"].iter().all(|text| !buffers.means(text)));
         assert!(shown("90", "s", "integer").means("1.5min"));
         assert!(shown("1.1", "", "real").means("1.10"));
         assert!(shown("on", "", "bool").means("YES") && !shown("on", "", "bool").means("o"));

@@ -1,4 +1,4 @@
-//! Asks the server which settings it runs on and which it can change, and changes those.
+//! Reads the server's settings, finds out which can change at run time, and changes them.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use quorate_api::{Settings, parameter_key};
 use quorate_protocol::Effects;
 
 use super::connection::{Connection, column, flag, literal, optional};
-use super::session::Local;
+use super::session::PostgresSession;
 use super::values::{self, Shown};
 use super::{hba, parameters, preload, programs};
 use crate::Error;
@@ -17,7 +17,7 @@ const SETTINGS: &str = "SELECT lower(name) AS name, setting, unit, vartype, \
 struct Variable {
     shown: Shown,
     is_static: bool,
-    /// Our session has a value of its own for it.
+    /// Whether the agent's session overrides the setting, which hides the server's value.
     is_hidden: bool,
 }
 
@@ -40,52 +40,57 @@ async fn read(connection: &Connection) -> Result<BTreeMap<String, Variable>, Err
 }
 
 fn by_key(settings: &Settings) -> BTreeMap<String, String> {
-    let effective = settings.iter().filter(|(name, value)| !parameters::is_own_value(name, value));
+    let effective =
+        settings.iter().filter(|(name, value)| !parameters::has_fixed_value(name, value));
     effective.map(|(name, value)| (parameter_key(name), values::text(value))).collect()
 }
 
 pub(super) async fn preview_settings(
-    local: &Local,
+    local: &PostgresSession,
     given: &Settings,
     wanted: &Settings,
 ) -> Result<Effects, Error> {
-    let mut spelt: BTreeMap<_, _> =
-        parameters::LIMITS.iter().map(|it| (it.name.to_owned(), it.name.to_owned())).collect();
-    spelt.extend(given.keys().chain(wanted.keys()).map(|it| (parameter_key(it), it.clone())));
+    let mut spellings: BTreeMap<_, _> = parameters::LIMITS
+        .iter()
+        .map(|limit| (limit.name.to_owned(), limit.name.to_owned()))
+        .collect();
+    spellings
+        .extend(given.keys().chain(wanted.keys()).map(|name| (parameter_key(name), name.clone())));
     let (given, wanted, defaults) = (by_key(given), by_key(wanted), local.config.defaults());
     let (variables, mut effects) = (read(&local.connection).await?, Effects::default());
-    for (key, name) in spelt {
+    for (key, name) in spellings {
         let changed = given.get(&key) != wanted.get(&key);
-        // The rules, or an option of a library that is not loaded.
+        // The server does not list `pg_hba`, or the options of a library that is not loaded.
         let Some(Variable { shown, is_static, is_hidden }) = variables.get(&key) else {
             effects.at_once.extend(changed.then_some(name));
             continue;
         };
         let limit = parameters::LIMITS.iter().find(|limit| limit.name == key);
         let target = wanted.get(&key).or(defaults.get(&key)).cloned();
-        let target = target.or(limit.map(|limit| limit.usual.to_string()));
-        let holds = !is_hidden && target.as_ref().is_some_and(|target| shown.means(target));
-        let is_held_up = || {
-            let floors = programs::control(&local.config.setup, &local.data)?.limits;
+        let target = target.or(limit.map(|limit| limit.default.to_string()));
+        let is_in_effect = !is_hidden && target.as_ref().is_some_and(|target| shown.means(target));
+        let is_raised_to_minimum = || {
+            let minimums = programs::control(&local.config.setup, &local.data)?.limits;
             let asked = target.as_deref().and_then(values::count);
-            Ok::<_, Error>(asked.is_some_and(|asked| Some(&asked) < floors.get(key.as_str())))
+            Ok::<_, Error>(asked.is_some_and(|asked| Some(&asked) < minimums.get(key.as_str())))
         };
-        match () {
-            () if holds && !changed => {}
-            // The file still has to say so, and this one it may.
-            () if holds => effects.at_once.push(name),
-            () if limit.is_some() && is_held_up()? => effects.primary_first.push(name),
-            () if *is_static && (changed || limit.is_some()) => effects.at_restart.push(name),
-            () if changed => effects.at_once.push(name),
-            // The server has adjusted the value, or a role or a database has one of its own.
-            () => {}
+        if is_in_effect {
+            // The file may still need the new value, and a reload is enough for that.
+            effects.at_once.extend(changed.then_some(name));
+        } else if limit.is_some() && is_raised_to_minimum()? {
+            effects.primary_first.push(name);
+        } else if *is_static && (changed || limit.is_some()) {
+            effects.at_restart.push(name);
+        } else if changed {
+            effects.at_once.push(name);
         }
+        // Otherwise the server has adjusted the value, or a role or a database overrides it.
     }
     Ok(effects)
 }
 
 pub(super) async fn apply_settings(
-    local: &Local,
+    local: &PostgresSession,
     wanted: &Settings,
     names: &[String],
 ) -> Result<(), Error> {
@@ -94,7 +99,8 @@ pub(super) async fn apply_settings(
     let is_named = |name: &String| keys.contains(&parameter_key(name));
     let named: Settings = wanted.clone().into_iter().filter(|(name, _)| is_named(name)).collect();
     let listed: Vec<_> = keys.iter().map(|key| literal(key)).collect();
-    // These read the files as they are now. The server would pass over what it cannot use.
+    // These views parse the files as they are now. On a reload, the server would only log and skip
+    // what it cannot use.
     let faults = format!(
         "SELECT '{}: ' || error AS fault FROM pg_hba_file_rules WHERE error IS NOT NULL UNION ALL \
          SELECT name || ' = ' || setting || ': ' || error FROM pg_file_settings \
@@ -102,9 +108,9 @@ pub(super) async fn apply_settings(
         hba::PARAMETER,
         listed.join(", ")
     );
-    let edit = |terms: &mut super::config::Terms| {
-        terms.settings.retain(|name, _| !is_named(name));
-        terms.settings.extend(named.clone());
+    let edit = |state: &mut super::config::ConfigState| {
+        state.settings.retain(|name, _| !is_named(name));
+        state.settings.extend(named.clone());
     };
-    local.change_unless(STEP, Some(&faults), edit).await
+    local.change_checked(STEP, Some(&faults), edit).await
 }

@@ -18,10 +18,10 @@ use crate::{Error, Logs, RecoveryTarget, RowCounts, Transaction};
 
 pub(super) const PAGE: u64 = 8192;
 
-/// The server writes no longer record.
-const LONGEST: u64 = 1 << 30;
+/// The server writes no record that is longer than this.
+const MAX_RECORD_BYTES: u64 = 1 << 30;
 
-/// Passes the header, if a page begins here.
+/// Skips the page header, if a page begins at `at`.
 fn past_header(at: u64) -> u64 {
     match (at % SEGMENT, at % PAGE) {
         (0, _) => at + 40,
@@ -30,7 +30,8 @@ fn past_header(at: u64) -> u64 {
     }
 }
 
-/// The places of so many bytes from `at` on, each within a page, with their lengths.
+/// Splits `bytes` bytes from `at` on into pieces that each lie within a page, as positions and
+/// lengths.
 fn pieces(mut at: u64, mut bytes: u64) -> impl Iterator<Item = (u64, u64)> {
     std::iter::from_fn(move || {
         let start = past_header(at);
@@ -44,7 +45,8 @@ fn end_of(at: u64, bytes: u64) -> u64 {
     pieces(at, bytes).last().map_or(at, |(start, length)| start + length)
 }
 
-/// Segments by where they begin. The latest timeline's has what the earlier ones share with it.
+/// Segment files, by their first position. Where timelines overlap, the latest timeline's file is
+/// used, because it also has the WAL that they share.
 struct Segments {
     files: BTreeMap<u64, PathBuf>,
     /// The page that was read last, and where it begins.
@@ -75,19 +77,19 @@ impl Segments {
         Ok(bytes)
     }
 
-    /// The length of the record at that place, unless `end` comes before it is whole.
+    /// The length of the record at `at`, or `None` if the record does not end by `end`.
     fn record_length(&mut self, at: u64, end: u64) -> io::Result<Option<u64>> {
         if end_of(at, record::HEADER) > end {
             return Ok(None);
         }
         let length = self.read(at, 4)?.try_into().map_or(0, u32::from_ne_bytes).into();
-        if !(record::HEADER..LONGEST).contains(&length) {
+        if !(record::HEADER..MAX_RECORD_BYTES).contains(&length) {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        Ok(Some(length).filter(|it| end_of(at, *it) <= end))
+        Ok(Some(length).filter(|length| end_of(at, *length) <= end))
     }
 
-    /// Gives the next record that is understood, with its place, and moves past it.
+    /// Returns the next record of a known kind with its position, and moves `at` past it.
     fn next(&mut self, at: &mut u64, end: u64) -> io::Result<Option<(Lsn, Record)>> {
         while let Some(length) = self.record_length(*at, end)? {
             let (start, record) = (Lsn(past_header(*at)), Record::read(&self.read(*at, length)?));
@@ -104,33 +106,38 @@ impl Segments {
 /// Whether a whole record may lie between these positions.
 pub(super) fn has_record(data: &Path, at: Lsn, end: Lsn) -> bool {
     let length = || {
-        let files = folder::wal_files(data)?.into_iter().map(|(_, it)| folder::wal(data).join(it));
+        let files =
+            folder::wal_files(data)?.into_iter().map(|(_, name)| folder::wal(data).join(name));
         Segments::of(files, u32::MAX).record_length(at.0, end.0)
     };
+    // A length that is invalid shows the end of the WAL. After any other error there may be a record.
     at < end
-        && length().map_or_else(|it| it.kind() != io::ErrorKind::InvalidData, |it| it.is_some())
+        && length().map_or_else(
+            |error| error.kind() != io::ErrorKind::InvalidData,
+            |length| length.is_some(),
+        )
 }
 
-/// Where the replay of a backup has to stop short of the first commit after that time. The server
-/// would go on up to that commit, and a database is dropped before its transaction commits.
+/// Where the replay of a backup has to stop, if that is before the first commit after `time`. The
+/// server would replay up to that commit, but `DROP DATABASE` destroys the data before it commits.
 pub(super) fn early_stop(
     data: &Path,
-    recovery: &RecoveryTarget,
+    target: &RecoveryTarget,
     time: Timestamp,
 ) -> io::Result<Option<Lsn>> {
     let label = std::fs::read_to_string(data.join("backup_label"))?;
-    let begin = label.strip_prefix("START WAL LOCATION: ").and_then(|it| it.split(' ').next());
-    let begin: Lsn = begin.and_then(|it| it.parse().ok()).ok_or(io::ErrorKind::InvalidData)?;
-    let end_of = |held| timelines::stretches(held).iter().map(|it| it.2.0).max().unwrap_or(0);
-    let (base, end) = (end_of(&recovery.base), end_of(&recovery.line));
-    let files = folder::wal_files(data)?.into_iter().map(|(_, it)| folder::wal(data).join(it));
-    let timeline = Lineage::of(&recovery.line).timeline();
+    let begin = label.strip_prefix("START WAL LOCATION: ").and_then(|rest| rest.split(' ').next());
+    let begin: Lsn = begin.and_then(|lsn| lsn.parse().ok()).ok_or(io::ErrorKind::InvalidData)?;
+    let end_of = |held| timelines::end_of(held).unwrap_or_default().0;
+    let (base, end) = (end_of(&target.base), end_of(&target.line));
+    let files = folder::wal_files(data)?.into_iter().map(|(_, name)| folder::wal(data).join(name));
+    let timeline = Lineage::of(&target.line).timeline();
     let (mut segments, mut at, mut stop) = (Segments::of(files, timeline), begin.0, None);
     while let Some((start, record)) = segments.next(&mut at, end)? {
         match record {
             Record::Commit { time: committed, .. } if committed > time => break,
             Record::Commit { .. } => stop = None,
-            Record::Outright if start.0 >= base => stop = stop.or(Some(start)),
+            Record::DropDatabase if start.0 >= base => stop = stop.or(Some(start)),
             _ => {}
         }
     }
@@ -140,17 +147,19 @@ pub(super) fn early_stop(
 pub(super) fn segments_holding(data: &Path, wanted: &History) -> Logs {
     let (mut files, mut missing) = (Vec::new(), Vec::new());
     for (source, _) in wanted.sources() {
-        for (timeline, begin, end) in timelines::stretches(&wanted.clone().only(|it| it == source))
+        for (timeline, begin, end) in
+            timelines::wal_ranges(&wanted.clone().only(|other| other == source))
         {
             for start in (begin.0 - begin.0 % SEGMENT..end.0).step_by(SEGMENT as usize) {
                 let file = Path::new("pg_wal").join(segment_name(timeline, start));
-                match data.join(&file).exists() {
-                    true => files.push(file),
-                    false => missing.push((
+                if data.join(&file).exists() {
+                    files.push(file);
+                } else {
+                    missing.push((
                         source.clone(),
                         start.max(begin.0) + 1,
                         end.0.min(start + SEGMENT),
-                    )),
+                    ));
                 }
             }
         }
@@ -160,7 +169,8 @@ pub(super) fn segments_holding(data: &Path, wanted: &History) -> Logs {
     Logs { files, missing: missing.into_iter().collect(), reused: true }
 }
 
-/// Exports the segments as an archive, and lists the commits. WAL knows a table only by its file.
+/// Exports the segments as a tar archive, and lists the commits. A table is named by its file,
+/// because the WAL has no table names.
 pub(super) fn read(
     logs: &[PathBuf],
     wanted: &History,
@@ -173,7 +183,7 @@ pub(super) fn read(
     archive.finish()?;
 
     let (mut open, mut commits) = (BTreeMap::<u32, Vec<_>>::new(), Vec::new());
-    for (timeline, begin, end) in timelines::stretches(wanted) {
+    for (timeline, begin, end) in timelines::wal_ranges(wanted) {
         let (mut segments, mut at) = (Segments::of(logs.to_vec(), timeline), begin.0);
         // Records cannot be found beyond a segment that is missing.
         while let Ok(Some((_, record))) = segments.next(&mut at, end.0) {
@@ -197,7 +207,7 @@ pub(super) fn read(
                         tables,
                     });
                 }
-                Record::Switch | Record::Outright => {}
+                Record::Switch | Record::DropDatabase => {}
             }
         }
     }
@@ -205,7 +215,7 @@ pub(super) fn read(
 }
 
 pub(super) fn viewer(file: &str, set: &History) -> String {
-    let each = timelines::stretches(set).into_iter();
+    let each = timelines::wal_ranges(set).into_iter();
     let each = each
         .map(|(timeline, begin, end)| format!(" && pg_waldump -t {timeline} -s {begin} -e {end}"));
     format!("tar xf {file}{}", each.collect::<String>())

@@ -109,8 +109,10 @@ impl Client {
         patience: Duration,
     ) -> Result<(StatusCode, Value), Error> {
         let url = self.url(path, query)?;
-        let response =
-            self.setup.as_peer(async |it| self.get(&url, AGENT, it, patience).await).await?;
+        let response = self
+            .setup
+            .with_peer_passwords(async |it| self.get(&url, AGENT, it, patience).await)
+            .await?;
         let (status, body) = (response.status(), response.bytes().await.map_err(broken)?);
         if status == StatusCode::FORBIDDEN {
             return Err(shut_out());

@@ -6,11 +6,11 @@ use crate::dump::tokens::{
     Cursor, Kind, Statement, Token, position_of, position_outside_parentheses, render_text,
     split_list,
 };
-use crate::mysql::accounts::OURS;
+use crate::mysql::accounts::ACCOUNT_PREFIX;
 use crate::mysql::privileges;
 
 /// Accounts that a server, its package or its image makes for itself.
-const SERVERS_OWN: [&str; 7] = [
+const SERVER_INTERNAL: [&str; 7] = [
     "root",
     "mysql",
     "mariadb.sys",
@@ -48,15 +48,15 @@ impl Account {
         Some(Self::new(user, host))
     }
 
-    /// Whether it is Quorate's, the server's or the administrator's, on any host. An account of
-    /// the same name on another host, or one with no name, could shadow those.
+    /// Whether the user name is Quorate's, the server's or the administrator's, on any host. An
+    /// account with the same name on another host, or an anonymous one, could shadow those.
     pub fn is_reserved(&self, administrator: &str) -> bool {
         let user = self.user.as_str();
         user.is_empty()
             || user == administrator
-            || user.starts_with(OURS)
+            || user.starts_with(ACCOUNT_PREFIX)
             || user.starts_with("mysql.")
-            || SERVERS_OWN.contains(&user)
+            || SERVER_INTERNAL.contains(&user)
     }
 
     pub fn quoted(&self) -> String {
@@ -86,7 +86,7 @@ pub(super) enum Level {
     Object(String),
 }
 
-/// One change of the accounts. It has no `Debug` outside tests, because it may hold a password.
+/// One change to the accounts. It has no `Debug` outside tests, because it may hold a password.
 #[cfg_attr(test, derive(Debug, PartialEq, Eq))]
 pub(super) enum Change {
     /// `clauses` are what follows the account in `CREATE USER`.
@@ -107,7 +107,7 @@ pub(super) enum Change {
         privileges: Vec<String>,
         database: String,
     },
-    /// Any other statement. Only with `alters` does it change the first account's own settings.
+    /// Any other statement. `alters` says whether it changes the first account's own settings.
     Other {
         accounts: Vec<Account>,
         sql: String,
@@ -157,8 +157,8 @@ pub(super) fn changes(statement: &Statement, database: Option<&str>) -> Option<V
         };
         return entries.into_iter().map(change).collect();
     }
-    let marker = tokens.iter().rposition(|token| token.is_any("FOR TO FROM"));
-    let accounts = match marker {
+    let keyword = tokens.iter().rposition(|token| token.is_any("FOR TO FROM"));
+    let accounts = match keyword {
         Some(at) => accounts(&tokens[at + 1..])?,
         None => return Some(Vec::new()),
     };

@@ -6,7 +6,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use crate::Endpoint;
 use crate::dump::tokens::Syntax;
 use crate::dump::{Error, LogPosition};
-use crate::notation;
+use crate::mysql::gtid;
 
 /// The mode that the loader's own statements are written for. No limit that users have set for
 /// their applications may end a long statement.
@@ -24,8 +24,8 @@ impl Connection {
     pub async fn open(endpoint: &Endpoint) -> Result<Self, Error> {
         let options = endpoint.mysql_options().wait_timeout(Some(31_536_000));
         let mut conn = Conn::new(options.init(vec![SESSION])).await?;
-        let facts = conn.query_first("SELECT VERSION(), @@max_allowed_packet").await?;
-        let (name, max_allowed_packet): (String, usize) = facts.unwrap_or_default();
+        let row = conn.query_first("SELECT VERSION(), @@max_allowed_packet").await?;
+        let (name, max_allowed_packet): (String, usize) = row.unwrap_or_default();
         let numbers = name.split(['.', '-']).take(3).map(|number| number.parse().unwrap_or(0));
         let version = numbers.fold(0, |version, number: u32| version * 100 + number);
         let syntax = if name.contains("MariaDB") {
@@ -58,7 +58,7 @@ impl Connection {
 
     /// Runs a statement that the server may refuse, and returns the refusal if it does.
     pub async fn attempt(&mut self, sql: impl AsRef<[u8]>) -> Result<Option<Error>, Error> {
-        // These say that the server takes no writes now, and nothing about the statement.
+        // These errors say that the server accepts no writes now, and nothing about the statement.
         const NOT_WRITABLE: [&str; 6] = ["1047", "1053", "1213", "1290", "1317", "1792"];
         match self.run(sql).await {
             Ok(_) => Ok(None),
@@ -87,8 +87,7 @@ impl Connection {
             status.first().map(|(_, number): &(String, u64)| LogPosition::Number(*number))
         } else {
             let executed: Vec<String> = self.query("SELECT @@GLOBAL.gtid_executed").await?;
-            let parse = notation("mysql").and_then(|notation| notation.parse);
-            parse.and_then(|parse| parse(&executed.concat()).ok()).map(LogPosition::Transactions)
+            gtid::parse(&executed.concat()).ok().map(LogPosition::Transactions)
         };
         self.conn.disconnect().await.ok();
         position.ok_or_else(|| Error::Connection("the server did not give its position".into()))
@@ -107,7 +106,7 @@ impl From<mysql_async::Error> for Error {
     }
 }
 
-/// The server's message without the values that it quotes, and with a cure where one is known.
+/// The server's message without the values that it quotes, and with advice where some is known.
 fn explain(code: u16, message: &str) -> String {
     let message = match code {
         1064 => "the server does not know the statement's syntax".to_owned(),
@@ -119,12 +118,12 @@ fn explain(code: u16, message: &str) -> String {
         }
         _ => message.trim_end_matches('.').to_owned(),
     };
-    let cure = match code {
+    let advice = match code {
         1007 | 1050 | 1304 | 1359 => ". The dump does not drop it first, so drop it yourself",
         1064 | 1273 => ". A dump of another engine or a later version may need changes",
         _ => "",
     };
-    format!("{message} (error {code}){cure}")
+    format!("{message} (error {code}){advice}")
 }
 
 #[cfg(test)]

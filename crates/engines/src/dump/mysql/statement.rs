@@ -8,9 +8,9 @@ pub(super) use crate::mysql::connection::identifier as quote;
 
 /// Whether a database belongs to the server. On Linux, `SYS` and `MySQL` are ordinary names.
 pub(super) fn is_system(database: &str) -> bool {
-    let is_a_view_of_the_server = |name: &&str| database.eq_ignore_ascii_case(name);
+    let has_name = |name: &&str| database.eq_ignore_ascii_case(name);
     ["mysql", "sys"].contains(&database)
-        || ["performance_schema", "information_schema"].iter().any(is_a_view_of_the_server)
+        || ["performance_schema", "information_schema"].iter().any(has_name)
 }
 
 /// Something in a database.
@@ -37,9 +37,10 @@ impl fmt::Display for Object {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Action {
-    /// It is about locks or transactions, which the loader handles, or about the old server's replication.
+    /// A statement about locks or transactions, which the loader handles, or about the old server's
+    /// replication.
     Skip,
-    /// It changes the whole server, which a load must not do.
+    /// A statement that changes the whole server, which a load must not do.
     ServerSetup,
     Set,
     Account,
@@ -49,11 +50,11 @@ pub(super) enum Action {
     DropDatabase(String),
     CreateTable(Object),
     AlterTable(Object),
-    /// It makes or alters a view, a routine, a trigger or an event, which have a definer.
+    /// Creates or alters a view, a routine, a trigger or an event. These have a definer.
     Define(Object),
     Insert(Object),
     Drop(Vec<Object>),
-    /// It changes or deletes rows.
+    /// Changes or deletes rows.
     Modify(Object),
     Other,
 }
@@ -80,7 +81,7 @@ impl Step {
     }
 }
 
-/// Follows which database the statements of a dump are in.
+/// Tracks which database the statements of a dump apply to.
 pub(super) struct Scope {
     /// The database that the user chose.
     chosen: Option<String>,
@@ -191,7 +192,7 @@ impl Scope {
     }
 
     fn table_of_rows(&self, mut cursor: Cursor<'_>) -> Option<Object> {
-        pass_row_modifiers(&mut cursor);
+        skip_row_modifiers(&mut cursor);
         self.object("TABLE", &mut cursor)
     }
 
@@ -253,8 +254,8 @@ impl Scope {
 const DEFINED: [&str; 7] =
     ["VIEW", "PROCEDURE", "FUNCTION", "TRIGGER", "EVENT", "PACKAGE BODY", "PACKAGE"];
 
-/// Passes the words between the verb and the table of a statement that changes rows.
-pub(super) fn pass_row_modifiers(cursor: &mut Cursor<'_>) {
+/// Skips the words between the verb and the table of a statement that changes rows.
+pub(super) fn skip_row_modifiers(cursor: &mut Cursor<'_>) {
     let modifiers =
         ["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO", "FROM", "TABLE"];
     while cursor.eat_any(&modifiers).is_some() {}

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::statement::pass_row_modifiers;
+use super::statement::skip_row_modifiers;
 use super::tables;
 use crate::dump::tokens::{Cursor, Kind, Statement, Token, split_list};
 use crate::dump::{Error, Report};
@@ -11,8 +11,8 @@ use crate::dump::{Error, Report};
 const KEPT_TABLES: &str = "user global_priv db tables_priv columns_priv procs_priv proxies_priv \
     global_grants role_edges roles_mapping default_roles proc event";
 
-/// The beginnings of the names of tables whose rows any server has of its own.
-const SERVERS_OWN: &str = "help_ time_zone innodb_ gtid_ slave_ replication_ engine_cost \
+/// The name prefixes of the system tables that every server fills by itself.
+const SERVER_INTERNAL: &str = "help_ time_zone innodb_ gtid_ slave_ replication_ engine_cost \
     server_cost general_log slow_log ndb_ column_stats index_stats table_stats wsrep_ \
     transaction_registry password_history quorate_";
 
@@ -62,7 +62,7 @@ impl SystemRows {
         report: &mut Report,
     ) -> Result<(), Error> {
         if !KEPT_TABLES.split(' ').any(|kept| kept == table) {
-            if !SERVERS_OWN.split(' ').any(|prefix| table.starts_with(prefix)) {
+            if !SERVER_INTERNAL.split(' ').any(|prefix| table.starts_with(prefix)) {
                 report.note("Left out the rows of these system tables", format!("mysql.{table}"));
             }
             return Ok(());
@@ -80,7 +80,7 @@ impl SystemRows {
     }
 
     fn parse(&self, table: &str, mut cursor: Cursor<'_>) -> Option<Vec<Row>> {
-        pass_row_modifiers(&mut cursor);
+        skip_row_modifiers(&mut cursor);
         cursor.qualified_name()?;
         let columns = match cursor.parenthesized() {
             Some(list) => list.iter().step_by(2).map(Token::name).collect(),

@@ -6,8 +6,8 @@ use crate::dump::tokens::{
     render_text, split_list,
 };
 
-/// Options that name a place on the server that was dumped.
-const PLACES: [&str; 3] = ["DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE"];
+/// Options that name a location on the server that was dumped.
+const LOCATION_OPTIONS: [&str; 3] = ["DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE"];
 
 /// Options that InnoDB refuses, or that mean something else to it.
 const OPTIONS_OF_OTHER_ENGINES: [&str; 8] = [
@@ -77,7 +77,7 @@ pub(super) fn convert(statement: &Statement, table: &Object) -> Conversion {
     if Cursor(&tokens).eat("CREATE SEQUENCE") {
         edits.extend(without_cache(&tokens, &mut conversion.notes));
     } else if !is_alter {
-        edits.extend(remove_options(options, &PLACES));
+        edits.extend(remove_options(options, &LOCATION_OPTIONS));
         if !edits.is_empty() && engine.is_none() {
             conversion.notes.push("These tables are in the default tablespace and folder");
         }
@@ -173,8 +173,9 @@ fn adapt_indexes(definitions: &[&[Token<'_>]], notes: &mut Vec<&'static str>) ->
     edits
 }
 
-/// A dump has no rows for a MERGE table, which only shows the rows of other tables. A view does
-/// the same. Its parts may come later in the dump, so it first has only its columns.
+/// Turns a MERGE table into a view. A dump has no rows for a MERGE table, which only shows the rows
+/// of other tables. Those tables may come later in the dump, so at first the view has only its
+/// columns.
 fn merge_as_view(
     table: &Object,
     definitions: &[&[Token<'_>]],

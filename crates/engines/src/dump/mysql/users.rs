@@ -1,4 +1,4 @@
-//! Makes a dump's users, and gives each the privileges that the administrator can grant.
+//! Creates a dump's users, and gives each the privileges that the administrator can grant.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -8,7 +8,7 @@ use super::connection::Connection;
 use super::statement::quote;
 use crate::dump::{Error, Report, some_of};
 use crate::mysql::connection::literal;
-use crate::mysql::privileges::WRITES;
+use crate::mysql::privileges::{WRITES, database_pattern};
 
 const GRANT_OPTION: &str = "GRANT OPTION";
 
@@ -24,15 +24,15 @@ fn is_write(privilege: &str) -> bool {
 
 pub(super) struct Users {
     administrator: String,
-    /// The application's account that has the database which the user chose.
+    /// The application's account that owns the database which the user chose.
     owner: Option<Account>,
     /// The accounts that were there before the load.
     existing: BTreeSet<Account>,
-    /// Those of them that are locked and have no password. A dump may complete these.
+    /// The existing accounts that are locked and have no password. A dump may complete these.
     incomplete: BTreeSet<Account>,
     created: BTreeSet<Account>,
     /// The locked accounts that were made for definers, each with the databases that it may use.
-    stand_ins: BTreeMap<Account, BTreeSet<String>>,
+    placeholders: BTreeMap<Account, BTreeSet<String>>,
     /// Whether `_` and `%` in a grant's database are ordinary characters.
     grants_literally: bool,
     /// For each account, the privileges that the administrator could not grant.
@@ -77,7 +77,7 @@ impl Users {
             existing,
             incomplete,
             created: BTreeSet::new(),
-            stand_ins: BTreeMap::new(),
+            placeholders: BTreeMap::new(),
             grants_literally: literally == [true],
             withheld: BTreeMap::new(),
             writers: BTreeMap::new(),
@@ -114,19 +114,19 @@ impl Users {
         if may_be_role && is_missing {
             return Ok(definer.quoted());
         }
-        if is_missing && !self.stand_ins.contains_key(definer) {
+        if is_missing && !self.placeholders.contains_key(definer) {
             connection.run(format!("CREATE USER {} ACCOUNT LOCK", definer.quoted())).await?;
         }
-        if is_missing && self.stand_ins.entry(definer.clone()).or_default().insert(database.into())
+        if is_missing
+            && self.placeholders.entry(definer.clone()).or_default().insert(database.into())
         {
-            let escaped = database.replace('_', "\\_").replace('%', "\\%");
-            let pattern = quote(if self.grants_literally { database } else { &escaped });
+            let pattern = database_pattern(database, self.grants_literally);
             connection.run(format!("GRANT ALL ON {pattern}.* TO {}", definer.quoted())).await?;
         }
         Ok(definer.quoted())
     }
 
-    /// Makes the changes. What the server refuses is left out and noted.
+    /// Applies the changes. A change that the server refuses is left out, and noted in the report.
     pub async fn apply(
         &mut self,
         connection: &mut Connection,
@@ -174,13 +174,13 @@ impl Users {
         self.grant_writes(connection, report).await
     }
 
-    /// Notes what is still open once all accounts and objects are made.
+    /// Reports the privileges that were withheld and the placeholder accounts that remain.
     pub fn finish(self, report: &mut Report) {
         for (account, privileges) in self.withheld {
             let explanation = format!("The administrator cannot grant these, so {account} lacks");
             privileges.iter().for_each(|privilege| report.note(&explanation, privilege));
         }
-        for account in self.stand_ins.keys() {
+        for account in self.placeholders.keys() {
             report.note(
                 "These definers are not in the dump, so each was made as a locked account with \
                  all privileges on its objects' database",
@@ -208,11 +208,11 @@ impl Users {
             return Ok(());
         }
         let name = account.quoted();
-        let is_stand_in = self.stand_ins.remove(account).is_some();
-        if is_stand_in {
+        let is_placeholder = self.placeholders.remove(account).is_some();
+        if is_placeholder {
             connection.run(format!("REVOKE ALL PRIVILEGES, GRANT OPTION FROM {name}")).await?;
         }
-        let is_there = is_stand_in || self.incomplete.contains(account);
+        let is_there = is_placeholder || self.incomplete.contains(account);
         if !is_there && self.is_kept(account) {
             report.note("These users exist, and keep their passwords", account);
             return Ok(());
@@ -220,14 +220,14 @@ impl Users {
         let verb = if is_there { "ALTER" } else { "CREATE" };
         if let Some(refusal) = connection.attempt(format!("{verb} USER {name} {clauses}")).await? {
             connection.run(format!("CREATE USER IF NOT EXISTS {name} ACCOUNT LOCK")).await?;
-            let cure = if refusal.has_code(&["1524"]) {
+            let advice = if refusal.has_code(&["1524"]) {
                 "Turn that plugin on with \"quorate set\" and load the dump again, or run"
             } else {
                 "Run"
             };
             let explanation = format!(
                 "These users are locked and have no password, because the server refused theirs: \
-                 {refusal}. {cure} ALTER USER … IDENTIFIED BY … ACCOUNT UNLOCK for"
+                 {refusal}. {advice} ALTER USER … IDENTIFIED BY … ACCOUNT UNLOCK for"
             );
             report.note(explanation, account);
         } else if is_there && !clauses.to_uppercase().contains("ACCOUNT LOCK") {
@@ -279,9 +279,12 @@ impl Users {
         Ok(())
     }
 
-    /// The administrator may write to every database but `mysql`, so it can pass on no more than
-    /// that. The server uses only an account's most specific database grant. So one on `mysql`
-    /// keeps the pattern `%` away from it, and every other one needs these privileges too.
+    /// Replaces global write privileges with grants on every database but `mysql`, which is all
+    /// that the administrator can pass on.
+    ///
+    /// The server uses only an account's most specific database grant. So a grant on `mysql` keeps
+    /// the pattern `%` from covering it, and each of the account's other database grants needs
+    /// these privileges too.
     async fn grant_writes(
         &mut self,
         connection: &mut Connection,
@@ -348,7 +351,7 @@ impl Users {
             return Ok(());
         }
         if !self.grants_literally || connection.attempt(revoke).await?.is_some() {
-            // This fails for a privilege that was never granted, which is just as well.
+            // This fails for a privilege that was never granted, and that failure can be ignored.
             for privilege in privileges {
                 connection
                     .attempt(format!("REVOKE {privilege} ON *.* FROM {}", account.quoted()))
@@ -394,7 +397,7 @@ impl Grant<'_> {
     ) -> Result<Vec<&'p String>, Error> {
         let Self { account, target, has_option } = self;
         let option = if *has_option { " WITH GRANT OPTION" } else { "" };
-        // Halving finds the few privileges that are refused in few statements.
+        // Bisecting the list finds the few refused privileges in few statements.
         let (mut lists, mut refused) = (vec![privileges], Vec::new());
         while let Some(list) = lists.pop() {
             let sql =

@@ -4,10 +4,10 @@
 use super::statement::Action;
 use crate::dump::tokens::{Cursor, Statement, position_of};
 
-const MOST_BYTES: usize = 512 << 10;
+const MAX_BYTES: usize = 512 << 10;
 
 /// Each statement may lock a few tables, and the server has room for a few thousand locks.
-const MOST_DEFINITIONS: usize = 100;
+const MAX_DEFINITIONS: usize = 100;
 
 /// A statement that is ready to run.
 pub(super) struct Prepared {
@@ -36,8 +36,8 @@ pub(super) struct Batch {
 impl Batch {
     /// Whether the statement can join those that are in the batch.
     pub fn has_room_for(&self, statement: &Prepared) -> bool {
-        let is_long = self.kind != Some(Kind::Rows) && self.statements.len() >= MOST_DEFINITIONS;
-        self.kind == Some(kind(statement)) && self.bytes < MOST_BYTES && !is_long
+        let is_long = self.kind != Some(Kind::Rows) && self.statements.len() >= MAX_DEFINITIONS;
+        self.kind == Some(kind(statement)) && self.bytes < MAX_BYTES && !is_long
     }
 
     pub fn push(&mut self, statement: Prepared) {

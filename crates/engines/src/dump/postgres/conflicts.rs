@@ -25,7 +25,7 @@ pub(super) async fn existing_objects(connection: &Connection) -> Result<BTreeSet
 /// Drops all existing objects, in one transaction. The schemas, the extensions and the
 /// database's own grants stay.
 pub(super) async fn drop_all(connection: &Connection) -> Result<(), Error> {
-    // An object that an earlier drop has taken with it no longer has an identity.
+    // An object that an earlier drop has cascaded to no longer has an identity.
     let block = format!(
         "DO $$ DECLARE item record; found_item record; BEGIN \
          FOR item IN SELECT class, id {FROM_OBJECTS} LOOP \

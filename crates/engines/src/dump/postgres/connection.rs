@@ -72,13 +72,9 @@ impl Connection {
         Ok(self.link.client.simple_query(sql).await?.into_iter().filter_map(count).collect())
     }
 
-    /// The first value of each row.
+    /// Runs a query, and returns the first value of each row.
     pub async fn values(&self, sql: &str) -> Result<Vec<String>, Error> {
-        let value = |message: &SimpleQueryMessage| match message {
-            SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()??.to_owned()),
-            _ => None,
-        };
-        Ok(self.link.client.simple_query(sql).await?.iter().filter_map(value).collect())
+        Ok(self.link.first_values(sql).await?)
     }
 
     /// Converts a statement to UTF-8, which is the only encoding that the client library speaks.
@@ -133,7 +129,7 @@ impl From<tokio_postgres::Error> for Error {
     }
 }
 
-/// The server's message without the values that it quotes, and with a cure where one is known.
+/// The server's message without the values that it quotes, and with advice where some is known.
 fn explain(code: &str, message: &str, context: Option<&str>) -> String {
     // SET SESSION AUTHORIZATION reports a missing role with a code of that class.
     let is_about_data =
@@ -145,12 +141,12 @@ fn explain(code: &str, message: &str, context: Option<&str>) -> String {
     let row = context.and_then(|context| context.strip_prefix("COPY ")?.split(':').next());
     let row =
         row.map(|row| format!(", in {}", row.replace(", line ", ", row "))).unwrap_or_default();
-    let cure = match code {
+    let advice = match code {
         "42P07" | "42710" | "42723" => ". Drop it, or load into another database with --database",
         "22021" => ". If the file was saved in another encoding, use the original",
         _ => "",
     };
-    format!("{message}{row}{cure}")
+    format!("{message}{row}{advice}")
 }
 
 #[cfg(test)]

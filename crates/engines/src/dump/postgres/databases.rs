@@ -1,4 +1,4 @@
-//! Makes, drops and enters the databases of a dump.
+//! Creates, drops and connects to the databases of a dump.
 
 use std::collections::BTreeSet;
 
@@ -27,8 +27,8 @@ impl Load<'_> {
         Ok(())
     }
 
-    /// Connects to the current database, which is made if it is missing, and clears the way for
-    /// what the dump makes in it.
+    /// Connects to the current database, which is created if it is missing. If the load may replace
+    /// its objects and the dump does not drop them, they are dropped here.
     pub(super) async fn enter_database(&mut self, first: &Statement) -> Result<(), Error> {
         let (endpoint, database) = (self.loader.endpoint.clone(), self.database.clone());
         if self.loader.connection.database != database {

@@ -28,7 +28,7 @@ impl Load<'_> {
 
     /// If an application's role owns the current database, gives it each object after that OID whose
     /// owner is a superuser or cannot connect. Otherwise the application could not use them.
-    pub(super) async fn hand_over(&mut self, last_object: &str) -> Result<(), Error> {
+    pub(super) async fn transfer_ownership(&mut self, last_object: &str) -> Result<(), Error> {
         let Some(owner) = self.application_owner().await? else { return Ok(()) };
         let is_outsider = "owner IN (SELECT oid FROM pg_catalog.pg_roles WHERE rolsuper OR rolcanlogin \
             AND NOT pg_catalog.has_database_privilege(oid, pg_catalog.current_database(), 'CONNECT'))";

@@ -1,4 +1,4 @@
-//! Provides the owners and grantees that the dump of one database names and does not make.
+//! Supplies the owners and grantees that the dump of one database names but does not create.
 
 use postgres_protocol::escape::escape_identifier;
 
@@ -7,7 +7,8 @@ use crate::dump::Error;
 use crate::dump::tokens::{Statement, position_of};
 
 impl Load<'_> {
-    /// Runs a statement, and provides each role that it lacks.
+    /// Runs a statement. If it names a missing role, the role is created, or replaced by the
+    /// database's owner.
     pub(super) async fn run_with_roles(
         &mut self,
         sql: &str,
@@ -26,7 +27,8 @@ impl Load<'_> {
                     .note(format!("{owner} owns the database, and so got the objects of"), role);
                 return connection.run(&sql).await;
             }
-            // The statement may come after SET SESSION AUTHORIZATION, so the role is made elsewhere.
+            // The statement may come after SET SESSION AUTHORIZATION, so the role is created on
+            // another connection.
             let other = connect_to_permanent(&self.loader.endpoint).await?;
             other.run(&format!("CREATE ROLE {}", escape_identifier(role))).await?;
             self.report.note(

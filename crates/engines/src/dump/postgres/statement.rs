@@ -18,30 +18,31 @@ const KINDS: [&str; 10] = [
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Action {
-    /// It would change one of the cluster's own roles, remove a role, or change the server.
+    /// A statement that would change one of the cluster's own roles, remove a role, or change the
+    /// server.
     Skip,
-    /// It makes, describes or selects a tablespace, whose folder the members do not have.
+    /// Creates, describes or selects a tablespace, whose folder the members do not have.
     Tablespace(String),
     Encoding(String),
     Set,
     Begin,
-    /// It ends a transaction.
+    /// Ends a transaction.
     End,
     CreateRole(String),
-    /// It sets a role's attributes and password.
+    /// Sets a role's attributes and password.
     AlterRole(String),
     CreateDatabase(String),
     DropDatabase(String),
     CreateSchema,
-    /// It makes one of [`KINDS`]. The name is `schema.name`.
+    /// Creates one of [`KINDS`]. The name is `schema.name`.
     Create {
         name: String,
         is_table: bool,
         is_unlogged: bool,
     },
-    /// It drops or empties these objects.
+    /// Drops or empties these objects.
     Destroy(Vec<String>),
-    /// It drops something that holds no data, as the first part of a dump with `--clean` does.
+    /// Drops something that holds no data, as the first part of a dump with `--clean` does.
     Clean,
     CreateLargeObject(u32),
     Copy(String),
@@ -56,7 +57,7 @@ pub(super) struct Step {
     pub edits: Vec<Edit>,
 }
 
-fn is_ours(role: &str) -> bool {
+fn is_quorate_role(role: &str) -> bool {
     role.starts_with("quorate_") || role.starts_with("pg_quorate_")
 }
 
@@ -125,7 +126,7 @@ impl Reader<'_> {
     }
 
     fn is_protected(&self, role: &str) -> bool {
-        role == self.administrator || is_ours(role)
+        role == self.administrator || is_quorate_role(role)
     }
 
     fn role(&self, verb: &str, mut cursor: Cursor<'_>) -> Option<Action> {
@@ -168,14 +169,15 @@ impl Reader<'_> {
         if position_of(tokens, "ON").is_some() {
             return names(&tokens[grantees..end])
                 .iter()
-                .any(|name| is_ours(name))
+                .any(|name| is_quorate_role(name))
                 .then_some(Action::Skip);
         }
         // The grantor of a membership has to be this cluster's first superuser, whatever its name.
         self.edits = remove(&tokens[end..tokens.len().min(end + 3)]);
-        let changes_ours = names(&tokens[..grantees]).iter().any(|name| is_ours(name))
-            || names(&tokens[grantees..end]).iter().any(|name| self.is_protected(name));
-        changes_ours.then_some(Action::Skip)
+        let changes_quorate_role =
+            names(&tokens[..grantees]).iter().any(|name| is_quorate_role(name))
+                || names(&tokens[grantees..end]).iter().any(|name| self.is_protected(name));
+        changes_quorate_role.then_some(Action::Skip)
     }
 
     fn creation(&mut self, mut cursor: Cursor<'_>) -> Option<Action> {

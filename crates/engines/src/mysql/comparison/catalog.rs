@@ -13,8 +13,9 @@ const SYSTEM_DATABASES: &str = "'mysql', 'sys', 'performance_schema', 'informati
 const TABLE_KIND: &str = "CASE WHEN TABLE_TYPE LIKE '%VIEW' THEN 'view' \
     WHEN TABLE_TYPE = 'SEQUENCE' THEN 'sequence' ELSE 'table' END";
 
-/// A sequence's row is how far this member has read ahead. Reading a MEMORY table after a restart
-/// makes the server log that it is empty. The other engines here keep their rows elsewhere.
+/// Whether a table has rows to compare. A sequence's row differs between members, because each
+/// caches its own values. Reading a MEMORY table after a restart makes the server log a transaction
+/// that empties it. The other listed engines keep their rows elsewhere.
 const HAS_ROWS: &str = "TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED') AND IFNULL(ENGINE, '') \
     NOT IN ('MEMORY', 'FEDERATED', 'MRG_MyISAM', 'CONNECT', 'SPIDER', 'SPHINX')";
 
@@ -144,7 +145,8 @@ fn values(columns: &[Column]) -> Vec<String> {
             "char" | "varchar" | "binary" | "varbinary" | "enum" | "set" => {
                 format!("IFNULL(LENGTH({name}), -1), CAST({name} AS BINARY)")
             }
-            // A row has at most 64 kB of the types above. These others could exceed `max_allowed_packet`.
+            // The types above fit in a row of 64 kB. Any other value could exceed
+            // `max_allowed_packet`, so it is hashed first.
             _ => format!("ISNULL({name}), SHA2({name}, 256)"),
         }
     };
@@ -211,7 +213,7 @@ pub(super) async fn read(session: &mut Connection) -> Result<Catalog, Error> {
         );
         for row in session.rows(LIST, &query).await? {
             let (user, host): (String, String) = (column(&row, "name")?, column(&row, "origin")?);
-            // Each member keeps Quorate's own accounts by itself.
+            // Quorate's own accounts are not replicated, so they may differ between members.
             if is_client(&user) {
                 let name = format!("{user}@{host}");
                 let account = Object { database: String::new(), name, kind: "account".to_owned() };

@@ -8,8 +8,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::catalog;
-use crate::comparison::{Catalog, SCAN, SNAPSHOT, scan_giving_way};
-use crate::mysql::accounts::AGENT;
+use crate::comparison::{Catalog, SCAN, SNAPSHOT, scan_unless_blocking};
 use crate::mysql::connection::{Connection, column, only};
 use crate::{Error, Setup};
 
@@ -29,11 +28,12 @@ pub(crate) struct Flavor {
     pub session: &'static str,
     /// Undoes the users' settings that would hide a column, or end a long transaction.
     pub settings: &'static str,
-    /// The words that begin a `SELECT` which fails unless it ends within a moment.
-    pub brief_select: &'static str,
+    /// The start of a `SELECT` that fails quickly when it has to wait for a lock.
+    pub quick_select: &'static str,
 }
 
-/// A session that holds something back. It is closed when this is dropped, or when its time is up.
+/// Keeps a session open, and with it the session's lock or GTID. The session is closed when the
+/// `Hold` is dropped, or when its time limit passes.
 pub(crate) struct Hold {
     _release: oneshot::Sender<()>,
 }
@@ -50,17 +50,16 @@ impl Hold {
 }
 
 /// How to open more sessions on the member's server.
-pub(crate) struct Login {
+pub(crate) struct SessionOpener {
     data: PathBuf,
     setup: Setup,
     flavor: &'static Flavor,
 }
 
-impl Login {
+impl SessionOpener {
     async fn open(&self, settings: &str) -> Result<Connection, Error> {
-        let (password, first) = (&self.setup.keys().agent_password, self.flavor.session);
         let mut session =
-            Connection::local(&self.data, AGENT, password, first, &self.setup).await?;
+            Connection::as_agent(&self.data, self.flavor.session, &self.setup).await?;
         session.run(SNAPSHOT, settings).await?;
         Ok(session)
     }
@@ -73,14 +72,14 @@ impl Login {
 
 /// The sessions of one comparison.
 pub(crate) struct Sessions {
-    pub login: Login,
+    pub login: SessionOpener,
     /// Holds the snapshot, and scans the tables.
     pub reader: Connection,
-    /// Runs all that must stay outside the snapshot's transaction.
+    /// Runs the statements that must stay outside the snapshot's transaction.
     pub control: Connection,
     reader_id: u64,
     /// The catalog as it was shortly before the snapshot.
-    earlier: Catalog,
+    earlier_catalog: Catalog,
 }
 
 impl Sessions {
@@ -89,16 +88,17 @@ impl Sessions {
         setup: &Setup,
         flavor: &'static Flavor,
     ) -> Result<Self, Error> {
-        let login = Login { data: data.to_owned(), setup: setup.clone(), flavor };
+        let login = SessionOpener { data: data.to_owned(), setup: setup.clone(), flavor };
         let settings = format!("{SETTINGS};\n{}", flavor.settings);
         let (mut reader, control) = (login.open(&settings).await?, login.open(&settings).await?);
         let reader_id = column(&reader.row(SNAPSHOT, "SELECT CONNECTION_ID() AS id").await?, "id")?;
-        Ok(Self { login, reader, control, reader_id, earlier: Catalog::new() })
+        Ok(Self { login, reader, control, reader_id, earlier_catalog: Catalog::new() })
     }
 
-    /// No snapshot covers the catalog, so it is read both before and after the snapshot is taken.
+    /// Reads the catalog before the snapshot is taken. No snapshot covers the catalog, so it is
+    /// read again afterwards to see what changed.
     pub(crate) async fn remember_catalog(&mut self) -> Result<(), Error> {
-        self.earlier = catalog::read(&mut self.control).await?;
+        self.earlier_catalog = catalog::read(&mut self.control).await?;
         Ok(())
     }
 
@@ -106,9 +106,9 @@ impl Sessions {
         self.reader.run(SNAPSHOT, SAVEPOINT).await?;
         let mut catalog = catalog::read(&mut self.control).await?;
         for (object, entry) in &mut catalog {
-            entry.is_changing = self.earlier.remove(object) != Some(*entry);
+            entry.is_changing = self.earlier_catalog.remove(object) != Some(*entry);
         }
-        for (dropped, entry) in std::mem::take(&mut self.earlier) {
+        for (dropped, entry) in std::mem::take(&mut self.earlier_catalog) {
             catalog.entry(dropped).or_insert(entry).is_changing = true;
         }
         Ok(catalog)
@@ -131,21 +131,22 @@ impl Sessions {
         // The process list does not say which table a session waits for. If it is this one, a new
         // reader has to queue behind that session.
         let name = catalog::qualified(table);
-        let probe = format!("{} 1 FROM {name} LIMIT 1", login.flavor.brief_select);
+        let probe = format!("{} 1 FROM {name} LIMIT 1", login.flavor.quick_select);
         let cancel_if_blocking = async || {
             let is_blocking = !control.run(SCAN, LOCK_WAITERS).await?.is_empty()
-                && control.error_of(SCAN, &probe).await?.is_some();
+                && control.error_code_of(SCAN, &probe).await?.is_some();
             if is_blocking {
                 control.run(SCAN, &format!("KILL QUERY {reader_id}")).await?;
             }
             Ok(is_blocking)
         };
-        let rows = scan_giving_way(scan, cancel_if_blocking).await;
+        let rows = scan_unless_blocking(scan, cancel_if_blocking).await;
         let unlocked = self.reader.run(SCAN, UNLOCK).await;
         rows.and_then(|rows| unlocked.map(|_| rows))
     }
 
-    /// The server would finish a scan whose client has merely gone, so the scan is killed first.
+    /// Closes the sessions. The server would finish a scan whose client has disconnected, so the
+    /// scan is killed first.
     pub(crate) async fn close(mut self) {
         self.control.run(SCAN, &format!("KILL QUERY {}", self.reader_id)).await.ok();
         self.reader.close().await;

@@ -9,7 +9,8 @@ use crate::postgres::connection::{Connection, column, flag, literal, only, optio
 
 const DEFINITIONS: &str = include_str!("definitions.sql");
 
-/// Lists what is in a database. What belongs to the whole server is listed with [`DATABASE`].
+/// Lists the objects in a database. Objects that belong to the whole server are listed with
+/// [`DATABASE`].
 pub(super) async fn read(session: &Connection, database: &str) -> Result<Catalog, Error> {
     let mut catalog = Catalog::new();
     for row in session.run(LIST, DEFINITIONS).await? {
@@ -44,7 +45,7 @@ pub(super) async fn checksum(session: &Connection, table: &Object) -> Result<Row
     // materialized view. With the lock, the table cannot change after the check.
     let lock = format!("DEALLOCATE ALL; PREPARE locked AS SELECT FROM ONLY {name}");
     session.run(SCAN, &lock).await?;
-    let [intact, values] = session.ask(SCAN, [&is_intact, &values]).await?;
+    let [intact, values] = session.query_each(SCAN, [&is_intact, &values]).await?;
     if intact.is_empty() {
         let message = "it was rewritten during the comparison".to_owned();
         return Err(Error::Statement { step: SCAN, message });

@@ -14,11 +14,11 @@ pub(super) struct Snapshot {
     xmax: u32,
     /// The transactions and subtransactions that were in progress.
     running: BTreeSet<u32>,
-    /// Whether some are missing from that list, because a transaction had over 64 subtransactions.
+    /// Whether `running` is incomplete, because a transaction had over 64 subtransactions.
     pub overflowed: bool,
 }
 
-/// Transaction IDs wrap around.
+/// Whether one transaction ID comes before another. The IDs wrap around.
 fn precedes(earlier: u32, later: u32) -> bool {
     earlier.wrapping_sub(later).cast_signed() < 0
 }
@@ -40,7 +40,7 @@ impl Snapshot {
         })
     }
 
-    /// Whether this snapshot has seen the newest transaction end that `other` has.
+    /// Whether the newest transaction that had ended for `other` is not ahead of this snapshot.
     pub(super) fn has_reached(&self, other: &Self) -> bool {
         !precedes(self.xmax, other.xmax)
     }
@@ -54,8 +54,9 @@ impl Snapshot {
         !self.overflowed && self.has_reached(other) && self.running.iter().all(is_unseen_by_other)
     }
 
-    /// The lines of a standby's file for this snapshot, in the name of the transaction that exported
-    /// the file `exported`. A standby lists all running transactions as subtransactions.
+    /// The lines of a file that lets a standby import this snapshot. They name the transaction that
+    /// exported the standby's own file, `exported`. A standby lists all running transactions as
+    /// subtransactions.
     pub(super) fn lines_for_standby(&self, exported: &str) -> Vec<String> {
         let names_exporter = |line: &&str| {
             line.split_once(':').is_some_and(|(field, _)| EXPORTER_FIELDS.contains(&field))

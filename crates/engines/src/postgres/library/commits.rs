@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::server::{self, SIGINT, SignalAction};
 
-/// The session's own `synchronous_commit`, for as long as a commit is protected.
+/// The session's own `synchronous_commit`, saved while a commit is protected.
 static mut OWN_LEVEL: Option<c_int> = None;
 
 /// The session's handler of query cancels, for as long as a commit is protected.

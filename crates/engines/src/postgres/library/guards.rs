@@ -55,7 +55,7 @@ pub unsafe fn on_object_access(access: c_int, catalog: Oid, object: Oid) {
     }
 }
 
-/// Judges an `ALTER DATABASE postgres` by its result, which an error still rolls back.
+/// Checks the result of an `ALTER DATABASE postgres`. An error here still rolls the statement back.
 pub unsafe fn after_statement() {
     if !HAS_ALTERED_DATABASE {
         return;

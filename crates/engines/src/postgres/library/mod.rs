@@ -52,7 +52,8 @@ static mut MAGIC: Magic = Magic {
 static mut NEXT_UTILITY_HOOK: Option<UtilityHook> = None;
 static mut NEXT_OBJECT_ACCESS_HOOK: Option<ObjectAccessHook> = None;
 
-/// Claims the server's own series if it is a known one. Any other server refuses the library.
+/// Claims that the library was built for the server's own series, if that is a known one. Any other
+/// server refuses the library.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn Pg_magic_func() -> *const Magic {
     let version = server::setting(c"server_version_num").and_then(|text| text.to_str().ok());

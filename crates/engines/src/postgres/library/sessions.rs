@@ -1,5 +1,5 @@
-//! Keeps users' settings out of Quorate's own sessions, where a login option cannot: PostgreSQL 16
-//! refuses these two as unknown, and only a superuser may turn event triggers off.
+//! Overrides users' settings in Quorate's own sessions, where a login option cannot: PostgreSQL 16
+//! refuses these two settings as unknown, and only a superuser may turn event triggers off.
 
 use core::ffi::CStr;
 

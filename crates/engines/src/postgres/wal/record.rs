@@ -22,15 +22,16 @@ pub(super) enum Record {
         table: String,
         counts: RowCounts,
     },
-    /// The transaction comes first, then those within it.
+    /// A commit. `xids` has the transaction first, and then its subtransactions.
     Commit {
         xids: Vec<u32>,
         time: Timestamp,
     },
     /// The rest of the segment is unused.
     Switch,
-    /// It may destroy a database, which unlike any other change waits for no commit.
-    Outright,
+    /// A record that may be part of `DROP DATABASE`, which unlike any other change takes effect
+    /// before its commit.
+    DropDatabase,
 }
 
 struct Bytes<'a>(&'a [u8]);
@@ -65,8 +66,8 @@ impl Record {
         let counts = match (manager, info & 0x70) {
             (XLOG, _) if info & 0xf0 == 0x40 => return Some(Self::Switch),
             (TRANSACTION, 0x00 | 0x30) => return commit(xid, info, main),
-            (DATABASE, 0x20) => return Some(Self::Outright),
-            (HEAP, 0x70) => return table?.starts_with("global/").then_some(Self::Outright),
+            (DATABASE, 0x20) => return Some(Self::DropDatabase),
+            (HEAP, 0x70) => return table?.starts_with("global/").then_some(Self::DropDatabase),
             (HEAP, 0x00) => RowCounts { inserted: 1, ..none },
             (HEAP, 0x10) => RowCounts { deleted: 1, ..none },
             (HEAP, 0x20 | 0x40) => RowCounts { updated: 1, ..none },
@@ -84,7 +85,7 @@ fn contents(mut bytes: Bytes<'_>) -> Option<(Option<String>, Bytes<'_>)> {
         match bytes.byte()? {
             255 => main = bytes.byte()?.into(),
             254 => main = bytes.word()? as usize,
-            // A replication origin, and a top transaction.
+            // 253 is a replication origin, and 252 is a top-level transaction ID.
             253 => drop(bytes.short()?),
             252 => drop(bytes.word()?),
             _ => {
@@ -93,7 +94,7 @@ fn contents(mut bytes: Bytes<'_>) -> Option<(Option<String>, Bytes<'_>)> {
                 if flags & 0x10 != 0 {
                     let (length, _hole, image) = (bytes.short()?, bytes.short()?, bytes.byte()?);
                     payload += length;
-                    // A compressed image with a hole says how long that is.
+                    // A compressed page image with a hole also stores the hole's length.
                     if image & 0x01 != 0 && image & 0x1c != 0 {
                         bytes.short()?;
                     }
@@ -112,13 +113,13 @@ fn contents(mut bytes: Bytes<'_>) -> Option<(Option<String>, Bytes<'_>)> {
 
 fn commit(xid: u32, info: u8, mut main: Bytes<'_>) -> Option<Record> {
     let micros = i64::from_ne_bytes(main.take()?).checked_add(YEAR_2000)?;
-    let has = if info & 0x80 == 0 { 0 } else { main.word()? };
-    // Its database, then the transactions within it.
-    if has & 1 != 0 {
+    let flags = if info & 0x80 == 0 { 0 } else { main.word()? };
+    // The database's ID comes first, and then the subtransactions.
+    if flags & 1 != 0 {
         main.take::<8>()?;
     }
-    let within = if has & 2 == 0 { 0 } else { main.word()? };
-    let xids = std::iter::once(Some(xid)).chain((0..within).map(|_| main.word()));
+    let subtransactions = if flags & 2 == 0 { 0 } else { main.word()? };
+    let xids = std::iter::once(Some(xid)).chain((0..subtransactions).map(|_| main.word()));
     Some(Record::Commit {
         xids: xids.collect::<Option<_>>()?,
         time: Timestamp::from_microsecond(micros).ok()?,
