@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use quorate_api::Address;
-use quorate_engines::{ClientError, Dialect, Scratch, Trust};
+use quorate_engines::{ClientError, Dialect, DrillClient, Trust};
 use secrecy::SecretString;
 use tokio::time::{sleep, timeout};
 
@@ -44,11 +44,17 @@ async fn within<T>(
 }
 
 impl Client {
-    async fn connect(&self, limit: Duration) -> Result<Scratch, ClientError> {
+    async fn connect(&self, limit: Duration) -> Result<DrillClient, ClientError> {
         let address = self.address.borrow().clone();
         within(
             limit,
-            Scratch::open(self.dialect, &address, &self.user, &self.password, self.trust.clone()),
+            DrillClient::open(
+                self.dialect,
+                &address,
+                &self.user,
+                &self.password,
+                self.trust.clone(),
+            ),
         )
         .await
     }
@@ -56,7 +62,7 @@ impl Client {
     /// Runs `work` once, on a new connection.
     pub async fn once<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Scratch) -> Result<T, ClientError>,
+        work: impl AsyncFnOnce(&mut DrillClient) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         within(SETUP_TIMEOUT, work(&mut self.connect(SETUP_TIMEOUT).await?)).await
     }
@@ -65,7 +71,7 @@ impl Client {
     pub async fn retry<T>(
         &self,
         limit: Duration,
-        work: impl AsyncFn(&mut Scratch) -> Result<T, ClientError>,
+        work: impl AsyncFn(&mut DrillClient) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         let started = Instant::now();
         loop {
@@ -79,7 +85,7 @@ impl Client {
     /// Reads the rows that the primary has. It writes first, which only a primary allows, so the
     /// rows never come from a replica.
     pub async fn rows(&self, limit: Duration) -> Result<BTreeSet<u64>, ClientError> {
-        let read = async |scratch: &mut Scratch| {
+        let read = async |scratch: &mut DrillClient| {
             scratch.create_table().await?;
             scratch.rows().await
         };
@@ -150,7 +156,7 @@ impl<'a> Load<'a> {
     }
 
     /// A row is never sent twice, because one that failed may have been committed all the same.
-    async fn write_one(&self, connection: Option<Scratch>) -> Result<Scratch, ClientError> {
+    async fn write_one(&self, connection: Option<DrillClient>) -> Result<DrillClient, ClientError> {
         let mut scratch = match connection {
             Some(open) => open,
             None => self.client.connect(self.connect_timeout).await?,

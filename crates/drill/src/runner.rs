@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use quorate_api::{DatabaseCluster, DatabaseOperation, Key, Ordinal, Phase, Record, Resource};
-use quorate_engines::Scratch;
+use quorate_engines::DrillClient;
 use quorate_operator::{AgentStream, StoreError};
 use quorate_protocol::{DrillFault, Question};
 use tokio::sync::watch;
@@ -96,7 +96,7 @@ impl<'a> Runner<'a> {
                 }
             }
             if let Err(error) = self.unless_interrupted_twice(self.drop_schema()).await {
-                let advice = format!("Drop the schema {} yourself.", Scratch::SCHEMA);
+                let advice = format!("Drop the schema {} yourself.", DrillClient::SCHEMA);
                 errors.push(error.advise(advice).0);
             }
             errors
@@ -110,7 +110,7 @@ impl<'a> Runner<'a> {
     }
 
     async fn drop_schema(&self) -> Result<(), Error> {
-        let dropped = self.client.retry(PRIMARY_TIMEOUT, Scratch::clear).await;
+        let dropped = self.client.retry(PRIMARY_TIMEOUT, DrillClient::clear).await;
         dropped.map_err(|why| Error(format!("cannot drop the drill's schema: {why}")))
     }
 

@@ -35,3 +35,17 @@ pub(crate) fn replace_private(path: &Path, content: impl AsRef<[u8]>) -> io::Res
     }
     fs::rename(temporary, path)
 }
+
+/// Writes a file that only its owner can read.
+pub(crate) fn write_private(path: &Path, text: &str) -> io::Result<File> {
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    file.write_all(text.as_bytes())?;
+    Ok(file)
+}
+
+/// Treats a missing file as success.
+pub(crate) fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
+    outcome
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -3,6 +3,9 @@
 //! A driver decides nothing. The agent chooses which step comes next, and reads the result back.
 
 pub mod comparison;
+mod databases;
+mod dialect;
+mod drill;
 pub mod dump;
 mod endpoint;
 mod error;
@@ -10,22 +13,22 @@ mod files;
 mod interface;
 mod java;
 mod listening;
-mod mariadb;
-mod mysql;
-mod notation;
+mod listing;
+mod log_format;
+mod mysql_family;
 mod postgres;
-mod refusals;
 mod registration;
 mod registry;
-mod scratch;
 mod setup;
 mod solr;
 mod sql_rules;
-mod tenancy;
 mod tls;
 mod unpack;
+mod validation;
 mod zookeeper;
 
+pub use databases::Account;
+pub use drill::{ClientError, DrillClient};
 pub use endpoint::Endpoint;
 pub use error::Error;
 pub use interface::Driver;
@@ -42,10 +45,9 @@ pub use interface::self_managed::{
 pub use interface::server::{Runner, Server};
 pub use interface::sql_server::{Databases, Purpose, SettingsSession, SqlServer};
 pub use listening::serve_each;
-pub use notation::{Notation, RowCounts, Transaction};
+pub use log_format::{LogFormat, RowCounts, Transaction};
 pub use postgres::unlogged::unlogged_tables;
-pub use registry::{PROFILES, client_command, connect_hint, notation, open, superuser};
-pub use scratch::{ClientError, Scratch};
+pub use registration::Dialect;
+pub use registry::{PROFILES, client_command, connect_hint, log_format, open, superuser};
 pub use setup::Setup;
-pub use tenancy::{Account, Dialect};
 pub use tls::Trust;

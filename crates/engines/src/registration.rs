@@ -1,8 +1,9 @@
 //! What each engine's folder provides to the registry.
 
 use quorate_api::{Address, EngineProfile};
+use quorate_protocol::{Keyring, Login};
 
-use crate::{Driver, Notation, Setup};
+use crate::{Driver, LogFormat, Setup};
 
 /// One engine of this build.
 pub(crate) struct Registration {
@@ -11,13 +12,25 @@ pub(crate) struct Registration {
     pub open: fn(Setup) -> Driver,
     pub client: ClientUsage,
     /// `None` for an engine that never has errant transactions to save.
-    pub notation: Option<Notation>,
+    pub log_format: Option<LogFormat>,
+}
+
+/// A dialect of SQL, with its wire protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// PostgreSQL.
+    Postgres,
+    /// MySQL and MariaDB.
+    MySql,
 }
 
 /// How a user logs in to an engine.
 pub(crate) enum ClientUsage {
     /// The profile's client program is a SQL shell.
     Shell {
+        dialect: Dialect,
+        /// The login that has every privilege.
+        superuser: fn(&Keyring) -> Login,
         /// The shell's arguments for an address and a user name.
         arguments: fn(&Address, &str) -> Vec<String>,
         /// The environment variable that the shell reads a password from.

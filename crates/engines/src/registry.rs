@@ -7,8 +7,9 @@ use quorate_api::{Address, EngineProfile};
 use quorate_protocol::{Keyring, Login};
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::mysql_family::{mariadb, mysql};
 use crate::registration::{ClientUsage, Registration};
-use crate::{Dialect, Driver, Notation, Setup, mariadb, mysql, postgres, solr, zookeeper};
+use crate::{Dialect, Driver, LogFormat, Setup, postgres, solr, zookeeper};
 
 /// Every engine that this build can run. A new engine is added here.
 const ENGINES: &[Registration] =
@@ -35,14 +36,22 @@ pub fn open(name: &str, setup: Setup) -> Option<Driver> {
 }
 
 /// How to read and print the transaction logs of the engine called `engine`.
-pub fn notation(engine: &str) -> Option<&'static Notation> {
-    find(engine)?.notation.as_ref()
+pub fn log_format(engine: &str) -> Option<&'static LogFormat> {
+    find(engine)?.log_format.as_ref()
+}
+
+/// The dialect of the engine called `engine`, if it speaks SQL.
+pub(crate) fn dialect(engine: &str) -> Option<Dialect> {
+    match find(engine)?.client {
+        ClientUsage::Shell { dialect, .. } => Some(dialect),
+        ClientUsage::Instructions(_) => None,
+    }
 }
 
 /// The login that has every privilege. On some engines that is the administrator's.
 pub fn superuser(engine: &str, keys: &Keyring) -> Login {
-    match Dialect::of(engine) {
-        Some(Dialect::MySql) => mysql::accounts::superuser(keys),
+    match find(engine).map(|engine| &engine.client) {
+        Some(ClientUsage::Shell { superuser, .. }) => superuser(keys),
         _ => keys.administrator.clone(),
     }
 }

@@ -82,9 +82,7 @@ impl Setup {
     /// Whether the member's own server, which speaks only TLS, presents the current certificate.
     pub(crate) async fn shows_certificate(&self) -> Result<bool, Error> {
         let handshake = async {
-            self.trust()
-                .shake_hands(TcpStream::connect(self.own_address().to_string()).await?)
-                .await
+            self.trust().handshake(TcpStream::connect(self.own_address().to_string()).await?).await
         };
         Ok(tls::is_current(handshake.await.map_err(|error| tls::failure(&error))?, &self.keys())
             .await)

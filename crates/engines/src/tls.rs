@@ -89,12 +89,12 @@ impl Trust {
         const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
         stream.write_all(&SSL_REQUEST).await?;
         match stream.read_u8().await? {
-            b'S' => self.shake_hands(stream).await,
+            b'S' => self.handshake(stream).await,
             _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it does not offer TLS now")),
         }
     }
 
-    pub(crate) async fn shake_hands(self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub(crate) async fn handshake(self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(
             CertificateDer::pem_slice_iter(self.authorities.as_bytes()).flatten(),

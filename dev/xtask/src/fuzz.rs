@@ -63,14 +63,14 @@ fn try_input(input: &dyn std::fmt::Debug, parse: impl FnOnce() -> Result<bool>) 
 }
 
 fn gtids(mutator: &mut Mutator, inputs: u32) -> Result<u32> {
-    let notation = quorate_engines::notation("mysql").context("MySQL has no notation")?;
-    let parse = notation.parse.context("it has no parser")?;
+    let log_format = quorate_engines::log_format("mysql").context("MySQL has no log format")?;
+    let parse = log_format.parse.context("it has no parser")?;
     let one = |_| {
         let seed = mutator.pick(&GTID_SETS);
         let text = mutator.text(seed);
         try_input(&text, || {
             let Ok(set) = parse(&text) else { return Ok(false) };
-            ensure!(parse(&(notation.print)(&set)?)? == set, "it is printed as another set");
+            ensure!(parse(&(log_format.print)(&set)?)? == set, "it is printed as another set");
             ensure!(set.without(&set).count() == 0 && set.union(&set).count() == set.count());
             Ok(true)
         })

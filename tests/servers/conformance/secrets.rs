@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use quorate_api::{OperationPhase, secret_keys};
-use quorate_engines::{Dialect, Scratch, Trust};
+use quorate_engines::{Dialect, DrillClient, Trust};
 use quorate_harness::{Cluster, Engine, Folder, Login, Process, Writer, eventually, files_holding};
 use quorate_protocol::Keyring;
 use serde_json::json;
@@ -193,7 +193,7 @@ fn only_the_new_password_replicates(shop: &Cluster, before: &Keyring, now: &Keyr
                 let (password, trust) =
                     (keys.peer_password.0.as_str().into(), Some(Trust::of(now)));
                 runtime
-                    .block_on(Scratch::open(dialect, &login.address, &user, &password, trust))
+                    .block_on(DrillClient::open(dialect, &login.address, &user, &password, trust))
                     .is_ok()
             });
             assert_eq!(is_taken, [false, true], "{user} on {}", member.name);

@@ -23,7 +23,7 @@ fn set() -> impl Strategy<Value = String> {
 }
 
 pub fn agree_with(server: &mut Session) -> Result<()> {
-    let notation = quorate_engines::notation("mysql").context("MySQL has no notation")?;
+    let log_format = quorate_engines::log_format("mysql").context("MySQL has no log format")?;
     let server = RefCell::new(server);
     let subtract = |from: &str, what: &str| {
         let answer = server
@@ -31,7 +31,7 @@ pub fn agree_with(server: &mut Session) -> Result<()> {
             .value::<String>(&format!("SELECT GTID_SUBTRACT('{from}', '{what}')"));
         answer.map_err(|error| TestCaseError::fail(format!("{error:#}")))
     };
-    let (parse, print) = (notation.parse.context("MySQL prints no sets")?, notation.print);
+    let (parse, print) = (log_format.parse.context("MySQL prints no sets")?, log_format.print);
     let runner =
         || TestRunner::new(Config { cases: 1000, failure_persistence: None, ..Config::default() });
 

@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use quorate_api::{DatabaseCluster, DatabaseOperation, Durability, Key, OperationSpec};
 use quorate_drill::load::{Client, Load};
 use quorate_drill::{Error as DrillError, Fault, Host, Report, Runner};
-use quorate_engines::{ClientError, Dialect, Scratch, Trust};
+use quorate_engines::{ClientError, Dialect, DrillClient, Trust};
 use quorate_operator::{Access, Store};
 use serde_json::json;
 
@@ -69,7 +69,7 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
         ClientError::Exists => Error::Refused(format!(
             "{why}: another drill is running, or one was killed. If none is running, drop that schema"
         )),
-        _ => Error::Failed(format!("cannot make the schema {}: {why}", Scratch::SCHEMA))
+        _ => Error::Failed(format!("cannot make the schema {}: {why}", DrillClient::SCHEMA))
             .advise("If it was made all the same, drop it."),
     })?;
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorate_api::{DatabaseCluster, Ordinal};
-use quorate_engines::{Notation, RowCounts, Transaction};
+use quorate_engines::{LogFormat, RowCounts, Transaction};
 use quorate_operator::AgentStream;
 use quorate_protocol::{Part, Saved, SavedId, SavedKind};
 use serde_json::{Value, json};
@@ -33,14 +33,14 @@ pub async fn errant(
     let (target, cluster) = session.cluster(name).await?;
     // One that has left may have saved transactions on another's volume.
     let ordinal = Ordinal::of(name, member).map_or_else(|| lookup::member(&cluster, member), Ok);
-    let notation = quorate_engines::notation(lookup::profile(&cluster)?.name);
+    let log_format = quorate_engines::log_format(lookup::profile(&cluster)?.name);
     let elsewhere = match lookup::profile(&cluster)?.kind {
         quorate_api::Kind::Group => {
             "; data that its group did not trust is in the folder \"superseded\" on the member's volume"
         }
         _ => "",
     };
-    let notation = notation
+    let log_format = log_format
         .ok_or_else(|| Error::Failed(format!("this engine saves no transactions{elsewhere}")))?;
     let sets = find(&*target, &cluster, ordinal.map_err(Error::Refused)?).await?;
     if sets.is_empty() {
@@ -48,11 +48,11 @@ pub async fn errant(
     }
     let (mut reports, mut texts) = (Vec::new(), Vec::new());
     for (keeper, saved) in sets {
-        let file = format!("{member}-{}.{}", saved.id.revision, notation.extension);
+        let file = format!("{member}-{}.{}", saved.id.revision, log_format.extension);
         let file = export.map(|folder| folder.join(file));
         let transactions =
-            fetch(&*target, &cluster, keeper, &saved, notation, file.as_deref()).await?;
-        let set = Set { keeper: keeper.name(name), saved, transactions, file, notation };
+            fetch(&*target, &cluster, keeper, &saved, log_format, file.as_deref()).await?;
+        let set = Set { keeper: keeper.name(name), saved, transactions, file, log_format };
         reports.push(set.json()?);
         texts.insert(0, set.text(member)?);
     }
@@ -106,7 +106,7 @@ async fn fetch(
     cluster: &DatabaseCluster,
     keeper: Ordinal,
     saved: &Saved,
-    notation: &Notation,
+    log_format: &LogFormat,
     export: Option<&Path>,
 ) -> Result<Vec<Transaction>, Error> {
     let download = async {
@@ -133,7 +133,7 @@ async fn fetch(
         None => Box::new(io::sink()),
     };
     let transactions =
-        (notation.read_logs)(&logs, &saved.transactions, &mut output).map_err(failed)?;
+        (log_format.read_logs)(&logs, &saved.transactions, &mut output).map_err(failed)?;
     output.flush().map_err(unwritable())?;
     Ok(transactions)
 }
@@ -153,12 +153,12 @@ struct Set {
     saved: Saved,
     transactions: Vec<Transaction>,
     file: Option<PathBuf>,
-    notation: &'static Notation,
+    log_format: &'static LogFormat,
 }
 
 impl Set {
     fn json(&self) -> Result<Value, Error> {
-        let print = |history| (self.notation.print)(history).map_err(failed);
+        let print = |history| (self.log_format.print)(history).map_err(failed);
         Ok(json!({
             "kind": self.saved.kind,
             "savedAt": self.saved.saved_at,
@@ -177,7 +177,7 @@ impl Set {
             SavedKind::Errant => format!("Errant transactions of {member}"),
             SavedKind::Tail => format!("A tail of {member}, which no client saw acknowledged"),
         };
-        let set = (self.notation.print)(transactions).map_err(failed)?;
+        let set = (self.log_format.print)(transactions).map_err(failed)?;
         let mut lines = vec![
             format!("{what}: {set}"),
             format!("Saved {} on {}.", render::clock(*saved_at), self.keeper),
@@ -189,7 +189,7 @@ impl Set {
         }
         let (unshown, lost) = (
             found.saturating_sub(MOST_ROWS),
-            (self.notation.print)(&self.saved.missing).map_err(failed)?,
+            (self.log_format.print)(&self.saved.missing).map_err(failed)?,
         );
         lines.extend((found == 0).then(|| "No commit was found in its logs.".to_owned()));
         lines.extend((unshown > 0).then(|| format!("And {unshown} more, which -o json lists.")));
@@ -198,7 +198,7 @@ impl Set {
             Some(file) => {
                 let file = file.to_string_lossy();
                 let word = shlex::try_quote(&file).unwrap_or_default();
-                format!("Exported. To see all: {}", (self.notation.viewer)(&word, transactions))
+                format!("Exported. To see all: {}", (self.log_format.viewer)(&word, transactions))
             }
             None => "--export FOLDER writes them out in full.".to_owned(),
         });

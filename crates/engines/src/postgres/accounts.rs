@@ -9,8 +9,8 @@ use quorate_protocol::{Keyring, Login};
 
 use super::PROFILE;
 use super::connection::{Connection, literal};
-use crate::refusals::Names;
 use crate::setup::is_accepted;
+use crate::validation::UsernameRules;
 use crate::{Error, Setup};
 
 /// The agent's role. Its comment holds the number of the last marker. Because of the `pg_` prefix
@@ -26,10 +26,10 @@ pub(super) const PEER: &str = "pg_quorate_peer";
 /// password.
 const ADMINISTRATOR: &str = "LOGIN SUPERUSER CONNECTION LIMIT -1 VALID UNTIL 'infinity'";
 
-const NAMES: Names = Names {
+const USERNAME_RULES: UsernameRules = UsernameRules {
     title: PROFILE.title,
     max_length: 63,
-    is_kept: |name| {
+    is_reserved: |name| {
         name.starts_with("quorate_")
             || name.starts_with("pg_")
             || ["public", "none"].contains(&name)
@@ -43,7 +43,9 @@ const PEER_FUNCTIONS: &str = "pg_ls_dir(text, boolean, boolean), pg_stat_file(te
 
 pub(super) fn refuse_administrator(username: &str, password: &str) -> Option<String> {
     let hashed = "PostgreSQL would take the password for a hash of one: give the password itself";
-    NAMES.refuse(username, password).or_else(|| looks_hashed(password).then(|| hashed.to_owned()))
+    USERNAME_RULES
+        .refuse(username, password)
+        .or_else(|| looks_hashed(password).then(|| hashed.to_owned()))
 }
 
 fn looks_hashed(password: &str) -> bool {

@@ -11,7 +11,7 @@ use quorate_protocol::TableCheck;
 use super::config::conninfo;
 use super::connection::{OPEN_DATABASES, column, flag, optional, password_for};
 use super::timelines::{self, Lineage};
-use super::{DATABASE, Postgres, accounts, folder, programs, shipment, slots, wal};
+use super::{DATABASE, Postgres, accounts, folder, log_archive, programs, slots, wal};
 use crate::files::spawn_blocking;
 use crate::unpack::untar_pipe;
 use crate::{Backups, Error, LogExporter, RecoveryTarget, Runner};
@@ -125,7 +125,7 @@ impl Backups for Postgres {
     }
 
     fn log_exporter(&self) -> Option<LogExporter> {
-        Some(shipment::export)
+        Some(log_archive::export)
     }
 
     async fn unpack(&self, _: &dyn Runner, input: PipeReader, into: &Path) -> Result<(), Error> {
@@ -141,7 +141,7 @@ impl Backups for Postgres {
         target: &RecoveryTarget,
     ) -> Result<(), Error> {
         let into = data.to_owned();
-        spawn_blocking(move || shipment::import(logs, &into)).await?;
+        spawn_blocking(move || log_archive::import(logs, &into)).await?;
         self.replay(runner, data, settings, target).await?;
         // Load no extension, because one might store these statements and the passwords in them.
         let options = ["--shared-preload-libraries="];

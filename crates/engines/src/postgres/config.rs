@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use quorate_api::{Address, DiskId, Password, Settings, parameter_key};
 
 use super::hba::{self, Gate};
-use super::opening::Startup;
+use super::startup::Startup;
 use super::{
     DATABASE, accounts, connection, folder, parameters, preload, slots, unprivileged, values,
 };
@@ -108,7 +108,7 @@ pub(super) struct Config {
     pub setup: Setup,
     /// The state that the running server was last given.
     pub state: RefCell<ConfigState>,
-    pub opening: Startup,
+    pub startup: Startup,
     pub volume_bytes: Cell<Option<u64>>,
     /// Whether commits were just told to wait for standbys, and sessions may not know that yet.
     pub acks_are_new: Cell<bool>,
@@ -122,7 +122,7 @@ impl Config {
         Self {
             setup,
             state,
-            opening: Startup::default(),
+            startup: Startup::default(),
             volume_bytes: None.into(),
             acks_are_new: false.into(),
             reload_lock: ().into(),

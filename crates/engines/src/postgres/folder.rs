@@ -9,7 +9,7 @@ use rustix::process::Pid;
 
 use super::timelines::{Lineage, history_name, segment_of};
 use super::{config, slots, unprivileged};
-use crate::mysql::unless_absent;
+use crate::files::unless_absent;
 
 const PID_FILE: &str = "postmaster.pid";
 

@@ -13,18 +13,18 @@ mod copy;
 mod folder;
 mod hba;
 // The library is a crate of its own. This line only lets `cargo fmt` find it.
+pub(crate) mod databases;
 #[cfg(false)]
 mod library;
-mod opening;
+mod log_archive;
 mod parameters;
-mod peer;
 mod preload;
 mod programs;
 mod reading;
+mod remote_session;
 mod session;
-mod shipment;
 mod slots;
-pub(crate) mod tenancy;
+mod startup;
 mod timelines;
 pub(crate) mod unlogged;
 mod unprivileged;
@@ -49,10 +49,10 @@ use self::config::{Config, ConfigState};
 use self::connection::Connection;
 use self::hba::Gate;
 use crate::comparison::Comparable;
-use crate::registration::{ClientUsage, Registration};
+use crate::registration::{ClientUsage, Dialect, Registration};
 use crate::setup::is_accepted;
 use crate::{
-    Backups, CopyMethod, Databases, Driver, Error, Maintenance, Notation, Purpose, RemoteSession,
+    Backups, CopyMethod, Databases, Driver, Error, LogFormat, Maintenance, Purpose, RemoteSession,
     ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer, tls,
 };
 
@@ -91,6 +91,8 @@ pub(crate) const ENGINE: Registration = Registration {
     profile: &PROFILE,
     open: |setup| Driver::Replicated(Rc::new(Postgres { config: Rc::new(Config::new(setup)) })),
     client: ClientUsage::Shell {
+        dialect: Dialect::Postgres,
+        superuser: |keys| keys.administrator.clone(),
         arguments: |address, username| {
             let port = address.port.to_string();
             ["-h", &address.host, "-p", &port, "-U", username, "-d", DATABASE]
@@ -100,7 +102,7 @@ pub(crate) const ENGINE: Registration = Registration {
         password_variable: "PGPASSWORD",
         password_prompt: "-W",
     },
-    notation: Some(Notation {
+    log_format: Some(LogFormat {
         parse: None,
         print: timelines::print,
         read_logs: wal::read,
@@ -175,7 +177,7 @@ impl Server for Postgres {
     }
 
     fn on_log_line(&self, line: &str) {
-        self.config.opening.on_log_line(line);
+        self.config.startup.on_log_line(line);
     }
 
     fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
@@ -280,7 +282,7 @@ impl ReplicatedEngine for Postgres {
         let lowers_limits = purpose == Purpose::Primary
             && control.ended_as_primary
             && self.config.is_raised_to_minimum(data, &standby)?;
-        let as_primary = self.config.opening.begin(data)? || lowers_limits;
+        let as_primary = self.config.startup.begin(data)? || lowers_limits;
         folder::prepare_for_start(data, !as_primary)?;
         let gate = if as_primary { Gate::Shut } else { standby.gate };
         let state = ConfigState {
@@ -297,7 +299,7 @@ impl ReplicatedEngine for Postgres {
         data: &Path,
         primary: Option<&Address>,
     ) -> Result<Option<String>, Error> {
-        self.config.opening.assist_startup(&self.config, data, primary)
+        self.config.startup.assist_startup(&self.config, data, primary)
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {
@@ -307,7 +309,7 @@ impl ReplicatedEngine for Postgres {
     }
 
     async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
-        Ok(Box::new(peer::PostgresRemote::open(address, self.setup()).await?))
+        Ok(Box::new(remote_session::PostgresRemote::open(address, self.setup()).await?))
     }
 
     fn copy_method(&self) -> CopyMethod<'_> {
@@ -320,9 +322,9 @@ impl Databases for Postgres {
     async fn manage_database(
         &self,
         data: &Path,
-        tenancy: &DatabaseAndOwner,
+        database: &DatabaseAndOwner,
         action: DatabaseAction,
     ) -> Result<DatabaseState, Error> {
-        tenancy::manage_database(data, self.setup(), tenancy, action).await
+        databases::manage_database(data, self.setup(), database, action).await
     }
 }

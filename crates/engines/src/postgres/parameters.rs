@@ -3,7 +3,7 @@
 use quorate_api::{Scalar, parameter_key};
 
 use super::{hba, values};
-use crate::refusals;
+use crate::validation;
 
 /// A parameter that must be at least as high on a standby as on its primary.
 pub(super) struct Limit {
@@ -98,7 +98,7 @@ pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
             "acknowledged writes could be lost; use on or remote_apply, or choose with spec.durability".into(),
         ),
         _ if has_fixed_value(name, value) => None,
-        _ => refusals::reserved(RESERVED, &key),
+        _ => validation::reserved(RESERVED, &key),
     }
 }
 

@@ -13,7 +13,7 @@ use super::config::{self, Config, ConfigState};
 use super::connection::{Connection, column, literal, optional, password_for};
 use super::hba::Gate;
 use super::reading::{self, Backlog};
-use super::{accounts, folder, opening, slots, timelines, variables, wal};
+use super::{accounts, folder, slots, startup, timelines, variables, wal};
 use crate::{Error, Link, Logs, Reading, Session, SettingsSession};
 
 pub(super) struct PostgresSession {
@@ -165,7 +165,7 @@ impl Session for PostgresSession {
             let message = format!("it is on timeline {} already", lineage.timeline());
             return Err(Error::Statement { step: STEP, message });
         }
-        opening::record_promotion(&self.data, timeline)?;
+        startup::record_promotion(&self.data, timeline)?;
         folder::write_history_files(&self.data, &lineage, timeline - 1)?;
         // `pg_promote(true)` would wait too, but it checks only ten times a second.
         self.run(STEP, "SELECT pg_promote(false) WHERE pg_is_in_recovery()").await?;

@@ -9,7 +9,7 @@ use quorate_protocol::Login;
 
 use super::{PROFILE, elections, links, repositories};
 use crate::files::replace_private;
-use crate::refusals::reserved;
+use crate::validation::reserved;
 use crate::{Setup, java};
 
 /// The folder of the cores.

@@ -30,8 +30,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::client::Client;
 use self::ensemble::Ensemble;
-use crate::refusals::Names;
 use crate::registration::{ClientUsage, Registration};
+use crate::validation::UsernameRules;
 use crate::{
     CollectionBackups, Driver, Error, Health, ReadBack, SelfManagedEngine, Server, Setup, java,
     zookeeper,
@@ -58,12 +58,17 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     refuse_parameter: config::refuse,
     refuse_administrator: |name, password| {
         let trimmed = "Solr drops the spaces around a password: remove them";
-        NAMES.refuse(name, password).or((password.trim() != password).then(|| trimmed.to_owned()))
+        USERNAME_RULES
+            .refuse(name, password)
+            .or((password.trim() != password).then(|| trimmed.to_owned()))
     },
 };
 
-const NAMES: Names =
-    Names { title: PROFILE.title, max_length: 64, is_kept: |name| name == security::AGENT };
+const USERNAME_RULES: UsernameRules = UsernameRules {
+    title: PROFILE.title,
+    max_length: 64,
+    is_reserved: |name| name == security::AGENT,
+};
 
 /// Time for the other nodes to hear that one is gone. The shards that it leads take no writes then.
 const NEWS: Duration = Duration::from_millis(600);
@@ -84,7 +89,7 @@ pub(crate) const ENGINE: Registration = Registration {
         let (options, scheme) = if tls { ("--cacert ca.crt ", "https") } else { ("", "http") };
         format!("curl {options}-u {username} {scheme}://{address}/solr/admin/info/health")
     }),
-    notation: None,
+    log_format: None,
 };
 
 struct Solr {
@@ -161,7 +166,7 @@ impl SelfManagedEngine for Solr {
             .ok_or_else(|| Error::Connect("its ensemble is not known yet".into()))?;
         let keys = self.setup.keys();
         let ensemble = Ensemble::open(connection, &self.setup, &self.tunnel).await?;
-        NAMES.of(&keys.administrator)?;
+        USERNAME_RULES.check(&keys.administrator)?;
         // Before the server starts, so that it never listens without logins.
         ensemble.amend("security.json", |it| security::admit(it, &keys)).await?;
         let scheme = if outfit.tls { "https" } else { "http" };

@@ -11,7 +11,7 @@ use quorate_api::{ArchiveAccess, Destination, Scheme};
 
 use super::links;
 use crate::files::replace_private;
-use crate::mysql::unless_absent;
+use crate::files::unless_absent;
 use crate::{CollectionTransfer, Error};
 
 /// Solr opens a repository anew for each request, and reads these then.

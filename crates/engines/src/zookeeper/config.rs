@@ -9,7 +9,7 @@ use quorate_api::{Address, Ordinal, Scalar, Settings, suggest};
 use quorate_protocol::{Assignment, Keyring};
 
 use crate::files::replace_private;
-use crate::refusals::reserved;
+use crate::validation::reserved;
 use crate::{Setup, java};
 
 pub(super) const ID: &str = "myid";

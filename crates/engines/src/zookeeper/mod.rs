@@ -22,8 +22,8 @@ use zookeeper_client::{Acl, AuthId, EnsembleUpdate, Permission};
 
 pub(crate) use self::client::Session;
 pub(crate) use self::tunnel::Tunnel;
-use crate::refusals::Names;
 use crate::registration::{ClientUsage, Registration};
+use crate::validation::UsernameRules;
 use crate::{
     CollectionBackups, Driver, Error, Health, ReadBack, SelfManagedEngine, Server, Setup, java,
 };
@@ -47,17 +47,18 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     sql: None,
     refuse_parameter: config::refuse,
-    refuse_administrator: |name, password| NAMES.refuse(name, password),
+    refuse_administrator: |name, password| USERNAME_RULES.refuse(name, password),
 };
 
-const NAMES: Names = Names { title: PROFILE.title, max_length: 64, is_kept: |_| false };
+const USERNAME_RULES: UsernameRules =
+    UsernameRules { title: PROFILE.title, max_length: 64, is_reserved: |_| false };
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) const ENGINE: Registration = Registration {
     profile: &PROFILE,
     open: |setup| Driver::SelfManaged(Rc::new(ZooKeeper { setup, life: RefCell::default() })),
     client: ClientUsage::Instructions(hint),
-    notation: None,
+    log_format: None,
 };
 
 fn hint(address: &Address, username: &str, tls: bool) -> String {

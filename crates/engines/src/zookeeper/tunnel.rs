@@ -129,7 +129,7 @@ impl Route {
         let trust = Trust::new(name, keys.ensemble_authority.as_deref().unwrap_or_default());
         let server = TcpStream::connect(&host).await?;
         server.set_nodelay(true)?;
-        let server = trust.shake_hands(server).await;
+        let server = trust.handshake(server).await;
         let invalid =
             server.as_ref().err().filter(|error| error.kind() == io::ErrorKind::InvalidData);
         refusal.send_replace(

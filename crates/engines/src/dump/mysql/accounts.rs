@@ -6,8 +6,8 @@ use crate::dump::tokens::{
     Cursor, Kind, Statement, Token, position_of, position_outside_parentheses, render_text,
     split_list,
 };
-use crate::mysql::accounts::ACCOUNT_PREFIX;
-use crate::mysql::privileges;
+use crate::mysql_family::shared::accounts::ACCOUNT_PREFIX;
+use crate::mysql_family::shared::privileges;
 
 /// Accounts that a server, its package or its image makes for itself.
 const SERVER_INTERNAL: [&str; 7] = [

@@ -6,7 +6,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use crate::Endpoint;
 use crate::dump::tokens::Syntax;
 use crate::dump::{Error, LogPosition};
-use crate::mysql::gtid;
+use crate::mysql_family::mysql::gtid;
 
 /// The mode that the loader's own statements are written for. No limit that users have set for
 /// their applications may end a long statement.

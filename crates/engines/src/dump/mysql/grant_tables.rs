@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::accounts::{Account, Change, Level};
 use super::statement::quote;
 use super::system_rows::{Row, SystemRows};
-use crate::mysql::connection::literal;
+use crate::mysql_family::shared::connection::literal;
 
 /// MariaDB's global privileges, in the order of their bits in `global_priv`.
 const MARIADB_PRIVILEGES: &str = "SELECT,INSERT,UPDATE,DELETE,CREATE,DROP,RELOAD,SHUTDOWN,PROCESS,\

@@ -5,7 +5,7 @@ use super::accounts::Account;
 use super::settings::known_modes;
 use super::statement::{Object, is_system, quote};
 use super::system_rows::{Row, SystemRows};
-use crate::mysql::connection::literal;
+use crate::mysql_family::shared::connection::literal;
 
 /// A routine or an event.
 #[derive(Debug)]

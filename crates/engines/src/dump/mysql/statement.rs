@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::dump::Error;
 use crate::dump::tokens::{Cursor, Statement, Token, split_list};
-pub(super) use crate::mysql::connection::identifier as quote;
+pub(super) use crate::mysql_family::shared::connection::identifier as quote;
 
 /// Whether a database belongs to the server. On Linux, `SYS` and `MySQL` are ordinary names.
 pub(super) fn is_system(database: &str) -> bool {

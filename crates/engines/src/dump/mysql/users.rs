@@ -7,8 +7,8 @@ use super::accounts::{Account, Change, Level};
 use super::connection::Connection;
 use super::statement::quote;
 use crate::dump::{Error, Report, some_of};
-use crate::mysql::connection::literal;
-use crate::mysql::privileges::{WRITES, database_pattern};
+use crate::mysql_family::shared::connection::literal;
+use crate::mysql_family::shared::privileges::{WRITES, database_pattern};
 
 const GRANT_OPTION: &str = "GRANT OPTION";
 
