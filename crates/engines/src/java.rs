@@ -1,4 +1,5 @@
-//! The files that a Java server is configured by. Whatever text goes into them stays text.
+//! The command and the configuration files of a Java server. All values are escaped, so that none
+//! can become another property or argument.
 
 use std::fmt::Write;
 use std::io;
@@ -8,22 +9,27 @@ use std::process::Command;
 use crate::Setup;
 use crate::files::replace_private;
 
-/// A pod that is made anew has another address under the same name.
-const SECURITY: &str = "networkaddress.cache.ttl=2\nnetworkaddress.cache.negative.ttl=1\n";
+/// Shortens Java's DNS cache, because a replaced pod has a new address under the same name.
+const DNS_CACHING: &str = "networkaddress.cache.ttl=2\nnetworkaddress.cache.negative.ttl=1\n";
 
-/// The rest is for the page cache, and for what the machine keeps beside its heap.
+/// The heap's share of a member's memory. The rest is for the page cache and the JVM's other
+/// memory.
 const HEAP_PERCENT: u64 = 50;
-const USUAL_HEAP_MIB: u64 = 512;
+const DEFAULT_HEAP_MIB: u64 = 512;
 
 pub(crate) fn heap_mib(setup: &Setup) -> u64 {
-    setup.memory_bytes.map_or(USUAL_HEAP_MIB, |bytes| ((bytes >> 20) * HEAP_PERCENT / 100).max(16))
+    setup
+        .memory_bytes
+        .map_or(DEFAULT_HEAP_MIB, |bytes| ((bytes >> 20) * HEAP_PERCENT / 100).max(16))
 }
 
 /// A `.properties` file.
 pub(crate) fn properties<'a>(all: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let escape = |text: &str| {
         text.encode_utf16().fold(String::new(), |mut out, unit| {
-            let plain = |it: &char| it.is_ascii_alphanumeric() || "._-,/*+".contains(*it);
+            let plain = |character: &char| {
+                character.is_ascii_alphanumeric() || "._-,/*+".contains(*character)
+            };
             match char::from_u32(unit.into()).filter(plain) {
                 Some(character) => out.push(character),
                 None => drop(write!(out, "\\u{unit:04x}")),
@@ -34,7 +40,7 @@ pub(crate) fn properties<'a>(all: impl IntoIterator<Item = (&'a str, &'a str)>) 
     all.into_iter().map(|(key, value)| format!("{}={}\n", escape(key), escape(value))).collect()
 }
 
-/// A word in a file of arguments.
+/// Quotes one argument for a Java `@argfile`.
 fn quote(word: &str) -> String {
     format!(
         "\"{}\"",
@@ -42,8 +48,10 @@ fn quote(word: &str) -> String {
     )
 }
 
-/// The vendor's script, with these system properties. The scripts split their own variables into
-/// words, so these go past them, in a file in `folder` that Java itself reads.
+/// The command that runs the vendor's start script with these system properties.
+///
+/// The scripts split their own option variables at spaces. So the properties bypass them, in an
+/// argument file in `folder` that Java reads itself.
 pub(crate) fn command(
     setup: &Setup,
     script: &str,
@@ -51,7 +59,7 @@ pub(crate) fn command(
     properties: &[(&str, String)],
 ) -> io::Result<Command> {
     let (security, arguments) = (folder.join("java.security"), folder.join("java.arguments"));
-    replace_private(&security, SECURITY)?;
+    replace_private(&security, DNS_CACHING)?;
     let ours = [
         ("java.security.properties", security.display().to_string()),
         ("file.encoding", "UTF-8".into()),
@@ -67,17 +75,19 @@ pub(crate) fn command(
     Ok(command)
 }
 
-/// The line of a stack trace that says what happened.
+/// The error in a line of the server's output, if the line states one. Of a stack trace, that is
+/// the exception and its causes.
 pub(crate) fn parse_error(line: &str) -> Option<&str> {
     let line = line.trim_start_matches("Caused by: ");
     if line.contains("java.lang.OutOfMemoryError") {
         return Some("Java ran out of memory: give it more in spec.resources");
     }
-    let class = line.split(": ").next().filter(|it| !it.contains(char::is_whitespace));
-    let is_thrown = class.is_some_and(|it| it.ends_with("Exception") || it.ends_with("Error"));
+    let class = line.split(": ").next().filter(|class| !class.contains(char::is_whitespace));
+    let is_thrown =
+        class.is_some_and(|class| class.ends_with("Exception") || class.ends_with("Error"));
     let is_fatal = ["Error: ", "Error occurred ", "Exception in thread", "ERROR: "]
         .iter()
-        .any(|it| line.starts_with(it));
+        .any(|prefix| line.starts_with(prefix));
     (is_thrown || is_fatal).then(|| &line[..line.floor_char_boundary(300)])
 }
 

@@ -1,5 +1,8 @@
-//! Backups and restores of collections. Solr runs each as a request that outlives whoever made it,
-//! under a name that follows from the backup, so whoever comes next can go on waiting for it.
+//! Backups and restores of collections.
+//!
+//! Solr runs each as an asynchronous request, which outlives the agent that submitted it. The
+//! request's ID is derived from the backup's name, so the next coordinator can go on waiting for
+//! it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,24 +19,25 @@ use super::client::{COLLECTIONS, failure};
 use super::{Solr, repositories};
 use crate::{CollectionBackups, CollectionTransfer, Error};
 
-const POLL: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
-/// How long a request may be unknown, or the server silent, before the attempt is given up.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long Solr may not know a request, or not answer, before the attempt fails.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The node in which Solr keeps all aliases. Its own backups leave them out.
+/// The ZooKeeper node in which Solr keeps all aliases. Solr's own backups leave them out.
 const ALIASES: &str = "aliases.json";
 
-/// Adds the aliases of a backup that lead only to its collections. An alias may lead through one other.
+/// Adds to `stored` those of a backup's `aliases` that resolve only to the restored `collections`.
+/// An alias may resolve through one other alias.
 fn add_aliases(stored: &mut Map<String, Value>, aliases: &Value, collections: &[String]) {
     let targets =
         |alias: &str| Some(aliases["collection"][alias].as_str()?.split(',').map(str::trim));
     let is_restored = |name: &str| collections.iter().any(|restored| restored == name);
-    let leads_on =
+    let resolves_to_restored =
         |name: &str| is_restored(name) || targets(name).is_some_and(|mut all| all.all(is_restored));
     for section in ["collection", "collection_metadata"] {
         for (alias, value) in aliases[section].as_object().into_iter().flatten() {
-            if targets(alias).is_some_and(|mut all| all.all(leads_on))
+            if targets(alias).is_some_and(|mut all| all.all(resolves_to_restored))
                 && let Value::Object(known) = stored.entry(section).or_insert(json!({}))
             {
                 known.entry(alias).or_insert(value.clone());
@@ -50,14 +54,15 @@ enum Status {
     Failed(String),
 }
 
-/// One collection's request.
+/// The asynchronous request that backs up or restores one collection.
 struct Request<'a> {
     solr: &'a Solr,
     step: &'static str,
     action: &'static str,
     collection: &'a str,
     id: String,
-    place: [String; 3],
+    /// The values of the parameters `repository`, `location` and `name`.
+    location_parameters: [String; 3],
 }
 
 impl<'a> Request<'a> {
@@ -74,24 +79,24 @@ impl<'a> Request<'a> {
             action,
             collection: transfer.collection,
             id,
-            place: repositories::locate(transfer, solr.life()?.is_confined)?,
+            location_parameters: repositories::locate(transfer, solr.process()?.uses_links)?,
         })
     }
 
     async fn send(&self, action: &str, more: &[(&str, &str)]) -> Result<Value, Error> {
-        let [repository, location, name] = &self.place;
+        let [repository, location, name] = &self.location_parameters;
         let query = [
             ("action", action),
             ("repository", repository),
             ("location", location),
             ("name", name),
         ];
-        self.solr.life()?.client.order(self.step, COLLECTIONS, &[&query, more].concat()).await
+        self.solr.process()?.client.change(self.step, COLLECTIONS, &[&query, more].concat()).await
     }
 
     async fn submit(&self) -> Result<(), Error> {
-        // An ID stays taken until its status is deleted, even if that is lost.
-        self.forget().await;
+        // A request ID stays in use until its status is deleted, even if Solr has lost the request.
+        self.delete_status().await;
         match self.send(self.action, &[("collection", self.collection), ("async", &self.id)]).await
         {
             Err(Error::Statement { message, .. }) if message.contains("Error loading class") => {
@@ -104,66 +109,64 @@ impl<'a> Request<'a> {
         }
     }
 
-    async fn about(&self, action: &str) -> Result<Value, Error> {
+    async fn ask_about(&self, action: &str) -> Result<Value, Error> {
         let query = [("action", action), ("requestid", &self.id)];
-        self.solr.life()?.client.ask(self.step, COLLECTIONS, &query).await
+        self.solr.process()?.client.read(self.step, COLLECTIONS, &query).await
     }
 
     async fn status(&self) -> Result<Status, Error> {
-        let answer = self.about("REQUESTSTATUS").await?;
+        let answer = self.ask_about("REQUESTSTATUS").await?;
         Ok(match (answer["status"]["state"].as_str(), failure(&answer)) {
             (Some("notfound"), _) => Status::Unknown,
             (Some("submitted" | "running"), _) => Status::Running,
             (Some("completed"), None) => Status::Completed,
-            (_, words) => Status::Failed(words.unwrap_or("Solr gives no reason".into())),
+            (_, message) => Status::Failed(message.unwrap_or("Solr gives no reason".into())),
         })
     }
 
-    /// Solr drops old statuses by itself, so a failure here does no harm.
-    async fn forget(&self) {
-        self.about("DELETESTATUS").await.ok();
+    /// Deletes the request's status. Solr drops old statuses by itself, so a failure does no harm.
+    async fn delete_status(&self) {
+        self.ask_about("DELETESTATUS").await.ok();
     }
 
-    /// Waits for its end. `has_arrived` is asked when Solr no longer knows of it.
-    async fn follow(
-        &self,
-        has_arrived: impl AsyncFn() -> bool,
-    ) -> Result<Result<(), String>, Error> {
-        let mut heard = Instant::now();
+    /// Waits until the request ends, and returns Solr's outcome. If Solr no longer knows the
+    /// request, `is_complete` decides whether it succeeded.
+    async fn wait(&self, is_complete: impl AsyncFn() -> bool) -> Result<Result<(), String>, Error> {
+        let mut last_seen_running = Instant::now();
         loop {
             match self.status().await {
                 Ok(Status::Completed) => return Ok(Ok(())),
-                Ok(Status::Failed(words)) => return Ok(Err(words)),
-                Ok(Status::Running) => heard = Instant::now(),
-                Ok(Status::Unknown) if has_arrived().await => return Ok(Ok(())),
-                Ok(Status::Unknown) if heard.elapsed() > PATIENCE => {
+                Ok(Status::Failed(message)) => return Ok(Err(message)),
+                Ok(Status::Running) => last_seen_running = Instant::now(),
+                Ok(Status::Unknown) if is_complete().await => return Ok(Ok(())),
+                Ok(Status::Unknown) if last_seen_running.elapsed() > SILENCE_TIMEOUT => {
                     return Ok(Err(
                         "Solr has forgotten the request, and did not complete it".into()
                     ));
                 }
-                Err(error) if heard.elapsed() > PATIENCE => return Err(error),
+                Err(error) if last_seen_running.elapsed() > SILENCE_TIMEOUT => return Err(error),
                 Ok(Status::Unknown) | Err(_) => {}
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    fn failed(&self, words: &str) -> Error {
-        Error::Statement { step: self.step, message: format!("{}: {words}", self.collection) }
+    fn failed(&self, message: &str) -> Error {
+        Error::Statement { step: self.step, message: format!("{}: {message}", self.collection) }
     }
 }
 
 #[async_trait(?Send)]
 impl CollectionBackups for Solr {
-    fn set_access(&self, data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
-        repositories::set_access(data, vault)
+    fn set_access(&self, data: &Path, access: Option<&ArchiveAccess>) -> io::Result<()> {
+        repositories::set_access(data, access)
     }
 
     async fn names(&self) -> Result<Vec<String>, Error> {
         let mut answer = self
-            .life()?
+            .process()?
             .client
-            .ask("list the collections", COLLECTIONS, &[("action", "LIST")])
+            .read("list the collections", COLLECTIONS, &[("action", "LIST")])
             .await?;
         serde_json::from_value(answer["collections"].take())
             .map_err(|error| Error::Parse(error.to_string()))
@@ -173,20 +176,24 @@ impl CollectionBackups for Solr {
         let request = Request::new(self, "back up a collection", "BACKUP", transfer)?;
         // Solr lists a backup once it has written the last file of it.
         let is_stored = async || {
-            request.send("LISTBACKUP", &[]).await.is_ok_and(|it| it["backups"][0].is_object())
+            request
+                .send("LISTBACKUP", &[])
+                .await
+                .is_ok_and(|listing| listing["backups"][0].is_object())
         };
         if request.status().await? == Status::Unknown && !is_stored().await {
-            // A backup has only what was committed, and not all that was acknowledged.
+            // A backup includes only committed writes, and an acknowledged write may not be
+            // committed yet.
             let query = [("commit", "true"), ("openSearcher", "false")];
-            self.life()?
+            self.process()?
                 .client
-                .order("commit", &format!("{}/update", transfer.collection), &query)
+                .change("commit", &format!("{}/update", transfer.collection), &query)
                 .await?;
             request.submit().await?;
         }
-        let outcome = request.follow(is_stored).await?;
-        request.forget().await;
-        outcome.map_err(|words| request.failed(&words))
+        let outcome = request.wait(is_stored).await?;
+        request.delete_status().await;
+        outcome.map_err(|message| request.failed(&message))
     }
 
     fn missing_from_backup(
@@ -196,59 +203,67 @@ impl CollectionBackups for Solr {
     ) -> Option<String> {
         collections.iter().find_map(|name| {
             let has = |part: &str| {
-                files.keys().any(|it| it.starts_with(&format!("{name}/{name}/{part}")))
+                files.keys().any(|path| path.starts_with(&format!("{name}/{name}/{part}")))
             };
-            let is_whole =
+            let is_complete =
                 ["backup_", "index/", "shard_backup_metadata/", "zk_backup_"].into_iter().all(has);
-            (!is_whole).then(|| format!("files of {name}"))
+            (!is_complete).then(|| format!("files of {name}"))
         })
     }
 
     async fn restore(&self, transfer: &CollectionTransfer<'_>) -> Result<(), Error> {
         let request = Request::new(self, "restore a collection", "RESTORE", transfer)?;
-        let exists =
-            async || Ok::<_, Error>(self.names().await?.iter().any(|it| it == transfer.collection));
+        let exists = async || {
+            Ok::<_, Error>(self.names().await?.iter().any(|name| name == transfer.collection))
+        };
         if request.status().await? == Status::Unknown {
             if exists().await? {
                 return Err(Error::Unsound(format!(
-                    "its ensemble has a collection {} already",
+                    "the ensemble has a collection {} already",
                     transfer.collection
                 )));
             }
             request.submit().await?;
         }
-        // The status stays, because only that shows that the collection is whole.
-        let Err(words) = request.follow(async || false).await? else { return Ok(()) };
+        // After success the request's status is not deleted, because nothing else shows that the
+        // collection is complete.
+        let Err(message) = request.wait(async || false).await? else { return Ok(()) };
         if exists().await? {
             let query = [("action", "DELETE"), ("name", transfer.collection)];
-            self.life()?.client.order("delete half a collection", COLLECTIONS, &query).await?;
+            self.process()?
+                .client
+                .change("delete a partly restored collection", COLLECTIONS, &query)
+                .await?;
         }
-        request.forget().await;
-        Err(request.failed(&words))
+        request.delete_status().await;
+        Err(request.failed(&message))
     }
 
     async fn aliases(&self) -> Result<Value, Error> {
-        self.life()?.ensemble.read(ALIASES).await
+        self.process()?.ensemble.read(ALIASES).await
     }
 
     async fn restore_aliases(&self, aliases: &Value, collections: &[String]) -> Result<(), Error> {
-        let life = self.life()?;
-        life.ensemble.amend(ALIASES, |stored| add_aliases(stored, aliases, collections)).await
+        let process = self.process()?;
+        process
+            .ensemble
+            .update_json(ALIASES, |stored| add_aliases(stored, aliases, collections))
+            .await
     }
 
     async fn check_tables(&self) -> Result<TableCheck, Error> {
-        let mut found =
+        let mut check =
             TableCheck { method: "a query of every shard".into(), ..TableCheck::default() };
         for name in self.names().await? {
             let query = [("q", "*:*"), ("rows", "1"), ("shards.tolerant", "false")];
-            found.tables += 1;
+            check.tables += 1;
             if let Err(error) =
-                self.life()?.client.order("query", &format!("{name}/select"), &query).await
+                self.process()?.client.change("query", &format!("{name}/select"), &query).await
             {
-                found.fault(format!("{name}: {error}"));
+                check.fault(format!("{name}: {error}"));
             }
         }
-        Ok(found)
+        Ok(check)
     }
 }
 

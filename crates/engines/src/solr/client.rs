@@ -8,14 +8,14 @@ use quorate_api::Password;
 use reqwest::{Certificate, Response, StatusCode, Url};
 use serde_json::Value;
 
-use super::security::AGENT;
+use super::security::AGENT_USER;
 use crate::setup::is_accepted;
 use crate::{Error, Setup};
 
-const READING: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The server gives a change up after three minutes, and says why.
-const CHANGE: Duration = Duration::from_secs(200);
+/// Solr abandons a change after three minutes and says why, so the client waits longer than that.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(200);
 
 pub(super) const COLLECTIONS: &str = "admin/collections";
 const HEALTH: &str = "admin/info/health";
@@ -29,49 +29,55 @@ pub(super) struct Client {
 }
 
 /// The start of a message that may be a whole stack trace.
-fn gist(words: &str) -> &str {
-    let line = words.trim().lines().next().unwrap_or_default();
+fn first_line(message: &str) -> &str {
+    let line = message.trim().lines().next().unwrap_or_default();
     &line[..line.floor_char_boundary(400)]
 }
 
-/// Why a change failed. One that fails on another server is still answered with 200.
+/// The error message in an answer, if it has one. A change that failed on another server is still
+/// answered with status 200.
 pub(super) fn failure(answer: &Value) -> Option<String> {
-    let of_others = answer["failure"].as_object().and_then(|all| all.values().next());
+    let on_other_servers = answer["failure"].as_object().and_then(|all| all.values().next());
     let mut all = [
-        of_others.unwrap_or(&answer["failure"]),
+        on_other_servers.unwrap_or(&answer["failure"]),
         &answer["exception"]["msg"],
         &answer["error"]["msg"],
     ]
     .into_iter();
-    let words = all.find(|it| !it.is_null())?;
-    Some(gist(&words.as_str().map_or_else(|| words.to_string(), str::to_owned)).to_owned())
+    let message = all.find(|value| !value.is_null())?;
+    Some(
+        first_line(&message.as_str().map_or_else(|| message.to_string(), str::to_owned)).to_owned(),
+    )
 }
 
-fn broken(error: reqwest::Error) -> Error {
-    let cause = std::iter::successors(error.source(), |it| (*it).source()).last();
+fn connection_error(error: reqwest::Error) -> Error {
+    let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     Error::Connect(cause.map_or_else(|| error.to_string(), ToString::to_string))
 }
 
-fn shut_out() -> Error {
+fn access_denied() -> Error {
     Error::Denied(format!(
-        "security.json no longer lets {AGENT} do everything; restart one member to mend that"
+        "security.json no longer lets {AGENT_USER} do everything; restart one member to restore that"
     ))
 }
 
 impl Client {
     pub fn new(scheme: &str, setup: &Setup) -> Result<Self, Error> {
-        let (keys, own) = (setup.keys(), setup.own_address());
-        let trusted =
-            Certificate::from_pem_bundle(keys.authorities().as_bytes()).map_err(broken)?;
-        let here =
-            own.to_string().parse::<SocketAddr>().map_err(|it| Error::Parse(it.to_string()))?;
+        let keys = setup.keys();
+        let own = setup.own_address();
+        let trusted = Certificate::from_pem_bundle(keys.authorities().as_bytes())
+            .map_err(connection_error)?;
+        let socket_address = own
+            .to_string()
+            .parse::<SocketAddr>()
+            .map_err(|error| Error::Parse(error.to_string()))?;
         let http = reqwest::Client::builder().no_proxy().tls_certs_only(trusted);
         Ok(Self {
             http: http
-                .resolve(&keys.server_name, here)
-                .pool_idle_timeout(READING)
+                .resolve(&keys.server_name, socket_address)
+                .pool_idle_timeout(READ_TIMEOUT)
                 .build()
-                .map_err(broken)?,
+                .map_err(connection_error)?,
             base: format!("{scheme}://{}:{}/solr", keys.server_name, own.port),
             setup: setup.clone(),
         })
@@ -82,12 +88,12 @@ impl Client {
         url: &Url,
         user: &str,
         password: &Password,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Response, Error> {
         let request = self.http.get(url.clone()).basic_auth(user, Some(&password.0));
-        let response = request.timeout(patience).send().await.map_err(broken)?;
+        let response = request.timeout(timeout).send().await.map_err(connection_error)?;
         match response.status() {
-            StatusCode::UNAUTHORIZED => Err(shut_out()),
+            StatusCode::UNAUTHORIZED => Err(access_denied()),
             _ => Ok(response),
         }
     }
@@ -97,27 +103,29 @@ impl Client {
         url.map_err(|error| Error::Parse(error.to_string()))
     }
 
-    /// Whether the server takes that password.
+    /// Whether the server accepts this login.
     pub async fn accepts(&self, user: &str, password: &Password) -> Result<bool, Error> {
-        is_accepted(self.get(&self.url(HEALTH, &[])?, user, password, READING).await)
+        is_accepted(self.get(&self.url(HEALTH, &[])?, user, password, READ_TIMEOUT).await)
     }
 
     async fn send(
         &self,
         path: &str,
         query: Query<'_>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(StatusCode, Value), Error> {
         let url = self.url(path, query)?;
         let response = self
             .setup
-            .with_peer_passwords(async |it| self.get(&url, AGENT, it, patience).await)
+            .with_peer_passwords(async |password| {
+                self.get(&url, AGENT_USER, password, timeout).await
+            })
             .await?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(broken)?);
+        let (status, body) = (response.status(), response.bytes().await.map_err(connection_error)?);
         if status == StatusCode::FORBIDDEN {
-            return Err(shut_out());
+            return Err(access_denied());
         }
-        // What is not JSON comes from the web server, in place of Solr.
+        // A body that is not JSON comes from Jetty, and not from Solr. It becomes `Null`.
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
@@ -126,40 +134,51 @@ impl Client {
         step: &'static str,
         path: &str,
         query: Query<'_>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Value, Error> {
-        let (status, answer) = self.send(path, query, patience).await?;
+        let (status, answer) = self.send(path, query, timeout).await?;
         if status.is_success() && answer.is_object() {
             return Ok(answer);
         }
         Err(Error::Statement { step, message: failure(&answer).unwrap_or(status.to_string()) })
     }
 
-    pub async fn ask(
+    /// Sends a request that only reads, and so is answered quickly. `step` completes "cannot …" in
+    /// an error.
+    pub async fn read(
         &self,
         step: &'static str,
         path: &str,
         query: Query<'_>,
     ) -> Result<Value, Error> {
-        self.call(step, path, query, READING).await
+        self.call(step, path, query, READ_TIMEOUT).await
     }
 
-    /// The same for what may take long, and may fail on another server.
-    pub async fn order(
+    /// Sends a request that may take long, and may fail on another server.
+    pub async fn change(
         &self,
         step: &'static str,
         path: &str,
         query: Query<'_>,
     ) -> Result<Value, Error> {
-        let answer = self.call(step, path, query, CHANGE).await?;
+        let answer = self.call(step, path, query, CHANGE_TIMEOUT).await?;
         failure(&answer).map_or(Ok(answer), |message| Err(Error::Statement { step, message }))
     }
 
-    /// Whether it is a live node, and with `cores` whether those are all active too.
-    pub async fn is_healthy(&self, cores: bool) -> Result<bool, Error> {
-        let query = [("requireHealthyCores", if cores { "true" } else { "false" })];
-        match self.send(HEALTH, &query, READING).await? {
-            // The web server stays up when Solr has failed to start.
+    /// Whether the server is a live node of the cluster.
+    pub async fn is_live(&self) -> Result<bool, Error> {
+        self.health_check(false).await
+    }
+
+    /// Whether the server is a live node, and all of its cores are active.
+    pub async fn has_only_active_cores(&self) -> Result<bool, Error> {
+        self.health_check(true).await
+    }
+
+    async fn health_check(&self, with_cores: bool) -> Result<bool, Error> {
+        let query = [("requireHealthyCores", if with_cores { "true" } else { "false" })];
+        match self.send(HEALTH, &query, READ_TIMEOUT).await? {
+            // Jetty keeps running and answering when Solr has failed to start.
             (
                 StatusCode::NOT_FOUND
                 | StatusCode::SERVICE_UNAVAILABLE

@@ -12,10 +12,11 @@ use crate::files::replace_private;
 use crate::validation::reserved;
 use crate::{Setup, java};
 
-/// The folder of the cores.
+/// Solr's home folder within the data folder. It has a folder for each core.
 pub(super) const HOME: &str = "home";
 
-const OURS: &[(&str, &str)] = &[
+/// The properties that users may not set, in groups that each have a reason.
+const RESERVED: &[(&str, &str)] = &[
     (
         "it decides where servers listen and whom they know",
         "host hostContext jetty.* solr.jetty.host solr.jetty.https.port solr.port.advertise zkHost zkRun urlScheme",
@@ -35,10 +36,12 @@ const OURS: &[(&str, &str)] = &[
     ),
 ];
 
-/// How long the others wait for a server that has died, before its shards elect.
-const SESSION: (&str, &str) = ("zkClientTimeout", "15000");
+/// The property and its default for how long a dead server stays live, before its shards elect new
+/// leaders.
+const SESSION_TIMEOUT: (&str, &str) = ("zkClientTimeout", "15000");
 
-/// Each request is a line at the usual level, and the agent sends several a second.
+/// The default level is warn, because Solr logs each request at info, and the agent sends several a
+/// second.
 const LOGGING: &str = "\
 appender.out.type = Console
 appender.out.name = out
@@ -74,37 +77,40 @@ const SOLR_XML: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
   <metrics enabled="${metricsEnabled:true}"/>
 "#;
 
+/// Explains why a user cannot set this system property, or returns `None`.
 pub(super) fn refuse(name: &str, _: &Scalar) -> Option<String> {
-    let is_plain = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
-    reserved(OURS, name).or_else(|| {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    reserved(RESERVED, name).or_else(|| {
         (name.starts_with('-') || !name.chars().all(is_plain))
             .then(|| "name a system property, without -D, such as solr.autoCommit.maxTime".into())
     })
 }
 
-/// Writes the files, and gives the command that runs on them. `own` is the server's lasting name.
+/// Writes the server's files, and returns the command that starts it. `own_address` is the member's
+/// stable address, which becomes its node name.
 pub(super) fn command(
     setup: &Setup,
     data: &Path,
     settings: &Settings,
-    outfit: &StartupConfig,
-    own: &Address,
+    startup: &StartupConfig,
+    own_address: &Address,
     login: &Login,
 ) -> io::Result<Command> {
     let Login { username, password } = login;
-    let [home, logs, logging, login] =
-        [HOME, "logs", "log4j2.properties", "ensemble.properties"].map(|it| data.join(it));
+    let [home, logs, logging, login_file] =
+        [HOME, "logs", "log4j2.properties", "ensemble.properties"].map(|name| data.join(name));
     fs::create_dir_all(&logs)?;
-    let backup = repositories::xml(&outfit.repositories, data);
-    // Until all are confined, another member's agent may name an archive's folder by its own path.
+    let backup = repositories::xml(&startup.repositories, data);
+    // Until every server is restricted to its links, another member's agent may still name an
+    // archive's folder by its real path.
     let confined = format!("{},${{solr.allowPaths:}}", links::SHARED_PATH);
-    let paths = if outfit.protection.is_required() { &confined } else { "*" };
+    let paths = if startup.protection.is_required() { &confined } else { "*" };
     let paths = format!("  <str name=\"allowPaths\">{paths}</str>\n");
     let start = SOLR_XML.replace("VOTE_WAIT", &elections::VOTE_WAIT.as_millis().to_string());
     replace_private(&home.join("solr.xml"), format!("{start}{paths}{backup}</solr>\n"))?;
     replace_private(&logging, LOGGING)?;
     replace_private(
-        &login,
+        &login_file,
         java::properties([
             ("zkDigestUsername", username.as_str()),
             ("zkDigestPassword", &password.0),
@@ -113,19 +119,19 @@ pub(super) fn command(
 
     let class = |name| format!("org.apache.solr.common.cloud.{name}");
     let mut properties = vec![
-        ("zkDigestCredentialsFile", login.display().to_string()),
+        ("zkDigestCredentialsFile", login_file.display().to_string()),
         ("zkCredentialsProvider", class("DigestZkCredentialsProvider")),
         ("zkCredentialsInjector", class("VMParamsZkCredentialsInjector")),
         ("zkACLProvider", class("DigestZkACLProvider")),
-        // When a batch fails on its way to another node, Solr tries only the first document again,
-        // and then acknowledges all of them.
+        // Retries lose writes: when a batch fails on its way to another node, Solr retries only its
+        // first document, and then acknowledges all of them.
         ("solr.retries.on.forward", "0".into()),
         ("solr.retries.to.followers", "0".into()),
         ("solr.jetty.sslContext.reload.scanInterval", "2".into()),
     ];
     properties.extend(settings.iter().map(|(name, value)| (name.as_str(), value.to_string())));
     let mut command =
-        links::opened_for(&java::command(setup, PROFILE.server, data, &properties)?, data)?;
+        links::wrap_command(&java::command(setup, PROFILE.server, data, &properties)?, data)?;
     command.args(["start", "-f", "--force"]);
     command.envs([
         ("SOLR_HOME", &home),
@@ -134,26 +140,27 @@ pub(super) fn command(
         ("LOG4J_PROPS", &logging),
     ]);
     command.envs([
-        ("SOLR_HOST", own.host.clone()),
-        ("SOLR_PORT", own.port.to_string()),
+        ("SOLR_HOST", own_address.host.clone()),
+        ("SOLR_PORT", own_address.port.to_string()),
         ("SOLR_JETTY_HOST", setup.address.host.clone()),
         ("SOLR_HEAP", format!("{}m", java::heap_mib(setup))),
         (
             "ZK_CLIENT_TIMEOUT",
-            settings.get(SESSION.0).map_or(SESSION.1.into(), ToString::to_string),
+            settings.get(SESSION_TIMEOUT.0).map_or(SESSION_TIMEOUT.1.into(), ToString::to_string),
         ),
     ]);
     command.envs([
-        // An installation's own file would override all of this.
+        // An installation's own `solr.in.sh` would override these variables.
         ("SOLR_INCLUDE", "/dev/null"),
         ("SOLR_JETTY_GRACEFUL", "true"),
         ("SOLR_REQUESTLOG_ENABLED", "false"),
-        // It would keep the server from the files beside its home, and from backups' folders.
+        // Java's security manager would deny access to the files beside Solr's home, and to the
+        // folders of backups.
         ("SOLR_SECURITY_MANAGER_ENABLED", "false"),
-        // The usual port for that may be another member's, on one machine.
+        // The default stop port may be another member's port, when members share a machine.
         ("STOP_PORT", "-1"),
     ]);
-    repositories::equip(&mut command, &outfit.repositories, data);
+    repositories::configure_command(&mut command, &startup.repositories, data);
     Ok(command)
 }
 

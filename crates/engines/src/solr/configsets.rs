@@ -1,8 +1,8 @@
-//! Has the update log of every configset synced to disk before a write is acknowledged.
+//! Makes Solr sync its update log to disk before it acknowledges a write.
 //!
 //! By default Solr only hands that log to the kernel, so a power cut loses acknowledged writes. No
-//! system property or request changes that. The one place for it is each configset, which users
-//! upload as they like. So every agent watches the ensemble, and adds the setting wherever it is
+//! system property or request changes that. It can be set only in each configset, which users
+//! upload at any time. So every agent watches the ensemble, and adds the setting wherever it is
 //! not given: in `solrconfig.xml`, in a file of another name, or in one that those include.
 
 use std::convert::Infallible;
@@ -17,11 +17,12 @@ use super::ensemble::Ensemble;
 use crate::Error;
 
 const CONFIGSETS: &str = "configs";
-const SETTING: &str = r#"<str name="syncLevel">fsync</str>"#;
+const SYNC_LEVEL: &str = r#"<str name="syncLevel">fsync</str>"#;
 
-/// How long a watch is trusted without an event. A connection that was replaced sends no more.
-const RENEWAL: Duration = Duration::from_mins(1);
-const RETRY: Duration = Duration::from_secs(1);
+/// How long a watch may go without an event before it is set again. A watch on a connection that
+/// was replaced gets no more events.
+const WATCH_RENEWAL: Duration = Duration::from_mins(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 fn parse(text: &str) -> Result<Document<'_>, String> {
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
@@ -33,7 +34,8 @@ fn is_word_list(path: &str) -> bool {
     path.ends_with(".txt")
 }
 
-/// A file with the setting added, unless it has no update log or has made its own choice.
+/// The file's text with the setting added. `None` if the file has no update log, or sets
+/// `syncLevel` itself.
 fn with_synced_log(text: &str) -> Result<Option<String>, String> {
     let document = parse(text)?;
     let log = document.descendants().find(|node| node.has_tag_name("updateLog"));
@@ -41,12 +43,13 @@ fn with_synced_log(text: &str) -> Result<Option<String>, String> {
     let Some(log) = log.filter(|log| !log.children().any(is_level)) else { return Ok(None) };
     let (before, after) = text.split_at(log.range().end);
     let changed = match before.strip_suffix("/>") {
-        Some(start) => Some(format!("{start}>{SETTING}</updateLog>{after}")),
-        None => {
-            before.rsplit_once("</").map(|(start, end)| format!("{start}{SETTING}</{end}{after}"))
-        }
+        Some(start) => Some(format!("{start}>{SYNC_LEVEL}</updateLog>{after}")),
+        None => before
+            .rsplit_once("</")
+            .map(|(start, end)| format!("{start}{SYNC_LEVEL}</{end}{after}")),
     };
-    // The element may stand in an entity's text, which the setting's quotes would break.
+    // The result is parsed again, because the element may be inside an entity's quoted text, which
+    // the setting's own quotes would break.
     changed.as_deref().map(parse).transpose()?;
     Ok(changed)
 }
@@ -86,26 +89,26 @@ async fn sync_log(ensemble: &Ensemble, path: &str) -> Result<(), Error> {
 /// Adds the setting to every configset that there is.
 pub(super) async fn sync_all_logs(ensemble: &Ensemble) -> Result<(), Error> {
     // ZooKeeper does not tell a folder from a file.
-    let mut due = vec![CONFIGSETS.to_owned()];
-    while let Some(node) = due.pop() {
+    let mut pending = vec![CONFIGSETS.to_owned()];
+    while let Some(node) = pending.pop() {
         sync_log(ensemble, &format!("{}/{node}", ensemble.root)).await?;
         let names = ensemble.children(&node).await?.into_iter().filter(|name| !is_word_list(name));
-        due.extend(names.map(|name| format!("{node}/{name}")));
+        pending.extend(names.map(|name| format!("{node}/{name}")));
     }
     Ok(())
 }
 
 /// Adds the setting to each configset as soon as it is uploaded.
-pub(super) async fn follow(ensemble: &Ensemble) -> Infallible {
+pub(super) async fn keep_syncing_logs(ensemble: &Ensemble) -> Infallible {
     loop {
         if let Err(error) = watch(ensemble).await {
             tracing::debug!("cannot watch the configsets: {error}");
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         }
     }
 }
 
-/// Returns when the watch may have missed something.
+/// Sets one watch, and handles its events. Returns when the watch may have missed one.
 async fn watch(ensemble: &Ensemble) -> Result<(), Error> {
     let path = format!("{}/{CONFIGSETS}", ensemble.root);
     let add = async |client: &Client| match client
@@ -116,13 +119,13 @@ async fn watch(ensemble: &Ensemble) -> Result<(), Error> {
         Err(Unimplemented) => Ok(None),
         watcher => watcher.map(Some),
     };
-    let watcher = ensemble.session.run(&ensemble.hosts, "watch its ensemble", add).await?;
+    let watcher = ensemble.session.run(&ensemble.hosts, "watch the ensemble", add).await?;
     sync_all_logs(ensemble).await?;
     let Some(mut watcher) = watcher else {
-        sleep(RENEWAL).await;
+        sleep(WATCH_RENEWAL).await;
         return Ok(());
     };
-    while let Ok(event) = timeout(RENEWAL, watcher.changed()).await {
+    while let Ok(event) = timeout(WATCH_RENEWAL, watcher.changed()).await {
         if event.event_type == EventType::Session {
             break;
         }
@@ -148,14 +151,14 @@ mod tests {
     fn the_setting_is_added_once_and_nothing_else_changes() {
         let dir = r#"<str name="dir">${solr.ulog.dir:}</str><!-- </updateLog> -->"#;
         for (log, synced) in [
-            ("<updateLog/>".to_owned(), format!("<updateLog>{SETTING}</updateLog>")),
+            ("<updateLog/>".to_owned(), format!("<updateLog>{SYNC_LEVEL}</updateLog>")),
             (
                 "<updateLog a='/>' />".to_owned(),
-                format!("<updateLog a='/>' >{SETTING}</updateLog>"),
+                format!("<updateLog a='/>' >{SYNC_LEVEL}</updateLog>"),
             ),
             (
                 format!("<updateLog>{dir}</updateLog >"),
-                format!("<updateLog>{dir}{SETTING}</updateLog >"),
+                format!("<updateLog>{dir}{SYNC_LEVEL}</updateLog >"),
             ),
         ] {
             assert_eq!(with_synced_log(&config(&log)), Ok(Some(config(&synced))));
@@ -166,7 +169,7 @@ mod tests {
     #[test]
     fn an_included_file_gets_the_setting() {
         for (start, end) in [("", ""), ("<updateHandler>", "</updateHandler>")] {
-            let synced = format!("{start}<updateLog>{SETTING}</updateLog>{end}");
+            let synced = format!("{start}<updateLog>{SYNC_LEVEL}</updateLog>{end}");
             assert_eq!(with_synced_log(&format!("{start}<updateLog/>{end}")), Ok(Some(synced)));
         }
     }

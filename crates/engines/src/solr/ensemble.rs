@@ -1,4 +1,4 @@
-//! What the driver reads and writes in the cluster's ensemble, where Solr has no request for it.
+//! What the driver reads and writes directly in ZooKeeper, because Solr has no request for it.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,27 +14,31 @@ use zookeeper_client::{Acls, Client, CreateMode};
 use crate::zookeeper::{Session, Tunnel};
 use crate::{Error, Setup};
 
+/// A session with the ensemble that keeps the cluster's state.
 pub(super) struct Ensemble {
     pub session: Session,
     pub hosts: String,
-    /// The cluster's own part of the tree.
+    /// The path below which the cluster's nodes are. It is empty if the connection string has none.
     pub root: String,
 }
 
-/// How far each replica of a shard has come. One that misses a write is left behind here before
-/// the write is acknowledged, and says only later that it is not active.
+/// Solr's shard terms: a counter for each replica, by its key.
+///
+/// Before the leader acknowledges a write that a replica has missed, it raises the terms of all
+/// others. So the terms show that a replica is behind before that replica's state does.
 #[derive(Default, Deserialize)]
 pub(super) struct Terms(BTreeMap<String, i64>);
 
 impl Terms {
-    /// Where the ensemble keeps those of a shard.
+    /// The node that holds a shard's terms.
     pub fn path(shard: &ShardId) -> String {
         format!("collections/{}/terms/{}", shard.collection, shard.name)
     }
 
-    /// The replicas with a lower term than that one.
+    /// The keys of the replicas whose term is lower than that replica's.
     pub fn below(&self, replica: &str) -> Vec<&String> {
-        // The term of a replica that recovers is raised at the start. The one that it had is kept apart.
+        // When a replica starts to recover, Solr raises its term, and keeps the term that it really
+        // had under this second key.
         let term =
             |replica: &str| self.0.get(&format!("{replica}_recovering")).or(self.0.get(replica));
         self.0.keys().filter(|other| term(other) < term(replica)).collect()
@@ -46,28 +50,29 @@ impl Terms {
             && !self.0.contains_key(&format!("{replica}_recovering"))
     }
 
-    /// Whether Solr keeps that replica from leading. It does not judge one that has no term yet.
+    /// Whether Solr keeps that replica from leading. Solr does not hold back a replica that has no
+    /// term yet.
     pub fn is_behind(&self, replica: &str) -> bool {
         self.0.contains_key(replica) && !self.has_all(replica)
     }
 }
 
 impl Ensemble {
-    /// The ensemble at that connection string. One that speaks TLS is reached through a tunnel, which
-    /// is kept in `kept` for the server's next start.
+    /// Prepares a session for that connection string. An ensemble with TLS is reached through a
+    /// tunnel, which is kept in `last_tunnel` for the server's next start.
     pub async fn open(
         connection: &str,
         setup: &Setup,
-        kept: &RefCell<Option<Arc<Tunnel>>>,
+        last_tunnel: &RefCell<Option<Arc<Tunnel>>>,
     ) -> io::Result<Self> {
         let (hosts, root) = connection.split_at(connection.find('/').unwrap_or(connection.len()));
         let keys = setup.keys();
         let session = if keys.ensemble_authority.is_some() {
-            let tunnel = match kept.take().filter(|tunnel| tunnel.leads_to == hosts) {
+            let tunnel = match last_tunnel.take().filter(|tunnel| tunnel.ensemble_hosts == hosts) {
                 Some(tunnel) => tunnel,
                 None => Tunnel::open(hosts, setup).await?.into(),
             };
-            kept.replace(Some(tunnel.clone()));
+            last_tunnel.replace(Some(tunnel.clone()));
             Session::through(tunnel)
         } else {
             Session::new(keys.ensemble.clone().unwrap_or_default())
@@ -76,18 +81,20 @@ impl Ensemble {
     }
 
     /// The connection string that the server is started with.
-    pub fn connection(&self) -> String {
+    pub fn connection_string(&self) -> String {
         let tunnel = self.session.tunnel.as_ref();
-        format!("{}{}", tunnel.map_or(&self.hosts, |tunnel| &tunnel.hosts), self.root)
+        format!("{}{}", tunnel.map_or(&self.hosts, |tunnel| &tunnel.local_hosts), self.root)
     }
 
-    /// Changes a JSON object, and makes it if it is not there. Every member may do so at once.
-    pub async fn amend(
+    /// Changes the JSON object in a node by compare-and-swap, and creates the node if it is
+    /// missing. Every member may do so at once.
+    pub async fn update_json(
         &self,
         name: &str,
         change: impl Fn(&mut Map<String, Value>),
     ) -> Result<(), Error> {
-        let (path, rights) = (format!("{}/{name}", self.root), [self.session.all_rights()]);
+        let path = format!("{}/{name}", self.root);
+        let rights = [self.session.all_rights()];
         let options = CreateMode::Persistent.with_acls(Acls::new(&rights));
         let attempt = async |client: &Client| {
             let (bytes, version) = match client.get_data(&path).await {
@@ -95,7 +102,8 @@ impl Ensemble {
                 Err(NoNode) => (Vec::new(), None),
                 Err(error) => return Err(error),
             };
-            // Solr reads more than JSON, so what we cannot read may still be a user's own.
+            // Solr's parser accepts more than strict JSON. A node that does not parse here may be a
+            // user's valid file, so it is left alone.
             let Ok(old) =
                 serde_json::from_slice::<Map<_, _>>(if bytes.is_empty() { b"{}" } else { &bytes })
             else {
@@ -123,39 +131,46 @@ impl Ensemble {
                 outcome => return outcome.map(|()| true),
             }
         };
-        match self.session.run(&self.hosts, "write to its ensemble", work).await? {
-            true => Ok(()),
-            false => Err(Error::Configure(format!(
+        let is_allowed = self.session.run(&self.hosts, "write to the ensemble", work).await?;
+        if !is_allowed {
+            return Err(Error::Configure(format!(
                 "the ensemble does not let this cluster's login write {path}; give that login \
                  the rights there, or name a Secret with a login that has them in \
                  spec.solr.zookeeper.secretName"
-            ))),
+            )));
         }
+        Ok(())
     }
 
-    /// Has the servers reach each other by `http` or `https`. A replica's address is stored with its
-    /// scheme, and no server corrects that. The property goes last, so that a next start finishes it.
+    /// Makes the servers reach each other by `http` or `https`.
+    ///
+    /// Each replica's URL is stored with its scheme, and no server corrects that. The cluster
+    /// property is written last, so that the next start finishes an interrupted change.
     pub async fn use_scheme(&self, scheme: &str) -> Result<(), Error> {
         const PROPERTIES: &str = "clusterprops.json";
         if self.read(PROPERTIES).await?["urlScheme"] == scheme {
             return Ok(());
         }
         for collection in self.children("collections").await? {
-            let change =
-                |state: &mut Map<_, _>| state.values_mut().for_each(|it| readdress(it, scheme));
-            self.amend(&format!("collections/{collection}/state.json"), change).await?;
+            let change = |state: &mut Map<_, _>| {
+                state.values_mut().for_each(|collection| set_url_scheme(collection, scheme))
+            };
+            self.update_json(&format!("collections/{collection}/state.json"), change).await?;
         }
-        self.amend(PROPERTIES, |it| drop(it.insert("urlScheme".into(), scheme.into()))).await
+        self.update_json(PROPERTIES, |properties| {
+            drop(properties.insert("urlScheme".into(), scheme.into()))
+        })
+        .await
     }
 
-    /// The names of the nodes below one. There are none below a node that is not there.
+    /// The names of a node's children. A missing node has none.
     pub async fn children(&self, name: &str) -> Result<Vec<String>, Error> {
         let path = format!("{}/{name}", self.root);
         let list = async |client: &Client| match client.list_children(&path).await {
             Err(NoNode) => Ok(Vec::new()),
             found => found,
         };
-        self.session.run(&self.hosts, "read its ensemble", list).await
+        self.session.run(&self.hosts, "read the ensemble", list).await
     }
 
     /// The JSON in a node, or null if there is none.
@@ -165,14 +180,14 @@ impl Ensemble {
                 Err(NoNode) => Ok(Value::Null),
                 found => found.map(|(bytes, _)| serde_json::from_slice(&bytes).unwrap_or_default()),
             };
-        self.session.run(&self.hosts, "read its ensemble", work).await
+        self.session.run(&self.hosts, "read the ensemble", work).await
     }
 
-    /// The node that leads the cluster.
+    /// The name of the Solr node that is the overseer, which leads the cluster as a whole.
     pub async fn overseer(&self) -> Result<Option<String>, Error> {
         Ok(self.read("overseer_elect/leader").await?["id"]
             .as_str()
-            .and_then(candidate)
+            .and_then(node_of_candidate)
             .map(Into::into))
     }
 
@@ -181,8 +196,8 @@ impl Ensemble {
         Ok(serde_json::from_value(terms).unwrap_or_default())
     }
 
-    /// Takes a node off the list of those that are live.
-    pub async fn strike_off(&self, node: &str) -> Result<(), Error> {
+    /// Takes a Solr node off the list of live nodes.
+    pub async fn remove_live_node(&self, node: &str) -> Result<(), Error> {
         let path = format!("{}/live_nodes/{node}", self.root);
         self.session
             .run(&self.hosts, "withdraw", async |client: &Client| client.delete(&path, None).await)
@@ -190,17 +205,18 @@ impl Ensemble {
     }
 }
 
-fn readdress(state: &mut Value, scheme: &str) {
+fn set_url_scheme(state: &mut Value, scheme: &str) {
     for (key, value) in state.as_object_mut().into_iter().flatten() {
-        match value.as_str().and_then(|it| it.split_once("://")) {
+        match value.as_str().and_then(|url| url.split_once("://")) {
             Some((_, rest)) if key == "base_url" => *value = format!("{scheme}://{rest}").into(),
-            _ => readdress(value, scheme),
+            _ => set_url_scheme(value, scheme),
         }
     }
 }
 
-/// The node in `SESSION-NODE-n_NUMBER`. A session's number may be negative.
-fn candidate(id: &str) -> Option<&str> {
+/// The node name in a candidate's ID, `SESSION-NODE-n_NUMBER`. The session's number may be
+/// negative.
+fn node_of_candidate(id: &str) -> Option<&str> {
     Some(id.trim_start_matches('-').split_once('-')?.1.rsplit_once("-n_")?.0)
 }
 
@@ -209,7 +225,7 @@ mod tests {
     #[test]
     fn a_node_with_dashes_is_found_in_a_candidacy() {
         assert_eq!(
-            super::candidate("-72-a-0.b-c:8983_solr-n_0000000002"),
+            super::node_of_candidate("-72-a-0.b-c:8983_solr-n_0000000002"),
             Some("a-0.b-c:8983_solr")
         );
     }

@@ -17,15 +17,15 @@ const FOLDER: &str = "archives";
 /// Where every server finds its own folder of links.
 pub(super) const SHARED_PATH: &str = "/proc/self/fd/9";
 
-/// Runs its further arguments with the folder `$0` open as that descriptor.
+/// A shell script that runs its arguments with the folder `$0` open as file descriptor 9.
 const OPEN_AND_RUN: &str = r#"exec "$@" 9<"$0""#;
 
-fn name(archive: &str) -> String {
+fn link_name(archive: &str) -> String {
     hex::encode(&digest(&SHA256, archive.as_bytes()).as_ref()[..12])
 }
 
 /// The command that runs `server` with its folder of links open.
-pub(super) fn opened_for(server: &Command, data: &Path) -> io::Result<Command> {
+pub(super) fn wrap_command(server: &Command, data: &Path) -> io::Result<Command> {
     let folder = data.join(FOLDER);
     fs::create_dir_all(&folder)?;
     let mut command = Command::new("sh");
@@ -38,11 +38,11 @@ pub(super) fn opened_for(server: &Command, data: &Path) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Lets the server reach an archive's folder. The link stays, because a request goes on while no
-/// operator runs, and a restore is prepared before the server starts.
+/// Lets the server reach an archive's folder. The link is never removed, because a backup request
+/// goes on while no operator runs, and a restore is prepared before the server starts.
 pub(super) fn add(data: &Path, archive: &str) -> io::Result<()> {
     fs::create_dir_all(data.join(FOLDER))?;
-    match symlink(archive, data.join(FOLDER).join(name(archive))) {
+    match symlink(archive, data.join(FOLDER).join(link_name(archive))) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         outcome => outcome,
     }
@@ -50,7 +50,7 @@ pub(super) fn add(data: &Path, archive: &str) -> io::Result<()> {
 
 /// The path by which servers reach an archive's folder.
 pub(super) fn path(archive: &str) -> String {
-    format!("{SHARED_PATH}/{}", name(archive))
+    format!("{SHARED_PATH}/{}", link_name(archive))
 }
 
 #[cfg(test)]
@@ -64,7 +64,7 @@ mod tests {
         let folder = archive.path().to_str().unwrap();
         let mut cat = Command::new("cat");
         cat.arg(path(folder) + "/file");
-        let start = || opened_for(&cat, data.path()).unwrap().output().unwrap();
+        let start = || wrap_command(&cat, data.path()).unwrap().output().unwrap();
         assert!(!start().status.success());
         add(data.path(), folder).and_then(|()| add(data.path(), folder)).unwrap();
         assert_eq!(start().stdout, b"kept");

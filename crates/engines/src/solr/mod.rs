@@ -2,20 +2,21 @@
 
 mod backups;
 mod client;
+mod cluster_state;
 mod config;
 mod configsets;
 mod elections;
 mod ensemble;
 mod links;
+mod process;
 mod replicas;
 mod repositories;
 mod security;
 mod update_logs;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,13 +24,14 @@ use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use quorate_api::{Address, CoordinatorTask, EngineProfile, Kind, LogTraits, Package, Settings};
-use quorate_protocol::{Assignment, Keyring, Login, Replica, Topology};
+use quorate_api::{CoordinatorTask, EngineProfile, Kind, LogTraits, Package, Settings};
+use quorate_protocol::{Assignment, Login, Replica, Topology};
 use rustix::process::Signal;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 
 use self::client::Client;
 use self::ensemble::Ensemble;
+use self::process::{ServerProcess, node_name};
 use crate::registration::{ClientUsage, Registration};
 use crate::validation::UsernameRules;
 use crate::{
@@ -67,21 +69,19 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
 const USERNAME_RULES: UsernameRules = UsernameRules {
     title: PROFILE.title,
     max_length: 64,
-    is_reserved: |name| name == security::AGENT,
+    is_reserved: |name| name == security::AGENT_USER,
 };
 
-/// Time for the other nodes to hear that one is gone. The shards that it leads take no writes then.
-const NEWS: Duration = Duration::from_millis(600);
-
-/// How often a server is asked for replicas that do not open.
-const INSPECTION: Duration = Duration::from_secs(5);
+/// How long the other nodes get to notice that one has left the live nodes. The shards that it
+/// leads take no writes meanwhile.
+const WITHDRAWAL_DELAY: Duration = Duration::from_millis(600);
 
 pub(crate) const ENGINE: Registration = Registration {
     profile: &PROFILE,
     open: |setup| {
         Driver::SelfManaged(Rc::new(Solr {
             setup,
-            life: RefCell::default(),
+            process: RefCell::default(),
             tunnel: RefCell::default(),
         }))
     },
@@ -94,40 +94,15 @@ pub(crate) const ENGINE: Registration = Registration {
 
 struct Solr {
     setup: Setup,
-    life: RefCell<Option<Rc<Life>>>,
+    /// The server that was last started.
+    process: RefCell<Option<Rc<ServerProcess>>>,
+    /// The tunnel to the ensemble, which is kept from one start of the server to the next.
     tunnel: RefCell<Option<Arc<zookeeper::Tunnel>>>,
 }
 
-/// What holds from one start of the server to the next.
-struct Life {
-    client: Client,
-    ensemble: Ensemble,
-    data: PathBuf,
-    /// The keyring that it started on, if it speaks TLS.
-    secured: Option<Arc<Keyring>>,
-    /// The certificate that it was last given.
-    chain: RefCell<String>,
-    /// Whether servers reach archives in folders only through their links.
-    is_confined: bool,
-    /// The server's name in the cluster.
-    node: String,
-    /// What was in its home when it started.
-    folders: BTreeSet<String>,
-    version: RefCell<Option<String>>,
-    is_overseer: Cell<bool>,
-    /// Whether one of its replicas waits in an election that only a restart ends.
-    must_restart: Cell<bool>,
-    /// When it was last asked for replicas that do not open, and what it said.
-    damage: RefCell<Option<(Instant, Option<String>)>>,
-}
-
-fn node_name(address: &Address) -> String {
-    format!("{address}_solr")
-}
-
 impl Solr {
-    fn life(&self) -> Result<Rc<Life>, Error> {
-        self.life.borrow().clone().ok_or(Error::Refused)
+    fn process(&self) -> Result<Rc<ServerProcess>, Error> {
+        self.process.borrow().clone().ok_or(Error::Refused)
     }
 }
 
@@ -159,113 +134,108 @@ impl SelfManagedEngine for Solr {
         settings: &Settings,
         assignment: &Assignment,
     ) -> Result<Command, Error> {
-        let outfit = assignment.order.self_managed.as_ref().map(|it| it.startup_config.clone());
-        let outfit = outfit.unwrap_or_default();
-        let (connection, own) = (outfit.ensemble.as_deref())
+        let startup =
+            assignment.order.self_managed.as_ref().map(|state| state.startup_config.clone());
+        let startup = startup.unwrap_or_default();
+        let (connection, own_address) = (startup.ensemble.as_deref())
             .zip(assignment.peers.get(&assignment.member))
-            .ok_or_else(|| Error::Connect("its ensemble is not known yet".into()))?;
+            .ok_or_else(|| Error::Connect("the address of the ensemble is not known yet".into()))?;
         let keys = self.setup.keys();
         let ensemble = Ensemble::open(connection, &self.setup, &self.tunnel).await?;
         USERNAME_RULES.check(&keys.administrator)?;
-        // Before the server starts, so that it never listens without logins.
-        ensemble.amend("security.json", |it| security::admit(it, &keys)).await?;
-        let scheme = if outfit.tls { "https" } else { "http" };
+        // The logins are written before the server starts, so that it never listens without them.
+        ensemble
+            .update_json("security.json", |security| security::ensure_logins(security, &keys))
+            .await?;
+        let scheme = if startup.tls { "https" } else { "http" };
         ensemble.use_scheme(scheme).await?;
         // A core reads its update log's settings only when it is first opened.
         configsets::sync_all_logs(&ensemble).await?;
         update_logs::reopen_all(&data.join(config::HOME))?;
 
-        let mut command =
-            config::command(&self.setup, data, settings, &outfit, own, &ensemble.session.login)?;
-        command.env("ZK_HOST", ensemble.connection());
-        if outfit.tls {
+        let mut command = config::command(
+            &self.setup,
+            data,
+            settings,
+            &startup,
+            own_address,
+            &ensemble.session.login,
+        )?;
+        command.env("ZK_HOST", ensemble.connection_string());
+        if startup.tls {
             security::use_tls(&mut command, data, &keys)?;
         }
         let client = Client::new(scheme, &self.setup)?;
-        let (version, is_overseer, must_restart, damage) = Default::default();
         let entries = fs::read_dir(data.join(config::HOME))?.flatten();
-        let folders = entries.filter_map(|it| it.file_name().into_string().ok()).collect();
-        let life = Life {
+        let folders = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let process = ServerProcess {
             client,
             ensemble,
-            folders,
+            folders_at_start: folders,
             data: data.to_owned(),
-            chain: keys.server.chain.clone().into(),
-            secured: outfit.tls.then_some(keys),
-            is_confined: outfit.protection.is_required(),
-            node: node_name(own),
-            version,
-            is_overseer,
-            must_restart,
-            damage,
+            certificate_chain: keys.server.chain.clone().into(),
+            tls_keyring: startup.tls.then_some(keys),
+            uses_links: startup.protection.is_required(),
+            node: node_name(own_address),
+            version: RefCell::default(),
+            is_overseer: Cell::default(),
+            must_restart: Cell::default(),
+            last_damage_check: RefCell::default(),
         };
-        self.life.replace(Some(life.into()));
+        self.process.replace(Some(process.into()));
         Ok(command)
     }
 
     async fn health(&self) -> Result<Health, Error> {
-        let life = self.life()?;
-        if life.must_restart.get() {
-            return Err(Error::Unsound("a replica waits in an election".into()));
-        }
-        let healthy = life.client.is_healthy(true).await?;
-        let live = healthy || life.client.is_healthy(false).await?;
-        if live && life.version.borrow().is_none() {
-            let system = life.client.ask("read its version", "admin/info/system", &[]).await?;
-            life.version.replace(system["lucene"]["solr-spec-version"].as_str().map(Into::into));
-        }
-        // An ensemble that is electing must not make the server seem silent.
-        if live && let Ok(Ok(it)) = timeout(Duration::from_secs(1), life.ensemble.overseer()).await
-        {
-            life.is_overseer.set(it.as_ref() == Some(&life.node));
-        }
-        let version = life.version.borrow().clone();
-        let is_due = life.damage.borrow().as_ref().is_none_or(|(at, _)| at.elapsed() > INSPECTION);
-        if live
-            && is_due
-            && let Ok(Ok(it)) = timeout(Duration::from_secs(1), life.damage()).await
-        {
-            life.damage.replace(Some((Instant::now(), it)));
-        }
-        let damage = life.damage.borrow().clone().and_then(|(_, it)| it);
-        Ok(Health { version, live, healthy, is_leader: live && life.is_overseer.get(), damage })
+        self.process()?.health().await
     }
 
     async fn read_back(&self, settings: &Settings) -> Result<ReadBack, Error> {
-        let life = self.life()?;
-        let read = life.client.ask("read its settings", "admin/info/properties", &[]).await?;
+        let process = self.process()?;
+        let answer = process.client.read("read the settings", "admin/info/properties", &[]).await?;
         let mismatch = settings.iter().find_map(|(name, value)| {
-            let read = read["system.properties"][name].as_str().unwrap_or("nothing");
-            (read != value.to_string() && read != "--REDACTED--")
-                .then(|| format!("{name} reads back as {read}"))
+            let actual = answer["system.properties"][name].as_str().unwrap_or("nothing");
+            (actual != value.to_string() && actual != "--REDACTED--")
+                .then(|| format!("{name} reads back as {actual}"))
         });
-        let failure = life.unopened().await?.map(|core| format!("{core} does not open"));
+        let failure = process.unopened_core().await?.map(|core| format!("{core} does not open"));
         Ok(ReadBack { mismatch, failure })
     }
 
-    /// Its clients, with which it calls the other servers, read their authorities only once.
+    /// The HTTP clients with which a server calls the others read their CA certificates only at its
+    /// start.
     fn needs_restart_for(&self) -> Option<&'static str> {
-        let (life, keys) = (self.life().ok()?, self.setup.keys());
-        if life.ensemble.session.tunnel.is_some() != keys.ensemble_authority.is_some() {
+        let process = self.process().ok()?;
+        let keys = self.setup.keys();
+        if process.ensemble.session.tunnel.is_some() != keys.ensemble_authority.is_some() {
             return Some("a change of TLS to its ensemble");
         }
-        (!life.secured.as_ref()?.trusted.is_superset(&keys.trusted)).then_some("a new authority")
+        (!process.tls_keyring.as_ref()?.trusted.is_superset(&keys.trusted))
+            .then_some("a new CA certificate")
     }
 
     async fn maintain(&self) -> Infallible {
-        match self.life() {
-            Ok(life) => tokio::join!(configsets::follow(&life.ensemble), elections::watch(&life)).0,
+        match self.process() {
+            Ok(process) => {
+                tokio::join!(
+                    configsets::keep_syncing_logs(&process.ensemble),
+                    elections::watch(&process)
+                )
+                .0
+            }
             Err(_) => std::future::pending().await,
         }
     }
 
     async fn apply_keyring(&self) -> Result<bool, Error> {
-        let (life, keys) = (self.life()?, self.setup.keys());
-        if life.secured.is_some() {
-            // Each writing differs, and the server waits until the file has stood still.
-            if *life.chain.borrow() != keys.server.chain {
-                security::write_identity(&life.data, &keys)?;
-                life.chain.replace(keys.server.chain.clone());
+        let process = self.process()?;
+        let keys = self.setup.keys();
+        if process.tls_keyring.is_some() {
+            // A key store differs each time that it is written, and the server reloads it only once
+            // it stops changing. So it is written once for each certificate.
+            if *process.certificate_chain.borrow() != keys.server.chain {
+                security::write_key_store(&process.data, &keys)?;
+                process.certificate_chain.replace(keys.server.chain.clone());
             }
             if !self.setup.shows_certificate().await? {
                 return Ok(false);
@@ -274,18 +244,21 @@ impl SelfManagedEngine for Solr {
         if !keys.sets_passwords() {
             return Ok(true);
         }
-        life.ensemble.amend("security.json", |it| security::set_passwords(it, &keys)).await?;
+        process
+            .ensemble
+            .update_json("security.json", |security| security::set_passwords(security, &keys))
+            .await?;
         let Login { username, password } = &keys.administrator;
-        Ok(life.client.accepts(username, password).await?
-            && life.client.accepts(security::AGENT, &keys.peer_password).await?)
+        Ok(process.client.accepts(username, password).await?
+            && process.client.accepts(security::AGENT_USER, &keys.peer_password).await?)
     }
 
-    /// By itself it first stops listening, and only then says that it is gone. A node that passes a
-    /// request on to it meanwhile tries no other.
+    /// Takes the server off the list of live nodes. Left to itself, Solr stops listening first and
+    /// leaves that list later, and a request that another node forwards to it in between fails.
     async fn withdraw(&self) -> Result<(), Error> {
-        let life = self.life()?;
-        life.ensemble.strike_off(&life.node).await?;
-        sleep(NEWS).await;
+        let process = self.process()?;
+        process.ensemble.remove_live_node(&process.node).await?;
+        sleep(WITHDRAWAL_DELAY).await;
         Ok(())
     }
 
@@ -295,7 +268,7 @@ impl SelfManagedEngine for Solr {
     }
 
     async fn topology(&self, assignment: &Assignment) -> Result<Topology, Error> {
-        self.life()?.chart(&assignment.peers).await
+        self.process()?.topology(&assignment.peers).await
     }
 
     async fn run_task(
@@ -304,16 +277,19 @@ impl SelfManagedEngine for Solr {
         task: &CoordinatorTask,
         assignment: &Assignment,
     ) -> Result<(), Error> {
-        let life = self.life()?;
+        let process = self.process()?;
         match task {
             CoordinatorTask::Copy { shard, to, like, replaces } => {
                 let to = assignment.peers.get(to).map(node_name);
-                let to = to.ok_or_else(|| Error::Connect("that member has no address".into()))?;
-                life.copy(shard, like, &Replica::name_of_copy(shard, key, *replaces), &to).await
+                let to =
+                    to.ok_or_else(|| Error::Connect("the target member has no address".into()))?;
+                process
+                    .add_replica(shard, like, &Replica::name_of_copy(shard, key, *replaces), &to)
+                    .await
             }
-            CoordinatorTask::Drop { shard, replica } => life.drop_replica(shard, replica).await,
+            CoordinatorTask::Drop { shard, replica } => process.drop_replica(shard, replica).await,
             CoordinatorTask::AddVoter(_) | CoordinatorTask::RemoveVoter(_) => {
-                Err(Error::Configure("it has no voters".into()))
+                Err(Error::Configure("a Solr cluster has no voters".into()))
             }
         }
     }

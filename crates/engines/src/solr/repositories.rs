@@ -1,4 +1,4 @@
-//! Solr's own repositories, by which each server writes its shards into an archive.
+//! Solr's backup repositories, through which each server writes its shards into an archive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -14,11 +14,12 @@ use crate::files::replace_private;
 use crate::files::unless_absent;
 use crate::{CollectionTransfer, Error};
 
-/// Solr opens a repository anew for each request, and reads these then.
+/// The credential files. Solr opens a repository for each request and reads them then, so they can
+/// change while it runs.
 const S3_LOGIN: &str = "s3.credentials";
 const GCS_LOGIN: &str = "gcs.json";
 
-const AMBIENT_LOGIN: [&str; 5] = [
+const AMBIENT_IDENTITY_VARIABLES: [&str; 5] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -26,15 +27,16 @@ const AMBIENT_LOGIN: [&str; 5] = [
     "AWS_ROLE_ARN",
 ];
 
-const FOLDERS: &str = "folders";
+/// The name of the one repository that serves all archives in folders.
+const FOLDER_REPOSITORY: &str = "folders";
 
 /// An object store's repository.
 struct Store {
     name: String,
     module: &'static str,
     class: &'static str,
-    /// What it calls the top of the bucket.
-    top: &'static str,
+    /// The `location` that means the root of the bucket to this module.
+    root: &'static str,
     options: Vec<(&'static str, String)>,
 }
 
@@ -53,26 +55,28 @@ fn store(destination: &Destination, data: &Path) -> Option<Store> {
                 ("s3.region", region),
                 ("s3.profile", "quorate".into()),
             ];
-            options.extend(destination.endpoint().map(|it| ("s3.endpoint", it.to_owned())));
+            options.extend(
+                destination.endpoint().map(|endpoint| ("s3.endpoint", endpoint.to_owned())),
+            );
             Some(Store {
                 name,
                 module: "s3-repository",
                 class: "org.apache.solr.s3.S3BackupRepository",
-                top: "/",
+                root: "/",
                 options,
             })
         }
         Scheme::Gs => {
             // This module would keep a leading slash in each object's name.
-            let top = "./";
-            let mut options = vec![("gcsBucket", bucket), ("location", top.into())];
+            let root = "./";
+            let mut options = vec![("gcsBucket", bucket), ("location", root.into())];
             let login = data.join(GCS_LOGIN).display().to_string();
             options.extend(destination.secret_name().map(|_| ("gcsCredentialPath", login)));
             Some(Store {
                 name,
                 module: "gcs-repository",
                 class: "org.apache.solr.gcs.GCSBackupRepository",
-                top,
+                root,
                 options,
             })
         }
@@ -80,18 +84,21 @@ fn store(destination: &Destination, data: &Path) -> Option<Store> {
     }
 }
 
-/// Solr also expands `${…}` in its XML.
+/// Escapes text for `solr.xml`, in which Solr also expands `${…}`.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('$', "$$")
 }
 
-/// The part of `solr.xml` that names them.
+/// The `<backup>` section of `solr.xml`, with a repository for each of these destinations.
 pub(super) fn xml(all: &[Destination], data: &Path) -> String {
-    let stores: BTreeMap<_, _> =
-        all.iter().filter_map(|it| store(it, data)).map(|it| (it.name.clone(), it)).collect();
+    let stores: BTreeMap<_, _> = all
+        .iter()
+        .filter_map(|destination| store(destination, data))
+        .map(|store| (store.name.clone(), store))
+        .collect();
     let local = "org.apache.solr.core.backup.repository.LocalFileSystemRepository";
     let mut xml = format!(
-        "  <backup>\n    <repository name=\"{FOLDERS}\" class=\"{local}\" default=\"true\"/>\n"
+        "  <backup>\n    <repository name=\"{FOLDER_REPOSITORY}\" class=\"{local}\" default=\"true\"/>\n"
     );
     for Store { name, class, options, .. } in stores.into_values() {
         xml += &format!("    <repository name=\"{name}\" class=\"{class}\">\n");
@@ -103,36 +110,47 @@ pub(super) fn xml(all: &[Destination], data: &Path) -> String {
     xml + "  </backup>\n"
 }
 
-/// Has the server load their modules, beside those that its pod names.
-pub(super) fn equip(command: &mut Command, all: &[Destination], data: &Path) {
-    let theirs = std::env::var("SOLR_MODULES").unwrap_or_default();
-    let mut modules: BTreeSet<_> = theirs.split(',').filter(|it| !it.is_empty()).collect();
-    modules.extend(all.iter().filter_map(|it| Some(store(it, data)?.module)));
+/// Makes the server load the modules for these destinations, in addition to those that its pod
+/// names, and tells it where their credentials are.
+pub(super) fn configure_command(command: &mut Command, all: &[Destination], data: &Path) {
+    let from_pod = std::env::var("SOLR_MODULES").unwrap_or_default();
+    let mut modules: BTreeSet<_> =
+        from_pod.split(',').filter(|module| !module.is_empty()).collect();
+    modules.extend(all.iter().filter_map(|destination| Some(store(destination, data)?.module)));
     if !modules.is_empty() {
         command.env("SOLR_MODULES", Vec::from_iter(modules).join(","));
     }
     command.env("AWS_SHARED_CREDENTIALS_FILE", data.join(S3_LOGIN));
-    // The module tries an ambient identity before that file.
-    let mut of_s3 = all.iter().filter(|it| matches!(it.place(), Ok((Scheme::S3, _)))).peekable();
-    if of_s3.peek().is_some() && of_s3.all(|it| it.secret_name().is_some()) {
-        for name in AMBIENT_LOGIN {
+    // Solr's S3 module prefers the pod's own identity to that file. So that identity is hidden if
+    // every S3 destination has a Secret.
+    let mut s3_destinations = all
+        .iter()
+        .filter(|destination| matches!(destination.place(), Ok((Scheme::S3, _))))
+        .peekable();
+    if s3_destinations.peek().is_some()
+        && s3_destinations.all(|destination| destination.secret_name().is_some())
+    {
+        for name in AMBIENT_IDENTITY_VARIABLES {
             command.env_remove(name);
         }
         command.env("AWS_EC2_METADATA_DISABLED", "true");
     }
 }
 
-/// Keeps the credentials of that repository on the volume, and no others. A folder gets its link.
-pub(super) fn set_access(data: &Path, vault: Option<&ArchiveAccess>) -> io::Result<()> {
-    if let Some(folder) = vault.map(|vault| &vault.destination).filter(|place| place.is_folder()) {
+/// Writes the credentials of this archive to the volume, and removes all others. An archive in a
+/// folder gets a link.
+pub(super) fn set_access(data: &Path, access: Option<&ArchiveAccess>) -> io::Result<()> {
+    let destination = access.map(|access| &access.destination);
+    if let Some(folder) = destination.filter(|destination| destination.is_folder()) {
         links::add(data, &folder.path().map_err(io::Error::other)?)?;
     }
-    let all = vault.and_then(|it| it.credentials.as_ref()).into_iter().flat_map(|it| &it.0);
-    let of_s3 = all.clone().filter(|(key, _)| key.starts_with("AWS_"));
+    let credentials = access.and_then(|access| access.credentials.as_ref());
+    let values = || credentials.into_iter().flat_map(|credentials| &credentials.0);
+    let s3_values = values().filter(|(key, _)| key.starts_with("AWS_"));
     let s3: String =
-        of_s3.map(|(key, value)| format!("{}={value}\n", key.to_lowercase())).collect();
+        s3_values.map(|(key, value)| format!("{}={value}\n", key.to_lowercase())).collect();
     let s3 = (!s3.is_empty()).then(|| format!("[quorate]\n{s3}"));
-    let gcs = all.clone().find(|(key, _)| key.starts_with("GOOGLE_")).map(|(_, key)| key.clone());
+    let gcs = values().find(|(key, _)| key.starts_with("GOOGLE_")).map(|(_, value)| value.clone());
     [(S3_LOGIN, s3), (GCS_LOGIN, gcs)].into_iter().try_for_each(|(name, login)| match login {
         Some(login) => replace_private(&data.join(name), login),
         None => unless_absent(fs::remove_file(data.join(name))),
@@ -140,20 +158,22 @@ pub(super) fn set_access(data: &Path, vault: Option<&ArchiveAccess>) -> io::Resu
 }
 
 /// A request's `repository`, `location` and `name`. The location has to exist already, and in an
-/// object store only the top does. The server makes the folders that are in the name.
+/// object store only the root does. The server creates the folders that are part of the name.
 pub(super) fn locate(
     transfer: &CollectionTransfer<'_>,
-    is_confined: bool,
+    uses_links: bool,
 ) -> Result<[String; 3], Error> {
     let CollectionTransfer { destination, folder, backup, collection } = transfer;
-    let below = format!("{folder}/{backup}/{collection}");
+    let relative_path = format!("{folder}/{backup}/{collection}");
     let path = destination.path().map_err(Error::Unsound)?;
     Ok(match store(destination, Path::new("")) {
-        Some(store) => {
-            [store.name, store.top.into(), format!("{path}/{below}").trim_start_matches('/').into()]
-        }
-        None if is_confined => [FOLDERS.into(), links::path(&path), below],
-        None => [FOLDERS.into(), path, below],
+        Some(store) => [
+            store.name,
+            store.root.into(),
+            format!("{path}/{relative_path}").trim_start_matches('/').into(),
+        ],
+        None if uses_links => [FOLDER_REPOSITORY.into(), links::path(&path), relative_path],
+        None => [FOLDER_REPOSITORY.into(), path, relative_path],
     })
 }
 
@@ -196,11 +216,11 @@ mod tests {
     fn a_secret_is_not_overridden_by_the_environment() {
         let removed = |all: &[Destination]| {
             let mut command = Command::new("solr");
-            equip(&mut command, all, Path::new("/data"));
+            configure_command(&mut command, all, Path::new("/data"));
             command.get_envs().filter(|(_, value)| value.is_none()).count()
         };
         let with_secret = Destination { secret_name: Some("s3".into()), ..at("s3://b") };
-        assert_eq!(removed(std::slice::from_ref(&with_secret)), AMBIENT_LOGIN.len());
+        assert_eq!(removed(std::slice::from_ref(&with_secret)), AMBIENT_IDENTITY_VARIABLES.len());
         assert_eq!(removed(&[with_secret, at("s3://ambient")]), 0);
     }
 }

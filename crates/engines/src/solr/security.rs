@@ -1,4 +1,4 @@
-//! Logins and certificates.
+//! Solr's logins in `security.json`, and its TLS key stores.
 
 use std::path::Path;
 use std::process::Command;
@@ -16,27 +16,28 @@ use crate::Error;
 use crate::files::replace_private;
 
 /// The agents' own account, so that a user may change the administrator's password.
-pub(super) const AGENT: &str = "quorate-agent";
+pub(super) const AGENT_USER: &str = "quorate-agent";
 
 const ROLE: &str = "admin";
 
 const KEY_STORE: &str = "key.p12";
 const TRUST_STORE: &str = "trust.p12";
 
-/// The format needs one. What protects a store is the mode of its file.
+/// PKCS #12 requires a password. This one is no secret: the file's mode protects a store.
 const STORE_PASSWORD: &str = "quorate";
 
+/// A password's entry in `security.json`: its double SHA-256 hash, and the salt.
 fn credential(password: &Password, salt: &[u8]) -> String {
     let once = digest(&SHA256, &[salt, password.0.as_bytes()].concat());
     let twice = digest(&SHA256, once.as_ref());
     format!("{} {}", BASE64_STANDARD.encode(twice), BASE64_STANDARD.encode(salt))
 }
 
-fn fresh(password: &Password) -> Value {
+fn new_credential(password: &Password) -> Value {
     credential(password, &rand::random::<[u8; 32]>()).into()
 }
 
-fn has(users: &Map<String, Value>, user: &str, password: &Password) -> bool {
+fn has_password(users: &Map<String, Value>, user: &str, password: &Password) -> bool {
     let known = users.get(user).and_then(Value::as_str).unwrap_or_default();
     let salt = known.split_once(' ').and_then(|(_, salt)| BASE64_STANDARD.decode(salt).ok());
     salt.is_some_and(|salt| credential(password, &salt) == known)
@@ -46,21 +47,22 @@ fn has(users: &Map<String, Value>, user: &str, password: &Password) -> bool {
 pub(super) fn set_passwords(security: &mut Map<String, Value>, keys: &Keyring) {
     let Some(users) = table(security, "authentication", "credentials") else { return };
     let Login { username, password } = &keys.administrator;
-    for (user, password) in [(username.as_str(), password), (AGENT, &keys.peer_password)] {
-        if !has(users, user, password) {
-            users.insert(user.into(), fresh(password));
+    for (user, password) in [(username.as_str(), password), (AGENT_USER, &keys.peer_password)] {
+        if !has_password(users, user, password) {
+            users.insert(user.into(), new_credential(password));
         }
     }
 }
 
-/// Fills an empty `security.json`. One that users have made their own only gets the agents' account.
-pub(super) fn admit(security: &mut Map<String, Value>, keys: &Keyring) {
+/// Fills an empty `security.json`. In one that has logins already, which users may have edited, it
+/// only makes sure that the agents' account works.
+pub(super) fn ensure_logins(security: &mut Map<String, Value>, keys: &Keyring) {
     let Login { username: administrator, password } = &keys.administrator;
     if !security.contains_key("authentication") {
         let authentication = json!({
             "class": "solr.BasicAuthPlugin",
             "blockUnknown": true,
-            "credentials": {administrator: fresh(password)},
+            "credentials": {administrator: new_credential(password)},
         });
         let authorization = json!({
             "class": "solr.RuleBasedAuthorizationPlugin",
@@ -73,12 +75,12 @@ pub(super) fn admit(security: &mut Map<String, Value>, keys: &Keyring) {
         ]);
     }
     if let Some(users) = table(security, "authentication", "credentials")
-        && !keys.peer_passwords().any(|it| has(users, AGENT, it))
+        && !keys.peer_passwords().any(|password| has_password(users, AGENT_USER, password))
     {
-        users.insert(AGENT.into(), fresh(&keys.peer_password));
+        users.insert(AGENT_USER.into(), new_credential(&keys.peer_password));
     }
     if let Some(roles) = table(security, "authorization", "user-role") {
-        roles.entry(AGENT).or_insert(json!([ROLE]));
+        roles.entry(AGENT_USER).or_insert(json!([ROLE]));
     }
 }
 
@@ -90,9 +92,9 @@ fn table<'a>(
     security.get_mut(plugin)?.get_mut(name)?.as_object_mut()
 }
 
-/// Has the server speak HTTPS alone.
+/// Makes the server use only HTTPS.
 pub(super) fn use_tls(command: &mut Command, data: &Path, keys: &Keyring) -> Result<(), Error> {
-    write_identity(data, keys)?;
+    write_key_store(data, keys)?;
     replace_private(&data.join(TRUST_STORE), trust_store(keys).map_err(unusable)?)?;
     for (variable, name) in
         [("SOLR_SSL_KEY_STORE", KEY_STORE), ("SOLR_SSL_TRUST_STORE", TRUST_STORE)]
@@ -105,20 +107,20 @@ pub(super) fn use_tls(command: &mut Command, data: &Path, keys: &Keyring) -> Res
     Ok(())
 }
 
-/// A server that runs notices the new file by itself.
-pub(super) fn write_identity(data: &Path, keys: &Keyring) -> Result<(), Error> {
+/// Writes the server's certificate and key. A running server notices the new file by itself.
+pub(super) fn write_key_store(data: &Path, keys: &Keyring) -> Result<(), Error> {
     Ok(replace_private(&data.join(KEY_STORE), key_store(keys).map_err(unusable)?)?)
 }
 
 type Failure = Box<dyn std::error::Error>;
 
 fn unusable(error: Failure) -> Error {
-    Error::Configure(format!("its certificate is of no use: {error}"))
+    Error::Configure(format!("the certificate cannot be used: {error}"))
 }
 
 fn certificates(pem: &str) -> Result<Vec<Certificate>, Failure> {
     CertificateDer::pem_slice_iter(pem.as_bytes())
-        .map(|it| Ok(Certificate::from_der(&it?)?))
+        .map(|der| Ok(Certificate::from_der(&der?)?))
         .collect()
 }
 
@@ -133,10 +135,11 @@ fn key_store(keys: &Keyring) -> Result<Vec<u8>, Failure> {
     Ok(store.writer(STORE_PASSWORD).write()?)
 }
 
-/// It takes the place of Java's own, with which the server reaches object stores.
+/// The cluster's CA certificates, and the public ones. The store replaces Java's default, which the
+/// server would otherwise use to verify object stores.
 fn trust_store(keys: &Keyring) -> Result<Vec<u8>, Failure> {
     let public =
-        webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().flat_map(|it| Certificate::from_der(it));
+        webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().flat_map(|der| Certificate::from_der(der));
     let mut store = KeyStore::new();
     for (number, authority) in public.chain(certificates(&keys.authorities())?).enumerate() {
         store.add_entry(&number.to_string(), KeyStoreEntry::Certificate(authority));
@@ -153,16 +156,16 @@ mod tests {
         let administrator = Login { username: "ann".into(), password: Password("first".into()) };
         let keys = Keyring { administrator, ..Keyring::default() };
         let mut security = Map::new();
-        admit(&mut security, &keys);
+        ensure_logins(&mut security, &keys);
         security["authentication"]["credentials"]["ann"] = "changed".into();
-        let theirs = security.clone();
-        admit(&mut security, &keys);
-        assert_eq!(security, theirs);
-        security["authentication"]["credentials"][AGENT] = "wrong".into();
-        admit(&mut security, &keys);
-        assert_ne!(security["authentication"]["credentials"][AGENT], "wrong");
+        let edited = security.clone();
+        ensure_logins(&mut security, &keys);
+        assert_eq!(security, edited);
+        security["authentication"]["credentials"][AGENT_USER] = "wrong".into();
+        ensure_logins(&mut security, &keys);
+        assert_ne!(security["authentication"]["credentials"][AGENT_USER], "wrong");
         set_passwords(&mut security, &keys);
         let users = table(&mut security, "authentication", "credentials").unwrap();
-        assert!(has(users, "ann", &keys.administrator.password));
+        assert!(has_password(users, "ann", &keys.administrator.password));
     }
 }

@@ -10,7 +10,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// What a commit record ends with. Its length follows, in four bytes.
+/// The last bytes of a commit record. The record's length follows them, in four bytes.
 const COMMIT: &[u8] = b"SOLR_TLOG_END";
 
 /// Takes the last commit record off the newest log of each TLOG replica. No server may be running.
@@ -23,7 +23,7 @@ pub(super) fn reopen_all(home: &Path) -> io::Result<()> {
         }
         let files = fs::read_dir(core.join("data/tlog")).into_iter().flatten().flatten();
         let logs = files.filter(|file| file.file_name().as_encoded_bytes().starts_with(b"tlog."));
-        // Their numbers are padded with zeros.
+        // The numbers in the names are padded with zeros, so the greatest name is the newest log.
         if let Some(newest) = logs.map(|file| file.path()).max() {
             reopen(&newest)?;
         }
@@ -31,9 +31,11 @@ pub(super) fn reopen_all(home: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Truncates a log before its last record, if that is a commit.
 fn reopen(path: &Path) -> io::Result<()> {
     let log = File::options().read(true).write(true).open(path)?;
-    let (size, mut end) = (log.metadata()?.len(), [0; COMMIT.len() + 4]);
+    let size = log.metadata()?.len();
+    let mut end = [0; COMMIT.len() + 4];
     let Some(offset) = size.checked_sub(end.len() as u64) else { return Ok(()) };
     log.read_exact_at(&mut end, offset)?;
     let Some((COMMIT, length)) = end.split_last_chunk() else { return Ok(()) };

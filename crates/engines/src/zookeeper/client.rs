@@ -1,4 +1,4 @@
-//! A session with an ensemble, as its administrator.
+//! A ZooKeeper session with one login.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use zookeeper_client::{Acl, AuthId, Client, Permission};
 use super::tunnel::{self, Tunnel};
 use crate::Error;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// It is opened when it is first needed, and again after it has expired.
+/// A session that is opened when it is first needed, and again after it has expired.
 pub(crate) struct Session {
     pub login: Login,
-    /// What it connects to in place of the hosts.
+    /// The tunnel that the session connects through, in place of the ensemble's hosts.
     pub tunnel: Option<Arc<Tunnel>>,
     open: RefCell<Option<Connection>>,
 }
@@ -37,13 +37,13 @@ impl Session {
         Self { login: tunnel.login(), tunnel: Some(tunnel), open: RefCell::default() }
     }
 
-    fn proof(&self) -> Vec<u8> {
+    fn user_and_password(&self) -> Vec<u8> {
         format!("{}:{}", self.login.username, self.login.password.0).into_bytes()
     }
 
-    /// What the administrator is called in an access list.
+    /// The ID that stands for this login in an access list.
     pub fn digest(&self) -> String {
-        let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, &self.proof());
+        let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, &self.user_and_password());
         format!("{}:{}", self.login.username, BASE64_STANDARD.encode(hash))
     }
 
@@ -51,7 +51,8 @@ impl Session {
         Acl::new(Permission::ALL, AuthId::new("digest", &self.digest()))
     }
 
-    /// Runs one step on those hosts, within a deadline.
+    /// Runs `work` with a connection to `hosts`, within a deadline. `step` completes "cannot …" in
+    /// an error.
     pub async fn run<T>(
         &self,
         hosts: &str,
@@ -63,21 +64,28 @@ impl Session {
             let connection = self.connection(hosts).await?;
             work(&connection.client).await
         };
-        match tokio::time::timeout(PATIENCE, attempt).await.unwrap_or(Err(Timeout)) {
+        match tokio::time::timeout(TIMEOUT, attempt).await.unwrap_or(Err(Timeout)) {
             Ok(outcome) => Ok(outcome),
             Err(error @ (ConnectionLoss | NoHosts | SessionExpired | Timeout)) => {
                 self.open.take();
-                let refusal =
-                    self.tunnel.as_ref().and_then(|tunnel| tunnel.refusal.borrow().clone());
+                let certificate_error = self
+                    .tunnel
+                    .as_ref()
+                    .and_then(|tunnel| tunnel.certificate_error.borrow().clone());
                 let unreached = || Error::Connect(format!("ZooKeeper at {hosts}: {error}"));
-                Err(refusal.map_or_else(unreached, Error::Configure))
+                Err(certificate_error.map_or_else(unreached, Error::Configure))
             }
             Err(error) => Err(Error::Statement { step, message: error.to_string() }),
         }
     }
 
-    /// Puts this login in the place of others and of every tunnel's, in the access list of every node.
-    pub async fn inherit(&self, hosts: &str, others: &[String]) -> Result<(), Error> {
+    /// In the access list of every node, gives this login the rights of the `others` and of every
+    /// tunnel's login.
+    pub async fn replace_in_access_lists(
+        &self,
+        hosts: &str,
+        others: &[String],
+    ) -> Result<(), Error> {
         use zookeeper_client::Error::{BadVersion, NoNode};
         let own = AuthId::new("digest", &self.digest());
         let is_replaced = |id: &str| {
@@ -90,23 +98,25 @@ impl Session {
                 acl.clone()
             }
         };
-        let mut due = vec!["/".to_owned()];
-        while let Some(path) = due.pop() {
-            let visit = async |client: &Client| {
+        let mut pending = vec!["/".to_owned()];
+        while let Some(path) = pending.pop() {
+            let update_node = async |client: &Client| {
                 let (old, stat) = client.get_acl(&path).await?;
                 let new = Vec::from_iter(old.iter().map(renew));
                 if new != old {
                     client.set_acl(&path, &new, Some(stat.aversion)).await?;
                 }
                 let children = client.list_children(&path).await?.into_iter();
-                Ok(children.map(|it| format!("{}/{it}", path.trim_end_matches('/'))).collect())
+                Ok(children
+                    .map(|child| format!("{}/{child}", path.trim_end_matches('/')))
+                    .collect())
             };
-            let work = async |client: &Client| match visit(client).await {
+            let work = async |client: &Client| match update_node(client).await {
                 Err(NoNode) => Ok(Vec::new()),
                 Err(BadVersion) => Ok(vec![path.clone()]),
                 children => children,
             };
-            due.extend(self.run(hosts, "change an access list", work).await?);
+            pending.extend(self.run(hosts, "change an access list", work).await?);
         }
         Ok(())
     }
@@ -118,13 +128,15 @@ impl Session {
         if let Some(open) = usable() {
             return Ok(open);
         }
-        let entrances = self.tunnel.as_ref().map_or(hosts, |tunnel| &tunnel.hosts);
-        let connector = Client::connector().with_session_timeout(PATIENCE).with_fail_eagerly();
-        let client = connector.with_auth("digest", &self.proof()).connect(entrances).await?;
+        let addresses = self.tunnel.as_ref().map_or(hosts, |tunnel| &tunnel.local_hosts);
+        let connector = Client::connector().with_session_timeout(TIMEOUT).with_fail_eagerly();
+        let client =
+            connector.with_auth("digest", &self.user_and_password()).connect(addresses).await?;
         if let Some(tunnel) = self.tunnel.clone() {
-            tunnel.keep_for(&client);
+            tunnel.keep_open_for(&client);
         }
-        // Another step may have connected meanwhile, and have a watch on its connection.
+        // Another step may have connected meanwhile. Its connection is kept, because it may have a
+        // watch on it.
         let new = Connection { hosts: hosts.to_owned(), client };
         let open = usable().unwrap_or(new);
         self.open.replace(Some(open.clone()));

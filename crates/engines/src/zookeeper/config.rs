@@ -1,29 +1,30 @@
 //! A server's files, and the parameters that a user may add to them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::{fs, io};
 
-use quorate_api::{Address, Ordinal, Scalar, Settings, suggest};
+use quorate_api::{Address, Ordinal, Scalar, Settings, StartupConfig, suggest};
 use quorate_protocol::{Assignment, Keyring};
 
 use crate::files::replace_private;
 use crate::validation::reserved;
 use crate::{Setup, java};
 
-pub(super) const ID: &str = "myid";
-pub(super) const STATIC: &str = "zoo.cfg";
-const DYNAMIC: &str = "dynamicConfigFile";
+pub(super) const ID_FILE: &str = "myid";
+pub(super) const MAIN_FILE: &str = "zoo.cfg";
+const SERVER_LIST_OPTION: &str = "dynamicConfigFile";
 
-/// A server takes any other name without a word, and ignores it.
+/// The settings that users may give. A server would silently ignore a misspelt name.
 const KNOWN: &str = "autopurge.purgeInterval autopurge.snapRetainCount commitLogCount \
     connectToLearnerMasterLimit extendedTypesEnabled fsync.warningthresholdms \
     globalOutstandingLimit initLimit jute.maxbuffer maxClientCnxns maxCnxns maxSessionTimeout \
     minSessionTimeout preAllocSize snapCount snapSizeLimitInKb snapshot.compression.method \
     syncLimit tickTime txnLogSizeLimitInKb 4lw.commands.whitelist";
 
-const OURS: &[(&str, &str)] = &[
+/// The settings that users may not give, in groups that each have a reason.
+const RESERVED: &[(&str, &str)] = &[
     (
         "it decides who belongs and where they listen",
         "server.* clientPort* reconfigEnabled standaloneEnabled dynamicConfigFile peerType quorumListenOnAllIPs admin.*",
@@ -44,10 +45,11 @@ const DEFAULTS: [(&str, &str); 7] = [
     ("maxSessionTimeout", "60000"),
     ("maxClientCnxns", "0"),
     ("autopurge.purgeInterval", "1"),
-    (WORDS, "ruok,mntr"),
+    (ALLOWED_COMMANDS, "ruok,mntr"),
 ];
 
-/// Clients' TLS needs Netty. Members show each other the one certificate of their group.
+/// TLS for clients needs the Netty connection factory. Members present the group's one certificate
+/// to each other.
 const TLS: [(&str, &str); 10] = [
     ("serverCnxnFactory", "org.apache.zookeeper.server.NettyServerCnxnFactory"),
     ("client.certReload", "true"),
@@ -62,9 +64,25 @@ const TLS: [(&str, &str); 10] = [
     ("ssl.quorum.clientAuth", "need"),
 ];
 
-const WORDS: &str = "4lw.commands.whitelist";
-/// The one that the server reads only from its command line.
-const BUFFER: &str = "jute.maxbuffer";
+/// The system properties that every server gets.
+const PROPERTIES: [(&str, &str); 7] = [
+    ("zookeeper.admin.enableServer", "false"),
+    // Otherwise a wiped disk would vote, and could elect a server that lacks acknowledged writes.
+    ("zookeeper.db.autocreate", "false"),
+    // Retry for ever. By default a server stops trying if its own name does not resolve at once.
+    ("zookeeper.electionPortBindRetry", "0"),
+    // The pauses between rounds of an election otherwise grow to a minute.
+    ("zookeeper.fastleader.maxNotificationInterval", "2000"),
+    // These keep each health check out of the log. The vendor's distribution logs with Logback, and
+    // Quorate's own installation with SLF4J's simple logger.
+    ("logback.configurationFile", "./logback.xml"),
+    ("org.slf4j.simpleLogger.log.org.apache.zookeeper.server.NIOServerCnxn", "warn"),
+    ("org.slf4j.simpleLogger.log.org.apache.zookeeper.server.NettyServerCnxn", "warn"),
+];
+
+const ALLOWED_COMMANDS: &str = "4lw.commands.whitelist";
+/// The one setting that the server reads only as a system property.
+const MAX_BUFFER: &str = "jute.maxbuffer";
 
 const LOGGING: &str = r#"<configuration>
   <appender name="out" class="ch.qos.logback.core.ConsoleAppender">
@@ -76,24 +94,29 @@ const LOGGING: &str = r#"<configuration>
 </configuration>
 "#;
 
+/// Explains why a user cannot give this setting, or returns `None`.
 pub(super) fn refuse(name: &str, value: &Scalar) -> Option<String> {
-    let (known, text) = (Vec::from_iter(KNOWN.split_whitespace()), value.to_string());
-    let is_word = |it: char| it.is_ascii_alphanumeric() || ",* ".contains(it);
-    reserved(OURS, name).or_else(|| match name {
+    let known = Vec::from_iter(KNOWN.split_whitespace());
+    let text = value.to_string();
+    let is_word = |character: char| character.is_ascii_alphanumeric() || ",* ".contains(character);
+    reserved(RESERVED, name).or_else(|| match name {
         _ if !known.contains(&name) => {
             Some(format!("Quorate knows no such setting; {}", suggest(name, &known)))
         }
-        WORDS if !text.chars().all(is_word) => Some("write it like \"ruok,mntr\"".into()),
+        ALLOWED_COMMANDS if !text.chars().all(is_word) => {
+            Some("write it like \"ruok,mntr\"".into())
+        }
         "snapshot.compression.method" if !["gz", "snappy", ""].contains(&&*text) => {
             Some("use gz or snappy".into())
         }
         "extendedTypesEnabled" if text.parse::<bool>().is_err() => Some("use true or false".into()),
-        WORDS | "snapshot.compression.method" | "extendedTypesEnabled" => None,
+        ALLOWED_COMMANDS | "snapshot.compression.method" | "extendedTypesEnabled" => None,
         _ => text.parse::<u32>().is_err().then(|| "use a whole number".into()),
     })
 }
 
-fn id(member: Ordinal) -> u32 {
+/// A member's server ID. ZooKeeper's IDs start at 1.
+pub(super) fn id(member: Ordinal) -> u32 {
     u32::from(member.0) + 1
 }
 
@@ -109,11 +132,12 @@ fn listed(list: &str) -> impl Iterator<Item = (Ordinal, &str)> {
     })
 }
 
-pub(super) fn speaks_tls(assignment: &Assignment) -> bool {
-    assignment.order.self_managed.as_ref().is_some_and(|it| it.startup_config.tls)
+pub(super) fn requires_tls(assignment: &Assignment) -> bool {
+    assignment.order.self_managed.as_ref().is_some_and(|state| state.startup_config.tls)
 }
 
-/// On one machine, each member has a loopback address of its own for the ports that clients do not use.
+/// A loopback address for the ports that clients do not use, if members share a machine. Each
+/// member gets its own, derived from its client port.
 fn own_loopback(address: &Address) -> Option<Ipv4Addr> {
     let [high, low] = address.port.to_be_bytes();
     address
@@ -123,18 +147,18 @@ fn own_loopback(address: &Address) -> Option<Ipv4Addr> {
         .then(|| Ipv4Addr::new(127, 46, high, low))
 }
 
-/// Where a server whose clients need TLS listens for its agent.
-pub(super) fn private(address: &Address) -> Address {
+/// Where a server that requires TLS of its clients listens for its agent, without TLS.
+pub(super) fn agent_address(address: &Address) -> Address {
     Address { host: own_loopback(address).unwrap_or(Ipv4Addr::LOCALHOST).to_string(), port: 7464 }
 }
 
 /// A member's line in a list of servers.
-pub(super) fn server(member: Ordinal, address: &Address, kind: &str, tls: bool) -> String {
+pub(super) fn server_line(member: Ordinal, address: &Address, kind: &str, tls: bool) -> String {
     let (peers, clients) = match own_loopback(address) {
         Some(own) => (format!("{own}:7462:7463"), address.to_string()),
         None => (format!("{}:2888:3888", address.host), format!("0.0.0.0:{}", address.port)),
     };
-    let clients = if tls { private(address).to_string() } else { clients };
+    let clients = if tls { agent_address(address).to_string() } else { clients };
     format!("server.{}={peers}:{kind};{clients}", id(member))
 }
 
@@ -143,39 +167,42 @@ pub(super) fn write_identities(data: &Path, keys: &Keyring) -> io::Result<()> {
     replace_private(&data.join("group.pem"), keys.group.bundle())
 }
 
-pub(super) fn leaver(member: Ordinal) -> String {
-    id(member).to_string()
-}
-
 pub(super) fn write_id(data: &Path, member: Ordinal) -> io::Result<()> {
-    replace_private(&data.join(ID), format!("{}\n", id(member)))
+    replace_private(&data.join(ID_FILE), format!("{}\n", id(member)))
 }
 
-/// The list that the server last agreed on, which it names in its main file. It does not start on
-/// one that it is not in, so then it gets the record's.
+/// The name of the file with the list of servers to start on.
+///
+/// That is the list which the server last agreed on, and names in its main file. A server does not
+/// start on a list that it is not in, so in that case a list of the record's voters is written.
 fn list_of_servers(data: &Path, assignment: &Assignment) -> io::Result<String> {
-    let main = fs::read_to_string(data.join(STATIC)).unwrap_or_default();
-    let named = main.lines().find_map(|line| line.strip_prefix(DYNAMIC)?.rsplit(['/', '=']).next());
-    let has_it = |name: &&str| {
+    const FROM_RECORD: &str = "zoo.cfg.dynamic";
+    let main = fs::read_to_string(data.join(MAIN_FILE)).unwrap_or_default();
+    let named = main
+        .lines()
+        .find_map(|line| line.strip_prefix(SERVER_LIST_OPTION)?.rsplit(['/', '=']).next());
+    let lists_this_member = |name: &&str| {
         fs::read_to_string(data.join(name))
-            .is_ok_and(|it| listed(&it).any(|(it, _)| it == assignment.member))
+            .is_ok_and(|list| listed(&list).any(|(member, _)| member == assignment.member))
     };
-    const FIRST: &str = "zoo.cfg.dynamic";
-    if let Some(name) = named.filter(|it| *it != FIRST).filter(has_it) {
+    if let Some(name) = named.filter(|name| *name != FROM_RECORD).filter(lists_this_member) {
         return Ok(name.to_owned());
     }
     let voters: BTreeSet<_> = assignment.order.voters().collect();
-    let tls = speaks_tls(assignment);
-    let lines =
-        assignment.peers.iter().filter_map(|(&member, address)| match voters.contains(&member) {
-            true => Some(server(member, address, "participant", tls) + "\n"),
-            false => (member == assignment.member)
-                .then(|| server(member, address, "observer", tls) + "\n"),
-        });
-    replace_private(&data.join(FIRST), lines.collect::<String>()).map(|()| FIRST.to_owned())
+    let tls = requires_tls(assignment);
+    let lines = assignment.peers.iter().filter_map(|(&member, address)| {
+        let is_voter = voters.contains(&member);
+        let kind = if is_voter { "participant" } else { "observer" };
+        (is_voter || member == assignment.member)
+            .then(|| server_line(member, address, kind, tls) + "\n")
+    });
+    replace_private(&data.join(FROM_RECORD), lines.collect::<String>())?;
+    Ok(FROM_RECORD.to_owned())
 }
 
-/// Writes the files, and gives the system properties. Paths are relative, so the folder may move.
+/// Writes the server's files, and returns its system properties. `superuser` is a login's digest.
+///
+/// All paths in the files are relative, so that the data folder may move.
 pub(super) fn write(
     setup: &Setup,
     data: &Path,
@@ -183,79 +210,67 @@ pub(super) fn write(
     assignment: &Assignment,
     superuser: &str,
 ) -> io::Result<Vec<(&'static str, String)>> {
-    let mut all: std::collections::BTreeMap<_, _> =
-        DEFAULTS.map(|(key, it)| (key, it.to_owned())).into();
-    all.extend(settings.iter().map(|(key, value)| (key.as_str(), value.to_string())));
-    all.entry(WORDS).and_modify(|words| *words += ",srvr,conf");
-    let mut properties = Vec::from_iter(all.remove(BUFFER).map(|it| (BUFFER, it)));
-    all.extend([
-        // It takes no path that is shorter.
+    let state = assignment.order.self_managed.as_deref();
+    let mut options: BTreeMap<_, _> = DEFAULTS.map(|(key, value)| (key, value.to_owned())).into();
+    options.extend(settings.iter().map(|(key, value)| (key.as_str(), value.to_string())));
+    options.entry(ALLOWED_COMMANDS).and_modify(|commands| *commands += ",srvr,conf");
+    let mut properties =
+        Vec::from_iter(options.remove(MAX_BUFFER).map(|value| (MAX_BUFFER, value)));
+    options.extend([
+        // ZooKeeper refuses a shorter relative path.
         ("dataDir", "./.".to_owned()),
-        (DYNAMIC, format!("./{}", list_of_servers(data, assignment)?)),
+        (SERVER_LIST_OPTION, format!("./{}", list_of_servers(data, assignment)?)),
         ("reconfigEnabled", "true".into()),
         ("standaloneEnabled", "false".into()),
         ("quorumListenOnAllIPs", (setup.own_address() != setup.address).to_string()),
     ]);
     write_identities(data, &setup.keys())?;
-    all.extend(TLS.map(|(key, value)| (key, value.to_owned())));
-    // Members that require TLS of their clients have required it of each other from their first start.
-    let outfit = assignment
-        .order
-        .self_managed
-        .as_ref()
-        .map(|fleet| fleet.startup_config.clone())
-        .unwrap_or_default();
-    all.extend([
-        ("sslQuorum", (outfit.tls || outfit.protection.is_used()).to_string()),
-        // A unified port takes connections with and without TLS.
-        ("portUnification", (!outfit.tls && !outfit.protection.is_required()).to_string()),
-        ("client.portUnification", (!outfit.tls).to_string()),
-    ]);
-    if outfit.tls {
-        all.insert("secureClientPortAddress", setup.address.host.clone());
-        all.insert("secureClientPort", setup.address.port.to_string());
-    }
-    replace_private(
-        &data.join(STATIC),
-        java::properties(all.iter().map(|(key, it)| (*key, it.as_str()))),
-    )?;
-    properties.extend([
-        ("zookeeper.admin.enableServer", "false".to_owned()),
-        ("zookeeper.DigestAuthenticationProvider.superDigest", superuser.to_owned()),
-        // Or a disk that was wiped would vote, and could elect a server that lacks acknowledged writes.
-        ("zookeeper.db.autocreate", "false".into()),
-        // By default it gives up for good when its own name does not resolve at once.
-        ("zookeeper.electionPortBindRetry", "0".into()),
-        // The pauses between rounds of an election otherwise grow to a minute.
-        ("zookeeper.fastleader.maxNotificationInterval", "2000".into()),
-    ]);
-    // Each reading by the agent would be a line. One is for the vendor's logger, one for ours.
+    let startup = state.map(|state| state.startup_config.clone()).unwrap_or_default();
+    options.extend(tls_options(&startup, &setup.address));
+    let options = options.iter().map(|(key, value)| (*key, value.as_str()));
+    replace_private(&data.join(MAIN_FILE), java::properties(options))?;
     replace_private(&data.join("logback.xml"), LOGGING)?;
-    properties.extend([
-        ("logback.configurationFile", "./logback.xml".to_owned()),
-        ("org.slf4j.simpleLogger.log.org.apache.zookeeper.server.NIOServerCnxn", "warn".into()),
-        ("org.slf4j.simpleLogger.log.org.apache.zookeeper.server.NettyServerCnxn", "warn".into()),
-    ]);
-    let marker = data.join("initialize");
-    match assignment
-        .order
-        .self_managed
-        .as_ref()
-        .is_some_and(|it| it.bootstrap_disks.contains(&assignment.disk))
-    {
-        true => {
-            // An earlier start on the empty disk wrote these, and a new database refuses them.
-            for file in ["currentEpoch", "acceptedEpoch"].map(|it| data.join("version-2").join(it))
-            {
-                if fs::read(&file).is_ok_and(|epoch| epoch == b"-1") {
-                    fs::remove_file(file)?;
-                }
-            }
-            replace_private(&marker, "")?
-        }
-        false => drop(fs::remove_file(marker)),
-    }
+    let may_bootstrap = state.is_some_and(|state| state.bootstrap_disks.contains(&assignment.disk));
+    allow_empty_database(data, may_bootstrap)?;
+
+    properties.push(("zookeeper.DigestAuthenticationProvider.superDigest", superuser.to_owned()));
+    properties.extend(PROPERTIES.map(|(key, value)| (key, value.to_owned())));
     Ok(properties)
+}
+
+fn tls_options(startup: &StartupConfig, address: &Address) -> Vec<(&'static str, String)> {
+    let mut options = Vec::from(TLS.map(|(key, value)| (key, value.to_owned())));
+    // An ensemble that requires TLS of its clients has required it between its members from their
+    // first start, whatever the protection says.
+    options.extend([
+        ("sslQuorum", (startup.tls || startup.protection.is_used()).to_string()),
+        // A unified port takes connections with and without TLS.
+        ("portUnification", (!startup.tls && !startup.protection.is_required()).to_string()),
+        ("client.portUnification", (!startup.tls).to_string()),
+    ]);
+    if startup.tls {
+        options.push(("secureClientPortAddress", address.host.clone()));
+        options.push(("secureClientPort", address.port.to_string()));
+    }
+    options
+}
+
+/// Writes or removes the file `initialize`, with which a server that has no data creates an empty
+/// database, and so may vote.
+fn allow_empty_database(data: &Path, is_allowed: bool) -> io::Result<()> {
+    let initialize = data.join("initialize");
+    if !is_allowed {
+        fs::remove_file(initialize).ok();
+        return Ok(());
+    }
+    // An earlier start on the empty disk wrote the epoch -1, which a new database refuses.
+    for name in ["currentEpoch", "acceptedEpoch"] {
+        let file = data.join("version-2").join(name);
+        if fs::read(&file).is_ok_and(|epoch| epoch == b"-1") {
+            fs::remove_file(file)?;
+        }
+    }
+    replace_private(&initialize, "")
 }
 
 #[cfg(test)]
@@ -266,8 +281,8 @@ mod tests {
     fn a_line_of_a_member_is_read_back_as_its_vote() {
         let at = |host: &str| Address { host: host.into(), port: 2181 };
         let list = [
-            server(Ordinal(0), &at("127.0.0.1"), "participant", false),
-            server(Ordinal(4), &at("zk-4.zk"), "observer", true),
+            server_line(Ordinal(0), &at("127.0.0.1"), "participant", false),
+            server_line(Ordinal(4), &at("zk-4.zk"), "observer", true),
         ];
         assert_eq!(list[0], "server.1=127.46.8.133:7462:7463:participant;127.0.0.1:2181");
         assert_eq!(voters(&(list.join("\n") + "\nversion=1")), [Ordinal(0)].into());

@@ -52,48 +52,49 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
 
 const USERNAME_RULES: UsernameRules =
     UsernameRules { title: PROFILE.title, max_length: 64, is_reserved: |_| false };
-const PATIENCE: Duration = Duration::from_secs(5);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) const ENGINE: Registration = Registration {
     profile: &PROFILE,
-    open: |setup| Driver::SelfManaged(Rc::new(ZooKeeper { setup, life: RefCell::default() })),
-    client: ClientUsage::Instructions(hint),
+    open: |setup| Driver::SelfManaged(Rc::new(ZooKeeper { setup, process: RefCell::default() })),
+    client: ClientUsage::Instructions(connect_hint),
     log_format: None,
 };
 
-fn hint(address: &Address, username: &str, tls: bool) -> String {
+fn connect_hint(address: &Address, username: &str, tls: bool) -> String {
     let how = if tls { " with zookeeper.client.secure=true" } else { "" };
     format!("zkCli.sh -server {address}{how}, then: addauth digest {username}:PASSWORD")
 }
 
 struct ZooKeeper {
     setup: Setup,
-    life: RefCell<Option<Rc<Life>>>,
+    process: RefCell<Option<Rc<ServerProcess>>>,
 }
 
-/// What holds from one start of the server to the next.
-struct Life {
-    /// As the superuser that it was started with.
+/// The state that lasts from one start of the server to the next.
+struct ServerProcess {
+    /// A session as the superuser that the server was started with.
     session: Session,
-    /// Where the agent reaches it, without TLS.
+    /// The address at which the agent reaches the server, without TLS.
     hosts: String,
     data: PathBuf,
 }
 
 impl ZooKeeper {
-    fn life(&self) -> Result<Rc<Life>, Error> {
-        self.life.borrow().clone().ok_or(Error::Refused)
+    fn process(&self) -> Result<Rc<ServerProcess>, Error> {
+        self.process.borrow().clone().ok_or(Error::Refused)
     }
 
-    /// Asks one of the four-letter words, which need no session and no leader.
-    async fn ask(&self, word: &str) -> Result<String, Error> {
-        let life = self.life()?;
+    /// Sends one of ZooKeeper's four-letter commands, which need no session and no leader.
+    async fn four_letter_command(&self, word: &str) -> Result<String, Error> {
+        let process = self.process()?;
         let exchange = async {
-            let (mut stream, mut answer) = (TcpStream::connect(&life.hosts).await?, String::new());
+            let mut stream = TcpStream::connect(&process.hosts).await?;
+            let mut answer = String::new();
             stream.write_all(word.as_bytes()).await?;
             stream.take(1 << 20).read_to_string(&mut answer).await.map(|_| answer)
         };
-        let answer = tokio::time::timeout(PATIENCE, exchange)
+        let answer = tokio::time::timeout(COMMAND_TIMEOUT, exchange)
             .await
             .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
         answer.map_err(|error| Error::Connect(error.to_string()))
@@ -106,7 +107,7 @@ fn field<'a>(answer: &'a str, label: &str) -> Option<&'a str> {
 
 impl Server for ZooKeeper {
     fn holds_data(&self, data: &Path) -> io::Result<bool> {
-        data.join(config::ID).try_exists()
+        data.join(config::ID_FILE).try_exists()
     }
 
     fn stop_signal(&self) -> Signal {
@@ -134,15 +135,15 @@ impl SelfManagedEngine for ZooKeeper {
     ) -> Result<Command, Error> {
         let session = Session::new(self.setup.keys().administrator.clone());
         let properties = config::write(&self.setup, data, settings, assignment, &session.digest())?;
-        let hosts = if config::speaks_tls(assignment) {
-            config::private(&self.setup.address)
+        let hosts = if config::requires_tls(assignment) {
+            config::agent_address(&self.setup.address)
         } else {
             self.setup.own_address()
         };
-        let life = Life { session, hosts: hosts.to_string(), data: data.to_owned() };
-        self.life.replace(Some(life.into()));
+        let process = ServerProcess { session, hosts: hosts.to_string(), data: data.to_owned() };
+        self.process.replace(Some(process.into()));
         let mut command = java::command(&self.setup, PROFILE.server, data, &properties)?;
-        command.args(["start-foreground", &format!("./{}", config::STATIC)]).current_dir(data);
+        command.args(["start-foreground", &format!("./{}", config::MAIN_FILE)]).current_dir(data);
         command.env("ZK_SERVER_HEAP", java::heap_mib(&self.setup).to_string());
         command.env("ZOO_LOG_DIR", ".").env("JMXDISABLE", "true");
         // The vendor's script would leave a dump of the heap, with logins in it, on the volume.
@@ -152,12 +153,13 @@ impl SelfManagedEngine for ZooKeeper {
     }
 
     async fn health(&self) -> Result<Health, Error> {
-        let answer = self.ask("srvr").await?;
+        let answer = self.four_letter_command("srvr").await?;
         let version =
-            field(&answer, "Zookeeper version: ").and_then(|it| it.split(['-', ',']).next());
-        // It serves only once it has all that its leader has.
+            field(&answer, "Zookeeper version: ").and_then(|text| text.split(['-', ',']).next());
+        // A server reports a mode only once it has everything that its leader has.
         let mode = field(&answer, "Mode: ");
-        let (live, is_leader) = (mode.is_some(), mode == Some("leader"));
+        let live = mode.is_some();
+        let is_leader = mode == Some("leader");
         Ok(Health {
             version: version.map(str::to_owned),
             live,
@@ -168,8 +170,9 @@ impl SelfManagedEngine for ZooKeeper {
     }
 
     async fn read_back(&self, settings: &Settings) -> Result<ReadBack, Error> {
-        let answer = self.ask("conf").await?;
-        field(&answer, "serverId=").ok_or_else(|| Error::Connect("it has no leader".into()))?;
+        let answer = self.four_letter_command("conf").await?;
+        field(&answer, "serverId=")
+            .ok_or_else(|| Error::Connect("the ensemble has no leader".into()))?;
         let mismatch = settings.iter().find_map(|(name, value)| {
             let read = field(&answer, &format!("{name}="))?;
             (read != value.to_string()).then(|| format!("{name} reads back as {read}"))
@@ -178,22 +181,26 @@ impl SelfManagedEngine for ZooKeeper {
     }
 
     fn needs_restart_for(&self) -> Option<&'static str> {
-        (self.life().ok()?.session.login != self.setup.keys().administrator)
+        (self.process().ok()?.session.login != self.setup.keys().administrator)
             .then_some("a new password")
     }
 
     async fn apply_keyring(&self) -> Result<bool, Error> {
-        let (life, keys) = (self.life()?, self.setup.keys());
-        config::write_identities(&life.data, &keys)?;
-        // An access list holds a hash of the password, so the earlier one would keep its nodes.
-        let earlier =
-            keys.earlier_passwords.iter().filter(|it| **it != keys.administrator.password);
+        let process = self.process()?;
+        let keys = self.setup.keys();
+        config::write_identities(&process.data, &keys)?;
+        // An access list names a login by a hash of its password. Unless the lists are rewritten,
+        // an earlier password keeps its rights on those nodes.
+        let earlier = keys
+            .earlier_passwords
+            .iter()
+            .filter(|password| **password != keys.administrator.password);
         let earlier = Vec::from_iter(earlier.map(|password| {
             Session::new(Login { password: password.clone(), ..keys.administrator.clone() })
                 .digest()
         }));
         if !earlier.is_empty() {
-            life.session.inherit(&life.hosts, &earlier).await?;
+            process.session.replace_in_access_lists(&process.hosts, &earlier).await?;
         }
         self.setup.shows_certificate().await
     }
@@ -207,22 +214,23 @@ impl SelfManagedEngine for ZooKeeper {
         Ok(())
     }
 
-    /// By default anybody may create and delete what is at the top.
+    /// Closes the root node to writes by others. By default, anybody may create and delete its
+    /// children.
     async fn bootstrap(&self) -> Result<(), Error> {
-        let life = self.life()?;
-        let rights = [life.session.all_rights(), Acl::new(Permission::READ, AuthId::anyone())];
+        let process = self.process()?;
+        let rights = [process.session.all_rights(), Acl::new(Permission::READ, AuthId::anyone())];
         let work =
             async |client: &zookeeper_client::Client| client.set_acl("/", &rights, None).await;
-        life.session.run(&life.hosts, "protect the root", work).await.map(drop)
+        process.session.run(&process.hosts, "protect the root", work).await.map(drop)
     }
 
     async fn topology(&self, _: &Assignment) -> Result<Topology, Error> {
-        let life = self.life()?;
+        let process = self.process()?;
         let work = async |client: &zookeeper_client::Client| {
             client.sync("/").await?;
             client.get_config().await
         };
-        let (list, _) = life.session.run(&life.hosts, "read the voters", work).await?;
+        let (list, _) = process.session.run(&process.hosts, "read the voters", work).await?;
         Ok(Topology {
             voters: config::voters(&String::from_utf8_lossy(&list)),
             ..Topology::default()
@@ -235,18 +243,19 @@ impl SelfManagedEngine for ZooKeeper {
         task: &CoordinatorTask,
         assignment: &Assignment,
     ) -> Result<(), Error> {
-        let (life, tls) = (self.life()?, config::speaks_tls(assignment));
+        let process = self.process()?;
+        let tls = config::requires_tls(assignment);
         let (joining, leaving) = match task {
             CoordinatorTask::AddVoter(member) => (
                 assignment
                     .peers
                     .get(member)
-                    .map(|it| config::server(*member, it, "participant", tls)),
+                    .map(|address| config::server_line(*member, address, "participant", tls)),
                 None,
             ),
-            CoordinatorTask::RemoveVoter(member) => (None, Some(config::leaver(*member))),
+            CoordinatorTask::RemoveVoter(member) => (None, Some(config::id(*member).to_string())),
             CoordinatorTask::Copy { .. } | CoordinatorTask::Drop { .. } => {
-                return Err(Error::Configure("it has no shards".into()));
+                return Err(Error::Configure("an ensemble has no shards".into()));
             }
         };
         let work = async |client: &zookeeper_client::Client| {
@@ -254,7 +263,7 @@ impl SelfManagedEngine for ZooKeeper {
                 (joining.as_deref().into_iter(), leaving.as_deref().into_iter());
             client.update_ensemble(EnsembleUpdate::Incremental { joinings, leavings }, None).await
         };
-        life.session.run(&life.hosts, "change the voters", work).await.map(drop)
+        process.session.run(&process.hosts, "change the voters", work).await.map(drop)
     }
 
     fn backups(&self) -> Option<&dyn CollectionBackups> {

@@ -1,12 +1,13 @@
-//! Carries sessions to an ensemble over TLS, and logs them in to the cluster's own.
+//! Forwards ZooKeeper sessions over TLS, and logs them in if the ensemble is the cluster's own.
 //!
 //! A server reads its ZooKeeper login only when it starts, and names that login in the access list
 //! of each node that it makes. So a server with a new password and one with the old could not share
 //! an ensemble. Instead, a server connects to a loopback port for each host, with a login that is
-//! made for this tunnel. The tunnel sends the keyring's logins in its place. Those are the ensemble
-//! administrator's, whom no access list stops, and they can change while the server runs.
+//! made for this tunnel. The tunnel sends the keyring's logins in its place. Those belong to the
+//! ensemble's superuser, to whom no access list applies, and they can change while the server runs.
 //!
-//! Without the tunnel's login, a port gives nobody more than the ensemble's own does.
+//! A local program that lacks the tunnel's login gets no more rights through the tunnel's port than
+//! through the ensemble's own.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -29,36 +30,40 @@ pub(super) const USER: &str = "quorate-tunnel";
 /// A longer packet is no login. ZooKeeper's own limit is about the same.
 const LONGEST_PACKET: u32 = 1 << 20;
 
-/// The ID of the requests that the tunnel adds. Clients use no such negative one.
-const ADDED: [u8; 4] = (-1000_i32).to_be_bytes();
+/// The ID of the requests that the tunnel adds. No client uses this negative ID.
+const ADDED_REQUEST_ID: [u8; 4] = (-1000_i32).to_be_bytes();
 
 type Keys = watch::Receiver<Arc<Keyring>>;
 
-/// Its ports and connections close when it is dropped.
+/// A loopback listener for each of an ensemble's hosts. Its ports and connections close when it is
+/// dropped.
 pub(crate) struct Tunnel {
     /// The ensemble's hosts.
-    pub leads_to: String,
-    /// What a client connects to in place of the ensemble's hosts.
-    pub hosts: String,
+    pub ensemble_hosts: String,
+    /// The tunnel's own addresses, which a client connects to in place of the ensemble's hosts.
+    pub local_hosts: String,
+    /// The login that a client of the tunnel uses.
     login: Login,
     keys: Keys,
-    /// Why the certificate of the last host that answered was turned down.
-    pub refusal: watch::Receiver<Option<String>>,
+    /// Why the certificate of the last host that answered could not be verified, if it could not.
+    pub certificate_error: watch::Receiver<Option<String>>,
     _listeners: JoinSet<()>,
 }
 
-/// The way to one of the ensemble's hosts.
+/// The tunnel to one of the ensemble's hosts.
 #[derive(Clone)]
 struct Route {
     host: String,
     login: Login,
     keys: Keys,
-    refusal: watch::Sender<Option<String>>,
+    certificate_error: watch::Sender<Option<String>>,
 }
 
-/// Where the tunnel to one of those hosts listens. Solr sends its connection string to other members
-/// in a `parallel` streaming expression, so members that each have a machine use the same addresses.
-fn entrance(hosts: &str, place: usize, setup: &Setup) -> (Ipv4Addr, u16) {
+/// Where the tunnel listens for the host at `index` in `hosts`.
+///
+/// Solr sends its connection string to other members in a `parallel` streaming expression. So
+/// members that each have their own network namespace all use the same addresses.
+fn listen_address(hosts: &str, index: usize, setup: &Setup) -> (Ipv4Addr, u16) {
     const FIRST_PORT: u16 = 7470;
     if setup.address.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
         return (Ipv4Addr::LOCALHOST, 0);
@@ -66,50 +71,51 @@ fn entrance(hosts: &str, place: usize, setup: &Setup) -> (Ipv4Addr, u16) {
     // The tunnel to an earlier list of hosts may still be open.
     let hash = digest(&SHA256, hosts.as_bytes());
     let address = Ipv4Addr::new(127, 48, hash.as_ref()[0], hash.as_ref()[1]);
-    (address, FIRST_PORT.saturating_add(place as u16))
+    (address, FIRST_PORT.saturating_add(index as u16))
 }
 
 impl Tunnel {
-    /// Leads to those hosts, each of which has to show a certificate for its name from the
-    /// keyring's authority for the ensemble.
+    /// Opens a tunnel to these hosts. Each has to present a certificate for its name, issued by the
+    /// keyring's CA for the ensemble.
     pub async fn open(hosts: &str, setup: &Setup) -> io::Result<Self> {
         let keys = &setup.keys;
         let login = Login { username: USER.to_owned(), password: Password::generate() };
-        let refusal = watch::Sender::new(None);
-        let (mut entrances, mut listeners) = (Vec::new(), JoinSet::new());
-        for (place, host) in hosts.split(',').enumerate() {
-            let listener = TcpListener::bind(entrance(hosts, place, setup)).await?;
-            entrances.push(listener.local_addr()?.to_string());
+        let certificate_error = watch::Sender::new(None);
+        let (mut addresses, mut listeners) = (Vec::new(), JoinSet::new());
+        for (index, host) in hosts.split(',').enumerate() {
+            let listener = TcpListener::bind(listen_address(hosts, index, setup)).await?;
+            addresses.push(listener.local_addr()?.to_string());
             let route = Route {
                 host: host.to_owned(),
                 login: login.clone(),
                 keys: keys.clone(),
-                refusal: refusal.clone(),
+                certificate_error: certificate_error.clone(),
             };
             listeners.spawn(async move {
-                match crate::serve_each(listener, move |client| route.clone().carry(client)).await {}
+                match crate::serve_each(listener, move |client| route.clone().forward(client)).await {}
             });
         }
         Ok(Self {
-            leads_to: hosts.to_owned(),
-            hosts: entrances.join(","),
+            ensemble_hosts: hosts.to_owned(),
+            local_hosts: addresses.join(","),
             login,
             keys: keys.clone(),
-            refusal: refusal.subscribe(),
+            certificate_error: certificate_error.subscribe(),
             _listeners: listeners,
         })
     }
 
     /// What a client logs in with.
     pub fn login(&self) -> Login {
-        // In somebody else's ensemble access lists do count, so all servers have to name one login.
+        // In an external ensemble the login is no superuser, so access lists apply. All servers
+        // then have to use the same login.
         let keys = self.keys.borrow();
         keys.ensemble.clone().filter(|_| keys.is_ensemble_foreign).unwrap_or(self.login.clone())
     }
 
-    /// Stays open until that client's session has ended. A client whose tunnel closed first would
-    /// try its ports again, and could send its login to another program that had taken one.
-    pub fn keep_for(self: Arc<Self>, client: &Client) {
+    /// Keeps the tunnel open until this client's session has ended. If it closed first, the client
+    /// would try its ports again, and could send its login to another program that had bound one.
+    pub fn keep_open_for(self: Arc<Self>, client: &Client) {
         let mut session = client.state_watcher();
         tokio::spawn(async move {
             let mut state = session.state();
@@ -122,8 +128,8 @@ impl Tunnel {
 }
 
 impl Route {
-    async fn carry(self, mut client: TcpStream) -> io::Result<()> {
-        let Self { host, login, keys, refusal } = self;
+    async fn forward(self, mut client: TcpStream) -> io::Result<()> {
+        let Self { host, login, keys, certificate_error } = self;
         let keys = keys.borrow().clone();
         let name = host.rsplit_once(':').map_or(host.as_str(), |(name, _port)| name);
         let trust = Trust::new(name, keys.ensemble_authority.as_deref().unwrap_or_default());
@@ -132,7 +138,7 @@ impl Route {
         let server = trust.handshake(server).await;
         let invalid =
             server.as_ref().err().filter(|error| error.kind() == io::ErrorKind::InvalidData);
-        refusal.send_replace(
+        certificate_error.send_replace(
             invalid.map(|error| format!("cannot verify ZooKeeper at {host}: {error}")),
         );
         let server = server?;
@@ -148,7 +154,7 @@ impl Route {
             drop_answers(&mut answers, &mut to_client, logins.len().saturating_sub(1)).await?;
             tokio::io::copy(&mut answers, &mut to_client).await.map(drop)
         };
-        // The server ends the connection once it has answered a client that has ended its side.
+        // When the client closes its side, the answers go on until the server has closed too.
         tokio::select! {
             Err(error) = send => Err(error),
             answered = answer => answered,
@@ -179,14 +185,14 @@ async fn write(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resu
     stream.flush().await
 }
 
-/// Passes requests on, up to one that logs in as `own`. For that one it sends `logins`.
+/// Forwards requests until one logs in as `own`, and sends `logins` in place of that one.
 async fn log_in(
     client: &mut (impl AsyncRead + Unpin),
     server: &mut (impl AsyncWrite + Unpin),
     own: &Login,
     logins: &[Login],
 ) -> io::Result<()> {
-    // Hashes are compared, so that the time which that takes says nothing about the password.
+    // Hashes are compared, so that the time of the comparison reveals nothing about the password.
     let hash = |packet: &[u8]| digest(&SHA256, packet);
     loop {
         let packet = match read_packet(client).await? {
@@ -196,7 +202,8 @@ async fn log_in(
         let id = id_of(&packet);
         if hash(&packet).as_ref() == hash(&login_packet(id, own)).as_ref() {
             // The client's request goes last, so that it is answered once all logins are in force.
-            let ids = std::iter::repeat_n(ADDED.as_slice(), logins.len().saturating_sub(1));
+            let ids =
+                std::iter::repeat_n(ADDED_REQUEST_ID.as_slice(), logins.len().saturating_sub(1));
             let packets =
                 ids.chain([id]).zip(logins).flat_map(|(id, login)| login_packet(id, login));
             return write(server, &Vec::from_iter(packets)).await;
@@ -205,7 +212,7 @@ async fn log_in(
     }
 }
 
-/// Passes answers on, until it has left out those to that many added requests.
+/// Forwards answers until it has dropped the answers to `added` requests that the tunnel added.
 async fn drop_answers(
     server: &mut (impl AsyncRead + Unpin),
     client: &mut (impl AsyncWrite + Unpin),
@@ -213,7 +220,7 @@ async fn drop_answers(
 ) -> io::Result<()> {
     while added > 0 {
         match read_packet(server).await? {
-            Ok(packet) if id_of(&packet) == ADDED => added -= 1,
+            Ok(packet) if id_of(&packet) == ADDED_REQUEST_ID => added -= 1,
             Ok(packet) => write(client, &packet).await?,
             Err(start) => return write(client, &start).await,
         }
@@ -251,7 +258,7 @@ mod tests {
         let first = b"\0\0\0\x02hi".as_slice();
         let packet = |id: &[u8], password| login_packet(id, &login(password));
         let sent = [first, &packet(b"mine", "own")].concat();
-        let real = [first, &packet(&ADDED, "old"), &packet(b"mine", "new")].concat();
+        let real = [first, &packet(&ADDED_REQUEST_ID, "old"), &packet(b"mine", "new")].concat();
         assert_eq!(passed_on(&sent).await, real);
         let guess = [first, &packet(b"mine", "guess")].concat();
         assert_eq!(passed_on(&guess).await, guess);
