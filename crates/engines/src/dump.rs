@@ -22,7 +22,7 @@ use quorate_api::History;
 
 pub use self::report::Report;
 pub use self::source::Dump;
-pub use crate::listing::some_of;
+pub use crate::messages::some_of;
 use crate::{Dialect, Endpoint};
 
 /// Why a load stopped. No message holds a password, a hash or a row's value.

@@ -1,6 +1,9 @@
 //! The database drivers: all SQL, and all that Quorate knows about each engine.
 //!
 //! A driver decides nothing. The agent chooses which step comes next, and reads the result back.
+//!
+//! `interface` has the traits that the agent calls, and `registry` lists the engines. Each engine's
+//! driver is in `mysql_family`, `postgres`, `solr` or `zookeeper`. [`dump`] loads dumps as a client.
 
 pub mod comparison;
 mod databases;
@@ -13,8 +16,8 @@ mod files;
 mod interface;
 mod java;
 mod listening;
-mod listing;
 mod log_format;
+mod messages;
 mod mysql_family;
 mod postgres;
 mod registration;

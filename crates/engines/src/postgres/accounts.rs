@@ -9,18 +9,10 @@ use quorate_protocol::{Keyring, Login};
 
 use super::PROFILE;
 use super::connection::{Connection, literal};
+use super::names::{AGENT, PEER};
 use crate::setup::is_accepted;
 use crate::validation::UsernameRules;
 use crate::{Error, Setup};
-
-/// The agent's role. Its comment holds the number of the last marker. Because of the `pg_` prefix
-/// the server lets nobody alter it, and dumps leave it out, so loading one cluster's dump never
-/// overwrites another cluster's role.
-pub(super) const AGENT: &str = "pg_quorate_agent";
-
-/// The role with which one member logs in to another. Its comment holds the number of the last
-/// barrier.
-pub(super) const PEER: &str = "pg_quorate_peer";
 
 /// Undoes every way in which `ALTER ROLE` can lock the administrator out, except a changed
 /// password.
@@ -52,10 +44,6 @@ fn looks_hashed(password: &str) -> bool {
     let is_digest =
         |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     password.starts_with("SCRAM-SHA-256$") || password.strip_prefix("md5").is_some_and(is_digest)
-}
-
-pub(super) fn administrator(setup: &Setup) -> String {
-    setup.keys().administrator.username.clone()
 }
 
 /// Builds a script with one statement on each line. `lines` gets the administrator's name and, as

@@ -9,7 +9,8 @@ use quorate_api::Settings;
 use quorate_protocol::TableCheck;
 
 use super::config::conninfo;
-use super::connection::{OPEN_DATABASES, column, flag, optional, password_for};
+use super::connection::{OPEN_DATABASES, password_for};
+use super::rows::{column, flag, optional};
 use super::timelines::{self, Lineage};
 use super::{DATABASE, Postgres, accounts, folder, log_archive, programs, slots, wal};
 use crate::files::spawn_blocking;

@@ -15,7 +15,8 @@ use async_trait::async_trait;
 use quorate_protocol::comparison::{Object, Rows};
 
 use self::snapshot::Snapshot;
-use super::connection::{Connection, OPEN_DATABASES, column, flag, literal, only};
+use super::connection::{Connection, OPEN_DATABASES, literal};
+use super::rows::{column, flag, only};
 use super::{DATABASE, Postgres};
 use crate::Error;
 use crate::comparison::{

@@ -11,11 +11,10 @@ use std::path::{Path, PathBuf};
 
 use quorate_api::{Address, DiskId, Password, Settings, parameter_key};
 
+use super::folder::socket_folder;
 use super::hba::{self, Gate};
-use super::startup::Startup;
-use super::{
-    DATABASE, accounts, connection, folder, parameters, preload, slots, unprivileged, values,
-};
+use super::values::quoted;
+use super::{DATABASE, connection, folder, names, parameters, preload, unprivileged, values};
 use crate::files::replace_private;
 use crate::{Error, Setup, tls};
 
@@ -59,7 +58,7 @@ lc_messages=C
 
 /// The server that a standby replicates from, and how.
 #[derive(Clone, PartialEq)]
-pub(super) struct Source {
+pub(super) struct ReplicationSource {
     pub address: Address,
     /// The disk whose slot the standby uses. A standby has no slot during a rewind.
     pub slot: Option<DiskId>,
@@ -75,7 +74,7 @@ pub(super) struct ConfigState {
     pub minimums: BTreeMap<&'static str, u64>,
     pub gate: Gate,
     pub acks: usize,
-    pub source: Option<Source>,
+    pub source: Option<ReplicationSource>,
     /// Whether a standby is about to attach, which commits may be waiting for.
     pub is_attaching: bool,
     /// Whether this server process has served as the primary.
@@ -108,7 +107,6 @@ pub(super) struct Config {
     pub setup: Setup,
     /// The state that the running server was last given.
     pub state: RefCell<ConfigState>,
-    pub startup: Startup,
     pub volume_bytes: Cell<Option<u64>>,
     /// Whether commits were just told to wait for standbys, and sessions may not know that yet.
     pub acks_are_new: Cell<bool>,
@@ -122,7 +120,7 @@ impl Config {
         Self {
             setup,
             state,
-            startup: Startup::default(),
+
             volume_bytes: None.into(),
             acks_are_new: false.into(),
             reload_lock: ().into(),
@@ -266,7 +264,7 @@ impl Config {
             options.push(("primary_conninfo", conninfo(data, &source.address, source.acknowledge)));
             options.push((
                 "primary_slot_name",
-                source.slot.map(slots::name_for_disk).unwrap_or_default(),
+                source.slot.map(names::slot_of_disk).unwrap_or_default(),
             ));
         }
         options
@@ -287,20 +285,12 @@ pub(super) fn conninfo(data: &Path, address: &Address, acknowledge: bool) -> Str
          options={}",
         word(&address.host),
         address.port,
-        accounts::PEER,
+        names::PEER,
         word(&data.with_extension("pass").to_string_lossy()),
         if acknowledge { VOTER } else { JOINER },
         word(&tls::trust_file(data).to_string_lossy()),
         word(&connection::login_options(connection::SESSION_SETTINGS)),
     )
-}
-
-pub(super) fn socket_folder(data: &Path) -> PathBuf {
-    data.with_extension("run")
-}
-
-pub(super) fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n"))
 }
 
 #[cfg(test)]

@@ -6,7 +6,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use quorate_api::{Address, Password};
@@ -15,14 +14,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::oneshot;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use tokio_rustls::client::TlsStream;
 
-use super::{DATABASE, accounts, config, folder};
+use super::rows::{Row, flag, only};
+use super::{DATABASE, folder, names, values};
 use crate::setup::log_in_within;
 use crate::{Error, Setup, Trust, tls};
-
-pub(super) type Row = SimpleQueryRow;
 
 const LOGIN_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -105,10 +103,10 @@ impl Connection {
             return Err(Error::Refused);
         }
         // A socket's path is limited to 107 bytes, and the folder's path can be longer.
-        let folder = File::open(config::socket_folder(data))?;
+        let folder = File::open(folder::socket_folder(data))?;
         let socket =
             format!("/proc/self/fd/{}/.s.PGSQL.{}", folder.as_raw_fd(), setup.address.port);
-        let is_superuser = user == accounts::AGENT || user == accounts::administrator(setup);
+        let is_superuser = user == names::AGENT || user == names::administrator(setup);
         let settings =
             [SESSION_SETTINGS, if is_superuser { SUPERUSER_SESSION_SETTINGS } else { &[] }]
                 .concat();
@@ -137,14 +135,8 @@ impl Connection {
         password: &Password,
         setup: &Setup,
     ) -> Result<Self, Error> {
-        Self::open(
-            verify(address, setup).await?,
-            DATABASE,
-            accounts::PEER,
-            password,
-            SESSION_SETTINGS,
-        )
-        .await
+        Self::open(verify(address, setup).await?, DATABASE, names::PEER, password, SESSION_SETTINGS)
+            .await
     }
 
     /// Logs in to another member, with whichever of the members' passwords it accepts.
@@ -295,25 +287,7 @@ fn convert_error(step: &'static str, error: &tokio_postgres::Error) -> Error {
     }
 }
 
-pub(super) fn only(mut rows: Vec<Row>) -> Result<Row, Error> {
-    rows.pop().ok_or_else(|| Error::Parse("it gave no row".to_owned()))
-}
-
-/// A column by name, or `None` if it is NULL or does not parse.
-pub(super) fn optional<T: FromStr>(row: &Row, name: &str) -> Option<T> {
-    row.try_get(name).ok()??.parse().ok()
-}
-
-pub(super) fn column<T: FromStr>(row: &Row, name: &str) -> Result<T, Error> {
-    optional(row, name).ok_or_else(|| Error::Parse(format!("{name} is missing or malformed")))
-}
-
-/// A boolean column. NULL counts as false.
-pub(super) fn flag(row: &Row, name: &str) -> bool {
-    optional(row, name) == Some('t')
-}
-
 /// Quotes text as an escape string, the one form that means the same under any settings.
 pub(super) fn literal(text: &str) -> String {
-    format!("E{}", config::quoted(text))
+    format!("E{}", values::quoted(text))
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_api::Address;
 
-use super::config::{ConfigState, Source, conninfo};
-use super::connection::{Connection, column, password_for};
+use super::config::{ConfigState, ReplicationSource, conninfo};
+use super::connection::{Connection, password_for};
+use super::rows::column;
 use super::timelines::Lsn;
-use super::{Postgres, folder, programs, reading, slots};
+use super::{Postgres, folder, position, programs, slots};
 use crate::{Copier, Error, Runner};
 
 /// How long rewound data may take to catch up. A server waits for ever for WAL that its primary no
@@ -53,13 +54,17 @@ impl Copier for Postgres {
         let end: Lsn = column(&end, "lsn")?;
         // Replay stops only at a record beyond its target, so make the primary write one.
         connection.run(STEP, "SELECT pg_current_xact_id()").await?;
-        let lineage = reading::log(&connection).await?.lineage;
+        let lineage = position::read(&connection).await?.lineage;
         folder::prepare_for_start(data, true)?;
         folder::write_history_files(data, &lineage, lineage.timeline())?;
 
         let password = password_for(primary, self.setup()).await;
-        let source =
-            Some(Source { address: primary.clone(), slot: None, acknowledge: false, password });
+        let source = Some(ReplicationSource {
+            address: primary.clone(),
+            slot: None,
+            acknowledge: false,
+            password,
+        });
         let state =
             ConfigState { source, ..ConfigState::new(&self.config.state.borrow().settings) };
         let mut replay = self.server(None, data, &self.config.write(data, &state)?)?;

@@ -7,8 +7,9 @@ use quorate_api::{DatabaseAction, DatabaseAndOwner, DatabaseState};
 use quorate_protocol::Login;
 
 use super::DATABASE;
-use super::connection::{Connection, flag, literal};
+use super::connection::{Connection, literal};
 use super::hba::Gate;
+use super::rows::flag;
 use crate::databases::{self, AdminConnection, DatabaseSql};
 use crate::{Account, Error, Setup, sql_rules};
 

@@ -8,10 +8,15 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 
 use super::timelines::{Lineage, history_name, segment_of};
-use super::{config, slots, unprivileged};
+use super::{names, unprivileged};
 use crate::files::unless_absent;
 
 const PID_FILE: &str = "postmaster.pid";
+
+/// The folder of the server's socket, beside the data folder.
+pub(super) fn socket_folder(data: &Path) -> PathBuf {
+    data.with_extension("run")
+}
 
 fn pid_line(data: &Path, index: usize) -> Option<String> {
     Some(fs::read_to_string(data.join(PID_FILE)).ok()?.lines().nth(index)?.trim().to_owned())
@@ -75,7 +80,7 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     unless_absent(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
 }
 
-fn names(folder: &Path) -> io::Result<Vec<String>> {
+fn file_names(folder: &Path) -> io::Result<Vec<String>> {
     let name =
         |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
     fs::read_dir(folder)?.map(name).collect()
@@ -84,7 +89,7 @@ fn names(folder: &Path) -> io::Result<Vec<String>> {
 /// Whether the data has a tablespace. The server library refuses new ones, but the data may be
 /// older than the library.
 pub(super) fn has_tablespace(data: &Path) -> bool {
-    names(&data.join("pg_tblspc")).is_ok_and(|all| !all.is_empty())
+    file_names(&data.join("pg_tblspc")).is_ok_and(|all| !all.is_empty())
 }
 
 pub(super) fn wal(data: &Path) -> PathBuf {
@@ -103,7 +108,7 @@ fn checked_wal(data: &Path) -> io::Result<PathBuf> {
 
 /// The files in `pg_wal` that belong to a timeline, each with that timeline.
 pub(super) fn wal_files(data: &Path) -> io::Result<Vec<(u32, String)>> {
-    let files = names(&checked_wal(data)?)?.into_iter();
+    let files = file_names(&checked_wal(data)?)?.into_iter();
     Ok(files
         .filter_map(|name| Some((u32::from_str_radix(name.get(..8)?, 16).ok()?, name)))
         .collect())
@@ -123,9 +128,9 @@ pub(super) fn newest_timeline(data: &Path) -> io::Result<Option<u32>> {
 /// insist on following such a timeline.
 pub(super) fn prepare_for_start(data: &Path, as_standby: bool) -> io::Result<()> {
     remove(&data.join(PID_FILE))?;
-    remove(&config::socket_folder(data))?;
+    remove(&socket_folder(data))?;
     let all = data.join("pg_replslot");
-    for slot in names(&all)?.iter().filter(|name| slots::disk(name).is_some()) {
+    for slot in file_names(&all)?.iter().filter(|name| names::disk_of_slot(name).is_some()) {
         remove(&all.join(slot))?;
     }
     if let Some(newest) = newest_timeline(data)? {

@@ -7,7 +7,7 @@
 use quorate_protocol::Keyring;
 
 use super::DATABASE;
-use super::accounts::{AGENT, PEER};
+use super::names::{AGENT, PEER};
 
 /// The parameter that holds the user's rules, one on each line.
 pub(super) const PARAMETER: &str = "pg_hba";

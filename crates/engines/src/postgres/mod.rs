@@ -17,11 +17,13 @@ pub(crate) mod databases;
 #[cfg(false)]
 mod library;
 mod log_archive;
+mod names;
 mod parameters;
+mod position;
 mod preload;
 mod programs;
-mod reading;
 mod remote_session;
+mod rows;
 mod session;
 mod slots;
 mod startup;
@@ -29,7 +31,6 @@ mod timelines;
 pub(crate) mod unlogged;
 mod unprivileged;
 mod values;
-mod variables;
 mod wal;
 
 use std::fs::File;
@@ -48,6 +49,7 @@ use rustix::process::Signal;
 use self::config::{Config, ConfigState};
 use self::connection::Connection;
 use self::hba::Gate;
+use self::startup::Startup;
 use crate::comparison::Comparable;
 use crate::registration::{ClientUsage, Dialect, Registration};
 use crate::setup::is_accepted;
@@ -89,7 +91,12 @@ pub(crate) const DATABASE: &str = "postgres";
 
 pub(crate) const ENGINE: Registration = Registration {
     profile: &PROFILE,
-    open: |setup| Driver::Replicated(Rc::new(Postgres { config: Rc::new(Config::new(setup)) })),
+    open: |setup| {
+        Driver::Replicated(Rc::new(Postgres {
+            config: Rc::new(Config::new(setup)),
+            startup: Startup::default(),
+        }))
+    },
     client: ClientUsage::Shell {
         dialect: Dialect::Postgres,
         superuser: |keys| keys.administrator.clone(),
@@ -113,6 +120,7 @@ pub(crate) const ENGINE: Registration = Registration {
 
 struct Postgres {
     config: Rc<Config>,
+    startup: Startup,
 }
 
 impl Postgres {
@@ -123,7 +131,7 @@ impl Postgres {
     /// Logs in to a database as the agent.
     async fn connect(&self, data: &Path, database: &str) -> Result<Connection, Error> {
         let password = &self.setup().keys().agent_password;
-        Connection::to_database(data, database, accounts::AGENT, password, self.setup()).await
+        Connection::to_database(data, database, names::AGENT, password, self.setup()).await
     }
 
     async fn local(&self, data: &Path) -> Result<session::PostgresSession, Error> {
@@ -177,7 +185,7 @@ impl Server for Postgres {
     }
 
     fn on_log_line(&self, line: &str) {
-        self.config.startup.on_log_line(line);
+        self.startup.on_log_line(line);
     }
 
     fn parse_error<'a>(&self, line: &'a str) -> Option<&'a str> {
@@ -198,7 +206,7 @@ impl SqlServer for Postgres {
         settings: &Settings,
         _: Purpose,
     ) -> Result<(), Error> {
-        let name = accounts::administrator(self.setup());
+        let name = names::administrator(self.setup());
         let script = accounts::initial_accounts(self.setup())?;
         folder::make(data)?;
         let mut initdb = programs::command(self.setup(), "initdb", data)?;
@@ -282,7 +290,7 @@ impl ReplicatedEngine for Postgres {
         let lowers_limits = purpose == Purpose::Primary
             && control.ended_as_primary
             && self.config.is_raised_to_minimum(data, &standby)?;
-        let as_primary = self.config.startup.begin(data)? || lowers_limits;
+        let as_primary = self.startup.begin(data)? || lowers_limits;
         folder::prepare_for_start(data, !as_primary)?;
         let gate = if as_primary { Gate::Shut } else { standby.gate };
         let state = ConfigState {
@@ -299,7 +307,7 @@ impl ReplicatedEngine for Postgres {
         data: &Path,
         primary: Option<&Address>,
     ) -> Result<Option<String>, Error> {
-        self.config.startup.assist_startup(&self.config, data, primary)
+        self.startup.assist_startup(&self.config, data, primary)
     }
 
     async fn session(&self, data: &Path) -> Result<Box<dyn Session>, Error> {

@@ -6,9 +6,10 @@ use async_trait::async_trait;
 use quorate_api::{Address, DiskId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::connection::{self, Connection, column, flag, only, optional};
+use super::connection::{self, Connection};
+use super::rows::{column, flag, only, optional};
 use super::timelines::{self, Lsn};
-use super::{reading, slots};
+use super::{position, slots};
 use crate::{Error, Offer, Probe, RemoteSession, Setup};
 
 /// How often to check that the postmaster accepts connections. An open session goes on answering
@@ -59,7 +60,7 @@ impl RemoteSession for PostgresRemote {
 
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error> {
         let slots = self.connection.run("read the source's slots", slots::ALL).await?;
-        let log = reading::log(&self.connection).await?;
+        let log = position::read(&self.connection).await?;
         Ok(Offer {
             held: log.applied().union(&log.received()),
             purged: log.timelines.history(&log.lineage, log.timelines.oldest, true),

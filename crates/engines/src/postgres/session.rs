@@ -1,5 +1,8 @@
 //! The steps that change the member's own server.
 
+mod reading;
+mod variables;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,10 +13,11 @@ use quorate_protocol::Effects;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::config::{self, Config, ConfigState};
-use super::connection::{Connection, column, literal, optional, password_for};
+use super::connection::{Connection, literal, password_for};
 use super::hba::Gate;
-use super::reading::{self, Backlog};
-use super::{accounts, folder, slots, startup, timelines, variables, wal};
+use super::position::{self, Backlog};
+use super::rows::{column, optional};
+use super::{folder, names, slots, startup, timelines, wal};
 use crate::{Error, Link, Logs, Reading, Session, SettingsSession};
 
 pub(super) struct PostgresSession {
@@ -71,7 +75,7 @@ impl PostgresSession {
     async fn close(&self, gate: Gate) -> Result<(), Error> {
         const STEP: &str = "close the server to clients";
         self.change(STEP, |state| state.gate = gate).await?;
-        let exempt = (gate != Gate::Shut).then(|| accounts::administrator(&self.config.setup));
+        let exempt = (gate != Gate::Shut).then(|| names::administrator(&self.config.setup));
         let (clients, exempt) = (reading::clients(), literal(&exempt.unwrap_or_default()));
         self.run(
             STEP,
@@ -100,12 +104,12 @@ impl PostgresSession {
             .map(|(timeline, _)| timeline)
             .max()
             .unwrap_or(1);
-        let own = reading::log(&self.connection).await?.lineage.timeline();
+        let own = position::read(&self.connection).await?.lineage.timeline();
         if newest <= own {
             return Ok(false);
         }
         let query =
-            async { reading::log(&Connection::remote(source, &self.config.setup).await?).await };
+            async { position::read(&Connection::remote(source, &self.config.setup).await?).await };
         let theirs = tokio::time::timeout(std::time::Duration::from_secs(1), query).await;
         if theirs
             .map_err(|_| Error::Connect("the source does not answer".into()))??
@@ -160,7 +164,7 @@ impl Session for PostgresSession {
     async fn promote(&mut self, epoch: u64) -> Result<(), Error> {
         const STEP: &str = "promote the server";
         let timeline = timelines::of_epoch(epoch)?;
-        let lineage = reading::log(&self.connection).await?.lineage;
+        let lineage = position::read(&self.connection).await?.lineage;
         if lineage.timeline() >= timeline {
             let message = format!("it is on timeline {} already", lineage.timeline());
             return Err(Error::Statement { step: STEP, message });
@@ -230,8 +234,8 @@ impl Session for PostgresSession {
         }
         for (source, number) in transactions.each() {
             let role = match source {
-                Source::Markers => accounts::AGENT,
-                Source::Barriers => accounts::PEER,
+                Source::Markers => names::AGENT,
+                Source::Barriers => names::PEER,
                 Source::Server(_) => {
                     return Err(Error::Configure(
                         "empty transactions cannot be injected into WAL".into(),
@@ -253,8 +257,12 @@ impl Session for PostgresSession {
             return self.stop(Signal::INT).await;
         }
         let password = password_for(source, &self.config.setup).await;
-        let source =
-            config::Source { address: source.clone(), slot: Some(disk), acknowledge, password };
+        let source = config::ReplicationSource {
+            address: source.clone(),
+            slot: Some(disk),
+            acknowledge,
+            password,
+        };
         self.change("start replication", |state| {
             state.source = Some(source);
             state.is_attaching = true;

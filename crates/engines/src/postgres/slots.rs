@@ -7,25 +7,18 @@ use std::collections::BTreeSet;
 
 use quorate_api::{DiskId, History};
 
-use super::connection::{Connection, Row, column, flag, only, optional};
-use super::reading;
+use super::connection::Connection;
+use super::names::{disk_of_slot, slot_of_disk};
+use super::position;
+use super::rows::{Row, column, flag, only, optional};
 use super::timelines::{self, Lsn, SEGMENT};
 use crate::Error;
 
-const DISK_PREFIX: &str = "quorate_disk_";
 const RETENTION_SLOT: &str = "quorate_keeper";
 
 /// Lists all slots. A slot that has exceeded `max_slot_wal_keep_size` is lost, and not usable.
 pub(super) const ALL: &str = "SELECT slot_name, active, restart_lsn, \
     coalesce(wal_status, 'lost') <> 'lost' AS usable FROM pg_replication_slots";
-
-pub(super) fn name_for_disk(disk: DiskId) -> String {
-    format!("{DISK_PREFIX}{disk}")
-}
-
-pub(super) fn disk(slot: &str) -> Option<DiskId> {
-    slot.strip_prefix(DISK_PREFIX)?.to_owned().try_into().ok()
-}
 
 fn name(row: &Row) -> String {
     optional(row, "slot_name").unwrap_or_default()
@@ -33,7 +26,10 @@ fn name(row: &Row) -> String {
 
 /// The disks of the rows of [`ALL`] in which the given boolean column is true.
 pub(super) fn disks(rows: &[Row], column_name: &str) -> BTreeSet<DiskId> {
-    rows.iter().filter(|row| flag(row, column_name)).filter_map(|row| disk(&name(row))).collect()
+    rows.iter()
+        .filter(|row| flag(row, column_name))
+        .filter_map(|row| disk_of_slot(&name(row)))
+        .collect()
 }
 
 pub(super) async fn are_all_taken(connection: &Connection) -> Result<bool, Error> {
@@ -62,12 +58,12 @@ pub(super) async fn admit(connection: &Connection, wanted: &BTreeSet<DiskId>) ->
     let rows = connection.run(STEP, ALL).await?;
     let kept: BTreeSet<_> = disks(&rows, "usable").intersection(wanted).copied().collect();
     for removed in
-        rows.iter().filter_map(|row| disk(&name(row))).filter(|disk| !kept.contains(disk))
+        rows.iter().filter_map(|row| disk_of_slot(&name(row))).filter(|disk| !kept.contains(disk))
     {
-        remove(connection, STEP, &name_for_disk(removed)).await?;
+        remove(connection, STEP, &slot_of_disk(removed)).await?;
     }
     for added in wanted.difference(&kept) {
-        create(connection, STEP, &name_for_disk(*added)).await?;
+        create(connection, STEP, &slot_of_disk(*added)).await?;
     }
     Ok(())
 }
@@ -97,7 +93,7 @@ pub(super) async fn excess(connection: &Connection) -> Result<History, Error> {
     {
         return Ok(History::default());
     }
-    let log = reading::log(connection).await?;
+    let log = position::read(connection).await?;
     Ok(log.timelines.history(&log.lineage, redo, true))
 }
 

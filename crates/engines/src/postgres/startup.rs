@@ -12,7 +12,7 @@ use std::{fs, io};
 use quorate_api::Address;
 use rustix::process::{Signal, kill_process};
 
-use super::config::{Config, ConfigState, Source};
+use super::config::{Config, ConfigState, ReplicationSource};
 use super::folder;
 use crate::Error;
 
@@ -89,7 +89,7 @@ impl Startup {
         // The standby has no slot and does not acknowledge, so no commit depends on what it
         // receives.
         let password = config.setup.keys().peer_password.clone();
-        let source = primary.map(|address| Source {
+        let source = primary.map(|address| ReplicationSource {
             address: address.clone(),
             slot: None,
             acknowledge: false,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use quorate_api::{History, Source};
 
-use super::connection::{Row, column, optional};
+use super::rows::{Row, column, optional};
 use crate::Error;
 
 /// The size of a WAL segment. It is the default of `initdb`, and no setting changes it.

@@ -7,7 +7,8 @@ use quorate_api::Address;
 use quorate_protocol::Keyring;
 
 use super::DATABASE;
-use super::connection::{Connection, OPEN_DATABASES, column};
+use super::connection::{Connection, OPEN_DATABASES};
+use super::rows::column;
 use crate::Error;
 use crate::setup::log_in_within;
 

@@ -1,7 +1,7 @@
 //! Runs PostgreSQL under a root agent. PostgreSQL refuses to run as root, so it runs as `nobody`,
 //! with no capabilities, and owns only its data and its configuration.
 //!
-//! Its data and its programs often lie inside folders that only root may enter. The process gets a
+//! The data and the programs are often inside folders that only root may enter. The server gets a
 //! mount namespace in which each such folder holds nothing but the path to what it needs. Where
 //! root may not mount, as in most containers, `nobody` is allowed to pass through those folders.
 

@@ -25,6 +25,11 @@ pub(super) fn text(value: &Scalar) -> String {
     }
 }
 
+/// Quotes a value for a configuration file.
+pub(super) fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n"))
+}
+
 /// Parses a boolean. The server accepts any prefix of its words, except the "o" that `on` and `off`
 /// share.
 pub(super) fn boolean(text: &str) -> Option<bool> {

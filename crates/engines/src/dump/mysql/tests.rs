@@ -1,8 +1,9 @@
 use proptest::prelude::*;
 
-use super::accounts::Level;
+use super::accounts::{Account, Level};
 use super::*;
 use crate::dump::splitter::tests::{MARIADB, MYSQL, statements};
+use crate::dump::tokens::Statement;
 
 fn one(sql: &str) -> Statement {
     statements(&format!("{sql};"), MYSQL).remove(0)

@@ -8,7 +8,7 @@ use quorate_api::Address;
 
 use super::accounts;
 use super::session::SESSION;
-use crate::listing::some_of;
+use crate::messages::some_of;
 use crate::mysql_family::shared::accounts::AGENT;
 use crate::mysql_family::shared::connection::Connection;
 use crate::mysql_family::shared::maintenance::PrimaryMaintenance;

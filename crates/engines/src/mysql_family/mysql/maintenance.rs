@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use quorate_api::Address;
 
 use super::{reading, storage_engines};
-use crate::listing::some_of;
+use crate::messages::some_of;
 use crate::mysql_family::shared::connection::{Connection, column};
 use crate::mysql_family::shared::maintenance::PrimaryMaintenance;
 use crate::mysql_family::shared::storage_engines::non_innodb_tables;

@@ -1,4 +1,4 @@
-//! Recognises transactions that change no row.
+//! Recognises transactions that change no row. The manual and the protocol call them harmless.
 //!
 //! A read-only server logs some statements under its own GTID, such as a reader's `FLUSH TABLES`.
 

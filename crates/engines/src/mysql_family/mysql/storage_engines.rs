@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_api::{Address, Settings};
 
-use crate::listing::some_of;
+use crate::messages::some_of;
 use crate::mysql_family::shared::connection::{Connection, column, only};
 use crate::mysql_family::shared::parameters;
 use crate::mysql_family::shared::storage_engines::{Table, non_innodb_tables};

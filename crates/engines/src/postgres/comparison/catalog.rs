@@ -5,7 +5,8 @@ use quorate_protocol::comparison::{Object, Rows};
 use crate::Error;
 use crate::comparison::{Catalog, LIST, SCAN, add_part};
 use crate::postgres::DATABASE;
-use crate::postgres::connection::{Connection, column, flag, literal, only, optional};
+use crate::postgres::connection::{Connection, literal};
+use crate::postgres::rows::{column, flag, only, optional};
 
 const DEFINITIONS: &str = include_str!("definitions.sql");
 

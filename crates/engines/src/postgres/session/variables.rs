@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use quorate_api::{Settings, parameter_key};
 use quorate_protocol::Effects;
 
-use super::connection::{Connection, column, flag, literal, optional};
-use super::session::PostgresSession;
-use super::values::{self, Shown};
-use super::{hba, parameters, preload, programs};
+use super::PostgresSession;
 use crate::Error;
+use crate::postgres::connection::{Connection, literal};
+use crate::postgres::rows::{column, flag, optional};
+use crate::postgres::values::{self, Shown};
+use crate::postgres::{hba, parameters, preload, programs};
 
 const SETTINGS: &str = "SELECT lower(name) AS name, setting, unit, vartype, \
     context = 'postmaster' AS static, source IN ('client', 'override') AND context <> 'postmaster' AS hidden FROM pg_settings";
@@ -108,7 +109,7 @@ pub(super) async fn apply_settings(
         hba::PARAMETER,
         listed.join(", ")
     );
-    let edit = |state: &mut super::config::ConfigState| {
+    let edit = |state: &mut crate::postgres::config::ConfigState| {
         state.settings.retain(|name, _| !is_named(name));
         state.settings.extend(named.clone());
     };
