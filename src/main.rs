@@ -1,9 +1,4 @@
-//! The `quorate` binary: joins the commands, the agent and the platforms.
-
-mod discovery;
-mod kubernetes;
-mod local;
-mod machine;
+//! The `quorate` binary: runs a command, or a member's agent.
 
 use std::process::ExitCode;
 
@@ -11,12 +6,12 @@ use quorate_cli::Invocation;
 use quorate_telemetry::logs;
 
 fn main() -> ExitCode {
-    // Before any runtime is built: an agent keeps to one thread, and so stays small.
+    // This comes before any runtime is built, so that an agent has one thread and stays small.
     if let Some(launch) = Invocation::launch() {
         logs::start(logs::OF_SERVICE);
         return quorate_agent::run(launch);
     }
     let invocation = Invocation::from_arguments();
     logs::start(if invocation.is_service() { logs::OF_SERVICE } else { "error,kube_client=off" });
-    invocation.run(&machine::ThisMachine)
+    quorate_cli::run(invocation)
 }

@@ -11,15 +11,15 @@ use quorate_api::{
     Metadata, OperationSpec, Resource, Secret,
 };
 use quorate_engines::PROFILES;
+use quorate_manifest::{Document, Manifest, Refusal};
 use quorate_operator::{Applied, Store, StoreError};
 use quorate_protocol::Keyring;
 
 pub use self::preview::changes;
 use crate::error::Error;
 use crate::{lookup, render, session, terminal};
-use quorate_manifest::{Document, Manifest, Refusal};
 
-/// The stored resources that bear on a manifest.
+/// The stored resources that a manifest is checked against.
 #[derive(Default)]
 pub struct Stored {
     /// Every cluster, or on Kubernetes those of the manifest's namespace.
@@ -31,7 +31,7 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// With no store, nothing is stored.
+    /// Reads the stored resources that concern `manifest`. Without a store, there are none.
     pub async fn load(store: Option<&dyn Store>, manifest: &Manifest) -> Result<Self, Error> {
         let Some(store) = store else { return Ok(Self::default()) };
         let mut stored =
@@ -44,7 +44,8 @@ impl Stored {
                 Resource::Cluster(cluster) => {
                     for key in [cluster.admin_secret(), cluster.agent_secret()] {
                         match store.secret(&key).await {
-                            // This user may not read it. The operator checks it too.
+                            // This user may not read the Secret. Skipping it is safe, because the
+                            // operator makes the same check.
                             Err(StoreError::Refused(_)) => {}
                             secret => stored.secrets.extend(secret?),
                         }
@@ -67,10 +68,11 @@ impl Stored {
                 }
                 Resource::Secret(secret) => {
                     let key = secret.metadata.key();
-                    let users = stored.clusters.iter().filter(|it| it.admin_secret() == key);
-                    for key in Vec::from_iter(
-                        users.map(DatabaseCluster::agent_secret).chain([key.clone()]),
-                    ) {
+                    let users =
+                        stored.clusters.iter().filter(|cluster| cluster.admin_secret() == key);
+                    let mut keys: Vec<_> = users.map(DatabaseCluster::agent_secret).collect();
+                    keys.push(key);
+                    for key in keys {
                         stored.secrets.extend(store.secret(&key).await?);
                     }
                 }
@@ -81,8 +83,10 @@ impl Stored {
 
     /// Every cluster as it will be once the manifest is applied.
     pub fn outcome(&self, manifest: &Manifest) -> Vec<DatabaseCluster> {
-        let living = self.clusters.iter().filter(|c| c.metadata.deletion_timestamp.is_none());
-        let mut clusters: BTreeMap<_, _> = living.map(|c| (&c.metadata.name, c.clone())).collect();
+        let remaining =
+            self.clusters.iter().filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
+        let mut clusters: BTreeMap<_, _> =
+            remaining.map(|cluster| (&cluster.metadata.name, cluster.clone())).collect();
         for (_, cluster) in manifest.clusters() {
             let status = self.cluster(&cluster.metadata).and_then(|stored| stored.status.clone());
             clusters.insert(&cluster.metadata.name, DatabaseCluster { status, ..cluster.clone() });
@@ -90,15 +94,15 @@ impl Stored {
         clusters.into_values().collect()
     }
 
-    /// Refuses an operation or a backup that is over. Its result may be untrue by now, and nothing
-    /// would run.
+    /// Refuses an operation or a backup that has already ended. Applying it again would run
+    /// nothing, and report a result that may no longer be true.
     fn refuse_ended(&self, document: &Document) -> Result<(), Refusal> {
         let (kind, phase) = match &document.resource {
-            Resource::Operation(it) if !it.spec.cancel => {
-                ("operation", self.operation(&it.metadata).map(DatabaseOperation::phase))
+            Resource::Operation(operation) if !operation.spec.cancel => {
+                ("operation", self.operation(&operation.metadata).map(DatabaseOperation::phase))
             }
-            Resource::Backup(it) if !it.spec.cancel => {
-                ("backup", self.backup(&it.metadata).map(DatabaseBackup::phase))
+            Resource::Backup(backup) if !backup.spec.cancel => {
+                ("backup", self.backup(&backup.metadata).map(DatabaseBackup::phase))
             }
             _ => return Ok(()),
         };
@@ -110,7 +114,7 @@ impl Stored {
         Err(document.refuse(Invalid::new("metadata.name", problem)))
     }
 
-    /// Refuses what could be stored but not honoured.
+    /// Refuses a manifest that the store would take but the operator could not carry out.
     pub fn admit(&self, manifest: &Manifest) -> Result<(), Refusal> {
         let outcome = self.outcome(manifest);
         let admit = |document: &Document| match &document.resource {
@@ -142,11 +146,11 @@ impl Stored {
                 return Err(Invalid::new("metadata.name", problem));
             }
             same_namespace(&cluster.metadata, &stored.metadata)?;
-            cluster.validate_change(&lookup::in_force(stored), profile)?;
+            cluster.validate_change(&lookup::with_accepted_spec(stored), profile)?;
         }
         let name = cluster.admin_secret().name;
         let kept = self.secret(&name).filter(|_| manifest.secret(&name).is_none());
-        match kept.and_then(|secret| self.refuse_administrator(secret, cluster, profile)) {
+        match kept.and_then(|secret| self.administrator_problem(secret, cluster, profile)) {
             Some(reason) => {
                 Err(Invalid::new("spec.adminSecretName", unusable(&name, cluster, &reason)))
             }
@@ -169,42 +173,51 @@ impl Stored {
             );
             Err(document.refuse(Invalid::new("metadata.name", problem)))
         };
-        // The label outlives a deleted cluster, whose kept data still needs these passwords.
-        if let Some(owner) = stored.and_then(|s| s.metadata.labels.get(Metadata::CLUSTER_LABEL)) {
+        // The label outlives a deleted cluster, whose retained data still needs these passwords.
+        if let Some(owner) =
+            stored.and_then(|stored| stored.metadata.labels.get(Metadata::CLUSTER_LABEL))
+        {
             return reserved(owner);
         }
         if let Some(stored) = stored {
-            same_namespace(&secret.metadata, &stored.metadata).map_err(|e| document.refuse(e))?;
+            same_namespace(&secret.metadata, &stored.metadata)
+                .map_err(|invalid| document.refuse(invalid))?;
         }
         for cluster in outcome {
             let owner = &cluster.metadata.name;
             let is_administrator = cluster.admin_secret().name == *name;
-            let is_brought = cluster.spec.admin_secret_name.as_ref() == Some(name);
+            let is_user_supplied = cluster.spec.admin_secret_name.as_ref() == Some(name);
             let is_internal = [cluster.agent_secret(), cluster.authority_secret()]
                 .iter()
-                .any(|k| k.name == *name);
-            if is_internal || (is_administrator && !is_brought) {
+                .any(|key| key.name == *name);
+            if is_internal || (is_administrator && !is_user_supplied) {
                 return reserved(owner);
             }
-            let Some(profile) = cluster.validate(PROFILES).ok().filter(|_| is_brought) else {
+            let Some(profile) = cluster.validate(PROFILES).ok().filter(|_| is_user_supplied) else {
                 continue;
             };
-            if let Some(reason) = self.refuse_administrator(secret, cluster, profile) {
+            if let Some(reason) = self.administrator_problem(secret, cluster, profile) {
                 return Err(document.refuse_values(unusable(name, cluster, &reason)));
             }
         }
         Ok(())
     }
 
-    /// A deleted cluster leaves its agents' Secret behind exactly when it leaves its data.
-    fn refuse_administrator(
+    /// Why `secret` cannot be the cluster's administrator Secret, if it cannot. The administrator's
+    /// name is fixed once there is data, and the agents' Secret records it for exactly as long as
+    /// the data exists, even after the cluster is deleted.
+    fn administrator_problem(
         &self,
         secret: &Secret,
         cluster: &DatabaseCluster,
         profile: &EngineProfile,
     ) -> Option<String> {
-        let keys = self.secret(&cluster.agent_secret().name).and_then(|it| Keyring::of(it).ok());
-        secret.refuse_as_administrator(profile, keys.as_ref().map(|it| &*it.administrator.username))
+        let keys =
+            self.secret(&cluster.agent_secret().name).and_then(|secret| Keyring::of(secret).ok());
+        secret.refuse_as_administrator(
+            profile,
+            keys.as_ref().map(|keys| &*keys.administrator.username),
+        )
     }
 
     fn admit_operation(
@@ -215,8 +228,11 @@ impl Stored {
         if let Some(stored) = self.operation(&operation.metadata) {
             return operation.validate_change(stored);
         }
-        admit_operation(operation, attended(&operation.spec.cluster, &operation.metadata, outcome)?)
-            .map(drop)
+        admit_operation(
+            operation,
+            referenced_cluster(&operation.spec.cluster, &operation.metadata, outcome)?,
+        )
+        .map(drop)
     }
 
     fn admit_backup(
@@ -227,7 +243,7 @@ impl Stored {
         match self.backup(&backup.metadata) {
             Some(stored) => backup.validate_change(stored),
             None => {
-                let cluster = attended(&backup.spec.cluster, &backup.metadata, outcome)?;
+                let cluster = referenced_cluster(&backup.spec.cluster, &backup.metadata, outcome)?;
                 admit_backup(backup, cluster, cluster.validate(PROFILES)?)
             }
         }
@@ -240,11 +256,12 @@ impl Stored {
     ) -> Result<(), Invalid> {
         self.database(&database.metadata)
             .map_or(Ok(()), |stored| database.validate_change(stored))?;
-        let cluster = attended(&database.spec.cluster, &database.metadata, outcome)?;
+        let cluster = referenced_cluster(&database.spec.cluster, &database.metadata, outcome)?;
         database.validate_for(cluster.validate(PROFILES)?).map(drop)
     }
 
-    /// The stored cluster that a document acts on, what it would make of it, and by which act.
+    /// For a document that changes a stored cluster: that cluster, the cluster after the change,
+    /// and the operation that makes the change, if it is one.
     pub fn change<'a>(
         &'a self,
         document: &'a Document,
@@ -259,8 +276,10 @@ impl Stored {
                 ))
             }
             Resource::Operation(new) if self.operation(&new.metadata).is_none() => {
-                let stored =
-                    self.clusters.iter().find(|it| it.metadata.name == new.spec.cluster)?;
+                let stored = self
+                    .clusters
+                    .iter()
+                    .find(|cluster| cluster.metadata.name == new.spec.cluster)?;
                 Some((stored, admit_operation(new, stored).ok()?, Some(&new.spec)))
             }
             _ => None,
@@ -288,27 +307,28 @@ impl Stored {
     }
 }
 
-/// The cluster that another resource is for, if the operator would take that up.
-fn attended<'a>(
+/// The cluster that an operation, backup or database refers to, if the operator would act on it.
+fn referenced_cluster<'a>(
     name: &str,
-    asker: &Metadata,
+    request: &Metadata,
     outcome: &'a [DatabaseCluster],
 ) -> Result<&'a DatabaseCluster, Invalid> {
     let Some(cluster) = outcome.iter().find(|cluster| cluster.metadata.name == name) else {
         let problem = format!("there is no cluster {name:?}; apply it first");
         return Err(Invalid::new("spec.cluster", problem));
     };
-    // It would spring on the user whenever the annotation is removed.
+    // A request for a paused cluster would run unexpectedly when the annotation is removed.
     if cluster.is_paused() {
         return Err(Invalid::new("spec.cluster", render::paused(cluster)));
     }
-    if !asker.namespace.is_empty() {
-        same_namespace(asker, &cluster.metadata)?;
+    if !request.namespace.is_empty() {
+        same_namespace(request, &cluster.metadata)?;
     }
     Ok(cluster)
 }
 
-/// Refuses an operation that the operator would refuse, and gives the cluster that would come of it.
+/// Refuses an operation that the operator would refuse, and returns the cluster as it would be
+/// afterwards.
 pub fn admit_operation(
     operation: &DatabaseOperation,
     cluster: &DatabaseCluster,
@@ -317,7 +337,7 @@ pub fn admit_operation(
         lookup::member(cluster, member).map_err(|problem| Invalid::new(field, problem))?;
     }
     operation.validate()?;
-    let cluster = lookup::in_force(cluster);
+    let cluster = lookup::with_accepted_spec(cluster);
     let Some((patch, next)) = operation.edit(&cluster, cluster.validate(PROFILES)?)? else {
         return Ok(cluster);
     };
@@ -327,7 +347,8 @@ pub fn admit_operation(
     }
 }
 
-/// A state folder finds resources by name alone, and would refuse this halfway through a manifest.
+/// Refuses a name that exists in another namespace. A state folder finds resources by name alone,
+/// and would otherwise refuse it halfway through storing the manifest.
 fn same_namespace(given: &Metadata, found: &Metadata) -> Result<(), Invalid> {
     let [asked, home] = [given, found].map(|metadata| match metadata.namespace.as_str() {
         "" => session::DEFAULT_NAMESPACE,
@@ -348,7 +369,7 @@ fn unusable(secret: &str, cluster: &DatabaseCluster, reason: &str) -> String {
     format!("{secret} cannot be the administrator's Secret of {}: {reason}", cluster.metadata.name)
 }
 
-/// Stores an admitted manifest, and says what that did.
+/// Stores an admitted manifest, and prints what happened to each resource.
 pub async fn store(store: &dyn Store, manifest: &Manifest) -> Result<(), Error> {
     for document in &manifest.documents {
         let resumes = match &document.resource {
@@ -374,7 +395,7 @@ pub async fn store(store: &dyn Store, manifest: &Manifest) -> Result<(), Error> 
     Ok(())
 }
 
-/// Refuses a backup that the cluster cannot take as it is.
+/// Refuses a backup that the cluster cannot take with its current spec.
 pub fn admit_backup(
     backup: &DatabaseBackup,
     cluster: &DatabaseCluster,

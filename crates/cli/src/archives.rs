@@ -1,4 +1,4 @@
-//! From a URL on the command line to an archive that both the command and the members can open.
+//! Turns a URL on the command line into an archive that both the command and the members can open.
 
 use std::env;
 
@@ -15,7 +15,7 @@ fn variable(names: &[&str]) -> Option<String> {
     names.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
-/// The destination that `flag` and its companions name. A path stands for a folder.
+/// The destination that `--flag` and the `location` options name. A plain path means a folder.
 pub fn destination(flag: &str, given: &str, location: Location) -> Result<Destination, Error> {
     let folder = || url::Url::from_file_path(std::path::absolute(given).ok()?).ok();
     let url = if given.contains(':') { None } else { folder() };
@@ -40,8 +40,8 @@ pub fn destination(flag: &str, given: &str, location: Location) -> Result<Destin
     Ok(place)
 }
 
-/// A path stands for a folder on this machine, which pods cannot see.
-pub fn check_shared(session: &Session<'_>, flag: &str, given: &str) -> Result<(), Error> {
+/// Refuses a plain path on Kubernetes: it means a folder on this machine, which pods cannot see.
+pub fn check_shared(session: &Session, flag: &str, given: &str) -> Result<(), Error> {
     if session.is_local || given.contains(':') {
         return Ok(());
     }
@@ -51,17 +51,15 @@ pub fn check_shared(session: &Session<'_>, flag: &str, given: &str) -> Result<()
     )))
 }
 
-/// The destination with the credentials of its Secret, or else with those in the environment.
-pub async fn vault(
-    session: &Session<'_>,
-    destination: &Destination,
-) -> Result<ArchiveAccess, Error> {
+/// Adds credentials to a destination: those of its Secret, or else those in the environment.
+pub async fn access(session: &Session, destination: &Destination) -> Result<ArchiveAccess, Error> {
     let (scheme, _) = destination.place().map_err(Error::Refused)?;
     let Some(name) = destination.secret_name() else {
         let all: Vec<_> = env::vars_os()
-            .filter_map(|(k, v)| k.into_string().ok().zip(v.into_string().ok()))
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
             .collect();
-        let credentials = Credentials::pick(scheme, all.iter().map(|(k, v)| (&**k, &**v))).ok();
+        let credentials =
+            Credentials::pick(scheme, all.iter().map(|(name, value)| (&**name, &**value))).ok();
         let credentials = credentials.filter(|_| scheme != Scheme::File);
         return Ok(ArchiveAccess { destination: destination.clone(), credentials });
     };
@@ -69,21 +67,22 @@ pub async fn vault(
     ArchiveAccess::of(destination, secret.as_ref()).map_err(Error::Failed)
 }
 
-/// A Secret through which members on this machine get the command's credentials.
-pub struct Loan(Option<Key>);
+/// A temporary Secret that passes the command's archive credentials to members on this machine.
+pub struct TemporarySecret(Option<Key>);
 
-impl Loan {
-    /// Nothing is lent.
+impl TemporarySecret {
+    /// No Secret was needed.
     pub const NONE: Self = Self(None);
 
-    /// Stores the vault's credentials, if it has any, and has `destination` name them.
-    pub async fn make(
+    /// Stores the credentials of `access`, if it has any, in the namespace of `beside`, and makes
+    /// `destination` refer to them.
+    pub async fn create(
         store: &dyn Store,
-        vault: &ArchiveAccess,
+        access: &ArchiveAccess,
         beside: &Metadata,
         destination: &mut Destination,
     ) -> Result<Self, Error> {
-        let Some(Credentials(values)) = vault.credentials.clone() else { return Ok(Self::NONE) };
+        let Some(Credentials(values)) = access.credentials.clone() else { return Ok(Self::NONE) };
         let key = beside.sibling(format!("archive-{:08x}", uuid::Uuid::new_v4().as_fields().0));
         let data = values.into_iter().map(|(name, value)| (name, value.into())).collect();
         store
@@ -93,15 +92,15 @@ impl Loan {
         Ok(Self(Some(key)))
     }
 
-    /// Deletes the Secret again.
-    pub async fn end(self, store: &dyn Store) -> Result<(), Error> {
+    /// Deletes the Secret.
+    pub async fn delete(self, store: &dyn Store) -> Result<(), Error> {
         let Some(key) = self.0 else { return Ok(()) };
         let Some(secret) = store.secret(&key).await? else { return Ok(()) };
         Ok(store.delete_secret(&secret).await?)
     }
 
-    /// Leaves it to work that goes on without the command.
-    pub fn leave(self) {
+    /// Keeps the Secret for work that continues after the command has returned, and says so.
+    pub fn keep(self) {
         if let Some(key) = self.0 {
             crate::terminal::note(format!(
                 "note: the credentials stay in the state folder, as Secret {}.",

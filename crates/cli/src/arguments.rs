@@ -1,30 +1,35 @@
-//! The command line's grammar.
+//! The commands and flags of the command line.
 
 mod archives;
+mod common;
+mod discovery;
 mod drill;
 mod load;
 mod operate;
-mod survey;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use quorate_api::{Period, check_namespace};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use quorate_protocol::Launch;
 
 pub use self::archives::{Backup, Backups, Location, Restore};
+pub use self::common::{Format, Output, Timeout, WaitOptions};
+use self::common::{duration, namespace};
+pub use self::discovery::{
+    Doctor, EngineFamily, Init, PlatformOptions, Provision, ProvisionFormat,
+};
 pub use self::drill::Drill;
 pub use self::load::Load;
-pub use self::operate::{Operate, Operating};
-pub use self::survey::{Doctor, Family, Form, Home, Init, Provision};
+pub use self::operate::{Operate, OperationOptions};
 pub use self::verify::Verify;
-use crate::error::Error;
-use crate::{Machine, commands, session::Session};
+
+/// The hidden command that a detached operator runs.
+pub const DETACHED: &str = "detached-operator";
 
 const IMAGE: &str = concat!("quorate:", env!("CARGO_PKG_VERSION"));
 
@@ -33,9 +38,9 @@ const IMAGE: &str = concat!("quorate:", env!("CARGO_PKG_VERSION"));
 #[command(name = "quorate", version)]
 pub struct Invocation {
     #[command(subcommand)]
-    command: Command,
+    pub(crate) command: Command,
     #[command(flatten)]
-    globals: Globals,
+    pub(crate) globals: Globals,
 }
 
 impl Invocation {
@@ -45,31 +50,17 @@ impl Invocation {
             .unwrap_or_else(|error| error.exit())
     }
 
-    /// The agent to run instead of a command. It is recognised before the parser of all other
-    /// commands is built, whose code would stay in the agent's memory.
+    /// The agent to run, if this process was started as one. This check comes before the full
+    /// parser is built, because the parser's code would stay in the agent's memory.
     pub fn launch() -> Option<Launch> {
         let arguments: Vec<_> = std::env::args_os().skip(1).collect();
         let [command, json] = arguments.as_slice() else { return None };
         serde_json::from_str(json.to_str().filter(|_| command == "agent")?).ok()
     }
 
-    /// Whether its output goes to a log rather than to a person.
+    /// Whether the command's output goes to a log rather than to a person.
     pub fn is_service(&self) -> bool {
         matches!(self.command, Command::Detached { .. } | Command::Operator { .. })
-    }
-
-    /// Runs the command to its end.
-    pub fn run(self, machine: &dyn Machine) -> ExitCode {
-        let is_local = matches!(self.command, Command::Up(_) | Command::Down { .. });
-        let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
-        let outcome = runtime.and_then(|runtime| {
-            let session = Session::new(machine, self.globals, is_local)?;
-            let outcome = runtime.block_on(commands::run(&session, self.command));
-            // A download that was interrupted must not hold up the exit.
-            runtime.shutdown_background();
-            outcome
-        });
-        outcome.unwrap_or_else(Error::report)
     }
 }
 
@@ -106,7 +97,7 @@ pub enum Command {
     /// Stop everything in the state folder, and keep the data
     Down {
         #[command(flatten)]
-        patience: Patience,
+        timeout: Timeout,
     },
     /// Create or change resources
     Apply(Apply),
@@ -115,7 +106,7 @@ pub enum Command {
         /// The cluster, or ldb/NAME
         name: String,
         #[command(flatten)]
-        waiting: Waiting,
+        waiting: WaitOptions,
     },
     /// Show the clusters, or one cluster's topology
     Status {
@@ -124,7 +115,7 @@ pub enum Command {
         /// List the clusters of every namespace
         #[arg(short = 'A', long, conflicts_with = "name")]
         all_namespaces: bool,
-        /// Go on showing changes
+        /// Keep showing changes
         #[arg(short, long)]
         watch: bool,
         #[command(flatten)]
@@ -141,10 +132,10 @@ pub enum Command {
     Logs {
         /// The member, such as shop-0
         member: String,
-        /// Go on showing new lines
+        /// Keep showing new lines
         #[arg(short, long)]
         follow: bool,
-        /// Start so many lines before the end
+        /// Start this many lines before the end
         #[arg(long, value_name = "N")]
         tail: Option<usize>,
     },
@@ -152,10 +143,10 @@ pub enum Command {
     Credentials {
         /// The cluster, or ldb/NAME for that database's owner
         name: String,
-        /// Print instead the certificate that its servers' are checked against
+        /// Print the CA certificate that verifies the servers instead
         #[arg(long, conflicts_with = "format")]
         ca: bool,
-        /// Show instead the account for emergencies, which has every privilege
+        /// Show the superuser instead: an account for emergencies, with every privilege
         #[arg(long, conflicts_with = "ca")]
         superuser: bool,
         #[command(flatten)]
@@ -165,7 +156,7 @@ pub enum Command {
     Connect {
         /// The cluster
         name: String,
-        /// Go to a replica
+        /// Connect to a replica
         #[arg(long)]
         read_only: bool,
         /// Log in with every privilege, including those that can make members differ
@@ -200,14 +191,14 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Give an operation or a backup up
+    /// Cancel an operation or a backup
     Cancel {
         /// The operation or the backup
         operation: String,
         #[command(flatten)]
-        waiting: Waiting,
+        waiting: WaitOptions,
     },
-    /// Go on from one member when a majority is gone for good
+    /// Continue from one member when a majority is permanently lost
     Recover(Recover),
     /// Take a backup
     Backup(Backup),
@@ -215,13 +206,13 @@ pub enum Command {
     Backups(Backups),
     /// Make a new cluster from an archive, or check that one could be made
     Restore(Restore),
-    /// Print our resources for manifests of KubeBlocks or the Apache Solr operator
+    /// Convert manifests of KubeBlocks or the Apache Solr operator to Quorate's
     Convert {
         /// The manifests; - is standard input
         #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
         files: Vec<PathBuf>,
     },
-    /// Inflict faults under a checked write load, and report each outage and any loss
+    /// Inject faults under a checked write load, and report each outage and any loss
     Drill(Drill),
     /// Show a cluster's logical databases
     Databases {
@@ -230,13 +221,13 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Survey the databases, storage, ingress and Redis that a Kubernetes cluster has
+    /// List the databases, storage, ingress and Redis that a Kubernetes cluster has
     Doctor(Doctor),
-    /// Record which of them applications are to use
+    /// Record which databases, storage, ingress and Redis applications should use
     Init(Init),
     /// Give an application a database on the recorded cluster, and a Secret
     Provision(Provision),
-    /// Print what installs Quorate on Kubernetes, for "kubectl apply -f -"
+    /// Print the manifests that install Quorate on Kubernetes, for "kubectl apply -f -"
     Manifests(Manifests),
     /// Print a manifest to start from
     Example {
@@ -249,7 +240,7 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-    /// Run the clusters of a Kubernetes cluster; its Deployment starts this
+    /// Run the operator on Kubernetes; its Deployment starts this
     Operator {
         /// The image that members' pods copy their agent from
         #[arg(long, default_value = IMAGE, value_name = "IMAGE")]
@@ -257,8 +248,8 @@ pub enum Command {
         #[command(flatten)]
         watched: Watched,
     },
-    /// Be the operator that `up --detach` leaves behind
-    #[command(name = commands::DETACHED, hide = true)]
+    /// Run the background operator that `up --detach` starts
+    #[command(name = DETACHED, hide = true)]
     Detached {
         #[arg(long)]
         bin_dir: Option<PathBuf>,
@@ -270,7 +261,7 @@ pub struct Up {
     /// Manifests to apply first; - is standard input [default: run what the folder holds]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// A manifest, given as apply takes it
+    /// A manifest, given with -f as for apply
     #[arg(short = 'f', long = "filename", value_name = "FILE", hide = true)]
     pub flagged_files: Vec<PathBuf>,
     /// Run in the background, and return once every cluster is Ready
@@ -280,7 +271,7 @@ pub struct Up {
     #[arg(long, value_name = "FOLDER")]
     pub bin_dir: Option<PathBuf>,
     #[command(flatten)]
-    pub waiting: Waiting,
+    pub waiting: WaitOptions,
 }
 
 #[derive(Args)]
@@ -292,14 +283,14 @@ pub struct Apply {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub waiting: Waiting,
+    pub waiting: WaitOptions,
 }
 
 #[derive(Args)]
 pub struct Recover {
     /// The cluster
     pub name: String,
-    /// The member whose data becomes the truth
+    /// The member whose data all others will copy
     #[arg(long, value_name = "MEMBER", required_unless_present = "dry_run")]
     pub from: Option<String>,
     /// Accept that acknowledged writes which this member lacks are lost
@@ -309,16 +300,15 @@ pub struct Recover {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub waiting: Waiting,
+    pub waiting: WaitOptions,
 }
 
-/// The choices of an installation.
+/// The options of an installation on Kubernetes.
 #[derive(Args)]
 pub struct Manifests {
     /// The operator's image
     #[arg(long, default_value = IMAGE, value_parser = NonEmptyStringValueParser::new())]
     pub image: String,
-    /// Where its clusters are.
     #[command(flatten)]
     pub watched: Watched,
     /// Have the operator and the members log JSON
@@ -336,119 +326,6 @@ pub struct Watched {
     pub watch_namespaces: Vec<String>,
 }
 
-#[derive(Args, Clone, Copy, Default)]
-pub struct Waiting {
-    /// Return without waiting for the result
-    #[arg(long)]
-    pub no_wait: bool,
-    #[command(flatten)]
-    pub patience: Patience,
-}
-
-#[derive(Args, Clone, Copy, Default)]
-pub struct Patience {
-    /// How long to wait, such as 90s or 5m [default: 10m]
-    #[arg(long = "timeout", value_parser = duration, value_name = "TIME")]
-    pub given: Option<Duration>,
-}
-
-impl Patience {
-    pub fn timeout(self) -> Duration {
-        self.given.unwrap_or(Duration::from_mins(10))
-    }
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct Output {
-    /// The form of the output
-    #[arg(short = 'o', long = "output", default_value = "text")]
-    pub format: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
-
 fn engine_names() -> PossibleValuesParser {
     PossibleValuesParser::new(quorate_engines::PROFILES.iter().map(|profile| profile.name))
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    Period::try_from(text.to_owned()).map(|period| period.duration())
-}
-
-fn namespace(text: &str) -> Result<String, String> {
-    check_namespace("", text).map(|()| text.to_owned()).map_err(|invalid| invalid.problem)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(line: &str) -> Result<Invocation, clap::Error> {
-        Invocation::try_parse_from(["quorate"].into_iter().chain(line.split(' ')))
-    }
-
-    #[test]
-    fn every_command_accepts_the_folder_the_namespace_and_yes() {
-        for command in [
-            "up a.yaml --detach --no-wait",
-            "down --timeout 5s",
-            "apply -f a.yaml - -f b.yaml --timeout 1m30s",
-            "delete shop",
-            "status -o json --watch",
-            "events shop",
-            "logs shop-0 -f --tail 5",
-            "credentials shop",
-            "connect shop --read-only",
-            "switchover shop --to shop-1",
-            "recover shop --dry-run",
-            "restart shop --dry-run",
-            "scale shop 2 --remove shop-1",
-            "set shop a=1 b-",
-            "set-resources shop --limits cpu=1,memory=1Gi",
-            "expand shop 20Gi --no-wait",
-            "upgrade shop 8.4.3",
-            "rebuild shop shop-1",
-            "resolve shop shop-1 --policy inject-empty",
-            "errant shop shop-1 --export out -o json",
-            "stop shop",
-            "start shop",
-            "operations shop -o json",
-            "cancel shop-restart-1",
-            "backup shop --to s3://b/shop --secret s3",
-            "backups --from s3://b/shop -o json",
-            "restore new --from s3://b/shop --time 2026-12-24T10:00:00Z",
-            "restore --from old --verify",
-            "databases shop -o json",
-            "doctor -f a.yaml b.yaml -o json",
-            "init --postgres none --dry-run",
-            "provision shop --engine mysql -o env",
-        ] {
-            let globals = parse(&format!("{command} --dir d -n team --yes")).unwrap().globals;
-            assert_eq!((globals.dir, globals.yes), (Some("d".into()), true), "{command}");
-        }
-    }
-
-    #[test]
-    fn incomplete_commands_are_refused_with_exit_code_2() {
-        for command in [
-            "apply",
-            "recover shop --accept-data-loss",
-            "delete shop --timeout soon",
-            "set shop",
-            "set shop a",
-            "scale shop",
-            "expand shop 20GB",
-            "set-resources shop",
-            "backups",
-            "backup shop --secret s3",
-            "restore --from old",
-            "restore new --from old --time 2026-12-24T10:00:00",
-        ] {
-            assert_eq!(parse(command).err().map(|error| error.exit_code()), Some(2), "{command}");
-        }
-    }
 }

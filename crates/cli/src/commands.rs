@@ -2,36 +2,50 @@
 
 mod apply;
 mod backup;
+mod cancel;
 mod convert;
 mod databases;
 mod delete;
 mod detached;
+mod discovery;
 mod drill;
 mod errant;
-mod first_steps;
+mod example;
 mod inspect;
 mod install;
 mod load;
 mod operate;
 mod restore;
+mod results;
 mod status;
-mod survey;
 mod up;
 mod verify;
 
 use std::process::ExitCode;
 
-pub use self::detached::DETACHED;
-use crate::arguments::Command;
+use crate::arguments::{Command, Invocation};
 use crate::error::Error;
 use crate::session::Session;
-use crate::terminal::while_read;
+use crate::terminal::{self, until_stdout_closes};
 
-/// Runs a command.
-pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Error> {
+/// Runs a command to its end, and reports its error if it fails.
+pub fn run(Invocation { command, globals }: Invocation) -> ExitCode {
+    let only_local = matches!(command, Command::Up(_) | Command::Down { .. });
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
+    let outcome = runtime.and_then(|runtime| {
+        let session = Session::new(globals, only_local)?;
+        let outcome = runtime.block_on(dispatch(&session, command));
+        // A download that was interrupted must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(terminal::report_error)
+}
+
+async fn dispatch(session: &Session, command: Command) -> Result<ExitCode, Error> {
     match command {
         Command::Up(arguments) => up::up(session, arguments).await,
-        Command::Down { patience } => up::down(session, patience.timeout()).await,
+        Command::Down { timeout } => up::down(session, timeout.limit()).await,
         Command::Detached { bin_dir } => detached::serve(session, bin_dir).await,
         Command::Apply(arguments) => apply::apply(session, arguments).await,
         Command::Delete { ref name, waiting } if let Some(name) = databases::named(name) => {
@@ -41,11 +55,11 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
         Command::Status { name, all_namespaces, watch, output } => {
             let view =
                 status::View { name: name.as_deref(), all_namespaces, format: output.format };
-            while_read(status::status(session, view, watch)).await
+            until_stdout_closes(status::status(session, view, watch)).await
         }
         Command::Events { name, output } => inspect::events(session, &name, output.format).await,
         Command::Logs { member, follow, tail } => {
-            while_read(inspect::logs(session, &member, tail, follow)).await
+            until_stdout_closes(inspect::logs(session, &member, tail, follow)).await
         }
         Command::Credentials { ref name, ca: true, .. } if databases::named(name).is_some() => {
             Err(Error::Refused("--ca takes the name of the database's cluster".into()))
@@ -55,7 +69,9 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
         {
             Err(Error::Refused("--superuser takes the name of the database's cluster".into()))
         }
-        Command::Credentials { name, ca: true, .. } => inspect::authority(session, &name).await,
+        Command::Credentials { name, ca: true, .. } => {
+            inspect::ca_certificate(session, &name).await
+        }
         Command::Credentials { ref name, output, .. }
             if let Some(name) = databases::named(name) =>
         {
@@ -70,7 +86,7 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
         Command::Load(arguments) => load::load(session, arguments).await,
         Command::Verify(arguments) => verify::verify(session, arguments).await,
         Command::Drill(arguments) => drill::drill(session, arguments).await,
-        Command::Operate(act) => operate::operate(session, act).await,
+        Command::Operate(action) => operate::operate(session, action).await,
         Command::Errant { name, member, export, output } => {
             errant::errant(session, &name, &member, export.as_deref(), output.format).await
         }
@@ -78,20 +94,20 @@ pub async fn run(session: &Session<'_>, command: Command) -> Result<ExitCode, Er
             inspect::operations(session, &name, output.format).await
         }
         Command::Cancel { operation, waiting } => {
-            operate::cancel(session, &operation, waiting).await
+            cancel::cancel(session, &operation, waiting).await
         }
         Command::Backup(arguments) => backup::backup(session, arguments).await,
         Command::Backups(arguments) => backup::backups(session, arguments).await,
         Command::Restore(arguments) => restore::restore(session, arguments).await,
         Command::Databases { name, output } => databases::list(session, &name, output.format).await,
-        Command::Doctor(arguments) => survey::doctor(session, arguments).await,
-        Command::Init(arguments) => survey::init(session, arguments).await,
-        Command::Provision(arguments) => survey::provision(session, arguments).await,
+        Command::Doctor(arguments) => discovery::doctor(session, arguments).await,
+        Command::Init(arguments) => discovery::init(session, arguments).await,
+        Command::Provision(arguments) => discovery::provision(session, arguments).await,
         Command::Convert { files } => convert::convert(session, &files),
         Command::Recover(arguments) => operate::recover(session, arguments).await,
         Command::Manifests(choices) => install::manifests(session, choices),
-        Command::Example { engine } => first_steps::example(&engine),
-        Command::Completion { shell } => first_steps::completion(shell),
+        Command::Example { engine } => example::example(&engine),
+        Command::Completion { shell } => example::completion(shell),
         Command::Operator { agent_image, watched } => {
             install::operator(session, agent_image, watched).await
         }

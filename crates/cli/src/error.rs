@@ -1,13 +1,11 @@
-//! How a command ends badly.
+//! A command's error.
 
 use std::io;
-use std::process::ExitCode;
 
 use quorate_api::Invalid;
-use quorate_operator::{PlatformError, StoreError};
-
-use crate::TargetError;
+use quorate_local::FolderError;
 use quorate_manifest::Refusal;
+use quorate_operator::{PlatformError, StoreError};
 
 /// Why a command did not succeed.
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +13,7 @@ pub enum Error {
     /// The input cannot be accepted, and nothing was changed.
     #[error("{0}")]
     Refused(String),
-    /// It was tried, and did not work.
+    /// The command was tried, and did not work.
     #[error("{0}")]
     Failed(String),
     /// Standard output cannot be written.
@@ -24,31 +22,23 @@ pub enum Error {
 }
 
 impl Error {
-    /// Wraps a failure of the system with what was being done.
-    pub fn cannot(act: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Self {
-        move |error| Self::Failed(format!("cannot {act}: {error}"))
+    /// A failure with the text of another error.
+    pub fn failed(error: impl std::fmt::Display) -> Self {
+        Self::Failed(error.to_string())
     }
 
-    /// Adds a line that says where things stand.
+    /// Wraps an I/O error with what was being done.
+    pub fn cannot(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Failed(format!("cannot {action}: {error}"))
+    }
+
+    /// Adds a line that says what state things are in, or what to do.
     pub fn advise(self, advice: &str) -> Self {
         match self {
             Self::Refused(message) => Self::Refused(format!("{message}\n{advice}")),
             Self::Failed(message) => Self::Failed(format!("{message}\n{advice}")),
             other => other,
         }
-    }
-
-    /// Tells the user, and gives the exit code.
-    pub fn report(self) -> ExitCode {
-        // The reader has all that it wanted.
-        if matches!(&self, Self::Print(error) if error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        match quorate_telemetry::logs::are_json() {
-            true => tracing::error!("{self}"),
-            false => crate::terminal::note(format!("error: {self}")),
-        }
-        ExitCode::from(if matches!(self, Self::Refused(_)) { 2 } else { 1 })
     }
 }
 
@@ -68,34 +58,34 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Refused(reason) => Self::Refused(reason),
-            other => Self::Failed(other.to_string()),
+            other => Self::failed(other),
         }
     }
 }
 
 impl From<PlatformError> for Error {
     fn from(error: PlatformError) -> Self {
-        Self::Failed(error.to_string())
+        Self::failed(error)
     }
 }
 
 impl From<quorate_archive::Error> for Error {
     fn from(error: quorate_archive::Error) -> Self {
-        Self::Failed(error.to_string())
+        Self::failed(error)
     }
 }
 
 impl From<quorate_discovery::Error> for Error {
     fn from(error: quorate_discovery::Error) -> Self {
         match error {
-            quorate_discovery::Error::Refused(words) => Self::Refused(words),
-            quorate_discovery::Error::Failed(words) => Self::Failed(words),
+            quorate_discovery::Error::Refused(message) => Self::Refused(message),
+            quorate_discovery::Error::Failed(message) => Self::Failed(message),
         }
     }
 }
 
-impl From<TargetError> for Error {
-    fn from(error: TargetError) -> Self {
-        Self::Failed(error.to_string())
+impl From<FolderError> for Error {
+    fn from(error: FolderError) -> Self {
+        Self::failed(error)
     }
 }

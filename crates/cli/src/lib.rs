@@ -3,10 +3,10 @@
 //! ```text
 //! files ─► manifest ─► admission ─► Store ─► wait ─► terminal
 //!                                     │
-//!          a Target gives the Store, and the Access to members
+//!          a Target (a state folder or Kubernetes) provides the Store, and the Access to members
 //! ```
 //!
-//! Results go to standard output; progress, notices and errors go to standard error.
+//! Results go to standard output; progress, notes and errors go to standard error.
 
 mod admission;
 mod archives;
@@ -21,5 +21,5 @@ mod target;
 mod terminal;
 mod wait;
 
-pub use arguments::{Invocation, Manifests};
-pub use target::{Claim, Kubernetes, Machine, StateFolder, Target, TargetError};
+pub use arguments::Invocation;
+pub use commands::run;

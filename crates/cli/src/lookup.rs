@@ -1,14 +1,20 @@
 //! Finds a stored cluster, and what belongs to it.
 
+use std::collections::BTreeMap;
+
 use quorate_api::{DatabaseCluster, EngineProfile, Key, Ordinal, Secret, suggest};
 use quorate_engines::PROFILES;
 use quorate_operator::{Store, observe_members};
+use quorate_protocol::Observation;
 
-use crate::Target;
 use crate::error::Error;
-use crate::render::Observations;
+use crate::target::Target;
 
-/// The cluster with that key, if there is one. Other text would become part of a request's path.
+/// The latest observation of each member that answered.
+pub type Observations = BTreeMap<Ordinal, Observation>;
+
+/// The cluster with that key, if there is one. An invalid name is never sent to the store, where it
+/// would become part of a request's path.
 pub async fn find_cluster(
     target: &dyn Target,
     key: &Key,
@@ -24,14 +30,16 @@ pub async fn cluster_in(target: &dyn Target, key: &Key) -> Result<DatabaseCluste
     if let Some(cluster) = find_cluster(target, key).await? {
         return Ok(cluster);
     }
-    let (name, clusters) = (&key.name, target.store().list::<DatabaseCluster>().await?);
+    let name = &key.name;
+    let clusters = target.store().list::<DatabaseCluster>().await?;
     let names: Vec<_> = clusters.iter().map(|cluster| cluster.metadata.name.as_str()).collect();
     let fix = if names.is_empty() { "it has none".into() } else { suggest(name, &names) };
     Err(Error::Failed(format!("there is no cluster {name:?} in {}; {fix}", target.name())))
 }
 
-/// The cluster with the spec that it runs on: kubectl can store one that the operator refuses.
-pub fn in_force(cluster: &DatabaseCluster) -> DatabaseCluster {
+/// The cluster with the last spec that the operator accepted. kubectl can store one that it
+/// refuses.
+pub fn with_accepted_spec(cluster: &DatabaseCluster) -> DatabaseCluster {
     match cluster.status.as_ref().and_then(|status| status.accepted_spec.clone()) {
         Some(spec) => DatabaseCluster { spec, unreadable: None, ..cluster.clone() },
         None => cluster.clone(),
@@ -44,12 +52,12 @@ pub fn profile(cluster: &DatabaseCluster) -> Result<&'static EngineProfile, Erro
     Ok(known.copied().map_or_else(|| cluster.validate(PROFILES), Ok)?)
 }
 
-/// What the members say now. It fails if this user may not ask them.
+/// Asks the members for their observations. Fails if this user may not connect to them.
 pub async fn observe(
     target: &dyn Target,
     cluster: &DatabaseCluster,
 ) -> Result<Observations, Error> {
-    target.check_tunnels(cluster).await?;
+    target.check_member_access(cluster).await?;
     Ok(observe_members(&*target.store(), &*target.access(), cluster).await?)
 }
 
@@ -68,7 +76,7 @@ pub fn member(cluster: &DatabaseCluster, name: &str) -> Result<Ordinal, String> 
     })
 }
 
-/// The Secret with the administrator's password, which must exist.
+/// The cluster's keyring, which must exist.
 pub async fn keyring(
     store: &dyn Store,
     cluster: &DatabaseCluster,
@@ -79,6 +87,7 @@ pub async fn keyring(
     keys.map_err(|why| Error::Failed(format!("the Secret {} is unusable: {why}", key.name)))
 }
 
+/// The Secret with the administrator's password, which must exist.
 pub async fn admin_secret(store: &dyn Store, cluster: &DatabaseCluster) -> Result<Secret, Error> {
     let key = cluster.admin_secret();
     store.secret(&key).await?.ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! What a change would do to a running cluster, before it is made.
+//! Describes what a change would do to a running cluster, before it is made.
 
 pub mod unlogged;
 
@@ -11,19 +11,19 @@ use quorate_planner::{Goal, View, forecast};
 use quorate_protocol::{Answer, Effects, Question, Server};
 
 use crate::error::Error;
-use crate::render::Observations;
-use crate::{Target, lookup};
+use crate::lookup::{self, Observations};
+use crate::target::Target;
 
-/// The data that going from `stored` to `next` by that act would delete, or protect less.
+/// Describes the data that going from `stored` to `next` would delete or protect less well, if any.
 pub fn destruction(
     stored: &DatabaseCluster,
     next: &DatabaseCluster,
-    act: Option<&OperationSpec>,
+    action: Option<&OperationSpec>,
 ) -> Option<String> {
-    if let Some(rebuild) = act.and_then(|act| act.rebuild.as_ref()) {
+    if let Some(rebuild) = action.and_then(|action| action.rebuild.as_ref()) {
         return Some(format!("The data of {} will be replaced by a fresh copy.", rebuild.member));
     }
-    if let Some(Resolve { member, policy }) = act.and_then(|act| act.resolve.as_ref()) {
+    if let Some(Resolve { member, policy }) = action.and_then(|action| action.resolve.as_ref()) {
         return Some(match policy {
             ErrantPolicy::InjectEmpty => format!(
                 "{member} will keep changes that the other members never get. That cannot be undone."
@@ -35,10 +35,10 @@ pub fn destruction(
             }
         });
     }
-    let leavers = &stored.members() - &next.members();
-    let leavers: Vec<_> = leavers.iter().map(|member| member.name(&stored.metadata.name)).collect();
-    let deletion = (next.spec.deletes_data() && !leavers.is_empty()).then(|| {
-        format!("The volume of {} will be deleted, by deletionPolicy Delete.", leavers.join(", "))
+    let removed = &stored.members() - &next.members();
+    let removed: Vec<_> = removed.iter().map(|member| member.name(&stored.metadata.name)).collect();
+    let deletion = (next.spec.deletes_data() && !removed.is_empty()).then(|| {
+        format!("The volume of {} will be deleted, by deletionPolicy Delete.", removed.join(", "))
     });
     let has_durability = lookup::profile(next).is_ok_and(|profile| !profile.kind.is_self_managed());
     let lowering = next.spec.implied_loss_of_durability(&stored.spec).filter(|_| has_durability);
@@ -46,118 +46,127 @@ pub fn destruction(
     (stored.record().is_some() && !consequences.is_empty()).then(|| consequences.join(" "))
 }
 
-/// The plan, a line at a time. It fails if a server says that it would refuse the settings.
+/// The plan of a change, one step a line. Fails if a server would refuse the new settings.
 pub async fn steps(
     target: &dyn Target,
     stored: &DatabaseCluster,
     next: &DatabaseCluster,
-    act: Option<&OperationSpec>,
+    action: Option<&OperationSpec>,
 ) -> Result<Vec<String>, Error> {
-    let mut lines = members_steps(target, stored, next, act).await?;
-    lines.extend(unlogged::lost_by(target, stored, next, act).await);
+    let mut lines = member_steps(target, stored, next, action).await?;
+    lines.extend(unlogged::lost_by(target, stored, next, action).await);
     Ok(lines)
 }
 
-async fn members_steps(
+async fn member_steps(
     target: &dyn Target,
     stored: &DatabaseCluster,
     next: &DatabaseCluster,
-    act: Option<&OperationSpec>,
+    action: Option<&OperationSpec>,
 ) -> Result<Vec<String>, Error> {
-    let (stored, profile) = (&lookup::in_force(stored), lookup::profile(next)?);
-    if let Some(lines) = act.and_then(|act| one_off(stored, profile, act)) {
+    let stored = &lookup::with_accepted_spec(stored);
+    let profile = lookup::profile(next)?;
+    if let Some(lines) =
+        action.and_then(|action| steps_without_spec_change(stored, profile, action))
+    {
         return Ok(lines);
     }
     let Some(record) = stored.record() else { return Ok(Vec::new()) };
     let seen = lookup::observe(target, stored).await.unwrap_or_default();
-    let (mut lines, mut reasons, mut first) = (Vec::new(), Vec::new(), None);
-    if act.is_some_and(|act| act.restart.is_some()) {
-        reasons.push("as asked".to_owned());
+    let mut lines = Vec::new();
+    let mut restart_reasons = Vec::new();
+    // The reason to restart the primary before the replicas, if there is one.
+    let mut primary_first_reason = None;
+    if action.is_some_and(|action| action.restart.is_some()) {
+        restart_reasons.push("as asked".to_owned());
     }
-    if target.replaces(stored, next, profile) {
-        reasons.push("made anew for the new spec".to_owned());
+    if target.replaces_members(stored, next, profile) {
+        restart_reasons.push("recreated for the new spec".to_owned());
     }
     if let Some((old, new)) = stored.own_ensemble(profile).zip(next.own_ensemble(profile))
         && old.spec != new.spec
     {
         lines.push(format!("Its ensemble {} is changed, a member at a time.", new.metadata.name));
-        reasons.extend(
+        restart_reasons.extend(
             (old.spec.members != new.spec.members)
                 .then(|| "for the ensemble's new members".to_owned()),
         );
     }
     if next.spec.parameters != record.rollout.settings {
-        match weigh(target, stored, next, &seen).await {
-            Some(Effects { refusal: Some(words), .. }) if reasons.is_empty() => {
+        match preview_settings(target, stored, next, &seen).await {
+            Some(Effects { refusal: Some(words), .. }) if restart_reasons.is_empty() => {
                 return Err(Error::Refused(format!(
                     "the server would refuse the settings: {words}"
                 )));
             }
             Some(Effects { mut at_once, at_restart, primary_first, refusal: None }) => {
-                // The others are only set again, to make sure of them.
-                at_once
-                    .retain(|it| next.spec.parameters.get(it) != record.rollout.settings.get(it));
-                first = (!primary_first.is_empty())
+                // The server also lists unchanged settings, which it only sets again.
+                at_once.retain(|name| {
+                    next.spec.parameters.get(name) != record.rollout.settings.get(name)
+                });
+                primary_first_reason = (!primary_first.is_empty())
                     .then(|| format!("for {}", primary_first.join(", ")));
                 if !at_once.is_empty() {
                     lines.push(format!("With no restart: {}.", at_once.join(", ")));
                 }
                 if !at_restart.is_empty() {
-                    reasons.push(format!("for {}", at_restart.join(", ")));
+                    restart_reasons.push(format!("for {}", at_restart.join(", ")));
                 }
             }
-            _ => reasons.push("if a setting needs it, which no server could say".to_owned()),
+            _ => {
+                restart_reasons.push("if a setting needs it, which no server could say".to_owned())
+            }
         }
     }
     let (old, new) = (stored.spec.volume_size(), next.spec.volume_size());
     if new.units() > old.units() {
         lines.push(format!("The volumes grow to {}, with no restart.", new.as_str()));
     }
-    lines.extend(destruction(stored, next, act));
+    lines.extend(destruction(stored, next, action));
     let view = View {
         goal: &Goal::of(next, profile),
         record: Some(record),
         // An agent's record may be newer than the one that was read before it.
         observations: &seen
             .into_iter()
-            .filter(|(_, it)| it.record.as_ref() == Some(record))
+            .filter(|(_, observation)| observation.record.as_ref() == Some(record))
             .collect(),
         existing: &BTreeMap::new(),
         request: None,
         stage_age: Duration::ZERO,
     };
-    let why = Some(reasons.join("; ")).filter(|why| !why.is_empty());
-    let steps = forecast(&stored.metadata.name, &view, why.as_deref(), first.as_deref());
+    let why = Some(restart_reasons.join("; ")).filter(|why| !why.is_empty());
+    let steps =
+        forecast(&stored.metadata.name, &view, why.as_deref(), primary_first_reason.as_deref());
     if steps.is_empty() {
         let name = &stored.metadata.name;
-        lines.push(
-            match stored.own_ensemble(profile).map(|it| it.spec)
-                == next.own_ensemble(profile).map(|it| it.spec)
-            {
-                true => "No member restarts, and writes do not pause.".to_owned(),
-                false => format!("No member of {name} itself restarts."),
-            },
-        );
+        let ensemble =
+            |cluster: &DatabaseCluster| cluster.own_ensemble(profile).map(|own| own.spec);
+        lines.push(if ensemble(stored) == ensemble(next) {
+            "No member restarts, and writes do not pause.".to_owned()
+        } else {
+            format!("No member of {name} itself restarts.")
+        });
     }
     Ok([lines, steps].concat())
 }
 
-/// The plan of an act that is about one member.
-fn one_off(
+/// The plan of an operation that leaves the cluster's spec as it is, or `None` for any other.
+fn steps_without_spec_change(
     cluster: &DatabaseCluster,
     profile: &EngineProfile,
-    act: &OperationSpec,
+    action: &OperationSpec,
 ) -> Option<Vec<String>> {
     let status = cluster.status.clone().unwrap_or_default();
-    let named = act.named_members().pop().map(|(_, member)| member.to_owned());
-    let moves = |to: Option<String>| {
-        let (from, to) = (status.primary.as_deref(), to.or(status.successor.clone()));
-        let (from, to) = (from.unwrap_or("the primary"), to.unwrap_or("a replica".to_owned()));
+    let named = action.named_members().pop().map(|(_, member)| member.to_owned());
+    let switchover = |to: Option<String>| {
+        let from = status.primary.as_deref().unwrap_or("the primary");
+        let to = to.or(status.successor.clone()).unwrap_or("a replica".to_owned());
         format!("Switch over from {from} to {to}. Writes pause once, for that.")
     };
     let is_primary = named.is_some() && named == status.primary;
-    let quiet = || "Writes do not pause.".to_owned();
-    match act {
+    let no_pause = || "Writes do not pause.".to_owned();
+    match action {
         OperationSpec { rotate_passwords: Some(_), .. } => {
             let whose = if cluster.spec.brings_password() {
                 "Only Quorate's own"
@@ -172,10 +181,10 @@ fn one_off(
             };
             Some(vec![format!("{whose} passwords change."), how.to_owned()])
         }
-        OperationSpec { switchover: Some(_), .. } if is_primary => Some(vec![quiet()]),
-        OperationSpec { switchover: Some(_), .. } => Some(vec![moves(named)]),
+        OperationSpec { switchover: Some(_), .. } if is_primary => Some(vec![no_pause()]),
+        OperationSpec { switchover: Some(_), .. } => Some(vec![switchover(named)]),
         OperationSpec { rebuild: Some(_), .. } | OperationSpec { resolve: Some(_), .. } => {
-            let first = match profile.kind {
+            let first_step = match profile.kind {
                 Kind::Shards { .. } => {
                     "Its replicas are moved to the others first. Writes pause for a shard \
                     that it leads, while that elects another."
@@ -184,24 +193,26 @@ fn one_off(
                 Kind::Ensemble if is_primary => {
                     "Writes pause while a new leader is elected.".to_owned()
                 }
-                _ if is_primary => moves(None),
-                _ => quiet(),
+                _ if is_primary => switchover(None),
+                _ => no_pause(),
             };
             Some(
-                [Some(first), destruction(cluster, cluster, Some(act))]
+                [Some(first_step), destruction(cluster, cluster, Some(action))]
                     .into_iter()
                     .flatten()
                     .collect(),
             )
         }
-        OperationSpec { recover: Some(it), .. } => {
-            Some(vec![format!("Go on from {} alone. Writes that it lacks are lost.", it.from)])
-        }
+        OperationSpec { recover: Some(recover), .. } => Some(vec![format!(
+            "Continue from {} alone. Writes that it lacks are lost.",
+            recover.from
+        )]),
         _ => None,
     }
 }
 
-async fn weigh(
+/// Asks a running server what the settings of `next` would take. Returns `None` if none answers.
+async fn preview_settings(
     target: &dyn Target,
     stored: &DatabaseCluster,
     next: &DatabaseCluster,

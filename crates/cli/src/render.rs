@@ -1,12 +1,10 @@
-//! Turns resources and observations into text and JSON. No I/O.
+//! Turns resources and observations into text and JSON, without any I/O.
 
 mod archives;
-mod fleet;
-mod survey;
+mod discovery;
+mod self_managed;
 #[cfg(test)]
 pub mod tests;
-
-use std::collections::BTreeMap;
 
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
@@ -19,13 +17,16 @@ use quorate_protocol::{Activity, Observation, Server};
 use serde_json::{Value, json};
 
 pub use self::archives::{Contents, backup};
-pub use self::survey::{environment, provisioned, survey};
-
-/// What the members that answered said just now.
-pub type Observations = BTreeMap<Ordinal, Observation>;
+pub use self::discovery::{environment, findings, provisioned};
+use crate::lookup::Observations;
 
 const UNKNOWN: &str = "unknown";
 const NOTHING: &str = "-";
+
+/// Replaces control characters, so that text which others wrote cannot steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
 
 /// A number with its noun, such as "1 row" or "47,268 rows".
 pub fn count(number: u64, noun: &str) -> String {
@@ -46,7 +47,8 @@ pub fn resource(cluster: &DatabaseCluster) -> Value {
 }
 
 fn of_kind(kind: &str, mut resource: Value) -> Value {
-    (resource["apiVersion"], resource["kind"]) = (API_VERSION.into(), kind.into());
+    resource["apiVersion"] = API_VERSION.into();
+    resource["kind"] = kind.into();
     resource
 }
 
@@ -54,17 +56,23 @@ fn list_of(items: Vec<Value>) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": ""}, "items": items})
 }
 
-/// The same for several.
+/// Clusters as `kubectl get -o json` lists them.
 pub fn list(clusters: &[DatabaseCluster]) -> Value {
     list_of(clusters.iter().map(resource).collect())
 }
 
-/// The same for operations.
+/// Operations as `kubectl get -o json` lists them.
 pub fn operation_list(operations: &[DatabaseOperation]) -> Value {
-    list_of(operations.iter().map(|it| of_kind(DatabaseOperation::KIND, json!(it))).collect())
+    list_of(
+        operations
+            .iter()
+            .map(|operation| of_kind(DatabaseOperation::KIND, json!(operation)))
+            .collect(),
+    )
 }
 
-/// One row for each cluster. With no operator, what a status says may no longer be so.
+/// One row for each cluster. Without an operator the status may be stale, so it is shown as
+/// unknown.
 pub fn overview(
     clusters: &[DatabaseCluster],
     has_operator: bool,
@@ -95,8 +103,8 @@ pub fn overview(
     table(header, rows.map(|[_, row @ ..]| row))
 }
 
-/// One cluster: its state, its endpoints, and its members with the primary first. With no
-/// observations, because members could not be asked, it goes by the status alone.
+/// One cluster: its state, its endpoints, and its members with the primary first. `seen` is `None`
+/// if the members could not be asked, and then only the status is used.
 pub fn topology(
     cluster: &DatabaseCluster,
     seen: Option<&Observations>,
@@ -128,7 +136,7 @@ pub fn topology(
     members.sort_by_key(|member| status.primary.as_ref() != Some(&member.name));
     let rows = members.into_iter().map(|member| member_row(cluster, member, seen, has_operator));
     if cluster.record().is_some_and(|record| record.self_managed.is_some()) {
-        return format!("{}\n\n{}", labelled(&facts), fleet::members(cluster, seen, rows));
+        return format!("{}\n\n{}", labelled(&facts), self_managed::members(cluster, seen, rows));
     }
     let header = ["MEMBER", "ROLE", "READY", "VOTE", "ADDRESS", "VERSION", "LAG", "NOTES"];
     format!("{}\n\n{}", labelled(&facts), table(header, rows))
@@ -142,7 +150,7 @@ fn member_row(
 ) -> [String; 8] {
     let ordinal = Ordinal::of(&cluster.metadata.name, &member.name);
     let observation = ordinal.and_then(|ordinal| seen?.get(&ordinal));
-    let seat = ordinal.and_then(|ordinal| cluster.record()?.members.get(&ordinal));
+    let recorded = ordinal.and_then(|ordinal| cluster.record()?.members.get(&ordinal));
     let successor = cluster.status.as_ref().and_then(|status| status.successor.as_ref());
     let notes = [
         (has_operator && successor == Some(&member.name)).then_some("successor"),
@@ -156,7 +164,7 @@ fn member_row(
         None => has_operator.then_some(member.ready),
     };
     let ready = ready.map_or(UNKNOWN, |ready| if ready { "yes" } else { "no" });
-    let vote = match seat.map(|seat| seat.vote) {
+    let vote = match recorded.map(|member| member.vote) {
         Some(Vote::Counted) => "yes",
         Some(Vote::Probation) => "probation",
         Some(Vote::Lost) => "disk lost",
@@ -174,10 +182,14 @@ fn member_row(
     ]
 }
 
-/// A replica that receives nothing has nothing left to apply, which is not the same as no lag.
+/// A member's lag. It is unknown for a replica that receives nothing: having nothing left to apply
+/// is not the same as being current.
 fn lag(observation: Option<&Observation>) -> String {
     let replication = observation.map(|observation| &observation.replication);
-    match replication.filter(|replication| replication.position.is_some()).map(|r| r.activity) {
+    match replication
+        .filter(|replication| replication.position.is_some())
+        .map(|replication| replication.activity)
+    {
         Some(Activity::Leading { .. }) => NOTHING.into(),
         Some(Activity::Following { receiving: true, lag }) => format!("{:.1}s", lag.as_secs_f64()),
         _ => UNKNOWN.into(),
@@ -185,14 +197,14 @@ fn lag(observation: Option<&Observation>) -> String {
 }
 
 fn trouble(observation: Option<&Observation>) -> Option<&'static str> {
-    let Some(Observation { server, replication, self_managed: post, .. }) = observation else {
+    let Some(Observation { server, replication, self_managed, .. }) = observation else {
         return Some("agent does not answer");
     };
     match (server, replication.activity) {
         (_, Activity::Copying) => Some("copying"),
         (Server::Empty, _) => Some("no data"),
         (Server::Down, _) => Some("server down"),
-        _ if let Some(post) = post => (!post.live).then_some("not live"),
+        _ if let Some(state) = self_managed => (!state.live).then_some("not live"),
         _ if replication.position.is_none() => Some("server does not answer"),
         (_, Activity::Following { receiving: false, .. }) => Some("not receiving"),
         _ => None,
@@ -212,7 +224,7 @@ pub fn positions(cluster: &DatabaseCluster, seen: &Observations) -> String {
         match seen.get(&member).and_then(held) {
             Some(held) => {
                 let lacks = all.without(&held).count();
-                let [count, lacks] = [held.count(), lacks].map(|n| n.to_string());
+                let [count, lacks] = [held.count(), lacks].map(|number| number.to_string());
                 // A group writes no markers.
                 let is_group = cluster.record().is_some_and(|record| record.group.is_some());
                 let epoch = if is_group { "-".to_owned() } else { held.last_marker().to_string() };
@@ -227,7 +239,7 @@ pub fn positions(cluster: &DatabaseCluster, seen: &Observations) -> String {
     table(["MEMBER", "EPOCH", "HOLDS", "LACKS", "POSITION"], rows)
 }
 
-/// The one phase that stays true with no operator.
+/// Whether the cluster is Stopped, which is the only phase that stays true without an operator.
 fn is_stopped(cluster: &DatabaseCluster) -> bool {
     cluster.status.as_ref().is_some_and(|status| status.phase == Phase::Stopped)
 }
@@ -246,9 +258,12 @@ fn durability(cluster: &DatabaseCluster, status: Option<&ClusterStatus>) -> Stri
     let asked = format!("{:?}", cluster.spec.durability()).to_lowercase();
     let mut conditions = status.into_iter().flat_map(|status| &status.conditions);
     match conditions.find(|condition| condition.kind == Condition::DURABLE) {
-        // Its servers replicate by their own rules, whatever a spec would ask.
-        found if crate::lookup::profile(cluster).is_ok_and(|it| it.kind.is_self_managed()) => {
-            found.map_or(UNKNOWN.into(), |it| it.message.clone())
+        // Self-managed servers replicate by their own rules, so the spec's durability is not shown.
+        found
+            if crate::lookup::profile(cluster)
+                .is_ok_and(|profile| profile.kind.is_self_managed()) =>
+        {
+            found.map_or(UNKNOWN.into(), |durable| durable.message.clone())
         }
         Some(durable) if durable.status == "True" => format!("{asked}, and durable now"),
         Some(durable) => with_message(format!("{asked}, and not durable now"), &durable.message),
@@ -261,7 +276,7 @@ fn version(cluster: &DatabaseCluster) -> Option<&str> {
     pinned.or(cluster.spec.version.as_deref())
 }
 
-/// Says that the operator keeps its hands off a cluster.
+/// Says that the operator does not act on a paused cluster.
 pub fn paused(cluster: &DatabaseCluster) -> String {
     format!(
         "{} is paused, failover too, until its annotation {} is removed",
@@ -291,29 +306,30 @@ pub fn operation(operation: &DatabaseOperation) -> String {
 pub fn operations(operations: &[DatabaseOperation]) -> String {
     let row = |operation: &DatabaseOperation| {
         let status = operation.status.clone().unwrap_or_default();
-        let (name, act) = (operation.metadata.name.clone(), operation.spec.actions().concat());
-        [name, act, format!("{:?}", status.phase), status.progress, status.message]
+        let name = operation.metadata.name.clone();
+        let action = operation.spec.actions().concat();
+        [name, action, format!("{:?}", status.phase), status.progress, status.message]
     };
     table(["NAME", "ACT", "PHASE", "PROGRESS", "MESSAGE"], operations.iter().map(row))
 }
 
 /// A logical database's state on one line.
 pub fn database(database: &LogicalDatabase) -> String {
-    let state = database.readiness().map_or("waiting for the operator", |it| &it.message);
+    let state = database.readiness().map_or("waiting for the operator", |ready| &ready.message);
     format!("{}: {state}", database.metadata.name)
 }
 
 /// Logical databases, in the order given.
 pub fn databases(all: &[LogicalDatabase]) -> String {
-    let row = |it: &LogicalDatabase| {
-        let (ready, message) = it.readiness().map_or((UNKNOWN, ""), |it| {
-            (if it.status == "True" { "yes" } else { "no" }, &it.message)
+    let row = |database: &LogicalDatabase| {
+        let (ready, message) = database.readiness().map_or((UNKNOWN, ""), |ready| {
+            (if ready.status == "True" { "yes" } else { "no" }, &ready.message)
         });
         [
-            it.metadata.name.clone(),
-            it.database(),
-            it.owner(),
-            it.secret().name,
+            database.metadata.name.clone(),
+            database.database(),
+            database.owner(),
+            database.secret().name,
             ready.into(),
             message.into(),
         ]
@@ -321,9 +337,9 @@ pub fn databases(all: &[LogicalDatabase]) -> String {
     table(["NAME", "DATABASE", "OWNER", "SECRET", "READY", "MESSAGE"], all.iter().map(row))
 }
 
-/// The same as `kubectl get -o json` prints them.
+/// Logical databases as `kubectl get -o json` lists them.
 pub fn database_list(all: &[LogicalDatabase]) -> Value {
-    list_of(all.iter().map(|it| of_kind(LogicalDatabase::KIND, json!(it))).collect())
+    list_of(all.iter().map(|database| of_kind(LogicalDatabase::KIND, json!(database))).collect())
 }
 
 /// Events, oldest first.
@@ -372,7 +388,7 @@ pub fn clock(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T%.3f").to_string()
 }
 
-/// As kubectl gives it: the largest unit of which there are at least two.
+/// An age as kubectl shows it: in the largest unit of which there are at least two.
 fn age(seconds: i64) -> String {
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));

@@ -1,8 +1,9 @@
-//! Talks to the user. Nothing here panics when the other end has gone.
+//! Output, prompts and signals. Nothing here panics when a pipe is closed.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use futures::future::select_all;
@@ -18,9 +19,11 @@ pub fn print(text: impl Display) -> Result<(), Error> {
     writeln!(io::stdout(), "{text}").map_err(Error::Print)
 }
 
-/// Runs work that prints until it is stopped, and stops it when nobody reads any more. Waiting for
-/// a write to fail would take for ever while there is nothing new to print.
-pub async fn while_read(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+/// Runs work that prints without end, and stops it when the reader closes standard output. Waiting
+/// for a write to fail would take for ever while there is nothing new to print.
+pub async fn until_stdout_closes(
+    work: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
     let closed = async {
         // A file cannot be watched, and has no reader to lose.
         let output = io::stdout().as_fd().try_clone_to_owned();
@@ -38,9 +41,23 @@ pub fn announce(text: impl Display) {
     print(text).ok();
 }
 
-/// Prints beside the result, on standard error.
+/// Prints a remark on standard error.
 pub fn note(text: impl Display) {
     writeln!(io::stderr(), "{text}").ok();
+}
+
+/// Prints the error that ended a command, and returns the exit code for it.
+pub fn report_error(error: Error) -> ExitCode {
+    // A reader that closes the pipe, as `head` does, has all that it wanted.
+    if matches!(&error, Error::Print(cause) if cause.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    if quorate_telemetry::logs::are_json() {
+        tracing::error!("{error}");
+    } else {
+        note(format!("error: {error}"));
+    }
+    ExitCode::from(if matches!(error, Error::Refused(_)) { 2 } else { 1 })
 }
 
 /// Asks before something that cannot be undone.
@@ -61,7 +78,8 @@ pub fn confirm(yes: bool, consequence: &str) -> Result<(), Error> {
     }
 }
 
-/// What a wait is waiting for: a spinner on a terminal, and one line for each change elsewhere.
+/// Shows what a command is waiting for: as a spinner on a terminal, and elsewhere as one line for
+/// each change.
 pub struct Progress {
     spinner: ProgressBar,
     shown: Vec<String>,
@@ -74,7 +92,7 @@ impl Progress {
     }
 
     /// How often a number that keeps changing is worth showing.
-    pub fn pace(&self) -> Duration {
+    pub fn refresh_interval(&self) -> Duration {
         Duration::from_secs(if self.spinner.is_hidden() { 3 } else { 1 })
     }
 
@@ -100,15 +118,26 @@ impl Drop for Progress {
 pub struct Interrupts(Vec<Signal>);
 
 impl Interrupts {
-    /// Catches them from now on.
+    /// Catches the signals from now on.
     pub fn catch() -> Result<Self, Error> {
         let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
         let signals = kinds.into_iter().map(signal).collect::<Result<_, _>>();
         signals.map(Self).map_err(Error::cannot("catch signals"))
     }
 
-    /// Waits for one.
+    /// Waits for the next signal.
     pub async fn next(&mut self) {
         select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+
+    /// Runs `work`, but drops it and fails if a signal comes first.
+    pub async fn abort<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            () = self.next() => Err(Error::Failed("interrupted".into())),
+            outcome = work => outcome,
+        }
     }
 }

@@ -5,19 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use quorate_api::{
     DatabaseBackup, DatabaseCluster, DatabaseOperation, LogicalDatabase, Metadata, Resource, Secret,
 };
+use quorate_manifest::{Document, Manifest};
 use serde_json::{Value, json};
 
 use super::Stored;
 use crate::error::Error;
-use quorate_manifest::{Document, Manifest};
 
 impl Stored {
-    /// Fails if a later change has replaced a spec of the manifest: Ready then speaks of that one.
+    /// Fails if another change has replaced one of the manifest's specs. Ready then describes that
+    /// other spec, so it must not be reported as this manifest's success.
     pub fn confirm(&self, manifest: &Manifest) -> Result<(), Error> {
         for (document, cluster) in manifest.clusters() {
-            // The manifest's own operations may have edited it.
-            let is_edited = manifest.documents.iter().any(|it| {
-                matches!(&it.resource, Resource::Operation(it) if it.spec.cluster == cluster.metadata.name)
+            // The manifest's own operations may have changed the spec.
+            let is_edited = manifest.documents.iter().any(|other| {
+            matches!(&other.resource, Resource::Operation(operation) if operation.spec.cluster == cluster.metadata.name)
             });
             if !is_edited
                 && self.cluster(&cluster.metadata).is_none_or(|now| now.spec != cluster.spec)
@@ -36,19 +37,23 @@ impl Stored {
     pub fn preview(&self, document: &Document) -> String {
         let (before, after) = match &document.resource {
             Resource::Cluster(new) => {
-                let fields = |c: &DatabaseCluster| fields(&c.metadata, json!(c.spec));
+                let fields =
+                    |cluster: &DatabaseCluster| fields(&cluster.metadata, json!(cluster.spec));
                 (self.cluster(&new.metadata).map(fields), fields(new))
             }
             Resource::Operation(new) => {
-                let fields = |o: &DatabaseOperation| fields(&o.metadata, json!(o.spec));
+                let fields = |operation: &DatabaseOperation| {
+                    fields(&operation.metadata, json!(operation.spec))
+                };
                 (self.operation(&new.metadata).map(fields), fields(new))
             }
             Resource::Backup(new) => {
-                let fields = |b: &DatabaseBackup| fields(&b.metadata, json!(b.spec));
+                let fields = |backup: &DatabaseBackup| fields(&backup.metadata, json!(backup.spec));
                 (self.backup(&new.metadata).map(fields), fields(new))
             }
             Resource::Database(new) => {
-                let fields = |d: &LogicalDatabase| fields(&d.metadata, json!(d.spec));
+                let fields =
+                    |database: &LogicalDatabase| fields(&database.metadata, json!(database.spec));
                 (self.database(&new.metadata).map(fields), fields(new))
             }
             Resource::Secret(new) => {
@@ -93,13 +98,15 @@ fn differences(before: &BTreeMap<String, String>, after: &BTreeMap<String, Strin
     lines.collect()
 }
 
-/// What a user can set, by path.
+/// The spec, labels and annotations as a flat map from each field's path to its value.
 fn fields(metadata: &Metadata, spec: Value) -> BTreeMap<String, String> {
     let mut fields = BTreeMap::new();
     let mut open = vec![("spec".to_owned(), spec)];
     for (section, entries) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)]
     {
-        open.extend(entries.iter().map(|(k, v)| (format!("metadata.{section}.{k}"), json!(v))));
+        open.extend(
+            entries.iter().map(|(key, value)| (format!("metadata.{section}.{key}"), json!(value))),
+        );
     }
     while let Some((path, value)) = open.pop() {
         match value {

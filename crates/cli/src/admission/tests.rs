@@ -45,7 +45,7 @@ fn the_password_and_its_secret_may_change_but_not_the_administrators_name() {
     agents.metadata.name = "shop-agent".into();
     let keys = json!(Keyring { administrator, ..Keyring::default() }).to_string();
     agents.data.insert(quorate_api::secret_keys::KEYRING.into(), keys.into());
-    // A deleted cluster's kept data has the name too.
+    // The name is fixed for the retained data of a deleted cluster too.
     for mut stored in [stored(true), Stored { clusters: Vec::new(), ..stored(true) }] {
         let renamed = shop(OWN) + &secret("own", "password: hunter2, username: boss");
         assert_eq!(refusal(&stored, &renamed), None);
@@ -127,7 +127,7 @@ fn a_spec_that_another_change_replaced_is_not_reported_as_applied() {
 }
 
 #[test]
-fn a_spec_that_the_operator_refused_can_be_taken_back() {
+fn a_spec_that_the_operator_refused_can_be_reverted() {
     let mut stored = stored(true);
     let accepted = std::mem::replace(
         &mut stored.clusters[0].spec,

@@ -1,4 +1,4 @@
-//! The grammar of the commands for backups.
+//! The arguments of `backup`, `backups` and `restore`.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub struct Backup {
     /// A Solr collection to back up; may be repeated [default: all]
     #[arg(long = "collection", value_name = "NAME")]
     pub collections: Vec<String>,
-    /// The backup's name [default: the cluster's, and the time]
+    /// The backup's name [default: the cluster's name and the time]
     #[arg(long)]
     pub name: Option<String>,
     #[command(flatten)]
@@ -32,7 +32,7 @@ pub struct Backup {
 
 #[derive(Args)]
 pub struct Backups {
-    /// The cluster whose own archive is meant
+    /// The cluster whose archive to show
     #[arg(required_unless_present = "url", conflicts_with = "url")]
     pub cluster: Option<String>,
     /// The archive: a folder, or a file://, s3://, gs:// or az:// URL
@@ -70,7 +70,7 @@ pub struct Restore {
     pub waiting: LongWait,
 }
 
-/// What it takes, beside a URL, to open an archive.
+/// The options that are needed beside a URL to open an archive.
 #[derive(Args)]
 pub struct Location {
     /// The Secret with the store's credentials [default: those in the environment]
@@ -84,7 +84,7 @@ pub struct Location {
     pub region: Option<String>,
 }
 
-/// Data takes as long as it is large.
+/// Wait options with no default timeout, since a backup or restore takes as long as its data needs.
 #[derive(Args, Clone, Copy)]
 pub struct LongWait {
     /// Return without waiting for the result

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::{Output, Patience};
+use super::{Output, Timeout};
 
 #[derive(Args)]
 #[command(mut_arg("given", |timeout| {
@@ -22,7 +22,7 @@ pub struct Load {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub database: Option<String>,
     #[command(flatten)]
-    pub patience: Patience,
+    pub timeout: Timeout,
     #[command(flatten)]
     pub output: Output,
 }

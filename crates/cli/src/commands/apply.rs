@@ -1,20 +1,17 @@
 //! `apply`: create or change resources.
 
-use std::collections::BTreeSet;
+use quorate_manifest::Manifest;
 
-use quorate_api::{DatabaseBackup, DatabaseCluster, DatabaseOperation, LogicalDatabase};
-use quorate_engines::connect_hint;
-
+use super::results::print_results;
 use crate::admission::{self, Stored};
 use crate::arguments::Apply;
 use crate::error::Error;
+use crate::plan;
 use crate::session::Session;
-use crate::terminal::{announce, confirm, note, print};
+use crate::terminal::{confirm, note, print};
 use crate::wait::{self, Goal};
-use crate::{Target, lookup, plan, render};
-use quorate_manifest::Manifest;
 
-pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error> {
+pub async fn apply(session: &Session, arguments: Apply) -> Result<(), Error> {
     let Apply { files, dry_run, waiting } = arguments;
     let namespaces = session.namespaces().await?;
     let manifests = Manifest::read(&files, namespaces, note)?.split(namespaces);
@@ -34,11 +31,12 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
         for (manifest, stored) in &parts {
             for document in &manifest.documents {
                 print(stored.preview(document))?;
-                let Some((target, (old, new, act))) = target.as_ref().zip(stored.change(document))
+                let Some((target, (old, new, action))) =
+                    target.as_ref().zip(stored.change(document))
                 else {
                     continue;
                 };
-                let steps = plan::steps(&**target, old, &new, act).await?;
+                let steps = plan::steps(&**target, old, &new, action).await?;
                 steps.iter().try_for_each(|step| print(format!("  {step}")))?;
             }
         }
@@ -51,8 +49,8 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
     }
     for (manifest, stored) in &parts {
         confirm_destruction(session, manifest, stored)?;
-        for (old, new, act) in manifest.documents.iter().filter_map(|part| stored.change(part)) {
-            plan::unlogged::confirm_loss(session.yes, target, old, &new, act).await?;
+        for (old, new, action) in manifest.documents.iter().filter_map(|part| stored.change(part)) {
+            plan::unlogged::confirm_loss(session.yes, target, old, &new, action).await?;
         }
     }
     note(format!("Applying to {}", target.name()));
@@ -68,12 +66,15 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
 
     let goals = parts.iter().flat_map(|(manifest, stored)| {
         let clusters = stored.outcome(manifest);
-        let goals = manifest.documents.iter().flat_map(|d| wait::goals_of(&d.resource, &clusters));
+        let goals = manifest
+            .documents
+            .iter()
+            .flat_map(|document| wait::goals_of(&document.resource, &clusters));
         wait::without_paused(goals.collect(), &clusters)
     });
     let goals: Vec<_> = goals.collect();
-    if let Err(error) = wait::until(target, &goals, waiting.patience.timeout()).await {
-        // An operation says for itself what became of the spec.
+    if let Err(error) = wait::until(target, &goals, waiting.timeout.limit()).await {
+        // The error of an operation or backup already says what became of the change.
         if goals.iter().all(|goal| matches!(goal, Goal::Succeeded(_) | Goal::BackedUp(_))) {
             return Err(error);
         }
@@ -90,101 +91,17 @@ pub async fn apply(session: &Session<'_>, arguments: Apply) -> Result<(), Error>
     for (manifest, _) in &parts {
         Stored::load(Some(&*target.store()), manifest).await?.confirm(manifest)?;
     }
-    introduce(session, target, &goals).await
+    print_results(session, target, &goals).await
 }
 
 /// Asks before a manifest deletes a member's data.
 pub fn confirm_destruction(
-    session: &Session<'_>,
+    session: &Session,
     manifest: &Manifest,
     stored: &Stored,
 ) -> Result<(), Error> {
     let changes = manifest.documents.iter().filter_map(|document| stored.change(document));
-    let mut consequences = changes.filter_map(|(old, new, act)| plan::destruction(old, &new, act));
+    let mut consequences =
+        changes.filter_map(|(old, new, action)| plan::destruction(old, &new, action));
     consequences.try_for_each(|consequence| confirm(session.yes, &consequence))
-}
-
-/// Says how operations and backups ended, and how to connect to the clusters.
-pub async fn introduce(
-    session: &Session<'_>,
-    target: &dyn Target,
-    goals: &[Goal],
-) -> Result<(), Error> {
-    let store = target.store();
-    let mut introduced = BTreeSet::new();
-    for goal in goals {
-        match goal {
-            Goal::Succeeded(key) => {
-                store
-                    .get::<DatabaseOperation>(key)
-                    .await?
-                    .iter()
-                    .map(render::operation)
-                    .for_each(announce);
-            }
-            Goal::BackedUp(key) => store
-                .get::<DatabaseBackup>(key)
-                .await?
-                .iter()
-                .map(render::backup)
-                .for_each(announce),
-            Goal::Provided(key) => store
-                .get::<LogicalDatabase>(key)
-                .await?
-                .iter()
-                .map(render::database)
-                .for_each(announce),
-            Goal::Ready(key) if introduced.insert(key) => {
-                let cluster = lookup::cluster_in(target, key).await?;
-                if cluster.spec.stopped {
-                    announce(format!("\n{} is Stopped.", key.name));
-                    continue;
-                }
-                announce(format!("\n{} is Ready.", key.name));
-                announce(ways_in(session, target, &cluster).await?);
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-async fn ways_in(
-    session: &Session<'_>,
-    target: &dyn Target,
-    cluster: &DatabaseCluster,
-) -> Result<String, Error> {
-    let (key, profile) = (&cluster.metadata, lookup::profile(cluster)?);
-    // The change has succeeded, also for a user who may not read Secrets.
-    let secret = lookup::admin_secret(&*target.store(), cluster).await.ok();
-    let username = secret.as_ref().map_or("USER", |secret| secret.administrator(profile));
-    let command = |verb| session.command(&format!("{verb} {}", key.name), Some(&key.namespace));
-    if let Some(difference) = render::other_version(cluster) {
-        note(format!("warning: {difference}"));
-    }
-    if let Some(size_warning) =
-        quorate_planner::size_warning(profile.kind, cluster.spec.members.into())
-    {
-        note(format!("warning: {size_warning}"));
-    }
-    let mut facts = Vec::new();
-    if let Some(endpoints) = cluster.status.as_ref().and_then(|status| status.endpoints.as_ref()) {
-        facts.extend([
-            ("Read-write", endpoints.read_write.to_string()),
-            ("Read-only", endpoints.read_only.to_string()),
-            (
-                "Client",
-                connect_hint(profile, &endpoints.read_write, username, cluster.spec.requires_tls()),
-            ),
-        ]);
-    }
-    facts.push(("Password", command("credentials")));
-    facts.extend(
-        cluster
-            .spec
-            .requires_tls()
-            .then(|| ("Authority", command("credentials --ca") + " > ca.crt")),
-    );
-    facts.extend((!profile.kind.is_self_managed()).then(|| ("Or simply", command("connect"))));
-    Ok(render::labelled(&facts) + "\n")
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use quorate_api::{Condition, DatabaseCluster, LogicalDatabase, check_namespace};
 use serde_json::json;
 
-use crate::arguments::{Format, Waiting};
+use crate::arguments::{Format, WaitOptions};
 use crate::error::Error;
+use crate::render;
 use crate::session::Session;
+use crate::target::Target;
 use crate::terminal::{announce, confirm, note, print};
 use crate::wait::{self, Goal};
-use crate::{Target, render};
 
 /// The name in `ldb/NAME`, as kubectl would take it.
 pub fn named(argument: &str) -> Option<&str> {
@@ -18,10 +19,7 @@ pub fn named(argument: &str) -> Option<&str> {
     ["ldb", "logicaldatabase", "logicaldatabases"].contains(&&*kind.to_lowercase()).then_some(name)
 }
 
-async fn find(
-    session: &Session<'_>,
-    name: &str,
-) -> Result<(Arc<dyn Target>, LogicalDatabase), Error> {
+async fn find(session: &Session, name: &str) -> Result<(Arc<dyn Target>, LogicalDatabase), Error> {
     check_namespace("ldb", name)?;
     let target = session.target().await?;
     let found = target.store().get::<LogicalDatabase>(&session.key(name).await?).await?;
@@ -31,7 +29,7 @@ async fn find(
     Ok((target, found))
 }
 
-pub async fn list(session: &Session<'_>, cluster: &str, format: Format) -> Result<(), Error> {
+pub async fn list(session: &Session, cluster: &str, format: Format) -> Result<(), Error> {
     let (target, cluster) = session.cluster(cluster).await?;
     let all = target.store().list_of::<LogicalDatabase>(&cluster.metadata.key()).await?;
     match format {
@@ -40,13 +38,13 @@ pub async fn list(session: &Session<'_>, cluster: &str, format: Format) -> Resul
     }
 }
 
-pub async fn credentials(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
+pub async fn credentials(session: &Session, name: &str, format: Format) -> Result<(), Error> {
     let (target, database) = find(session, name).await?;
-    // The Secret that a refused one names may be anybody's.
+    // A refused database may name anybody's Secret, so that Secret is not shown.
     if !database.is_claimed() {
         return Err(Error::Failed(format!("it has no login yet. {}", render::database(&database))));
     }
-    if database.readiness().is_none_or(|it| it.reason != Condition::READY) {
+    if database.readiness().is_none_or(|condition| condition.reason != Condition::READY) {
         note(format!("warning: this may not log in. {}", render::database(&database)));
     }
     let secret = target.store().secret(&database.secret()).await?;
@@ -54,7 +52,8 @@ pub async fn credentials(session: &Session<'_>, name: &str, format: Format) -> R
         Error::Failed(format!("it has no Secret yet. {}", render::database(&database)))
     })?;
     let [password, url] = ["password", "url"].map(|key| secret.expose(key));
-    let (username, name) = (database.owner(), database.database());
+    let username = database.owner();
+    let name = database.database();
     print(match format {
         Format::Json => format!(
             "{:#}",
@@ -68,15 +67,16 @@ pub async fn credentials(session: &Session<'_>, name: &str, format: Format) -> R
                 ("URL", url),
             ];
             render::labelled(&Vec::from_iter(
-                facts.into_iter().filter_map(|(label, it)| Some((label, it?.to_owned()))),
+                facts.into_iter().filter_map(|(label, value)| Some((label, value?.to_owned()))),
             ))
         }
     })
 }
 
-pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Result<(), Error> {
+pub async fn delete(session: &Session, name: &str, waiting: WaitOptions) -> Result<(), Error> {
     let (target, database) = find(session, name).await?;
-    let (title, cluster) = (database.database(), database.spec.cluster.clone());
+    let title = database.database();
+    let cluster = &database.spec.cluster;
     let destroys = database.deletes_data() && database.is_claimed();
     if destroys {
         if !waiting.no_wait {
@@ -91,20 +91,22 @@ pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Resu
         )?;
     }
     note(format!("Deleting {name} in {}", target.name()));
-    let home = target.store().get::<DatabaseCluster>(&database.cluster()).await?;
-    let is_there = home.is_some_and(|it| it.metadata.deletion_timestamp.is_none());
-    // The operator may not have seen a new policy yet.
+    let stored_cluster = target.store().get::<DatabaseCluster>(&database.cluster()).await?;
+    let cluster_exists =
+        stored_cluster.is_some_and(|cluster| cluster.metadata.deletion_timestamp.is_none());
+    // The finalizer is set here because the operator may not have seen a new deletionPolicy yet.
     let database = target.store().set_finalizer(&database, database.deletes_data()).await?;
     target.store().delete(&database).await?;
     if waiting.no_wait {
         announce(format!("logicaldatabase/{name} will be deleted"));
         return Ok(());
     }
-    wait::until(&*target, &[Goal::Dropped(database.into())], waiting.patience.timeout()).await?;
+    wait::until(&*target, &[Goal::DatabaseGone(database.into())], waiting.timeout.limit()).await?;
     announce(format!("logicaldatabase/{name} deleted"));
-    announce(match destroys && is_there {
-        true => format!("The database {title:?} is dropped."),
-        false => "Nothing was dropped, and no Secret was deleted.".to_owned(),
+    announce(if destroys && cluster_exists {
+        format!("The database {title:?} is dropped.")
+    } else {
+        "Nothing was dropped, and no Secret was deleted.".to_owned()
     });
     Ok(())
 }

@@ -2,19 +2,18 @@
 
 use quorate_api::DatabaseCluster;
 
-use crate::arguments::Waiting;
+use crate::arguments::WaitOptions;
 use crate::error::Error;
 use crate::session::Session;
 use crate::terminal::{announce, confirm, note};
 use crate::wait::{self, Goal};
 use crate::{lookup, render};
 
-pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Result<(), Error> {
+pub async fn delete(session: &Session, name: &str, waiting: WaitOptions) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
-    let (place, destroys) = (
-        target.name(),
-        cluster.spec.deletes_data() || lookup::in_force(&cluster).spec.deletes_data(),
-    );
+    let place = target.name();
+    let destroys =
+        cluster.spec.deletes_data() || lookup::with_accepted_spec(&cluster).spec.deletes_data();
     if let Some(owner) = cluster.owner()
         && target.store().get::<DatabaseCluster>(&owner).await?.is_some()
     {
@@ -41,8 +40,8 @@ pub async fn delete(session: &Session<'_>, name: &str, waiting: Waiting) -> Resu
         announce(format!("databasecluster/{name} will be deleted"));
         return Ok(());
     }
-    let goal = Goal::Gone(Box::new(cluster));
-    let outcome = wait::until(&*target, &[goal], waiting.patience.timeout()).await;
+    let goal = Goal::ClusterGone(Box::new(cluster));
+    let outcome = wait::until(&*target, &[goal], waiting.timeout.limit()).await;
     outcome.map_err(|error| error.advise("The deletion goes on whenever an operator runs."))?;
     announce(format!("databasecluster/{name} deleted"));
     announce(if destroys {

@@ -1,30 +1,31 @@
-//! The operator as a process: in this one, or in another that outlives it.
+//! Runs a state folder's operator, in this process or in a background one that outlives it.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryFutureExt;
 use quorate_engines::PROFILES;
+use quorate_local::{Folder, LocalPlatform};
 use quorate_operator::Metrics;
 use tokio::io::AsyncReadExt;
 
+use crate::arguments::DETACHED;
 use crate::error::Error;
 use crate::session::Session;
+use crate::target::local;
 use crate::terminal::{Interrupts, note};
-use crate::{Claim, StateFolder};
 
-/// The hidden command that a detached operator runs.
-pub const DETACHED: &str = "detached-operator";
-
-/// An operator in its own session. It has claimed the folder, and begins when its input closes.
+/// A background operator in its own session. It has claimed the folder, and starts work when its
+/// standard input is closed.
 pub struct Detached(Child);
 
 impl Detached {
     /// Returns once the new process holds the claim.
-    pub async fn start(folder: &dyn StateFolder, bin_dir: Option<&Path>) -> Result<Self, Error> {
+    pub async fn start(folder: &Folder, bin_dir: Option<&Path>) -> Result<Self, Error> {
         let path = folder.operator_log();
         let mut child = spawn(folder, bin_dir).map_err(Error::cannot("start the operator"))?;
         while folder.operator_pid() != Some(child.id()) {
@@ -41,13 +42,13 @@ impl Detached {
         Ok(Self(child))
     }
 
-    /// Lets it begin, and gives its process ID.
+    /// Lets the operator start work, by closing its standard input, and returns its process ID.
     pub fn release(self) -> u32 {
         self.0.id()
     }
 }
 
-fn spawn(folder: &dyn StateFolder, bin_dir: Option<&Path>) -> std::io::Result<Child> {
+fn spawn(folder: &Folder, bin_dir: Option<&Path>) -> std::io::Result<Child> {
     let log =
         OpenOptions::new().create(true).append(true).mode(0o600).open(folder.operator_log())?;
     let mut command = Command::new(std::env::current_exe()?);
@@ -55,33 +56,38 @@ fn spawn(folder: &dyn StateFolder, bin_dir: Option<&Path>) -> std::io::Result<Ch
     if let Some(bin_dir) = bin_dir {
         command.arg("--bin-dir").arg(bin_dir);
     }
-    // A caller that reads one of its pipes to the end would wait for as long as the operator ran.
+    // The operator must not inherit the caller's pipes: a caller that reads one to its end would
+    // wait for as long as the operator runs.
     close_fds::set_fds_cloexec_threadsafe(3, &[]);
     command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()
 }
 
-/// The other end of [`Detached`].
-pub async fn serve(session: &Session<'_>, bin_dir: Option<PathBuf>) -> Result<(), Error> {
+/// Runs the background operator, in the process that [`Detached::start`] spawned.
+pub async fn serve(session: &Session, bin_dir: Option<PathBuf>) -> Result<(), Error> {
     rustix::process::setsid().map_err(|errno| Error::cannot("leave the terminal")(errno.into()))?;
     let mut interrupts = Interrupts::catch()?;
     let folder = session.folder()?;
-    let claim = folder.claim(bin_dir).await?;
-    tokio::io::stdin().read_to_end(&mut Vec::new()).await.map_err(Error::cannot("hear from up"))?;
-    operate_until(&*folder, &*claim, interrupts.next()).await
+    let claim = local::claim(&folder, bin_dir).await?;
+    tokio::io::stdin()
+        .read_to_end(&mut Vec::new())
+        .await
+        .map_err(Error::cannot("read standard input"))?;
+    operate_until(&folder, claim, interrupts.next()).await
 }
 
 /// Runs the operator until `end`, and then stops every member.
 pub async fn operate_until<T>(
-    folder: &dyn StateFolder,
-    claim: &dyn Claim,
+    folder: &Folder,
+    platform: Arc<LocalPlatform>,
     end: impl Future<Output = T>,
 ) -> Result<T, Error> {
-    // A task of its own, so that a terminal which blocks never holds up a failover.
-    let (_, always_leads) = tokio::sync::watch::channel(true);
+    let (_, always_leader) = tokio::sync::watch::channel(true);
     let metrics = Metrics::default();
-    let exposed = claim.expose(metrics.clone()).inspect_err(|error| tracing::error!("{error}"));
+    let exposed =
+        platform.clone().expose(metrics.clone()).inspect_err(|error| tracing::error!("{error}"));
     let run =
-        quorate_operator::run(folder.store(), claim.platform(), PROFILES, always_leads, metrics);
+        quorate_operator::run(folder.store(), platform.clone(), PROFILES, always_leader, metrics);
+    // The operator is a task of its own, so that a blocked terminal never holds up a failover.
     let mut operator = tokio::spawn(futures::future::join(run, exposed));
     let outcome = tokio::select! {
         outcome = end => {
@@ -92,6 +98,6 @@ pub async fn operate_until<T>(
         _ = &mut operator => Err(Error::Failed("the operator failed, so every member was stopped".into())),
     };
     note("Stopping every member");
-    claim.stop_all().await?;
+    platform.stop_all().await?;
     outcome
 }

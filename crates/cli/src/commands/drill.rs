@@ -15,28 +15,30 @@ use quorate_engines::{ClientError, Dialect, DrillClient, Trust};
 use quorate_operator::{Access, Store};
 use serde_json::json;
 
+use super::cancel::{self, CANCEL_TIMEOUT, SET_TO_CANCEL};
 use super::inspect::administrator;
-use super::operate::{LAST_WORD, SET_TO_CANCEL, check_attended, give_up, operation};
-use crate::arguments::{Drill, Format, Waiting};
+use super::operate::new_operation;
+use crate::arguments::{Drill, Format, WaitOptions};
 use crate::error::Error;
 use crate::session::Session;
+use crate::target::Target;
 use crate::terminal::{Interrupts, Progress, confirm, note, print};
 use crate::wait::{self, Goal};
-use crate::{Target, lookup, plan, render};
+use crate::{lookup, plan, render};
 
-pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error> {
-    let Drill { name, faults, rounds, html, patience, output } = arguments;
+pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
+    let Drill { name, faults, rounds, html, timeout, output } = arguments;
     let (target, stored) = session.cluster(&name).await?;
     let target = &*target;
-    let cluster = &lookup::in_force(&stored);
+    let cluster = &lookup::with_accepted_spec(&stored);
     let profile = lookup::profile(cluster)?;
     let dialect = Dialect::of(profile.name).ok_or_else(|| {
         Error::Refused(format!("a drill writes SQL, and {name} runs {}", profile.title))
     })?;
     let faults = choose_faults(cluster, faults)?;
-    check_attended(session, target, cluster).await?;
+    session.require_reconciled(target, cluster).await?;
     check_ready(cluster)?;
-    target.check_tunnels(cluster).await?;
+    target.check_member_access(cluster).await?;
     let risk = match cluster.spec.durability() {
         Durability::Required => "",
         _ => " Its durability is not \"required\", so their acknowledged writes may be lost too.",
@@ -57,7 +59,7 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
     }
 
     let (user, password) = administrator(target, cluster).await?;
-    let (address, route) = target.way_to_primary(cluster, profile).await?;
+    let (address, route) = target.primary_address(cluster, profile).await?;
     let trust = if cluster.spec.requires_tls() {
         Some(Trust::of(&lookup::keyring(&*target.store(), cluster).await?))
     } else {
@@ -75,7 +77,7 @@ pub async fn drill(session: &Session<'_>, arguments: Drill) -> Result<(), Error>
 
     let started_at = jiff::Timestamp::now();
     let host = DrillHost { target, cluster };
-    let runner = Runner::new(&host, cluster, client, load, patience.timeout());
+    let runner = Runner::new(&host, cluster, client, load, timeout.limit());
     let (outcomes, failures) =
         runner.run(faults.repeat(rounds.into()), async || interrupts.next().await).await;
     let report = Report {
@@ -150,7 +152,7 @@ impl Host for DrillHost<'_> {
     }
 
     fn poll_interval(&self) -> Duration {
-        self.target.pace()
+        self.target.poll_interval()
     }
 
     async fn has_operator(&self) -> bool {
@@ -162,7 +164,7 @@ impl Host for DrillHost<'_> {
     }
 
     fn new_operation(&self, spec: OperationSpec) -> DatabaseOperation {
-        operation(self.cluster, spec, Waiting::default())
+        new_operation(self.cluster, spec, WaitOptions::default())
     }
 
     async fn wait_for_operation(&self, key: &Key) -> Result<(), DrillError> {
@@ -173,7 +175,7 @@ impl Host for DrillHost<'_> {
     async fn cancel_operation(&self, key: &Key) -> Result<(), DrillError> {
         let cancel = async {
             if let Some(stored) = self.store().get::<DatabaseOperation>(key).await?
-                && !give_up(self.target, stored, LAST_WORD).await?.phase().is_final()
+                && !cancel::operation(self.target, stored, CANCEL_TIMEOUT).await?.phase().is_final()
             {
                 return Err(Error::Failed(format!("{} still runs. {SET_TO_CANCEL}", key.name)));
             }

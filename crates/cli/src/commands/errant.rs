@@ -16,22 +16,23 @@ use serde_json::{Value, json};
 use crate::arguments::Format;
 use crate::error::Error;
 use crate::session::Session;
+use crate::target::Target;
 use crate::terminal::{note, print};
-use crate::{Target, lookup, render};
+use crate::{lookup, render};
 
-/// A table is for choosing. JSON and the export have all.
-const MOST_ROWS: usize = 50;
-const LONGEST_STATEMENT: usize = 120;
+/// The table is only an overview. JSON and the export have every transaction.
+const MAX_ROWS: usize = 50;
+const MAX_STATEMENT_LENGTH: usize = 120;
 
 pub async fn errant(
-    session: &Session<'_>,
+    session: &Session,
     name: &str,
     member: &str,
     export: Option<&Path>,
     format: Format,
 ) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
-    // One that has left may have saved transactions on another's volume.
+    // A member that has been removed may still have saved transactions on another member's volume.
     let ordinal = Ordinal::of(name, member).map_or_else(|| lookup::member(&cluster, member), Ok);
     let log_format = quorate_engines::log_format(lookup::profile(&cluster)?.name);
     let elsewhere = match lookup::profile(&cluster)?.kind {
@@ -47,12 +48,12 @@ pub async fn errant(
         lookup::member(&cluster, member).map_err(Error::Refused)?;
     }
     let (mut reports, mut texts) = (Vec::new(), Vec::new());
-    for (keeper, saved) in sets {
+    for (holder, saved) in sets {
         let file = format!("{member}-{}.{}", saved.id.revision, log_format.extension);
         let file = export.map(|folder| folder.join(file));
         let transactions =
-            fetch(&*target, &cluster, keeper, &saved, log_format, file.as_deref()).await?;
-        let set = Set { keeper: keeper.name(name), saved, transactions, file, log_format };
+            fetch(&*target, &cluster, holder, &saved, log_format, file.as_deref()).await?;
+        let set = Set { holder: holder.name(name), saved, transactions, file, log_format };
         reports.push(set.json()?);
         texts.insert(0, set.text(member)?);
     }
@@ -63,31 +64,35 @@ pub async fn errant(
     }
 }
 
-/// The member's saved sets, oldest first, each with a member that has it.
+/// The member's saved sets of transactions, oldest first, each with a member that stores it.
 async fn find(
     target: &dyn Target,
     cluster: &DatabaseCluster,
     member: Ordinal,
 ) -> Result<Vec<(Ordinal, Saved)>, Error> {
-    target.check_tunnels(cluster).await?;
-    let (name, status) = (&cluster.metadata.name, cluster.status.clone().unwrap_or_default());
-    let keepers = status.members.iter().filter_map(|listed| Ordinal::of(name, &listed.name));
-    let lists = keepers.map(async |keeper| {
+    target.check_member_access(cluster).await?;
+    let name = &cluster.metadata.name;
+    let status = cluster.status.clone().unwrap_or_default();
+    let holders = status.members.iter().filter_map(|listed| Ordinal::of(name, &listed.name));
+    let lists = holders.map(async |holder| {
         let ask = async {
-            AgentStream::reach(&*target.store(), &*target.access(), cluster, keeper)
+            AgentStream::reach(&*target.store(), &*target.access(), cluster, holder)
                 .await?
                 .saved()
                 .await
         };
-        (keeper, ask.await)
+        (holder, ask.await)
     });
-    let (mut found, mut silent) = (BTreeMap::<SavedId, _>::new(), Vec::new());
-    for (keeper, list) in futures::future::join_all(lists).await {
-        let own = list.inspect_err(|_| silent.push(keeper.name(name))).into_iter().flatten();
-        found.extend(own.filter(|it| it.id.member == member).map(|it| (it.id, (keeper, it))));
+    let mut found = BTreeMap::<SavedId, _>::new();
+    let mut silent = Vec::new();
+    for (holder, list) in futures::future::join_all(lists).await {
+        let own = list.inspect_err(|_| silent.push(holder.name(name))).into_iter().flatten();
+        found.extend(
+            own.filter(|saved| saved.id.member == member).map(|saved| (saved.id, (holder, saved))),
+        );
     }
     let is_quarantined =
-        status.members.iter().any(|it| it.quarantined && it.name == member.name(name));
+        status.members.iter().any(|listed| listed.quarantined && listed.name == member.name(name));
     let unasked = format!("{} did not answer, and may keep saved transactions", silent.join(", "));
     match (found.is_empty(), silent.is_empty()) {
         (true, false) => return Err(Error::Failed(unasked)),
@@ -104,15 +109,16 @@ async fn find(
 async fn fetch(
     target: &dyn Target,
     cluster: &DatabaseCluster,
-    keeper: Ordinal,
+    holder: Ordinal,
     saved: &Saved,
     log_format: &LogFormat,
     export: Option<&Path>,
 ) -> Result<Vec<Transaction>, Error> {
     let download = async {
-        let (folder, mut logs) = (tempfile::tempdir()?, Vec::new());
+        let folder = tempfile::tempdir()?;
+        let mut logs = Vec::new();
         let mut stream =
-            AgentStream::reach(&*target.store(), &*target.access(), cluster, keeper).await?;
+            AgentStream::reach(&*target.store(), &*target.access(), cluster, holder).await?;
         for log in saved.logs.iter().filter(|log| log.is_plain()) {
             logs.push(folder.path().join(&log.name));
             let mut file = File::create(folder.path().join(&log.name))?;
@@ -123,9 +129,9 @@ async fn fetch(
         }
         Ok((folder, logs))
     };
-    let keeper = keeper.name(&cluster.metadata.name);
+    let holder = holder.name(&cluster.metadata.name);
     let (_folder, logs) =
-        download.await.map_err(Error::cannot(format!("fetch logs from {keeper}")))?;
+        download.await.map_err(Error::cannot(format!("fetch logs from {holder}")))?;
     let unwritable =
         || Error::cannot(format!("write {}", export.unwrap_or(Path::new("")).display()));
     let mut output: Box<dyn Write> = match export {
@@ -133,23 +139,20 @@ async fn fetch(
         None => Box::new(io::sink()),
     };
     let transactions =
-        (log_format.read_logs)(&logs, &saved.transactions, &mut output).map_err(failed)?;
+        (log_format.read_logs)(&logs, &saved.transactions, &mut output).map_err(Error::failed)?;
     output.flush().map_err(unwritable())?;
     Ok(transactions)
 }
 
-/// It holds users' rows.
+/// Creates a file that only its owner can read, because it will hold users' rows.
 fn create_private(file: &Path) -> io::Result<File> {
     file.parent().map_or(Ok(()), fs::create_dir_all)?;
     File::options().write(true).create(true).truncate(true).mode(0o600).open(file)
 }
 
-fn failed(error: quorate_engines::Error) -> Error {
-    Error::Failed(error.to_string())
-}
-
+/// One saved set of transactions, as it is shown.
 struct Set {
-    keeper: String,
+    holder: String,
     saved: Saved,
     transactions: Vec<Transaction>,
     file: Option<PathBuf>,
@@ -158,11 +161,11 @@ struct Set {
 
 impl Set {
     fn json(&self) -> Result<Value, Error> {
-        let print = |history| (self.log_format.print)(history).map_err(failed);
+        let print = |history| (self.log_format.print)(history).map_err(Error::failed);
         Ok(json!({
             "kind": self.saved.kind,
             "savedAt": self.saved.saved_at,
-            "keptBy": self.keeper,
+            "keptBy": self.holder,
             "set": print(&self.saved.transactions)?,
             "missing": print(&self.saved.missing)?,
             "transactions": self.transactions,
@@ -171,26 +174,26 @@ impl Set {
     }
 
     fn text(&self, member: &str) -> Result<String, Error> {
-        let (Saved { kind, saved_at, transactions, .. }, found) =
-            (&self.saved, self.transactions.len());
+        let Saved { kind, saved_at, transactions, .. } = &self.saved;
+        let found = self.transactions.len();
         let what = match kind {
             SavedKind::Errant => format!("Errant transactions of {member}"),
             SavedKind::Tail => format!("A tail of {member}, which no client saw acknowledged"),
         };
-        let set = (self.log_format.print)(transactions).map_err(failed)?;
+        let set = (self.log_format.print)(transactions).map_err(Error::failed)?;
         let mut lines = vec![
             format!("{what}: {set}"),
-            format!("Saved {} on {}.", render::clock(*saved_at), self.keeper),
+            format!("Saved {} on {}.", render::clock(*saved_at), self.holder),
         ];
-        let row = |it: &Transaction| [it.id.clone(), render::clock(it.time), changes(it)];
+        let row = |transaction: &Transaction| {
+            [transaction.id.clone(), render::clock(transaction.time), changes(transaction)]
+        };
         if found > 0 {
-            let rows = self.transactions.iter().take(MOST_ROWS).map(row);
+            let rows = self.transactions.iter().take(MAX_ROWS).map(row);
             lines.push(format!("\n{}\n", render::table(["TRANSACTION", "TIME", "CHANGES"], rows)));
         }
-        let (unshown, lost) = (
-            found.saturating_sub(MOST_ROWS),
-            (self.log_format.print)(&self.saved.missing).map_err(failed)?,
-        );
+        let unshown = found.saturating_sub(MAX_ROWS);
+        let lost = (self.log_format.print)(&self.saved.missing).map_err(Error::failed)?;
         lines.extend((found == 0).then(|| "No commit was found in its logs.".to_owned()));
         lines.extend((unshown > 0).then(|| format!("And {unshown} more, which -o json lists.")));
         lines.extend((!lost.is_empty()).then(|| format!("In no log, and so unknown: {lost}")));
@@ -206,7 +209,7 @@ impl Set {
     }
 }
 
-/// On one line, with nothing in it that a terminal would act on.
+/// What a transaction changed, on one line and without control characters.
 fn changes(transaction: &Transaction) -> String {
     let tables =
         transaction.tables.iter().map(|(table, RowCounts { inserted, updated, deleted })| {
@@ -214,11 +217,11 @@ fn changes(transaction: &Transaction) -> String {
             let counts = counts
                 .iter()
                 .filter(|(count, _)| **count > 0)
-                .map(|(n, verb)| format!("{n} {verb}"));
+                .map(|(count, verb)| format!("{count} {verb}"));
             format!("{table}: {}", counts.collect::<Vec<_>>().join(", "))
         });
     let statements = transaction.statements.iter().map(|text| {
-        match text.floor_char_boundary(LONGEST_STATEMENT) {
+        match text.floor_char_boundary(MAX_STATEMENT_LENGTH) {
             end if end < text.len() => format!("{}…", &text[..end]),
             _ => text.clone(),
         }

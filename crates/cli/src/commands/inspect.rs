@@ -15,10 +15,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::arguments::Format;
 use crate::error::Error;
 use crate::session::Session;
+use crate::target::Target;
 use crate::terminal::print;
-use crate::{Target, lookup, render};
+use crate::{lookup, render};
 
-pub async fn events(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
+pub async fn events(session: &Session, name: &str, format: Format) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
     let events = target.store().events(&cluster).await?;
     match format {
@@ -28,11 +29,14 @@ pub async fn events(session: &Session<'_>, name: &str, format: Format) -> Result
     }
 }
 
-pub async fn operations(session: &Session<'_>, name: &str, format: Format) -> Result<(), Error> {
+pub async fn operations(session: &Session, name: &str, format: Format) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
     let mut all = target.store().list_of::<DatabaseOperation>(&cluster.metadata.key()).await?;
-    all.sort_by_key(|it| {
-        (it.metadata.creation_timestamp, it.status.as_ref().and_then(|it| it.order))
+    all.sort_by_key(|operation| {
+        (
+            operation.metadata.creation_timestamp,
+            operation.status.as_ref().and_then(|status| status.order),
+        )
     });
     match format {
         Format::Json => print(format!("{:#}", render::operation_list(&all))),
@@ -41,13 +45,14 @@ pub async fn operations(session: &Session<'_>, name: &str, format: Format) -> Re
 }
 
 pub async fn logs(
-    session: &Session<'_>,
+    session: &Session,
     member: &str,
     tail: Option<usize>,
     follow: bool,
 ) -> Result<(), Error> {
     let target = session.target().await?;
-    // A cluster's own name is an easy slip, and is answered with the names of its members.
+    // The whole name is tried as a cluster too. Users often type that, and then get its members'
+    // names.
     let owners = Ordinal::split(member).map(|(owner, _)| owner).into_iter().chain([member]);
     for owner in owners {
         let Some(cluster) = lookup::find_cluster(&*target, &session.key(owner).await?).await?
@@ -70,13 +75,14 @@ pub async fn logs(
 }
 
 pub async fn credentials(
-    session: &Session<'_>,
+    session: &Session,
     name: &str,
     superuser: bool,
     format: Format,
 ) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
-    let (username, password) = login(&*target, &lookup::in_force(&cluster), superuser).await?;
+    let (username, password) =
+        login(&*target, &lookup::with_accepted_spec(&cluster), superuser).await?;
     let password = password.expose_secret();
     print(match format {
         Format::Json => format!("{:#}", json!({"username": username, "password": password})),
@@ -84,48 +90,49 @@ pub async fn credentials(
     })
 }
 
-pub async fn authority(session: &Session<'_>, name: &str) -> Result<(), Error> {
+pub async fn ca_certificate(session: &Session, name: &str) -> Result<(), Error> {
     let (target, cluster) = session.cluster(name).await?;
     print(lookup::keyring(&*target.store(), &cluster).await?.authorities().trim_end())
 }
 
-/// Exits as the client does.
+/// Runs the engine's client, and returns its exit code.
 pub async fn connect(
-    session: &Session<'_>,
+    session: &Session,
     name: &str,
     read_only: bool,
     superuser: bool,
     arguments: Vec<OsString>,
 ) -> Result<ExitCode, Error> {
     let (target, cluster) = session.cluster(name).await?;
-    let cluster = lookup::in_force(&cluster);
+    let cluster = lookup::with_accepted_spec(&cluster);
     check_client(session, &cluster)?;
     check_endpoint(&cluster, read_only)?;
     // A state folder's endpoints close with its operator. Pods serve without one.
     if session.is_local && !target.has_operator().await {
         return Err(Error::Failed(session.no_operator(&*target)));
     }
-    target.check_tunnels(&cluster).await?;
+    target.check_member_access(&cluster).await?;
     let profile = lookup::profile(&cluster)?;
     let (username, password) = login(&*target, &cluster, superuser).await?;
     let access = target.access();
     let way = access.client(&cluster, profile, read_only).await?;
     let mut command = client_command(profile, &way.program, &way.address, &username, &password);
     command.args(arguments);
-    let ended = attend(command.into()).await;
+    let ended = run_client(command.into()).await;
     let ended = ended.map_err(Error::cannot(format!("run {}", way.program.display())))?;
     let code = ended.code().unwrap_or(128 + ended.signal().unwrap_or_default());
     Ok(u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
-fn check_client(session: &Session<'_>, cluster: &DatabaseCluster) -> Result<(), Error> {
+fn check_client(session: &Session, cluster: &DatabaseCluster) -> Result<(), Error> {
     let profile = lookup::profile(cluster)?;
     if !profile.kind.is_self_managed() {
         return Ok(());
     }
     let endpoints = cluster.status.as_ref().and_then(|status| status.endpoints.as_ref());
-    let hint = endpoints
-        .map(|it| connect_hint(profile, &it.read_write, "USER", cluster.spec.requires_tls()));
+    let hint = endpoints.map(|endpoints| {
+        connect_hint(profile, &endpoints.read_write, "USER", cluster.spec.requires_tls())
+    });
     Err(Error::Refused(format!(
         "Quorate has no client for {}. With the login from {}, use {}",
         profile.title,
@@ -134,7 +141,8 @@ fn check_client(session: &Session<'_>, cluster: &DatabaseCluster) -> Result<(), 
     )))
 }
 
-/// The client would wait for a replica, and then report only a lost connection.
+/// Refuses `--read-only` without replicas. The client would wait for one, and then report only a
+/// lost connection.
 fn check_endpoint(cluster: &DatabaseCluster, read_only: bool) -> Result<(), Error> {
     if read_only && cluster.spec.members == 1 {
         return Err(Error::Refused(format!(
@@ -145,8 +153,11 @@ fn check_endpoint(cluster: &DatabaseCluster, read_only: bool) -> Result<(), Erro
     Ok(())
 }
 
-/// This process stays, because the way to the cluster may lead through it.
-async fn attend(mut command: tokio::process::Command) -> std::io::Result<std::process::ExitStatus> {
+/// Runs the client as a child and not with `exec`, because its connection may be a port-forward of
+/// this process.
+async fn run_client(
+    mut command: tokio::process::Command,
+) -> std::io::Result<std::process::ExitStatus> {
     // The terminal sends Ctrl-C to the client as well, where it only cancels a query.
     let _interrupts = signal(SignalKind::interrupt())?;
     let mut terminations = signal(SignalKind::terminate())?;

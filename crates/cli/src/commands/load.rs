@@ -17,15 +17,17 @@ use self::summary::Summary;
 use super::inspect::administrator;
 use crate::arguments::{Format, Load};
 use crate::error::Error;
+use crate::lookup;
 use crate::session::Session;
+use crate::target::Target;
 use crate::terminal::{Interrupts, Progress, confirm, note, print};
-use crate::{Target, lookup};
 
-pub async fn load(session: &Session<'_>, arguments: Load) -> Result<(), Error> {
-    let Load { name, file, database, patience, output } = arguments;
+pub async fn load(session: &Session, arguments: Load) -> Result<(), Error> {
+    let Load { name, file, database, timeout, output } = arguments;
     let started = Instant::now();
     let (target, stored) = session.cluster(&name).await?;
-    let (target, cluster) = (&*target, &lookup::in_force(&stored));
+    let target = &*target;
+    let cluster = &lookup::with_accepted_spec(&stored);
     let profile = lookup::profile(cluster)?;
     let dialect = Dialect::of(profile.name).ok_or_else(|| {
         Error::Refused(format!("load takes SQL dumps, and {name} runs {}", profile.title))
@@ -67,7 +69,7 @@ pub async fn load(session: &Session<'_>, arguments: Load) -> Result<(), Error> {
     drop(meter);
     let outcome = match loaded {
         Some(Ok(position)) => tokio::select! {
-            members = members::wait(target, cluster, &position, patience.timeout()) => members,
+            members = members::wait(target, cluster, &position, timeout.limit()) => members,
             () = interrupts.next() => Err(Error::Failed(
                 "interrupted. The primary has the whole dump, and the other members go on applying it".into(),
             )),
@@ -88,9 +90,9 @@ pub async fn load(session: &Session<'_>, arguments: Load) -> Result<(), Error> {
     outcome.and(printed)
 }
 
-/// The way to the primary, and the administrator's login.
+/// The primary's address, and the administrator's login.
 async fn primary_endpoint(
-    session: &Session<'_>,
+    session: &Session,
     target: &dyn Target,
     cluster: &DatabaseCluster,
 ) -> Result<Endpoint, Error> {
@@ -99,9 +101,9 @@ async fn primary_endpoint(
         session.require_operator(target).await?;
     }
     members::require_primary(cluster)?;
-    target.check_tunnels(cluster).await?;
+    target.check_member_access(cluster).await?;
     let (user, password) = administrator(target, cluster).await?;
-    let (address, _) = target.way_to_primary(cluster, lookup::profile(cluster)?).await?;
+    let (address, _) = target.primary_address(cluster, lookup::profile(cluster)?).await?;
     let mut trust = None;
     if cluster.spec.requires_tls() {
         trust = Some(Trust::of(&lookup::keyring(&*target.store(), cluster).await?));
@@ -150,12 +152,17 @@ struct Meter {
 
 impl Meter {
     fn new(activity: &'static str, dump: &Dump) -> Self {
-        let (size, bytes_read) = (dump.size().filter(|size| *size > 0), dump.bytes_read());
-        Self { activity, size, bytes_read, progress: Progress::new(), shown_at: Instant::now() }
+        Self {
+            activity,
+            size: dump.size().filter(|size| *size > 0),
+            bytes_read: dump.bytes_read(),
+            progress: Progress::new(),
+            shown_at: Instant::now(),
+        }
     }
 
     fn show(&mut self, table: Option<&str>) {
-        if self.shown_at.elapsed() < self.progress.pace() {
+        if self.shown_at.elapsed() < self.progress.refresh_interval() {
             return;
         }
         let read = self.bytes_read.load(Ordering::Relaxed);
@@ -171,7 +178,7 @@ impl Meter {
     async fn show_during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         loop {
-            match tokio::time::timeout(self.progress.pace(), &mut work).await {
+            match tokio::time::timeout(self.progress.refresh_interval(), &mut work).await {
                 Ok(outcome) => return outcome,
                 Err(_) => self.show(None),
             }

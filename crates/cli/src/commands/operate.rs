@@ -1,37 +1,31 @@
-//! The commands that create an operation, and `cancel`.
-
-use std::time::Duration;
+//! The commands that create an operation.
 
 use quorate_api::{
-    DatabaseBackup, DatabaseCluster, DatabaseOperation, Invalid, Metadata, OperationPhase,
-    OperationSpec, Recover, Resource,
+    DatabaseCluster, DatabaseOperation, Invalid, Metadata, OperationPhase, OperationSpec, Recover,
+    Resource,
 };
 
-use super::apply::introduce;
-use crate::arguments::{self, Operate, Operating, Waiting};
+use super::cancel::{self, CANCEL_TIMEOUT, SET_TO_CANCEL};
+use super::results::print_results;
+use crate::arguments::{self, Operate, OperationOptions, WaitOptions};
 use crate::error::Error;
 use crate::session::Session;
-use crate::terminal::{Interrupts, announce, confirm, note, print};
+use crate::target::Target;
+use crate::terminal::{Interrupts, announce, confirm, print};
 use crate::wait::{self, Goal};
-use crate::{Target, admission, lookup, plan, render};
+use crate::{admission, lookup, plan, render};
 
-/// How long a cancelled operation gets to say how it ended.
-pub const LAST_WORD: Duration = Duration::from_secs(5);
-
-pub const SET_TO_CANCEL: &str =
-    "It is set to be cancelled, unless it is past the point of no return.";
-
-pub async fn operate(session: &Session<'_>, act: Operate) -> Result<(), Error> {
-    let (Operating { name, dry_run, waiting }, spec) = act.into_parts()?;
+pub async fn operate(session: &Session, action: Operate) -> Result<(), Error> {
+    let (OperationOptions { name, dry_run, waiting }, spec) = action.into_parts()?;
     let (target, cluster) = session.cluster(&name).await?;
-    let operation = operation(&cluster, spec, waiting);
-    let next = admission::admit_operation(&operation, &cluster).map_err(as_typed)?;
+    let operation = new_operation(&cluster, spec, waiting);
+    let next = admission::admit_operation(&operation, &cluster).map_err(in_flag_terms)?;
     if dry_run {
         admission::changes(&cluster, &next).iter().try_for_each(print)?;
         let steps = plan::steps(&*target, &cluster, &next, Some(&operation.spec)).await?;
         return steps.iter().try_for_each(print);
     }
-    check_attended(session, &*target, &cluster).await?;
+    session.require_reconciled(&*target, &cluster).await?;
     if let Some(consequence) = plan::destruction(&cluster, &next, Some(&operation.spec)) {
         confirm(session.yes, &consequence)?;
     }
@@ -40,8 +34,8 @@ pub async fn operate(session: &Session<'_>, act: Operate) -> Result<(), Error> {
     carry_out(session, &*target, operation, waiting).await
 }
 
-/// Without the path of a field that the user never wrote.
-fn as_typed(invalid: Invalid) -> Error {
+/// Rewords a validation error without the paths of fields that the user never wrote.
+fn in_flag_terms(invalid: Invalid) -> Error {
     Error::Refused(invalid.lines(|field, problem| match field.strip_prefix("spec.parameters.") {
         Some(parameter) => format!("{parameter}: {problem}"),
         None if field.starts_with("spec.resources.") => format!("{field}: {problem}"),
@@ -49,49 +43,7 @@ fn as_typed(invalid: Invalid) -> Error {
     }))
 }
 
-pub async fn cancel(session: &Session<'_>, name: &str, waiting: Waiting) -> Result<(), Error> {
-    let (target, key) = (session.target().await?, session.key(name).await?);
-    // Other text would become part of a request's path.
-    let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    let found = if is_name { target.store().get::<DatabaseOperation>(&key).await? } else { None };
-    let patience = if waiting.no_wait { Duration::ZERO } else { waiting.patience.timeout() };
-    let Some(operation) = found else {
-        if is_name && let Some(backup) = target.store().get::<DatabaseBackup>(&key).await? {
-            return super::backup::cancel(&*target, backup, patience).await;
-        }
-        let (place, list) = (target.name(), session.quote("operations CLUSTER"));
-        return Err(Error::Failed(format!(
-            "there is no operation or backup {name:?} in {place}; see {list}"
-        )));
-    };
-    let now = give_up(&*target, operation, patience).await?;
-    match now.phase() {
-        OperationPhase::Succeeded | OperationPhase::Failed => {
-            Err(Error::Failed(format!("it has ended already. {}", render::operation(&now))))
-        }
-        OperationPhase::Cancelled => print(render::operation(&now)),
-        _ if waiting.no_wait => print(SET_TO_CANCEL),
-        _ => Err(Error::Failed(format!("{SET_TO_CANCEL} {}", render::operation(&now)))),
-    }
-}
-
-/// Cancels an operation unless it has ended, and gives it as it is after a wait for its end.
-pub async fn give_up(
-    target: &dyn Target,
-    mut operation: DatabaseOperation,
-    patience: Duration,
-) -> Result<DatabaseOperation, Error> {
-    let (store, key) = (target.store(), operation.metadata.key());
-    if !operation.phase().is_final() {
-        note(format!("Cancelling {} in {}", key.name, target.name()));
-        operation.spec.cancel = true;
-        store.apply(&Resource::Operation(operation.clone())).await?;
-        wait::until(target, &[Goal::Succeeded(key.clone())], patience).await.ok();
-    }
-    Ok(store.get::<DatabaseOperation>(&key).await?.unwrap_or(operation))
-}
-
-pub async fn recover(session: &Session<'_>, arguments: arguments::Recover) -> Result<(), Error> {
+pub async fn recover(session: &Session, arguments: arguments::Recover) -> Result<(), Error> {
     let arguments::Recover { name, from, accept_data_loss, dry_run, waiting } = arguments;
     let (target, cluster) = session.cluster(&name).await?;
     check_member(&cluster, "--from", from.as_deref())?;
@@ -114,11 +66,11 @@ pub async fn recover(session: &Session<'_>, arguments: arguments::Recover) -> Re
             session.quote(&format!("recover {name} --dry-run")),
         )));
     }
-    check_attended(session, &*target, &cluster).await?;
+    session.require_reconciled(&*target, &cluster).await?;
     confirm(session.yes, &consequence)?;
     let recover = Some(Recover { from, accept_data_loss });
     let spec = OperationSpec { recover, ..OperationSpec::default() };
-    carry_out(session, &*target, operation(&cluster, spec, waiting), waiting).await
+    carry_out(session, &*target, new_operation(&cluster, spec, waiting), waiting).await
 }
 
 fn check_member(cluster: &DatabaseCluster, flag: &str, member: Option<&str>) -> Result<(), Error> {
@@ -128,27 +80,17 @@ fn check_member(cluster: &DatabaseCluster, flag: &str, member: Option<&str>) -> 
     }
 }
 
-/// An operation that nobody takes up now would spring on the user later.
-pub async fn check_attended(
-    session: &Session<'_>,
-    target: &dyn Target,
-    cluster: &DatabaseCluster,
-) -> Result<(), Error> {
-    if cluster.is_paused() {
-        return Err(Error::Failed(render::paused(cluster)).advise("Nothing was changed."));
-    }
-    session.require_operator(target).await
-}
-
-pub fn operation(
+/// Names a new operation on `cluster`, without storing it.
+pub fn new_operation(
     cluster: &DatabaseCluster,
     spec: OperationSpec,
-    waiting: Waiting,
+    waiting: WaitOptions,
 ) -> DatabaseOperation {
-    let (owner, act) = (cluster.metadata.name.clone(), spec.actions().concat().to_lowercase());
-    let name = format!("{owner}-{act}-{:08x}", uuid::Uuid::new_v4().as_fields().0);
-    // A command that waits cancels it by itself.
-    let limit = waiting.patience.given.filter(|_| waiting.no_wait);
+    let owner = cluster.metadata.name.clone();
+    let action = spec.actions().concat().to_lowercase();
+    let name = format!("{owner}-{action}-{:08x}", uuid::Uuid::new_v4().as_fields().0);
+    // A command that waits enforces its own timeout, so the spec needs one only with `--no-wait`.
+    let limit = waiting.timeout.given.filter(|_| waiting.no_wait);
     let timeout = limit.and_then(|limit| format!("{}s", limit.as_secs_f64()).try_into().ok());
     DatabaseOperation {
         metadata: Metadata::named(cluster.metadata.sibling(name)),
@@ -158,13 +100,15 @@ pub fn operation(
     }
 }
 
+/// Stores an operation and waits for it. An interrupt or a timeout cancels it.
 async fn carry_out(
-    session: &Session<'_>,
+    session: &Session,
     target: &dyn Target,
     operation: DatabaseOperation,
-    waiting: Waiting,
+    waiting: WaitOptions,
 ) -> Result<(), Error> {
-    let (store, key) = (target.store(), operation.metadata.key());
+    let store = target.store();
+    let key = operation.metadata.key();
     let mut interrupts = Interrupts::catch()?;
     store.apply(&Resource::Operation(operation)).await?;
     announce(format!("databaseoperation/{} created in {}", key.name, target.name()));
@@ -172,20 +116,17 @@ async fn carry_out(
         return Ok(());
     }
     let goals = [Goal::Succeeded(key.clone())];
-    let outcome = tokio::select! {
-        () = interrupts.next() => Err(Error::Failed("interrupted".into())),
-        outcome = wait::until(target, &goals, waiting.patience.timeout()) => outcome,
-    };
-    let Err(error) = outcome else { return introduce(session, target, &goals).await };
+    let outcome = interrupts.abort(wait::until(target, &goals, waiting.timeout.limit())).await;
+    let Err(error) = outcome else { return print_results(session, target, &goals).await };
     let Some(now) =
         store.get::<DatabaseOperation>(&key).await?.filter(|now| !now.phase().is_final())
     else {
         return Err(error);
     };
-    let now = give_up(target, now, LAST_WORD).await?;
+    let now = cancel::operation(target, now, CANCEL_TIMEOUT).await?;
     match now.phase() {
-        // It was past the point of no return.
-        OperationPhase::Succeeded => introduce(session, target, &goals).await,
+        // The operation was past the point of no return.
+        OperationPhase::Succeeded => print_results(session, target, &goals).await,
         phase if phase.is_final() => Err(error.advise(&render::operation(&now))),
         _ => Err(error.advise(SET_TO_CANCEL)),
     }

@@ -6,11 +6,13 @@ use quorate_api::DatabaseCluster;
 use crate::arguments::Format;
 use crate::error::Error;
 use crate::session::Session;
+use crate::target::Target;
 use crate::terminal::{note, print};
-use crate::{Target, lookup, render};
+use crate::{lookup, render};
 
-/// A frame may ask every member, so it comes less often than a waiting command's look.
-const LOOKS_PER_FRAME: u32 = 5;
+/// `--watch` refreshes less often than a waiting command polls, because each frame may ask every
+/// member.
+const POLLS_PER_FRAME: u32 = 5;
 
 /// What to show.
 #[derive(Clone, Copy)]
@@ -26,10 +28,11 @@ struct Frame {
     notes: Vec<String>,
 }
 
-pub async fn status(session: &Session<'_>, view: View<'_>, watch: bool) -> Result<(), Error> {
-    let target = match view.all_namespaces {
-        true => session.target_of(Vec::new()).await?,
-        false => session.target().await?,
+pub async fn status(session: &Session, view: View<'_>, watch: bool) -> Result<(), Error> {
+    let target = if view.all_namespaces {
+        session.target_of(Vec::new()).await?
+    } else {
+        session.target().await?
     };
     let screen = console::Term::stdout();
     let mut shown = None;
@@ -50,11 +53,11 @@ pub async fn status(session: &Session<'_>, view: View<'_>, watch: bool) -> Resul
             return Ok(());
         }
         shown = Some(frame);
-        tokio::time::sleep(LOOKS_PER_FRAME * target.pace()).await;
+        tokio::time::sleep(POLLS_PER_FRAME * target.poll_interval()).await;
     }
 }
 
-async fn frame(session: &Session<'_>, target: &dyn Target, view: View<'_>) -> Result<Frame, Error> {
+async fn frame(session: &Session, target: &dyn Target, view: View<'_>) -> Result<Frame, Error> {
     let has_operator = target.has_operator().await;
     let mut notes = Vec::new();
     if !has_operator {

@@ -7,35 +7,38 @@ use std::time::Duration;
 
 use quorate_api::{Condition, DatabaseCluster, Event, Resource};
 use quorate_engines::PROFILES;
+use quorate_local::Folder;
+use quorate_manifest::Manifest;
 use quorate_operator::Store;
 
-use super::apply::{confirm_destruction, introduce};
+use super::apply::confirm_destruction;
 use super::detached::{self, Detached};
+use super::results::print_results;
 use crate::admission::{self, Stored};
-use crate::arguments::{Up, Waiting};
+use crate::arguments::{Up, WaitOptions};
 use crate::error::Error;
 use crate::session::Session;
+use crate::target::{Target, local};
 use crate::terminal::{Interrupts, announce, note};
 use crate::wait::{self, Goal};
-use crate::{StateFolder, plan, render};
-use quorate_manifest::Manifest;
+use crate::{plan, render};
 
-/// What `up` is to bring about, once everything has been checked.
+/// What `up` starts, once everything has been checked.
 struct Start<'a> {
-    session: &'a Session<'a>,
-    folder: &'a dyn StateFolder,
+    session: &'a Session,
+    folder: &'a Folder,
     manifest: Manifest,
     clusters: Vec<DatabaseCluster>,
     bin_dir: Option<PathBuf>,
-    waiting: Waiting,
+    waiting: WaitOptions,
 }
 
-pub async fn up(session: &Session<'_>, arguments: Up) -> Result<(), Error> {
+pub async fn up(session: &Session, arguments: Up) -> Result<(), Error> {
     let Up { files, flagged_files, detach, bin_dir, waiting } = arguments;
     let manifest =
         Manifest::read(&[files, flagged_files].concat(), session.namespaces().await?, note)?;
     let bin_dir = bin_dir.as_deref().map(resolve_bin_dir).transpose()?;
-    let existing = session.machine.open(&session.dir)?;
+    let existing = local::open(&session.dir)?;
     if let Some(pid) = existing.as_ref().and_then(|folder| folder.operator_pid()) {
         return Err(Error::Failed(format!(
             "an operator is already running in {} (process {pid}), so nothing was changed. \
@@ -54,20 +57,20 @@ pub async fn up(session: &Session<'_>, arguments: Up) -> Result<(), Error> {
         return Err(Error::Refused(session.no_target()));
     }
     let remembered = existing.and_then(|folder| folder.bin_dir());
-    install(session, &clusters, bin_dir.as_deref().or(remembered.as_deref())).await?;
+    install(&clusters, bin_dir.as_deref().or(remembered.as_deref())).await?;
 
-    let folder = session.machine.create(&session.dir)?;
+    let folder = Folder::create(&session.dir)?;
     note(format!("Starting in {}", folder.name()));
-    let start = Start { session, folder: &*folder, manifest, clusters, bin_dir, waiting };
+    let start = Start { session, folder: &folder, manifest, clusters, bin_dir, waiting };
     if detach { start.in_background().await } else { start.in_foreground().await }
 }
 
-pub async fn down(session: &Session<'_>, timeout: Duration) -> Result<(), Error> {
+pub async fn down(session: &Session, timeout: Duration) -> Result<(), Error> {
     let folder = session.folder()?;
     // A folder whose store cannot be read must still stop.
     if folder.has_operator().await {
         for cluster in folder.store().list::<DatabaseCluster>().await.unwrap_or_default() {
-            plan::unlogged::confirm_stop(session.yes, &*folder, &cluster).await?;
+            plan::unlogged::confirm_stop(session.yes, &folder, &cluster).await?;
         }
     }
     note(format!("Stopping everything in {}", folder.name()));
@@ -77,7 +80,7 @@ pub async fn down(session: &Session<'_>, timeout: Duration) -> Result<(), Error>
     Ok(())
 }
 
-fn stopped(session: &Session<'_>) -> String {
+fn stopped(session: &Session) -> String {
     format!("Everything is stopped, and the data is kept. {} starts it again.", session.quote("up"))
 }
 
@@ -89,19 +92,19 @@ fn resolve_bin_dir(given: &Path) -> Result<PathBuf, Error> {
     std::path::absolute(given).ok().filter(|path| path.is_dir()).ok_or_else(refused)
 }
 
-/// Done here rather than left to the operator, so that a download shows its progress.
-pub async fn install(
-    session: &Session<'_>,
-    clusters: &[DatabaseCluster],
-    bin_dir: Option<&Path>,
-) -> Result<(), Error> {
+/// Finds or downloads each cluster's server programs. The operator would do so too, but could not
+/// show the download's progress.
+pub async fn install(clusters: &[DatabaseCluster], bin_dir: Option<&Path>) -> Result<(), Error> {
     let mut installed = BTreeSet::new();
-    let ensembles = clusters.iter().filter_map(|it| it.own_ensemble(it.validate(PROFILES).ok()?));
+    let ensembles = clusters
+        .iter()
+        .filter_map(|cluster| cluster.own_ensemble(cluster.validate(PROFILES).ok()?));
     for cluster in clusters.iter().chain(&Vec::from_iter(ensembles)) {
         let profile = cluster.validate(PROFILES)?;
         let version = cluster.version(profile);
         if installed.insert((profile.name, version)) {
-            session.machine.install(profile, version, bin_dir).await?.into_iter().for_each(note);
+            let programs = quorate_local::install(profile, version, bin_dir).await;
+            programs.map_err(Error::failed)?.notice().into_iter().for_each(note);
         }
     }
     Ok(())
@@ -110,9 +113,9 @@ pub async fn install(
 impl Start<'_> {
     async fn in_foreground(&self) -> Result<(), Error> {
         let mut interrupts = Interrupts::catch()?;
-        let claim = self.folder.claim(self.bin_dir.clone()).await?;
+        let claim = local::claim(self.folder, self.bin_dir.clone()).await?;
         self.prepare().await?;
-        let attend = async {
+        let serve = async {
             if let Err(error) = self.await_ready().await {
                 if !self.folder.store().list::<DatabaseCluster>().await?.iter().any(is_in_service) {
                     return Err(error);
@@ -128,14 +131,14 @@ impl Start<'_> {
         let ended = async {
             tokio::select! {
                 () = interrupts.next() => Ok(()),
-                failed = attend => failed.map(|never| match never {}),
+                failed = serve => failed.map(|never| match never {}),
             }
         };
         let session = self.session;
-        let outcome = detached::operate_until(self.folder, &*claim, ended).await?;
+        let outcome = detached::operate_until(self.folder, claim, ended).await?;
         outcome.inspect(|()| announce(stopped(session))).map_err(|error| {
             error.advise(&format!(
-                "Nothing is left running, and the data is kept. Mend the cause, then run {}; \
+                "Nothing is left running, and the data is kept. Fix the cause, then run {}; \
                  with --detach it keeps running while you do.",
                 session.quote("up FILE"),
             ))
@@ -149,16 +152,11 @@ impl Start<'_> {
         let pid = operator.release();
         let log = self.folder.operator_log();
         let outcome = match prepared {
-            Ok(()) => {
-                let mut interrupts = Interrupts::catch()?;
-                tokio::select! {
-                    () = interrupts.next() => Err(Error::Failed("interrupted".into())),
-                    outcome = self.await_ready() => outcome,
-                }
-            }
+            Ok(()) => Interrupts::catch()?.abort(self.await_ready()).await,
             failed => failed,
         };
-        let (log, down) = (log.display(), session.quote("down"));
+        let log = log.display();
+        let down = session.quote("down");
         if let Err(error) = outcome {
             return Err(error.advise(&match self.folder.operator_pid() {
                 Some(_) => format!(
@@ -177,7 +175,8 @@ impl Start<'_> {
         Ok(())
     }
 
-    /// Runs between the claim and the operator's first look, so that it never acts on an old spec.
+    /// Stores the manifest. This runs after the folder is claimed and before the operator starts,
+    /// so the operator never acts on an old spec.
     async fn prepare(&self) -> Result<(), Error> {
         admission::store(&*self.folder.store(), &self.manifest).await
     }
@@ -197,18 +196,18 @@ impl Start<'_> {
             matches!(resource, Resource::Operation(_) | Resource::Backup(_) | Resource::Database(_))
         });
         let mut goals: Vec<_> =
-            self.clusters.iter().map(|c| Goal::Ready(c.metadata.key())).collect();
+            self.clusters.iter().map(|cluster| Goal::Ready(cluster.metadata.key())).collect();
         goals.extend(operations.flat_map(|operation| wait::goals_of(operation, &[])));
         let goals = wait::without_paused(goals, &self.clusters);
-        wait::until(self.folder, &goals, self.waiting.patience.timeout()).await?;
+        wait::until(self.folder, &goals, self.waiting.timeout.limit()).await?;
         if let Some(address) = self.folder.metrics_address() {
             note(format!("Prometheus finds what to scrape at http://{address}/targets"));
         }
-        introduce(self.session, self.folder, &goals).await
+        print_results(self.session, self.folder, &goals).await
     }
 }
 
-/// Whether stopping it would be an outage: it takes writes, or did and is on its way back.
+/// Whether stopping the cluster would be an outage: it takes writes, or it did and is recovering.
 fn is_in_service(cluster: &DatabaseCluster) -> bool {
     let has_served = cluster.record().is_some_and(|record| record.bootstrapped);
     cluster.status.as_ref().is_some_and(|status| {
@@ -217,7 +216,8 @@ fn is_in_service(cluster: &DatabaseCluster) -> bool {
     })
 }
 
-/// Prints each event from now on. A store that fails for a moment is no reason to stop databases.
+/// Prints each event from now on. Store errors are ignored, because returning one would stop the
+/// databases.
 async fn follow_events(store: &dyn Store) -> Result<Infallible, Error> {
     let since = jiff::Timestamp::now();
     let mut shown: HashMap<String, Vec<Event>> = HashMap::new();

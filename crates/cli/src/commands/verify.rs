@@ -11,35 +11,40 @@ use quorate_api::{DatabaseCluster, Phase, Record};
 use quorate_protocol::comparison::PAGE;
 use tokio::time::{Instant, sleep};
 
-use self::members::{Attendance, Members};
+use self::members::{Members, Participants};
 use self::report::Report;
 use self::verdicts::Verdicts;
 use crate::arguments::{Format, Verify};
 use crate::error::Error;
+use crate::lookup;
 use crate::session::Session;
+use crate::target::Target;
 use crate::terminal::{Progress, announce, print};
-use crate::{Target, lookup};
 
-/// How many snapshots are tried for an object that cannot be read, or differs anew in each.
+/// How many snapshots are tried for an object that cannot be read, or that differs in a new way
+/// each time.
 const ROUNDS: usize = 6;
 
 /// How long the status takes to show that a member has just gone.
 const STATUS_DELAY: Duration = Duration::from_secs(1);
 
-pub async fn verify(session: &Session<'_>, arguments: Verify) -> Result<(), Error> {
+pub async fn verify(session: &Session, arguments: Verify) -> Result<(), Error> {
     let (target, mut cluster) = session.cluster(&arguments.name).await?;
     let profile = lookup::profile(&cluster)?;
     if profile.kind.is_self_managed() {
+        let supported =
+            quorate_engines::PROFILES.iter().filter(|profile| !profile.kind.is_self_managed());
+        let titles = Vec::from_iter(supported.map(|profile| profile.title)).join(", ");
         return Err(Error::Refused(format!(
-            "verify compares the tables of MySQL, MariaDB and PostgreSQL, and {} runs {}",
+            "verify compares the tables of SQL engines ({titles}), and {} runs {}",
             arguments.name, profile.title
         )));
     }
-    target.check_tunnels(&cluster).await?;
+    target.check_member_access(&cluster).await?;
     let deadline = Instant::now() + arguments.catch_up;
-    let (attendance, verdicts) = loop {
+    let (participants, verdicts) = loop {
         let outcome = compare(&*target, &cluster, arguments.catch_up).await;
-        if outcome.as_ref().is_ok_and(|(attendance, _)| attendance.left_out.is_empty()) {
+        if outcome.as_ref().is_ok_and(|(participants, _)| participants.left_out.is_empty()) {
             break outcome?;
         }
         match after_recovery(session, &cluster, deadline).await? {
@@ -47,7 +52,7 @@ pub async fn verify(session: &Session<'_>, arguments: Verify) -> Result<(), Erro
             None => break outcome?,
         }
     };
-    let report = Report::new(&arguments.name, attendance, verdicts);
+    let report = Report::new(&arguments.name, participants, verdicts);
     let text = match arguments.output.format {
         Format::Json => format!("{:#}", report.json()),
         Format::Text => report.text(),
@@ -62,7 +67,7 @@ async fn compare(
     target: &dyn Target,
     cluster: &DatabaseCluster,
     catch_up: Duration,
-) -> Result<(Attendance, Verdicts), Error> {
+) -> Result<(Participants, Verdicts), Error> {
     let mut members = Members::reach(target, cluster, catch_up).await?;
     let mut verdicts = Verdicts::default();
     for scope in members.scopes().await? {
@@ -76,10 +81,10 @@ async fn compare(
     Ok((members.finish(), verdicts))
 }
 
-/// Waits for a cluster that was failing over or restarting a member when it was compared. Gives it
-/// once another comparison is worth making.
+/// Waits for a cluster that was failing over or restarting a member when it was compared. Returns
+/// the cluster if another comparison is worth making.
 async fn after_recovery(
-    session: &Session<'_>,
+    session: &Session,
     compared: &DatabaseCluster,
     deadline: Instant,
 ) -> Result<Option<DatabaseCluster>, Error> {
@@ -87,13 +92,15 @@ async fn after_recovery(
     let is_ready = |cluster: &DatabaseCluster| {
         cluster.status.as_ref().is_some_and(|status| status.phase == Phase::Ready)
     };
-    let (mut has_changed, mut progress) = (!is_ready(compared), Progress::new());
+    let mut has_changed = !is_ready(compared);
+    let mut progress = Progress::new();
     while Instant::now() < deadline {
         sleep(STATUS_DELAY).await;
         let (_, cluster) = session.cluster(&compared.metadata.name).await?;
         let status = cluster.status.clone().unwrap_or_default();
         has_changed |= !is_ready(&cluster) || stamp(&cluster) != stamp(compared);
-        let needs_user = cluster.spec.stopped || status.members.iter().any(|it| it.quarantined);
+        let needs_user =
+            cluster.spec.stopped || status.members.iter().any(|member| member.quarantined);
         if needs_user || !has_changed {
             break;
         }

@@ -28,7 +28,13 @@ pub(super) fn facts(status: &ArchiveStatus) -> Vec<(&'static str, String)> {
     let range = status.restorable_from.zip(status.restorable_to);
     let problem = status.problem.as_deref().unwrap_or_default();
     let facts = [
-        ("Archive", status.destination.as_ref().map(|it| with_message(it.to_string(), problem))),
+        (
+            "Archive",
+            status
+                .destination
+                .as_ref()
+                .map(|destination| with_message(destination.to_string(), problem)),
+        ),
         ("Restorable", range.map(|(from, to)| format!("{from} to {to}"))),
         ("Last backup", last.map(|(name, time)| format!("{name}, at {time}"))),
         ("Next backup", status.next_backup.map(|time| time.to_string())),
@@ -41,9 +47,9 @@ pub struct Contents {
     pub url: String,
     pub owner: Owner,
     pub backups: Vec<Listed>,
-    /// The end of its logs, or why that cannot be read.
+    /// The end of the archive's logs, or why that cannot be read.
     pub tip: Result<Option<Tip>, String>,
-    /// What its logs lack.
+    /// The writes that the archive's logs no longer hold.
     pub floor: quorate_api::History,
 }
 
@@ -54,17 +60,17 @@ impl Contents {
 
     pub fn json(&self) -> Value {
         let one = |Listed { id, backup, damage }: &Listed| {
-            let it = backup.as_ref();
+            let backup = backup.as_ref();
             json!({
                 "id": id,
-                "name": it.map(|it| &it.name),
-                "version": it.map(|it| &it.version),
-                "member": it.map(|it| &it.member),
-                "startedAt": it.map(|it| it.started_at),
-                "finishedAt": it.map(|it| it.finished_at),
-                "size": it.map(|it| it.size()),
-                "plainSize": it.map(|it| it.data.plain_bytes),
-                "collections": it.map(|it| &it.collections),
+                "name": backup.map(|backup| &backup.name),
+                "version": backup.map(|backup| &backup.version),
+                "member": backup.map(|backup| &backup.member),
+                "startedAt": backup.map(|backup| backup.started_at),
+                "finishedAt": backup.map(|backup| backup.finished_at),
+                "size": backup.map(|backup| backup.size()),
+                "plainSize": backup.map(|backup| backup.data.plain_bytes),
+                "collections": backup.map(|backup| &backup.collections),
                 "damage": damage.as_ref().map(ToString::to_string),
             })
         };
@@ -96,20 +102,20 @@ impl Contents {
             ("Restorable", restorable),
         ]);
         let row = |Listed { id, backup, damage }: &Listed| {
-            let it = backup.as_ref();
+            let backup = backup.as_ref();
             [
-                it.map_or(id, |it| &it.name).clone(),
-                or_nothing(it.map(|it| it.finished_at)),
-                or_nothing(it.map(|it| HumanBytes(it.size()))),
-                or_nothing(it.map(|it| &it.version)),
-                or_nothing(it.map(|it| &it.member)),
+                backup.map_or(id, |backup| &backup.name).clone(),
+                or_nothing(backup.map(|backup| backup.finished_at)),
+                or_nothing(backup.map(|backup| HumanBytes(backup.size()))),
+                or_nothing(backup.map(|backup| &backup.version)),
+                or_nothing(backup.map(|backup| &backup.member)),
                 damage.as_ref().map_or("complete".to_owned(), ToString::to_string),
             ]
         };
         let header = ["NAME", "FINISHED", "SIZE", "VERSION", "MEMBER", "STATE"];
-        match self.backups.is_empty() {
-            true => facts,
-            false => format!("{facts}\n\n{}", table(header, self.backups.iter().map(row))),
+        if self.backups.is_empty() {
+            return facts;
         }
+        format!("{facts}\n\n{}", table(header, self.backups.iter().map(row)))
     }
 }

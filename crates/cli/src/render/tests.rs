@@ -5,7 +5,7 @@ use quorate_protocol::{Contact, PROTOCOL, Position, Replication};
 
 use super::*;
 
-/// Three voters, of which shop-1 leads.
+/// A cluster of three voters, with shop-1 as the primary.
 pub fn running() -> DatabaseCluster {
     let address = |port| json!({"host": "127.0.0.1", "port": port});
     let member = |n: u16, role| {
@@ -14,7 +14,7 @@ pub fn running() -> DatabaseCluster {
             "pendingRestart": false, "address": address(4000 + n), "version": "8.4.2",
         })
     };
-    let seat = json!({"disk": "1", "vote": "counted", "duty": "follow"});
+    let voter = json!({"disk": "1", "vote": "counted", "duty": "follow"});
     let cluster = json!({
         "metadata": {
             "name": "shop", "namespace": "default", "generation": 1,
@@ -29,7 +29,7 @@ pub fn running() -> DatabaseCluster {
             "record": {
                 "format": 1, "epoch": 2, "revision": 9, "stage": {"serving": {"step": null}},
                 "quorum": {"acks": 1, "synchronous": true}, "reigns": [], "formed": true,
-                "seats": {"0": seat, "1": seat, "2": seat},
+                "seats": {"0": voter, "1": voter, "2": voter},
             },
         },
     });

@@ -7,10 +7,11 @@ use quorate_api::{DatabaseCluster, Durability, Phase};
 use quorate_engines::dump::{LogPosition, some_of};
 
 use crate::error::Error;
+use crate::lookup;
+use crate::target::Target;
 use crate::terminal::Progress;
-use crate::{Target, lookup};
 
-/// A connection to a cluster that has no primary would wait without saying why.
+/// Fails if the cluster has no primary. A connection to it would wait without saying why.
 pub fn require_primary(cluster: &DatabaseCluster) -> Result<(), Error> {
     let status = cluster.status.clone().unwrap_or_default();
     if status.primary.is_some() && status.phase != Phase::Stopped {
@@ -27,11 +28,13 @@ pub async fn wait(
     position: &LogPosition,
     limit: Duration,
 ) -> Result<Vec<String>, Error> {
-    let (name, started) = (&before.metadata.name, Instant::now());
-    let (mut progress, mut confirmed) = (Progress::new(), BTreeSet::new());
+    let name = &before.metadata.name;
+    let started = Instant::now();
+    let mut progress = Progress::new();
+    let mut confirmed = BTreeSet::new();
     loop {
         let cluster = lookup::cluster_in(target, &before.metadata.key()).await?;
-        let cluster = lookup::in_force(&cluster);
+        let cluster = lookup::with_accepted_spec(&cluster);
         for (member, observation) in lookup::observe(target, &cluster).await? {
             if observation.replication.position.is_some_and(|held| position.is_in(&held.applied)) {
                 confirmed.insert(member);
@@ -55,7 +58,7 @@ pub async fn wait(
             let waiting = format!("Waiting for {behind} to apply the dump. {reason}");
             progress.show(vec![waiting.trim_end().to_owned()]);
         }
-        tokio::time::sleep(target.pace().min(started.elapsed() / 4)).await;
+        tokio::time::sleep(target.poll_interval().min(started.elapsed() / 4)).await;
     }
 }
 

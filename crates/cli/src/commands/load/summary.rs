@@ -18,7 +18,7 @@ pub struct Summary<'a> {
     #[serde(flatten)]
     report: &'a Report,
     rows: u64,
-    /// The members that have the whole dump. It is empty if the load failed.
+    /// The members that have the whole dump. Empty if the load failed.
     members: &'a [String],
     seconds: f64,
     error: Option<String>,
@@ -57,7 +57,8 @@ impl<'a> Summary<'a> {
 }
 
 fn amount(report: &Report) -> String {
-    let (rows, tables) = (count(report.rows(), "row"), count(report.tables.len() as u64, "table"));
+    let rows = count(report.rows(), "row");
+    let tables = count(report.tables.len() as u64, "table");
     match report.databases.len() {
         0 => format!("{rows} in {tables}"),
         1 => format!("{rows} in {tables} of the database {}", some_of(&report.databases)),
@@ -94,5 +95,5 @@ pub fn loaded_so_far(report: &Report) -> String {
     if let Some(table) = &report.last_table {
         text += &format!(" {table} may lack rows.");
     }
-    text + " Indexes, triggers and users may be missing. Once the cause is mended, load the whole dump again with --yes."
+    text + " Indexes, triggers and users may be missing. Once the cause is fixed, load the whole dump again with --yes."
 }

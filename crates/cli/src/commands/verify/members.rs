@@ -11,9 +11,9 @@ use quorate_protocol::comparison::{Fingerprint, Object, Reply, Request, Step};
 use quorate_protocol::{Answer, Question};
 use tokio::time::timeout;
 
-use super::report::printable;
-use crate::Target;
 use crate::error::Error;
+use crate::render::printable;
+use crate::target::Target;
 use crate::terminal::Progress;
 
 /// This is shorter than an agent's lease, so one frozen member does not end the others' comparisons.
@@ -33,11 +33,11 @@ pub struct Members {
     progress: Progress,
 }
 
-/// Who was compared in the end.
-pub struct Attendance {
+/// Which members were compared in the end.
+pub struct Participants {
     /// The primary is first.
     pub compared: Vec<String>,
-    /// The others, each with the reason.
+    /// The members that were not compared, each with the reason.
     pub left_out: BTreeMap<String, String>,
 }
 
@@ -77,12 +77,16 @@ impl Member {
         match reply {
             Ok(Reply::Begun(id)) => round.id = id,
             Ok(Reply::Progress(progress)) => {
-                (round.busy, round.reading) = (progress.busy, progress.reading);
+                round.busy = progress.busy;
+                round.reading = progress.reading;
                 round.position = progress.position;
                 round.fingerprints.extend(progress.fingerprints);
             }
             Ok(Reply::Ended | Reply::Scopes(_)) => {}
-            Err(error) => (round.busy, round.failure) = (false, Some(error.to_string())),
+            Err(error) => {
+                round.busy = false;
+                round.failure = Some(error.to_string());
+            }
         }
     }
 }
@@ -93,7 +97,8 @@ impl Members {
         cluster: &DatabaseCluster,
         patience: Duration,
     ) -> Result<Self, Error> {
-        let (name, status) = (&cluster.metadata.name, cluster.status.clone().unwrap_or_default());
+        let name = &cluster.metadata.name;
+        let status = cluster.status.clone().unwrap_or_default();
         let primary = status.primary.ok_or_else(|| {
             Error::Failed(format!("{name} has no primary to compare its members with"))
         })?;
@@ -106,7 +111,8 @@ impl Members {
                 )
             })
         });
-        let (mut reached, mut left_out) = (Vec::new(), BTreeMap::new());
+        let mut reached = Vec::new();
+        let mut left_out = BTreeMap::new();
         for (listed, stream) in join_all(attempts).await {
             let name = listed.name.clone();
             match stream {
@@ -156,9 +162,9 @@ impl Members {
         self.end_round().await
     }
 
-    pub fn finish(self) -> Attendance {
+    pub fn finish(self) -> Participants {
         let compared = self.reached.into_iter().map(|member| member.name).collect();
-        Attendance { compared, left_out: self.left_out }
+        Participants { compared, left_out: self.left_out }
     }
 
     fn primary_position(&self) -> String {

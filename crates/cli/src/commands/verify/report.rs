@@ -3,21 +3,16 @@
 use quorate_protocol::comparison::{Fingerprint, Object};
 use serde_json::{Map, Value, json};
 
-use super::members::Attendance;
+use super::members::Participants;
 use super::verdicts::{Finding, Gap, Verdict, Verdicts};
-use crate::render::{self, count};
+use crate::render::{self, count, printable};
 use crate::session::Session;
 
 /// The result of a whole comparison.
 pub struct Report<'a> {
     cluster: &'a str,
-    attendance: Attendance,
+    participants: Participants,
     verdicts: Verdicts,
-}
-
-/// Users choose the names, so anything in them that a terminal would act on is replaced.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }
 
 fn primary_rows(finding: &Finding) -> Option<u64> {
@@ -25,8 +20,8 @@ fn primary_rows(finding: &Finding) -> Option<u64> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(cluster: &'a str, attendance: Attendance, verdicts: Verdicts) -> Self {
-        Self { cluster, attendance, verdicts }
+    pub fn new(cluster: &'a str, participants: Participants, verdicts: Verdicts) -> Self {
+        Self { cluster, participants, verdicts }
     }
 
     fn with(&self, verdict: Verdict) -> impl Iterator<Item = (&Object, &Finding)> {
@@ -35,7 +30,7 @@ impl<'a> Report<'a> {
 
     fn is_equal(&self) -> bool {
         let all_equal = self.with(Verdict::Equal).count() == self.verdicts.0.len();
-        all_equal && self.attendance.left_out.is_empty()
+        all_equal && self.participants.left_out.is_empty()
     }
 
     pub fn json(&self) -> Value {
@@ -57,9 +52,9 @@ impl<'a> Report<'a> {
         json!({
             "cluster": self.cluster,
             "equal": self.is_equal(),
-            "primary": self.attendance.compared.first(),
-            "compared": self.attendance.compared,
-            "notCompared": self.attendance.left_out,
+            "primary": self.participants.compared.first(),
+            "compared": self.participants.compared,
+            "notCompared": self.participants.left_out,
             "objects": self.verdicts.0.iter().map(describe).collect::<Vec<_>>(),
         })
     }
@@ -80,18 +75,18 @@ impl<'a> Report<'a> {
         if !rows.is_empty() {
             lines.push(render::table(["KIND", "NAME", "ROWS", "FINDING"], rows.into_iter()) + "\n");
         }
-        lines.push(match self.attendance.compared.as_slice() {
+        lines.push(match self.participants.compared.as_slice() {
             [only] => format!("Only {only} was read, so nothing was compared. It has {contents}."),
             members => format!("Equal on {}: {contents}.", members.join(", ")),
         });
-        for (member, reason) in &self.attendance.left_out {
+        for (member, reason) in &self.participants.left_out {
             lines.push(format!("{member} was not compared: {}", printable(reason)));
         }
         lines.join("\n")
     }
 
     /// Why the command fails, if it does.
-    pub fn failure(&self, session: &Session<'_>) -> Option<String> {
+    pub fn failure(&self, session: &Session) -> Option<String> {
         let different = self.with(Verdict::Different).count() as u64;
         let undecided = self.with(Verdict::Undecided).count() as u64;
         let mut reasons = Vec::new();
@@ -107,10 +102,10 @@ impl<'a> Report<'a> {
             let objects = count(undecided, "object");
             reasons.push(format!("{objects} could not be compared; try again at a quieter time."));
         }
-        if !self.attendance.left_out.is_empty() {
+        if !self.participants.left_out.is_empty() {
             reasons.push(format!(
                 "{} could not be compared; {} shows the state of each.",
-                count(self.attendance.left_out.len() as u64, "member"),
+                count(self.participants.left_out.len() as u64, "member"),
                 session.quote(&format!("status {}", self.cluster)),
             ));
         }

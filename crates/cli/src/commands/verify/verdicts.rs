@@ -22,7 +22,8 @@ pub enum Verdict {
 /// An object's verdict, and its latest reading.
 pub struct Finding {
     pub verdict: Verdict,
-    /// Each member's name and fingerprint, the primary first. One that lacks the object has none.
+    /// Each member's name and fingerprint, the primary first. A member that lacks the object has
+    /// `None`.
     pub members: Vec<(String, Option<Fingerprint>)>,
 }
 

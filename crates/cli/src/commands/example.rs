@@ -1,10 +1,10 @@
-//! `example` and `completion`: what a user needs who has the program and no checkout.
+//! `example` and `completion`: print files for a user who has the program but no checkout.
 
 use clap::CommandFactory;
 use clap_complete::Shell;
 use quorate_engines::PROFILES;
 
-use crate::Invocation;
+use crate::arguments::Invocation;
 use crate::error::Error;
 use crate::terminal::print;
 
@@ -14,7 +14,7 @@ pub fn example(engine: &str) -> Result<(), Error> {
 }
 
 pub fn completion(shell: Shell) -> Result<(), Error> {
-    // It would panic on a pipe that is closed.
+    // The script is buffered, because `generate` would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Invocation::command(), "quorate", &mut script);
     print(String::from_utf8_lossy(&script).trim_end())

@@ -1,10 +1,10 @@
-//! A survey, and what an application was given, as text.
+//! The output of `doctor` and `provision` as text.
 
 use std::collections::BTreeMap;
 
 use quorate_discovery::{Order, Provisioned, Readiness, Report, Topic};
 
-use super::{NOTHING, labelled, table};
+use super::{NOTHING, labelled, printable, table};
 
 fn yes(holds: bool) -> &'static str {
     if holds { "yes" } else { "no" }
@@ -18,13 +18,9 @@ fn ready(readiness: Readiness) -> &'static str {
     }
 }
 
-/// Text from a file must not steer the terminal.
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
-}
-
-/// A table for each topic, then what could not be checked, and advice. `place` is what was surveyed.
-pub fn survey(report: &Report, place: &str) -> String {
+/// A table for each topic, then what could not be checked, and advice. `place` names what was
+/// inspected.
+pub fn findings(report: &Report, place: &str) -> String {
     fn section<T, const N: usize>(
         (report, place): (&Report, &str),
         (topic, title): (Topic, &str),
@@ -33,7 +29,7 @@ pub fn survey(report: &Report, place: &str) -> String {
         row: impl Fn(&T) -> [String; N],
     ) -> String {
         let gaps = Vec::from_iter(report.gaps(topic).map(|gap| gap.resource.as_str())).join(", ");
-        let rows = || table(header, all.iter().map(|it| row(it).map(|it| plain(&it))));
+        let rows = || table(header, all.iter().map(|item| row(item).map(|cell| printable(&cell))));
         match (all.is_empty(), gaps.is_empty()) {
             (true, true) if matches!(topic, Topic::StorageClasses | Topic::IngressClasses) => {
                 format!("{title}: none.")
@@ -59,19 +55,19 @@ pub fn survey(report: &Report, place: &str) -> String {
         "REASON",
     ];
     let mut parts = vec![
-        section(of, (Topic::Databases, "Databases"), header, &report.databases, |it| {
-            let (count, address) =
-                (it.instances.to_string(), it.rw_service.as_deref().unwrap_or(NOTHING));
+        section(of, (Topic::Databases, "Databases"), header, &report.databases, |database| {
+            let count = database.instances.to_string();
+            let address = database.rw_service.as_deref().unwrap_or(NOTHING);
             [
-                &it.namespace,
-                &it.name,
-                it.operator,
-                &it.engine,
+                &database.namespace,
+                &database.name,
+                database.operator,
+                &database.engine,
                 &count,
-                ready(it.ready),
-                yes(it.ha),
+                ready(database.ready),
+                yes(database.ha),
                 address,
-                &it.reason,
+                &database.reason,
             ]
             .map(Into::into)
         }),
@@ -80,8 +76,9 @@ pub fn survey(report: &Report, place: &str) -> String {
             (Topic::StorageClasses, "Storage classes"),
             ["NAME", "DEFAULT", "HA", "PROVISIONER", "REASON"],
             &report.storage_classes,
-            |it| {
-                [&it.name, yes(it.default), yes(it.ha), &it.provisioner, &it.reason].map(Into::into)
+            |class| {
+                [&class.name, yes(class.default), yes(class.ha), &class.provisioner, &class.reason]
+                    .map(Into::into)
             },
         ),
         section(
@@ -89,29 +86,38 @@ pub fn survey(report: &Report, place: &str) -> String {
             (Topic::IngressClasses, "Ingress classes"),
             ["NAME", "DEFAULT", "CONTROLLER"],
             &report.ingress_classes,
-            |it| [&it.name, yes(it.default), &it.controller].map(Into::into),
+            |class| [&class.name, yes(class.default), &class.controller].map(Into::into),
         ),
         section(
             of,
             (Topic::Gateways, "Gateways"),
             ["NAMESPACE", "NAME", "CLASS", "READY", "REASON"],
             &report.gateways,
-            |it| [&it.namespace, &it.name, &it.class, ready(it.ready), &it.reason].map(Into::into),
+            |gateway| {
+                [
+                    &gateway.namespace,
+                    &gateway.name,
+                    &gateway.class,
+                    ready(gateway.ready),
+                    &gateway.reason,
+                ]
+                .map(Into::into)
+            },
         ),
         section(
             of,
             (Topic::Redis, "Redis"),
             ["NAMESPACE", "NAME", "RUN BY", "HA", "MODE", "ADDRESS", "REASON"],
             &report.redis,
-            |it| {
+            |redis| {
                 [
-                    &it.namespace,
-                    &it.name,
-                    it.operator,
-                    yes(it.ha),
-                    it.mode,
-                    it.address.as_deref().unwrap_or(NOTHING),
-                    it.reason,
+                    &redis.namespace,
+                    &redis.name,
+                    redis.operator,
+                    yes(redis.ha),
+                    redis.mode,
+                    redis.address.as_deref().unwrap_or(NOTHING),
+                    redis.reason,
                 ]
                 .map(Into::into)
             },
@@ -121,13 +127,13 @@ pub fn survey(report: &Report, place: &str) -> String {
     gaps.dedup();
     for (title, lines) in [("Could not check", gaps), ("Advice", report.advice())] {
         parts.extend((!lines.is_empty()).then(|| {
-            lines.iter().fold(title.to_owned(), |all, it| format!("{all}\n- {}", plain(it)))
+            lines.iter().fold(title.to_owned(), |all, line| format!("{all}\n- {}", printable(line)))
         }));
     }
     parts.join("\n\n")
 }
 
-/// It has no password.
+/// Summarises what an application was given, without its password.
 pub fn provisioned(
     Provisioned { cluster, pod, created, values }: &Provisioned,
     order: &Order,

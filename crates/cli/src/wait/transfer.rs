@@ -1,5 +1,5 @@
-//! The bytes and the rate of a backup or a restore. They come from the members, as a status that
-//! moved with them would keep the store busy.
+//! Shows the bytes and the rate of a backup or a restore. They are read from the members, because
+//! writing them to the status would keep the store busy.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -9,17 +9,18 @@ use quorate_api::{DatabaseBackup, DatabaseCluster, OperationPhase, Stage};
 use quorate_protocol::{BackupProgress, RestoreProgress, TaskStatus};
 
 use super::Goal;
-use crate::{Target, lookup};
+use crate::lookup;
+use crate::target::Target;
 
 #[derive(Default)]
-pub(super) struct Gauge {
+pub(super) struct TransferMeter {
     read_at: Option<Instant>,
-    /// By member, at the last reading.
+    /// The bytes that each member had transferred at the last reading.
     bytes: BTreeMap<String, u64>,
     lines: Vec<String>,
 }
 
-/// The cluster whose members move data for that goal.
+/// The cluster whose members are transferring data for `goal`, if any are.
 async fn busy(target: &dyn Target, goal: &Goal) -> Option<DatabaseCluster> {
     let store = target.store();
     match goal {
@@ -28,22 +29,22 @@ async fn busy(target: &dyn Target, goal: &Goal) -> Option<DatabaseCluster> {
                 .get::<DatabaseBackup>(key)
                 .await
                 .ok()?
-                .filter(|it| it.phase() == OperationPhase::Running)?;
+                .filter(|backup| backup.phase() == OperationPhase::Running)?;
             store.get::<DatabaseCluster>(&backup.cluster()).await.ok()?
         }
         Goal::Ready(key) => store.get::<DatabaseCluster>(key).await.ok()?.filter(|cluster| {
-            cluster.record().is_some_and(|it| {
-                it.restored.is_some() && matches!(it.stage, Stage::Creating { .. })
+            cluster.record().is_some_and(|record| {
+                record.restored.is_some() && matches!(record.stage, Stage::Creating { .. })
             })
         }),
         _ => None,
     }
 }
 
-fn line(member: &str, news: &TaskStatus, rate: impl Fn(u64) -> String) -> Option<(u64, String)> {
-    Some(match (news.restore, &news.backup) {
+fn line(member: &str, tasks: &TaskStatus, rate: impl Fn(u64) -> String) -> Option<(u64, String)> {
+    Some(match (tasks.restore, &tasks.backup) {
         (Some(RestoreProgress { fetched, total }), _) if fetched >= total => {
-            (fetched, format!("{member} has fetched all {}, and recovers", HumanBytes(total)))
+            (fetched, format!("{member} has fetched all {}, and is recovering", HumanBytes(total)))
         }
         (Some(RestoreProgress { fetched, total }), _) => {
             let (part, all) = (HumanBytes(fetched), HumanBytes(total));
@@ -56,16 +57,17 @@ fn line(member: &str, news: &TaskStatus, rate: impl Fn(u64) -> String) -> Option
     })
 }
 
-impl Gauge {
-    /// A line for each member that moves data, no older than `pace`.
+impl TransferMeter {
+    /// One line for each member that is transferring data. The members are asked at most once per
+    /// `interval`.
     pub async fn read(
         &mut self,
         target: &dyn Target,
         goals: &[Goal],
-        pace: Duration,
+        interval: Duration,
     ) -> Vec<String> {
         let elapsed = self.read_at.get_or_insert_with(Instant::now).elapsed();
-        if elapsed < pace {
+        if elapsed < interval {
             return self.lines.clone();
         }
         let earlier =
@@ -80,7 +82,8 @@ impl Gauge {
                     let rate = moved.map(|moved| (moved as f64 / elapsed.as_secs_f64()) as u64);
                     rate.map(|rate| format!(", at {}/s", HumanBytes(rate))).unwrap_or_default()
                 };
-                if let Some((bytes, line)) = seen.tasks.and_then(|news| line(&name, &news, rate)) {
+                if let Some((bytes, line)) = seen.tasks.and_then(|tasks| line(&name, &tasks, rate))
+                {
                     self.lines.extend(self.bytes.insert(name, bytes).is_none().then_some(line));
                 }
             }

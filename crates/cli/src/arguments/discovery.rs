@@ -1,4 +1,4 @@
-//! The grammar of the commands for other vendors' operators.
+//! The arguments of `doctor`, `init` and `provision`.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ pub struct Doctor {
     /// Manifests or dumps to read in place of a cluster; - is standard input
     #[arg(short, long = "filename", value_name = "FILE", num_args = 1..)]
     pub files: Vec<PathBuf>,
-    /// What addresses end in
+    /// The Kubernetes cluster's DNS domain
     #[arg(long, value_name = "DOMAIN", value_parser = dotted, default_value = quorate_discovery::CLUSTER_DOMAIN)]
     pub cluster_domain: String,
     #[command(flatten)]
@@ -24,7 +24,7 @@ pub struct Init {
     /// The PostgreSQL cluster, as [[OPERATOR/]NAMESPACE/]NAME, or none
     #[arg(long, value_name = "CLUSTER")]
     pub postgres: Option<String>,
-    /// The same for MySQL or MariaDB
+    /// The MySQL or MariaDB cluster, as [[OPERATOR/]NAMESPACE/]NAME, or none
     #[arg(long, value_name = "CLUSTER")]
     pub mysql: Option<String>,
     /// The storage class, or none
@@ -36,17 +36,17 @@ pub struct Init {
     /// The gateway, as [NAMESPACE/]NAME, or none
     #[arg(long, value_name = "NAME")]
     pub gateway: Option<String>,
-    /// The same for Redis
+    /// The Redis, as [[OPERATOR/]NAMESPACE/]NAME, or none
     #[arg(long, value_name = "NAME")]
     pub redis: Option<String>,
-    /// What addresses end in [default: the recorded one, else cluster.local]
+    /// The Kubernetes cluster's DNS domain [default: the recorded one, else cluster.local]
     #[arg(long, value_name = "DOMAIN", value_parser = dotted)]
     pub cluster_domain: Option<String>,
     /// Show the differences, and change nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub home: Home,
+    pub home: PlatformOptions,
 }
 
 #[derive(Args)]
@@ -56,11 +56,11 @@ pub struct Provision {
     pub application: String,
     /// The kind of database; mysql takes MariaDB too
     #[arg(long)]
-    pub engine: Family,
+    pub engine: EngineFamily,
     /// The database's name [default: the application's, with _ for -]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     pub database: Option<String>,
-    /// Its owner's [default: the earlier one, else the application's]
+    /// The owner's name [default: the earlier one, else the application's]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     pub user: Option<String>,
     /// A file with the owner's password; - is standard input [default: the earlier one, else a new one]
@@ -72,22 +72,22 @@ pub struct Provision {
     /// Take over a database or a user that exists, and set the user's password
     #[arg(long)]
     pub adopt: bool,
-    /// The form of the output; env and json have the password
+    /// The output format; env and json include the password
     #[arg(short = 'o', long = "output", default_value = "text")]
-    pub form: Form,
+    pub form: ProvisionFormat,
     #[command(flatten)]
-    pub home: Home,
+    pub home: PlatformOptions,
 }
 
 #[derive(Args)]
-pub struct Home {
-    /// Where the ConfigMap quorate-platform is [default: the operator's namespace]
+pub struct PlatformOptions {
+    /// The namespace of the ConfigMap quorate-platform [default: the operator's namespace]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
     pub platform_namespace: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Family {
+pub enum EngineFamily {
     #[value(alias = "postgresql")]
     Postgres,
     #[value(alias = "mariadb")]
@@ -95,7 +95,7 @@ pub enum Family {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Form {
+pub enum ProvisionFormat {
     Text,
     Env,
     Json,
