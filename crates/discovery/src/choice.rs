@@ -1,4 +1,4 @@
-//! Chooses what applications are to use. Whatever is not plain is left to a flag.
+//! Chooses what applications should use. An ambiguous choice is left to a flag.
 
 use std::collections::BTreeSet;
 
@@ -12,9 +12,9 @@ use crate::{Error, Platform, Readiness, Report, Topic, storage};
 const DECLINED: &str = "declined";
 const NONE: &str = "none";
 
-/// What the flags name. Each may be `none`.
+/// The choices that the flags of `init` name. Each may be `none`.
 #[derive(Clone, Debug, Default)]
-pub struct Wishes {
+pub struct Preferences {
     /// A PostgreSQL cluster.
     pub postgres: Option<String>,
     /// A MySQL or MariaDB cluster.
@@ -29,78 +29,89 @@ pub struct Wishes {
     pub redis: Option<String>,
 }
 
+/// Something that could be chosen for a [`Question`].
 struct Candidate {
-    /// A flag names it by this, or by any end of it that begins after a slash.
+    /// A flag names the candidate by this ID, or by any suffix of it that follows a slash.
     id: String,
-    /// The values of its question's keys.
+    /// The values to record under the question's keys.
     values: Vec<String>,
-    /// Why it is not chosen unless a flag names it.
-    flaw: Option<String>,
-    /// Why not even then.
-    bar: Option<String>,
+    /// Why the candidate is chosen only if a flag names it.
+    drawback: Option<String>,
+    /// Why the candidate cannot be chosen even by a flag.
+    unusable: Option<String>,
     is_default: bool,
 }
 
+impl Candidate {
+    /// The most serious objection to this candidate.
+    fn objection(&self) -> Option<&String> {
+        self.unusable.as_ref().or(self.drawback.as_ref())
+    }
+}
+
+/// One thing that `init` has to choose, such as the storage class.
 struct Question<'a> {
     flag: &'static str,
     title: &'static str,
     topic: Topic,
-    /// Its keys in the ConfigMap. The first so many say which candidate it is.
-    keys: (&'static [&'static str], usize),
-    wish: Option<&'a str>,
+    /// The ConfigMap keys that record the choice.
+    keys: &'static [&'static str],
+    /// How many of the first `keys` identify a candidate.
+    identifying_keys: usize,
+    preferred: Option<&'a str>,
     candidates: Vec<Candidate>,
 }
 
 enum Answer<'a> {
     This(&'a Candidate),
     Declined,
-    /// There is nothing of the kind.
+    /// There is no candidate.
     Nothing,
     /// The earlier choice cannot be checked, and stays as it is.
     Unchanged,
 }
 
 fn list<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> String {
-    const MOST: usize = 10;
+    const MAX_LISTED: usize = 10;
     let all = Vec::from_iter(candidates);
-    let word = |it: &&Candidate| {
-        it.bar
-            .as_ref()
-            .or(it.flaw.as_ref())
-            .map_or(it.id.clone(), |why| format!("{} ({why})", it.id))
+    let word = |candidate: &&Candidate| match candidate.objection() {
+        Some(why) => format!("{} ({why})", candidate.id),
+        None => candidate.id.clone(),
     };
-    let more = all.len().checked_sub(MOST).filter(|it| *it > 0).map(|it| format!("and {it} more"));
-    Vec::from_iter(all.iter().take(MOST).map(word).chain(more)).join(", ")
+    let more = (all.len() > MAX_LISTED).then(|| format!("and {} more", all.len() - MAX_LISTED));
+    Vec::from_iter(all.iter().take(MAX_LISTED).map(word).chain(more)).join(", ")
 }
 
 impl Question<'_> {
-    fn named(&self, wish: &str, gap: Option<&str>) -> Result<Answer<'_>, String> {
+    fn named(&self, preferred: &str, unchecked: Option<&str>) -> Result<Answer<'_>, String> {
         let Self { flag, title, candidates, .. } = self;
         if let (Topic::Databases, [operator, _, _]) =
-            (self.topic, &Vec::from_iter(wish.split('/'))[..])
+            (self.topic, &Vec::from_iter(preferred.split('/'))[..])
         {
             Vendor::named(operator).map_err(|error| format!("--{flag}: {error}"))?;
         }
-        let found =
-            candidates.iter().filter(|it| format!("/{}", it.id).ends_with(&format!("/{wish}")));
-        match (&Vec::from_iter(found)[..], gap) {
-            ([Candidate { bar: Some(why), .. }], _) => {
-                Err(format!("--{flag}: {wish} cannot be used ({why})"))
+        let found = candidates
+            .iter()
+            .filter(|candidate| format!("/{}", candidate.id).ends_with(&format!("/{preferred}")));
+        match (&Vec::from_iter(found)[..], unchecked) {
+            ([Candidate { unusable: Some(why), .. }], _) => {
+                Err(format!("--{flag}: {preferred} cannot be used ({why})"))
             }
             ([only], _) => Ok(Answer::This(only)),
-            ([], Some(gap)) => Err(format!(
-                "--{flag}: no {title} {wish:?} was found, and {gap} could not be checked"
+            ([], Some(unchecked)) => Err(format!(
+                "--{flag}: no {title} {preferred:?} was found, and {unchecked} could not be checked"
             )),
             ([], None) if candidates.is_empty() => {
                 Err(format!("--{flag}: there is no {title} at all"))
             }
             ([], None) => Err(format!(
-                "--{flag}: there is no {title} {wish:?}; there is {}",
+                "--{flag}: there is no {title} {preferred:?}; there is {}",
                 list(candidates)
             )),
-            (several, _) => {
-                Err(format!("--{flag}: {wish} could be any of {}", list(several.iter().copied())))
-            }
+            (several, _) => Err(format!(
+                "--{flag}: {preferred} could be any of {}",
+                list(several.iter().copied())
+            )),
         }
     }
 
@@ -110,25 +121,31 @@ impl Question<'_> {
         earlier: &Platform,
         declined: &BTreeSet<&str>,
     ) -> Result<Answer<'_>, String> {
-        let Self { flag, title, candidates, keys: (keys, naming), .. } = self;
-        let gap = report.gaps(self.topic).next().map(|it| it.resource.as_str());
-        let recorded: Option<Vec<_>> = keys[..*naming].iter().map(|key| earlier.get(key)).collect();
-        let kept = candidates
-            .iter()
-            .find(|it| recorded.as_ref().is_some_and(|names| it.values[..*naming] == names[..]));
-        let fit =
-            Vec::from_iter(candidates.iter().filter(|it| it.flaw.is_none() && it.bar.is_none()));
-        let defaults = Vec::from_iter(fit.iter().copied().filter(|it| it.is_default));
+        let Self { flag, title, candidates, keys, identifying_keys: identifying, .. } = self;
+        let unchecked =
+            report.unchecked(self.topic).next().map(|unchecked| unchecked.resource.as_str());
+        let recorded: Option<Vec<_>> =
+            keys[..*identifying].iter().map(|key| earlier.get(key)).collect();
+        let kept = candidates.iter().find(|candidate| {
+            recorded.as_ref().is_some_and(|names| candidate.values[..*identifying] == names[..])
+        });
+        let fit = Vec::from_iter(
+            candidates
+                .iter()
+                .filter(|candidate| candidate.drawback.is_none() && candidate.unusable.is_none()),
+        );
+        let defaults = Vec::from_iter(fit.iter().copied().filter(|candidate| candidate.is_default));
         let settle = format!("--{flag} NAME, or --{flag} {NONE}");
-        match (self.wish, kept, gap) {
+        match (self.preferred, kept, unchecked) {
             (Some(NONE), ..) => Ok(Answer::Declined),
-            (Some(wish), ..) => self.named(wish, gap),
+            (Some(preferred), ..) => self.named(preferred, unchecked),
             _ if declined.contains(flag) && recorded.is_none() => Ok(Answer::Declined),
-            // Applications use it already, so a newcomer or a bad day changes nothing.
+            // Applications already use the recorded choice, so it stays even if a better candidate
+            // appears or it is unhealthy now.
             (_, Some(kept), _) => Ok(Answer::This(kept)),
             (.., Some(_)) if recorded.is_some() => Ok(Answer::Unchanged),
-            (.., Some(gap)) => Err(format!(
-                "{gap} could not be checked, so the {title} is not certain; give {settle}"
+            (.., Some(unchecked)) => Err(format!(
+                "{unchecked} could not be checked, so the {title} is not certain; give {settle}"
             )),
             _ => match (&fit[..], &defaults[..]) {
                 ([only], _) | (_, [only]) => Ok(Answer::This(only)),
@@ -146,68 +163,86 @@ impl Question<'_> {
 }
 
 fn databases(report: &Report, dialect: Dialect) -> Vec<Candidate> {
-    let own = report.databases.iter().filter(|it| it.dialect() == Some(dialect));
-    let candidate = |it: &crate::Database| Candidate {
-        id: it.id(),
+    let own = report.databases.iter().filter(|database| database.dialect() == Some(dialect));
+    let candidate = |database: &crate::Database| Candidate {
+        id: database.id(),
         values: [
-            it.operator,
-            &it.namespace,
-            &it.name,
-            &it.engine,
-            it.rw_service.as_deref().unwrap_or_default(),
+            database.operator,
+            &database.namespace,
+            &database.name,
+            &database.engine,
+            database.rw_service.as_deref().unwrap_or_default(),
         ]
         .map(str::to_owned)
         .into(),
-        flaw: (!it.ha).then(|| format!("not HA: {}", it.reason)),
-        bar: it.unusable.clone(),
+        drawback: (!database.ha).then(|| format!("not HA: {}", database.reason)),
+        unusable: database.unusable.clone(),
         is_default: false,
     };
     own.map(candidate).collect()
 }
 
-fn questions<'a>(report: &Report, wishes: &'a Wishes) -> [Question<'a>; 6] {
-    let plain = |id: &str, values: &[&str], flaw: Option<String>, is_default| Candidate {
+fn questions<'a>(report: &Report, preferences: &'a Preferences) -> [Question<'a>; 6] {
+    let plain = |id: &str, values: &[&str], drawback: Option<String>, is_default| Candidate {
         id: id.to_owned(),
-        values: values.iter().map(|it| (*it).to_owned()).collect(),
-        bar: None,
-        flaw,
+        values: values.iter().map(|value| (*value).to_owned()).collect(),
+        unusable: None,
+        drawback,
         is_default,
     };
-    // The default is often local, so it only breaks a tie.
-    let best = storage::default_of(report.storage_classes.iter().filter(|it| it.ha));
-    let classes = report.storage_classes.iter().filter(|it| it.makes_volumes());
-    let classes = classes.map(|it| {
+    // The default class is often local storage, so being the default only breaks a tie among HA
+    // classes.
+    let best = storage::default_of(report.storage_classes.iter().filter(|class| class.ha));
+    let classes = report.storage_classes.iter().filter(|class| class.makes_volumes());
+    let classes = classes.map(|class| {
         plain(
-            &it.name,
-            &[&it.name],
-            (!it.ha).then(|| format!("not HA: {}", it.grade)),
-            best == Some(it),
+            &class.name,
+            &[&class.name],
+            (!class.ha).then(|| format!("not HA: {}", class.grade)),
+            best == Some(class),
         )
     });
-    let ingresses =
-        report.ingress_classes.iter().map(|it| plain(&it.name, &[&it.name], None, it.default));
-    let gateways = report.gateways.iter().map(|it| {
-        let flaw = (it.ready != Readiness::Yes || !it.shared).then(|| it.reason.clone());
-        plain(&format!("{}/{}", it.namespace, it.name), &[&it.namespace, &it.name], flaw, false)
+    let ingresses = report
+        .ingress_classes
+        .iter()
+        .map(|class| plain(&class.name, &[&class.name], None, class.default));
+    let gateways = report.gateways.iter().map(|gateway| {
+        let drawback =
+            (gateway.ready != Readiness::Yes || !gateway.shared).then(|| gateway.reason.clone());
+        plain(
+            &format!("{}/{}", gateway.namespace, gateway.name),
+            &[&gateway.namespace, &gateway.name],
+            drawback,
+            false,
+        )
     });
-    let caches = report.redis.iter().map(|it| {
-        let (id, address) = (
-            format!("{}/{}/{}", it.operator, it.namespace, it.name),
-            it.address.as_deref().unwrap_or_default(),
-        );
-        let flaw = (!it.ha).then(|| format!("not HA: {}", it.reason));
-        let bar = it.address.is_none().then(|| "its address is not known".to_owned());
+    let caches = report.redis.iter().map(|redis| {
+        let id = format!("{}/{}/{}", redis.operator, redis.namespace, redis.name);
+        let address = redis.address.as_deref().unwrap_or_default();
+        let drawback = (!redis.ha).then(|| format!("not HA: {}", redis.reason));
+        let unusable = redis.address.is_none().then(|| "its address is not known".to_owned());
         Candidate {
-            bar,
-            ..plain(&id, &[it.operator, &it.namespace, &it.name, address, it.mode], flaw, false)
+            unusable,
+            ..plain(
+                &id,
+                &[redis.operator, &redis.namespace, &redis.name, address, redis.mode],
+                drawback,
+                false,
+            )
         }
     });
-    let ask = |flag, title, topic, keys, wish: &'a Option<String>, candidates| Question {
+    let ask = |flag,
+               title,
+               topic,
+               (keys, identifying_keys),
+               preferred: &'a Option<String>,
+               candidates| Question {
         flag,
         title,
         topic,
         keys,
-        wish: wish.as_deref(),
+        identifying_keys,
+        preferred: preferred.as_deref(),
         candidates,
     };
     const POSTGRES: &[&str] = &[
@@ -227,7 +262,7 @@ fn questions<'a>(report: &Report, wishes: &'a Wishes) -> [Question<'a>; 6] {
             "PostgreSQL cluster",
             Topic::Databases,
             (POSTGRES, 3),
-            &wishes.postgres,
+            &preferences.postgres,
             databases(report, Dialect::Postgres),
         ),
         ask(
@@ -235,7 +270,7 @@ fn questions<'a>(report: &Report, wishes: &'a Wishes) -> [Question<'a>; 6] {
             "MySQL cluster",
             Topic::Databases,
             (MYSQL, 3),
-            &wishes.mysql,
+            &preferences.mysql,
             databases(report, Dialect::MySql),
         ),
         ask(
@@ -243,7 +278,7 @@ fn questions<'a>(report: &Report, wishes: &'a Wishes) -> [Question<'a>; 6] {
             "storage class",
             Topic::StorageClasses,
             (&["storageClass"], 1),
-            &wishes.storage_class,
+            &preferences.storage_class,
             classes.collect(),
         ),
         ask(
@@ -251,7 +286,7 @@ fn questions<'a>(report: &Report, wishes: &'a Wishes) -> [Question<'a>; 6] {
             "ingress class",
             Topic::IngressClasses,
             (&["ingressClass"], 1),
-            &wishes.ingress_class,
+            &preferences.ingress_class,
             ingresses.collect(),
         ),
         ask(
@@ -259,36 +294,37 @@ fn questions<'a>(report: &Report, wishes: &'a Wishes) -> [Question<'a>; 6] {
             "gateway",
             Topic::Gateways,
             (&["gateway.namespace", "gateway.name"], 2),
-            &wishes.gateway,
+            &preferences.gateway,
             gateways.collect(),
         ),
-        ask("redis", "Redis", Topic::Redis, (REDIS, 3), &wishes.redis, caches.collect()),
+        ask("redis", "Redis", Topic::Redis, (REDIS, 3), &preferences.redis, caches.collect()),
     ]
 }
 
-/// The next contents of the ConfigMap, and what is worth a word about them. It keeps keys that it
-/// does not know. A refusal names every flag that is needed.
+/// Returns the ConfigMap's next contents, and notes for the user. Unknown keys are kept. A refusal
+/// names every flag that is needed.
 pub fn choose(
     report: &Report,
     earlier: &Platform,
-    wishes: &Wishes,
+    preferences: &Preferences,
     domain: &str,
 ) -> Result<(Platform, Vec<String>), Error> {
-    let was_declined: BTreeSet<_> =
-        earlier.get(DECLINED).into_iter().flat_map(|it| it.split(',')).map(str::trim).collect();
-    let (mut next, mut notes, mut problems, mut declined) =
-        (earlier.clone(), Vec::new(), Vec::new(), Vec::new());
-    let questions = questions(report, wishes);
-    for question @ Question { flag, title, keys: (keys, _), .. } in &questions {
+    let was_declined: BTreeSet<_> = earlier
+        .get(DECLINED)
+        .into_iter()
+        .flat_map(|flags| flags.split(','))
+        .map(str::trim)
+        .collect();
+    let mut next = earlier.clone();
+    let mut notes = Vec::new();
+    let mut problems = Vec::new();
+    let mut declined = Vec::new();
+    let questions = questions(report, preferences);
+    for question @ Question { flag, title, keys, .. } in &questions {
         let values = match question.answer(report, earlier, &was_declined) {
             Ok(Answer::This(chosen)) => {
-                notes.extend(
-                    chosen
-                        .bar
-                        .as_ref()
-                        .or(chosen.flaw.as_ref())
-                        .map(|why| format!("warning: {}: {why}", chosen.id)),
-                );
+                notes
+                    .extend(chosen.objection().map(|why| format!("warning: {}: {why}", chosen.id)));
                 &chosen.values[..]
             }
             Ok(Answer::Declined) => {
@@ -313,10 +349,11 @@ pub fn choose(
         next.0
             .extend(keys.iter().zip(values).map(|(key, value)| ((*key).to_owned(), value.clone())));
     }
-    if questions[..2].iter().all(|it| it.candidates.is_empty() && !declined.contains(&it.flag))
-        && report.errors.is_empty()
-        && problems.is_empty()
-    {
+    let lacks_databases = questions
+        .iter()
+        .filter(|question| question.topic == Topic::Databases)
+        .all(|question| question.candidates.is_empty() && !declined.contains(&question.flag));
+    if lacks_databases && report.errors.is_empty() && problems.is_empty() {
         problems.push(format!("there is no database cluster to choose; make one, or give --postgres {NONE} --mysql {NONE}"));
     }
     if !problems.is_empty() {
@@ -324,7 +361,7 @@ pub fn choose(
     }
     next.0.extend(
         [FORMAT, (DOMAIN, domain), (DECLINED, &declined.join(","))]
-            .map(|(key, it)| (key.to_owned(), it.to_owned())),
+            .map(|(key, value)| (key.to_owned(), value.to_owned())),
     );
     next.0.retain(|key, value| key != DECLINED || !value.is_empty());
     Ok((next, notes))

@@ -1,16 +1,16 @@
-//! A Kubernetes cluster, as plain JSON.
+//! The Kubernetes API, with objects as plain JSON.
 
 use async_trait::async_trait;
 use serde_json::Value;
 
-/// A kind of object. Its version is whichever the server prefers.
+/// A kind of object, in whichever API version the server prefers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
-    /// Its API group, which is empty for the core.
+    /// The API group. Empty for the core group.
     pub group: &'static str,
-    /// Its name, which several groups may use.
+    /// The kind's name, which several groups may share.
     pub name: &'static str,
-    /// Its resource.
+    /// The plural name of the resource.
     pub plural: &'static str,
     /// Whether its objects are in namespaces.
     pub namespaced: bool,
@@ -28,13 +28,13 @@ impl Kind {
         Self { namespaced: false, ..self }
     }
 
-    /// As kubectl takes it.
+    /// The resource's name as kubectl takes it, such as `gateways.gateway.networking.k8s.io`.
     pub(crate) fn resource(self) -> String {
         format!("{}.{}", self.plural, self.group).trim_end_matches('.').to_owned()
     }
 }
 
-/// Which objects of a kind. The default is all.
+/// Selects objects of a kind. The default selects all.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Filter<'a> {
     /// Only those in this namespace.
@@ -47,27 +47,27 @@ pub struct Filter<'a> {
 
 /// How a command in a pod ended.
 pub struct Output {
-    /// Whether it exited with 0.
+    /// Whether the command exited with 0.
     pub succeeded: bool,
-    /// Its standard output.
+    /// The command's standard output.
     pub stdout: String,
-    /// Its standard error, or else why it did not run.
+    /// The command's standard error, or why it did not run.
     pub stderr: String,
 }
 
-/// A Kubernetes cluster. An error is a sentence that says what was tried.
+/// The API of a Kubernetes cluster. Each error is a sentence that says what was tried.
 #[async_trait]
 pub trait KubernetesApi: Send + Sync {
-    /// One list, in as many pages as it takes. A kind that is not installed has no objects.
+    /// Lists objects, in as many pages as it takes. A kind that is not installed has no objects.
     async fn list(&self, kind: Kind, filter: Filter<'_>) -> Result<Vec<Value>, String>;
 
-    /// One object.
+    /// Reads one object, if it exists.
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>, String>;
 
-    /// Creates an object, or replaces the version that it names.
+    /// Creates an object, or replaces it if it has a `resourceVersion`.
     async fn put(&self, kind: Kind, object: &Value) -> Result<(), String>;
 
-    /// Runs a command in a container of that pod, with this on its standard input.
+    /// Runs a command in a container of `pod`, with `input` as its standard input.
     async fn exec(
         &self,
         pod: &Value,

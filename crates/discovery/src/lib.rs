@@ -1,20 +1,23 @@
-//! What a Kubernetes cluster already runs, and databases for applications on any of it.
+//! Finds the databases, storage and ingress that a Kubernetes cluster already has, and creates
+//! databases for applications on any vendor's cluster.
 //!
 //! ```text
-//! KubernetesApi, or files ─► Inventory ─► Report ─► Platform ─► provision ─► a database, and a Secret
-//!                                    ▲     (a ConfigMap)      │
-//!                                    └────── vendors ─────────┘ one reading of each vendor's resource
+//! KubernetesApi or files ─► Inventory ─► Report ─► Platform ─► provision ─► database and Secret
+//!                                          ▲     (a ConfigMap)      ▲
+//!                                          └─────── vendors ────────┘
 //! ```
 //!
-//! Only [`KubernetesApi`] does any I/O.
+//! `vendors` reads each operator's resource in common terms. Only [`KubernetesApi`] does any I/O.
 
 mod choice;
+mod collect;
 mod inventory;
 mod kubernetes;
 mod network;
 mod object;
 mod platform;
 mod provision;
+mod readiness;
 mod redis;
 mod report;
 mod storage;
@@ -23,32 +26,33 @@ mod tests;
 mod vendors;
 mod writer;
 
-pub use choice::{Wishes, choose};
-pub use inventory::{Gap, Inventory, Topic};
+pub use choice::{Preferences, choose};
+pub use inventory::{Inventory, Topic, Unchecked};
 pub use kubernetes::{Filter, Kind, KubernetesApi, Output};
 pub use network::{Gateway, IngressClass};
-pub use platform::{Platform, Stored, find_namespace};
-pub use provision::{Order, Provisioned, provision};
+pub use platform::{Platform, PlatformConfigMap, find_namespace};
+pub use provision::{ProvisionRequest, Provisioned, provision};
+pub use readiness::Readiness;
 pub use redis::Redis;
-pub use report::{Database, Readiness, Report};
+pub use report::{Database, Report};
 pub use storage::StorageClass;
 
 /// The domain of most Kubernetes clusters.
 pub const CLUSTER_DOMAIN: &str = "cluster.local";
 
-/// Why something was not done. No text here holds a password.
+/// Why a choice or a provisioning failed. No message contains a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// What was asked for cannot be, and nothing was changed.
+    /// The request cannot be accepted, and nothing was changed.
     #[error("{0}")]
     Refused(String),
-    /// It was tried, and did not work.
+    /// The request was tried, and did not work.
     #[error("{0}")]
     Failed(String),
 }
 
 impl From<String> for Error {
-    fn from(words: String) -> Self {
-        Self::Failed(words)
+    fn from(message: String) -> Self {
+        Self::Failed(message)
     }
 }

@@ -1,4 +1,4 @@
-//! The ways into the cluster: ingress classes and gateways.
+//! Ingress classes and gateways.
 
 use serde::Serialize;
 
@@ -11,58 +11,59 @@ pub(crate) const GATEWAY_CLASS: Kind =
     Kind::new("gateway.networking.k8s.io", "GatewayClass", "gatewayclasses").global();
 pub(crate) const GATEWAY: Kind = Kind::new("gateway.networking.k8s.io", "Gateway", "gateways");
 
-/// An ingress class. It has no status, so it does not show that its controller runs.
+/// An ingress class. It has no status, so nothing shows whether its controller runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct IngressClass {
-    /// Its name.
+    /// The class's name.
     pub name: String,
-    /// Whether it is marked as the default.
+    /// Whether the class is marked as the default.
     pub default: bool,
-    /// What implements it.
+    /// The controller that implements the class.
     pub controller: String,
 }
 
 /// A gateway of the Gateway API.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Gateway {
-    /// Its namespace.
+    /// The gateway's namespace.
     pub namespace: String,
-    /// Its name.
+    /// The gateway's name.
     pub name: String,
-    /// Its class.
+    /// The name of the gateway's GatewayClass.
     pub class: String,
-    /// Whether its class is accepted, and it is programmed.
+    /// Whether the class is accepted and the gateway is programmed.
     pub ready: Readiness,
     /// Whether a listener takes routes from other namespaces.
     pub shared: bool,
-    /// Both, in words.
+    /// An explanation of `ready` and `shared`.
     pub reason: String,
 }
 
 pub(crate) fn ingress_classes(inventory: &Inventory) -> Vec<IngressClass> {
-    let read = |it: Object| IngressClass {
-        name: it.name().to_owned(),
-        default: it.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true"),
-        controller: it.text("spec.controller").unwrap_or_default().to_owned(),
+    let read = |class: Object| IngressClass {
+        name: class.name().to_owned(),
+        default: class.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true"),
+        controller: class.text("spec.controller").unwrap_or_default().to_owned(),
     };
     inventory.all(INGRESS_CLASS).map(read).collect()
 }
 
 pub(crate) fn gateways(inventory: &Inventory) -> Vec<Gateway> {
-    let read = |it: Object| {
-        let class = it.text("spec.gatewayClassName").unwrap_or_default();
+    let read = |gateway: Object| {
+        let class = gateway.text("spec.gatewayClassName").unwrap_or_default();
         let accepted = inventory
             .get(GATEWAY_CLASS, "", class)
-            .map_or(Readiness::Unknown, |it| it.condition("Accepted"));
-        let (ready, state) = match (accepted, it.condition("Programmed")) {
+            .map_or(Readiness::Unknown, |class| class.condition("Accepted"));
+        let (ready, state) = match (accepted, gateway.condition("Programmed")) {
             (Readiness::No, _) => (Readiness::No, "its class is not accepted"),
             (_, Readiness::No) => (Readiness::No, "it is not programmed"),
             (Readiness::Yes, Readiness::Yes) => (Readiness::Yes, "programmed"),
             _ => (Readiness::Unknown, "it or its class has no status"),
         };
         let from = |wanted| {
-            it.each("spec.listeners")
-                .any(|it| it.text("allowedRoutes.namespaces.from") == Some(wanted))
+            gateway
+                .each("spec.listeners")
+                .any(|listener| listener.text("allowedRoutes.namespaces.from") == Some(wanted))
         };
         let routes = match (from("All"), from("Selector")) {
             (true, _) => "any namespace",
@@ -70,8 +71,8 @@ pub(crate) fn gateways(inventory: &Inventory) -> Vec<Gateway> {
             _ => "its own namespace only",
         };
         Gateway {
-            namespace: it.namespace().to_owned(),
-            name: it.name().to_owned(),
+            namespace: gateway.namespace().to_owned(),
+            name: gateway.name().to_owned(),
             class: class.to_owned(),
             shared: from("All") || from("Selector"),
             reason: format!("{state}; routes from {routes}"),

@@ -1,4 +1,4 @@
-//! Reads fields of somebody else's object. What is absent, or of another type, is nothing.
+//! Reads fields of another vendor's object. A field that is absent or of another type is `None`.
 
 use serde_json::Value;
 
@@ -18,10 +18,10 @@ impl<'a> Object<'a> {
     }
 
     pub fn text(self, path: &str) -> Option<&'a str> {
-        self.at(path).0.as_str().filter(|it| !it.is_empty())
+        self.at(path).0.as_str().filter(|text| !text.is_empty())
     }
 
-    /// A file that was never applied may have it in quotes.
+    /// A whole number. A file that was never applied may have it in quotes.
     pub fn count(self, path: &str) -> Option<u64> {
         self.at(path).0.as_u64().or_else(|| self.text(path)?.parse().ok())
     }
@@ -54,18 +54,19 @@ impl<'a> Object<'a> {
         self.0["metadata"]["annotations"][key].as_str()
     }
 
-    /// Whether a field of the status has that value.
+    /// Ready if the field at `path` has the value `wanted`, and unknown if there is no such field.
     pub fn ready_if(self, path: &str, wanted: &str) -> Readiness {
-        self.text(path).map(|it| it == wanted).into()
+        self.text(path).map(|value| value == wanted).into()
     }
 
     /// Whether a condition is true.
     pub fn condition(self, kind: &str) -> Readiness {
-        let found = self.each("status.conditions").find(|it| it.text("type") == Some(kind));
-        found.map_or(Readiness::Unknown, |it| it.ready_if("status", "True"))
+        let found =
+            self.each("status.conditions").find(|condition| condition.text("type") == Some(kind));
+        found.map_or(Readiness::Unknown, |condition| condition.ready_if("status", "True"))
     }
 
-    /// Where one of its namespace's Services is reached.
+    /// The address of a Service in this object's namespace.
     pub fn address(self, service: &str, port: u64, domain: &str) -> String {
         format!("{service}.{}.svc.{domain}:{port}", self.namespace())
     }

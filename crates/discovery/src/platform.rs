@@ -23,7 +23,7 @@ impl Platform {
     pub const NAME: &str = "quorate-platform";
 
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(|it| it.trim()).filter(|it| !it.is_empty())
+        self.0.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
     /// The domain that addresses end in.
@@ -43,11 +43,12 @@ impl Platform {
     }
 }
 
-/// The operator's namespace. It is `usual` if there is none, or this user may not look.
+/// Finds the operator's namespace. Returns `usual` if there is no operator, or this user may not
+/// list Deployments.
 pub async fn find_namespace(api: &dyn KubernetesApi, usual: &str) -> Result<String, Error> {
     let filter = Filter { name: Some("quorate-operator"), ..Filter::default() };
     let found = api.list(DEPLOYMENT, filter).await.unwrap_or_default();
-    match Vec::from_iter(found.iter().map(|it| Object(it).namespace()))[..] {
+    match Vec::from_iter(found.iter().map(|deployment| Object(deployment).namespace()))[..] {
         [] => Ok(usual.to_owned()),
         [only] => Ok(only.to_owned()),
         ref several => Err(Error::Refused(format!(
@@ -58,23 +59,26 @@ pub async fn find_namespace(api: &dyn KubernetesApi, usual: &str) -> Result<Stri
 }
 
 /// The ConfigMap as it was read.
-pub struct Stored {
-    /// Where it is, or would be.
+pub struct PlatformConfigMap {
+    /// The namespace that the ConfigMap is in, or would be in.
     pub namespace: String,
-    /// What it says, if it exists.
+    /// The ConfigMap's contents, if it exists.
     pub platform: Option<Platform>,
     object: Value,
 }
 
-impl Stored {
-    /// One that may not be read is an error, and is never taken for absent.
+impl PlatformConfigMap {
+    /// Reads the ConfigMap. One that this user may not read is an error, and is never taken as
+    /// absent.
     pub async fn read(api: &dyn KubernetesApi, namespace: &str) -> Result<Self, Error> {
         let found = api.get(CONFIG_MAP, namespace, Platform::NAME).await?;
-        let platform = found
+        let platform = found.as_ref().map(|object| {
+            Platform(serde_json::from_value(object["data"].clone()).unwrap_or_default())
+        });
+        if let Some(format) = platform
             .as_ref()
-            .map(|it| Platform(serde_json::from_value(it["data"].clone()).unwrap_or_default()));
-        if let Some(format) =
-            platform.as_ref().and_then(|it| it.get(FORMAT.0)).filter(|it| *it != FORMAT.1)
+            .and_then(|platform| platform.get(FORMAT.0))
+            .filter(|format| *format != FORMAT.1)
         {
             return Err(Error::Failed(format!(
                 "{} has format {format:?}; use a newer quorate",
@@ -86,9 +90,9 @@ impl Stored {
         Ok(Self { namespace: namespace.to_owned(), platform, object })
     }
 
-    /// Fails if somebody else has written since it was read.
+    /// Writes the ConfigMap. Fails if somebody else has written it since it was read.
     pub async fn replace(mut self, api: &dyn KubernetesApi, next: &Platform) -> Result<(), Error> {
-        // The operator need not be installed.
+        // The namespace may not exist, because the operator need not be installed.
         if api.get(NAMESPACE, "", &self.namespace).await == Ok(None) {
             api.put(NAMESPACE, &json!({"metadata": {"name": self.namespace}})).await?;
         }

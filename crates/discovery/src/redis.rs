@@ -1,5 +1,5 @@
-//! Redis, by its operators' resources and its charts' labels. A name alone would also find replicas,
-//! metrics, and applications' private caches.
+//! Finds Redis by its operators' resources and its Helm charts' labels. Matching names alone would
+//! also find replicas, metrics exporters, and applications' private caches.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,21 +25,21 @@ pub(crate) const KINDS: [Kind; 8] =
 pub struct Redis {
     /// The kind of the object that it was found by.
     pub kind: &'static str,
-    /// Its namespace.
+    /// The namespace of that object.
     pub namespace: String,
-    /// That object's name.
+    /// The name of that object.
     pub name: String,
-    /// What runs it.
+    /// The operator or the Helm chart that runs this Redis.
     pub operator: &'static str,
-    /// Its present state.
+    /// Whether this Redis is ready now.
     pub ready: Readiness,
-    /// Whether it fails over by itself.
+    /// Whether this Redis fails over by itself.
     pub ha: bool,
     /// Where a client connects, if that is known.
     pub address: Option<String>,
     /// What the client has to speak there: `standalone`, `sentinel` or `cluster`.
     pub mode: &'static str,
-    /// Why it is HA, or is not.
+    /// An explanation of `ha`.
     pub reason: &'static str,
 }
 
@@ -47,145 +47,148 @@ const PLAIN: &str = "standalone";
 const THROUGH_SENTINEL: &str = "sentinel";
 const SHARDED: &str = "cluster";
 
-/// The Service and the mode, and then the grade.
-type Shape = (Option<String>, &'static str, (bool, &'static str));
+/// Whether a Redis is highly available, and why.
+type Grade = (bool, &'static str);
 
-const WATCHED: (bool, &str) = (true, "Sentinel fails it over");
-const ALONE: (bool, &str) = (false, "one server");
-const UNWATCHED: (bool, &str) = (false, "no Sentinel fails it over");
+const WATCHED: Grade = (true, "Sentinel fails it over");
+const ALONE: Grade = (false, "one server");
+const UNWATCHED: Grade = (false, "no Sentinel fails it over");
 
-fn of_operator(kind: Kind, it: Object, watched: &BTreeSet<(&str, &str)>) -> (&'static str, Shape) {
-    let (name, size) = (it.name(), it.count("spec.clusterSize").unwrap_or(0));
-    let named = |suffix| Some(format!("{name}{suffix}"));
+/// How a Redis is deployed.
+struct Deployment {
+    operator: &'static str,
+    /// The name of the Service that clients connect to, if it is known.
+    service: Option<String>,
+    mode: &'static str,
+    grade: Grade,
+}
+
+/// Reads an operator's resource. `watched` has the namespace and name of each replication that a
+/// RedisSentinel watches.
+fn of_operator(kind: Kind, object: Object, watched: &BTreeSet<(&str, &str)>) -> Deployment {
+    let name = object.name();
+    let size = object.count("spec.clusterSize").unwrap_or(0);
+    let deployment = |operator, service, mode, grade| Deployment {
+        operator,
+        service: Some(service),
+        mode,
+        grade,
+    };
     match kind {
-        STANDALONE => ("opstree", (named(""), PLAIN, ALONE)),
+        STANDALONE => deployment("opstree", name.to_owned(), PLAIN, ALONE),
         REPLICATION => {
-            let is_watched = it.has("spec.sentinel") || watched.contains(&(it.namespace(), name));
-            (
-                "opstree",
-                (
-                    named("-master"),
-                    PLAIN,
-                    if size < 2 {
-                        ALONE
-                    } else if is_watched {
-                        WATCHED
-                    } else {
-                        UNWATCHED
-                    },
-                ),
-            )
+            let is_watched =
+                object.has("spec.sentinel") || watched.contains(&(object.namespace(), name));
+            let grade = match size {
+                ..2 => ALONE,
+                _ if is_watched => WATCHED,
+                _ => UNWATCHED,
+            };
+            deployment("opstree", format!("{name}-master"), PLAIN, grade)
         }
         CLUSTER => {
-            let has_followers = it.count("spec.redisFollower.replicas").unwrap_or(size) > 0;
+            let has_followers = object.count("spec.redisFollower.replicas").unwrap_or(size) > 0;
             let grade = if has_followers {
                 (true, "followers take over")
             } else {
                 (false, "it has no followers")
             };
-            ("opstree", (named("-leader"), SHARDED, grade))
+            deployment("opstree", format!("{name}-leader"), SHARDED, grade)
         }
         FAILOVER => {
-            let grade = if it.count("spec.redis.replicas") == Some(1) { ALONE } else { WATCHED };
-            ("spotahome", (Some(format!("rfs-{name}")), THROUGH_SENTINEL, grade))
+            let grade =
+                if object.count("spec.redis.replicas") == Some(1) { ALONE } else { WATCHED };
+            deployment("spotahome", format!("rfs-{name}"), THROUGH_SENTINEL, grade)
         }
         DRAGONFLY => {
-            let has_replica = it.count("spec.replicas") >= Some(2);
-            (
-                "dragonfly",
-                (
-                    named(""),
-                    PLAIN,
-                    if has_replica { (true, "its operator fails it over") } else { ALONE },
-                ),
-            )
+            let has_replica = object.count("spec.replicas") >= Some(2);
+            let grade = if has_replica { (true, "its operator fails it over") } else { ALONE };
+            deployment("dragonfly", name.to_owned(), PLAIN, grade)
         }
-        _ => (
-            "redis-enterprise",
-            (None, PLAIN, (false, "unknown: Quorate does not read its settings")),
-        ),
+        _ => Deployment {
+            operator: "redis-enterprise",
+            service: None,
+            mode: PLAIN,
+            grade: (false, "unknown: Quorate does not read its settings"),
+        },
     }
 }
 
-/// What a Service of a chart leads to. Of one release's, that with the lowest rank is the one to use.
-fn of_chart(it: Object) -> Option<(u8, &'static str, Shape)> {
-    let (name, own) = (it.name(), Some(it.name().to_owned()));
-    let is_headless = it.text("spec.clusterIP") == Some("None");
-    match (
-        it.label("app.kubernetes.io/name"),
-        it.label("app.kubernetes.io/component"),
-        it.label("app"),
-    ) {
-        (.., Some("redis-ha" | "redis-ha-haproxy")) if name.ends_with("-haproxy") => {
-            Some((0, "redis-ha", (own, PLAIN, WATCHED)))
+/// Reads a Service of a Helm chart, and ranks it. Clients should use the Service with the lowest
+/// rank in its release.
+fn of_helm_chart(service: Object) -> Option<(u8, Deployment)> {
+    let name = service.name();
+    let ranked = |rank, operator, mode, grade| {
+        Some((rank, Deployment { operator, service: Some(name.to_owned()), mode, grade }))
+    };
+    match service.label("app") {
+        Some("redis-ha" | "redis-ha-haproxy") if name.ends_with("-haproxy") => {
+            return ranked(0, "redis-ha", PLAIN, WATCHED);
         }
-        (.., Some("redis-ha")) if !name.contains("-announce-") => {
-            Some((1, "redis-ha", (own, THROUGH_SENTINEL, WATCHED)))
+        Some("redis-ha") if !name.contains("-announce-") => {
+            return ranked(1, "redis-ha", THROUGH_SENTINEL, WATCHED);
         }
-        _ if is_headless => None,
-        // Its port 6379 leads to replicas too.
-        (Some("redis" | "valkey"), Some("node"), _) => {
-            Some((0, "bitnami", (own, THROUGH_SENTINEL, WATCHED)))
+        _ => {}
+    }
+    if service.text("spec.clusterIP") == Some("None") {
+        return None;
+    }
+    match (service.label("app.kubernetes.io/name")?, service.label("app.kubernetes.io/component")) {
+        // Port 6379 of this Service leads to replicas too, so clients have to ask Sentinel.
+        ("redis" | "valkey", Some("node")) => ranked(0, "bitnami", THROUGH_SENTINEL, WATCHED),
+        ("redis" | "valkey", Some("master" | "primary")) => ranked(1, "bitnami", PLAIN, UNWATCHED),
+        ("redis-cluster", None) => {
+            let grade = (false, "unknown: its Service does not show its replicas");
+            ranked(0, "bitnami", SHARDED, grade)
         }
-        (Some("redis" | "valkey"), Some("master" | "primary"), _) => {
-            Some((1, "bitnami", (own, PLAIN, UNWATCHED)))
-        }
-        (Some("redis-cluster"), None, _) => Some((
-            0,
-            "bitnami",
-            (own, SHARDED, (false, "unknown: its Service does not show its replicas")),
-        )),
         _ => None,
     }
 }
 
+impl Redis {
+    fn new(kind: Kind, object: Object, deployment: Deployment, domain: &str) -> Self {
+        let Deployment { operator, service, mode, grade: (ha, reason) } = deployment;
+        let phase = object.text("status.phase").filter(|_| kind == DRAGONFLY);
+        let port = if mode == THROUGH_SENTINEL { 26379 } else { 6379 };
+        Self {
+            kind: kind.name,
+            namespace: object.namespace().to_owned(),
+            name: object.name().to_owned(),
+            ready: phase.map(|phase| phase.eq_ignore_ascii_case("ready")).into(),
+            address: service.map(|name| object.address(&name, port, domain)),
+            operator,
+            ha,
+            mode,
+            reason,
+        }
+    }
+}
+
 pub(crate) fn all(inventory: &Inventory, domain: &str) -> Vec<Redis> {
-    let entry = |kind: Kind, it: Object, operator, (service, mode, (ha, reason)): Shape| Redis {
-        kind: kind.name,
-        namespace: it.namespace().to_owned(),
-        name: it.name().to_owned(),
-        ready: it
-            .text("status.phase")
-            .filter(|_| kind == DRAGONFLY)
-            .map(|it| it.eq_ignore_ascii_case("ready"))
-            .into(),
-        address: service.map(|name| {
-            it.address(&name, if mode == THROUGH_SENTINEL { 26379 } else { 6379 }, domain)
-        }),
-        operator,
-        ha,
-        mode,
-        reason,
-    };
-    let sentinels = inventory.all(SENTINEL);
-    let watched = sentinels
-        .filter_map(|it| {
-            Some((it.namespace(), it.text("spec.redisSentinelConfig.redisReplicationName")?))
+    let watched = inventory
+        .all(SENTINEL)
+        .filter_map(|sentinel| {
+            let replication = sentinel.text("spec.redisSentinelConfig.redisReplicationName")?;
+            Some((sentinel.namespace(), replication))
         })
         .collect();
     let mut all = Vec::new();
     for kind in [STANDALONE, REPLICATION, CLUSTER, FAILOVER, DRAGONFLY, ENTERPRISE] {
-        all.extend(inventory.all(kind).map(|it| {
-            let (operator, shape) = of_operator(kind, it, &watched);
-            entry(kind, it, operator, shape)
-        }));
+        for object in inventory.all(kind) {
+            all.push(Redis::new(kind, object, of_operator(kind, object, &watched), domain));
+        }
     }
     let mut releases: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (it, (rank, chart, shape)) in
-        inventory.all(Kind::SERVICE).filter_map(|it| Some((it, of_chart(it)?)))
-    {
-        let release =
-            it.label("app.kubernetes.io/instance").or(it.label("release")).unwrap_or(it.name());
-        releases
-            .entry((it.namespace(), chart, release))
-            .or_default()
-            .push((rank, entry(Kind::SERVICE, it, chart, shape)));
+    for service in inventory.all(Kind::SERVICE) {
+        let Some((rank, deployment)) = of_helm_chart(service) else { continue };
+        let release = service.label("app.kubernetes.io/instance").or(service.label("release"));
+        let key = (service.namespace(), deployment.operator, release.unwrap_or(service.name()));
+        let redis = Redis::new(Kind::SERVICE, service, deployment, domain);
+        releases.entry(key).or_default().push((rank, redis));
     }
-    all.extend(
-        releases
-            .into_values()
-            .filter_map(|it| Some(it.into_iter().min_by_key(|(rank, _)| *rank)?.1)),
-    );
+    for services in releases.into_values() {
+        all.extend(services.into_iter().min_by_key(|(rank, _)| *rank).map(|(_, redis)| redis));
+    }
     all.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     all
 }

@@ -27,17 +27,17 @@ const LOCAL_PROVISIONERS: &str = "rancher.io/local-path kubernetes.io/no-provisi
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageClass {
-    /// Its name.
+    /// The class's name.
     pub name: String,
-    /// Whether it is marked as the default.
+    /// Whether the class is marked as the default.
     pub default: bool,
-    /// Whether its own settings keep data on several nodes or, in a cloud, in several zones.
+    /// Whether the class's settings keep data on several nodes or, in a cloud, in several zones.
     pub ha: bool,
     /// `replicated`, `single-copy`, `zonal`, `local`, `unknown`, or `buckets` if it makes no volumes.
     pub grade: &'static str,
-    /// Why.
+    /// An explanation of `grade`.
     pub reason: String,
-    /// What makes its volumes.
+    /// The provisioner of the class's volumes.
     pub provisioner: String,
     #[serde(skip)]
     created: String,
@@ -51,20 +51,21 @@ impl StorageClass {
 
 type Grade = (&'static str, String);
 
-/// Some provisioners ignore the case of a key. A file that was never applied may have a bare number.
+/// The value of one of these parameters. Keys match in any case, as some provisioners allow, and a
+/// file that was never applied may have a bare number as the value.
 fn parameter(class: Object, keys: &[&str]) -> Option<String> {
     let all = class.at("parameters").0.as_object()?;
     let (_, value) =
-        all.iter().find(|(key, _)| keys.iter().any(|it| it.eq_ignore_ascii_case(key)))?;
-    Some(value.as_str().map_or_else(|| value.to_string(), |it| it.trim().to_owned()))
+        all.iter().find(|(key, _)| keys.iter().any(|wanted| wanted.eq_ignore_ascii_case(key)))?;
+    Some(value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned()))
 }
 
-/// By a parameter that counts copies, or else by the provisioner's own default.
+/// Grades a class by the parameter that counts its copies, or else by the provisioner's default.
 fn copies(class: Object, keys: &[&str], usual: u64) -> Grade {
     let (key, written) =
         keys.iter().find_map(|key| Some((*key, parameter(class, &[key])?))).unzip();
     let source = key.map_or_else(|| format!("the default {}", keys[0]), str::to_owned);
-    match written.map_or(Ok(usual), |it| it.parse()) {
+    match written.map_or(Ok(usual), |count| count.parse()) {
         Ok(count @ 2..) => (REPLICATED, format!("{count} copies, by {source}")),
         Ok(1) => (SINGLE, format!("one copy, by {source}")),
         _ => (UNKNOWN, format!("{source} is not a number of copies")),
@@ -72,9 +73,9 @@ fn copies(class: Object, keys: &[&str], usual: u64) -> Grade {
 }
 
 fn longhorn(class: Object) -> Grade {
-    let is = |key, value| parameter(class, &[key]).is_some_and(|it| it == value);
-    let parity =
-        parameter(class, &["dataLayout.parityChunks"]).and_then(|it| it.parse::<u64>().ok());
+    let is = |key, value| parameter(class, &[key]).is_some_and(|actual| actual == value);
+    let parity = parameter(class, &["dataLayout.parityChunks"])
+        .and_then(|chunks| chunks.parse::<u64>().ok());
     match parity {
         _ if is("dataLocality", "strict-local") => {
             (LOCAL, "one local copy, by dataLocality".into())
@@ -89,7 +90,7 @@ fn longhorn(class: Object) -> Grade {
 
 fn linstor(class: Object) -> Grade {
     let nodes = parameter(class, &["nodeList", "linstor.csi.linbit.com/nodeList"]);
-    match nodes.map(|it| it.split_whitespace().count()) {
+    match nodes.map(|nodes| nodes.split_whitespace().count()) {
         Some(count @ 2..) => (REPLICATED, format!("{count} copies, by nodeList")),
         Some(1) => (SINGLE, "one copy, by nodeList".into()),
         _ => copies(
@@ -111,30 +112,30 @@ fn zonal(what: &str) -> Grade {
 
 fn azure(class: Object, usual: &str, note: &str) -> Grade {
     let sku = parameter(class, &["skuName", "storageAccountType"]).unwrap_or(usual.to_owned());
-    let (grade, reason) = match sku.to_uppercase().ends_with("ZRS") {
-        true => (REPLICATED, format!("in several zones ({sku})")),
-        false => zonal(&sku),
+    let (grade, reason) = if sku.to_uppercase().ends_with("ZRS") {
+        (REPLICATED, format!("in several zones ({sku})"))
+    } else {
+        zonal(&sku)
     };
     (grade, reason + note)
 }
 
 fn gke(class: Object) -> Grade {
     let is = |key, value: &str| {
-        parameter(class, &[key]).is_some_and(|it| it.eq_ignore_ascii_case(value))
+        parameter(class, &[key]).is_some_and(|actual| actual.eq_ignore_ascii_case(value))
     };
-    match is("replication-type", "regional-pd")
-        || is("type", "hyperdisk-balanced-high-availability")
-    {
-        true => (REPLICATED, "a regional disk, in two zones".into()),
-        false => zonal("no regional-pd"),
+    let is_regional =
+        is("replication-type", "regional-pd") || is("type", "hyperdisk-balanced-high-availability");
+    if is_regional {
+        (REPLICATED, "a regional disk, in two zones".into())
+    } else {
+        zonal("no regional-pd")
     }
 }
 
 fn ceph_pool(name: &str, pool: Object) -> Grade {
-    let (size, parity) = (
-        pool.count("replicated.size").unwrap_or(0),
-        pool.count("erasureCoded.codingChunks").unwrap_or(0),
-    );
+    let size = pool.count("replicated.size").unwrap_or(0);
+    let parity = pool.count("erasureCoded.codingChunks").unwrap_or(0);
     match (size, parity) {
         (1, 0) => (SINGLE, format!("pool {name} has one copy")),
         (0, 0) => (UNKNOWN, format!("pool {name} does not say how many copies it has")),
@@ -146,7 +147,7 @@ fn ceph_pool(name: &str, pool: Object) -> Grade {
     }
 }
 
-/// The class only names its pools, and is as good as the worst of them.
+/// Grades a Ceph class, which only names its pools, by the worst of them.
 fn ceph(class: Object, inventory: &Inventory, is_filesystem: bool) -> Grade {
     let namespace = parameter(class, &["clusterID"]).unwrap_or_default();
     let unseen =
@@ -157,29 +158,32 @@ fn ceph(class: Object, inventory: &Inventory, is_filesystem: bool) -> Grade {
         let Some(system) = inventory.get(FILESYSTEM, &namespace, &name) else {
             return unseen(&format!("CephFilesystem {name}"));
         };
-        let pools = system.each("spec.dataPools").enumerate().map(|(at, it)| {
-            (format!("{name}-{}", it.text("name").map_or(format!("data{at}"), str::to_owned)), it)
+        let pools = system.each("spec.dataPools").enumerate().map(|(at, pool)| {
+            (
+                format!("{name}-{}", pool.text("name").map_or(format!("data{at}"), str::to_owned)),
+                pool,
+            )
         });
-        let wanted =
-            parameter(class, &["pool"]).filter(|wanted| pools.clone().any(|(it, _)| it == *wanted));
+        let wanted = parameter(class, &["pool"])
+            .filter(|wanted| pools.clone().any(|(name, _)| name == *wanted));
         grades.extend(
             pools
-                .filter(|(it, _)| wanted.as_ref().is_none_or(|wanted| wanted == it))
-                .map(|(name, it)| ceph_pool(&name, it)),
+                .filter(|(name, _)| wanted.as_ref().is_none_or(|wanted| wanted == name))
+                .map(|(name, pool)| ceph_pool(&name, pool)),
         );
         grades.push(ceph_pool(&format!("{name}-metadata"), system.at("spec.metadataPool")));
     } else {
         grades.extend(["pool", "dataPool"].iter().filter_map(|key| parameter(class, &[key])).map(
             |name| {
                 let renamed = || {
-                    inventory.all(BLOCK_POOL).find(|it| {
-                        it.namespace() == namespace && it.text("spec.name") == Some(&name)
+                    inventory.all(BLOCK_POOL).find(|pool| {
+                        pool.namespace() == namespace && pool.text("spec.name") == Some(&name)
                     })
                 };
                 let pool = inventory.get(BLOCK_POOL, &namespace, &name).or_else(renamed);
                 pool.map_or_else(
                     || unseen(&format!("CephBlockPool {name}")),
-                    |it| ceph_pool(&name, it.at("spec")),
+                    |pool| ceph_pool(&name, pool.at("spec")),
                 )
             },
         ));
@@ -206,17 +210,17 @@ fn grade(class: Object, provisioner: &str, inventory: &Inventory) -> Grade {
             UNKNOWN,
             format!("unknown: the class does not say whether its file system is Regional{SHARE}"),
         ),
-        it if it.ends_with("rbd.csi.ceph.com") => ceph(class, inventory, false),
-        it if it.ends_with("cephfs.csi.ceph.com") => ceph(class, inventory, true),
-        it if it.ends_with("ceph.rook.io/bucket") => {
+        name if name.ends_with("rbd.csi.ceph.com") => ceph(class, inventory, false),
+        name if name.ends_with("cephfs.csi.ceph.com") => ceph(class, inventory, true),
+        name if name.ends_with("ceph.rook.io/bucket") => {
             (BUCKETS, "it makes buckets, and no volumes".into())
         }
-        it if it.ends_with("local-path-provisioner")
-            || LOCAL_PROVISIONERS.split_whitespace().any(|local| local == it) =>
+        name if name.ends_with("local-path-provisioner")
+            || LOCAL_PROVISIONERS.split_whitespace().any(|local| local == name) =>
         {
             (LOCAL, "local: its data goes with the node".into())
         }
-        it if it.contains("nfs") => {
+        name if name.contains("nfs") => {
             (UNKNOWN, format!("unknown: it depends on the NFS server{SHARE}"))
         }
         _ => (UNKNOWN, "unknown: Quorate does not know this provisioner".into()),
@@ -233,7 +237,7 @@ pub(crate) fn classes(inventory: &Inventory) -> Vec<StorageClass> {
         ];
         StorageClass {
             name: class.name().to_owned(),
-            default: marks.iter().any(|it| class.annotation(it) == Some("true")),
+            default: marks.iter().any(|mark| class.annotation(mark) == Some("true")),
             ha: grade == REPLICATED,
             provisioner: provisioner.to_owned(),
             created: class.text("metadata.creationTimestamp").unwrap_or_default().to_owned(),
@@ -244,20 +248,21 @@ pub(crate) fn classes(inventory: &Inventory) -> Vec<StorageClass> {
     inventory.all(CLASS).map(read).collect()
 }
 
-/// Of several that are marked, Kubernetes takes the newest, and then the first by name.
+/// The default class. If several are marked, Kubernetes takes the newest, and then the first by
+/// name.
 pub(crate) fn default_of<'a>(
     classes: impl Iterator<Item = &'a StorageClass>,
 ) -> Option<&'a StorageClass> {
-    classes.filter(|it| it.default).max_by_key(|it| (&it.created, Reverse(&it.name)))
+    classes.filter(|class| class.default).max_by_key(|class| (&class.created, Reverse(&class.name)))
 }
 
 pub(crate) fn advice(classes: &[StorageClass]) -> Vec<String> {
-    let (default, marked) =
-        (default_of(classes.iter()), classes.iter().filter(|it| it.default).count());
-    let several = default.filter(|_| marked > 1).map(|it| {
-        format!("Several storage classes are marked as the default, and Kubernetes takes {}. Leave the mark on one.", it.name)
+    let default = default_of(classes.iter());
+    let marked = classes.iter().filter(|class| class.default).count();
+    let several = default.filter(|_| marked > 1).map(|class| {
+        format!("Several storage classes are marked as the default, and Kubernetes takes {}. Leave the mark on one.", class.name)
     });
-    let weak = match (default, classes.iter().find(|it| it.ha)) {
+    let weak = match (default, classes.iter().find(|class| class.ha)) {
         (Some(default), Some(better)) if !default.ha => Some(format!(
             "The default storage class {} is not HA. Name {} for data that does not replicate itself.",
             default.name, better.name

@@ -1,4 +1,4 @@
-//! Readings and choices, on objects that are written here. The filter `survey_` finds them all.
+//! Tests of reports and choices, on objects that are written out here.
 
 mod choice;
 mod inventory;
@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use crate::{CLUSTER_DOMAIN, Database, Inventory, Readiness, Report};
 
-/// An `apiVersion` and a `kind`. They are spelt out here, so that a slip in the product's shows.
+/// An `apiVersion` and a `kind`. They are spelt out again here, so that a typo in the product's
+/// fails a test.
 type Type = (&'static str, &'static str);
 
 const QUORATE: Type = ("quorate.dev/v1alpha1", "DatabaseCluster");
@@ -49,7 +50,7 @@ fn object((version, kind): Type, id: &str, fields: &str) -> Value {
     object
 }
 
-fn survey(objects: impl IntoIterator<Item = Value>) -> Report {
+fn discover(objects: impl IntoIterator<Item = Value>) -> Report {
     let mut inventory = Inventory::default();
     for object in objects {
         inventory.add(object, "elsewhere");
@@ -59,7 +60,7 @@ fn survey(objects: impl IntoIterator<Item = Value>) -> Report {
 
 /// The database `shop` in namespace `data`.
 fn shop(of: Type, fields: &str) -> Database {
-    let found = survey([object(of, "data/shop", fields)]).databases.pop();
+    let found = discover([object(of, "data/shop", fields)]).databases.pop();
     found.unwrap_or_else(|| panic!("{of:?} {fields} is no database"))
 }
 
@@ -89,9 +90,13 @@ enum Writes {
 
 fn assert_grades(rows: &[(Type, &str, u64, Grade)]) {
     for &(of, fields, instances, grade) in rows {
-        let it = shop(of, fields);
-        assert_eq!((it.instances, Grade::of(it.ha)), (instances, grade), "{of:?} {fields}");
-        assert!(!it.reason.is_empty(), "{of:?} {fields}");
+        let database = shop(of, fields);
+        assert_eq!(
+            (database.instances, Grade::of(database.ha)),
+            (instances, grade),
+            "{of:?} {fields}"
+        );
+        assert!(!database.reason.is_empty(), "{of:?} {fields}");
     }
 }
 
@@ -103,24 +108,24 @@ fn assert_readiness(rows: &[(Type, &str, Readiness)]) {
 
 fn assert_addresses(rows: &[(Type, &str, Option<&str>)]) {
     for &(of, fields, address) in rows {
-        let it = shop(of, fields);
-        assert_eq!(it.rw_service, address.map(in_data), "{of:?} {fields}");
-        assert!(address.is_some() || it.unusable.is_some(), "{of:?} {fields}");
+        let database = shop(of, fields);
+        assert_eq!(database.rw_service, address.map(in_data), "{of:?} {fields}");
+        assert!(address.is_some() || database.unusable.is_some(), "{of:?} {fields}");
     }
 }
 
-/// Each row adds fields to `spec`, which is to be that of an HA cluster.
+/// Each row adds fields to `spec`, which must describe an HA cluster.
 fn assert_writes(of: Type, spec: &str, rows: &[(&str, Writes)]) {
     for &(more, expected) in rows {
-        let it = shop(of, &format!("spec: {{{spec}, {more}}}"));
-        let writes = match it.unusable.as_deref() {
+        let database = shop(of, &format!("spec: {{{spec}, {more}}}"));
+        let writes = match database.unusable.as_deref() {
             None => Writes::Taken,
             Some(why) if why.starts_with("read-only") => Writes::ReadOnly,
             Some(why) if why.starts_with("stopped") => Writes::Stopped,
             Some(why) => panic!("{of:?} {more}: {why}"),
         };
         assert_eq!(writes, expected, "{of:?} {more}");
-        // A stop is a state, and the grade is of the configuration.
-        assert_eq!(it.ha, expected != Writes::ReadOnly, "{of:?} {more}");
+        // The grade describes the configuration, so stopping a cluster does not lower it.
+        assert_eq!(database.ha, expected != Writes::ReadOnly, "{of:?} {more}");
     }
 }

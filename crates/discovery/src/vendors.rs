@@ -1,4 +1,4 @@
-//! Each vendor's resource, read in the same terms.
+//! Reads each vendor's cluster resource in common terms.
 
 mod kubeblocks;
 mod mysql;
@@ -25,33 +25,35 @@ pub(crate) const VENDORS: [&Vendor; 13] = [
     &SHARED_MYSQL,
 ];
 
+/// A database operator, and how to read its cluster resource.
 pub(crate) struct Vendor {
     pub id: &'static str,
     pub kind: Kind,
-    /// There is no reading of an object that is no database of its own.
-    pub read: for<'a> fn(Object<'a>) -> Option<Reading<'a>>,
+    /// Returns `None` for an object that is not a database cluster in its own right.
+    pub read: for<'a> fn(Object<'a>) -> Option<ClusterInfo<'a>>,
 }
 
 impl Vendor {
     pub fn named(id: &str) -> Result<&'static Self, Error> {
-        VENDORS.into_iter().find(|it| it.id == id).ok_or_else(|| {
-            let known = VENDORS.map(|it| it.id).join(", ");
+        VENDORS.into_iter().find(|vendor| vendor.id == id).ok_or_else(|| {
+            let known = VENDORS.map(|vendor| vendor.id).join(", ");
             Error::Refused(format!("there is no operator {id:?}; the known ones are {known}"))
         })
     }
 }
 
-/// Whether it is HA, and why.
+/// Whether a cluster is highly available, and why.
 pub(crate) type Grade = (bool, String);
 
-pub(crate) struct Reading<'a> {
+/// What a vendor's resource says about its cluster.
+pub(crate) struct ClusterInfo<'a> {
     pub engine: &'a str,
     pub instances: u64,
     pub ready: Readiness,
     pub grade: Grade,
-    /// Why it refuses writes, however healthy it looks.
+    /// Why the cluster refuses writes even when it is healthy.
     pub read_only: Option<&'static str>,
-    /// What has stopped it on purpose.
+    /// What has stopped the cluster on purpose.
     pub stopped: Option<&'static str>,
     /// The name and port of the Service for writes.
     pub service: Option<(String, u64)>,
@@ -59,8 +61,8 @@ pub(crate) struct Reading<'a> {
     pub connection: ConnectionInfo<'a>,
 }
 
-impl<'a> Reading<'a> {
-    /// That of a cluster with nothing wrong.
+impl<'a> ClusterInfo<'a> {
+    /// A cluster that is running, takes writes, and has no known Service yet.
     fn new(
         engine: &'a str,
         instances: u64,
@@ -84,17 +86,18 @@ impl<'a> Reading<'a> {
 
 /// How SQL is run on a cluster.
 pub(crate) struct ConnectionInfo<'a> {
-    /// Selects all of its servers' pods, and maybe others.
+    /// A label selector for all the servers' pods. It may match other pods too.
     pub pods: String,
-    /// A label, with the values that it has on a pod that takes writes. With none, any may.
+    /// The role label, and the values that it has on the primary's pod. Without one, any pod may
+    /// take writes.
     pub role: Option<(&'static str, &'static [&'static str])>,
-    /// The pod that its status names.
+    /// The primary's pod, according to the cluster's status.
     pub primary: Option<&'a str>,
-    /// The containers that have a client, the best first.
+    /// The containers that have a client program, in order of preference.
     pub containers: &'static [&'static str],
     /// Where the server listens in its pod.
     pub port: u64,
-    /// The ways to be an administrator, the best first.
+    /// The ways to log in as an administrator, in order of preference.
     pub logins: Vec<Login>,
     /// Whether applications have to use TLS.
     pub requires_tls: bool,
@@ -122,7 +125,7 @@ pub(crate) enum Login {
     File(&'static str),
     Secret {
         name: String,
-        /// The key of the user's name, if it has one, and the name without that.
+        /// The Secret's key for the user name, and the name to use if that key is absent.
         user: (&'static str, &'static str),
         password: String,
     },
@@ -138,27 +141,29 @@ fn instances(count: u64) -> String {
     format!("{count} instance{}", if count == 1 { "" } else { "s" })
 }
 
-/// For servers of which any replica can take over.
+/// Grades a cluster in which any replica can take over.
 fn failover(count: u64) -> Grade {
-    match count >= 2 {
-        true => (true, format!("{count} instances, with automatic failover")),
-        false => (false, format!("{}; a failover takes 2", instances(count))),
+    if count >= 2 {
+        (true, format!("{count} instances, with automatic failover"))
+    } else {
+        (false, format!("{}; a failover takes 2", instances(count)))
     }
 }
 
-/// For servers that need a majority.
+/// Grades a cluster that needs a majority of its servers.
 fn quorum(count: u64) -> Grade {
-    match count >= 3 {
-        true => (true, format!("{count} instances, so a majority outlasts the loss of one")),
-        false => (false, format!("{}; a majority that outlasts a loss takes 3", instances(count))),
+    if count >= 3 {
+        (true, format!("{count} instances, so a majority outlasts the loss of one"))
+    } else {
+        (false, format!("{}; a majority that outlasts a loss takes 3", instances(count)))
     }
 }
 
-fn never(why: &str) -> Grade {
+fn not_ha(why: &str) -> Grade {
     (false, why.to_owned())
 }
 
-/// For a proxy that all writes go through.
-fn lone(proxy: &str, pods: Option<u64>) -> Option<String> {
+/// Warns if the proxy that all writes go through has only one pod.
+fn single_proxy_warning(proxy: &str, pods: Option<u64>) -> Option<String> {
     (pods == Some(1)).then(|| format!("{proxy} has one pod, and all writes stop with it"))
 }

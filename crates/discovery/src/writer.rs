@@ -16,21 +16,21 @@ pub(crate) fn value(secret: &Value, key: &str) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok()?).ok()
 }
 
-/// A container with a client, beside a server.
-#[derive(Clone)]
-pub(crate) struct Terminal<'a> {
+/// A container in a server's pod that has the engine's client.
+pub(crate) struct ClientContainer<'a> {
     api: &'a dyn KubernetesApi,
     dialect: Dialect,
     pod: Value,
     container: &'static str,
 }
 
-impl Terminal<'_> {
+impl ClientContainer<'_> {
     pub fn pod(&self) -> &str {
         Object(&self.pod).name()
     }
 
-    /// The outer error is that nothing could be run. The inner one is the client's.
+    /// Runs statements. The outer error means that the client could not be run, and the inner error
+    /// is the client's own, without the password.
     pub async fn run(
         &self,
         account: &Account,
@@ -38,37 +38,35 @@ impl Terminal<'_> {
     ) -> Result<Result<String, String>, Error> {
         let (command, input) = self.dialect.script(account, statements);
         let output = self.api.exec(&self.pod, self.container, &command, input.as_bytes()).await?;
-        let words = Vec::from_iter(
-            account.password.redact(&output.stderr).split_whitespace().map(str::to_owned),
-        )
-        .join(" ");
+        let stderr = account.password.redact(&output.stderr);
+        let message = Vec::from_iter(stderr.split_whitespace()).join(" ");
         Ok(if output.succeeded {
             Ok(output.stdout)
         } else {
-            Err(words[..words.floor_char_boundary(400)].to_owned())
+            Err(message[..message.floor_char_boundary(400)].to_owned())
         })
     }
 
-    /// Asks as the first of these accounts that gets in.
+    /// Reads the database's state as the first of `accounts` that can log in.
     async fn inspect(
         &self,
         accounts: &[Account],
-        tenancy: &DatabaseAndOwner,
+        wanted: &DatabaseAndOwner,
     ) -> Result<(Account, DatabaseState), String> {
         let mut refusals = Vec::new();
         for account in accounts {
             match self
-                .run(account, &self.dialect.inspect(tenancy))
+                .run(account, &self.dialect.inspect(wanted))
                 .await
-                .map_err(|it| it.to_string())?
+                .map_err(|error| error.to_string())?
             {
                 Ok(answer) => {
                     return Ok((
                         account.clone(),
-                        Dialect::parse_state(&answer).map_err(|it| it.to_string())?,
+                        Dialect::parse_state(&answer).map_err(|error| error.to_string())?,
                     ));
                 }
-                Err(words) => refusals.push(words),
+                Err(message) => refusals.push(message),
             }
         }
         refusals.dedup();
@@ -76,11 +74,11 @@ impl Terminal<'_> {
     }
 }
 
-/// The server that takes writes, the way in to it, and what it has.
+/// The server that takes writes, the account that can log in to it, and the database's state there.
 pub(crate) struct Writer<'a> {
-    pub terminal: Terminal<'a>,
+    pub client: ClientContainer<'a>,
     pub administrator: Account,
-    pub tenure: DatabaseState,
+    pub state: DatabaseState,
 }
 
 async fn accounts(
@@ -88,7 +86,8 @@ async fn accounts(
     namespace: &str,
     connection: &ConnectionInfo<'_>,
 ) -> Result<Vec<Account>, Error> {
-    let (mut accounts, mut problems) = (Vec::new(), Vec::new());
+    let mut accounts = Vec::new();
+    let mut problems = Vec::new();
     for login in &connection.logins {
         match login {
             Login::Trusted(user) => {
@@ -99,7 +98,7 @@ async fn accounts(
                 match api.get(Kind::SECRET, namespace, name).await {
                     Ok(Some(secret)) if let Some(password) = value(&secret, password) => {
                         let user = value(&secret, user_key)
-                            .filter(|it| !it.is_empty())
+                            .filter(|user| !user.is_empty())
                             .unwrap_or((*usual).to_owned());
                         let account =
                             Account { user, password: Password(password), ..Account::default() };
@@ -113,28 +112,29 @@ async fn accounts(
                         problems.push(format!("Secret {namespace}/{name} has no key {password}."))
                     }
                     Ok(None) => problems.push(format!("Secret {namespace}/{name} does not exist.")),
-                    Err(words) => problems.push(words),
+                    Err(message) => problems.push(message),
                 }
             }
         }
     }
-    match accounts.is_empty() {
-        true => Err(Error::Failed(format!(
+    if accounts.is_empty() {
+        return Err(Error::Failed(format!(
             "there is no way to log in as an administrator: {}",
             problems.join(" ")
-        ))),
-        false => Ok(accounts),
+        )));
     }
+    Ok(accounts)
 }
 
-/// A role label lags a failover, so the server has the last word. And a replica may be writable to an
-/// administrator, so a pod without the label is used only if all were asked and it alone is.
+/// Finds the server that takes writes. A role label lags behind a failover, so the server itself is
+/// asked. But a replica may be writable for an administrator, so a pod without the label is used
+/// only if every pod was asked and that one alone is writable.
 pub(crate) async fn find<'a>(
     api: &'a dyn KubernetesApi,
     namespace: &str,
     connection: &ConnectionInfo<'_>,
     dialect: Dialect,
-    tenancy: &DatabaseAndOwner,
+    wanted: &DatabaseAndOwner,
 ) -> Result<Writer<'a>, Error> {
     let pods = api
         .list(
@@ -144,49 +144,66 @@ pub(crate) async fn find<'a>(
         .await?;
     let with_client = pods.into_iter().filter_map(|pod| {
         let has = |name: &&&str| {
-            Object(&pod).each("spec.containers").any(|it| it.text("name") == Some(name))
+            Object(&pod)
+                .each("spec.containers")
+                .any(|container| container.text("name") == Some(name))
         };
-        Some(Terminal { container: connection.containers.iter().find(has)?, api, dialect, pod })
+        Some(ClientContainer {
+            container: connection.containers.iter().find(has)?,
+            api,
+            dialect,
+            pod,
+        })
     });
-    let is_named = |it: &Terminal| {
+    let is_marked_primary = |client: &ClientContainer| {
         let has_role = |(label, values): (_, &[_])| {
-            Object(&it.pod).label(label).is_some_and(|it| values.contains(&it))
+            Object(&client.pod).label(label).is_some_and(|role| values.contains(&role))
         };
-        connection.role.is_none_or(has_role) || connection.primary == Some(it.pod())
+        connection.role.is_none_or(has_role) || connection.primary == Some(client.pod())
     };
-    let mut terminals: Vec<_> = with_client.collect();
-    if terminals.is_empty() {
-        let (labels, container) = (&connection.pods, connection.containers.join(" or "));
+    let mut clients: Vec<_> = with_client.collect();
+    if clients.is_empty() {
+        let labels = &connection.pods;
+        let container = connection.containers.join(" or ");
         return Err(Error::Failed(format!(
             "no pod in namespace {namespace} has the labels {labels} and a container {container}"
         )));
     }
-    terminals.sort_by_key(|it| !is_named(it));
+    clients.sort_by_key(|client| !is_marked_primary(client));
     let accounts = accounts(api, namespace, connection).await?;
-    let (mut writers, mut findings, mut is_certain) = (Vec::new(), Vec::new(), true);
-    for terminal in terminals {
-        let (pod, name) = (Object(&terminal.pod), terminal.pod().to_owned());
-        let finding = match () {
-            () if pod.has("metadata.deletionTimestamp") => "is being deleted".to_owned(),
-            () if pod.condition("Ready") != Readiness::Yes => "is not Ready".to_owned(),
-            () => match terminal.inspect(&accounts, tenancy).await {
-                Ok((administrator, tenure)) if tenure.writable && is_named(&terminal) => {
-                    return Ok(Writer { terminal, administrator, tenure });
-                }
-                Ok((administrator, tenure)) if tenure.writable => {
-                    writers.push(Writer { terminal: terminal.clone(), administrator, tenure });
-                    "takes writes, without the label of a primary".to_owned()
-                }
-                Ok(_) => "is read-only".to_owned(),
-                Err(words) => {
-                    is_certain = false;
-                    format!("could not be asked ({})", words.trim_end_matches('.'))
-                }
-            },
+    let mut writers = Vec::new();
+    let mut findings = Vec::new();
+    let mut is_certain = true;
+    for client in clients {
+        let pod = Object(&client.pod);
+        let unavailable = if pod.has("metadata.deletionTimestamp") {
+            Some("is being deleted")
+        } else {
+            (pod.condition("Ready") != Readiness::Yes).then_some("is not Ready")
         };
-        // The primary may be only about to come back.
-        is_certain &= !is_named(&terminal) || finding == "is read-only";
-        findings.push(format!("{name} {finding}"));
+        let name = client.pod().to_owned();
+        if let Some(why) = unavailable {
+            // A labelled primary that is unavailable may be about to come back.
+            is_certain &= !is_marked_primary(&client);
+            findings.push(format!("{name} {why}"));
+            continue;
+        }
+        match client.inspect(&accounts, wanted).await {
+            Ok((administrator, state)) if state.writable => {
+                let writer = Writer { client, administrator, state };
+                if is_marked_primary(&writer.client) {
+                    return Ok(writer);
+                }
+                writers.push(writer);
+                findings.push(format!("{name} takes writes, without the label of a primary"));
+            }
+            Ok(_) => findings.push(format!("{name} is read-only")),
+            Err(message) => {
+                is_certain = false;
+                findings
+                    .push(format!("{name} could not be asked ({})", message.trim_end_matches('.')));
+            }
+        }
     }
     let only = writers.pop().filter(|_| writers.is_empty() && is_certain);
     only.ok_or_else(|| {

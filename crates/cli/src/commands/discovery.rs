@@ -5,7 +5,8 @@ use std::path::Path;
 
 use quorate_api::Password;
 use quorate_discovery::{
-    Inventory, KubernetesApi, Order, Platform, Report, Stored, Wishes, choose, find_namespace,
+    Inventory, KubernetesApi, Platform, PlatformConfigMap, Preferences, ProvisionRequest, Report,
+    choose, find_namespace,
 };
 use quorate_engines::Dialect;
 use quorate_manifest::{read_dump, read_text};
@@ -37,12 +38,15 @@ async fn api(session: &Session) -> Result<(String, DiscoveryApi), Error> {
     Ok((connection.name(), DiscoveryApi::open(connection).await?))
 }
 
-async fn platform(api: &dyn KubernetesApi, namespace: Option<String>) -> Result<Stored, Error> {
+async fn platform(
+    api: &dyn KubernetesApi,
+    namespace: Option<String>,
+) -> Result<PlatformConfigMap, Error> {
     let namespace = match namespace {
         Some(given) => given,
         None => find_namespace(api, OPERATOR_NAMESPACE).await?,
     };
-    Ok(Stored::read(api, &namespace).await?)
+    Ok(PlatformConfigMap::read(api, &namespace).await?)
 }
 
 pub async fn doctor(
@@ -87,8 +91,8 @@ pub async fn init(session: &Session, arguments: Init) -> Result<(), Error> {
     let earlier = stored.platform.clone().unwrap_or_default();
     let domain = cluster_domain.as_deref().unwrap_or(earlier.domain());
     let report = Report::of(&Inventory::gather(&api, None).await, domain);
-    let wishes = Wishes { postgres, mysql, storage_class, ingress_class, gateway, redis };
-    let (next, notes) = choose(&report, &earlier, &wishes, domain)?;
+    let preferences = Preferences { postgres, mysql, storage_class, ingress_class, gateway, redis };
+    let (next, notes) = choose(&report, &earlier, &preferences, domain)?;
     notes.iter().for_each(note);
 
     let title = format!("ConfigMap {}/{} in {place}", stored.namespace, Platform::NAME);
@@ -126,13 +130,22 @@ pub async fn provision(session: &Session, arguments: Provision) -> Result<(), Er
     let namespace = session.kubernetes().await?.namespace().to_owned();
     let secret = secret.unwrap_or(format!("{application}-{}", dialect.name()));
     note(format!("Provisioning {application} in namespace {namespace} of {place}"));
-    let order = Order { application, namespace, dialect, secret, database, user, password, adopt };
+    let request = ProvisionRequest {
+        application,
+        namespace,
+        dialect,
+        secret,
+        database,
+        user,
+        password,
+        adopt,
+    };
     let stored = platform(&api, platform_namespace).await?;
-    let done = quorate_discovery::provision(&api, &stored, &order, |words| {
-        note(format!("warning: {words}"))
+    let done = quorate_discovery::provision(&api, &stored, &request, |message| {
+        note(format!("warning: {message}"))
     })
     .await?;
-    let summary = render::provisioned(&done, &order);
+    let summary = render::provisioned(&done, &request);
     match form {
         ProvisionFormat::Text => return print(summary),
         ProvisionFormat::Env => print(render::environment(&done.values))?,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quorate_discovery::{Order, Provisioned, Readiness, Report, Topic};
+use quorate_discovery::{ProvisionRequest, Provisioned, Readiness, Report, Topic};
 
 use super::{NOTHING, labelled, printable, table};
 
@@ -28,17 +28,19 @@ pub fn findings(report: &Report, place: &str) -> String {
         all: &[T],
         row: impl Fn(&T) -> [String; N],
     ) -> String {
-        let gaps = Vec::from_iter(report.gaps(topic).map(|gap| gap.resource.as_str())).join(", ");
+        let unchecked =
+            Vec::from_iter(report.unchecked(topic).map(|unchecked| unchecked.resource.as_str()))
+                .join(", ");
         let rows = || table(header, all.iter().map(|item| row(item).map(|cell| printable(&cell))));
-        match (all.is_empty(), gaps.is_empty()) {
+        match (all.is_empty(), unchecked.is_empty()) {
             (true, true) if matches!(topic, Topic::StorageClasses | Topic::IngressClasses) => {
                 format!("{title}: none.")
             }
             (true, true) => format!("{title}: none in {place}."),
-            (true, false) => format!("{title}: could not check {gaps}."),
+            (true, false) => format!("{title}: could not check {unchecked}."),
             (false, true) => format!("{title}\n{}", rows()),
             (false, false) => {
-                format!("{title}\n{}\nThere may be more: could not check {gaps}.", rows())
+                format!("{title}\n{}\nThere may be more: could not check {unchecked}.", rows())
             }
         }
     }
@@ -123,9 +125,10 @@ pub fn findings(report: &Report, place: &str) -> String {
             },
         ),
     ];
-    let mut gaps = Vec::from_iter(report.errors.iter().map(|gap| gap.message.clone()));
-    gaps.dedup();
-    for (title, lines) in [("Could not check", gaps), ("Advice", report.advice())] {
+    let mut unchecked =
+        Vec::from_iter(report.errors.iter().map(|unchecked| unchecked.message.clone()));
+    unchecked.dedup();
+    for (title, lines) in [("Could not check", unchecked), ("Advice", report.advice())] {
         parts.extend((!lines.is_empty()).then(|| {
             lines.iter().fold(title.to_owned(), |all, line| format!("{all}\n- {}", printable(line)))
         }));
@@ -136,7 +139,7 @@ pub fn findings(report: &Report, place: &str) -> String {
 /// Summarises what an application was given, without its password.
 pub fn provisioned(
     Provisioned { cluster, pod, created, values }: &Provisioned,
-    order: &Order,
+    request: &ProvisionRequest,
 ) -> String {
     let value = |key: &str| values.get(key).cloned().unwrap_or_default();
     let state = if *created { "was made" } else { "is kept" };
@@ -151,8 +154,8 @@ pub fn provisioned(
             "Secret",
             format!(
                 "{}/{}: {}",
-                order.namespace,
-                order.secret,
+                request.namespace,
+                request.secret,
                 Vec::from_iter(values.keys().cloned()).join(", ")
             ),
         ),

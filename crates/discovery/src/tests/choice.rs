@@ -1,7 +1,7 @@
 //! What `init` records, and when it asks for a flag.
 
 use super::*;
-use crate::{Error, Gap, Platform, Topic, Wishes, choose};
+use crate::{Error, Platform, Preferences, Topic, Unchecked, choose};
 
 const HA: &str = "driver.longhorn.io";
 const LOCAL: &str = "rancher.io/local-path";
@@ -26,12 +26,12 @@ fn default_since(year: u16, mut class: Value) -> Value {
     class
 }
 
-/// These, and an HA PostgreSQL cluster.
+/// A report on these objects and an HA PostgreSQL cluster.
 fn beside_shop(objects: impl IntoIterator<Item = Value>) -> Report {
-    survey(objects.into_iter().chain([postgres("data/shop", 3)]))
+    discover(objects.into_iter().chain([postgres("data/shop", 3)]))
 }
 
-/// One fit candidate for each question.
+/// One suitable candidate for each question.
 fn complete() -> Vec<Value> {
     let gateway = "spec: {gatewayClassName: edge, \
         listeners: [{allowedRoutes: {namespaces: {from: All}}}]}, \
@@ -47,31 +47,32 @@ fn complete() -> Vec<Value> {
     ]
 }
 
-fn run(report: &Report, earlier: &Platform, wishes: &Wishes) -> Result<Platform, Error> {
-    choose(report, earlier, wishes, CLUSTER_DOMAIN).map(|(next, _)| next)
+fn run(report: &Report, earlier: &Platform, preferences: &Preferences) -> Result<Platform, Error> {
+    choose(report, earlier, preferences, CLUSTER_DOMAIN).map(|(next, _)| next)
 }
 
-fn first(report: &Report, wishes: &Wishes) -> Platform {
-    run(report, &Platform::default(), wishes).expect("the choice is plain")
+fn first(report: &Report, preferences: &Preferences) -> Platform {
+    run(report, &Platform::default(), preferences).expect("the choice is plain")
 }
 
-fn assert_refused(report: &Report, wishes: &Wishes, parts: &[&str]) {
-    let answer = run(report, &Platform::default(), wishes);
-    let Err(Error::Refused(words)) = &answer else { panic!("{parts:?}: {answer:?}") };
-    assert!(parts.iter().all(|it| words.contains(it)), "{parts:?}: {words}");
+fn assert_refused(report: &Report, preferences: &Preferences, parts: &[&str]) {
+    let answer = run(report, &Platform::default(), preferences);
+    let Err(Error::Refused(message)) = &answer else { panic!("{parts:?}: {answer:?}") };
+    assert!(parts.iter().all(|part| message.contains(part)), "{parts:?}: {message}");
 }
 
-fn no_flags() -> Wishes {
-    Wishes::default()
+fn no_flags() -> Preferences {
+    Preferences::default()
 }
 
-fn postgres_flag(wish: &str) -> Wishes {
-    Wishes { postgres: Some(wish.to_owned()), ..no_flags() }
+fn postgres_flag(preferred: &str) -> Preferences {
+    Preferences { postgres: Some(preferred.to_owned()), ..no_flags() }
 }
 
-fn with_gap(topic: Topic, report: Report) -> Report {
-    let gap = Gap { topic, resource: "things.acme.test".into(), message: "forbidden".into() };
-    Report { errors: vec![gap], ..report }
+fn with_unchecked(topic: Topic, report: Report) -> Report {
+    let unchecked =
+        Unchecked { topic, resource: "things.acme.test".into(), message: "forbidden".into() };
+    Report { errors: vec![unchecked], ..report }
 }
 
 #[test]
@@ -85,7 +86,7 @@ fn ha_candidates_are_chosen_over_the_rest() {
         object(GATEWAY, "web/broken", ""),
         object(DRAGONFLY, "data/cache", "spec: {replicas: 1}"),
     ];
-    let platform = first(&survey(complete().into_iter().chain(rest)), &no_flags());
+    let platform = first(&discover(complete().into_iter().chain(rest)), &no_flags());
     for (key, value) in [
         ("postgres.operator", "cnpg"),
         ("postgres.namespace", "data"),
@@ -103,10 +104,10 @@ fn ha_candidates_are_chosen_over_the_rest() {
 }
 
 #[test]
-fn the_choices_in_a_config_map_of_format_1_stand() {
+fn the_choices_in_a_config_map_of_format_1_are_kept() {
     let stored = include_str!("../../fixtures/1/platform.json");
     let stored = Platform(serde_json::from_str(stored).unwrap());
-    let with_rival = survey(complete().into_iter().chain([postgres("data/rival", 3)]));
+    let with_rival = discover(complete().into_iter().chain([postgres("data/rival", 3)]));
     assert_eq!(run(&with_rival, &stored, &no_flags()), Ok(stored));
 }
 
@@ -133,7 +134,7 @@ fn ambiguity_names_the_flag_and_the_candidates() {
         ("--redis", two(DRAGONFLY, "spec: {replicas: 2}")),
         ("--storage-class", vec![storage("one", HA), storage("two", HA), local]),
         ("--ingress-class", vec![ingress("one"), ingress("two")]),
-        ("--ingress-class", ["one", "two"].map(|it| default_since(2024, ingress(it))).to_vec()),
+        ("--ingress-class", ["one", "two"].map(|name| default_since(2024, ingress(name))).to_vec()),
     ] {
         assert_refused(&beside_shop(objects), &no_flags(), &[flag, "one,", "two"]);
     }
@@ -141,58 +142,62 @@ fn ambiguity_names_the_flag_and_the_candidates() {
 
 #[test]
 fn no_ha_candidate_names_every_flag_that_is_needed() {
-    let report = survey([
+    let report = discover([
         postgres("data/lone", 1),
         object(STATEFUL_SET, "data/shared-mysql", ""),
         storage("disk", "ebs.csi.aws.com"),
     ]);
     assert_refused(&report, &no_flags(), &["--postgres", "--mysql", "--storage-class", "not HA"]);
-    assert_refused(&survey([]), &no_flags(), &["--postgres", "--mysql"]);
+    assert_refused(&discover([]), &no_flags(), &["--postgres", "--mysql"]);
 }
 
 #[test]
 fn flag_accepts_what_is_not_ha_with_a_warning() {
     let report = beside_shop([storage("disk", "ebs.csi.aws.com")]);
-    let wishes = Wishes { storage_class: Some("disk".into()), ..no_flags() };
-    let (next, notes) = choose(&report, &Platform::default(), &wishes, CLUSTER_DOMAIN).unwrap();
+    let preferences = Preferences { storage_class: Some("disk".into()), ..no_flags() };
+    let (next, notes) =
+        choose(&report, &Platform::default(), &preferences, CLUSTER_DOMAIN).unwrap();
     assert_eq!(next.get("storageClass"), Some("disk"));
-    assert!(notes.iter().any(|it| it.starts_with("warning: disk")), "{notes:?}");
+    assert!(notes.iter().any(|note| note.starts_with("warning: disk")), "{notes:?}");
 }
 
 #[test]
 fn flag_has_to_name_one_cluster_that_takes_writes() {
     let copy = object(CNPG, "data/copy", "spec: {instances: 3, replica: {enabled: true}}");
     let report = beside_shop([postgres("web/shop", 3), copy]);
-    for wish in ["web/shop", "cnpg/web/shop"] {
-        assert_eq!(first(&report, &postgres_flag(wish)).get("postgres.namespace"), Some("web"));
+    for preferred in ["web/shop", "cnpg/web/shop"] {
+        assert_eq!(
+            first(&report, &postgres_flag(preferred)).get("postgres.namespace"),
+            Some("web")
+        );
     }
-    for (wish, why) in [
+    for (preferred, why) in [
         ("shop", "cnpg/data/shop, cnpg/web/shop"),
         ("hop", "there is no"),
         ("copy", "read-only"),
         ("acme/web/shop", "zalando"),
     ] {
-        assert_refused(&report, &postgres_flag(wish), &["--postgres", why]);
+        assert_refused(&report, &postgres_flag(preferred), &["--postgres", why]);
     }
 }
 
 #[test]
 fn second_run_changes_nothing_even_without_the_flags() {
     let several = || beside_shop([postgres("data/other", 3), postgres("data/lone", 1)]);
-    for (report, wishes) in [
-        (survey(complete()), no_flags()),
+    for (report, preferences) in [
+        (discover(complete()), no_flags()),
         (several(), postgres_flag("other")),
         (several(), postgres_flag("lone")),
         (several(), postgres_flag("none")),
     ] {
-        let platform = first(&report, &wishes);
-        assert_eq!(run(&report, &platform, &wishes).as_ref(), Ok(&platform));
+        let platform = first(&report, &preferences);
+        assert_eq!(run(&report, &platform, &preferences).as_ref(), Ok(&platform));
         assert_eq!(run(&report, &platform, &no_flags()).as_ref(), Ok(&platform));
     }
 }
 
 #[test]
-fn newcomer_and_foreign_keys_change_nothing() {
+fn new_candidate_and_foreign_keys_change_nothing() {
     let mut platform = first(&beside_shop([]), &no_flags());
     platform.0.insert("team".into(), "payments".into());
     assert_eq!(run(&beside_shop([postgres("data/new", 5)]), &platform, &no_flags()), Ok(platform));
@@ -210,18 +215,19 @@ const TOPICS: [(Topic, &str); 5] = [
 fn what_could_not_be_checked_is_never_taken_for_none() {
     for (topic, flag) in TOPICS {
         // Even one fit candidate may have a rival that was not seen.
-        for report in [survey([]), survey(complete())] {
+        for report in [discover([]), discover(complete())] {
             let parts = [flag, "things.acme.test could not be checked"];
-            assert_refused(&with_gap(topic, report), &no_flags(), &parts);
+            assert_refused(&with_unchecked(topic, report), &no_flags(), &parts);
         }
     }
-    let blind = with_gap(Topic::Databases, survey([]));
+    let blind = with_unchecked(Topic::Databases, discover([]));
     assert_refused(&blind, &postgres_flag("shop"), &["\"shop\" was found, and things.acme.test"]);
 }
 
 #[test]
 fn earlier_choice_stays_when_it_cannot_be_checked() {
-    let platform = first(&survey(complete()), &no_flags());
-    let errors = TOPICS.iter().flat_map(|it| with_gap(it.0, survey([])).errors).collect();
-    assert_eq!(run(&Report { errors, ..survey([]) }, &platform, &no_flags()), Ok(platform));
+    let platform = first(&discover(complete()), &no_flags());
+    let errors =
+        TOPICS.iter().flat_map(|topic| with_unchecked(topic.0, discover([])).errors).collect();
+    assert_eq!(run(&Report { errors, ..discover([]) }, &platform, &no_flags()), Ok(platform));
 }

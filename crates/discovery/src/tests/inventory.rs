@@ -1,4 +1,4 @@
-//! Where the objects come from: an api's lists, or files.
+//! Where the objects come from: the API's lists, or files.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use futures::executor::block_on;
 
 use super::*;
-use crate::{Filter, Gap, Kind, KubernetesApi, Output, Topic};
+use crate::{Filter, Kind, KubernetesApi, Output, Topic, Unchecked};
 
-/// Has one CloudNativePG cluster, and can only be listed.
+/// An API with one CloudNativePG cluster, which supports only `list`.
 #[derive(Default)]
 struct Fake {
     refused: &'static [&'static str],
@@ -24,22 +24,22 @@ impl KubernetesApi for Fake {
         let list = (resource.clone(), filter.namespace.map(str::to_owned));
         self.lists.lock().expect("no list panics").push(list);
         match resource.as_str() {
-            it if self.refused.contains(&it) => Err("forbidden".to_owned()),
+            resource if self.refused.contains(&resource) => Err("forbidden".to_owned()),
             "clusters.postgresql.cnpg.io" => Ok(vec![object(CNPG, "data/shop", "")]),
             _ => Ok(Vec::new()),
         }
     }
 
     async fn get(&self, _: Kind, _: &str, _: &str) -> Result<Option<Value>, String> {
-        panic!("a survey only lists")
+        panic!("discovery only lists")
     }
 
     async fn put(&self, _: Kind, _: &Value) -> Result<(), String> {
-        panic!("a survey only lists")
+        panic!("discovery only lists")
     }
 
     async fn exec(&self, _: &Value, _: &str, _: &[String], _: &[u8]) -> Result<Output, String> {
-        panic!("a survey only lists")
+        panic!("discovery only lists")
     }
 }
 
@@ -64,14 +64,14 @@ const RESOURCES: &str = "databaseclusters.quorate.dev clusters.postgresql.cnpg.i
 fn each_kind_is_listed_exactly_once() {
     let api = Fake::default();
     let report = gather(&api, None);
-    let mut listed = Vec::from_iter(api.lists.into_inner().unwrap().into_iter().map(|it| it.0));
+    let mut listed = Vec::from_iter(api.lists.into_inner().unwrap().into_iter().map(|list| list.0));
     listed.sort();
     assert_eq!(listed, Vec::from_iter(BTreeSet::from_iter(RESOURCES.split_whitespace())));
     assert_eq!((report.databases.len(), report.errors.len()), (1, 0));
 }
 
 #[test]
-fn survey_of_one_namespace_still_looks_for_pools_in_all() {
+fn discovery_in_one_namespace_still_looks_for_pools_in_all() {
     let api = Fake::default();
     gather(&api, Some("data"));
     let lists = api.lists.into_inner().unwrap();
@@ -80,7 +80,7 @@ fn survey_of_one_namespace_still_looks_for_pools_in_all() {
 }
 
 #[test]
-fn refused_list_is_a_gap_and_hides_nothing_else() {
+fn refused_list_is_reported_and_hides_nothing_else() {
     for (refused, topic) in [
         (&["clusters.apps.kubeblocks.io"], Topic::Databases),
         (&["cephblockpools.ceph.rook.io"], Topic::StorageClasses),
@@ -89,8 +89,9 @@ fn refused_list_is_a_gap_and_hides_nothing_else() {
         (&["services"], Topic::Redis),
     ] {
         let report = gather(&Fake { refused, ..Fake::default() }, None);
-        let gap = Gap { topic, resource: refused[0].into(), message: "forbidden".into() };
-        assert_eq!((report.errors, report.databases.len()), (vec![gap], 1));
+        let unchecked =
+            Unchecked { topic, resource: refused[0].into(), message: "forbidden".into() };
+        assert_eq!((report.errors, report.databases.len()), (vec![unchecked], 1));
     }
 }
 
@@ -98,11 +99,12 @@ fn refused_list_is_a_gap_and_hides_nothing_else() {
 fn dumps_are_unpacked_and_a_later_object_replaces_an_earlier() {
     let items = [object(CNPG, "data/shop", ""), object(CNPG, "till", "")];
     let bare = json!({"metadata": {"name": "shop", "namespace": "data"}, "spec": {"instances": 3}});
-    let report = survey([
+    let report = discover([
         json!({"apiVersion": "v1", "kind": "List", "items": items}),
         json!({"apiVersion": CNPG.0, "kind": "ClusterList", "items": [bare]}),
     ]);
-    let found = Vec::from_iter(report.databases.iter().map(|it| (it.id(), it.instances)));
+    let found =
+        Vec::from_iter(report.databases.iter().map(|database| (database.id(), database.instances)));
     assert_eq!(found, [("cnpg/data/shop".into(), 3), ("cnpg/elsewhere/till".into(), 1)]);
 }
 
@@ -115,14 +117,14 @@ fn what_is_no_object_is_not_counted() {
 }
 
 #[test]
-fn an_object_of_a_known_kind_that_cannot_be_read_is_never_passed_over_in_silence() {
-    let report = survey([json!([
+fn an_object_of_a_known_kind_that_cannot_be_read_is_reported() {
+    let report = discover([json!([
         {"apiVersion": CNPG.0, "kind": "Cluster", "metadata": {"name": 2024}},
         {"apiVersion": CNPG.0, "kind": "Cluster", "metadata": {"name": "a", "namespace": 2024}},
         {"apiVersion": CNPG.0, "kind": "cluster", "metadata": {"name": "b"}},
         object(CNPG, "c", "spec: {instances: '${N}'}"),
         object(CNPG, "good", "spec: {instances: '3'}"),
     ])]);
-    assert_eq!((report.databases.len(), report.gaps(Topic::Databases).count()), (1, 4));
+    assert_eq!((report.databases.len(), report.unchecked(Topic::Databases).count()), (1, 4));
     assert!(report.errors[3].message.contains("spec.instances"));
 }

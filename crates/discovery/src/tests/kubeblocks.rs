@@ -69,7 +69,7 @@ fn components_beside_the_database_are_not_counted() {
 #[test]
 fn other_engines_are_skipped() {
     for fields in [by_topology("mongodb", "replicaset", 3), by_component("kafka-broker", 3)] {
-        assert_eq!(survey([object(KUBEBLOCKS, "data/shop", &fields)]).databases, []);
+        assert_eq!(discover([object(KUBEBLOCKS, "data/shop", &fields)]).databases, []);
     }
 }
 

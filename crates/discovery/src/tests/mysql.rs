@@ -108,8 +108,8 @@ fn lone_proxy_is_a_warning_and_no_lower_grade() {
         (PERCONA_PS, "mysql: {size: 3}, proxy: {router: {enabled: true, size: PODS}}"),
     ] {
         for (pods, warnings) in [("1", 1), ("2", 0)] {
-            let it = shop(of, &format!("spec: {{{}}}", spec.replace("PODS", pods)));
-            assert_eq!((it.ha, it.warnings.len()), (true, warnings), "{of:?} {pods}");
+            let database = shop(of, &format!("spec: {{{}}}", spec.replace("PODS", pods)));
+            assert_eq!((database.ha, database.warnings.len()), (true, warnings), "{of:?} {pods}");
         }
     }
 }
@@ -154,8 +154,9 @@ fn moco_and_percona_server_may_refuse_writes() {
 
 #[test]
 fn member_of_a_cluster_set_gets_a_warning() {
-    let it = shop(PERCONA_PS, "status: {conditions: [{type: ClusterSetMember, status: 'True'}]}");
-    assert!(it.warnings.concat().contains("ClusterSet"), "{:?}", it.warnings);
+    let database =
+        shop(PERCONA_PS, "status: {conditions: [{type: ClusterSetMember, status: 'True'}]}");
+    assert!(database.warnings.concat().contains("ClusterSet"), "{:?}", database.warnings);
 }
 
 #[test]
@@ -166,13 +167,18 @@ fn shared_mysql_is_never_ha() {
         ("spec: {replicas: 3}, status: {readyReplicas: 2}", 3, No),
         ("spec: {replicas: 0}, status: {replicas: 0}", 0, No),
     ] {
-        let it = survey([object(STATEFUL_SET, "data/shared-mysql", fields)]).databases.remove(0);
-        assert_eq!((it.instances, it.ready, it.ha), (instances, ready, false), "{fields}");
-        assert_eq!(it.rw_service, Some(in_data("shared-mysql:3306")));
+        let database =
+            discover([object(STATEFUL_SET, "data/shared-mysql", fields)]).databases.remove(0);
+        assert_eq!(
+            (database.instances, database.ready, database.ha),
+            (instances, ready, false),
+            "{fields}"
+        );
+        assert_eq!(database.rw_service, Some(in_data("shared-mysql:3306")));
     }
 }
 
 #[test]
 fn other_stateful_sets_are_no_databases() {
-    assert_eq!(survey([object(STATEFUL_SET, "data/mysql", "")]).databases, []);
+    assert_eq!(discover([object(STATEFUL_SET, "data/mysql", "")]).databases, []);
 }

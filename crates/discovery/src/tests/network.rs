@@ -13,15 +13,15 @@ fn ingress(name: &str, default: &str) -> Value {
 
 #[test]
 fn ingress_class_has_its_controller_and_its_mark() {
-    let report = survey([ingress("inner", "false"), ingress("outer", "true")]);
-    let found = report.ingress_classes.iter().map(|it| (&*it.controller, it.default));
+    let report = discover([ingress("inner", "false"), ingress("outer", "true")]);
+    let found = report.ingress_classes.iter().map(|class| (&*class.controller, class.default));
     assert_eq!(Vec::from_iter(found), [("acme.test/inner", false), ("acme.test/outer", true)]);
     assert_eq!(report.advice(), [""; 0]);
 }
 
 #[test]
 fn several_default_ingress_classes_are_reported() {
-    let advice = survey([ingress("inner", "true"), ingress("outer", "true")]).advice().concat();
+    let advice = discover([ingress("inner", "true"), ingress("outer", "true")]).advice().concat();
     assert!(advice.contains("Several ingress classes"), "{advice}");
 }
 
@@ -41,7 +41,7 @@ fn gateway_is_ready_when_programmed_and_its_class_accepted() {
         let fields =
             format!("spec: {{gatewayClassName: edge}}, {}", status("Programmed", programmed));
         let class = object(GATEWAY_CLASS, "edge", &status("Accepted", accepted));
-        let report = survey([class, object(GATEWAY, "web/front", &fields)]);
+        let report = discover([class, object(GATEWAY, "web/front", &fields)]);
         assert_eq!(report.gateways[0].ready, ready, "{accepted:?} {programmed:?}");
     }
 }
@@ -55,12 +55,12 @@ fn gateway_is_shared_only_if_a_listener_says_so() {
         ("{namespaces: {from: Selector}}", true),
     ] {
         let fields = format!("spec: {{listeners: [{{port: 80}}, {{allowedRoutes: {routes}}}]}}");
-        let report = survey([object(GATEWAY, "web/front", &fields)]);
+        let report = discover([object(GATEWAY, "web/front", &fields)]);
         assert_eq!(report.gateways[0].shared, shared, "{routes}");
     }
 }
 
 #[test]
 fn istios_gateway_is_another_resource() {
-    assert_eq!(survey([object(("networking.istio.io/v1", "Gateway"), "web/a", "")]).gateways, []);
+    assert_eq!(discover([object(("networking.istio.io/v1", "Gateway"), "web/a", "")]).gateways, []);
 }

@@ -112,15 +112,16 @@ fn stackgres_that_replicates_from_elsewhere_is_read_only() {
 
 #[test]
 fn read_only_cluster_may_be_ready() {
-    let it =
+    let database =
         shop(CNPG, "spec: {instances: 2, replica: {enabled: true}}, status: {readyInstances: 2}");
-    assert_eq!((it.ready, it.ha), (Yes, false));
-    assert!(it.reason.contains("read-only"), "{}", it.reason);
+    assert_eq!((database.ready, database.ha), (Yes, false));
+    assert!(database.reason.contains("read-only"), "{}", database.reason);
 }
 
 #[test]
 fn hibernating_or_emptied_cluster_is_stopped() {
-    let hibernation = |it| format!("metadata: {{annotations: {{cnpg.io/hibernation: '{it}'}}}}");
+    let hibernation =
+        |state| format!("metadata: {{annotations: {{cnpg.io/hibernation: '{state}'}}}}");
     for (of, fields) in [
         (CNPG, hibernation("on").as_str()),
         (ZALANDO, "spec: {numberOfInstances: 0}"),
@@ -135,7 +136,7 @@ fn hibernating_or_emptied_cluster_is_stopped() {
 fn perconas_child_is_not_a_second_database() {
     let owned = |kind| format!("metadata: {{ownerReferences: [{{kind: {kind}, name: shop}}]}}");
     let newer = ("upstream.pgv2.percona.com/v1beta1", "PostgresCluster");
-    let report = survey([
+    let report = discover([
         object(PERCONA_PG, "data/shop", ""),
         object(CRUNCHY, "data/shop", &owned("PerconaPGCluster")),
         object(newer, "data/shop", ""),

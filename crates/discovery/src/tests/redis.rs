@@ -7,8 +7,8 @@ const OPSTREE: &str = "redis.redis.opstreelabs.in/v1beta2";
 const REPLICATION: Type = (OPSTREE, "RedisReplication");
 
 fn assert_only(objects: Vec<Value>, address: &str, mode: &str, grade: Grade) {
-    let all = survey(objects.clone()).redis;
-    let found = all.iter().map(|it| (it.address.clone(), it.mode, Grade::of(it.ha)));
+    let all = discover(objects.clone()).redis;
+    let found = all.iter().map(|redis| (redis.address.clone(), redis.mode, Grade::of(redis.ha)));
     assert_eq!(Vec::from_iter(found), [(Some(in_data(address)), mode, grade)], "{objects:?}");
 }
 
@@ -54,7 +54,8 @@ fn sentinel_watches_only_the_replication_that_it_names() {
 fn dragonfly_is_ready_in_either_spelling() {
     use Readiness::{No, Unknown, Yes};
     for (phase, ready) in [("Ready", Yes), ("ready", Yes), ("Failed", No), ("null", Unknown)] {
-        let report = survey([object(DRAGONFLY, "data/kv", &format!("status: {{phase: {phase}}}"))]);
+        let report =
+            discover([object(DRAGONFLY, "data/kv", &format!("status: {{phase: {phase}}}"))]);
         assert_eq!(report.redis[0].ready, ready, "{phase}");
     }
 }
@@ -62,8 +63,8 @@ fn dragonfly_is_ready_in_either_spelling() {
 #[test]
 fn redis_enterprise_gets_no_guessed_address() {
     let of = ("app.redislabs.com/v1alpha1", "RedisEnterpriseDatabase");
-    let it = survey([object(of, "data/kv", "")]).redis.remove(0);
-    assert_eq!((it.address, it.ha), (None, false));
+    let redis = discover([object(of, "data/kv", "")]).redis.remove(0);
+    assert_eq!((redis.address, redis.ha), (None, false));
 }
 
 fn service(name: &str, labels: &str) -> Value {
@@ -103,5 +104,5 @@ fn redis_ha_is_reached_through_haproxy_or_else_sentinel() {
 
 #[test]
 fn name_alone_is_no_redis() {
-    assert_eq!(survey([service("redis", "app: blog"), service("redis-master", "")]).redis, []);
+    assert_eq!(discover([service("redis", "app: blog"), service("redis-master", "")]).redis, []);
 }

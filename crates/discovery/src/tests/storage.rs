@@ -10,17 +10,17 @@ const UNKNOWN: &str = "unknown";
 
 fn class(provisioner: &str, parameters: &str, beside: &[Value]) -> StorageClass {
     let fields = format!("provisioner: {provisioner}, parameters: {{{parameters}}}");
-    // Its name is a promise that must not count.
+    // The name suggests replication, and must not affect the grade.
     let class = object(STORAGE_CLASS, "replicated-ha", &fields);
-    survey(beside.iter().cloned().chain([class])).storage_classes.remove(0)
+    discover(beside.iter().cloned().chain([class])).storage_classes.remove(0)
 }
 
 fn assert_classes(provisioners: &[&str], beside: &[Value], rows: &[(&str, &str)]) {
     for provisioner in provisioners {
         for &(parameters, grade) in rows {
-            let it = class(provisioner, parameters, beside);
+            let graded = class(provisioner, parameters, beside);
             let expected = (grade, grade == REPLICATED);
-            assert_eq!((it.grade, it.ha), expected, "{provisioner} {parameters}");
+            assert_eq!((graded.grade, graded.ha), expected, "{provisioner} {parameters}");
         }
     }
 }
@@ -171,7 +171,7 @@ fn default_mark_is_exactly_true() {
         for value in ["true", "True", "false"] {
             let fields =
                 format!("metadata: {{annotations: {{{group}/is-default-class: '{value}'}}}}");
-            let report = survey([object(STORAGE_CLASS, "disk", &fields)]);
+            let report = discover([object(STORAGE_CLASS, "disk", &fields)]);
             assert_eq!(report.storage_classes[0].default, value == "true", "{fields}");
         }
     }

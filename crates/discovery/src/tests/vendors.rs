@@ -8,12 +8,14 @@ use crate::vendors::{VENDORS, Vendor};
 fn three_kinds_named_cluster_are_told_apart_by_group() {
     // Either vendor could read this spec.
     let fields = "spec: {instances: 2, clusterDef: mysql, componentSpecs: [{name: mysql}]}";
-    let report = survey([
+    let report = discover([
         object(CNPG, "data/a", fields),
         object(KUBEBLOCKS, "data/b", fields),
         object(("cluster.x-k8s.io/v1beta1", "Cluster"), "data/c", fields),
     ]);
-    let found = Vec::from_iter(report.databases.iter().map(|it| (it.operator, &*it.engine)));
+    let found = Vec::from_iter(
+        report.databases.iter().map(|database| (database.operator, &*database.engine)),
+    );
     assert_eq!(found, [("cnpg", "postgres"), ("kubeblocks", "mysql")]);
 }
 
@@ -32,8 +34,8 @@ fn addresses_end_in_the_given_domain() {
 
 #[test]
 fn unknown_operator_lists_the_known_ones() {
-    let words = Vendor::named("acme").err().unwrap().to_string();
-    assert!(VENDORS.iter().all(|it| words.contains(it.id)), "{words}");
+    let message = Vendor::named("acme").err().unwrap().to_string();
+    assert!(VENDORS.iter().all(|vendor| message.contains(vendor.id)), "{message}");
 }
 
 #[test]
@@ -61,12 +63,14 @@ fn quorates_clusters_are_graded_by_their_engine() {
 /// The JSON pointer of each value below this one.
 fn pointers(value: &Value) -> Vec<String> {
     let children: Vec<_> = match value {
-        Value::Object(all) => all.iter().map(|(key, it)| (key.clone(), it)).collect(),
-        Value::Array(all) => all.iter().enumerate().map(|(at, it)| (at.to_string(), it)).collect(),
+        Value::Object(all) => all.iter().map(|(key, child)| (key.clone(), child)).collect(),
+        Value::Array(all) => {
+            all.iter().enumerate().map(|(at, child)| (at.to_string(), child)).collect()
+        }
         _ => Vec::new(),
     };
     let below = |(key, child): (String, &Value)| {
-        pointers(child).into_iter().chain([String::new()]).map(move |it| format!("/{key}{it}"))
+        pointers(child).into_iter().chain([String::new()]).map(move |rest| format!("/{key}{rest}"))
     };
     children.into_iter().flat_map(below).collect()
 }
@@ -92,7 +96,7 @@ fn field_of_a_wrong_type_never_panics() {
             for value in odd.as_array().unwrap() {
                 let mut broken = sound.clone();
                 *broken.pointer_mut(&pointer).unwrap() = value.clone();
-                survey([broken]).advice();
+                discover([broken]).advice();
             }
         }
     }

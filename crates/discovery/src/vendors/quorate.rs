@@ -1,27 +1,31 @@
-//! Quorate's own clusters, read like anybody else's.
+//! Quorate's own clusters, read like any other vendor's.
 
-use quorate_api::{ClusterSpec, DatabaseCluster, Kind as Working};
+use quorate_api::{ClusterSpec, DatabaseCluster, Kind as EngineKind};
 use quorate_engines::PROFILES;
 
-use super::{ConnectionInfo, Login, Reading, Vendor, failover, never, quorum};
+use super::{ClusterInfo, ConnectionInfo, Login, Vendor, failover, not_ha, quorum};
 use crate::Kind;
 
 pub(super) const QUORATE: Vendor = Vendor {
     id: "quorate",
     kind: Kind::new("quorate.dev", DatabaseCluster::KIND, "databaseclusters"),
-    read: |it| {
-        // A spec that was refused is not the one that runs.
-        let spec =
-            it.at(if it.has("status.acceptedSpec") { "status.acceptedSpec" } else { "spec" });
-        let profile = PROFILES.iter().find(|it| Some(it.name) == spec.text("engine"))?;
-        let (name, port) = (it.name(), profile.port.into());
+    read: |cluster| {
+        // The operator may have refused the spec, and then the accepted one is what runs.
+        let spec = cluster.at(if cluster.has("status.acceptedSpec") {
+            "status.acceptedSpec"
+        } else {
+            "spec"
+        });
+        let profile = PROFILES.iter().find(|profile| Some(profile.name) == spec.text("engine"))?;
+        let name = cluster.name();
+        let port = profile.port.into();
         let count = spec.count("members").unwrap_or(ClusterSpec::of_engine("").members.into());
         let grade = match profile.kind {
-            Working::Replicated if count == 2 && spec.text("durability") == Some("required") => {
-                never("2 instances, and with durability required each commit needs both")
+            EngineKind::Replicated if count == 2 && spec.text("durability") == Some("required") => {
+                not_ha("2 instances, and with durability required each commit needs both")
             }
-            Working::Replicated | Working::Shards { .. } => failover(count),
-            Working::Group | Working::Ensemble => quorum(count),
+            EngineKind::Replicated | EngineKind::Shards { .. } => failover(count),
+            EngineKind::Group | EngineKind::Ensemble => quorum(count),
         };
         let login = Login::Secret {
             name: spec.text("adminSecretName").map_or(format!("{name}-admin"), str::to_owned),
@@ -39,13 +43,13 @@ pub(super) const QUORATE: Vendor = Vendor {
         };
         let service =
             spec.text("services.readWrite.name").map_or(format!("{name}-rw"), str::to_owned);
-        Some(Reading {
+        Some(ClusterInfo {
             stopped: spec.is("stopped").then_some("spec.stopped"),
             service: Some((service, port)),
-            ..Reading::new(
+            ..ClusterInfo::new(
                 profile.name,
                 count,
-                it.condition("Ready"),
+                cluster.condition("Ready"),
                 grade,
                 connection.by_role("quorate.dev/role", &["primary"]),
             )
