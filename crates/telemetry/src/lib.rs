@@ -1,4 +1,4 @@
-//! What the operator and the agents tell people's tools: logs, and metrics for Prometheus.
+//! The logs and the Prometheus metrics of the operator and the agents.
 
 pub mod logs;
 pub mod metrics;

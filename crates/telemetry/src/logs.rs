@@ -10,10 +10,10 @@ use tracing_subscriber::prelude::*;
 /// The variable that, with the value [`JSON`], makes each line a JSON object.
 pub const FORMAT_VARIABLE: &str = "QUORATE_LOG_FORMAT";
 
-/// See [`FORMAT_VARIABLE`].
+/// The value of [`FORMAT_VARIABLE`] that selects JSON.
 pub const JSON: &str = "json";
 
-/// The filter of a process that no person watches.
+/// The default log filter of the operator and the agents.
 pub const OF_SERVICE: &str = "warn,quorate=info";
 
 /// Whether this process logs JSON.
@@ -24,25 +24,26 @@ pub fn are_json() -> bool {
     *ASKED
 }
 
-/// Starts to log, with this filter unless `QUORATE_LOG` has one.
+/// Starts logging with the filter in `QUORATE_LOG`, or else with `default`.
 pub fn start(default: &str) {
     let asked = std::env::var("QUORATE_LOG").ok().and_then(|levels| levels.parse().ok());
     let levels: Targets = asked.or_else(|| default.parse().ok()).unwrap_or_default();
     // Reporting a failed write would panic once the terminal has gone.
     let plain = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-    let output = match are_json() {
-        true => plain.json().flatten_event(true).boxed(),
-        false => plain.with_ansi(io::stderr().is_terminal()).boxed(),
+    let output = if are_json() {
+        plain.json().flatten_event(true).boxed()
+    } else {
+        plain.with_ansi(io::stderr().is_terminal()).boxed()
     };
     tracing_subscriber::registry().with(output).with(levels).init();
 }
 
-/// Passes on a line of a server's own output.
+/// Logs a line of a database server's own output.
 pub fn relay(line: &str) {
     if are_json() {
         tracing::info!(target: "quorate_server", "{line}");
     } else {
-        // In one write, so that no other line gets into it.
+        // One write, so that no other line is interleaved with this one.
         io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
     }
 }
