@@ -1,5 +1,5 @@
-//! A stream of any length as zstd, cut into parts. Each part is checked before any of it is used,
-//! and only a few are in memory at once.
+//! Stores a stream of any length, compressed with zstd and cut into parts. Each part is checked
+//! before any of it is used, and only a few are in memory at once.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::bytes::Bytes;
 
 use crate::document::sha256;
-use crate::store::{Store, aside};
+use crate::store::{Store, spawn_request};
 use crate::{Archive, Error};
 
 const LARGEST_PART: usize = 4 << 20;
@@ -21,10 +21,10 @@ pub(crate) const PART_BYTES: usize = if cfg!(test) { 64 } else { LARGEST_PART };
 /// How many requests are under way at once.
 const IN_FLIGHT: usize = 3;
 
-/// What is read from the engine, or written to it, at once.
-const BUFFER: usize = 256 << 10;
+/// How many bytes are read from the engine, or written to it, at once.
+const BUFFER_BYTES: usize = 256 << 10;
 
-/// A count of bytes that another thread raises.
+/// Counts the bytes of a transfer, for another thread to report as progress.
 #[derive(Clone, Default)]
 pub struct Meter(Arc<AtomicU64>);
 
@@ -43,10 +43,10 @@ impl Meter {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blob {
-    /// What the keys of its parts begin with. Their numbers follow.
+    /// The prefix of its parts' keys. Each key adds the part's index.
     stem: String,
     parts: Vec<Part>,
-    /// Its length before compression.
+    /// The stream's length before compression.
     pub plain_bytes: u64,
 }
 
@@ -67,7 +67,7 @@ fn key(stem: &str, index: usize) -> String {
 }
 
 impl Blob {
-    /// The bytes that it takes in the store.
+    /// The blob's size in the store, in bytes.
     pub fn size(&self) -> u64 {
         self.parts.iter().map(|part| part.bytes).fold(0, u64::saturating_add)
     }
@@ -79,23 +79,26 @@ impl Blob {
 }
 
 /// Cuts what is written into parts.
-struct Cutter(Vec<u8>, mpsc::Sender<Vec<u8>>);
+struct PartWriter {
+    current: Vec<u8>,
+    parts: mpsc::Sender<Vec<u8>>,
+}
 
-impl Cutter {
-    fn cut(&mut self) -> io::Result<()> {
-        let part = std::mem::take(&mut self.0);
-        self.1.blocking_send(part).map_err(|_| io::ErrorKind::BrokenPipe.into())
+impl PartWriter {
+    fn send_part(&mut self) -> io::Result<()> {
+        let part = std::mem::take(&mut self.current);
+        self.parts.blocking_send(part).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 
-impl Write for Cutter {
+impl Write for PartWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() == PART_BYTES {
-            self.cut()?;
+        if self.current.len() == PART_BYTES {
+            self.send_part()?;
         }
-        let room = PART_BYTES - self.0.len();
-        self.0.reserve_exact(room);
-        self.0.write(&bytes[..bytes.len().min(room)])
+        let room = PART_BYTES - self.current.len();
+        self.current.reserve_exact(room);
+        self.current.write(&bytes[..bytes.len().min(room)])
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -104,16 +107,18 @@ impl Write for Cutter {
 }
 
 fn compress(mut input: impl Read, parts: mpsc::Sender<Vec<u8>>, meter: &Meter) -> io::Result<u64> {
-    let mut encoder =
-        zstd::Encoder::new(Cutter(Vec::new(), parts), zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    let mut encoder = zstd::Encoder::new(
+        PartWriter { current: Vec::new(), parts },
+        zstd::DEFAULT_COMPRESSION_LEVEL,
+    )?;
     // Compressing is the slowest step, so its thread does nothing else. Small jobs save memory.
     encoder.multithread(1)?;
     encoder.set_parameter(zstd::stream::raw::CParameter::JobSize(2 << 20))?;
-    let (mut buffer, mut total) = (vec![0; BUFFER], 0);
+    let (mut buffer, mut total) = (vec![0; BUFFER_BYTES], 0);
     loop {
         let length = input.read(&mut buffer)?;
         if length == 0 {
-            return encoder.finish()?.cut().map(|()| total);
+            return encoder.finish()?.send_part().map(|()| total);
         }
         encoder.write_all(&buffer[..length])?;
         meter.add(length);
@@ -122,19 +127,22 @@ fn compress(mut input: impl Read, parts: mpsc::Sender<Vec<u8>>, meter: &Meter) -
 }
 
 /// Joins parts that have been checked.
-struct Joiner(Bytes, mpsc::Receiver<Bytes>);
+struct PartReader {
+    current: Bytes,
+    parts: mpsc::Receiver<Bytes>,
+}
 
-impl Read for Joiner {
+impl Read for PartReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.0.is_empty() {
-            self.0 = self.1.blocking_recv().unwrap_or_default();
+        if self.current.is_empty() {
+            self.current = self.parts.blocking_recv().unwrap_or_default();
         }
-        (&*self.0.split_to(buffer.len().min(self.0.len()))).read(buffer)
+        (&*self.current.split_to(buffer.len().min(self.current.len()))).read(buffer)
     }
 }
 
 impl Store {
-    /// Stores all of the input. It counts for nothing until a manifest names it.
+    /// Stores all of the input. Readers ignore the parts until a manifest names them.
     pub(crate) async fn upload(
         &self,
         stem: String,
@@ -146,7 +154,7 @@ impl Store {
         let uploads = stream::poll_fn(move |context| receiver.poll_recv(context)).enumerate();
         let uploads = uploads.map(|(index, bytes)| {
             let (store, key) = (self.clone(), key(&stem, index));
-            aside(async move {
+            spawn_request(async move {
                 let part = Part { bytes: bytes.len() as u64, sha256: sha256(&bytes) };
                 store.put(&key, bytes).await.map(|()| part)
             })
@@ -155,7 +163,7 @@ impl Store {
         Ok(Blob { stem, parts, plain_bytes: compressor.await.map_err(io::Error::from)?? })
     }
 
-    async fn part(self, key: String, part: Part) -> Result<Bytes, Error> {
+    async fn download_part(self, key: String, part: Part) -> Result<Bytes, Error> {
         let name = self.name(&key);
         match self.get(&key, part.bytes.min(LARGEST_PART as u64)).await? {
             None => Err(Error::Missing(name)),
@@ -178,14 +186,16 @@ impl Archive {
     ) -> Result<(), Error> {
         let all = blobs.iter().flat_map(|blob| blob.objects().zip(&blob.parts));
         let Some(largest) = all.clone().map(|(_, part)| part.bytes).max() else { return Ok(()) };
-        // Logs are many and small, so their time goes into waiting for answers.
+        // Logs are many and small, so latency limits them more than bandwidth does.
         let in_flight = if largest < PART_BYTES as u64 / 8 { IN_FLIGHT * 8 } else { IN_FLIGHT };
         let (sender, receiver) = mpsc::channel(1);
         let decompressor = spawn_blocking(move || {
-            let input = zstd::Decoder::new(Joiner(Bytes::new(), receiver))?;
-            io::copy(&mut io::BufReader::with_capacity(BUFFER, input), &mut output)
+            let input = zstd::Decoder::new(PartReader { current: Bytes::new(), parts: receiver })?;
+            io::copy(&mut io::BufReader::with_capacity(BUFFER_BYTES, input), &mut output)
         });
-        let requests = all.map(|((key, _), part)| aside(self.0.clone().part(key, part.clone())));
+        let requests = all.map(|((key, _), part)| {
+            spawn_request(self.store.clone().download_part(key, part.clone()))
+        });
         let mut parts = stream::iter(requests).buffered(in_flight);
         while let Some(bytes) = parts.try_next().await? {
             meter.add(bytes.len());

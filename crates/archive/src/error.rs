@@ -7,29 +7,29 @@ use quorate_protocol::TaskError;
 /// Why an archive cannot be used. No text here holds a credential.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The destination or its credentials make no sense.
+    /// The destination or its credentials are invalid.
     #[error("cannot open {0}: {1}")]
     Open(String, String),
-    /// The store does not take the credentials.
+    /// The store refuses the credentials.
     #[error("access to {0} is denied: the credentials are wrong, or lack the right ({1})")]
     Denied(String, String),
     /// The store failed, or did not answer.
     #[error("cannot use {0}: {1}")]
     Unavailable(String, String),
-    /// Nothing is there.
+    /// There is no archive at the URL.
     #[error("there is no archive at {0}")]
     Absent(String),
-    /// Another cluster writes into it.
+    /// Another cluster owns the archive.
     #[error(
         "{url} is the archive of another cluster, which was named {cluster}; give this one a path of its own"
     )]
     Foreign {
-        /// The archive.
+        /// The archive's URL.
         url: String,
-        /// That cluster.
+        /// The name of the cluster that owns the archive.
         cluster: String,
     },
-    /// Something else is there.
+    /// The path holds other files, or lies inside another archive.
     #[error("{0} cannot become an archive: {1}; choose another path")]
     Occupied(String, String),
     /// An object that should be there is not.
@@ -38,11 +38,11 @@ pub enum Error {
     /// An object is shorter than it was written.
     #[error("{name} is truncated: it has {found} of {written} bytes")]
     Truncated {
-        /// The object.
+        /// The object's URL.
         name: String,
-        /// Its size.
+        /// The object's size in the store.
         found: u64,
-        /// Its size in the manifest.
+        /// The object's size according to the manifest.
         written: u64,
     },
     /// An object is not as it was written.
@@ -51,10 +51,10 @@ pub enum Error {
     /// A manifest cannot be read.
     #[error("{0} is truncated or altered: {1}")]
     Unreadable(String, String),
-    /// A later release wrote it.
+    /// A later release wrote the document.
     #[error("{0} has format {1}, which is newer than this build reads; use a newer Quorate")]
     Newer(String, u64),
-    /// What is asked for cannot be had from it.
+    /// The archive cannot restore what is asked for.
     #[error("{0}")]
     Unrestorable(String),
     /// The stream to or from the engine broke.
@@ -64,7 +64,7 @@ pub enum Error {
 
 impl From<Error> for TaskError {
     fn from(error: Error) -> Self {
-        let lasting = !matches!(error, Error::Unavailable(..) | Error::Stream(_));
-        Self { message: error.to_string(), is_permanent: lasting }
+        let is_permanent = !matches!(error, Error::Unavailable(..) | Error::Stream(_));
+        Self { message: error.to_string(), is_permanent }
     }
 }

@@ -1,5 +1,6 @@
-//! The chain of logs. Each says what it adds, so a restore can tell that none is missing, whoever
-//! wrote them and whatever a failover dropped.
+//! The chain of archived logs: pieces of binary log or WAL. Each manifest says which writes its log
+//! adds. So a restore can tell that none is missing, whichever primary wrote them and whatever a
+//! failover dropped.
 
 use std::io::Read;
 
@@ -8,74 +9,73 @@ use quorate_api::History;
 use serde::{Deserialize, Serialize};
 
 use crate::blob::{PART_BYTES, split_key};
+use crate::layout::{HEAD, LOG_DATA, LOG_MANIFESTS};
 use crate::store::Entry;
 use crate::{Archive, Blob, Error, Meter};
-
-pub(crate) const MANIFESTS: &str = "logs";
-pub(crate) const DATA: &str = "log-data";
-const HEAD: &str = "head.json";
 
 /// A log's manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Log {
-    /// That of the primary that wrote it.
+    /// The epoch of the primary that wrote the log.
     pub epoch: u64,
-    /// That primary took no write before this.
+    /// When that primary's term began. It took no write before then.
     pub since: Timestamp,
-    /// One more than that of the log before it.
+    /// The log's place in the chain: one more than the previous log's.
     pub number: u64,
-    /// Every write that was acknowledged before this is in `holds`.
+    /// The time that the log reaches. Every write that was acknowledged before it is in `holds`.
     pub until: Timestamp,
-    /// All that the primary held.
+    /// The primary's whole history.
     pub holds: History,
-    /// The part that is in this log.
+    /// The part of `holds` that is in this log.
     pub adds: History,
-    /// The part that is in no log, or in none since a gap.
+    /// The part of `holds` that cannot be replayed: it is from before the first log or the last
+    /// gap.
     pub floor: History,
-    /// When the logs began again after that gap.
+    /// When archiving resumed after the last gap.
     pub resumed_at: Option<Timestamp>,
-    /// What the engine wrote.
+    /// The stream that the engine wrote.
     pub data: Blob,
 }
 
-/// A primary's time in office.
+/// One member's time as primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term {
-    /// Its epoch.
+    /// The epoch of the term.
     pub epoch: u64,
-    /// When it was chosen.
+    /// When the member was chosen as primary.
     pub since: Timestamp,
 }
 
-/// What a log's key says of it. Keys sort in the order of the chain.
+/// The parts of a log's key. Keys sort in the order of the chain.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Name {
+pub(crate) struct LogName {
     pub epoch: u64,
     pub number: u64,
     pub until: Timestamp,
 }
 
-impl Name {
-    /// Its key in that folder, without an ending.
+impl LogName {
+    /// The log's key in `folder`, without an extension.
     pub fn stem(&self, folder: &str) -> String {
         let time = self.until.strftime("%Y%m%dT%H%M%S%.3fZ");
         format!("{folder}/{:010}-{:012}-{time}", self.epoch, self.number)
     }
 
     pub fn key(&self) -> String {
-        format!("{}.json", self.stem(MANIFESTS))
+        format!("{}.json", self.stem(LOG_MANIFESTS))
     }
 
-    fn of(stem: &str) -> Option<Self> {
-        let mut words = stem.split_once('/')?.1.splitn(3, '-');
-        let (epoch, number) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-        Some(Self { epoch, number, until: words.next()?.parse().ok()? })
+    fn parse(stem: &str) -> Option<Self> {
+        let mut fields = stem.split_once('/')?.1.splitn(3, '-');
+        let (epoch, number) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        Some(Self { epoch, number, until: fields.next()?.parse().ok()? })
     }
 }
 
 impl Log {
-    /// The log after `last`, with no data yet. `until` was taken before `holds` was read.
+    /// The log that follows `last`, with no data yet. The caller must take `until` before it reads
+    /// `holds`.
     pub fn after(last: Option<&Self>, term: Term, until: Timestamp, holds: History) -> Self {
         let Term { epoch, since } = term;
         let known = last.map_or(&holds, |last| &last.holds);
@@ -92,17 +92,19 @@ impl Log {
         }
     }
 
-    /// The same, if what it should add is gone. Only a new backup leads on from here.
+    /// Turns this log into the mark of a gap, because the writes that it should add are gone.
+    /// Restoring any later time then takes a new backup.
     pub fn after_gap(self) -> Self {
         let (floor, resumed_at) = (self.holds.clone(), Some(self.until));
         Self { adds: History::default(), data: Blob::default(), floor, resumed_at, ..self }
     }
 
-    pub(crate) fn name(&self) -> Name {
-        Name { epoch: self.epoch, number: self.number, until: self.until }
+    pub(crate) fn name(&self) -> LogName {
+        LogName { epoch: self.epoch, number: self.number, until: self.until }
     }
 }
 
+/// The contents of `head.json`.
 #[derive(Serialize, Deserialize)]
 struct Head {
     log: String,
@@ -114,57 +116,63 @@ struct Head {
 pub struct Tip {
     /// The last log.
     pub log: Log,
-    /// Until when nothing followed it.
+    /// The time until which no write followed the last log.
     pub until: Timestamp,
 }
 
 impl Archive {
-    pub(crate) async fn log_names(&self, after: Option<&str>) -> Result<Vec<Name>, Error> {
-        let mut names =
-            self.0.pick(MANIFESTS, after, |it| Name::of(it.key.strip_suffix(".json")?)).await?;
+    pub(crate) async fn log_names(&self, after: Option<&str>) -> Result<Vec<LogName>, Error> {
+        let mut names = self
+            .store
+            .list_filtered(LOG_MANIFESTS, after, |entry| {
+                LogName::parse(entry.key.strip_suffix(".json")?)
+            })
+            .await?;
         names.sort_unstable();
         Ok(names)
     }
 
-    /// What no restore can take from the logs: all up to the last one that is gone.
+    /// The writes that no restore can replay: all up to the newest log that is missing or
+    /// incomplete.
     pub async fn floor(&self) -> Result<History, Error> {
         let names = self.log_names(None).await?;
         let part = |entry: Entry| {
             let (stem, index) = split_key(&entry.key)?;
-            Some((Name::of(stem)?, index, entry.bytes))
+            Some((LogName::parse(stem)?, index, entry.bytes))
         };
-        let mut parts = self.0.pick(DATA, None, part).await?;
+        let mut parts = self.store.list_filtered(LOG_DATA, None, part).await?;
         parts.sort_unstable();
-        for (at, name) in names.iter().enumerate().rev() {
-            let own = &parts[parts.partition_point(|(of, ..)| of < name)..];
-            let own = &own[..own.partition_point(|(of, ..)| of == name)];
-            // There is a log for every few seconds, so only doubtful ones have their manifest read.
-            // A full last part may have had another after it.
-            let looks_whole = own.last().is_some_and(|&(_, index, bytes)| {
-                index + 1 == own.len() && (1..PART_BYTES as u64).contains(&bytes)
+        for (index, name) in names.iter().enumerate().rev() {
+            let own_parts = &parts[parts.partition_point(|(log, ..)| log < name)..];
+            let own_parts = &own_parts[..own_parts.partition_point(|(log, ..)| log == name)];
+            // There is a log for every few seconds, so a manifest is read only if the listing
+            // leaves doubt. If the last listed part is full, another may have followed it.
+            let looks_complete = own_parts.last().is_some_and(|&(_, last_index, bytes)| {
+                last_index + 1 == own_parts.len() && (1..PART_BYTES as u64).contains(&bytes)
             });
-            let before = names[..at].last();
-            let follows = before.filter(|before| name.number <= before.number.saturating_add(1));
-            if looks_whole && follows.is_some_and(|before| before.epoch == name.epoch) {
+            let previous = names[..index].last();
+            let predecessor =
+                previous.filter(|previous| name.number <= previous.number.saturating_add(1));
+            if looks_complete && predecessor.is_some_and(|before| before.epoch == name.epoch) {
                 continue;
             }
-            let log = match self.0.read::<Log>(&name.key()).await {
-                // A later log may have been written in its place.
-                Err(Error::Altered(_) | Error::Unreadable(..)) if follows.is_some() => None,
+            let log = match self.store.read::<Log>(&name.key()).await {
+                // The primary may have archived the same writes again in a later log.
+                Err(Error::Altered(_) | Error::Unreadable(..)) if predecessor.is_some() => None,
                 log => log?,
             };
-            // One that is gone has just expired.
+            // A manifest that was listed and is now gone has just expired.
             let Some(log) = log else { continue };
-            let stored: u64 = own.iter().map(|(.., bytes)| bytes).sum();
+            let stored: u64 = own_parts.iter().map(|(.., bytes)| bytes).sum();
             if stored < log.data.size() {
                 return Ok(log.holds);
             }
             let earlier = log.holds.without(&log.adds);
-            let Some(before) = follows else { return Ok(earlier) };
-            // A deposed primary's late log has the number of its successor's first, and would pass
-            // for that one if it were gone.
+            let Some(before) = predecessor else { return Ok(earlier) };
+            // A deposed primary's late log has the same number as its successor's first log. If
+            // that one is gone, the numbers show no gap, so the histories are compared.
             if before.epoch != name.epoch
-                && let Ok(Some(before)) = self.0.read::<Log>(&before.key()).await
+                && let Ok(Some(before)) = self.store.read::<Log>(&before.key()).await
                 && !before.holds.contains(&earlier.writes())
             {
                 return Ok(earlier);
@@ -173,21 +181,23 @@ impl Archive {
         Ok(History::default())
     }
 
-    /// The end of the chain, if there are logs. It fails if the last that was written is gone.
+    /// The end of the chain, if there are logs. This fails if the last log that was written is
+    /// gone.
     pub async fn tip(&self) -> Result<Option<Tip>, Error> {
-        let head: Option<Head> = self.0.read(HEAD).await?;
+        let head: Option<Head> = self.store.read(HEAD).await?;
         let later = self.log_names(head.as_ref().map(|head| &*head.log)).await?;
         let (key, until) = match (later.last(), head) {
             (Some(name), _) => (name.key(), name.until),
             (None, Some(head)) => (head.log, head.until),
             (None, None) => return Ok(None),
         };
-        let log = self.0.read(&key).await?;
-        let log = log.ok_or_else(|| Error::Missing(format!("the log {}", self.0.name(&key))))?;
+        let log = self.store.read(&key).await?;
+        let log =
+            log.ok_or_else(|| Error::Missing(format!("the log {}", self.store.name(&key))))?;
         Ok(Some(Tip { log, until }))
     }
 
-    /// The last log that can be read. A primary goes on from it, and so mends a damaged end.
+    /// The last log that can be read. A primary continues from it, which repairs a damaged end.
     pub async fn last_log(&self) -> Result<Option<Log>, Error> {
         let is_damage = |error: &_| {
             matches!(error, Error::Missing(_) | Error::Altered(_) | Error::Unreadable(..))
@@ -197,7 +207,7 @@ impl Archive {
             tip => return Ok(tip?.map(|tip| tip.log)),
         }
         for name in self.log_names(None).await?.iter().rev() {
-            match self.0.require::<Log>(&name.key()).await {
+            match self.store.require::<Log>(&name.key()).await {
                 Err(error) if is_damage(&error) => {}
                 log => return log.map(Some),
             }
@@ -211,16 +221,16 @@ impl Archive {
         log: &Log,
         input: impl Read + Send + 'static,
     ) -> Result<Blob, Error> {
-        self.0.upload(log.name().stem(DATA), input, Meter::default()).await
+        self.store.upload(log.name().stem(LOG_DATA), input, Meter::default()).await
     }
 
     /// Writes a log's manifest.
     pub async fn complete_log(&self, log: &Log) -> Result<(), Error> {
-        self.0.write(&log.name().key(), log).await
+        self.store.write(&log.name().key(), log).await
     }
 
-    /// Says that nothing has followed the last log until then.
+    /// Records that no write has followed the last log until `tip.until`.
     pub async fn write_head(&self, tip: &Tip) -> Result<(), Error> {
-        self.0.write(HEAD, &Head { log: tip.log.name().key(), until: tip.until }).await
+        self.store.write(HEAD, &Head { log: tip.log.name().key(), until: tip.until }).await
     }
 }

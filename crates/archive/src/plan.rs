@@ -1,14 +1,14 @@
-//! Which backup and which logs lead to what is asked for.
+//! Chooses the backup and the logs for a restore.
 
 use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use quorate_api::History;
 
-use crate::logs::Name;
+use crate::logs::LogName;
 use crate::{Archive, Backup, Blob, Error, Listed, Log, Tip};
 
-/// What is to be restored. With neither a backup nor a time, it is all that there is.
+/// What to restore. With neither a backup nor a time, it is the latest state in the archive.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RestorePoint<'a> {
     /// A backup's name or ID.
@@ -17,16 +17,16 @@ pub struct RestorePoint<'a> {
     pub time: Option<Timestamp>,
 }
 
-/// All that a restore takes.
+/// The backup and the logs that a restore needs.
 #[derive(Debug)]
 pub struct Plan {
-    /// What it starts from.
+    /// The backup that the restore starts from.
     pub backup: Backup,
-    /// The logs after that, oldest first. They may have more than is wanted.
+    /// The logs after the backup, oldest first. They may hold more writes than are wanted.
     pub logs: Vec<Blob>,
-    /// What the logs lead up to. It is empty if there are none.
+    /// The history that the logs lead up to. It is empty if there are no logs.
     pub holds: History,
-    /// The time that the data then stands at, if the logs vouch for one.
+    /// The time that the restored data corresponds to, if the logs show one.
     pub reaches: Option<Timestamp>,
 }
 
@@ -36,7 +36,7 @@ impl Plan {
         self.logs.iter().map(Blob::size).fold(self.backup.size(), u64::saturating_add)
     }
 
-    /// What it restores, in words.
+    /// Describes what the plan restores, for a message.
     pub fn describe(&self) -> String {
         let Backup { name, started_at, .. } = &self.backup;
         let logs = if self.logs.is_empty() { "" } else { " and the logs after it" };
@@ -46,7 +46,7 @@ impl Plan {
         }
     }
 
-    /// Refuses data that such a server would not open.
+    /// Fails unless the backup is of this engine and release series.
     pub fn check_engine(&self, engine: &str, series: &str) -> Result<(), Error> {
         let Backup { name, engine: own, cluster_template, .. } = &self.backup;
         if (own.as_str(), cluster_template.series.as_str()) == (engine, series) {
@@ -59,14 +59,16 @@ impl Plan {
     }
 }
 
-/// Whether one follows from the other. A failover may have dropped a write that only one of them has.
-fn is_in_line(backup: &Backup, log: &Log) -> bool {
+/// Whether a backup and a log are on the same branch of history. They are not if a failover dropped
+/// a write that only one of them has.
+fn is_on_same_branch(backup: &Backup, log: &Log) -> bool {
     let (of_backup, of_log) = (backup.at_most.writes(), log.holds.writes());
     of_log.contains(&of_backup) || (log.until <= backup.finished_at && of_backup.contains(&of_log))
 }
 
-/// The latest span in which every time can be restored. Without logs it is that of the backups, and
-/// only their own times can be. `floor` is that of [`Archive::floor`].
+/// The latest span in which every time can be restored. Without logs, it runs from the first backup
+/// to the last, and only the backups' own times can be restored. `floor` comes from
+/// [`Archive::floor`].
 pub fn range(
     backups: &[Listed],
     tip: Option<&Tip>,
@@ -77,52 +79,53 @@ pub fn range(
         return times.clone().min().zip(times.max());
     };
     let floor = floor.shared_with(&log.holds).union(&log.floor).writes();
-    // A restore starts from the newest backup before its time. So one that is damaged, or lacks what
-    // the logs lack too, ends the span that the backups before it began.
+    // A restore starts from the newest backup before its time. So the span cannot reach back past a
+    // backup that is damaged, or that lacks writes which the logs lack too.
     let usable = (backups.iter().rev())
         .map_while(|listed| listed.whole().filter(|backup| backup.at_least.contains(&floor)));
-    let in_line = usable.filter(|backup| is_in_line(backup, log));
-    let first = in_line.map(|backup| backup.finished_at).min()?;
+    let on_branch = usable.filter(|backup| is_on_same_branch(backup, log));
+    let first = on_branch.map(|backup| backup.finished_at).min()?;
     // A backup that is newer than the logs does not make the times before it restorable.
     Some((first, first.max(*until)))
 }
 
 impl Archive {
-    /// Finds all that a restore needs, or says what is wrong. It fetches only manifests.
+    /// Finds everything that a restore needs, or says what is wrong. This reads only manifests.
     pub async fn plan(&self, point: RestorePoint<'_>) -> Result<Plan, Error> {
         self.owner().await?;
         let mut all = self.backups().await?;
-        let url = self.0.url();
+        let url = self.store.url();
         let refuse = |why: String| Err(Error::Unrestorable(why));
         if let Some(name) = point.backup {
-            // A manifest that cannot be read has its name in its ID.
-            all.retain(|it| match &it.backup {
-                Some(backup) => backup.name == name || it.id.eq_ignore_ascii_case(name),
-                None => it.id.contains(name),
+            // If a manifest cannot be read, the backup's name is still part of its ID.
+            all.retain(|listed| match &listed.backup {
+                Some(backup) => backup.name == name || listed.id.eq_ignore_ascii_case(name),
+                None => listed.id.contains(name),
             });
         }
         if all.is_empty() {
-            let which = point.backup.map_or("complete backup".into(), |it| format!("backup {it}"));
+            let which =
+                point.backup.map_or("complete backup".into(), |name| format!("backup {name}"));
             return refuse(format!("there is no {which} in {url}"));
         }
-        let is_alone = point.backup.is_some() && point.time.is_none();
-        let found = OptionFuture::from(point.time.map(|time| self.log_at(time))).await;
-        let found = found.transpose()?.flatten();
-        let vouched = found.as_ref().map(|log| log.until);
-        let (end, until) = match found {
+        let is_backup_only = point.backup.is_some() && point.time.is_none();
+        let log_at_time = OptionFuture::from(point.time.map(|time| self.log_at(time))).await;
+        let log_at_time = log_at_time.transpose()?.flatten();
+        let log_until = log_at_time.as_ref().map(|log| log.until);
+        let (end, until) = match log_at_time {
             Some(log) => (Some(log), point.time),
-            None if is_alone => (None, None),
+            None if is_backup_only => (None, None),
             None => self.tip().await?.map(|tip| (tip.log, tip.until)).unzip(),
         };
-        let finished = || all.iter().filter_map(|it| Some(it.backup.as_ref()?.finished_at));
+        let finished = || all.iter().filter_map(|listed| Some(listed.backup.as_ref()?.finished_at));
         if let Some((time, first)) = point.time.zip(finished().min()) {
-            let is_a_backups = finished().any(|it| it == time);
+            let is_time_of_backup = finished().any(|finished| finished == time);
             let why = match until {
                 _ if time < first => Some(match point.backup {
                     Some(name) => format!("with backup {name}, the earliest is {first}"),
                     None => format!("the earliest is {first}"),
                 }),
-                _ if is_a_backups => None,
+                _ if is_time_of_backup => None,
                 Some(last) if time > last => Some(format!("its logs reach only to {last}")),
                 Some(_) => None,
                 None => Some("it has no logs, so name a backup instead".to_owned()),
@@ -133,10 +136,11 @@ impl Archive {
         }
         let fits = |backup: &Backup| {
             point.time.is_none_or(|time| backup.finished_at <= time)
-                && end.as_ref().is_none_or(|log| is_in_line(backup, log))
+                && end.as_ref().is_none_or(|log| is_on_same_branch(backup, log))
         };
-        // A damaged one is not passed over in silence: the user can name another.
-        let chosen = all.into_iter().rfind(|it| it.backup.as_ref().is_none_or(fits));
+        // A damaged backup fails the restore and is not skipped in silence. The user can name
+        // another.
+        let chosen = all.into_iter().rfind(|listed| listed.backup.as_ref().is_none_or(fits));
         let backup = match chosen {
             Some(Listed { damage: Some(damage), .. }) => return Err(damage),
             Some(Listed { backup: Some(backup), .. }) => backup,
@@ -147,8 +151,9 @@ impl Archive {
                 ));
             }
         };
-        let reaches = until.map(|it| point.time.unwrap_or(it).min(vouched.unwrap_or(it)));
-        let reaches = reaches.filter(|it| *it >= backup.finished_at);
+        let reaches =
+            until.map(|until| point.time.unwrap_or(until).min(log_until.unwrap_or(until)));
+        let reaches = reaches.filter(|reached| *reached >= backup.finished_at);
         let logs = match &end {
             Some(end) => self.logs_between(&backup, end).await?,
             None => Vec::new(),
@@ -157,22 +162,25 @@ impl Archive {
         Ok(Plan { backup, logs, holds, reaches })
     }
 
-    /// The log that ends a restore to that time. It is in the line of whoever was the primary then.
+    /// The last log of a restore to `time`. It is on the branch of the member that was primary
+    /// then.
     async fn log_at(&self, time: Timestamp) -> Result<Option<Log>, Error> {
         let names = self.log_names(None).await?;
-        let read = async |name: &Name| self.0.require::<Log>(&name.key()).await;
-        for (at, name) in names.iter().enumerate().filter(|(_, it)| it.until >= time) {
-            // A deposed primary may not have known yet that its successor took writes.
-            let successor = names[at..].iter().find(|it| it.epoch > name.epoch);
+        let read = async |name: &LogName| self.store.require::<Log>(&name.key()).await;
+        for (index, name) in names.iter().enumerate().filter(|(_, name)| name.until >= time) {
+            // Skip the log of a deposed primary that did not know yet that its successor took
+            // writes.
+            let successor = names[index..].iter().find(|later| later.epoch > name.epoch);
             if let Some(successor) = successor
                 && read(successor).await?.since <= time
             {
                 continue;
             }
             let log = read(name).await?;
-            // What a failover dropped later was still there.
+            // The time is before a failover, so the restore includes writes that the failover
+            // dropped.
             if let Some(before) =
-                names[..at].last().filter(|it| it.epoch < log.epoch && time < log.since)
+                names[..index].last().filter(|name| name.epoch < log.epoch && time < log.since)
             {
                 let before = read(before).await?;
                 if !log.holds.contains(&before.holds.writes()) {
@@ -184,25 +192,26 @@ impl Archive {
         Ok(None)
     }
 
-    /// Walks back from the end until nothing is lacking.
+    /// The logs that lead from `backup` to `end`, found by walking back until no write is lacking.
     async fn logs_between(&self, backup: &Backup, end: &Log) -> Result<Vec<Blob>, Error> {
         let mut lacking = end.holds.writes().without(&backup.at_least);
         let mut names = self.log_names(None).await?;
         names.retain(|name| *name <= end.name());
-        let read = |name: Name| async move { self.0.require::<Log>(&name.key()).await };
+        let read = |name: LogName| async move { self.store.require::<Log>(&name.key()).await };
         let mut damage = None;
         let mut earlier = stream::iter(names.into_iter().rev()).map(read).buffered(16);
         let (mut logs, mut later) = (Vec::new(), end.name());
         while !lacking.is_empty() {
             let log = match earlier.next().await.transpose() {
-                // A later log may have been written in its place.
+                // The primary may have archived the same writes again in a later log.
                 Err(error @ (Error::Altered(_) | Error::Unreadable(..))) => {
                     damage = Some(error);
                     continue;
                 }
                 log => log?,
             };
-            // What this log did not hold yet, no earlier one has.
+            // If the primary did not hold a lacking write yet, no earlier log has that write
+            // either.
             let Some(log) = log.filter(|log| log.holds.contains(&lacking)) else {
                 return Err(damage.unwrap_or_else(|| self.missing_log(backup, &later)));
             };
@@ -216,11 +225,11 @@ impl Archive {
         Ok(logs)
     }
 
-    fn missing_log(&self, backup: &Backup, before: &Name) -> Error {
+    fn missing_log(&self, backup: &Backup, before: &LogName) -> Error {
         Error::Unrestorable(format!(
             "a log is missing before {}, so the writes after backup {} cannot all be replayed; \
              restore to an earlier time, or name the backup to restore it alone",
-            self.0.name(&before.key()),
+            self.store.name(&before.key()),
             backup.name
         ))
     }

@@ -1,4 +1,5 @@
-//! Requests to the store. They run on a thread of their own, so that an agent's never waits for one.
+//! Requests to the folder or object store. They run on their own thread, so that they never block
+//! the agent's single thread.
 
 mod connect;
 
@@ -22,39 +23,40 @@ use crate::{Error, document};
 /// Enough for the manifest of a backup of 4 TiB.
 const LARGEST_DOCUMENT: u64 = 128 << 20;
 
-static ASIDE: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("archive").enable_all().build()
 });
 
-/// Begins at once, and ends if it is dropped.
-pub(crate) fn aside<T: Send + 'static>(
+/// Runs `work` on the archive's thread. It starts at once, and is aborted if the returned future is
+/// dropped.
+pub(crate) fn spawn_request<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> impl Future<Output = Result<T, Error>> + Send + 'static {
-    let runtime = ASIDE.as_ref().map_err(|error| io::Error::from(error.kind()));
+    let runtime = RUNTIME.as_ref().map_err(|error| io::Error::from(error.kind()));
     let task = runtime.map(|runtime| AbortOnDropHandle::new(runtime.spawn(work)));
     async { task?.await.map_err(io::Error::from)? }
 }
 
 /// An object, as a list shows it.
 pub(crate) struct Entry {
-    /// Below the archive's own path.
+    /// The key, relative to the archive's root.
     pub key: String,
     pub bytes: u64,
-    pub second: i64,
+    pub modified_second: i64,
 }
 
 #[derive(Clone)]
 pub(crate) struct Store {
     objects: Arc<dyn ObjectStore>,
     root: Path,
-    /// The same, if it is on this machine.
+    /// The root as a path, if the archive is on this machine.
     pub folder: Option<PathBuf>,
-    vault: Arc<ArchiveAccess>,
+    access: Arc<ArchiveAccess>,
 }
 
 impl Store {
     pub fn url(&self) -> String {
-        self.vault.destination.to_string()
+        self.access.destination.to_string()
     }
 
     /// What to call an object in a message.
@@ -62,36 +64,40 @@ impl Store {
         format!("{}/{key}", self.url())
     }
 
-    /// It refuses a key that would lead out of the archive.
+    /// The full path of an object. This refuses a key that would lead out of the archive.
     fn path(&self, key: &str) -> Result<Path, Error> {
         Path::parse(format!("{}/{key}", self.root))
             .map_err(|_| Error::Unreadable(self.url(), format!("it names the object {key:?}")))
     }
 
-    /// A store's answer may repeat the request, and differs each time. Only its gist is kept.
+    /// Classifies and shortens an error. The store's full answer may quote the request, and differs
+    /// each time.
     fn explain(&self, error: &object_store::Error) -> Error {
         use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
         let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-        let mut words = causes().last().map_or(error.to_string(), ToString::to_string);
-        for secret in self.vault.credentials.iter().flat_map(|it| it.0.values()) {
-            words = words.replace(secret, "…");
+        let mut text = causes().last().map_or(error.to_string(), ToString::to_string);
+        for secret in self.access.credentials.iter().flat_map(|credentials| credentials.0.values())
+        {
+            text = text.replace(secret, "…");
         }
         let is_denied = matches!(error, PermissionDenied { .. } | Unauthenticated { .. })
             || ["403 Forbidden", "401 Unauthorized", "Permission denied", "Read-only file system"]
                 .iter()
-                .any(|it| words.contains(it));
-        let code = words.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
-        let gist = code.map_or(words.lines().next().unwrap_or_default(), |(code, _)| code);
-        let gist = gist.chars().take(200).collect();
+                .any(|phrase| text.contains(phrase));
+        let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
+        let summary = code.map_or(text.lines().next().unwrap_or_default(), |(code, _)| code);
+        let summary = summary.chars().take(200).collect();
         match error {
-            _ if is_denied => Error::Denied(self.url(), gist),
+            _ if is_denied => Error::Denied(self.url(), summary),
             _ if matches!(code, Some(("NoSuchBucket" | "ContainerNotFound", _))) => {
                 Error::Open(self.url(), "its bucket does not exist".into())
             }
-            NotFound { .. } if self.folder.is_none() => Error::Open(self.url(), gist),
-            _ => match self.vault.destination.endpoint() {
-                Some(endpoint) => Error::Unavailable(format!("{} at {endpoint}", self.url()), gist),
-                None => Error::Unavailable(self.url(), gist),
+            NotFound { .. } if self.folder.is_none() => Error::Open(self.url(), summary),
+            _ => match self.access.destination.endpoint() {
+                Some(endpoint) => {
+                    Error::Unavailable(format!("{} at {endpoint}", self.url()), summary)
+                }
+                None => Error::Unavailable(self.url(), summary),
             },
         }
     }
@@ -106,12 +112,13 @@ impl Store {
         F: Future<Output = object_store::Result<T>> + Send,
     {
         let (store, path) = (self.clone(), self.path(key));
-        aside(async move {
+        spawn_request(async move {
             send(store.objects.clone(), path?).await.map_err(|error| store.explain(&error))
         })
     }
 
-    /// An object that is larger than `limit` is not what was written, and is not fetched.
+    /// Reads an object, if it exists. One that is larger than `limit` was altered, and is not
+    /// fetched.
     pub async fn get(&self, key: &str, limit: u64) -> Result<Option<Bytes>, Error> {
         let found = self.request(key, async move |objects, path| match objects.get(&path).await {
             Ok(object) if object.meta.size > limit => Ok(Some(None)),
@@ -129,28 +136,30 @@ impl Store {
 
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
         let bytes = self.get(key, LARGEST_DOCUMENT).await?;
-        bytes.map(|bytes| document::unseal(self.name(key), &bytes)).transpose()
+        bytes.map(|bytes| document::decode(self.name(key), &bytes)).transpose()
     }
 
-    /// A document that has to be there.
+    /// Reads a document that must exist.
     pub async fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T, Error> {
         self.read(key).await?.ok_or_else(|| Error::Missing(self.name(key)))
     }
 
     pub async fn write(&self, key: &str, content: &impl Serialize) -> Result<(), Error> {
-        self.put(key, document::seal(content)).await
+        self.put(key, document::encode(content)).await
     }
 
-    /// Writes the archive's first document, and says whether nobody else was first.
+    /// Writes the archive's first document, unless it exists. Returns whether this call wrote it.
     pub async fn create(&self, key: &str, content: &impl Serialize) -> Result<bool, Error> {
-        let (bytes, folder) = (document::seal(content), self.folder.clone());
+        let (bytes, folder) = (document::encode(content), self.folder.clone());
         let create = async move |objects: Arc<dyn ObjectStore>, path| {
             if let Some(folder) = folder {
-                // All of the data goes in there. If this fails, so does what follows.
+                // The folder is private, because it will hold all of the data. If this fails, so
+                // does the write below, which reports it.
                 tokio::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).await.ok();
             }
             match objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                // The store has no conditional writes.
                 Err(error) if error.to_string().contains("501 Not Implemented") => {
                     objects.put(&path, bytes.into()).await.map(|_| true)
                 }
@@ -160,13 +169,14 @@ impl Store {
         self.request(key, create).await
     }
 
-    /// What is in a folder, in no order.
+    /// Lists a folder, in no particular order.
     pub async fn list(&self, folder: &str) -> Result<Vec<Entry>, Error> {
-        self.pick(folder, None, Some).await
+        self.list_filtered(folder, None, Some).await
     }
 
-    /// The same beyond the key `after`, keeping only what is needed. There may be millions.
-    pub async fn pick<T: Send + 'static>(
+    /// Lists the keys after `after` in a folder, and keeps only what `keep` returns. There may be
+    /// millions.
+    pub async fn list_filtered<T: Send + 'static>(
         &self,
         folder: &str,
         after: Option<&str>,
@@ -180,8 +190,9 @@ impl Store {
             };
             let kept = all.try_filter_map(|object| {
                 let below = object.location.prefix_match(&root).into_iter().flatten();
-                let (bytes, second) = (object.size, object.last_modified.timestamp());
-                future::ok(keep(Entry { key: Path::from_iter(below).into(), bytes, second }))
+                let key = Path::from_iter(below).into();
+                let modified_second = object.last_modified.timestamp();
+                future::ok(keep(Entry { key, bytes: object.size, modified_second }))
             });
             kept.try_collect().await
         };
@@ -194,11 +205,12 @@ impl Store {
         Ok(self.request(folder, first).await?.is_some())
     }
 
-    /// Whether it lies in one of these folders of a place that has that key, as far as it may look.
-    pub async fn is_within(&self, folders: &[&str], key: &str) -> bool {
+    /// Whether the root lies in one of `folders` under a path that holds `key`. A path that cannot
+    /// be read does not count.
+    pub async fn is_nested_in(&self, folders: &[&str], key: &str) -> bool {
         let parts: Vec<_> = self.root.parts().collect();
-        for at in (0..parts.len()).filter(|at| folders.contains(&parts[*at].as_ref())) {
-            let outer = Self { root: parts[..at].iter().cloned().collect(), ..self.clone() };
+        for index in (0..parts.len()).filter(|index| folders.contains(&parts[*index].as_ref())) {
+            let outer = Self { root: parts[..index].iter().cloned().collect(), ..self.clone() };
             if matches!(outer.get(key, LARGEST_DOCUMENT).await, Ok(Some(_))) {
                 return true;
             }
@@ -207,37 +219,34 @@ impl Store {
     }
 
     pub async fn delete(&self, keys: Vec<String>) -> Result<(), Error> {
-        let requests = stream::iter(keys).map(|key| {
-            self.request(&key, async |objects, path| match objects.delete(&path).await {
-                Err(object_store::Error::NotFound { .. }) => Ok(()),
-                outcome => outcome,
-            })
-        });
+        let requests = stream::iter(keys).map(|key| self.request(&key, delete_if_exists));
         requests.buffered(8).try_collect().await
     }
 
-    /// Solr marks a folder with an empty object whose name ends in a slash, which a list leaves out.
-    pub async fn delete_markers(&self, mut keys: Vec<String>) -> Result<(), Error> {
+    /// Deletes folder markers. Servers that write their own backups mark a folder with an empty
+    /// object whose name ends in a slash, and a listing drops that slash.
+    pub async fn delete_folder_markers(&self, mut keys: Vec<String>) -> Result<(), Error> {
         if self.folder.is_some() {
             return Ok(());
         }
         // Some stores have real folders, and delete only empty ones.
         keys.sort();
         for key in keys.iter().rev() {
-            let delete = async |objects: Arc<dyn ObjectStore>, path| match objects
-                .delete(&marker(path))
-                .await
-            {
-                Err(object_store::Error::NotFound { .. }) => Ok(()),
-                outcome => outcome,
-            };
-            self.request(key, delete).await?;
+            self.request(key, |objects, path| delete_if_exists(objects, folder_marker(path)))
+                .await?;
         }
         Ok(())
     }
 }
 
-fn marker(folder: Path) -> Path {
+async fn delete_if_exists(objects: Arc<dyn ObjectStore>, path: Path) -> object_store::Result<()> {
+    match objects.delete(&path).await {
+        Err(object_store::Error::NotFound { .. }) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn folder_marker(folder: Path) -> Path {
     folder.join("")
 }
 
@@ -247,6 +256,6 @@ mod tests {
 
     #[test]
     fn the_name_of_a_marker_ends_in_a_slash() {
-        assert_eq!(marker("a/b".into()).as_ref(), "a/b/");
+        assert_eq!(folder_marker("a/b".into()).as_ref(), "a/b/");
     }
 }

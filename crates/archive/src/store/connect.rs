@@ -17,7 +17,7 @@ use crate::Error;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// What gives a process an identity in S3 without a cloud's metadata service.
+/// The variables that give a process an S3 identity without a cloud's metadata service.
 const S3_IDENTITIES: [&str; 4] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -26,42 +26,47 @@ const S3_IDENTITIES: [&str; 4] = [
 ];
 
 impl Store {
-    pub fn open(vault: &ArchiveAccess) -> Result<Self, Error> {
+    pub fn open(access: &ArchiveAccess) -> Result<Self, Error> {
         let open = || -> Outcome<Self> {
-            let (scheme, url) = vault.destination.place()?;
+            let (scheme, url) = access.destination.place()?;
             let root = Path::from_url_path(url.path())?;
-            let objects = connect(scheme, url.host_str().unwrap_or_default(), vault)?;
+            let objects = connect(scheme, url.host_str().unwrap_or_default(), access)?;
             let folder = url.to_file_path().ok().filter(|_| scheme == Scheme::File);
-            Ok(Self { objects, root, folder, vault: vault.clone().into() })
+            Ok(Self { objects, root, folder, access: access.clone().into() })
         };
-        open().map_err(|error| Error::Open(vault.destination.to_string(), error.to_string()))
+        open().map_err(|error| Error::Open(access.destination.to_string(), error.to_string()))
     }
 }
 
-/// The vendors' images have no list of authorities, so we bring one.
-fn options(vault: &ArchiveAccess) -> Outcome<ClientOptions> {
-    let own = vault.credentials.as_ref().and_then(|it| it.0.get(Credentials::AUTHORITY));
+/// The HTTP client's options. They include root CA certificates, because the vendors' images have
+/// none.
+fn options(access: &ArchiveAccess) -> Outcome<ClientOptions> {
+    let own = access
+        .credentials
+        .as_ref()
+        .and_then(|credentials| credentials.0.get(Credentials::AUTHORITY));
     let mut roots = Certificate::from_pem_bundle(own.map_or(&[], |pem| pem.as_bytes()))?;
     for root in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
         roots.push(Certificate::from_der(root)?);
     }
-    let is_plain = vault.destination.endpoint().is_some_and(|it| it.starts_with("http:"));
+    let is_plain =
+        access.destination.endpoint().is_some_and(|endpoint| endpoint.starts_with("http:"));
     let options =
         ClientOptions::new().with_allow_http(is_plain).with_timeout(Duration::from_mins(1));
     Ok(roots.into_iter().fold(options, ClientOptions::with_root_certificate))
 }
 
-fn connect(scheme: Scheme, bucket: &str, vault: &ArchiveAccess) -> Outcome<Arc<dyn ObjectStore>> {
-    let ArchiveAccess { destination, credentials } = vault;
-    let endpoint = destination.endpoint().map(|it| it.trim_end_matches('/'));
+fn connect(scheme: Scheme, bucket: &str, access: &ArchiveAccess) -> Outcome<Arc<dyn ObjectStore>> {
+    let ArchiveAccess { destination, credentials } = access;
+    let endpoint = destination.endpoint().map(|endpoint| endpoint.trim_end_matches('/'));
     // Long enough for a store that restarts, and short enough to report one that is down.
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
     let retry = RetryConfig { backoff, max_retries: 100, retry_timeout: Duration::from_secs(15) };
     macro_rules! builder {
         ($vendor:ident) => {{
             let bare = if credentials.is_some() { $vendor::new() } else { $vendor::from_env() };
-            let mut builder = bare.with_retry(retry).with_client_options(options(vault)?);
-            let all = credentials.iter().flat_map(|it| &it.0);
+            let mut builder = bare.with_retry(retry).with_client_options(options(access)?);
+            let all = credentials.iter().flat_map(|credentials| &credentials.0);
             for (key, value) in all.filter(|(key, _)| *key != Credentials::AUTHORITY) {
                 builder = builder.with_config(key.to_lowercase().parse()?, value);
             }
@@ -79,19 +84,15 @@ fn connect(scheme: Scheme, bucket: &str, vault: &ArchiveAccess) -> Outcome<Arc<d
             }
             let builder = builder!(AmazonS3Builder).with_bucket_name(bucket);
             let builder = endpoint.into_iter().fold(builder, AmazonS3Builder::with_endpoint);
-            Arc::new(
-                destination
-                    .region()
-                    .into_iter()
-                    .fold(builder, AmazonS3Builder::with_region)
-                    .build()?,
-            )
+            let builder =
+                destination.region().into_iter().fold(builder, AmazonS3Builder::with_region);
+            Arc::new(builder.build()?)
         }
         Scheme::Gs => {
             let builder = builder!(GoogleCloudStorageBuilder).with_bucket_name(bucket);
             let builder =
                 endpoint.into_iter().fold(builder, GoogleCloudStorageBuilder::with_base_url);
-            // Its words may quote the key.
+            // The library's error may quote the key, so it is left out.
             Arc::new(builder.build().map_err(|_| "the service account's key cannot be read")?)
         }
         Scheme::Az => {
