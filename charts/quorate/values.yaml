@@ -1,9 +1,9 @@
 # Generated from crates/kubernetes/src/install. Do not edit.
 
-# Holds quorate and quorate-agent.
+# The image that holds quorate and quorate-agent.
 image: quorate:0.1.0
 
-# The only namespaces to run clusters in. With none, it is all.
+# The only namespaces to run clusters in. An empty list means all namespaces.
 watchNamespaces: []
 
 # Whether the operator and the members log JSON.

@@ -123,7 +123,7 @@ pub enum Package {
         client: &'static str,
     },
     /// From Maven Central, which Quorate installs by itself, behind a launcher of its own.
-    Maven,
+    Maven(MavenPackage),
     /// From the system's package manager. The user has to install them.
     System {
         /// The command that installs them on Debian.
@@ -131,4 +131,22 @@ pub enum Package {
         /// Other programs that the server needs, in its folder or on the PATH.
         helpers: &'static [&'static str],
     },
+}
+
+/// A Java server that is installed from its jars on Maven Central.
+#[derive(Clone, Copy, Debug)]
+pub struct MavenPackage {
+    /// The one version that can be installed.
+    pub version: &'static str,
+    /// The Java release that the vendor's image has.
+    pub java: &'static str,
+    /// What `sha256sum` prints for the jars, by their paths in the repository.
+    pub lock: &'static str,
+    /// The path and the text of each file of the launcher, which replaces the vendor's scripts.
+    pub files: &'static [(&'static str, &'static str)],
+}
+
+impl MavenPackage {
+    /// If `files` has a shell script at this path, it is run once to finish the install.
+    pub const BUILD_SCRIPT: &str = "build/build.sh";
 }

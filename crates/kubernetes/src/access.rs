@@ -14,9 +14,8 @@ use quorate_operator::{PlatformError, Tunnel};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::client::{Failure, call};
-use crate::labels::PRIMARY;
-use crate::{names, objects};
+use crate::client::{self, ApiError, call};
+use crate::names::{self, PRIMARY_ROLE};
 
 /// Pod logs and port-forwards.
 #[derive(Clone)]
@@ -37,7 +36,8 @@ impl Pods {
         tail: Option<usize>,
         follow: bool,
     ) -> Result<BoxStream<'static, String>, PlatformError> {
-        let (api, name) = (self.api(cluster), member.name(&cluster.metadata.name));
+        let api = self.api(cluster);
+        let name = member.name(&cluster.metadata.name);
         let params = LogParams {
             container: Some(names::CONTAINER.to_owned()),
             tail_lines: tail.and_then(|lines| lines.try_into().ok()),
@@ -45,8 +45,8 @@ impl Pods {
             ..LogParams::default()
         };
         let log = call(&format!("read the log of {name}"), api.log_stream(&name, &params)).await?;
-        let whole = log.lines().take_while(|line| future::ready(line.is_ok()));
-        Ok(whole.map(Result::unwrap_or_default).boxed())
+        let lines = log.lines().take_while(|line| future::ready(line.is_ok()));
+        Ok(lines.map(Result::unwrap_or_default).boxed())
     }
 
     /// A connection to a member's agent.
@@ -66,22 +66,29 @@ impl Pods {
         profile: &EngineProfile,
         read_only: bool,
     ) -> Result<Address, PlatformError> {
-        let (api, pod, port) = (self.api(cluster), serving(cluster, read_only)?, profile.port);
+        let api = self.api(cluster);
+        let pod = serving_pod(cluster, read_only)?;
+        let port = profile.port;
         relay(move || {
             let (api, pod) = (api.clone(), pod.clone());
-            async move { forward(&api, &pod, port).await.inspect_err(|it| tracing::error!("{it}")).ok() }
+            async move {
+                forward(&api, &pod, port).await.inspect_err(|error| tracing::error!("{error}")).ok()
+            }
         })
         .await
     }
 
-    /// The same, to whichever pod is labelled as the primary when a connection comes.
+    /// A loopback address that leads each new connection to the pod that is then labelled primary.
     pub async fn primary(
         &self,
         cluster: &DatabaseCluster,
         profile: &EngineProfile,
     ) -> Result<Address, PlatformError> {
-        let (api, name, port) = (self.api(cluster), &cluster.metadata.name, profile.port);
-        let labels = format!("{}={name},{}={PRIMARY}", Metadata::CLUSTER_LABEL, names::ROLE_LABEL);
+        let api = self.api(cluster);
+        let name = &cluster.metadata.name;
+        let port = profile.port;
+        let labels =
+            format!("{}={name},{}={PRIMARY_ROLE}", Metadata::CLUSTER_LABEL, names::ROLE_LABEL);
         let params = ListParams::default().labels(&labels);
         call("list pods", api.list_metadata(&params)).await?;
         relay(move || {
@@ -94,16 +101,18 @@ impl Pods {
         .await
     }
 
-    /// Fails if the user may not port-forward to the primary. A trial would count as a failed login.
+    /// Fails if the user may not port-forward to the primary. This asks the API server, because the
+    /// database would count a test connection as a failed login.
     pub async fn require_forwarding(&self, cluster: &DatabaseCluster) -> Result<(), PlatformError> {
         let pod = cluster.status.as_ref().and_then(|status| status.primary.as_ref());
-        let question: SelfSubjectAccessReview =
-            objects::typed(json!({"spec": {"resourceAttributes": {
+        let review: SelfSubjectAccessReview =
+            client::from_json(json!({"spec": {"resourceAttributes": {
                 "namespace": cluster.metadata.namespace, "name": pod,
                 "verb": "get", "resource": "pods", "subresource": "portforward",
             }}}))?;
-        let (api, params) = (Api::all(self.client.clone()), PostParams::default());
-        let answer = call("ask for your rights", api.create(&params, &question)).await?;
+        let api = Api::all(self.client.clone());
+        let answer =
+            call("ask for your rights", api.create(&PostParams::default(), &review)).await?;
         if answer.status.is_some_and(|status| status.allowed) {
             Ok(())
         } else {
@@ -122,24 +131,24 @@ where
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
     let local = listener.local_addr().map_err(cannot_listen)?;
     tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            near.set_nodelay(true).ok();
-            let far = open();
+        while let Ok((mut connection, _)) = listener.accept().await {
+            connection.set_nodelay(true).ok();
+            let tunnel = open();
             tokio::spawn(async move {
-                tokio::io::copy_bidirectional(&mut near, &mut far.await?).await.ok()
+                tokio::io::copy_bidirectional(&mut connection, &mut tunnel.await?).await.ok()
             });
         }
     });
     Ok(Address { host: local.ip().to_string(), port: local.port() })
 }
 
-fn forbidden() -> Failure {
-    Failure::Refused(
+fn forbidden() -> ApiError {
+    ApiError::Refused(
         "You may not port-forward; it takes get and create on pods/portforward.".into(),
     )
 }
 
-async fn forward(api: &Api<Pod>, pod: &str, port: u16) -> Result<Box<dyn Tunnel>, Failure> {
+async fn forward(api: &Api<Pod>, pod: &str, port: u16) -> Result<Box<dyn Tunnel>, ApiError> {
     let attempt = async {
         match api.portforward(pod, &[port]).await {
             Err(kube::Error::UpgradeConnection(
@@ -149,20 +158,21 @@ async fn forward(api: &Api<Pod>, pod: &str, port: u16) -> Result<Box<dyn Tunnel>
         }
     };
     let mut forwarder = call(&format!("port-forward to {pod}"), attempt).await??;
-    let closed = || Failure::Unavailable(format!("The port-forward to {pod} has closed."));
+    let closed = || ApiError::Unavailable(format!("The port-forward to {pod} has closed."));
     Ok(Box::new(forwarder.take_stream(port).ok_or_else(closed)?))
 }
 
 /// The pod of the primary, or of a ready replica.
-fn serving(cluster: &DatabaseCluster, read_only: bool) -> Result<String, PlatformError> {
+fn serving_pod(cluster: &DatabaseCluster, read_only: bool) -> Result<String, PlatformError> {
     let status = cluster.status.clone().unwrap_or_default();
-    let (role, wanted) = match read_only {
-        true => (MemberRole::Replica, "ready replica"),
-        false => (MemberRole::Primary, "ready primary"),
+    let (role, wanted) = if read_only {
+        (MemberRole::Replica, "ready replica")
+    } else {
+        (MemberRole::Primary, "ready primary")
     };
     let found = status.members.into_iter().find(|member| member.role == role && member.ready);
     found.map(|member| member.name).ok_or_else(|| {
-        let words = format!("{} has no {wanted} now. {}", cluster.metadata.name, status.message);
-        PlatformError::Failed(words.trim_end().to_owned())
+        let message = format!("{} has no {wanted} now. {}", cluster.metadata.name, status.message);
+        PlatformError::Failed(message.trim_end().to_owned())
     })
 }

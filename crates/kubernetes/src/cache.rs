@@ -1,4 +1,4 @@
-//! The latest known pods, claims, Services and budgets of each cluster, and the nodes.
+//! A cache of each cluster's pods, claims, Services and budgets, and of the nodes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,13 +13,15 @@ use quorate_api::{Key, Metadata};
 use tokio::sync::{broadcast, oneshot};
 use tokio::task::JoinSet;
 
-use crate::watch::{Change, Trace, Watched, changes};
-use crate::{Scope, diagnosis, names};
+use crate::client::Scope;
+use crate::diagnosis::{self, NodeState, node_name};
+use crate::names;
+use crate::watch::{Change, ObjectId, Watched, changes};
 
 /// Objects of one kind, by name.
 pub(crate) type Named<K> = BTreeMap<String, Arc<K>>;
 
-/// All that bears one cluster's label.
+/// The objects that have one cluster's label.
 #[derive(Clone, Default)]
 pub(crate) struct Objects {
     pub pods: Named<Pod>,
@@ -28,37 +30,19 @@ pub(crate) struct Objects {
     pub budgets: Named<PodDisruptionBudget>,
 }
 
-/// What matters about a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct NodeState {
-    pub cordoned: bool,
-    pub ready: bool,
-}
-
-impl NodeState {
-    fn of(node: &Node) -> Self {
-        let mut conditions =
-            node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        Self {
-            cordoned: node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true),
-            ready: conditions.any(|found| found.type_ == "Ready" && found.status == "True"),
-        }
-    }
-}
-
-/// A spec is most of a pod. Whether it is outdated is told from an annotation.
+/// Drops most of a pod to save memory. An annotation, not the spec, says whether it is outdated.
 fn trim_pod(pod: &mut Pod) {
     let spec = pod.spec.take();
-    pod.spec = spec.map(|it| PodSpec { node_name: it.node_name, ..PodSpec::default() });
-    if let Some(conditions) = pod.status.as_mut().and_then(|it| it.conditions.as_mut()) {
-        conditions.retain(|it| diagnosis::CONDITIONS.contains(&it.type_.as_str()));
+    pod.spec = spec.map(|spec| PodSpec { node_name: spec.node_name, ..PodSpec::default() });
+    if let Some(conditions) = pod.status.as_mut().and_then(|status| status.conditions.as_mut()) {
+        conditions.retain(|condition| diagnosis::CONDITIONS.contains(&condition.type_.as_str()));
     }
 }
 
 fn trim_claim(claim: &mut PersistentVolumeClaim) {
     claim.metadata.labels = None;
-    let read = [names::DIGEST_ANNOTATION, names::REQUEST_ANNOTATION];
-    claim.annotations_mut().retain(|name, _| read.contains(&name.as_str()));
+    let needed = [names::DIGEST_ANNOTATION, names::REQUEST_ANNOTATION];
+    claim.annotations_mut().retain(|name, _| needed.contains(&name.as_str()));
 }
 
 #[derive(Default)]
@@ -75,38 +59,42 @@ pub(crate) struct Cache {
     changed: broadcast::Sender<Key>,
 }
 
-/// Starts watches, and collects the signs that each has listed.
-struct Filler<'a> {
+/// Starts the watches that fill the cache.
+struct Watches<'a> {
     cache: Cache,
     client: &'a Client,
     scope: &'a Scope,
     tasks: JoinSet<()>,
+    /// One for each watch. Its sender is dropped once the first list is complete or forbidden.
     listed: Vec<oneshot::Receiver<()>>,
 }
 
-impl Filler<'_> {
-    /// `note` gets each object, or the trace of one that has gone.
-    fn follow<K: Watched>(
+impl Watches<'_> {
+    /// Watches one list. `update` gets each object, or the ID of one that has been deleted.
+    fn watch<K: Watched>(
         &mut self,
         api: Api<K>,
         labels: &str,
-        note: impl Fn(&Cache, Result<K, Trace>) + Send + 'static,
+        update: impl Fn(&Cache, Result<K, ObjectId>) + Send + 'static,
     ) {
         let (sender, receiver) = oneshot::channel();
-        let (url, namespace) = (api.resource_url().to_owned(), api.namespace().map(str::to_owned));
-        let (cache, mut changes, mut sender) =
-            (self.cache.clone(), changes(api, labels), Some(sender));
+        let mut sender = Some(sender);
+        let url = api.resource_url().to_owned();
+        let namespace = api.namespace().map(str::to_owned);
+        let cache = self.cache.clone();
+        let mut changes = changes(api, labels);
         self.listed.push(receiver);
         self.tasks.spawn(async move {
             while let Some(change) = changes.next().await {
                 match change {
-                    Change::Is(object) => note(&cache, Ok(object)),
-                    Change::Gone(trace) => note(&cache, Err(trace)),
+                    Change::Exists(object) => update(&cache, Ok(object)),
+                    Change::Gone(id) => update(&cache, Err(id)),
                     Change::Listed => {
                         cache.contents().forbidden.remove(&url);
                         sender.take();
                     }
-                    // A namespace that was deleted, and its Role with it, holds up no other.
+                    // Deleting a namespace deletes the operator's Role in it. That must not keep
+                    // the operator from starting for the other namespaces.
                     Change::Forbidden => {
                         if let Some(namespace) = &namespace {
                             cache.contents().forbidden.insert(url.clone(), namespace.clone());
@@ -118,35 +106,37 @@ impl Filler<'_> {
         });
     }
 
-    fn index<K>(&mut self, shelf: fn(&mut Objects) -> &mut Named<K>, trim: fn(&mut K))
+    fn watch_kind<K>(&mut self, of_kind: fn(&mut Objects) -> &mut Named<K>, trim: fn(&mut K))
     where
         K: Watched + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     {
-        for namespace in self.scope.parts() {
+        for namespace in self.scope.namespaces() {
             let client = self.client.clone();
             let api = match namespace {
                 Some(namespace) => Api::namespaced(client, namespace),
                 None => Api::all(client),
             };
-            self.follow(api, Metadata::CLUSTER_LABEL, move |cache, object| {
-                cache.note(shelf, trim, object)
+            self.watch(api, Metadata::CLUSTER_LABEL, move |cache, object| {
+                cache.update(of_kind, trim, object)
             });
         }
     }
 }
 
 impl Cache {
-    /// Returns once all that it may list has been listed. It stays current while the tasks live.
+    /// Returns once every permitted list is complete. The cache stays current while the returned
+    /// tasks run.
     pub async fn start(client: &Client, scope: &Scope) -> (Self, JoinSet<()>) {
         let cache = Self { contents: Arc::default(), changed: broadcast::channel(4096).0 };
-        let mut filler = Filler { cache, client, scope, tasks: JoinSet::new(), listed: Vec::new() };
-        filler.index(|objects| &mut objects.pods, trim_pod);
-        filler.index(|objects| &mut objects.claims, trim_claim);
-        filler.index(|objects| &mut objects.services, |_| {});
-        filler.index(|objects| &mut objects.budgets, |_| {});
-        filler.follow(Api::all(client.clone()), "", Self::note_node);
-        join_all(filler.listed).await;
-        (filler.cache, filler.tasks)
+        let mut watches =
+            Watches { cache, client, scope, tasks: JoinSet::new(), listed: Vec::new() };
+        watches.watch_kind(|objects| &mut objects.pods, trim_pod);
+        watches.watch_kind(|objects| &mut objects.claims, trim_claim);
+        watches.watch_kind(|objects| &mut objects.services, |_| {});
+        watches.watch_kind(|objects| &mut objects.budgets, |_| {});
+        watches.watch(Api::all(client.clone()), "", Self::update_node);
+        join_all(watches.listed).await;
+        (watches.cache, watches.tasks)
     }
 
     fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -157,7 +147,7 @@ impl Cache {
         self.contents().clusters.get(cluster).cloned().unwrap_or_default()
     }
 
-    /// Whether a namespace may hold objects that are not known.
+    /// Whether a list in this namespace is forbidden, so that the cache may lack objects.
     pub fn is_forbidden(&self, namespace: &str) -> bool {
         self.contents().forbidden.values().any(|forbidden| forbidden == namespace)
     }
@@ -170,25 +160,27 @@ impl Cache {
         self.changed.subscribe()
     }
 
-    fn note<K: Watched>(
+    fn update<K: Watched>(
         &self,
-        shelf: fn(&mut Objects) -> &mut Named<K>,
+        of_kind: fn(&mut Objects) -> &mut Named<K>,
         trim: fn(&mut K),
-        object: Result<K, Trace>,
+        object: Result<K, ObjectId>,
     ) {
-        let cluster =
-            object.as_ref().map_or_else(|it| it.cluster.clone(), |it| names::cluster_of(it.meta()));
+        let cluster = match &object {
+            Ok(object) => names::cluster_of(object.meta()),
+            Err(deleted) => deleted.cluster.clone(),
+        };
         let Some(cluster) = cluster else { return };
         let mut contents = self.contents();
         let objects = contents.clusters.entry(cluster.clone()).or_default();
         match object {
             Ok(mut object) => {
                 trim(&mut object);
-                // A clone has no spare capacity.
-                shelf(objects).insert(object.name_any(), Arc::new(object.clone()));
+                // The clone saves memory, because it has no spare capacity.
+                of_kind(objects).insert(object.name_any(), Arc::new(object.clone()));
             }
-            Err(gone) => {
-                shelf(objects).retain(|_, known| known.meta().uid.as_ref() != Some(&gone.uid))
+            Err(deleted) => {
+                of_kind(objects).retain(|_, known| known.meta().uid.as_ref() != Some(&deleted.uid))
             }
         }
         let Objects { pods, claims, services, budgets } = objects;
@@ -199,17 +191,17 @@ impl Cache {
         self.changed.send(cluster).ok();
     }
 
-    fn note_node(&self, node: Result<Node, Trace>) {
+    fn update_node(&self, node: Result<Node, ObjectId>) {
         let (name, state) = match node {
             Ok(node) => (node.name_any(), Some(NodeState::of(&node))),
-            Err(gone) => (gone.name, None),
+            Err(deleted) => (deleted.name, None),
         };
         let mut contents = self.contents();
-        let was = match state {
+        let previous = match state {
             Some(state) => contents.nodes.insert(name.clone(), state),
             None => contents.nodes.remove(&name),
         };
-        if was == state {
+        if previous == state {
             return;
         }
         for (cluster, objects) in &contents.clusters {
@@ -218,8 +210,4 @@ impl Cache {
             }
         }
     }
-}
-
-pub(crate) fn node_name(pod: &Pod) -> Option<&String> {
-    pod.spec.as_ref()?.node_name.as_ref()
 }

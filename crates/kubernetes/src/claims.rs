@@ -1,22 +1,23 @@
-//! A member's claim: making it, and growing it.
+//! A member's PersistentVolumeClaim: creating it, replacing it while it is unbound, and expanding
+//! it.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::{Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use quorate_api::{DatabaseCluster, EventType, Ordinal, Quantity, Scalar};
 use quorate_operator::{PlatformError, Progress};
 use serde_json::json;
 
-use crate::client::{Failure, call};
-use crate::members::{clash, create};
-use crate::{KubernetesPlatform, events, names, objects};
+use crate::client::{ApiError, call, get_or_create};
+use crate::cluster_client::{ClusterClient, name_conflict};
+use crate::{names, objects};
 
 fn quantity(text: &str) -> Option<Quantity> {
     Scalar::Text(text.to_owned()).try_into().ok()
 }
 
-/// The size that its volume has.
+/// The size of a claim's volume.
 pub(crate) fn capacity(claim: &PersistentVolumeClaim) -> Option<Quantity> {
     quantity(&claim.status.as_ref()?.capacity.as_ref()?.get("storage")?.0)
 }
@@ -35,14 +36,15 @@ fn has_class(cluster: &DatabaseCluster, claim: &PersistentVolumeClaim) -> bool {
     objects::storage_class(cluster).is_none_or(|wanted| class == Some(wanted))
 }
 
-/// Whether a claim holds nothing and was made from an earlier spec, so that it may be made again.
+/// Whether a claim has no data and was made from an earlier spec, so that it is safe to replace.
 pub(crate) fn is_replaceable(cluster: &DatabaseCluster, claim: &PersistentVolumeClaim) -> bool {
     // An unbound claim with a source or a selector is about to get data, as in a snapshot's restore.
     let awaits_data = claim.spec.as_ref().is_some_and(|spec| {
         spec.data_source.is_some() || spec.data_source_ref.is_some() || spec.selector.is_some()
     });
-    // The API server or a webhook may store another request than it was given. The digest says what
-    // it was given, so a claim is replaced at most once for each change of the spec.
+    // The API server or a webhook may store another size or class than the operator asked for. The
+    // digest records what it asked for, so a claim is replaced at most once for each change of the
+    // spec.
     let is_outdated = match names::annotation(claim.meta(), names::DIGEST_ANNOTATION) {
         Some(digest) => digest != objects::claim_digest(cluster),
         None => {
@@ -53,14 +55,15 @@ pub(crate) fn is_replaceable(cluster: &DatabaseCluster, claim: &PersistentVolume
     is_outdated && !is_bound(claim) && !awaits_data
 }
 
-/// The size that a claim with a volume of `capacity` is to ask for, if that is not its request now.
+/// The size that a claim should request, unless that is its request already. `capacity` is the size
+/// of its volume, and `wanted` is the size in the spec.
 fn next_request(claim: &PersistentVolumeClaim, capacity: u64, wanted: u64) -> Option<u64> {
     let asked = requested(claim).unwrap_or_default();
     if wanted > capacity && asked < wanted {
         return Some(wanted);
     }
-    // A withdrawn size must not be granted later, but one that a person or another tool asked for
-    // stays. The API takes a request back only to more than the capacity.
+    // The spec has been lowered again. Lower the request too, so that it is not granted later, but
+    // only if the operator made it. The API accepts only a request above the capacity.
     let is_ours =
         names::annotation(claim.meta(), names::REQUEST_ANNOTATION) == Some(&asked.to_string());
     Some(wanted.max(capacity + 1)).filter(|least| is_ours && asked > *least)
@@ -68,8 +71,9 @@ fn next_request(claim: &PersistentVolumeClaim, capacity: u64, wanted: u64) -> Op
 
 fn condition<'a>(claim: &'a PersistentVolumeClaim, kinds: &[&str]) -> Option<&'a str> {
     let conditions = claim.status.as_ref()?.conditions.as_ref()?;
-    let found =
-        conditions.iter().find(|it| kinds.contains(&it.type_.as_str()) && it.status == "True");
+    let found = conditions
+        .iter()
+        .find(|condition| kinds.contains(&condition.type_.as_str()) && condition.status == "True");
     Some(found?.message.as_deref().unwrap_or_default().trim_end_matches('.'))
 }
 
@@ -78,9 +82,10 @@ fn resize_progress(
     claim: &PersistentVolumeClaim,
     size: &Quantity,
 ) -> Result<Progress, PlatformError> {
-    let (name, status) = (claim.name_any(), claim.status.clone().unwrap_or_default());
+    let name = claim.name_any();
+    let status = claim.status.clone().unwrap_or_default();
     let tried = status.allocated_resources.and_then(|all| quantity(&all.get("storage")?.0));
-    // An error about another size is that of a request which was since changed.
+    // An error about another size belongs to an earlier request.
     let error = condition(claim, &["ControllerResizeError", "NodeResizeError"])
         .filter(|_| tried.is_none_or(|tried| tried.units() == size.units()));
     let states = status.allocated_resource_statuses.unwrap_or_default();
@@ -103,124 +108,114 @@ fn resize_progress(
     }
 }
 
-impl KubernetesPlatform {
-    pub(crate) async fn create_claim(
-        &self,
-        cluster: &DatabaseCluster,
-        member: Ordinal,
-    ) -> Result<PersistentVolumeClaim, PlatformError> {
-        if let Some(class) = objects::storage_class(cluster) {
-            let classes = Api::<StorageClass>::all(self.client.clone());
-            if call("read the storage class", classes.get_opt(class)).await?.is_none() {
-                return Err(PlatformError::Blocked(format!(
-                    "There is no storage class {class} (spec.storage.className). \
-                     \"kubectl get storageclass\" lists those that exist."
-                )));
-            }
-        }
-        let claim = create(&self.api(cluster), &objects::claim(cluster, member)?).await?;
-        match names::cluster_of(claim.meta()) == Some(cluster.metadata.key()) {
-            true => Ok(claim),
-            false => Err(clash("PersistentVolumeClaim", &claim.name_any())),
-        }
-    }
-
-    /// Conditional on the version too, since it may have been bound since it was seen.
-    pub(crate) async fn delete_unbound(
-        &self,
-        cluster: &DatabaseCluster,
-        claim: &PersistentVolumeClaim,
-    ) -> Result<(), PlatformError> {
-        let only_so = kube::api::Preconditions {
-            uid: claim.uid(),
-            resource_version: claim.resource_version(),
-        };
-        let params = kube::api::DeleteParams::default().preconditions(only_so);
-        let (api, name) = (self.api::<PersistentVolumeClaim>(cluster), claim.name_any());
-        call(&format!("replace claim {name}"), api.delete(&name, &params)).await?;
-        let message =
-            format!("Deleted claim {name}: it had no volume, and spec.storage has changed.");
-        events::say(&self.client, cluster, EventType::Normal, "PVCReplaced", &message).await;
-        Ok(())
-    }
-
-    pub(crate) async fn grow(
-        &self,
-        cluster: &DatabaseCluster,
-        member: Ordinal,
-    ) -> Result<Progress, PlatformError> {
-        let name = names::claim(cluster, member);
-        let claim = self.objects(cluster).claims.remove(&name);
-        // One that has no volume yet is made with the right size.
-        let Some((has, claim)) = claim.and_then(|claim| Some((capacity(&claim)?, claim))) else {
-            return Ok(Progress::Done);
-        };
-        let outcome = self.resize(cluster, &claim, &has).await;
-        let Err(PlatformError::Blocked(text) | PlatformError::Failed(text)) = &outcome else {
-            if outcome != Ok(Progress::Done) || has_class(cluster, &claim) {
-                return outcome;
-            }
+/// Creates a member's claim, or adopts the one that an earlier cluster of this name left.
+pub(crate) async fn create(
+    kube: &ClusterClient<'_>,
+    member: Ordinal,
+) -> Result<PersistentVolumeClaim, PlatformError> {
+    let cluster = kube.cluster;
+    if let Some(class) = objects::storage_class(cluster) {
+        let classes = Api::<StorageClass>::all(kube.client.clone());
+        if call("read the storage class", classes.get_opt(class)).await?.is_none() {
             return Err(PlatformError::Blocked(format!(
-                "Claim {name} has another class than spec.storage.className. Take the change back. Or, \
-                     while the other members are ready, \"quorate rebuild {} {}\" copies the member \
-                     to a new claim.",
-                cluster.metadata.name,
-                member.name(&cluster.metadata.name),
+                "There is no storage class {class} (spec.storage.className). \
+                 \"kubectl get storageclass\" lists those that exist."
             )));
-        };
-        events::say(&self.client, cluster, EventType::Warning, "PVCExpansionError", text).await;
-        outcome.map_err(|problem| match problem {
-            PlatformError::Blocked(text) => PlatformError::Blocked(format!(
-                "{text} To withdraw the request, set spec.storage.size back to {}.",
-                has.as_str()
-            )),
-            other => other,
-        })
-    }
-
-    async fn resize(
-        &self,
-        cluster: &DatabaseCluster,
-        claim: &PersistentVolumeClaim,
-        has: &Quantity,
-    ) -> Result<Progress, PlatformError> {
-        let wanted = cluster.spec.volume_size();
-        match (next_request(claim, has.units(), wanted.units()), wanted.units() > has.units()) {
-            (Some(bytes), true) => {
-                self.request_size(cluster, claim, wanted.as_str(), bytes).await?;
-                Ok(Progress::Pending(format!("Claim {} is growing.", claim.name_any())))
-            }
-            (None, true) => resize_progress(claim, &wanted),
-            (Some(bytes), false) => {
-                match self.request_size(cluster, claim, &bytes.to_string(), bytes).await {
-                    // Kubernetes before 1.32 takes no request back.
-                    Err(Failure::Refused(why)) => tracing::warn!("{why}"),
-                    outcome => outcome?,
-                }
-                Ok(Progress::Done)
-            }
-            (None, false) => Ok(Progress::Done),
         }
     }
-
-    async fn request_size(
-        &self,
-        cluster: &DatabaseCluster,
-        claim: &PersistentVolumeClaim,
-        size: &str,
-        bytes: u64,
-    ) -> Result<(), Failure> {
-        let patch = Patch::Merge(json!({
-            "metadata": {
-                "resourceVersion": claim.resource_version(),
-                "annotations": {names::REQUEST_ANNOTATION: bytes.to_string()},
-            },
-            "spec": {"resources": {"requests": {"storage": size}}},
-        }));
-        let (api, name) = (self.api::<PersistentVolumeClaim>(cluster), claim.name_any());
-        let step = format!("grow claim {name} to {size}");
-        call(&step, api.patch(&name, &PatchParams::default(), &patch)).await.map(drop)
+    let claim = get_or_create(&kube.api(), &objects::claim(cluster, member)?).await?;
+    if names::cluster_of(claim.meta()) != Some(cluster.metadata.key()) {
+        return Err(name_conflict("PersistentVolumeClaim", &claim.name_any()));
     }
+    Ok(claim)
+}
+
+/// Deletes a claim that has no volume. The resource version is a precondition, because the claim
+/// may have been bound since it was read.
+pub(crate) async fn delete_unbound(
+    kube: &ClusterClient<'_>,
+    claim: &PersistentVolumeClaim,
+) -> Result<(), PlatformError> {
+    let unchanged = Preconditions { uid: claim.uid(), resource_version: claim.resource_version() };
+    let params = DeleteParams::default().preconditions(unchanged);
+    let api = kube.api::<PersistentVolumeClaim>();
+    let name = claim.name_any();
+    call(&format!("replace claim {name}"), api.delete(&name, &params)).await?;
+    let message = format!("Deleted claim {name}: it had no volume, and spec.storage has changed.");
+    kube.record_event(EventType::Normal, "PVCReplaced", &message).await;
+    Ok(())
+}
+
+/// Asks for a member's volume to have the size in the spec. The work is done once the volume has
+/// that size and the storage class in the spec.
+pub(crate) async fn expand(
+    kube: &ClusterClient<'_>,
+    member: Ordinal,
+) -> Result<Progress, PlatformError> {
+    let cluster = kube.cluster;
+    let name = names::claim(cluster, member);
+    let Some(claim) = kube.cached().claims.remove(&name) else { return Ok(Progress::Done) };
+    // A claim that has no volume yet is replaced instead.
+    let Some(capacity) = capacity(&claim) else { return Ok(Progress::Done) };
+    let outcome = resize(kube, &claim, &capacity).await;
+    if let Err(PlatformError::Blocked(text) | PlatformError::Failed(text)) = &outcome {
+        kube.record_event(EventType::Warning, "PVCExpansionError", text).await;
+    }
+    match outcome {
+        Err(PlatformError::Blocked(text)) => Err(PlatformError::Blocked(format!(
+            "{text} To withdraw the request, set spec.storage.size back to {}.",
+            capacity.as_str()
+        ))),
+        Ok(Progress::Done) if !has_class(cluster, &claim) => Err(PlatformError::Blocked(format!(
+            "Claim {name} has another class than spec.storage.className. Take the change back. Or, \
+             while the other members are ready, \"quorate rebuild {} {}\" copies the member \
+             to a new claim.",
+            cluster.metadata.name,
+            member.name(&cluster.metadata.name),
+        ))),
+        outcome => outcome,
+    }
+}
+
+async fn resize(
+    kube: &ClusterClient<'_>,
+    claim: &PersistentVolumeClaim,
+    capacity: &Quantity,
+) -> Result<Progress, PlatformError> {
+    let wanted = kube.cluster.spec.volume_size();
+    let request = next_request(claim, capacity.units(), wanted.units());
+    if wanted.units() > capacity.units() {
+        let Some(bytes) = request else { return resize_progress(claim, &wanted) };
+        request_size(kube, claim, wanted.as_str(), bytes).await?;
+        return Ok(Progress::Pending(format!("Claim {} is growing.", claim.name_any())));
+    }
+    if let Some(bytes) = request {
+        match request_size(kube, claim, &bytes.to_string(), bytes).await {
+            // Kubernetes before 1.32 refuses to lower a request.
+            Err(ApiError::Refused(why)) => tracing::warn!("{why}"),
+            outcome => outcome?,
+        }
+    }
+    Ok(Progress::Done)
+}
+
+async fn request_size(
+    kube: &ClusterClient<'_>,
+    claim: &PersistentVolumeClaim,
+    size: &str,
+    bytes: u64,
+) -> Result<(), ApiError> {
+    let patch = Patch::Merge(json!({
+        "metadata": {
+            "resourceVersion": claim.resource_version(),
+            "annotations": {names::REQUEST_ANNOTATION: bytes.to_string()},
+        },
+        "spec": {"resources": {"requests": {"storage": size}}},
+    }));
+    let api = kube.api::<PersistentVolumeClaim>();
+    let name = claim.name_any();
+    let step = format!("grow claim {name} to {size}");
+    call(&step, api.patch(&name, &PatchParams::default(), &patch)).await.map(drop)
 }
 
 #[cfg(test)]
@@ -228,17 +223,18 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::client;
 
     fn cluster(size: &str) -> DatabaseCluster {
         let spec = json!({"engine": "mysql", "storage": {"size": size, "className": "fast"}});
-        objects::typed(json!({"metadata": {"name": "shop"}, "spec": spec})).unwrap()
+        client::from_json(json!({"metadata": {"name": "shop"}, "spec": spec})).unwrap()
     }
 
     /// The claim for 8.3G, after the API server has stored that field with that value.
     fn stored(field: &str, value: Value) -> PersistentVolumeClaim {
         let mut claim = json!(objects::claim(&cluster("8.3G"), Ordinal(0)).unwrap());
         claim["spec"][field] = value;
-        objects::typed(claim).unwrap()
+        client::from_json(claim).unwrap()
     }
 
     #[test]
@@ -252,10 +248,10 @@ mod tests {
             assert!(!is_replaceable(&cluster("8.3G"), &claim), "{claim:?}");
             assert!(is_replaceable(&cluster("9G"), &claim), "{claim:?}");
         }
-        let mut undigested = stored("resources", json!({"requests": {"storage": "8300M"}}));
-        undigested.metadata.annotations = None;
-        assert!(!is_replaceable(&cluster("8.3G"), &undigested));
-        assert!(is_replaceable(&cluster("9G"), &undigested));
+        let mut without_digest = stored("resources", json!({"requests": {"storage": "8300M"}}));
+        without_digest.metadata.annotations = None;
+        assert!(!is_replaceable(&cluster("8.3G"), &without_digest));
+        assert!(is_replaceable(&cluster("9G"), &without_digest));
     }
 
     #[test]

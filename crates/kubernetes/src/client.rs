@@ -4,28 +4,30 @@ use std::error::Error as _;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use kube::Api;
-use kube::api::{DeleteParams, Preconditions};
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::{Api, Resource, ResourceExt};
 use quorate_operator::{PlatformError, StoreError};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
 /// On the failover path it is better to read and plan again than to wait on a dead connection.
-const HURRIED_DEADLINE: Duration = Duration::from_secs(3);
+const URGENT_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The namespaces to work in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// Every one.
+    /// Every namespace.
     All,
-    /// Only these.
+    /// Only the named namespaces.
     Namespaces(Vec<String>),
 }
 
 impl Scope {
-    /// What to list or watch in order to cover it: each namespace, or `None` for all at once.
-    pub(crate) fn parts(&self) -> Vec<Option<&str>> {
+    /// The namespaces to list or watch one by one. `None` stands for all of them at once.
+    pub(crate) fn namespaces(&self) -> Vec<Option<&str>> {
         match self {
             Self::All => vec![None],
             Self::Namespaces(names) => names.iter().map(|name| Some(name.as_str())).collect(),
@@ -33,11 +35,12 @@ impl Scope {
     }
 }
 
+/// Why a request failed. Each text is a sentence that says what was tried.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum ApiError {
     #[error("{0}")]
     NotFound(String),
-    /// It exists already, or a precondition does not hold.
+    /// The object exists already, or a precondition does not hold.
     #[error("{0}")]
     Conflict(String),
     #[error("{0}")]
@@ -46,95 +49,114 @@ pub(crate) enum Failure {
     Unavailable(String),
 }
 
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Conflict(text) => Self::Conflict(text),
-            Failure::NotFound(text) | Failure::Refused(text) => Self::Refused(text),
-            Failure::Unavailable(text) => Self::Unavailable(text),
+impl From<ApiError> for StoreError {
+    fn from(error: ApiError) -> Self {
+        match error {
+            ApiError::Conflict(text) => Self::Conflict(text),
+            ApiError::NotFound(text) | ApiError::Refused(text) => Self::Refused(text),
+            ApiError::Unavailable(text) => Self::Unavailable(text),
         }
     }
 }
 
-impl From<Failure> for PlatformError {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Refused(text) => Self::Blocked(text),
+impl From<ApiError> for PlatformError {
+    fn from(error: ApiError) -> Self {
+        match error {
+            ApiError::Refused(text) => Self::Blocked(text),
             // Somebody else wrote first, and the next attempt starts from that.
-            Failure::NotFound(text) | Failure::Conflict(text) => Self::Conflict(text),
-            Failure::Unavailable(text) => Self::Failed(text),
+            ApiError::NotFound(text) | ApiError::Conflict(text) => Self::Conflict(text),
+            ApiError::Unavailable(text) => Self::Failed(text),
         }
     }
 }
 
-/// Makes a request. `step` completes "Cannot …".
+/// Makes a request with the usual deadline. `step` completes the error message "Cannot …".
 pub(crate) async fn call<T>(
     step: &str,
     request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Failure> {
+) -> Result<T, ApiError> {
     call_within(DEADLINE, step, request).await
 }
 
-/// The same on the failover path.
-pub(crate) async fn hurry<T>(
+/// Makes a request on the failover path, with a short deadline.
+pub(crate) async fn call_urgently<T>(
     step: &str,
     request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Failure> {
-    call_within(HURRIED_DEADLINE, step, request).await
+) -> Result<T, ApiError> {
+    call_within(URGENT_DEADLINE, step, request).await
 }
 
 async fn call_within<T>(
     deadline: Duration,
     step: &str,
     request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Failure> {
-    let say = |why: &str| format!("Cannot {step}: {}.", why.trim_end_matches(['.', '\n']));
+) -> Result<T, ApiError> {
+    let message = |why: &str| format!("Cannot {step}: {}.", why.trim_end_matches(['.', '\n']));
     match tokio::time::timeout(deadline, request).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => Err(match status.code {
-            404 => Failure::NotFound(say(&status.message)),
-            409 => Failure::Conflict(say(&status.message)),
-            400 | 401 | 403 | 413 | 422 => Failure::Refused(say(&status.message)),
-            _ => Failure::Unavailable(say(&status.message)),
+            404 => ApiError::NotFound(message(&status.message)),
+            409 => ApiError::Conflict(message(&status.message)),
+            400 | 401 | 403 | 413 | 422 => ApiError::Refused(message(&status.message)),
+            _ => ApiError::Unavailable(message(&status.message)),
         }),
         Ok(Err(error)) => {
             let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
             let why = root.map_or(error.to_string(), ToString::to_string);
-            Err(Failure::Unavailable(say(&format!("no answer from the API server: {why}"))))
+            Err(ApiError::Unavailable(message(&format!("no answer from the API server: {why}"))))
         }
-        Err(_) => Err(Failure::Unavailable(say(&format!(
+        Err(_) => Err(ApiError::Unavailable(message(&format!(
             "no answer from the API server in {deadline:?}"
         )))),
     }
 }
 
-/// Repeats a read and a conditional write, while somebody else comes in between the two.
-pub(crate) async fn despite_races<T, F>(attempt: impl Fn() -> F) -> Result<T, Failure>
+/// Repeats a read and a conditional write, as long as another writer gets in between the two.
+pub(crate) async fn retry_on_conflict<T, F>(attempt: impl Fn() -> F) -> Result<T, ApiError>
 where
-    F: Future<Output = Result<T, Failure>>,
+    F: Future<Output = Result<T, ApiError>>,
 {
     const ATTEMPTS: usize = 10;
     for _ in 1..ATTEMPTS {
         match attempt().await {
-            Err(Failure::Conflict(_) | Failure::NotFound(_)) => {}
+            Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => {}
             outcome => return outcome,
         }
     }
     attempt().await
 }
 
-/// Deletes the object with this UID, and no other of its name. Says whether it was still there.
+/// Builds a request's object from JSON.
+pub(crate) fn from_json<K: DeserializeOwned>(object: Value) -> Result<K, ApiError> {
+    serde_json::from_value(object)
+        .map_err(|error| ApiError::Refused(format!("Cannot build a request: {error}.")))
+}
+
+/// Returns the object that has the name of `wanted`, and creates `wanted` if there is none.
+pub(crate) async fn get_or_create<K>(api: &Api<K>, wanted: &K) -> Result<K, ApiError>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+{
+    let name = wanted.name_any();
+    let step = format!("create {} {name}", K::kind(&()));
+    match call(&step, api.get_opt(&name)).await? {
+        Some(found) => Ok(found),
+        None => call(&step, api.create(&PostParams::default(), wanted)).await,
+    }
+}
+
+/// Deletes the object with this UID, and no other of its name. Returns whether it still existed.
 pub(crate) async fn delete<K: Clone + DeserializeOwned + Debug>(
     api: &Api<K>,
     kind: &str,
     name: &str,
     uid: &str,
-) -> Result<bool, Failure> {
+) -> Result<bool, ApiError> {
     let preconditions = Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
-    let only_it = DeleteParams { preconditions, ..DeleteParams::background() };
-    match call(&format!("delete {kind} {name}"), api.delete(name, &only_it)).await {
+    let params = DeleteParams { preconditions, ..DeleteParams::background() };
+    match call(&format!("delete {kind} {name}"), api.delete(name, &params)).await {
         Ok(_) => Ok(true),
-        Err(Failure::NotFound(_) | Failure::Conflict(_)) => Ok(false),
-        Err(failure) => Err(failure),
+        Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => Ok(false),
+        Err(error) => Err(error),
     }
 }

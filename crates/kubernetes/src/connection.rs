@@ -5,24 +5,25 @@ use std::path::Path;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
-/// Why there is no way to an API server.
+/// Why no client for an API server can be built.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectionError {
-    /// The parser's words are left out: they quote the file, which holds keys.
+    /// The kubeconfig is malformed. The parser's message is left out, because it quotes the file,
+    /// which holds keys.
     #[error("the kubeconfig is not valid; \"kubectl config view\" says where")]
     Parse,
-    /// It has no such context.
+    /// The kubeconfig has no such context.
     #[error("the kubeconfig has no {wanted}; name one with --context. It has: {known}")]
     Context {
         /// The context that was looked for.
         wanted: String,
-        /// Those that it has.
+        /// The contexts that the kubeconfig has.
         known: String,
     },
-    /// It cannot be read, or lacks something.
-    #[error("the kubeconfig cannot be used: {0}; mend it, or name another with --kubeconfig")]
+    /// The kubeconfig cannot be read, or is incomplete.
+    #[error("the kubeconfig cannot be used: {0}; fix it, or name another with --kubeconfig")]
     Load(KubeconfigError),
-    /// Its credentials do not work.
+    /// The kubeconfig's credentials do not work.
     #[error("the kubeconfig's credentials cannot be used: {0}")]
     Client(Box<kube::Error>),
 }
@@ -36,21 +37,22 @@ impl From<KubeconfigError> for ConnectionError {
     }
 }
 
-/// The way to one API server.
+/// The address of one API server, and the credentials for it.
 pub struct Connection {
     config: Config,
-    /// None from inside a pod.
+    /// The kubeconfig's context, or `None` inside a pod.
     context: Option<String>,
 }
 
 impl Connection {
-    /// Chooses as kubectl does, if there is a kubeconfig or this is a pod. It sends nothing yet.
+    /// Chooses a server as kubectl does, without sending a request. Returns `None` if there is no
+    /// kubeconfig and this is not a pod.
     pub async fn find(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
         namespace: Option<&str>,
     ) -> Result<Option<Self>, ConnectionError> {
-        let found = match kubeconfig.map_or_else(usual, Kubeconfig::read_from) {
+        let found = match kubeconfig.map_or_else(default_kubeconfig, Kubeconfig::read_from) {
             Err(error) if kubeconfig.is_none() && is_absent(&error) => None,
             read => Some(read?),
         };
@@ -59,7 +61,7 @@ impl Connection {
             (None, None, Ok(config)) => Self { config, context: None },
             _ => return Ok(None),
         };
-        // Callers have deadlines, and read again before they write again.
+        // Callers retry by themselves: they have deadlines, and read again before they write again.
         connection.config.default_retry = false;
         if let Some(namespace) = namespace {
             namespace.clone_into(&mut connection.config.default_namespace);
@@ -82,14 +84,16 @@ impl Connection {
         Ok(Self { config: Config::from_custom_kubeconfig(file, &options).await?, context })
     }
 
-    /// The namespace of whatever names none.
+    /// The default namespace.
     pub fn namespace(&self) -> &str {
         &self.config.default_namespace
     }
 
-    /// What to call it in a message.
+    /// What to call this Kubernetes cluster in a message.
     pub fn name(&self) -> String {
-        self.context.as_ref().map_or("this Kubernetes cluster".into(), |it| format!("context {it}"))
+        self.context
+            .as_ref()
+            .map_or("this Kubernetes cluster".into(), |name| format!("context {name}"))
     }
 
     /// A client that shares its connections with no other.
@@ -98,8 +102,9 @@ impl Connection {
     }
 }
 
-/// kubectl passes over the files in `KUBECONFIG` that do not exist, and `Kubeconfig::read` does not.
-fn usual() -> Result<Kubeconfig, KubeconfigError> {
+/// Reads the default kubeconfig. Like kubectl, and unlike `Kubeconfig::read`, this skips the files
+/// in `KUBECONFIG` that do not exist.
+fn default_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let mut files = std::env::split_paths(&listed).filter(|path| path.exists());
     let first = files.next().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;

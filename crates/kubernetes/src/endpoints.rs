@@ -7,16 +7,16 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{Patch, PatchParams};
 use kube::{Resource, ResourceExt};
-use quorate_api::{DatabaseCluster, EngineProfile, Stamp};
+use quorate_api::{EngineProfile, Stamp};
 use quorate_operator::{PlatformError, Routes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::cache::Named;
-use crate::client::{self, despite_races, hurry};
-use crate::members::check_owner;
-use crate::{KubernetesPlatform, names, objects};
+use crate::client::{self, call_urgently, retry_on_conflict};
+use crate::cluster_client::ClusterClient;
+use crate::{names, objects};
 
 trait Kind:
     Resource<Scope = NamespaceResourceScope, DynamicType = ()>
@@ -34,7 +34,7 @@ impl Kind for PodDisruptionBudget {}
 fn covers(found: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(fields) => fields.iter().all(|(name, value)| match name.as_str() {
-            // With one key more, it would select no pod.
+            // A selector must match exactly: with one more key, it would select no pod.
             "selector" => found[name] == *value,
             _ => covers(&found[name], value),
         }),
@@ -45,92 +45,84 @@ fn covers(found: &Value, wanted: &Value) -> bool {
     }
 }
 
-impl KubernetesPlatform {
-    /// Points the read-write Service at the primary, if it exists and leads elsewhere.
-    pub(crate) async fn point_writes(
-        &self,
-        cluster: &DatabaseCluster,
-        profile: &EngineProfile,
-        routes: &Routes,
-    ) -> Result<(), PlatformError> {
-        let known = self.objects(cluster).services;
-        let services = objects::services(cluster, profile, routes.primary)?;
-        let Some(wanted) = services.first() else { return Ok(()) };
-        let selector = |service: &Service| service.spec.clone().and_then(|spec| spec.selector);
-        match known.get(&wanted.name_any()) {
-            Some(found) if selector(found) != selector(wanted) => {
-                self.keep(cluster, &known, wanted, routes.stamp).await
-            }
-            _ => Ok(()),
+/// Points the read-write Service at the primary, if the Service exists and selects another pod.
+pub(crate) async fn route_writes(
+    kube: &ClusterClient<'_>,
+    profile: &EngineProfile,
+    routes: &Routes,
+) -> Result<(), PlatformError> {
+    let cached = kube.cached().services;
+    let services = objects::services(kube.cluster, profile, routes.primary)?;
+    let Some(wanted) = services.first() else { return Ok(()) };
+    let selector = |service: &Service| service.spec.clone().and_then(|spec| spec.selector);
+    match cached.get(&wanted.name_any()) {
+        Some(found) if selector(found) != selector(wanted) => {
+            apply(kube, &cached, wanted, routes.stamp).await
         }
+        _ => Ok(()),
     }
+}
 
-    pub(crate) async fn ensure_endpoints(
-        &self,
-        cluster: &DatabaseCluster,
-        profile: &EngineProfile,
-        routes: &Routes,
-    ) -> Result<(), PlatformError> {
-        let known = self.objects(cluster);
-        let services = objects::services(cluster, profile, routes.primary)?;
-        let budget = objects::budget(cluster, routes.keep)?;
-        let mut kept = vec![];
-        // One that cannot be made keeps no other from it.
-        let mut outcomes = Vec::new();
-        for service in &services {
-            outcomes.push(self.keep(cluster, &known.services, service, routes.stamp).await);
-            kept.push(service.name_any());
-        }
-        outcomes.push(self.keep(cluster, &known.budgets, &budget, routes.stamp).await);
-        outcomes.into_iter().collect::<Result<(), _>>()?;
-        self.remove_endpoints(cluster, &kept).await
+/// Applies the cluster's Services and budget, and then deletes any other Service of the cluster.
+pub(crate) async fn ensure(
+    kube: &ClusterClient<'_>,
+    profile: &EngineProfile,
+    routes: &Routes,
+) -> Result<(), PlatformError> {
+    let cached = kube.cached();
+    let services = objects::services(kube.cluster, profile, routes.primary)?;
+    let budget = objects::budget(kube.cluster, routes.keep)?;
+    // Every object is applied, even if an earlier one fails.
+    let mut outcomes = Vec::new();
+    for service in &services {
+        outcomes.push(apply(kube, &cached.services, service, routes.stamp).await);
     }
+    outcomes.push(apply(kube, &cached.budgets, &budget, routes.stamp).await);
+    outcomes.into_iter().collect::<Result<(), _>>()?;
+    delete_services_except(kube, &Vec::from_iter(services.iter().map(Service::name_any))).await
+}
 
-    /// Deletes the cluster's Services, but for those named.
-    pub(crate) async fn remove_endpoints(
-        &self,
-        cluster: &DatabaseCluster,
-        kept: &[String],
-    ) -> Result<(), PlatformError> {
-        for (name, service) in self.objects(cluster).services {
-            if !kept.contains(&name) && service.metadata.deletion_timestamp.is_none() {
-                let uid = service.uid().unwrap_or_default();
-                client::delete(&self.api::<Service>(cluster), "Service", &name, &uid).await?;
-            }
+pub(crate) async fn delete_services_except(
+    kube: &ClusterClient<'_>,
+    kept: &[String],
+) -> Result<(), PlatformError> {
+    for (name, service) in kube.cached().services {
+        if !kept.contains(&name) && service.metadata.deletion_timestamp.is_none() {
+            let uid = service.uid().unwrap_or_default();
+            client::delete(&kube.api::<Service>(), "Service", &name, &uid).await?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// Applies `wanted`, unless the other operator has applied what a later record calls for.
-    async fn keep<K: Kind>(
-        &self,
-        cluster: &DatabaseCluster,
-        known: &Named<K>,
-        wanted: &K,
-        stamp: Stamp,
-    ) -> Result<(), PlatformError> {
-        let (api, name) = (self.api::<K>(cluster), wanted.name_any());
-        if known.get(&name).is_some_and(|found| covers(&json!(**found), &json!(wanted))) {
-            return Ok(());
-        }
-        let step = format!("apply {} {name}", K::kind(&()));
-        let attempt = || async {
-            let mut wanted = wanted.clone();
-            if let Some(found) = hurry(&step, api.get_opt(&name)).await? {
-                let owner = check_owner(cluster, &found);
-                if owner.is_err() || names::stamp(found.meta()) > stamp {
-                    return Ok(owner);
-                }
-                wanted.meta_mut().resource_version = found.resource_version();
-            }
-            wanted
-                .annotations_mut()
-                .insert(names::STAMP_ANNOTATION.into(), names::stamp_text(stamp));
-            let params = PatchParams::apply(names::FIELD_MANAGER).force();
-            hurry(&step, api.patch(&name, &params, &Patch::Apply(wanted))).await.map(|_| Ok(()))
-        };
-        despite_races(attempt).await?
+/// Applies `wanted`, unless the other operator has applied what a later record calls for.
+async fn apply<K: Kind>(
+    kube: &ClusterClient<'_>,
+    cached: &Named<K>,
+    wanted: &K,
+    stamp: Stamp,
+) -> Result<(), PlatformError> {
+    let api = kube.api::<K>();
+    let name = wanted.name_any();
+    if cached.get(&name).is_some_and(|found| covers(&json!(**found), &json!(wanted))) {
+        return Ok(());
     }
+    let step = format!("apply {} {name}", K::kind(&()));
+    let attempt = || async {
+        let mut wanted = wanted.clone();
+        if let Some(found) = call_urgently(&step, api.get_opt(&name)).await? {
+            let ownership = kube.check_owner(&found);
+            if ownership.is_err() || names::stamp(found.meta()) > stamp {
+                return Ok(ownership);
+            }
+            wanted.meta_mut().resource_version = found.resource_version();
+        }
+        wanted.annotations_mut().insert(names::STAMP_ANNOTATION.into(), names::stamp_text(stamp));
+        let params = PatchParams::apply(names::FIELD_MANAGER).force();
+        call_urgently(&step, api.patch(&name, &params, &Patch::Apply(wanted))).await?;
+        Ok(Ok(()))
+    };
+    retry_on_conflict(attempt).await?
 }
 
 #[cfg(test)]

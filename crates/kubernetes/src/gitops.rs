@@ -1,11 +1,11 @@
-//! Which fields of an object a GitOps tool manages.
+//! Finds the fields of an object that a GitOps tool manages.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
 
-/// The tool behind a field manager.
+/// The GitOps tool that a field manager belongs to, if any.
 pub(crate) fn tool(entry: &ManagedFieldsEntry) -> Option<&'static str> {
     match entry.manager.as_deref()? {
         "argocd-controller" | "argocd-application-controller" => Some("Argo CD"),
@@ -14,15 +14,15 @@ pub(crate) fn tool(entry: &ManagedFieldsEntry) -> Option<&'static str> {
     }
 }
 
-/// Paths such as `spec.members`, each with its tool.
+/// The managed fields, as paths such as `spec.members`, each with the tool that manages it.
 pub(crate) fn managed(object: &ObjectMeta) -> BTreeMap<String, String> {
     let mut paths = BTreeMap::new();
     for entry in object.managed_fields.iter().flatten() {
         let (Some(tool), Some(fields)) = (tool(entry), &entry.fields_v1) else { continue };
-        let mut open = vec![("spec".to_owned(), &fields.0["f:spec"])];
-        while let Some((path, fields)) = open.pop() {
+        let mut unvisited = vec![("spec".to_owned(), &fields.0["f:spec"])];
+        while let Some((path, fields)) = unvisited.pop() {
             let named = fields.as_object().into_iter().flatten();
-            open.extend(named.filter_map(|(key, below)| {
+            unvisited.extend(named.filter_map(|(key, below)| {
                 Some((format!("{path}.{}", key.strip_prefix("f:")?), below))
             }));
             paths.insert(path, tool.to_owned());

@@ -1,11 +1,11 @@
-//! What installs the operator: as YAML for kubectl, and as a Helm chart made of the same objects.
+//! The objects that install the operator: as YAML for kubectl, and as a Helm chart.
 
 #[cfg(test)]
 mod chart;
-mod definitions;
+mod crds;
 mod deployment;
 mod monitors;
-mod rights;
+mod rbac;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -16,20 +16,20 @@ use serde_json::{Value, json};
 pub(crate) use self::deployment::watches;
 use crate::Scope;
 
-/// The name of the operator's Deployment, and of what goes with it.
+/// The name of the operator's Deployment, ServiceAccount and roles.
 pub(crate) const NAME: &str = "quorate-operator";
 
 /// The choices of an installation.
 pub struct Installation<'a> {
-    /// Holds `quorate` and `quorate-agent`.
+    /// The image that holds `quorate` and `quorate-agent`.
     pub image: &'a str,
-    /// Where the operator itself runs.
+    /// The namespace of the operator itself.
     pub namespace: &'a str,
-    /// Where its clusters are.
+    /// The namespaces in which the operator runs clusters.
     pub scope: &'a Scope,
-    /// Whether the operator logs JSON, and so the members that it makes.
+    /// Whether the operator, and the members that it creates, log JSON.
     pub json_logs: bool,
-    /// Whether the Prometheus operator is told what to scrape.
+    /// Whether to add PodMonitors for the Prometheus operator.
     pub pod_monitors: bool,
 }
 
@@ -39,19 +39,19 @@ impl Installation<'_> {
         &self,
         profiles: &[&EngineProfile],
     ) -> Result<String, impl std::error::Error + use<>> {
-        let mut objects = vec![self.home()];
-        objects.extend(definitions::all(profiles));
-        objects.extend(self.own_rights());
-        objects.extend(self.cluster_rights());
-        for namespace in self.scope.parts().into_iter().flatten() {
-            objects.extend(self.rights_in(namespace));
+        let mut objects = vec![self.own_namespace()];
+        objects.extend(crds::all(profiles));
+        objects.extend(self.own_rbac());
+        objects.extend(self.cluster_rbac());
+        for namespace in self.scope.namespaces().into_iter().flatten() {
+            objects.extend(self.namespace_rbac(namespace));
         }
         objects.extend(self.operator());
         objects.extend(self.monitors().into_iter().filter(|_| self.pod_monitors));
         yaml(objects)
     }
 
-    fn home(&self) -> Value {
+    fn own_namespace(&self) -> Value {
         let mut namespace = object("v1", "Namespace", self.namespace, None, json!({}));
         namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted".into();
         namespace

@@ -1,108 +1,157 @@
-//! The Lease that says which of the operator's replicas does more than failover.
+//! Leader election: the replica of the operator that holds the Lease does more than fail over.
+//!
+//! Safety never rests on the Lease. Two holders would only repeat each other's work, so a holder
+//! that cannot reach the API server carries on until it reads that another has taken over.
+
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1 as coordination;
-use kube::{Api, Client};
-use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
+use k8s_openapi::api::coordination::v1::{self as coordination, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::client::call;
+use crate::client::{ApiError, call, get_or_create, retry_on_conflict};
 
 /// The name of the Lease, in the operator's own namespace.
 pub(crate) const NAME: &str = "quorate-operator";
 
-/// Nothing's safety rests on these: two leaders for a moment only repeat each other's work.
-const DURATION_SECONDS: u64 = 15;
-const RENEW_AHEAD_SECONDS: u64 = 10;
+/// How long after its last renewal another replica may take the Lease.
+const DURATION_SECONDS: i32 = 15;
 
-const RETRY: Duration = Duration::from_secs(1);
+const RENEW_PERIOD: Duration = Duration::from_secs(5);
 
-/// One replica's claim on the Lease.
-pub struct Lease {
-    leads: watch::Receiver<bool>,
+/// How often a standby reads the Lease, and how soon a failed request is repeated.
+const POLL_PERIOD: Duration = Duration::from_secs(1);
+
+const RELEASE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// One replica's part in the election.
+pub(crate) struct Lease {
+    is_held: watch::Receiver<bool>,
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
 
 impl Lease {
-    /// Competes for the Lease in the client's default namespace, under a name of this replica's own.
+    /// Competes for the Lease in the client's default namespace. Each replica has its own `identity`.
     pub fn compete(client: Client, identity: String) -> Self {
-        let (sender, leads) = watch::channel(false);
-        let (stop, mut stopped) = oneshot::channel();
+        let candidate = Candidate { api: Api::default_namespaced(client), identity };
+        let (sender, is_held) = watch::channel(false);
+        let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
-            let mut lease = open(&client, &identity).await;
-            loop {
-                // Starting again now and then leaves behind a request that will never be answered.
-                let changed = timeout(Duration::from_secs(DURATION_SECONDS), lease.changed());
-                let waits = !*sender.borrow();
-                let changed = tokio::select! {
-                    changed = changed => Some(changed),
-                    () = given_up(&client), if waits => None,
-                    _ = &mut stopped => break,
-                };
-                match changed {
-                    Some(Ok(Ok(leads))) => {
-                        tracing::info!(leads, "the Lease has changed hands");
-                        sender.send_replace(leads);
-                    }
-                    Some(Ok(Err(error))) => {
-                        tracing::warn!(%error, "cannot renew or take the Lease");
-                        sleep(RETRY).await;
-                    }
-                    Some(Err(_)) => {}
-                    // The library reads a Lease again only once it would have run out.
-                    None => lease = open(&client, &identity).await,
-                }
+            tokio::select! {
+                () = candidate.run(&sender) => {}
+                _ = stopped => {}
             }
-            if let Err(error) = lease.release().await {
-                tracing::warn!(%error, "cannot release the Lease");
+            if let Err(error) = retry_on_conflict(|| candidate.release()).await {
+                tracing::warn!("{error}");
             }
         });
-        Self { leads, stop, task }
+        Self { is_held, stop, task }
     }
 
-    /// Whether this replica holds it.
-    pub fn leads(&self) -> watch::Receiver<bool> {
-        self.leads.clone()
+    /// Whether this replica holds the Lease.
+    pub fn is_held(&self) -> watch::Receiver<bool> {
+        self.is_held.clone()
     }
 
-    /// Gives it up, so that the other replica need not wait for it to run out.
+    /// Releases the Lease, so that the other replica need not wait for it to expire.
     pub async fn release(self) {
         drop(self.stop);
-        timeout(3 * RETRY, self.task).await.ok();
+        timeout(RELEASE_DEADLINE, self.task).await.ok();
     }
 }
 
-async fn open(client: &Client, identity: &str) -> LeaseManager {
-    loop {
-        let builder = LeaseManagerBuilder::new(client.clone(), NAME)
-            .with_namespace(client.default_namespace())
-            .with_identity(identity)
-            .with_duration(DURATION_SECONDS)
-            .with_grace(RENEW_AHEAD_SECONDS);
-        match call("read the Lease", async { Ok(builder.build().await) }).await {
-            Ok(Ok(lease)) => return lease,
-            Ok(Err(error)) => tracing::warn!(%error, "cannot read the Lease"),
-            Err(failure) => tracing::warn!("{failure}"),
-        }
-        sleep(RETRY).await;
-    }
+struct Candidate {
+    api: Api<coordination::Lease>,
+    identity: String,
 }
 
-/// Returns once the Lease has been seen with a holder, and then without one.
-async fn given_up(client: &Client) {
-    let api = Api::<coordination::Lease>::default_namespaced(client.clone());
-    let mut was_held = false;
-    loop {
-        if let Ok(lease) = api.get(NAME).await {
-            let is_held = lease.spec.is_some_and(|spec| spec.holder_identity.is_some());
-            if std::mem::replace(&mut was_held, is_held) && !is_held {
-                return;
+impl Candidate {
+    /// Keeps trying to hold the Lease, and publishes whether it does. It never returns.
+    async fn run(&self, is_held: &watch::Sender<bool>) {
+        loop {
+            let outcome = self.acquire_or_renew().await;
+            match &outcome {
+                Ok(holds) if *holds != *is_held.borrow() => {
+                    tracing::info!(leads = holds, "the Lease has changed hands");
+                    is_held.send_replace(*holds);
+                }
+                // After a conflict, the next read shows who holds the Lease.
+                Ok(_) | Err(ApiError::Conflict(_)) => {}
+                Err(error) => tracing::warn!("{error}"),
             }
+            sleep(if matches!(outcome, Ok(true)) { RENEW_PERIOD } else { POLL_PERIOD }).await;
         }
-        sleep(RETRY).await;
+    }
+
+    /// Returns whether this replica now holds the Lease.
+    async fn acquire_or_renew(&self) -> Result<bool, ApiError> {
+        let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
+        let lease = get_or_create(&self.api, &coordination::Lease { metadata, spec: None }).await?;
+        let spec = lease.spec.clone().unwrap_or_default();
+        let now = Timestamp::now();
+        let mut change = json!({
+            "holderIdentity": self.identity,
+            "renewTime": MicroTime(now),
+            "leaseDurationSeconds": DURATION_SECONDS,
+        });
+        if !self.is_holder(&lease) {
+            if !is_vacant(&spec, now) {
+                return Ok(false);
+            }
+            change["acquireTime"] = json!(MicroTime(now));
+            change["leaseTransitions"] =
+                spec.lease_transitions.unwrap_or(0).saturating_add(1).into();
+        }
+        self.swap("renew or take the Lease", &lease, change).await?;
+        Ok(true)
+    }
+
+    async fn release(&self) -> Result<(), ApiError> {
+        const STEP: &str = "release the Lease";
+        let lease = call(STEP, self.api.get_opt(NAME)).await?;
+        let Some(lease) = lease.filter(|lease| self.is_holder(lease)) else { return Ok(()) };
+        let vacant = json!({
+            "holderIdentity": null, "acquireTime": null,
+            "renewTime": null, "leaseDurationSeconds": null,
+        });
+        self.swap(STEP, &lease, vacant).await
+    }
+
+    fn is_holder(&self, lease: &coordination::Lease) -> bool {
+        lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref()) == Some(&self.identity)
+    }
+
+    /// Merges `change` into the spec, if the Lease has not changed since it was read.
+    async fn swap(
+        &self,
+        step: &str,
+        read: &coordination::Lease,
+        change: Value,
+    ) -> Result<(), ApiError> {
+        let patch =
+            json!({"metadata": {"resourceVersion": read.resource_version()}, "spec": change});
+        call(step, self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(patch)))
+            .await
+            .map(drop)
+    }
+}
+
+/// Whether the Lease has no holder, or its holder has not renewed it in time.
+fn is_vacant(spec: &LeaseSpec, now: Timestamp) -> bool {
+    match (&spec.holder_identity, &spec.renew_time, spec.lease_duration_seconds) {
+        (Some(_), Some(renewed), Some(seconds)) => {
+            now.duration_since(renewed.0).as_secs() >= i64::from(seconds)
+        }
+        _ => true,
     }
 }

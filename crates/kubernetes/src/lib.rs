@@ -1,20 +1,23 @@
 //! Quorate on Kubernetes: the store as custom resources, and members as pods and claims.
 //!
 //! ```text
-//! DatabaseCluster ─ owns ─┬─ Pod <member> ──── mounts ── claim data-<member>   no owner, so that
-//!                         ├─ Services -rw, -ro, -members       Secrets         they can be kept
+//! DatabaseCluster ─ owns ─┬─ Pod <member> ── mounts ── claim data-<member>, and a Secret
+//!                         ├─ Services -rw, -ro, -members
 //!                         └─ PodDisruptionBudget
 //! ```
+//!
+//! Claims and Secrets have no owner, so that they can be kept when a cluster is deleted.
 
 mod access;
 mod cache;
 mod claims;
 mod client;
+mod cluster_client;
 mod connection;
 mod diagnosis;
+mod dynamic;
 mod endpoints;
 mod events;
-mod foreign;
 mod gitops;
 mod install;
 mod labels;
@@ -32,9 +35,8 @@ mod watch;
 pub use access::Pods;
 pub use client::Scope;
 pub use connection::{Connection, ConnectionError};
-pub use foreign::{Foreign, Shelf};
+pub use dynamic::{Collection, DynamicClient};
 pub use install::Installation;
-pub use lease::Lease;
 pub use members::replaces;
 pub use operator::{OperatorError, operate};
 pub use platform::KubernetesPlatform;

@@ -4,10 +4,15 @@ use kube::api::ObjectMeta;
 use quorate_api::{Address, DatabaseCluster, Key, Metadata, Ordinal, Stamp};
 
 pub(crate) const ROLE_LABEL: &str = "quorate.dev/role";
+pub(crate) const PRIMARY_ROLE: &str = "primary";
+pub(crate) const REPLICA_ROLE: &str = "replica";
+pub(crate) const NO_ROLE: &str = "none";
+
 pub(crate) const MEMBER_LABEL: &str = "quorate.dev/member";
 pub(crate) const SUCCESSOR_LABEL: &str = "quorate.dev/successor";
 
-/// The record that a pod's labels or a Service's selector derive from, as `epoch.revision`.
+/// The stamp, as `epoch.revision`, of the record that a pod's labels or a Service's selector
+/// follow.
 pub(crate) const STAMP_ANNOTATION: &str = "quorate.dev/stamp";
 
 /// A digest of the part of the spec that an object was made from.
@@ -19,7 +24,7 @@ pub(crate) const REQUEST_ANNOTATION: &str = "quorate.dev/requested-bytes";
 /// The image that a pod was given to copy its agent from.
 pub(crate) const AGENT_ANNOTATION: &str = "quorate.dev/agent-image";
 
-/// When a pod's kubelet was last made to renew the files of its Secret.
+/// When the operator last made the kubelet update the files of a pod's Secret.
 pub(crate) const REFRESH_ANNOTATION: &str = "quorate.dev/refreshed";
 
 pub(crate) const FIELD_MANAGER: &str = "quorate-operator";
@@ -33,6 +38,9 @@ pub(crate) const AGENT_PROGRAM: &str = "/usr/local/bin/quorate-agent";
 pub(crate) const AGENT_PORT: u16 = 7460;
 pub(crate) const PROBE_PORT: u16 = 7461;
 pub(crate) const RELAY_PORT: u16 = 7462;
+
+/// The path of the operator's readiness probe.
+pub(crate) const READINESS_PATH: &str = "/readyz";
 
 const CLAIM_PREFIX: &str = "data-";
 
@@ -58,8 +66,9 @@ pub(crate) fn endpoint_service(cluster: &DatabaseCluster, read_only: bool) -> St
     asked.unwrap_or(format!("{}-{}", cluster.metadata.name, if read_only { "ro" } else { "rw" }))
 }
 
-/// Without the cluster's domain, which each pod's search list supplies.
-pub(crate) fn in_dns(cluster: &DatabaseCluster, name: &str, port: u16) -> Address {
+/// The DNS address of a Service or a pod. It lacks the cluster domain, which each pod's search list
+/// adds.
+pub(crate) fn service_address(cluster: &DatabaseCluster, name: &str, port: u16) -> Address {
     Address { host: format!("{name}.{}.svc", cluster.metadata.namespace), port }
 }
 
@@ -69,7 +78,7 @@ pub(crate) fn cluster_of(object: &ObjectMeta) -> Option<Key> {
     Some(Key { namespace: object.namespace.clone()?, name })
 }
 
-/// Whether this very cluster, and no earlier one of its name, owns the object.
+/// Whether this cluster, and not an earlier one of the same name, owns the object.
 pub(crate) fn is_owned(cluster: &DatabaseCluster, object: &ObjectMeta) -> bool {
     object.owner_references.iter().flatten().any(|owner| owner.uid == cluster.metadata.uid)
 }

@@ -14,18 +14,13 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::pod::{pod, pod_digest};
-use crate::client::Failure;
+use crate::client::{ApiError, from_json};
 use crate::names;
 
-const READERS: (&str, &str) = (names::ROLE_LABEL, "replica");
+const READERS: (&str, &str) = (names::ROLE_LABEL, names::REPLICA_ROLE);
 const SUCCESSOR: (&str, &str) = (names::SUCCESSOR_LABEL, "true");
 
-pub(crate) fn typed<K: DeserializeOwned>(object: Value) -> Result<K, Failure> {
-    serde_json::from_value(object)
-        .map_err(|error| Failure::Refused(format!("Cannot build a request: {error}.")))
-}
-
-/// The environment of a container that logs JSON, or that does not.
+/// The environment variable that sets a container's log format.
 pub(crate) fn log_format(is_json: bool) -> Value {
     use quorate_telemetry::logs::{FORMAT_VARIABLE, JSON};
     json!([{"name": FORMAT_VARIABLE, "value": if is_json { JSON } else { "text" }}])
@@ -39,8 +34,8 @@ fn selector(cluster: &DatabaseCluster) -> Value {
     json!({Metadata::CLUSTER_LABEL: cluster.metadata.name})
 }
 
-/// The metadata of something that may outlive the cluster.
-fn labelled(cluster: &DatabaseCluster, name: &str) -> Value {
+/// The metadata of an object that may outlive the cluster.
+fn unowned_metadata(cluster: &DatabaseCluster, name: &str) -> Value {
     json!({
         "name": name,
         "namespace": cluster.metadata.namespace,
@@ -52,9 +47,9 @@ fn labelled(cluster: &DatabaseCluster, name: &str) -> Value {
     })
 }
 
-/// The metadata of something that goes with the cluster.
-fn owned(cluster: &DatabaseCluster, name: &str) -> Value {
-    let mut metadata = labelled(cluster, name);
+/// The metadata of an object that is deleted with the cluster.
+fn owned_metadata(cluster: &DatabaseCluster, name: &str) -> Value {
+    let mut metadata = unowned_metadata(cluster, name);
     metadata["ownerReferences"] = json!([{
         "apiVersion": API_VERSION, "kind": DatabaseCluster::KIND,
         "name": cluster.metadata.name, "uid": cluster.metadata.uid, "controller": true,
@@ -63,23 +58,24 @@ fn owned(cluster: &DatabaseCluster, name: &str) -> Value {
 }
 
 /// Marks an object with a digest of itself, so that it is written again only when it differs.
-fn sealed<K: DeserializeOwned>(mut object: Value) -> Result<K, Failure> {
+fn with_digest<K: DeserializeOwned>(mut object: Value) -> Result<K, ApiError> {
     object["metadata"]["annotations"][names::DIGEST_ANNOTATION] = digest(&object).into();
-    typed(object)
+    from_json(object)
 }
 
 pub(crate) fn storage_class(cluster: &DatabaseCluster) -> Option<&str> {
     cluster.spec.storage.as_ref()?.class_name.as_deref().filter(|name| !name.is_empty())
 }
 
-/// It has no owner: a foreground delete would take it despite the finalizer.
+/// A member's claim. It has no owner, because a foreground delete of the cluster would then delete
+/// it despite the finalizer.
 pub(crate) fn claim(
     cluster: &DatabaseCluster,
     member: Ordinal,
-) -> Result<PersistentVolumeClaim, Failure> {
-    let mut metadata = labelled(cluster, &names::claim(cluster, member));
+) -> Result<PersistentVolumeClaim, ApiError> {
+    let mut metadata = unowned_metadata(cluster, &names::claim(cluster, member));
     metadata["annotations"] = json!({names::DIGEST_ANNOTATION: claim_digest(cluster)});
-    typed(json!({
+    from_json(json!({
         "metadata": metadata,
         "spec": {
             "accessModes": ["ReadWriteOnce"],
@@ -94,41 +90,45 @@ pub(crate) fn claim_digest(cluster: &DatabaseCluster) -> String {
     digest(&json!([storage_class(cluster), cluster.spec.volume_size().units()]))
 }
 
-/// The read-write Service, the read-only one, the headless one, and a group's for its backup writer.
+/// The cluster's Services: read-write first, then read-only and headless, and for a group the
+/// successor's.
 pub(crate) fn services(
     cluster: &DatabaseCluster,
     profile: &EngineProfile,
     primary: Option<Ordinal>,
-) -> Result<Vec<Service>, Failure> {
-    let service = |name: String, asked: ServiceSpec, selects: Option<(&str, &str)>| {
+) -> Result<Vec<Service>, ApiError> {
+    let service = |name: String, requested: ServiceSpec, label: Option<(&str, &str)>| {
         let mut object = json!({
-            "metadata": owned(cluster, &name),
+            "metadata": owned_metadata(cluster, &name),
             "spec": {
-                "type": asked.kind.unwrap_or_default(),
+                "type": requested.kind.unwrap_or_default(),
                 "selector": selector(cluster),
                 "ports": [{"name": profile.name, "port": profile.port, "targetPort": profile.port, "protocol": "TCP"}],
-                // The record alone decides who gets writes. A probe would be a second late, and a
-                // primary that is being deleted has to serve until it has handed over.
-                "publishNotReadyAddresses": ![Some(READERS), Some(SUCCESSOR)].contains(&selects),
+                // The read-write Service ignores readiness, because the record alone decides who
+                // gets writes. A probe would be a second late, and a primary that is being deleted
+                // has to serve until it has handed over.
+                "publishNotReadyAddresses": ![Some(READERS), Some(SUCCESSOR)].contains(&label),
             },
         });
-        object["metadata"]["annotations"] = json!(asked.annotations);
-        match selects {
-            // Each agent says by its probe whether it takes clients, with or without an operator.
+        object["metadata"]["annotations"] = json!(requested.annotations);
+        match label {
+            // In a self-managed cluster the readiness probe decides who gets clients, so routing
+            // needs no operator.
             Some(_) if profile.kind.is_self_managed() => {
                 object["spec"]["publishNotReadyAddresses"] = false.into()
             }
-            Some((label, value)) => object["spec"]["selector"][label] = value.into(),
+            Some((key, value)) => object["spec"]["selector"][key] = value.into(),
             None => object["spec"]["clusterIP"] = "None".into(),
         }
-        sealed(object)
+        with_digest(object)
     };
-    let endpoint = |read_only, selects| {
+    let endpoint = |read_only, label| {
         let name = names::endpoint_service(cluster, read_only);
-        service(name, cluster.spec.service(read_only), Some(selects))
+        service(name, cluster.spec.service(read_only), Some(label))
     };
-    // By name, so that a failover is one change. Moving a role label is two, and kube-proxy takes
-    // up the second a whole second after the first.
+    // The read-write Service selects the primary by name, so that a failover is one change. Moving
+    // a role label is two changes, and kube-proxy applies the second a whole second after the
+    // first.
     let writer = primary.map_or("none".to_owned(), |member| member.name(&cluster.metadata.name));
     let always = [
         endpoint(false, (names::MEMBER_LABEL, &writer)),
@@ -141,18 +141,18 @@ pub(crate) fn services(
     always.into_iter().chain(successor).collect()
 }
 
-/// Keeps so many pods from being evicted.
+/// The disruption budget that keeps `min_available` pods from being evicted.
 pub(crate) fn budget(
     cluster: &DatabaseCluster,
-    keep: usize,
-) -> Result<PodDisruptionBudget, Failure> {
-    sealed(json!({
-        "metadata": owned(cluster, &cluster.metadata.name),
+    min_available: usize,
+) -> Result<PodDisruptionBudget, ApiError> {
+    with_digest(json!({
+        "metadata": owned_metadata(cluster, &cluster.metadata.name),
         "spec": {
-            "minAvailable": keep,
+            "minAvailable": min_available,
             "selector": {"matchLabels": selector(cluster)},
             // A pod that is not Ready may still acknowledge commits, so it too needs the budget.
-            "unhealthyPodEvictionPolicy": if keep == 0 { "AlwaysAllow" } else { "IfHealthyBudget" },
+            "unhealthyPodEvictionPolicy": if min_available == 0 { "AlwaysAllow" } else { "IfHealthyBudget" },
         },
     }))
 }

@@ -7,9 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Client, Resource, ResourceExt};
 use quorate_api::{Address, DatabaseCluster, Endpoints, EngineProfile, Key, Ordinal};
 use quorate_operator::{
     Hosts, PlacedMember, Placement, Platform, PlatformError, Progress, Removal, Routes,
@@ -19,15 +18,16 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::cache::{Cache, Objects};
-use crate::{Scope, claims, client, diagnosis, members, names};
+use crate::cluster_client::ClusterClient;
+use crate::{Scope, claims, client, diagnosis, endpoints, labels, members, names};
 
 /// Members as pods in a Kubernetes cluster.
 pub struct KubernetesPlatform {
-    pub(crate) client: Client,
-    pub(crate) cache: Cache,
-    pub(crate) agent_image: String,
+    client: Client,
+    cache: Cache,
+    agent_image: String,
     profiles: &'static [&'static EngineProfile],
-    pub(crate) leads: watch::Receiver<bool>,
+    holds_lease: watch::Receiver<bool>,
     _watches: JoinSet<()>,
 }
 
@@ -38,26 +38,14 @@ impl KubernetesPlatform {
         scope: &Scope,
         agent_image: String,
         profiles: &'static [&'static EngineProfile],
-        leads: watch::Receiver<bool>,
+        holds_lease: watch::Receiver<bool>,
     ) -> Self {
         let (cache, _watches) = Cache::start(&client, scope).await;
-        Self { client, cache, agent_image, profiles, leads, _watches }
+        Self { client, cache, agent_image, profiles, holds_lease, _watches }
     }
 
-    pub(crate) fn api<K>(&self, cluster: &DatabaseCluster) -> Api<K>
-    where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-    {
-        Api::namespaced(self.client.clone(), &cluster.metadata.namespace)
-    }
-
-    /// What is this cluster's. Claims go by its name, since they outlive a cluster; the rest by UID.
-    pub(crate) fn objects(&self, cluster: &DatabaseCluster) -> Objects {
-        let mut objects = self.cache.objects(&cluster.metadata.key());
-        objects.pods.retain(|_, pod| names::is_owned(cluster, pod.meta()));
-        objects.services.retain(|_, service| names::is_owned(cluster, service.meta()));
-        objects.budgets.retain(|_, budget| names::is_owned(cluster, budget.meta()));
-        objects
+    fn kube<'a>(&'a self, cluster: &'a DatabaseCluster) -> ClusterClient<'a> {
+        ClusterClient { client: &self.client, cache: &self.cache, cluster }
     }
 
     fn placed(
@@ -75,24 +63,25 @@ impl KubernetesPlatform {
         let ip = pod
             .filter(|pod| !diagnosis::has_ended(pod))
             .and_then(|pod| pod.status.as_ref()?.pod_ip.clone());
-        let at = |port| ip.clone().map(|host| Address { host, port });
+        let at_pod_ip = |port| ip.clone().map(|host| Address { host, port });
         PlacedMember {
-            server: names::in_dns(
+            server: names::service_address(
                 cluster,
                 &format!("{name}.{}", names::members_service(cluster)),
                 port,
             ),
-            // DNS would be one more thing that has to work in a failover, and its answers linger.
-            peer: at(port),
+            // Peers use the pod IP. DNS would be one more thing that has to work in a failover, and
+            // its answers are cached.
+            peer: at_pod_ip(port),
             volume: claim.and_then(|claim| claim.uid()),
             volume_size: claim.and_then(|claim| claims::capacity(claim)),
             outdated: (pod.zip(profile))
-                .is_some_and(|(pod, it)| members::is_outdated(cluster, it, pod)),
+                .is_some_and(|(pod, profile)| members::is_outdated(cluster, profile, pod)),
             has_old_agent: pod.is_some_and(|pod| {
                 names::annotation(pod.meta(), names::AGENT_ANNOTATION) != Some(&self.agent_image)
             }),
             instance: pod.and_then(|pod| pod.uid()),
-            agent: at(names::AGENT_PORT),
+            agent: at_pod_ip(names::AGENT_PORT),
             agent_pid: None,
             draining: pod.is_some_and(|pod| pod.metadata.deletion_timestamp.is_some())
                 || node.is_some_and(|node| node.cordoned),
@@ -101,10 +90,13 @@ impl KubernetesPlatform {
     }
 }
 
-/// Changes when somebody touches what `set_routes` and `ensure_member` look after.
+/// A hash that changes when anybody edits what `set_routes` and `ensure_member` maintain.
 fn fingerprint(objects: &Objects) -> u64 {
     let mut hasher = DefaultHasher::new();
-    objects.pods.values().for_each(|pod| (pod.labels(), diagnosis::runs(pod)).hash(&mut hasher));
+    objects
+        .pods
+        .values()
+        .for_each(|pod| (pod.labels(), diagnosis::is_agent_running(pod)).hash(&mut hasher));
     objects.claims.values().for_each(|claim| claim.resource_version().hash(&mut hasher));
     objects.services.values().for_each(|service| service.resource_version().hash(&mut hasher));
     objects
@@ -121,7 +113,8 @@ impl Platform for KubernetesPlatform {
             loop {
                 match changes.recv().await {
                     Ok(key) => return Some((key, changes)),
-                    // Each cluster also looks again every few seconds.
+                    // A missed change does no harm: each cluster is also reconciled every few
+                    // seconds.
                     Err(RecvError::Lagged(_)) => {}
                     Err(RecvError::Closed) => return None,
                 }
@@ -139,7 +132,7 @@ impl Platform for KubernetesPlatform {
         }
         let profile = self.profiles.iter().find(|profile| profile.name == cluster.spec.engine);
         let port = profile.map_or(0, |profile| profile.port);
-        let objects = self.objects(cluster);
+        let objects = self.kube(cluster).cached();
         let with_pod =
             objects.pods.keys().filter_map(|pod| Ordinal::of(&cluster.metadata.name, pod));
         let with_claim =
@@ -147,13 +140,16 @@ impl Platform for KubernetesPlatform {
         let members: BTreeSet<_> = with_pod.chain(with_claim).collect();
         let endpoint = |read_only| {
             let name = names::endpoint_service(cluster, read_only);
-            objects.services.contains_key(&name).then(|| names::in_dns(cluster, &name, port))
+            objects
+                .services
+                .contains_key(&name)
+                .then(|| names::service_address(cluster, &name, port))
         };
         let endpoints = endpoint(false).zip(endpoint(true));
         Ok(Placement {
             members: members
                 .into_iter()
-                .map(|m| (m, self.placed(cluster, &objects, m, profile.copied())))
+                .map(|member| (member, self.placed(cluster, &objects, member, profile.copied())))
                 .collect(),
             endpoints: endpoints.map(|(read_write, read_only)| Endpoints { read_write, read_only }),
             fingerprint: fingerprint(&objects),
@@ -168,21 +164,23 @@ impl Platform for KubernetesPlatform {
             names::endpoint_service(cluster, true),
             members.clone(),
         ];
-        let ends = [
+        let suffixes = [
             String::new(),
             format!(".{namespace}"),
             format!(".{namespace}.svc"),
             format!(".{namespace}.svc.cluster.local"),
         ];
-        let all = all.iter().flat_map(|name| ends.iter().map(move |end| format!("{name}{end}")));
-        Hosts { members: names::in_dns(cluster, &members, 0).host, all: all.collect() }
+        let all = all
+            .iter()
+            .flat_map(|name| suffixes.iter().map(move |suffix| format!("{name}{suffix}")));
+        Hosts { members: names::service_address(cluster, &members, 0).host, all: all.collect() }
     }
 
-    /// Each look is a few requests, and generated Secrets are seldom changed by hand.
+    /// Each check takes a few requests, and generated Secrets are seldom changed by hand.
     fn secret_period(&self, cluster: &DatabaseCluster) -> Duration {
-        let brings_any = cluster.spec.brings_password()
+        let has_users_secret = cluster.spec.brings_password()
             || cluster.tls_secret().or(cluster.ensemble_secret()).is_some();
-        Duration::from_secs(if brings_any { 30 } else { 600 })
+        Duration::from_secs(if has_users_secret { 30 } else { 600 })
     }
 
     async fn refresh_secrets(
@@ -190,7 +188,7 @@ impl Platform for KubernetesPlatform {
         cluster: &DatabaseCluster,
         member: Ordinal,
     ) -> Result<(), PlatformError> {
-        Ok(self.touch_pod(cluster, member).await?)
+        Ok(members::refresh_secret_files(&self.kube(cluster), member).await?)
     }
 
     async fn ensure_member(
@@ -199,7 +197,7 @@ impl Platform for KubernetesPlatform {
         profile: &'static EngineProfile,
         member: Ordinal,
     ) -> Result<Progress, PlatformError> {
-        self.ensure(cluster, profile, member).await
+        members::ensure(&self.kube(cluster), profile, member, &self.agent_image).await
     }
 
     async fn remove_member(
@@ -209,18 +207,19 @@ impl Platform for KubernetesPlatform {
         instance: &str,
         why: Removal,
     ) -> Result<(), PlatformError> {
-        let is_going = self.objects(cluster).pods.values().any(|pod| {
+        let is_terminating = self.kube(cluster).cached().pods.values().any(|pod| {
             pod.uid().as_deref() == Some(instance) && pod.metadata.deletion_timestamp.is_some()
         });
         let why = match why {
             Removal::Outdated => "it is replaced for the new spec",
-            // These are asked for until the pod has gone.
-            _ if is_going => return Ok(()),
+            // The other removals are requested again and again until the pod is gone. One event is
+            // enough.
+            _ if is_terminating => return Ok(()),
             Removal::Left => "it is no longer a member",
             Removal::Stopped => "the cluster is stopped",
             Removal::Rebuilt => "the member is rebuilt",
         };
-        self.delete_pod(cluster, member, instance, why).await
+        members::delete_pod(&self.kube(cluster), member, instance, why).await
     }
 
     async fn grow_volume(
@@ -228,7 +227,7 @@ impl Platform for KubernetesPlatform {
         cluster: &DatabaseCluster,
         member: Ordinal,
     ) -> Result<Progress, PlatformError> {
-        self.grow(cluster, member).await
+        claims::expand(&self.kube(cluster), member).await
     }
 
     async fn remove_volume(
@@ -237,7 +236,7 @@ impl Platform for KubernetesPlatform {
         member: Ordinal,
         volume: &str,
     ) -> Result<(), PlatformError> {
-        let claims = self.api::<PersistentVolumeClaim>(cluster);
+        let claims = self.kube(cluster).api::<PersistentVolumeClaim>();
         client::delete(&claims, "claim", &names::claim(cluster, member), volume).await?;
         Ok(())
     }
@@ -248,20 +247,28 @@ impl Platform for KubernetesPlatform {
         profile: &'static EngineProfile,
         routes: &Routes,
     ) -> Result<(), PlatformError> {
-        // Any change now would make kube-proxy late for the one that brings writes back.
-        // A fleet's leader is not in the record, so two operators could each label another.
-        if routes.passing || routes.spreads && !*self.leads.borrow() {
+        let holds_lease = || *self.holds_lease.borrow();
+        // In the middle of a failover, any change would delay kube-proxy for the change that
+        // brings writes back.
+        if routes.passing {
             return Ok(());
         }
-        let pointed = self.point_writes(cluster, profile, routes).await;
-        self.label_pods(cluster, routes).await.map_err(PlatformError::from).and(pointed)?;
-        if !*self.leads.borrow() {
+        // The record does not name a self-managed cluster's leader, so two operators could each
+        // label another pod.
+        if routes.spreads && !holds_lease() {
             return Ok(());
         }
-        self.ensure_endpoints(cluster, profile, routes).await
+        let kube = self.kube(cluster);
+        let routed = endpoints::route_writes(&kube, profile, routes).await;
+        labels::ensure(&kube, routes, holds_lease()).await?;
+        routed?;
+        if !holds_lease() {
+            return Ok(());
+        }
+        endpoints::ensure(&kube, profile, routes).await
     }
 
     async fn remove_routes(&self, cluster: &DatabaseCluster) -> Result<(), PlatformError> {
-        self.remove_endpoints(cluster, &[]).await
+        endpoints::delete_services_except(&self.kube(cluster), &[]).await
     }
 }

@@ -1,6 +1,6 @@
 //! Quorate's resources, to and from the objects that the API server holds.
 //!
-//! They are read as plain JSON first, so that one malformed object cannot fail a list or a watch.
+//! Objects are read as plain JSON first, so that one malformed object cannot fail a list or a watch.
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1 as core;
@@ -28,7 +28,7 @@ pub(crate) fn metadata(object: &ObjectMeta) -> Metadata {
     serde_json::to_value(object).and_then(serde_json::from_value).unwrap_or_default()
 }
 
-/// What a user or the operator sets.
+/// The part of the metadata that a user or the operator sets.
 pub(crate) fn object_meta(metadata: &Metadata) -> ObjectMeta {
     ObjectMeta {
         name: Some(metadata.name.clone()),
@@ -56,7 +56,7 @@ pub(crate) fn with_spec(name: &str, metadata: &Metadata, spec: Value) -> Dynamic
     }
 }
 
-/// Values that are not text are left out: none of ours, and no password, is binary.
+/// Converts a Secret to the store's form. Binary values are left out, since Quorate reads none.
 pub(crate) fn secret(object: core::Secret) -> Secret {
     let text = |(key, ByteString(bytes))| Some((key, String::from_utf8(bytes).ok()?.into()));
     let data = object.data.into_iter().flatten().filter_map(text).collect();

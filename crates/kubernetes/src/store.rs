@@ -16,9 +16,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::client::{self, Failure, call, despite_races, hurry};
+use crate::client::{self, ApiError, call, call_urgently, retry_on_conflict};
 use crate::watch::{Change, changes};
-use crate::{Scope, events, names, objects, resources};
+use crate::{Scope, events, names, resources};
 
 const CLUSTER: &str = DatabaseCluster::KIND;
 
@@ -29,7 +29,7 @@ pub struct KubernetesStore {
 }
 
 impl KubernetesStore {
-    /// The scope bounds what is listed and watched. A key reaches any namespace.
+    /// Creates a store that lists and watches within `scope`. A read by key reaches any namespace.
     pub fn new(client: Client, scope: Scope) -> Self {
         Self { client, scope }
     }
@@ -42,9 +42,9 @@ impl KubernetesStore {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    async fn get(&self, kind: &str, key: &Key) -> Result<Option<DynamicObject>, Failure> {
+    async fn get(&self, kind: &str, key: &Key) -> Result<Option<DynamicObject>, ApiError> {
         let api = self.api(kind, &key.namespace);
-        hurry(&format!("read {kind} {}", key.name), api.get_opt(&key.name)).await
+        call_urgently(&format!("read {kind} {}", key.name), api.get_opt(&key.name)).await
     }
 
     /// Watches one kind, in one namespace or in all.
@@ -55,8 +55,8 @@ impl KubernetesStore {
     ) -> BoxStream<'static, WatchEvent> {
         let event = move |change| {
             let state = match change {
-                Change::Is(object) => Watched::Exists(resources::object(object)),
-                Change::Gone(trace) => Watched::Gone(trace.uid),
+                Change::Exists(object) => Watched::Exists(resources::object(object)),
+                Change::Gone(id) => Watched::Gone(id.uid),
                 Change::Listed | Change::Forbidden => return None,
             };
             Some(WatchEvent { kind, state })
@@ -76,11 +76,12 @@ async fn put<K>(
     kind: &str,
     wanted: &K,
     change: impl Fn(&mut K),
-) -> Result<Applied, Failure>
+) -> Result<Applied, ApiError>
 where
     K: kube::Resource + Clone + Debug + Serialize + DeserializeOwned,
 {
-    let (name, params) = (wanted.name_any(), PostParams::default());
+    let name = wanted.name_any();
+    let params = PostParams::default();
     let step = format!("apply {kind} {name}");
     let attempt = || async {
         let Some(mut stored) = call(&step, api.get_opt(&name)).await? else {
@@ -91,7 +92,7 @@ where
         stored.labels_mut().extend(wanted.labels().clone());
         stored.annotations_mut().remove(DatabaseCluster::RECONCILE_ANNOTATION);
         stored.annotations_mut().extend(wanted.annotations().clone());
-        // Adding no label leaves an empty map where there was none.
+        // An empty map where there was none must not count as a change.
         let ObjectMeta { labels, annotations, .. } = stored.meta_mut();
         labels.take_if(|labels| labels.is_empty());
         annotations.take_if(|annotations| annotations.is_empty());
@@ -100,7 +101,7 @@ where
         }
         call(&step, api.replace(&name, &params, &stored)).await.map(|_| Applied::Configured)
     };
-    despite_races(attempt).await
+    retry_on_conflict(attempt).await
 }
 
 #[async_trait]
@@ -118,7 +119,8 @@ impl Store for KubernetesStore {
         kind: ResourceKind,
         namespace: Option<&str>,
     ) -> Result<Vec<Object>, StoreError> {
-        let namespaces = if namespace.is_some() { vec![namespace] } else { self.scope.parts() };
+        let namespaces =
+            if namespace.is_some() { vec![namespace] } else { self.scope.namespaces() };
         let step = format!("list {}", kind.plural);
         let mut objects = Vec::new();
         for namespace in namespaces {
@@ -131,7 +133,7 @@ impl Store for KubernetesStore {
 
     fn watch(&self) -> BoxStream<'static, WatchEvent> {
         let watches = ResourceKind::ALL.iter().flat_map(|kind| {
-            self.scope.parts().into_iter().map(|namespace| self.watch_kind(*kind, namespace))
+            self.scope.namespaces().into_iter().map(|namespace| self.watch_kind(*kind, namespace))
         });
         stream::select_all(watches).boxed()
     }
@@ -156,14 +158,14 @@ impl Store for KubernetesStore {
     ) -> Result<Object, StoreError> {
         let Metadata { namespace, name, resource_version, .. } = known;
         // The patch is conditional only because it carries the resource version.
-        let patch = Patch::<()>::Json(objects::typed(json!([
+        let patch = Patch::<()>::Json(client::from_json(json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
             {"op": "add", "path": "/status", "value": status},
         ]))?);
         let api = self.api(kind.name, namespace);
         let step = format!("write the status of {name}");
-        match hurry(&step, api.patch_status(name, &as_operator(), &patch)).await {
-            Err(Failure::NotFound(_) | Failure::Conflict(_)) => {
+        match call_urgently(&step, api.patch_status(name, &as_operator(), &patch)).await {
+            Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => {
                 Err(StoreError::Conflict(name.clone()))
             }
             outcome => Ok(resources::object(outcome?)),
@@ -210,7 +212,7 @@ impl Store for KubernetesStore {
             Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "spec": patch}));
         let api = self.api(CLUSTER, namespace);
         let step = format!("change the spec of {name}");
-        Ok(resources::object(hurry(&step, api.patch(name, &as_operator(), &patch)).await?))
+        Ok(resources::object(call_urgently(&step, api.patch(name, &as_operator(), &patch)).await?))
     }
 
     async fn release(&self, cluster: &DatabaseCluster) -> Result<(), StoreError> {
@@ -232,8 +234,8 @@ impl Store for KubernetesStore {
         }}));
         let api = self.api(CLUSTER, namespace);
         match call(&format!("release {name}"), api.patch(name, &as_operator(), &patch)).await {
-            Ok(_) | Err(Failure::NotFound(_)) => Ok(()),
-            Err(failure) => Err(failure.into()),
+            Ok(_) | Err(ApiError::NotFound(_)) => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -251,8 +253,8 @@ impl Store for KubernetesStore {
     }
 
     async fn create_secret(&self, secret: &Secret) -> Result<(), StoreError> {
-        let (api, object) =
-            (self.secrets(&secret.metadata.namespace), resources::secret_object(secret));
+        let api = self.secrets(&secret.metadata.namespace);
+        let object = resources::secret_object(secret);
         let step = format!("create Secret {}", secret.metadata.name);
         call(&step, api.create(&PostParams::default(), &object)).await?;
         Ok(())
@@ -263,7 +265,8 @@ impl Store for KubernetesStore {
         let data = resources::secret_object(secret).data;
         let patch =
             Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "data": data}));
-        let (api, step) = (self.secrets(namespace), format!("change Secret {name}"));
+        let api = self.secrets(namespace);
+        let step = format!("change Secret {name}");
         call(&step, api.patch(name, &as_operator(), &patch)).await?;
         Ok(())
     }
@@ -275,10 +278,10 @@ impl Store for KubernetesStore {
     }
 
     async fn add_event(&self, cluster: &DatabaseCluster, event: &Event) -> Result<(), StoreError> {
-        Ok(events::add(&self.client, cluster, event).await?)
+        Ok(events::create(&self.client, cluster, event).await?)
     }
 
     async fn events(&self, cluster: &DatabaseCluster) -> Result<Vec<Event>, StoreError> {
-        Ok(events::about(&self.client, &cluster.metadata.namespace, &cluster.metadata.uid).await?)
+        Ok(events::list(&self.client, &cluster.metadata.namespace, &cluster.metadata.uid).await?)
     }
 }

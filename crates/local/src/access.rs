@@ -9,14 +9,22 @@ use quorate_operator::{Access, ClientAccess, PlatformError, Tunnel};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::platform::failed;
+use crate::failed;
 use crate::ports::{self, Purpose};
-use crate::{Folder, install, log, unblock};
+use crate::{Folder, install, log, run_blocking};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 
+/// The logs, agents and endpoints of the members in a state folder.
 pub struct LocalAccess {
-    pub folder: Folder,
+    folder: Folder,
+}
+
+impl LocalAccess {
+    /// Reaches the members of `folder`, whichever process runs them.
+    pub fn new(folder: Folder) -> Self {
+        Self { folder }
+    }
 }
 
 fn not_started(name: &str) -> PlatformError {
@@ -34,7 +42,7 @@ impl Access for LocalAccess {
     ) -> Result<BoxStream<'static, String>, PlatformError> {
         let name = member.name(&cluster.metadata.name);
         let path = self.folder.layout.member(&cluster.metadata.name, member).log();
-        let read = unblock(move || {
+        let read = run_blocking(move || {
             if !follow && matches!(path.try_exists(), Ok(false)) {
                 return Err(not_started(&name));
             }
@@ -73,9 +81,12 @@ impl Access for LocalAccess {
         profile: &'static EngineProfile,
         read_only: bool,
     ) -> Result<ClientAccess, PlatformError> {
-        let (name, folder) = (&cluster.metadata.name, self.folder.clone());
-        let (operator, bin_dir) = unblock(move || (folder.operator_pid(), folder.bin_dir())).await;
-        // The endpoints close with `up`, and then another program could get the password.
+        let name = &cluster.metadata.name;
+        let folder = self.folder.clone();
+        let (operator, bin_dir) =
+            run_blocking(move || (folder.operator_pid(), folder.bin_dir())).await;
+        // The endpoints close when `up` ends. Another program could then listen on their ports, and
+        // receive the password.
         if operator.is_none() {
             let advice = format!("{name} is not running; start it with \"quorate up\"");
             return Err(PlatformError::Blocked(advice));

@@ -1,4 +1,4 @@
-//! A state folder: making it, opening it, and taking charge of what runs from it.
+//! A state folder: creating it, opening it, locking it, and stopping what runs from it.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -9,16 +9,15 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use quorate_api::Phase;
-use quorate_operator::{Access, Store, StoreError};
+use quorate_operator::{Store, StoreError};
 use tokio::time::{Instant, sleep};
 
-use crate::access::LocalAccess;
 use crate::layout::{Layout, create_private_folder};
 use crate::lock::Lock;
 use crate::ports;
 use crate::process::{Agent, Process, STOP_DEADLINE};
+use crate::run_blocking;
 use crate::store::{Database, SqliteStore};
-use crate::{LocalPlatform, log, unblock};
 
 /// SQLite and the servers cannot open paths of more than 512 bytes, and we add up to 100.
 const MAX_PATH_BYTES: usize = 400;
@@ -35,22 +34,22 @@ pub enum FolderError {
     /// The path is too long, or is not text.
     #[error("{} cannot be a state folder: its path must be UTF-8 and at most {MAX_PATH_BYTES} bytes; choose another with --dir", .0.display())]
     Path(PathBuf),
-    /// Another process is in charge of the folder.
+    /// Another process has claimed the folder.
     #[error("quorate is already running in {} (process {pid}); add clusters with \"quorate apply -f FILE\", or stop it with \"quorate down\"", path.display())]
     Claimed {
-        /// The folder.
+        /// The state folder.
         path: PathBuf,
-        /// The process.
+        /// The ID of the process that has claimed it.
         pid: u32,
     },
-    /// The system refused a step.
+    /// A system call failed.
     #[error("cannot {step} {}: {cause}", path.display())]
     System {
         /// What was tried.
         step: &'static str,
-        /// On what.
+        /// The path that the step was tried on.
         path: PathBuf,
-        /// The system's answer.
+        /// The operating system's error.
         cause: io::Error,
     },
     /// The store is damaged, busy or of a newer format.
@@ -58,22 +57,16 @@ pub enum FolderError {
     Store(#[from] StoreError),
 }
 
-fn failed(step: &'static str, path: &Path) -> impl FnOnce(io::Error) -> FolderError + use<> {
+pub(crate) fn system_error(
+    step: &'static str,
+    path: &Path,
+) -> impl FnOnce(io::Error) -> FolderError + use<> {
     let path = path.to_owned();
     move |cause| FolderError::System { step, path, cause }
 }
 
-/// How members are run.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The folder with the engine's programs. `None` keeps the one that an earlier run was given.
-    pub bin_dir: Option<PathBuf>,
-    /// Run as `<agent_program> agent <launch>` for each member.
-    pub agent_program: PathBuf,
-}
-
 /// A folder with all the state of the clusters that run from it. Any number of processes may have
-/// it open, and one of them may [claim](Folder::claim) it.
+/// it open, and one of them may [claim](crate::LocalPlatform::claim) it.
 #[derive(Clone)]
 pub struct Folder {
     pub(crate) layout: Layout,
@@ -84,8 +77,8 @@ impl Folder {
     /// Opens a state folder, and first makes it if need be.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, FolderError> {
         let path = path.as_ref();
-        check_path(&std::path::absolute(path).map_err(failed("create", path))?)?;
-        make_private(path).map_err(failed("create the state folder", path))?;
+        check_path(&std::path::absolute(path).map_err(system_error("create", path))?)?;
+        make_private(path).map_err(system_error("create the state folder", path))?;
         Database::create(&Layout { root: path.to_owned() }.database())?;
         Self::open(path)
     }
@@ -98,35 +91,31 @@ impl Folder {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
                 FolderError::Missing(path.to_owned())
             }
-            _ => failed("open the state folder", path)(cause),
+            _ => system_error("open the state folder", path)(cause),
         })?;
         check_path(&root)?;
         let layout = Layout { root };
         Ok(Self { store: SqliteStore { database: Database::open(&layout.database())? }, layout })
     }
 
-    /// Its absolute path.
+    /// The folder's absolute path.
     pub fn path(&self) -> &Path {
         &self.layout.root
     }
 
-    /// Its resources, Secrets and events.
+    /// The folder's resources, Secrets and events.
     pub fn store(&self) -> Arc<dyn Store> {
         Arc::new(self.store.clone())
     }
 
-    /// The way to its members.
-    pub fn access(&self) -> Arc<dyn Access> {
-        Arc::new(LocalAccess { folder: self.clone() })
-    }
-
-    /// Where its operator serves metrics, once one has run.
+    /// Where the folder's operator serves metrics, if one has ever run.
     pub fn metrics_address(&self) -> Option<quorate_api::Address> {
         let stored = |db: &_| ports::stored(db, ports::NO_CLUSTER, ports::Purpose::OperatorMetrics);
         self.store.database.read_now(stored).ok()?.map(ports::address)
     }
 
-    /// The running `up`. Once it shows here, no status is left over from an earlier run.
+    /// The process ID of the running `up`. Once there is one, no status is left over from an
+    /// earlier run.
     pub fn operator_pid(&self) -> Option<u32> {
         Lock::holder(&self.layout.operator_lock())
     }
@@ -136,33 +125,26 @@ impl Folder {
         self.layout.operator_log()
     }
 
-    /// The last [`Options::bin_dir`] that was given, if that folder still exists.
+    /// The last `--bin-dir` that was given, if that folder still exists.
     pub fn bin_dir(&self) -> Option<PathBuf> {
         self.store.bin_dir().ok()?.filter(|dir| dir.is_dir())
     }
 
-    /// Takes charge of the folder until the platform is dropped, and adopts the agents that an
-    /// earlier run left. Statuses keep their records and lose every claim about what runs.
-    pub async fn claim(&self, options: Options) -> Result<Arc<LocalPlatform>, FolderError> {
-        let claim = self.take(self.layout.claim_lock()).await?;
-        if let Some(dir) = &options.bin_dir {
-            let dir = tokio::fs::canonicalize(dir).await.map_err(failed("use --bin-dir", dir))?;
+    /// Takes the locks of an `up`. Each status keeps its record, and loses all that it says about
+    /// running processes.
+    pub(crate) async fn lock_for_operator(
+        &self,
+        bin_dir: Option<&Path>,
+    ) -> Result<[Lock; 2], FolderError> {
+        let claim = self.take_lock(self.layout.claim_lock()).await?;
+        if let Some(dir) = bin_dir {
+            let dir =
+                tokio::fs::canonicalize(dir).await.map_err(system_error("use --bin-dir", dir))?;
             self.store.remember_bin_dir(dir).await?;
         }
         self.store.reset_statuses(Phase::Unavailable, "its members are starting").await?;
-        let running = self.take(self.layout.operator_lock()).await?;
-
-        // Agents run in another working folder.
-        let program = &options.agent_program;
-        let program = std::path::absolute(program).map_err(failed("find", program))?;
-        let folder = self.clone();
-        let bin_dir = unblock(move || {
-            log::trim(&folder.operator_log());
-            folder.bin_dir()
-        });
-        let options = Options { bin_dir: bin_dir.await, agent_program: program };
-        let agents = self.agents().await?;
-        Ok(Arc::new(LocalPlatform::start(self.clone(), options, agents, [running, claim]).await?))
+        let running = self.take_lock(self.layout.operator_lock()).await?;
+        Ok([running, claim])
     }
 
     /// Stops the running `up`, and any agent that outlived one. The data is kept.
@@ -170,8 +152,8 @@ impl Folder {
         let deadline = Instant::now() + DOWN_DEADLINE;
         let _claim = loop {
             self.stop_operator().await?;
-            match self.take(self.layout.claim_lock()).await {
-                // An `up` that is only starting, or another `down`.
+            match self.take_lock(self.layout.claim_lock()).await {
+                // The holder is an `up` that is still starting, or another `down`.
                 Err(FolderError::Claimed { pid, .. })
                     if pid != std::process::id() && Instant::now() < deadline =>
                 {
@@ -194,25 +176,29 @@ impl Folder {
             return Ok(());
         };
         let operator = Process::open_if(pid, || self.operator_pid() == Some(pid));
-        if let Some(operator) = operator.map_err(failed("stop the operator of", self.path()))? {
+        if let Some(operator) =
+            operator.map_err(system_error("stop the operator of", self.path()))?
+        {
             operator.stop(DOWN_DEADLINE).await;
         }
         Ok(())
     }
 
-    async fn agents(&self) -> Result<Vec<(quorate_protocol::Launch, Agent)>, FolderError> {
+    pub(crate) async fn agents(
+        &self,
+    ) -> Result<Vec<(quorate_protocol::Launch, Agent)>, FolderError> {
         let root = self.layout.root.clone();
-        let found = unblock(move || Agent::running_in(&root)).await;
-        found.map_err(failed("look for the agents of", self.path()))
+        let found = run_blocking(move || Agent::running_in(&root)).await;
+        found.map_err(system_error("look for the agents of", self.path()))
     }
 
-    async fn take(&self, lock: PathBuf) -> Result<Lock, FolderError> {
+    async fn take_lock(&self, lock: PathBuf) -> Result<Lock, FolderError> {
         let path = self.layout.root.clone();
-        unblock(move || {
-            // The holder may let go between the two looks. One that cannot be named lives in
-            // another process namespace.
+        run_blocking(move || {
+            // The holder may release the lock between the two calls, so they are repeated. A holder
+            // that has no process ID here runs in another PID namespace.
             for _ in 0..3 {
-                if let Some(taken) = Lock::try_take(&lock).map_err(failed("lock", &lock))? {
+                if let Some(taken) = Lock::try_take(&lock).map_err(system_error("lock", &lock))? {
                     return Ok(taken);
                 }
                 if let Some(pid) = Lock::holder(&lock) {
@@ -221,7 +207,7 @@ impl Folder {
             }
             let cause =
                 io::Error::other("quorate runs there from another container; stop it there");
-            Err(failed("lock", &path)(cause))
+            Err(system_error("lock", &path)(cause))
         })
         .await
     }
@@ -232,13 +218,14 @@ fn check_path(path: &Path) -> Result<(), FolderError> {
     if fits { Ok(()) } else { Err(FolderError::Path(path.to_owned())) }
 }
 
-/// A folder that already holds other things keeps its mode: what we put in it is private anyway.
+/// Creates a private folder. A folder that already holds files keeps its mode, since every file
+/// that Quorate adds is private anyway.
 fn make_private(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     create_private_folder(path)?;
     if fs::read_dir(path)?.next().is_none() {
         fs::set_permissions(path, Permissions::from_mode(0o700))?;
-        // It holds passwords, and often lies in a checkout.
+        // The folder holds passwords, and often lies in a Git checkout.
         fs::write(path.join(".gitignore"), "*\n")?;
     }
     Ok(())

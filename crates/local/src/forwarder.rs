@@ -18,13 +18,13 @@ use tokio_util::task::TaskTracker;
 use crate::locked;
 use crate::ports::{self, Purpose};
 
-/// How long a new connection waits for a member that takes it.
-const HOLD: Duration = Duration::from_secs(10);
+/// How long a new connection waits for a member to accept it.
+const HOLD_DEADLINE: Duration = Duration::from_secs(10);
 
 /// The pause after a member refused, or the system had no descriptor to spare.
 const RETRY: Duration = Duration::from_millis(50);
 
-/// How often a taken port is tried.
+/// How often to try again to listen on a port that is in use.
 const REBIND: Duration = Duration::from_millis(250);
 
 const BUFFER_BYTES: usize = 32 << 10;
@@ -42,10 +42,11 @@ static CLIENTS: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new(((descriptors - reserved) / 2) as usize)
 });
 
-/// A server, for as long as an endpoint leads to it.
+/// A server that an endpoint leads to.
 #[derive(Clone)]
 struct Target {
     port: u16,
+    /// Cancelled when the route drops the server, which closes its connections.
     dropped: CancellationToken,
 }
 
@@ -54,11 +55,12 @@ struct Target {
 struct Route {
     /// The servers that keep their connections, by port.
     kept: BTreeMap<u16, CancellationToken>,
-    /// Those of them that get new ones.
+    /// The servers that get new connections. All of them are also in `kept`.
     open: Vec<Target>,
 }
 
 impl Route {
+    /// Sends new connections to `open`, and closes those of servers in neither `open` nor `kept`.
     fn lead_to(&mut self, open: &[u16], kept: &[u16]) {
         let left = self.kept.extract_if(.., |port, _| !open.contains(port) && !kept.contains(port));
         left.for_each(|(_, dropped)| dropped.cancel());
@@ -72,7 +74,7 @@ struct Endpoint {
     purpose: Purpose,
     port: u16,
     route: watch::Sender<Route>,
-    /// Why it does not listen.
+    /// Why the endpoint is not listening, if it is not.
     problem: Mutex<Option<PlatformError>>,
 }
 
@@ -85,7 +87,7 @@ impl Endpoint {
     }
 }
 
-/// Listens until it is dropped.
+/// Forwards a cluster's read-write and read-only ports until it is dropped.
 pub struct Forwarder {
     read_write: Arc<Endpoint>,
     read_only: Arc<Endpoint>,
@@ -96,7 +98,8 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// Opens both ports. One that is taken is opened once it is free, and `freed` is called then.
+    /// Opens both ports. A port that is in use is opened once it is free, and `freed` is then
+    /// called.
     pub fn open(
         cluster: &str,
         [read_write, read_only]: [u16; 2],
@@ -104,12 +107,18 @@ impl Forwarder {
     ) -> Self {
         let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
         let open = |purpose, port| {
-            let (route, problem) = Default::default();
-            let endpoint =
-                Arc::new(Endpoint { cluster: cluster.into(), purpose, port, route, problem });
+            let endpoint = Arc::new(Endpoint {
+                cluster: cluster.into(),
+                purpose,
+                port,
+                route: watch::Sender::default(),
+                problem: Mutex::default(),
+            });
             let mut listener = endpoint.listen();
-            let (served, freed) = (endpoint.clone(), freed.clone());
-            let (clients, closed) = (tasks.clone(), closing.clone());
+            let served = endpoint.clone();
+            let freed = freed.clone();
+            let clients = tasks.clone();
+            let closed = closing.clone();
             tasks.spawn(closing.clone().run_until_cancelled_owned(async move {
                 loop {
                     if let Some(listener) = &listener {
@@ -159,7 +168,8 @@ impl Forwarder {
                 &replicas.chain(primary).collect::<Vec<_>>(),
             );
         }
-        // No such server has to be cut off, so each finishes with the clients that it has.
+        // No server of a self-managed cluster has to be cut off from clients, so every open
+        // connection is kept.
         for endpoint in [&self.read_write, &self.read_only] {
             endpoint.route.send_modify(|route| {
                 route.lead_to(&readers, &Vec::from_iter(route.kept.keys().copied()))
@@ -186,16 +196,16 @@ async fn accept(
     clients: &TaskTracker,
     closing: &CancellationToken,
 ) {
-    let mut turn = 0usize;
+    let mut round_robin = 0usize;
     while let Ok(permit) = CLIENTS.acquire().await {
         let Ok((client, _)) = listener.accept().await else {
             sleep(RETRY).await;
             continue;
         };
-        turn = turn.wrapping_add(1);
+        round_robin = round_robin.wrapping_add(1);
         let route = endpoint.route.subscribe();
         clients.spawn(closing.clone().run_until_cancelled_owned(async move {
-            if let Err(error) = forward(client, route, turn).await {
+            if let Err(error) = forward(client, route, round_robin).await {
                 tracing::debug!("a forwarded connection ended: {error}");
             }
             drop(permit);
@@ -206,25 +216,25 @@ async fn accept(
 async fn forward(
     mut client: TcpStream,
     mut route: watch::Receiver<Route>,
-    mut turn: usize,
+    mut round_robin: usize,
 ) -> io::Result<()> {
     client.set_nodelay(true)?;
-    let deadline = Instant::now() + HOLD;
+    let deadline = Instant::now() + HOLD_DEADLINE;
     loop {
         let (mut server, target) = tokio::select! {
-            connected = timeout_at(deadline, connect(&mut route, &mut turn)) => connected??,
-            () = hang_up(&client) => return Ok(()),
+            connected = timeout_at(deadline, connect(&mut route, &mut round_robin)) => connected??,
+            () = silent_disconnect(&client) => return Ok(()),
         };
         // The kernel accepts connections for a frozen or dying server. Until a byte has passed,
         // the client can still be given to another.
-        let greeted = target.dropped.run_until_cancelled(async {
+        let first_byte = target.dropped.run_until_cancelled(async {
             tokio::select! {
                 biased;
-                spoke = speaks(&server) => spoke,
-                _ = speaks(&client) => true,
+                has_sent = sends_data(&server) => has_sent,
+                _ = sends_data(&client) => true,
             }
         });
-        match greeted.await {
+        match first_byte.await {
             Some(true) => return relay(&mut client, &mut server, &target).await,
             Some(false) => pause(&mut route).await,
             None => {}
@@ -237,7 +247,7 @@ async fn forward(
 
 async fn relay(client: &mut TcpStream, server: &mut TcpStream, target: &Target) -> io::Result<()> {
     tokio::select! {
-        // Not one more byte passes once the route has changed.
+        // The cancellation is polled first, so that no byte passes once the route has changed.
         biased;
         () = target.dropped.cancelled() => Ok(()),
         copied = copy_bidirectional_with_sizes(client, server, BUFFER_BYTES, BUFFER_BYTES) => {
@@ -249,7 +259,7 @@ async fn relay(client: &mut TcpStream, server: &mut TcpStream, target: &Target) 
 /// Tries the route's servers in turn until one accepts, and follows each change of it at once.
 async fn connect(
     route: &mut watch::Receiver<Route>,
-    turn: &mut usize,
+    round_robin: &mut usize,
 ) -> io::Result<(TcpStream, Target)> {
     loop {
         let open = route.borrow_and_update().open.clone();
@@ -258,8 +268,8 @@ async fn connect(
             continue;
         }
         for _ in &open {
-            let target = &open[*turn % open.len()];
-            *turn = turn.wrapping_add(1);
+            let target = &open[*round_robin % open.len()];
+            *round_robin = round_robin.wrapping_add(1);
             let connecting = TcpStream::connect(ports::socket_address(target.port));
             if let Some(Ok(server)) = target.dropped.run_until_cancelled(connecting).await {
                 server.set_nodelay(true)?;
@@ -279,13 +289,13 @@ async fn pause(route: &mut watch::Receiver<Route>) {
 }
 
 /// Waits for a first byte, and leaves it unread. False if the other end closes instead.
-async fn speaks(stream: &TcpStream) -> bool {
+async fn sends_data(stream: &TcpStream) -> bool {
     matches!(stream.peek(&mut [0]).await, Ok(1))
 }
 
-/// Returns if a client leaves without having said anything.
-async fn hang_up(client: &TcpStream) {
-    if speaks(client).await {
+/// Returns only if the client disconnects without having sent anything.
+async fn silent_disconnect(client: &TcpStream) {
+    if sends_data(client).await {
         std::future::pending().await
     }
 }

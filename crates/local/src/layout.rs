@@ -19,12 +19,12 @@ impl Layout {
         self.root.join("state.db")
     }
 
-    /// Held by whoever may start and stop agents: an `up`, or a `down` that tidies up.
+    /// The lock of the process that may start and stop agents: an `up`, or a `down` that cleans up.
     pub fn claim_lock(&self) -> PathBuf {
         self.root.join("claim.lock")
     }
 
-    /// Held by an `up`, from the moment when no status is left over from an earlier run.
+    /// The lock that an `up` takes once it has reset the statuses of an earlier run.
     pub fn operator_lock(&self) -> PathBuf {
         self.root.join("operator.lock")
     }
@@ -33,7 +33,7 @@ impl Layout {
         self.root.join("operator.log")
     }
 
-    /// Holds what is being deleted. No cluster's name begins with a dot.
+    /// The folder for volumes that are being deleted. No cluster's name begins with a dot.
     pub fn trash(&self) -> PathBuf {
         self.cluster(".trash")
     }
@@ -83,7 +83,7 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
-/// Deletes a folder with all that is in it. Already gone is success.
+/// Deletes a folder and its contents. It succeeds if the folder is already gone.
 pub fn remove_folder(path: &Path) -> io::Result<()> {
     match std::fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

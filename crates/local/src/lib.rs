@@ -1,11 +1,11 @@
 //! Quorate on one Linux machine: a state folder stands for the Kubernetes cluster.
 //!
 //! ```text
-//! Folder ── store()  ── SQLite, shared by `up` and every other command
-//!        ├─ access() ── logs, agents and the client program
-//!        └─ claim()  ── LocalPlatform, held by the one running `up`
-//!                        ├─ per cluster: a forwarder with a read-write and a read-only port
-//!                        └─ per member:  a volume, two ports, and a supervisor ─► agent ─► server
+//! Folder ─┬─ store()        SQLite, shared by `up` and every other command
+//!         ├─ LocalAccess    logs, agents and the client program
+//!         └─ LocalPlatform  held by the one running `up`
+//!             ├─ per cluster: a forwarder with a read-write and a read-only port
+//!             └─ per member:  a volume, three ports, and a supervisor ─► agent ─► server
 //! ```
 
 mod access;
@@ -25,13 +25,21 @@ mod supervisor;
 #[cfg(test)]
 mod tests;
 mod volume;
+mod watchers;
 
-pub use folder::{Folder, FolderError, Options};
+pub use access::LocalAccess;
+pub use folder::{Folder, FolderError};
 pub use install::{InstallError, Programs, client, install, install_packages};
-pub use platform::{LocalPlatform, replaces};
+pub use platform::{LocalPlatform, Options, replaces};
+use quorate_operator::PlatformError;
+
+/// An error that may pass by itself.
+fn failed(cause: impl std::fmt::Display) -> PlatformError {
+    PlatformError::Failed(cause.to_string())
+}
 
 /// Runs blocking work off the async threads.
-async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(done) => done,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
@@ -40,7 +48,7 @@ async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     }
 }
 
-/// Takes a mutex even after a panic: nothing here is left half changed under one.
+/// Locks a mutex, even a poisoned one. No code here leaves data half changed while it holds a lock.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,8 +1,9 @@
 //! File locks whose holder can be named without taking them.
 //!
-//! They are POSIX record locks: the kernel drops one when its process dies, and no child inherits
-//! it. But a process cannot see its own, and loses it by closing any descriptor of the file. So
-//! this process's locks are kept in a table, and a file in the table is never opened again.
+//! These are POSIX record locks: the kernel releases one when its process dies, and no child
+//! inherits it. But a process cannot see its own lock, and loses it by closing any descriptor of
+//! the file. So this process's locks are kept in a table, and a file in the table is never opened
+//! again.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -19,7 +20,7 @@ use crate::locked;
 
 static HELD: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
 
-/// Held until it is dropped.
+/// A lock that is held until it is dropped.
 #[derive(Debug)]
 pub struct Lock(PathBuf);
 

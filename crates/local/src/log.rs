@@ -9,14 +9,14 @@ use std::time::Duration;
 use futures::stream::{self, Stream, StreamExt};
 
 use crate::layout::private_file;
-use crate::unblock;
+use crate::run_blocking;
 
-/// A log that grows past this replaces its one older part.
+/// The size at which a log is rotated. One older file is kept.
 const MAX_BYTES: u64 = 8 << 20;
 
 const POLL: Duration = Duration::from_millis(100);
 
-fn older_part(log: &Path) -> PathBuf {
+fn rotated(log: &Path) -> PathBuf {
     log.with_added_extension("1")
 }
 
@@ -24,14 +24,14 @@ fn length(log: &Path) -> u64 {
     fs::metadata(log).map_or(0, |file| file.len())
 }
 
-/// Empties a log that is too long into its older part. Its writer keeps its descriptor, so the
-/// file is copied and not renamed. It blocks.
-pub fn trim(log: &Path) {
+/// Rotates a log if it is too long. The file is copied and truncated, not renamed, because its
+/// writer keeps it open. This blocks.
+pub fn rotate(log: &Path) {
     if length(log) > MAX_BYTES {
-        let copied = fs::copy(log, older_part(log));
-        // Emptied even if the copy failed, which it does on a full disk.
+        let copied = fs::copy(log, rotated(log));
+        // The log is truncated even if the copy failed, as it does on a full disk.
         if let Err(error) = private_file().truncate(true).open(log).and(copied) {
-            tracing::warn!("cannot trim {}: {error}", log.display());
+            tracing::warn!("cannot rotate {}: {error}", log.display());
         }
     }
 }
@@ -43,41 +43,42 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Starts after all that is there now. It blocks.
+    /// A reader of the lines that are added from now on. This blocks.
     pub fn at_end(log: PathBuf) -> Self {
         Self { offset: length(&log), log }
     }
 
-    /// The last `count` lines, and the place after them. It blocks.
+    /// The last `count` lines, and a reader of the lines after them. This blocks.
     pub fn tail(log: PathBuf, count: usize) -> io::Result<(VecDeque<String>, Self)> {
         let mut lines = VecDeque::new();
-        read_lines(&older_part(&log), 0, count, &mut lines)?;
+        read_lines(&rotated(&log), 0, count, &mut lines)?;
         let offset = read_lines(&log, 0, count, &mut lines)?;
         Ok((lines, Self { log, offset }))
     }
 
-    /// The last `count` of the lines that were added since. It blocks.
+    /// The last `count` of the lines that were added since the previous read. This blocks.
     pub fn read(&mut self, count: usize) -> io::Result<VecDeque<String>> {
         let mut lines = VecDeque::new();
         if length(&self.log) < self.offset {
-            read_lines(&older_part(&self.log), self.offset, count, &mut lines)?;
+            read_lines(&rotated(&self.log), self.offset, count, &mut lines)?;
             self.offset = 0;
         }
         self.offset = read_lines(&self.log, self.offset, count, &mut lines)?;
         Ok(lines)
     }
 
-    /// Every later line. It ends only if the log cannot be read.
+    /// A stream of every later line. It ends only if the log cannot be read.
     pub fn follow(self) -> impl Stream<Item = String> {
         let batches = stream::unfold(self, |mut reader| async move {
             tokio::time::sleep(POLL).await;
-            unblock(move || Some((stream::iter(reader.read(usize::MAX).ok()?), reader))).await
+            run_blocking(move || Some((stream::iter(reader.read(usize::MAX).ok()?), reader))).await
         });
         batches.flatten()
     }
 }
 
-/// Adds the whole lines from `offset` on, keeping the last `count`. Gives the offset after them.
+/// Appends the complete lines from `offset` on, and keeps the last `count`. Returns the offset
+/// after them.
 fn read_lines(
     path: &Path,
     mut offset: u64,

@@ -1,4 +1,4 @@
-//! The operator's port for Prometheus: its own metrics, and the list of all that is to be scraped.
+//! The operator's port for Prometheus: its own metrics, and the list of targets to scrape.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use quorate_operator::{Metrics, PlatformError};
 use serde_json::{Value, json};
 
 use crate::LocalPlatform;
-use crate::platform::failed;
+use crate::failed;
 use crate::ports::{self, NO_CLUSTER, Purpose};
 
 const BACKLOG: u32 = 16;
@@ -30,7 +30,7 @@ impl LocalPlatform {
         axum::serve(listener, routes.route("/targets", get(targets))).await.map_err(failed)
     }
 
-    /// As Prometheus' discovery over HTTP reads them.
+    /// The operator and the agents, in the format of Prometheus' HTTP service discovery.
     fn targets(&self, operator: &Address) -> Value {
         let members = self.launches().into_iter().filter_map(|(cluster, launch)| {
             let labels = json!({"namespace": cluster?.namespace});

@@ -3,20 +3,20 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::StreamExt;
-use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::join_all;
 use futures::stream::BoxStream;
-use quorate_api::{DatabaseCluster, EngineProfile, Event, EventType, Key, Ordinal, Secret};
+use quorate_api::{DatabaseCluster, EngineProfile, Event, EventType, Key, Kind, Ordinal, Secret};
 use quorate_operator::{
     Hosts, PlacedMember, Placement, Platform, PlatformError, Progress, Removal, Routes, Store,
 };
 use quorate_protocol::Launch;
 
+use crate::folder::{Folder, FolderError, system_error};
 use crate::forwarder::Forwarder;
 use crate::install::Installs;
 use crate::layout::remove_folder;
@@ -24,21 +24,33 @@ use crate::lock::Lock;
 use crate::ports::{self, Ports, Purpose};
 use crate::process::Agent;
 use crate::secrets::Secrets;
-use crate::supervisor::{Recipe, Supervisor};
-use crate::{Folder, FolderError, Options, locked, unblock, volume};
+use crate::supervisor::{AgentConfig, Supervisor};
+use crate::watchers::Watchers;
+use crate::{failed, locked, log, run_blocking, volume};
 
-/// Runs the members of every cluster in a claimed [`Folder`].
+/// How members are run.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The folder with the engine's programs. `None` keeps the one that an earlier run was given.
+    pub bin_dir: Option<PathBuf>,
+    /// The program that is run as `<agent_program> agent <launch>` for each member.
+    pub agent_program: PathBuf,
+    /// The engines that members may run.
+    pub profiles: &'static [&'static EngineProfile],
+}
+
+/// Runs the members of every cluster in a [`Folder`].
 ///
-/// Dropping it gives up the claim and closes the endpoints, but leaves the agents running, as a
-/// killed operator does. [`LocalPlatform::stop_all`] stops them.
+/// Dropping it unlocks the folder and closes the endpoints, but leaves the agents running, as
+/// killing the operator would. [`LocalPlatform::stop_all`] stops them.
 pub struct LocalPlatform {
     folder: Folder,
     options: Options,
     ports: Ports,
     installs: Installs,
-    /// Never held across an await, so that nothing delays a change of routes.
+    /// This lock is never held across an await, so that nothing delays a change of routes.
     running: Mutex<Running>,
-    watchers: Arc<Mutex<Watchers>>,
+    watchers: Watchers,
     _locks: [Lock; 2],
 }
 
@@ -59,47 +71,47 @@ impl Running {
     }
 }
 
-#[derive(Default)]
-struct Watchers {
-    senders: Vec<UnboundedSender<Key>>,
-    /// The key of each cluster that was asked about. An adopted agent knows only the name.
-    keys: BTreeMap<String, Key>,
-}
-
 /// Whether an agent has to be replaced to go from one spec to the other.
 pub fn replaces(old: &DatabaseCluster, new: &DatabaseCluster, profile: &EngineProfile) -> bool {
-    let made_from = |it: &DatabaseCluster| (it.version(profile).to_owned(), it.spec.memory_bytes());
+    let made_from = |cluster: &DatabaseCluster| {
+        (cluster.version(profile).to_owned(), cluster.spec.memory_bytes())
+    };
     made_from(old) != made_from(new)
 }
 
-/// The version is pinned in the status from the first, so only a spec that names one changes it.
+/// Whether an agent was started from an earlier spec. If the spec names no version, the one that is
+/// pinned in the status counts.
 fn is_outdated(launch: &Launch, cluster: &DatabaseCluster) -> bool {
     let pinned = cluster.status.as_ref().and_then(|status| status.version.as_ref());
-    let version = cluster.spec.version.as_ref().filter(|it| !it.is_empty()).or(pinned);
+    let version = cluster.spec.version.as_ref().filter(|version| !version.is_empty()).or(pinned);
     version.is_some_and(|version| *version != launch.version)
         || launch.memory_bytes != cluster.spec.memory_bytes()
 }
 
-pub(crate) fn failed(cause: impl Display) -> PlatformError {
-    PlatformError::Failed(cause.to_string())
-}
-
 impl LocalPlatform {
-    pub(crate) async fn start(
-        folder: Folder,
-        options: Options,
-        agents: Vec<(Launch, Agent)>,
-        locks: [Lock; 2],
-    ) -> Result<Self, FolderError> {
+    /// Locks the folder until the platform is dropped, and adopts the agents that an earlier run
+    /// left running.
+    pub async fn claim(folder: Folder, options: Options) -> Result<Arc<Self>, FolderError> {
+        let locks = folder.lock_for_operator(options.bin_dir.as_deref()).await?;
+        // The path must be absolute, because agents run in another working directory.
+        let program = &options.agent_program;
+        let agent_program = std::path::absolute(program).map_err(system_error("find", program))?;
+        let locked_folder = folder.clone();
+        let bin_dir = run_blocking(move || {
+            log::rotate(&locked_folder.operator_log());
+            locked_folder.bin_dir()
+        });
+        let options = Options { bin_dir: bin_dir.await, agent_program, ..options };
+        let agents = folder.agents().await?;
         let trash = folder.layout.trash();
-        if let Err(error) = unblock(move || remove_folder(&trash)).await {
+        if let Err(error) = run_blocking(move || remove_folder(&trash)).await {
             tracing::warn!("cannot finish deleting old volumes: {error}");
         }
         let platform = Self {
             ports: Ports::load(folder.store.database.clone()).await?,
             installs: Installs::new(options.bin_dir.clone()),
             running: Mutex::default(),
-            watchers: Arc::default(),
+            watchers: Watchers::default(),
             _locks: locks,
             folder,
             options,
@@ -108,69 +120,65 @@ impl LocalPlatform {
         for (launch, agent) in agents {
             platform.adopt(launch, agent).await;
         }
-        Ok(platform)
+        Ok(Arc::new(platform))
     }
 
     /// Closes the endpoints, stops every agent and server, and marks every cluster Stopped. Call
-    /// it once the operator has ended, or that would write statuses afterwards.
+    /// this after the operator has ended, so that it cannot overwrite the statuses.
     pub async fn stop_all(&self) -> Result<(), FolderError> {
         let (forwarders, supervisors) = {
             let mut running = locked(&self.running);
             running.stopped = true;
             (std::mem::take(&mut running.forwarders), running.supervisors.clone())
         };
-        // Clients go first: none may be told of a commit by a server that is shutting down.
+        // Clients are disconnected first, so that a server that is shutting down acknowledges no
+        // commit.
         join_all(forwarders.into_values().map(Forwarder::close)).await;
-        // A server that has lost its ensemble does not stop cleanly.
-        let is_ensemble = |it: &&Arc<Supervisor>| it.launch().engine == "zookeeper";
-        let (last, first): (Vec<_>, Vec<_>) =
-            supervisors.values().flat_map(BTreeMap::values).partition(is_ensemble);
-        for some in [first, last] {
-            join_all(some.into_iter().map(|each| each.stop())).await;
+        // Ensembles stop last, because a server that has lost its ensemble does not stop cleanly.
+        let all = supervisors.values().flat_map(BTreeMap::values);
+        let (ensembles, others): (Vec<_>, Vec<_>) =
+            all.partition(|supervisor| self.is_ensemble(&supervisor.launch().engine));
+        for batch in [others, ensembles] {
+            join_all(batch.into_iter().map(|supervisor| supervisor.stop())).await;
         }
         locked(&self.running).supervisors.clear();
         self.folder.mark_stopped().await
     }
 
-    /// What each member's agent was started with.
+    fn is_ensemble(&self, engine: &str) -> bool {
+        let mut profiles = self.options.profiles.iter();
+        profiles.any(|profile| profile.name == engine && profile.kind == Kind::Ensemble)
+    }
+
+    /// What each agent was started with, and its cluster's key if that is known yet.
     pub(crate) fn launches(&self) -> Vec<(Option<Key>, Launch)> {
         let supervisors = locked(&self.running).supervisors.clone();
-        let launches = supervisors.values().flat_map(BTreeMap::values).map(|it| it.launch());
-        launches.map(|it| (locked(&self.watchers).keys.get(&it.cluster).cloned(), it)).collect()
+        let all = supervisors.values().flat_map(BTreeMap::values);
+        let launches = all.map(|supervisor| supervisor.launch());
+        launches.map(|launch| (self.watchers.key(&launch.cluster), launch)).collect()
     }
 
     async fn adopt(&self, launch: Launch, agent: Agent) {
         let (cluster, member) = (launch.cluster.clone(), launch.member);
         tracing::info!("adopted the agent of {} (process {})", member.name(&cluster), agent.pid());
-        // The state folder may have been moved since it started.
+        // The state folder may have been moved since the agent started.
         let folder = self.folder.layout.member(&cluster, member);
         let launch = Launch { volume: folder.volume(), secrets: folder.secrets(), ..launch };
-        let recipe = self.recipe(launch, unblock(move || Secrets::read(&folder.secrets())).await);
-        let supervisor = Supervisor::spawn(recipe, Some(agent), self.notifier(&cluster));
+        let config =
+            self.config(launch, run_blocking(move || Secrets::read(&folder.secrets())).await);
+        let supervisor = Supervisor::spawn(config, Some(agent), self.watchers.notifier(&cluster));
         locked(&self.running).supervisors.entry(cluster).or_default().insert(member, supervisor);
     }
 
-    fn recipe(&self, launch: Launch, secrets: Secrets) -> Recipe {
-        let (layout, program) = (self.folder.layout.clone(), self.options.agent_program.clone());
-        Recipe { layout, program, launch, secrets }
+    fn config(&self, launch: Launch, secrets: Secrets) -> AgentConfig {
+        let layout = self.folder.layout.clone();
+        AgentConfig { layout, program: self.options.agent_program.clone(), launch, secrets }
     }
 
-    /// The cluster's name. From now on, watchers hear of its changes.
-    fn introduce<'a>(&self, cluster: &'a DatabaseCluster) -> &'a str {
-        let name = &cluster.metadata.name;
-        locked(&self.watchers).keys.insert(name.clone(), cluster.metadata.key());
-        name
-    }
-
-    /// A function that tells the watchers of a change to this cluster.
-    fn notifier(&self, cluster: &str) -> impl Fn() + Clone + Send + Sync + use<> {
-        let (watchers, cluster) = (self.watchers.clone(), cluster.to_owned());
-        move || {
-            let Watchers { senders, keys } = &mut *locked(&watchers);
-            if let Some(key) = keys.get(&cluster) {
-                senders.retain(|sender| sender.unbounded_send(key.clone()).is_ok());
-            }
-        }
+    /// Starts to report the cluster's changes to watchers, and returns its name.
+    fn register<'a>(&self, cluster: &'a DatabaseCluster) -> &'a str {
+        self.watchers.register(cluster.metadata.key());
+        &cluster.metadata.name
     }
 
     async fn agent_secret(&self, cluster: &DatabaseCluster) -> Result<Secret, PlatformError> {
@@ -185,20 +193,21 @@ impl LocalPlatform {
         self.ports.ensure(cluster, purpose).await.map_err(failed)
     }
 
-    /// Keeps the member's agent running from this recipe. True if it is the cluster's first.
-    fn supervise(&self, recipe: Recipe) -> Result<(Arc<Supervisor>, bool), PlatformError> {
-        let (cluster, mut running) = (recipe.launch.cluster.clone(), locked(&self.running));
+    /// Keeps a member's agent running. Also returns whether it is the cluster's first agent.
+    fn supervise(&self, config: AgentConfig) -> Result<(Arc<Supervisor>, bool), PlatformError> {
+        let cluster = config.launch.cluster.clone();
+        let mut running = locked(&self.running);
         let members = running.unless_stopped()?.supervisors.entry(cluster.clone()).or_default();
-        // A removal may have been given up half way.
+        // A `remove_member` that was cancelled half way leaves an ended supervisor behind.
         members.retain(|_, supervisor| !supervisor.has_ended());
         let is_first = members.is_empty();
-        let supervisor = match members.entry(recipe.launch.member) {
+        let supervisor = match members.entry(config.launch.member) {
             Entry::Occupied(known) => {
-                known.get().update(recipe);
+                known.get().update(config);
                 known.into_mut()
             }
             Entry::Vacant(new) => {
-                new.insert(Supervisor::spawn(recipe, None, self.notifier(&cluster)))
+                new.insert(Supervisor::spawn(config, None, self.watchers.notifier(&cluster)))
             }
         };
         Ok((supervisor.clone(), is_first))
@@ -208,15 +217,13 @@ impl LocalPlatform {
 #[async_trait]
 impl Platform for LocalPlatform {
     fn watch(&self) -> BoxStream<'static, Key> {
-        let (sender, receiver) = unbounded();
-        locked(&self.watchers).senders.push(sender);
-        receiver.chain(futures::stream::pending()).boxed()
+        self.watchers.subscribe()
     }
 
     async fn observe(&self, cluster: &DatabaseCluster) -> Result<Placement, PlatformError> {
-        let name = self.introduce(cluster);
+        let name = self.register(cluster);
         let (layout, owner) = (self.folder.layout.clone(), name.to_owned());
-        let mut volumes = unblock(move || volume::list(&layout, &owner))
+        let mut volumes = run_blocking(move || volume::list(&layout, &owner))
             .await
             .map_err(|cause| failed(format!("cannot list the volumes of {name}: {cause}")))?;
         let (supervisors, endpoints) = {
@@ -234,7 +241,8 @@ impl Platform for LocalPlatform {
                 peer: None,
                 volume: volumes.remove(&member),
                 volume_size: None,
-                outdated: supervisor.is_some_and(|it| is_outdated(&it.launch(), cluster)),
+                outdated: supervisor
+                    .is_some_and(|supervisor| is_outdated(&supervisor.launch(), cluster)),
                 has_old_agent: state.is_old,
                 instance: supervisor.map(|supervisor| supervisor.instance.clone()),
                 agent: agent.map(ports::address),
@@ -276,13 +284,14 @@ impl Platform for LocalPlatform {
         profile: &'static EngineProfile,
         member: Ordinal,
     ) -> Result<Progress, PlatformError> {
-        let name = self.introduce(cluster);
+        let name = self.register(cluster);
         let version = cluster.version(profile);
         let programs = self.installs.programs(profile, version).await?;
-        // A new cluster may start on the nearest version. An upgrade that did would do nothing.
+        // A new member may start on the nearest version that is available. An upgrade may not,
+        // because it would restart the members and change nothing.
         let running = locked(&self.running).supervisor(name, member);
         if let Some(missing) = &programs.missing
-            && running.is_some_and(|it| it.launch().version != version)
+            && running.is_some_and(|supervisor| supervisor.launch().version != version)
         {
             return Err(PlatformError::Blocked(format!("{missing}. Ask for another version.")));
         }
@@ -304,16 +313,20 @@ impl Platform for LocalPlatform {
             relay: None,
         };
         let secrets = Secrets::default();
-        secrets.offer(self.agent_secret(cluster).await?);
-        let (supervisor, is_first) = self.supervise(self.recipe(launch, secrets))?;
+        secrets.update(self.agent_secret(cluster).await?);
+        let (supervisor, is_first) = self.supervise(self.config(launch, secrets))?;
         // The keyring may have changed meanwhile, or while no operator ran.
         self.refresh_secrets(cluster, member).await?;
         if let Some(message) = programs.notice().filter(|_| is_first) {
-            let (time, kind) = (jiff::Timestamp::now(), EventType::Warning);
-            let event = Event { time, kind, reason: "VersionUnavailable".to_owned(), message };
+            let event = Event {
+                time: jiff::Timestamp::now(),
+                kind: EventType::Warning,
+                reason: "VersionUnavailable".to_owned(),
+                message,
+            };
             self.folder.store.add_event(cluster, &event).await.map_err(failed)?;
         }
-        supervisor.tried().await;
+        supervisor.wait_for_start_attempt().await;
         Ok(Progress::Done)
     }
 
@@ -324,18 +337,18 @@ impl Platform for LocalPlatform {
         instance: &str,
         _why: Removal,
     ) -> Result<(), PlatformError> {
-        let name = self.introduce(cluster);
+        let name = self.register(cluster);
         let supervisor = locked(&self.running).supervisor(name, member);
         let Some(supervisor) = supervisor.filter(|found| found.instance == instance) else {
             return Ok(());
         };
         supervisor.stop().await;
         let secrets = self.folder.layout.member(name, member).secrets();
-        let removed = unblock(move || remove_folder(&secrets)).await;
+        let removed = run_blocking(move || remove_folder(&secrets)).await;
         if let Some(members) = locked(&self.running).supervisors.get_mut(name) {
             members.retain(|_, kept| kept.instance != instance);
         }
-        self.notifier(name)();
+        self.watchers.notify(name);
         let member = member.name(name);
         removed.map_err(|cause| failed(format!("cannot delete the secrets of {member}: {cause}")))
     }
@@ -355,7 +368,7 @@ impl Platform for LocalPlatform {
         member: Ordinal,
         volume: &str,
     ) -> Result<(), PlatformError> {
-        let name = self.introduce(cluster);
+        let name = self.register(cluster);
         let refuse = |cause: &dyn Display| {
             failed(format!("cannot delete the volume of {}: {cause}", member.name(name)))
         };
@@ -363,14 +376,18 @@ impl Platform for LocalPlatform {
             return Err(refuse(&"its agent has not stopped yet"));
         }
         let (layout, owner, uid) = (self.folder.layout.clone(), name.to_owned(), volume.to_owned());
-        let removed = unblock(move || volume::remove(&layout, &owner, member, &uid)).await;
+        let removed = run_blocking(move || volume::remove(&layout, &owner, member, &uid)).await;
         if removed.map_err(|cause| refuse(&cause))? {
-            self.notifier(name)();
-            // One that is rebuilt keeps its address.
-            if cluster.metadata.deletion_timestamp.is_some() || !cluster.members().contains(&member)
-            {
+            self.watchers.notify(name);
+            // A member that is being rebuilt keeps its ports.
+            let has_left = cluster.metadata.deletion_timestamp.is_some()
+                || !cluster.members().contains(&member);
+            if has_left {
                 let purposes = [Purpose::Server, Purpose::Agent, Purpose::Metrics];
-                self.ports.forget(name, &purposes.map(|it| it(member))).await.map_err(failed)?;
+                self.ports
+                    .forget(name, &purposes.map(|purpose| purpose(member)))
+                    .await
+                    .map_err(failed)?;
             }
         }
         Ok(())
@@ -382,7 +399,7 @@ impl Platform for LocalPlatform {
         _profile: &'static EngineProfile,
         routes: &Routes,
     ) -> Result<(), PlatformError> {
-        let name = self.introduce(cluster);
+        let name = self.register(cluster);
         let ports =
             [self.port(name, Purpose::ReadWrite).await?, self.port(name, Purpose::ReadOnly).await?];
         let mut running = locked(&self.running);
@@ -390,21 +407,21 @@ impl Platform for LocalPlatform {
         let is_new = !forwarders.contains_key(name);
         let forwarder = forwarders
             .entry(name.to_owned())
-            .or_insert_with(|| Forwarder::open(name, ports, self.notifier(name)));
+            .or_insert_with(|| Forwarder::open(name, ports, self.watchers.notifier(name)));
         let server = |member| self.ports.get(name, Purpose::Server(member));
         forwarder.route(&cluster.metadata.uid, routes, server);
         if is_new {
-            self.notifier(name)();
+            self.watchers.notify(name);
         }
         forwarder.endpoints().map(drop)
     }
 
     async fn remove_routes(&self, cluster: &DatabaseCluster) -> Result<(), PlatformError> {
-        let name = self.introduce(cluster);
+        let name = self.register(cluster);
         let forwarder = locked(&self.running).forwarders.remove(name);
         if let Some(forwarder) = forwarder {
             forwarder.close().await;
-            self.notifier(name)();
+            self.watchers.notify(name);
         }
         if cluster.spec.deletes_data() {
             let purposes = [Purpose::ReadWrite, Purpose::ReadOnly];

@@ -17,7 +17,7 @@ use tokio::net::TcpSocket;
 use crate::locked;
 use crate::store::{Database, Outcome};
 
-/// Above the ports that well-known programs expect to find free.
+/// The ports to choose from. They lie above those that well-known programs expect to find free.
 const CANDIDATES: RangeInclusive<u16> = 10_000..=u16::MAX;
 
 /// What listens on a port.
@@ -28,15 +28,15 @@ pub enum Purpose {
     Server(Ordinal),
     Agent(Ordinal),
     Metrics(Ordinal),
-    /// It is stored under [`NO_CLUSTER`].
+    /// The operator's metrics, whose port is stored under [`NO_CLUSTER`].
     OperatorMetrics,
 }
 
-/// Stands for a cluster's name where a port is the whole folder's.
+/// Takes the place of a cluster's name for a port that belongs to the whole folder.
 pub const NO_CLUSTER: &str = "";
 
 impl Purpose {
-    /// Its stored name.
+    /// The value of the `purpose` column.
     fn key(self) -> String {
         match self {
             Self::ReadWrite => "read-write".to_owned(),
@@ -48,7 +48,7 @@ impl Purpose {
         }
     }
 
-    /// Says why the port of `cluster` for this purpose could not be had.
+    /// Explains why the port for this purpose cannot be opened.
     pub fn explain(self, cluster: &str, port: u16, cause: &io::Error) -> PlatformError {
         let owner = match self {
             Self::ReadWrite | Self::ReadOnly => format!("the {} endpoint of {cluster}", self.key()),
@@ -76,7 +76,8 @@ pub fn address(port: u16) -> Address {
     Address { host: Ipv4Addr::LOCALHOST.to_string(), port }
 }
 
-/// Fails if anything listens on the port. Until it listens itself, it is in nobody's way.
+/// Binds a socket, which fails if anything listens on the port. The socket blocks no other program
+/// until it listens itself.
 pub fn bind(port: u16) -> io::Result<TcpSocket> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
@@ -97,7 +98,8 @@ fn reserve(port: u16) -> io::Result<UnixDatagram> {
 
 type Reserved = BTreeMap<u16, UnixDatagram>;
 
-/// Every chosen port. Only the claimant changes them, so it answers from memory.
+/// Every chosen port. Only the process that has claimed the folder changes them, so they can be
+/// cached.
 pub struct Ports {
     database: Arc<Database>,
     chosen: Mutex<BTreeMap<(String, String), u16>>,
@@ -154,12 +156,12 @@ fn choose(
     purpose: Purpose,
     reserved: &mut Reserved,
 ) -> Outcome<u16> {
-    // The kernel lends these to outgoing connections, so one could be taken whenever we are down.
-    // They are the last resort, on a machine that lends out every port.
-    let ephemeral = ephemeral_ports()?;
-    let (mut lent, mut quiet): (Vec<_>, Vec<_>) =
-        CANDIDATES.partition(|port| ephemeral.contains(port));
-    for ports in [&mut quiet, &mut lent] {
+    // The kernel gives ephemeral ports to outgoing connections, so one could be taken while Quorate
+    // is stopped. They are the last resort, for a machine on which every port is ephemeral.
+    let range = ephemeral_ports()?;
+    let (mut ephemeral, mut stable): (Vec<_>, Vec<_>) =
+        CANDIDATES.partition(|port| range.contains(port));
+    for ports in [&mut stable, &mut ephemeral] {
         let (drawn, _) = ports.partial_shuffle(&mut rand::rng(), 500);
         for port in drawn.iter().copied().filter(|port| bind(*port).is_ok()) {
             let Ok(reservation) = reserve(port) else { continue };

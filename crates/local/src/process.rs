@@ -16,7 +16,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::timeout;
 
-use crate::unblock;
+use crate::run_blocking;
 
 /// How long an agent gets to stop its server and itself.
 pub const STOP_DEADLINE: Duration = Duration::from_secs(30);
@@ -28,12 +28,13 @@ pub struct Process {
 }
 
 impl Process {
-    /// Takes hold of a process, if it exists and `meant` is still true once it is held.
-    pub fn open_if(pid: u32, meant: impl FnOnce() -> bool) -> io::Result<Option<Self>> {
+    /// Opens a pidfd for a process, if it exists. The ID may have been reused, so `is_intended` is
+    /// asked afterwards whether this is still the right process.
+    pub fn open_if(pid: u32, is_intended: impl FnOnce() -> bool) -> io::Result<Option<Self>> {
         let Some(id) = Pid::from_raw(pid.cast_signed()) else { return Ok(None) };
         let descriptor = match pidfd_open(id, PidfdFlags::empty()) {
             Ok(descriptor) => descriptor,
-            // Which of them means "gone" depends on the kernel, and on how far gone.
+            // Each of these can mean that the process is gone, depending on the kernel.
             Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
             Err(error) => return Err(error.into()),
         };
@@ -41,7 +42,7 @@ impl Process {
         // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
         let descriptor =
             unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE)? };
-        Ok(meant().then_some(Self { pid, descriptor }))
+        Ok(is_intended().then_some(Self { pid, descriptor }))
     }
 
     fn signal(&self, signal: Signal) {
@@ -51,7 +52,7 @@ impl Process {
         }
     }
 
-    /// Returns once all its threads have ended, and so its files and ports are closed.
+    /// Returns once all threads of the process have ended, so that its files and ports are closed.
     async fn exited(&self) {
         // This fails only while the runtime shuts down.
         if self.descriptor.readable().await.is_err() {
@@ -64,7 +65,7 @@ impl Process {
         self.exited().await;
     }
 
-    /// Asks it to stop, even if it is frozen, and kills it after `deadline`.
+    /// Asks the process to stop, even if it is frozen, and kills it after `deadline`.
     pub async fn stop(&self, deadline: Duration) {
         self.signal(Signal::TERM);
         self.signal(Signal::CONT);
@@ -75,16 +76,17 @@ impl Process {
     }
 }
 
-/// An agent. It leads a session, in which its server is found. Dropping this leaves it running.
+/// An agent's process. It leads a session, by which its server is found. Dropping this leaves it
+/// running.
 pub struct Agent {
     process: Process,
-    /// None if it was adopted: then the system reaps it.
+    /// `None` for an adopted agent, which the system reaps.
     child: Option<Child>,
     volume: PathBuf,
 }
 
 impl Agent {
-    /// Starts an agent in the state folder `root`. It blocks.
+    /// Starts an agent in the state folder `root`. This blocks.
     pub fn spawn(
         program: &Path,
         launch: &Launch,
@@ -93,8 +95,9 @@ impl Agent {
         log: File,
     ) -> io::Result<Self> {
         let mut command = Command::new(program);
-        // A MySQL or MariaDB that starts deletes every server's temporary tables in its TMPDIR.
-        // They would read a path with a colon as a list.
+        // Each member gets its own TMPDIR, because some servers delete all temporary tables in it
+        // as they start. They would read a path with a colon as a list, so such a path is not
+        // passed.
         command.envs((!temporary.to_string_lossy().contains(':')).then_some(("TMPDIR", temporary)));
         command.arg("agent").arg(serde_json::to_string(launch)?).current_dir(root);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
@@ -112,10 +115,10 @@ impl Agent {
         }
     }
 
-    /// The agents that run in the state folder `root`. It blocks.
+    /// The agents that run in the state folder `root`. This blocks.
     ///
-    /// The kernel is asked, and no file of IDs kept, because an operator can die between starting
-    /// an agent and writing that down.
+    /// Agents are found in `/proc` and not in a PID file, because an operator can die between
+    /// starting an agent and writing its ID down.
     pub fn running_in(root: &Path) -> io::Result<Vec<(Launch, Self)>> {
         let mut agents = Vec::new();
         for pid in pids()? {
@@ -133,9 +136,9 @@ impl Agent {
         self.process.pid
     }
 
-    /// Whether it was adopted, and runs another file than is now at that path.
+    /// Whether the agent was adopted, and runs another file than the one that is now at `program`.
     pub fn is_older_than(&self, program: &Path) -> bool {
-        let file = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+        let file = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
         self.child.is_none()
             && file(Path::new(&format!("/proc/{}/exe", self.pid()))) != file(program)
     }
@@ -144,7 +147,7 @@ impl Agent {
         self.process.exited().await;
     }
 
-    /// Stops it gracefully, and returns once its server is gone too.
+    /// Stops the agent gracefully, and returns once its server is gone too.
     pub async fn stop(&mut self) {
         // A frozen server could not shut down.
         self.session().await.iter().for_each(|process| process.signal(Signal::CONT));
@@ -152,7 +155,7 @@ impl Agent {
         self.kill().await;
     }
 
-    /// Ends whatever is left of it and its server. Says how it ended, if it is our child.
+    /// Kills the agent and its server. Returns the agent's exit status, unless it was adopted.
     pub async fn kill(&mut self) -> Option<ExitStatus> {
         self.process.kill().await;
         let status = self.child.take().and_then(|mut child| child.wait().ok());
@@ -162,14 +165,16 @@ impl Agent {
         status
     }
 
-    /// The other processes of its session, and those that have left it but hold its volume's lock.
+    /// The other processes in the agent's session, and any that have left it but hold the volume's
+    /// lock.
     async fn session(&self) -> Vec<Process> {
-        let (leader, lock) = (self.pid(), self.volume.join("lock"));
+        let leader = self.pid();
+        let lock = self.volume.join("lock");
         let is_inside = move |pid| {
             session_of(pid) == Some(leader)
                 || fs::read_link(format!("/proc/{pid}/fd/0")).is_ok_and(|input| input == lock)
         };
-        let found = unblock(move || {
+        let found = run_blocking(move || {
             let inside = pids()?.filter(|pid| *pid != leader && is_inside(*pid));
             let held = inside.map(|pid| Process::open_if(pid, || is_inside(pid)));
             held.filter_map(Result::transpose).collect::<io::Result<Vec<_>>>()
@@ -178,8 +183,9 @@ impl Agent {
             tracing::warn!("cannot look for the server of process {leader}: {error}");
             Vec::new()
         });
-        // An ID is not reused while its session has a process. So if another process has the
-        // agent's ID, what was found is that one's. The signal asks whether ours still exists.
+        // The kernel reuses no ID while its session has a process. So if another process now has
+        // the agent's ID, the processes that were found belong to that one, and must be left alone.
+        // The signal only tests whether the agent still exists.
         let reused = session_of(leader).is_some()
             && pidfd_send_signal(self.process.descriptor.get_ref(), Signal::CONT).is_err();
         if reused { Vec::new() } else { found }

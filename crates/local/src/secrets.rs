@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::locked;
 
-/// The newest that has been seen, whoever read it first. Its calls block.
+/// The newest version of the Secret that any task has read. Its methods block.
 #[derive(Clone, Default)]
 pub struct Secrets(Arc<Mutex<Version>>);
 
@@ -22,7 +22,7 @@ struct Version {
 }
 
 impl Secrets {
-    /// Those that an earlier run wrote, as far as they can be read.
+    /// Reads the files that an earlier run wrote, and skips any that cannot be read.
     pub fn read(folder: &Path) -> Self {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let read = |file: fs::DirEntry| {
@@ -34,10 +34,12 @@ impl Secrets {
         Self(Arc::new(Version { number: 0, files: entries.filter_map(read).collect() }.into()))
     }
 
-    pub fn offer(&self, Secret { metadata, data: mut files }: Secret) {
+    /// Takes this version of the Secret, unless a newer one is held.
+    pub fn update(&self, Secret { metadata, data: mut files }: Secret) {
         // Keys become file names, and a user may have written this Secret.
         files.retain(|key, _| !key.contains('/') && !key.starts_with('.'));
-        let (number, mut held) = (metadata.resource_version.parse().unwrap_or(0), locked(&self.0));
+        let number = metadata.resource_version.parse().unwrap_or(0);
+        let mut held = locked(&self.0);
         if number >= held.number {
             *held = Version { number, files };
         }
@@ -47,7 +49,8 @@ impl Secrets {
         for (key, value) in &locked(&self.0).files {
             let (path, value) = (folder.join(key), value.expose_secret().as_bytes());
             if fs::read(&path).ok().as_deref() != Some(value) {
-                // Mode 0600, and a running agent never reads half of it.
+                // A temporary file has mode 0600. It is renamed into place, so a running agent
+                // never reads half of it.
                 let mut draft = tempfile::NamedTempFile::new_in(folder)?;
                 draft.write_all(value)?;
                 draft.persist(path)?;

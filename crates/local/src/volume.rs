@@ -1,4 +1,4 @@
-//! Members' volumes, which are folders. All of this blocks.
+//! Members' volumes, which are folders. Every function here blocks.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,8 +11,8 @@ use quorate_api::Ordinal;
 
 use crate::layout::{Layout, create_private_folder, remove_folder};
 
-/// Tells a volume from any that was at its path before. It comes from the file system, so that
-/// the folder's contents are the agent's alone.
+/// An ID that tells a volume from any earlier one at its path. It comes from the inode, so that
+/// only the agent writes into the folder.
 pub fn uid(volume: &Path) -> Option<String> {
     let folder = fs::metadata(volume).ok().filter(fs::Metadata::is_dir)?;
     let born = folder.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -39,13 +39,13 @@ pub fn list(layout: &Layout, cluster: &str) -> io::Result<BTreeMap<Ordinal, Stri
     Ok(volumes.collect())
 }
 
-/// Deletes a member's folder if its volume has this UID, and says whether it had.
+/// Deletes a member's folder if its volume has this UID. Returns whether it did.
 pub fn remove(layout: &Layout, cluster: &str, member: Ordinal, wanted: &str) -> io::Result<bool> {
     let folder = layout.member(cluster, member);
     if uid(&folder.volume()).as_deref() != Some(wanted) {
         return Ok(false);
     }
-    // Moved first, so that an interruption never leaves half a volume to be adopted.
+    // The folder is moved first, so that an interruption never leaves half a volume to be adopted.
     let discarded = layout.trash().join(uuid::Uuid::new_v4().to_string());
     create_private_folder(&layout.trash())?;
     fs::rename(&folder.root, &discarded)?;

@@ -103,7 +103,9 @@ pub fn install_patroni() -> Result<PathBuf> {
 
 /// Installs Solr or ZooKeeper if it is missing, as `quorate up` does, and returns its folder.
 pub(crate) fn install_java_engine(engine: &str) -> Result<PathBuf> {
-    let programs = Runtime::new()?.block_on(quorate_local::Programs::from_maven(engine))?;
+    let profile = quorate_engines::PROFILES.iter().find(|profile| profile.name == engine);
+    let profile = profile.with_context(|| format!("there is no engine {engine}"))?;
+    let programs = Runtime::new()?.block_on(quorate_local::Programs::from_maven(profile))?;
     Ok(programs.dir.parent().context("the programs are in no folder")?.into())
 }
 

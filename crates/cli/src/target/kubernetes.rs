@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use quorate_api::{Address, DatabaseCluster, EngineProfile, Ordinal};
 use quorate_discovery::{Filter, Kind, KubernetesApi, Output};
-use quorate_kubernetes::{Connection, Foreign, Pods, Remote, Scope, Shelf};
+use quorate_kubernetes::{Collection, Connection, DynamicClient, Pods, Remote, Scope};
 use quorate_operator::{Access, ClientAccess, PlatformError, Store, Tunnel};
 use serde_json::Value;
 
@@ -107,17 +107,17 @@ impl Access for Forwarded {
 }
 
 /// The Kubernetes API, as discovery uses it.
-pub struct DiscoveryApi(Foreign);
+pub struct DiscoveryApi(DynamicClient);
 
 impl DiscoveryApi {
     /// Fails unless the API server answers. Quorate need not be installed.
     pub async fn open(connection: &Connection) -> Result<Self, Error> {
-        Foreign::open(connection).await.map(Self).map_err(Error::failed)
+        DynamicClient::open(connection).await.map(Self).map_err(Error::failed)
     }
 }
 
-fn shelf(kind: Kind, namespace: Option<&str>) -> Shelf<'_> {
-    Shelf {
+fn collection(kind: Kind, namespace: Option<&str>) -> Collection<'_> {
+    Collection {
         group: kind.group,
         kind: kind.name,
         plural: kind.plural,
@@ -128,15 +128,15 @@ fn shelf(kind: Kind, namespace: Option<&str>) -> Shelf<'_> {
 #[async_trait]
 impl KubernetesApi for DiscoveryApi {
     async fn list(&self, kind: Kind, filter: Filter<'_>) -> Result<Vec<Value>, String> {
-        self.0.list(shelf(kind, filter.namespace), filter.name, filter.labels).await
+        self.0.list(collection(kind, filter.namespace), filter.name, filter.labels).await
     }
 
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>, String> {
-        self.0.get(shelf(kind, Some(namespace)), name).await
+        self.0.get(collection(kind, Some(namespace)), name).await
     }
 
     async fn put(&self, kind: Kind, object: &Value) -> Result<(), String> {
-        self.0.put(shelf(kind, object["metadata"]["namespace"].as_str()), object).await
+        self.0.put(collection(kind, object["metadata"]["namespace"].as_str()), object).await
     }
 
     async fn exec(

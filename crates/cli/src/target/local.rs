@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use quorate_api::{Address, DatabaseCluster, EngineProfile};
-use quorate_local::{Folder, FolderError, LocalPlatform, Options};
+use quorate_engines::PROFILES;
+use quorate_local::{Folder, FolderError, LocalAccess, LocalPlatform, Options};
 use quorate_operator::{Access, Store};
 
 use super::Target;
@@ -25,7 +26,8 @@ pub fn open(path: &Path) -> Result<Option<Folder>, Error> {
 /// Afterwards no status from an earlier run says Ready.
 pub async fn claim(folder: &Folder, bin_dir: Option<PathBuf>) -> Result<Arc<LocalPlatform>, Error> {
     let agent_program = std::env::current_exe().map_err(Error::failed)?;
-    Ok(folder.claim(Options { bin_dir, agent_program }).await?)
+    Ok(LocalPlatform::claim(folder.clone(), Options { bin_dir, agent_program, profiles: PROFILES })
+        .await?)
 }
 
 #[async_trait]
@@ -39,7 +41,7 @@ impl Target for Folder {
     }
 
     fn access(&self) -> Arc<dyn Access> {
-        Folder::access(self)
+        Arc::new(LocalAccess::new(self.clone()))
     }
 
     fn replaces_members(

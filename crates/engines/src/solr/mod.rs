@@ -7,6 +7,7 @@ mod config;
 mod configsets;
 mod elections;
 mod ensemble;
+mod launcher;
 mod links;
 mod process;
 mod replicas;
@@ -54,7 +55,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     version_argument: "--version",
     client: "solr",
     example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/solr.yaml")),
-    package: Package::Maven,
+    package: Package::Maven(launcher::PACKAGE),
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     sql: None,
     refuse_parameter: config::refuse,

@@ -2,6 +2,7 @@
 
 mod client;
 mod config;
+mod launcher;
 mod tunnel;
 
 use std::cell::RefCell;
@@ -43,7 +44,7 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
     version_argument: "version",
     client: "zkServer.sh",
     example: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/zookeeper.yaml")),
-    package: Package::Maven,
+    package: Package::Maven(launcher::PACKAGE),
     log: LogTraits { injects_empty: false, replays: false, ..LogTraits::NUMBERED },
     sql: None,
     refuse_parameter: config::refuse,

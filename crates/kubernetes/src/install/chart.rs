@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use quorate_api::EngineProfile;
 
 use super::deployment::WATCH_FLAG;
-use super::{Installation, definitions, yaml};
+use super::{Installation, crds, yaml};
 use crate::Scope;
 
 const NOTICE: &str = "# Generated from crates/kubernetes/src/install. Do not edit.\n";
@@ -25,32 +25,37 @@ pub(super) fn files(
         json_logs: false,
         pod_monitors: false,
     };
-    let (wide, narrow) = (with(&Scope::All), with(&watched));
-    let rights = format!(
+    let (cluster_wide, scoped) = (with(&Scope::All), with(&watched));
+    let rbac = format!(
         "{}{IF_SCOPED}\n{}{{{{- range uniq .Values.watchNamespaces }}}}\n{}{{{{- end }}}}\n\
          {{{{- else }}}}\n{}{{{{- end }}}}\n",
-        yaml(wide.own_rights())?,
-        yaml(narrow.cluster_rights())?,
-        yaml(narrow.rights_in("{{ . }}"))?,
-        yaml(wide.cluster_rights())?,
+        yaml(cluster_wide.own_rbac())?,
+        yaml(scoped.cluster_rbac())?,
+        yaml(scoped.namespace_rbac("{{ . }}"))?,
+        yaml(cluster_wide.cluster_rbac())?,
     );
-    let only_if_scoped = |line: &str| match line.contains(WATCH_FLAG) {
-        true => format!("{IF_SCOPED}\n{line}\n{{{{- end }}}}\n"),
-        false => format!("{line}\n"),
+    let only_if_scoped = |line: &str| {
+        if line.contains(WATCH_FLAG) {
+            format!("{IF_SCOPED}\n{line}\n{{{{- end }}}}\n")
+        } else {
+            format!("{line}\n")
+        }
     };
-    let operator: String = yaml(narrow.operator())?.lines().map(only_if_scoped).collect();
+    let operator: String = yaml(scoped.operator())?.lines().map(only_if_scoped).collect();
     let operator =
         operator.replace("value: text", "value: {{ .Values.jsonLogs | ternary `json` `text` }}");
-    let monitors =
-        format!("{{{{- if .Values.podMonitors }}}}\n{}{{{{- end }}}}\n", yaml(wide.monitors())?);
+    let monitors = format!(
+        "{{{{- if .Values.podMonitors }}}}\n{}{{{{- end }}}}\n",
+        yaml(cluster_wide.monitors())?
+    );
     let chart = format!(
         "apiVersion: v2\nname: quorate\n\
          description: A database operator that loses no acknowledged write\n\
          version: {VERSION}\nappVersion: \"{VERSION}\"\n"
     );
     let values = format!(
-        "\n# Holds quorate and quorate-agent.\nimage: quorate:{VERSION}\n\n\
-         # The only namespaces to run clusters in. With none, it is all.\nwatchNamespaces: []\n\n\
+        "\n# The image that holds quorate and quorate-agent.\nimage: quorate:{VERSION}\n\n\
+         # The only namespaces to run clusters in. An empty list means all namespaces.\nwatchNamespaces: []\n\n\
          # Whether the operator and the members log JSON.\njsonLogs: false\n\n\
          # Whether to add PodMonitors, for the Prometheus operator.\npodMonitors: false\n"
     );
@@ -58,8 +63,8 @@ pub(super) fn files(
         ("Chart.yaml", chart),
         ("values.yaml", values),
         // Not under crds/, which Helm never upgrades.
-        ("templates/definitions.yaml", yaml(definitions::all(profiles))?),
-        ("templates/rights.yaml", rights),
+        ("templates/definitions.yaml", yaml(crds::all(profiles))?),
+        ("templates/rights.yaml", rbac),
         ("templates/operator.yaml", operator),
         ("templates/monitors.yaml", monitors),
     ];

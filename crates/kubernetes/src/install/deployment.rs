@@ -1,17 +1,16 @@
-//! The operator's two replicas.
+//! The operator's Deployment of two replicas.
 
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
 use super::{Installation, NAME, object};
-use crate::operator::READINESS_PATH;
 use crate::{Scope, names};
 
 pub(super) const WATCH_FLAG: &str = "--watch-namespaces=";
 
 const USER: u32 = 65532;
 
-/// Whether the operator that a Deployment runs looks after a namespace.
+/// Whether the operator that a Deployment runs watches a namespace.
 pub(crate) fn watches(deployment: &Deployment, namespace: &str) -> bool {
     let pod = deployment.spec.iter().flat_map(|spec| &spec.template.spec);
     let containers = pod.flat_map(|pod| &pod.containers);
@@ -32,8 +31,9 @@ impl Installation<'_> {
                 "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            // Only nodes that could take a replica count, so one node gets both. Only replicas of
-            // one revision count, so a rolling update ends spread as well.
+            // The spread counts only nodes that could take a replica, so a single node gets both.
+            // It counts only the replicas of one revision, so they are still spread after a rolling
+            // update.
             "topologySpreadConstraints": [{
                 "topologyKey": "kubernetes.io/hostname", "maxSkew": 1,
                 "whenUnsatisfiable": "DoNotSchedule", "nodeTaintsPolicy": "Honor",
@@ -70,10 +70,10 @@ impl Installation<'_> {
             "env": crate::objects::log_format(self.json_logs),
             "ports": [{"name": "probes", "containerPort": names::PROBE_PORT}],
             "readinessProbe": {
-                "httpGet": {"path": READINESS_PATH, "port": "probes"},
+                "httpGet": {"path": names::READINESS_PATH, "port": "probes"},
                 "periodSeconds": 2, "timeoutSeconds": 3,
             },
-            // No limits: a throttled operator is a slow failover.
+            // There are no limits, because throttling the operator would slow a failover.
             "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}},
             "securityContext": {
                 "allowPrivilegeEscalation": false,

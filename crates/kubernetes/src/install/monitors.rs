@@ -1,4 +1,4 @@
-//! What has the Prometheus operator scrape our operator and the members.
+//! The PodMonitors that make the Prometheus operator scrape Quorate's operator and the members.
 
 use quorate_api::Metadata;
 use quorate_telemetry::METRICS_PATH;
@@ -8,7 +8,8 @@ use super::{Installation, NAME, object};
 
 impl Installation<'_> {
     pub(super) fn monitors(&self) -> [Value; 2] {
-        // Or the namespace of each cluster would give way to that of the operator.
+        // Without `honorLabels`, the operator's namespace would replace each cluster's in the
+        // samples.
         let endpoints = json!([{"port": "probes", "path": METRICS_PATH, "honorLabels": true}]);
         let operator = json!({"selector": {"matchLabels": {"app.kubernetes.io/name": NAME}}});
         let members = json!({
@@ -17,8 +18,8 @@ impl Installation<'_> {
         });
         [(NAME, operator), ("quorate-members", members)].map(|(name, mut spec)| {
             spec["podMetricsEndpoints"] = endpoints.clone();
-            let (version, spec) = ("monitoring.coreos.com/v1", json!({"spec": spec}));
-            object(version, "PodMonitor", name, Some(self.namespace), spec)
+            let spec = json!({"spec": spec});
+            object("monitoring.coreos.com/v1", "PodMonitor", name, Some(self.namespace), spec)
         })
     }
 }

@@ -1,4 +1,7 @@
 //! The schema of a Rust type, in the structural form that Kubernetes asks for.
+//!
+//! This does not use `kube::core::schema`. Its rewriter drops the descriptions of an enum's
+//! variants, which `kubectl explain` shows, and leaves in defaults and values of several types.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -6,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 pub(super) const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 
-/// It has no defaults: what the server fills in is not what was written.
+/// The schema of `T`. It has no defaults, so that a stored spec holds only what the user wrote.
 pub(super) fn of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.inline_subschemas = true;
@@ -27,7 +30,7 @@ fn restructure(schema: &mut Value) {
     if let Some(Value::String(text)) = node.get_mut("description") {
         *text = text.replace('\n', " ").replace("[`", "`").replace("`]", "`");
     }
-    spell_out_choices(node);
+    flatten_enum(node);
     node.retain(|key, value| match key.as_str() {
         "title" | "default" => false,
         "format" => value == "date-time",
@@ -47,7 +50,7 @@ fn restructure(schema: &mut Value) {
     }
 }
 
-/// An optional value becomes that value, and one of several types becomes any value.
+/// Replaces `anyOf`: an optional `T` becomes `T`, and a choice of several types becomes any value.
 fn collapse_alternatives(node: &mut Map<String, Value>) {
     while let Some(Value::Array(mut alternatives)) = node.remove("anyOf") {
         alternatives.retain(|alternative| alternative["type"] != "null");
@@ -61,8 +64,9 @@ fn collapse_alternatives(node: &mut Map<String, Value>) {
     }
 }
 
-/// An enum's variants become a list of words, and their meanings part of its description.
-fn spell_out_choices(node: &mut Map<String, Value>) {
+/// Replaces `oneOf` with an `enum` of strings, and appends each variant's meaning to the
+/// description.
+fn flatten_enum(node: &mut Map<String, Value>) {
     let Some(Value::Array(variants)) = node.remove("oneOf") else { return };
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let mut description = node.get("description").map(text).unwrap_or_default();

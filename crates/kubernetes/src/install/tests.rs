@@ -68,7 +68,7 @@ fn a_deployment_tells_which_namespaces_it_watches() {
     assert!(!watches(&deployment(only(&["a", "teams"])), "team"));
 }
 
-/// Checks a schema and all below it.
+/// Checks a schema and all the schemas inside it.
 fn assert_structural(path: &str, schema: &Value) {
     let is_open =
         [schema::PRESERVE, "x-kubernetes-int-or-string"].iter().any(|key| schema[key] == true);
@@ -89,7 +89,7 @@ fn assert_structural(path: &str, schema: &Value) {
 
 #[test]
 fn every_field_is_typed_and_described_and_the_server_fills_in_only_members() {
-    for definition in definitions::all(PROFILES) {
+    for definition in crds::all(PROFILES) {
         let root = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         for part in ["spec", "status"] {
             assert_structural(part, &root["properties"][part]);

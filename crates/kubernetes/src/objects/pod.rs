@@ -9,8 +9,8 @@ use quorate_protocol::{Launch, Relay};
 use quorate_telemetry::logs;
 use serde_json::{Value, json};
 
-use super::{digest, owned, selector, typed};
-use crate::client::Failure;
+use super::{digest, owned_metadata, selector};
+use crate::client::{ApiError, from_json};
 use crate::names;
 
 const PROGRAMS: &str = "/quorate/bin";
@@ -23,11 +23,12 @@ const POD_IP: &str = "QUORATE_POD_IP";
 const GRACE_SECONDS: u32 = 60;
 
 fn image(cluster: &DatabaseCluster, profile: &EngineProfile) -> String {
-    let asked = cluster.spec.image.clone().filter(|image| !image.is_empty());
-    asked.unwrap_or_else(|| format!("{}:{}", profile.image, cluster.version(profile)))
+    let requested = cluster.spec.image.clone().filter(|image| !image.is_empty());
+    requested.unwrap_or_else(|| format!("{}:{}", profile.image, cluster.version(profile)))
 }
 
-/// Of what the user asked for, and nothing else: a new operator makes no pod out of date.
+/// A digest of the parts of the spec that a pod is made from. It covers nothing else, so upgrading
+/// the operator makes no pod outdated.
 pub(crate) fn pod_digest(cluster: &DatabaseCluster, profile: &EngineProfile) -> String {
     let spec = &cluster.spec;
     digest(&json!([image(cluster, profile), spec.resources, spec.pod_template]))
@@ -38,13 +39,14 @@ pub(crate) fn pod(
     profile: &EngineProfile,
     member: Ordinal,
     agent_image: &str,
-) -> Result<Pod, Failure> {
-    let mut pod: PodTemplateSpec = typed(json!({"spec": defaults(cluster, profile, agent_image)}))?;
+) -> Result<Pod, ApiError> {
+    let mut pod: PodTemplateSpec =
+        from_json(json!({"spec": defaults(cluster, profile, agent_image)}))?;
     pod.merge_from(template(cluster)?);
-    // Last, so that no template can take away what makes it this member.
-    pod.merge_from(typed(identity(cluster, profile, member))?);
+    // The identity is merged last, so that no template can override it.
+    pod.merge_from(from_json(identity(cluster, profile, member))?);
     if let Some(relay) = relay(cluster, profile) {
-        pod.merge_from(typed(relayed(cluster, member, &relay))?);
+        pod.merge_from(from_json(relay_settings(cluster, member, &relay))?);
     }
     let mut metadata = pod.metadata.unwrap_or_default();
     metadata.labels.get_or_insert_default().remove(names::SUCCESSOR_LABEL);
@@ -53,12 +55,13 @@ pub(crate) fn pod(
     Ok(Pod { metadata, spec: pod.spec, status: None })
 }
 
-/// The user's template. The types drop a field that they do not know, so that is looked for.
-fn template(cluster: &DatabaseCluster) -> Result<PodTemplateSpec, Failure> {
+/// Parses the user's template. Parsing drops unknown fields in silence, so this also checks for
+/// those.
+fn template(cluster: &DatabaseCluster) -> Result<PodTemplateSpec, ApiError> {
     let Some(written) = &cluster.spec.pod_template else { return Ok(PodTemplateSpec::default()) };
     let written = json!(written);
     let refuse = |field: String, problem: String| {
-        Failure::Refused(format!("spec.podTemplate{field}: {problem}."))
+        ApiError::Refused(format!("spec.podTemplate{field}: {problem}."))
     };
     let template: PodTemplateSpec = serde_path_to_error::deserialize(&written)
         .map_err(|error| refuse(format!(".{}", error.path()), error.into_inner().to_string()))?;
@@ -71,7 +74,7 @@ fn template(cluster: &DatabaseCluster) -> Result<PodTemplateSpec, Failure> {
         let problem = format!("{} is the member's own; mount it elsewhere", mount.mount_path);
         return Err(refuse(".spec.containers".to_owned(), problem));
     }
-    match dropped(&written, &json!(template)) {
+    match dropped_field(&written, &json!(template)) {
         Some(field) => {
             Err(refuse(field, "a pod has no such field; correct or remove it".to_owned()))
         }
@@ -80,23 +83,25 @@ fn template(cluster: &DatabaseCluster) -> Result<PodTemplateSpec, Failure> {
 }
 
 /// The path of a field that is in `written` and not in `read`.
-fn dropped(written: &Value, read: &Value) -> Option<String> {
+fn dropped_field(written: &Value, read: &Value) -> Option<String> {
     match written {
         Value::Object(fields) => {
             fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
-                let below =
-                    read.get(name).map_or(Some(String::new()), |read| dropped(value, read))?;
+                let below = read
+                    .get(name)
+                    .map_or(Some(String::new()), |read| dropped_field(value, read))?;
                 Some(format!(".{name}{below}"))
             })
         }
-        Value::Array(items) => (items.iter().enumerate())
-            .find_map(|(index, item)| Some(format!("[{index}]{}", dropped(item, &read[index])?))),
+        Value::Array(items) => (items.iter().enumerate()).find_map(|(index, item)| {
+            Some(format!("[{index}]{}", dropped_field(item, &read[index])?))
+        }),
         _ => None,
     }
 }
 
 fn defaults(cluster: &DatabaseCluster, profile: &EngineProfile, agent_image: &str) -> Value {
-    let confined = json!({
+    let restricted = json!({
         "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]},
         "readOnlyRootFilesystem": true,
@@ -112,7 +117,8 @@ fn defaults(cluster: &DatabaseCluster, profile: &EngineProfile, agent_image: &st
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
-        // The image's entrypoint, which would drop root, is bypassed.
+        // The agent replaces the image's entrypoint, which would otherwise switch from root to this
+        // user.
         "securityContext": {
             "runAsNonRoot": true, "runAsUser": profile.uid, "runAsGroup": profile.uid,
             "fsGroup": profile.uid, "fsGroupChangePolicy": "OnRootMismatch",
@@ -131,9 +137,10 @@ fn defaults(cluster: &DatabaseCluster, profile: &EngineProfile, agent_image: &st
             "image": agent_image,
             "imagePullPolicy": "IfNotPresent",
             "command": [names::AGENT_PROGRAM, "install", PROGRAMS],
-            // The same as the server's, which keeps the pod's quality of service and its quota.
+            // The server's resources, so that the pod's QoS class and its use of a quota do not
+            // change.
             "resources": cluster.spec.resources,
-            "securityContext": confined,
+            "securityContext": restricted,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "programs", "mountPath": PROGRAMS}],
         }],
@@ -147,10 +154,10 @@ fn defaults(cluster: &DatabaseCluster, profile: &EngineProfile, agent_image: &st
             ],
             "env": super::log_format(logs::are_json()),
             "readinessProbe": probe("/readyz", 1, 2),
-            // Of the agent alone: a server may be in crash recovery for hours.
+            // This probes only the agent, because a server may be in crash recovery for hours.
             "livenessProbe": probe("/livez", 10, 6),
             "resources": cluster.spec.resources,
-            "securityContext": confined,
+            "securityContext": restricted,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [
                 {"name": "programs", "mountPath": PROGRAMS, "readOnly": true},
@@ -163,10 +170,10 @@ fn defaults(cluster: &DatabaseCluster, profile: &EngineProfile, agent_image: &st
     })
 }
 
-/// The relay of a server that would otherwise reach the other members in the clear.
+/// The TLS relay for a server that would otherwise reach the other members unencrypted.
 fn relay(cluster: &DatabaseCluster, profile: &EngineProfile) -> Option<Relay> {
     let is_needed = matches!(profile.kind, Kind::Shards { .. }) && !cluster.spec.requires_tls();
-    // A pod's host names cannot change, so it gets those of every member that may yet be added.
+    // A pod's host aliases cannot change, so it gets those of every member that may yet be added.
     let removed = u16::try_from(cluster.spec.removed_members.len()).unwrap_or(u16::MAX);
     is_needed.then(|| Relay {
         members: profile.max_members.saturating_add(removed),
@@ -176,8 +183,8 @@ fn relay(cluster: &DatabaseCluster, profile: &EngineProfile) -> Option<Relay> {
     })
 }
 
-/// What a pod needs for its relay.
-fn relayed(cluster: &DatabaseCluster, own: Ordinal, relay: &Relay) -> Value {
+/// The host aliases, variable and port that a pod needs for its relay.
+fn relay_settings(cluster: &DatabaseCluster, own: Ordinal, relay: &Relay) -> Value {
     let alias = |member: Ordinal| {
         let name = member.name(&cluster.metadata.name);
         let host = format!("{name}.{}.svc", relay.domain);
@@ -194,9 +201,10 @@ fn relayed(cluster: &DatabaseCluster, own: Ordinal, relay: &Relay) -> Value {
     }})
 }
 
+/// The parts of a pod that make it this member: its name, labels, command, data and Secret.
 fn identity(cluster: &DatabaseCluster, profile: &EngineProfile, member: Ordinal) -> Value {
     let name = member.name(&cluster.metadata.name);
-    let everywhere = |port| Address { host: "0.0.0.0".to_owned(), port };
+    let all_interfaces = |port| Address { host: "0.0.0.0".to_owned(), port };
     let relay = relay(cluster, profile);
     // A relay needs the server's port on the loopback addresses. The kubelet fills the variable in.
     let pod_address = Address { host: format!("$({POD_IP})"), port: profile.port };
@@ -206,26 +214,26 @@ fn identity(cluster: &DatabaseCluster, profile: &EngineProfile, member: Ordinal)
         engine: profile.name.to_owned(),
         version: cluster.version(profile).to_owned(),
         memory_bytes: cluster.spec.memory_bytes(),
-        // Below the mount, whose own mode and contents are not ours.
+        // A folder below the mount point, whose own mode and contents belong to the storage
+        // provider.
         volume: format!("{DATA}/volume").into(),
         secrets: SECRETS.into(),
         programs: None,
-        agent: everywhere(names::AGENT_PORT),
-        server: if relay.is_some() { pod_address } else { everywhere(profile.port) },
-        probes: Some(everywhere(names::PROBE_PORT)),
+        agent: all_interfaces(names::AGENT_PORT),
+        server: if relay.is_some() { pod_address } else { all_interfaces(profile.port) },
+        probes: Some(all_interfaces(names::PROBE_PORT)),
         hands_over: true,
         transient: Some(TRANSIENT.into()),
         relay,
     };
-    let data = match cluster.spec.is_ephemeral() {
-        true => json!({"name": "data", "emptyDir": {}}),
-        false => {
-            json!({"name": "data", "persistentVolumeClaim": {"claimName": names::claim(cluster, member)}})
-        }
+    let data = if cluster.spec.is_ephemeral() {
+        json!({"name": "data", "emptyDir": {}})
+    } else {
+        json!({"name": "data", "persistentVolumeClaim": {"claimName": names::claim(cluster, member)}})
     };
-    let mut metadata = owned(cluster, &name);
+    let mut metadata = owned_metadata(cluster, &name);
     metadata["labels"][names::MEMBER_LABEL] = name.as_str().into();
-    metadata["labels"][names::ROLE_LABEL] = "none".into();
+    metadata["labels"][names::ROLE_LABEL] = names::NO_ROLE.into();
     metadata["annotations"] = json!({
         names::DIGEST_ANNOTATION: pod_digest(cluster, profile),
         "kubectl.kubernetes.io/default-container": names::CONTAINER,

@@ -3,11 +3,11 @@ use quorate_engines::PROFILES;
 use super::*;
 
 fn cluster(spec: Value) -> DatabaseCluster {
-    typed(json!({"metadata": {"name": "shop", "namespace": "team", "uid": "u"}, "spec": spec}))
+    from_json(json!({"metadata": {"name": "shop", "namespace": "team", "uid": "u"}, "spec": spec}))
         .unwrap()
 }
 
-fn with_template(template: Value) -> Result<Value, Failure> {
+fn with_template(template: Value) -> Result<Value, ApiError> {
     let cluster = cluster(json!({"engine": "mysql", "podTemplate": template}));
     pod(&cluster, PROFILES[0], Ordinal(1), "quorate:1").map(|pod| json!(pod))
 }

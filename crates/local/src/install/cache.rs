@@ -8,10 +8,10 @@ use std::time::Duration;
 use super::conda::CondaError;
 use super::version::{Wanted, within};
 use crate::lock::Lock;
-use crate::unblock;
+use crate::run_blocking;
 
-/// Written last. Programs have their folder's path built in, so an install cannot be made
-/// elsewhere and renamed into place.
+/// The file that marks an install as complete. Programs have their folder's path built in, so an
+/// install cannot be made elsewhere and renamed into place.
 pub const COMPLETE: &str = ".complete";
 
 /// For how long a version that conda-forge lacked is not looked for again.
@@ -50,7 +50,7 @@ impl Cache {
     /// The program folder of each complete install of the series, the best first.
     pub async fn installed(&self, wanted: Wanted<'_>) -> Vec<PathBuf> {
         let engine = self.engine(wanted);
-        let complete = unblock(move || {
+        let complete = run_blocking(move || {
             let entries = fs::read_dir(engine).into_iter().flatten().flatten();
             let complete = entries.filter(|entry| Prefix(entry.path()).is_complete());
             complete.filter_map(|entry| entry.file_name().into_string().ok()).collect::<Vec<_>>()
@@ -65,13 +65,13 @@ impl Cache {
         self.engine(wanted).join(format!("{}.missing", wanted.version))
     }
 
-    /// Notes that conda-forge lacks the version, because finding that out takes seconds.
-    pub async fn note_miss(&self, wanted: Wanted<'_>) -> io::Result<()> {
+    /// Records that conda-forge lacks the version, because finding that out takes seconds.
+    pub async fn record_miss(&self, wanted: Wanted<'_>) -> io::Result<()> {
         tokio::fs::create_dir_all(self.engine(wanted)).await?;
         tokio::fs::write(self.miss(wanted), "").await
     }
 
-    pub async fn missed_lately(&self, wanted: Wanted<'_>) -> bool {
+    pub async fn has_recent_miss(&self, wanted: Wanted<'_>) -> bool {
         let noted = tokio::fs::metadata(self.miss(wanted)).await.and_then(|note| note.modified());
         noted.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MISS_LIFETIME))
     }
@@ -81,7 +81,7 @@ impl Cache {
         let mut waiting = Some(waiting);
         loop {
             let root = self.root.clone();
-            let taken = unblock(move || {
+            let taken = run_blocking(move || {
                 fs::create_dir_all(&root)?;
                 Lock::try_take(&root.canonicalize()?.join("install.lock"))
             });
@@ -115,9 +115,9 @@ impl Prefix {
         self.0.join(COMPLETE).exists()
     }
 
-    /// It blocks.
+    /// Marks the install as complete. This blocks.
     pub fn mark_complete(&self) -> io::Result<()> {
-        // Or a power cut could leave the mark without the files.
+        // Without the sync, a power cut could leave the mark without the files.
         rustix::fs::syncfs(fs::File::open(&self.0)?)?;
         fs::write(self.0.join(COMPLETE), "")
     }

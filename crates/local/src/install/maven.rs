@@ -8,60 +8,26 @@ use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
+use quorate_api::{EngineProfile, MavenPackage};
 use reqwest::Client;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
 use super::cache::{Cache, Prefix};
-use super::conda::{self, CondaError, in_full, on_disk, say, say_waiting};
+use super::conda::{self, CondaError, in_prefix, print_progress, print_waiting, with_causes};
 use super::{Found, InstallError};
 use crate::layout::remove_folder;
 
 const CENTRAL: &str = "https://repo.maven.apache.org/maven2";
+pub const ORIGIN: &str = "Maven Central";
 const DOWNLOADS_AT_ONCE: usize = 8;
 
-/// The script that finishes an install, if its recipe has one.
-const BUILD: &str = "build/build.sh";
-
-/// Everything that decides what an engine's install holds.
+/// An engine that is installed from Maven Central.
 #[derive(Clone, Copy)]
-pub struct Recipe {
-    name: &'static str,
-    title: &'static str,
-    pub version: &'static str,
-    /// What `sha256sum` prints for the jars, by their paths in the repository.
-    lock: &'static str,
-    /// Each with its place in the prefix.
-    files: &'static [(&'static str, &'static str)],
+pub struct JavaEngine {
+    pub profile: &'static EngineProfile,
+    pub package: MavenPackage,
 }
-
-const RECIPES: [Recipe; 2] = [
-    Recipe {
-        name: "solr",
-        title: "Solr",
-        version: "9.10.1",
-        lock: include_str!("java/solr.lock"),
-        files: &[
-            ("bin/solr", include_str!("java/solr")),
-            (BUILD, include_str!("java/build-solr.sh")),
-            ("build/Solr.java", include_str!("java/Solr.java")),
-            ("share/solr/log4j2.properties", include_str!("java/log4j2.properties")),
-            ("share/solr/server/solr/solr.xml", include_str!("java/solr.xml")),
-            ("share/solr/_default/solrconfig.xml", include_str!("java/_default/solrconfig.xml")),
-            (
-                "share/solr/_default/managed-schema.xml",
-                include_str!("java/_default/managed-schema.xml"),
-            ),
-        ],
-    },
-    Recipe {
-        name: "zookeeper",
-        title: "ZooKeeper",
-        version: "3.9.6",
-        lock: include_str!("java/zookeeper.lock"),
-        files: &[("bin/zkServer.sh", include_str!("java/zkServer.sh"))],
-    },
-];
 
 #[derive(Debug, thiserror::Error)]
 enum MavenError {
@@ -79,81 +45,84 @@ enum MavenError {
     Build(String),
 }
 
-impl Recipe {
-    pub fn of(engine: &str) -> Result<Self, InstallError> {
-        let recipe = RECIPES.into_iter().find(|recipe| recipe.name == engine);
-        recipe.ok_or_else(|| refusal(engine.to_owned(), "Quorate has no list of its jars".into()))
-    }
-
-    /// Finds the install in the user's cache, or makes it.
+impl JavaEngine {
+    /// Finds the install in the user's cache, or installs it there.
     pub async fn install(self) -> Result<Found, InstallError> {
+        let version = self.package.version;
         match async { self.install_in(&Cache::of_user()?).await }.await {
-            Ok(prefix) => Ok((prefix.programs(), self.version.to_owned())),
-            Err(error) => {
-                Err(refusal(format!("{} {}", self.title, self.version), error.to_string()))
-            }
+            Ok(prefix) => Ok((prefix.programs(), version.to_owned())),
+            Err(error) => Err(InstallError::Download {
+                wanted: format!("{} {version}", self.profile.title),
+                origin: ORIGIN,
+                problem: error.to_string(),
+            }),
         }
     }
 
-    /// Another recipe gets another folder, so that servers which run from the old one go on.
+    /// The install's folder. Other jars or another launcher get another folder, so that servers
+    /// which run from the old one are not disturbed.
     fn prefix(self, cache: &Cache) -> Prefix {
-        let files = self.files.iter().flat_map(|(place, text)| [*place, *text]);
-        let digest = Sha256::digest(files.chain([self.lock]).collect::<Vec<_>>().join("\0"));
-        cache.named(self.name, &format!("{}-{}", self.version, hex::encode(&digest[..6])))
+        let MavenPackage { version, lock, files, .. } = self.package;
+        let files = files.iter().flat_map(|(path, text)| [*path, *text]);
+        let digest = Sha256::digest(files.chain([lock]).collect::<Vec<_>>().join("\0"));
+        cache.named(self.profile.name, &format!("{version}-{}", hex::encode(&digest[..6])))
     }
 
     async fn install_in(self, cache: &Cache) -> Result<Prefix, MavenError> {
-        let (Self { title, version, .. }, prefix) = (self, self.prefix(cache));
-        // The link leads nowhere if the JDK was removed from the cache.
+        let MavenPackage { version, java, lock, files } = self.package;
+        let title = self.profile.title;
+        let prefix = self.prefix(cache);
+        // The link to Java dangles if the JDK was removed from the cache.
         let is_usable = || prefix.is_complete() && prefix.programs().join("java").exists();
         if is_usable() {
             return Ok(prefix);
         }
-        let _lock = cache.lock(say_waiting).await?;
+        let _lock = cache.lock(print_waiting).await?;
         if is_usable() {
             return Ok(prefix);
         }
-        let (jars, client) = (Jar::all_in(self.lock)?, conda::client()?);
-        let java = conda::java(cache, &client).await.map_err(MavenError::Java)?.programs();
+        let jars = Jar::all_in(lock)?;
+        let client = conda::client()?;
+        let java = conda::java(cache, &client, java).await.map_err(MavenError::Java)?.programs();
 
-        let (count, place) = (jars.len(), prefix.path().display());
-        say(&format!("Installing {title} {version} ({count} jars from Maven Central) in {place}"));
+        let count = jars.len();
+        let folder = prefix.path().display();
+        print_progress(&format!(
+            "Installing {title} {version} ({count} jars from Maven Central) in {folder}"
+        ));
         let link = java.join("java");
-        on_disk(&prefix, move |prefix| self.lay_out(prefix.path(), &link)).await?;
+        in_prefix(&prefix, move |prefix| self.write_launcher(prefix.path(), &link)).await?;
         download(&client, CENTRAL, jars, &prefix).await?;
-        if self.files.iter().any(|(place, _)| *place == BUILD) {
+        if files.iter().any(|(path, _)| *path == MavenPackage::BUILD_SCRIPT) {
             let mut path = java.into_os_string();
             path.extend([":".into(), env::var_os("PATH").unwrap_or_default()]);
             let mut build = Command::new("sh");
-            // The user's own variables could point the trial start at a real cluster.
+            // The script may start a server, which the user's variables could point at a real
+            // cluster.
             build.env_clear().env("PATH", path).env("LC_ALL", "C.UTF-8");
-            conda::run(build.arg(BUILD).current_dir(prefix.path()))
+            conda::run(build.arg(MavenPackage::BUILD_SCRIPT).current_dir(prefix.path()))
                 .await
                 .map_err(MavenError::Build)?;
         }
-        on_disk(&prefix, Prefix::mark_complete).await?;
-        say(&format!("Installed {title} {version}"));
+        in_prefix(&prefix, Prefix::mark_complete).await?;
+        print_progress(&format!("Installed {title} {version}"));
         Ok(prefix)
     }
 
-    /// Starts the folder anew, with all but the jars. It blocks.
-    fn lay_out(self, prefix: &Path, java: &Path) -> io::Result<()> {
+    /// Empties the folder, and writes everything but the jars into it. This blocks.
+    fn write_launcher(self, prefix: &Path, java: &Path) -> io::Result<()> {
         remove_folder(prefix)?;
         fs::create_dir_all(prefix.join("lib"))?;
-        for (place, text) in self.files {
-            let file = prefix.join(place);
+        for (path, text) in self.package.files {
+            let file = prefix.join(path);
             fs::create_dir_all(file.parent().unwrap_or(prefix))?;
             fs::write(&file, text)?;
-            if place.starts_with("bin/") {
+            if path.starts_with("bin/") {
                 fs::set_permissions(&file, Permissions::from_mode(0o755))?;
             }
         }
         symlink(java, prefix.join("bin/java"))
     }
-}
-
-fn refusal(wanted: String, problem: String) -> InstallError {
-    InstallError::Download { wanted, origin: "Maven Central", problem }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -174,7 +143,7 @@ impl Jar {
         lock.lines().map(|line| parse(line).ok_or(MavenError::Lock(line))).collect()
     }
 
-    /// Nothing is written before it has been checked.
+    /// Downloads the jar, and writes it only if it has the locked checksum.
     async fn fetch(
         self,
         client: &Client,
@@ -184,12 +153,12 @@ impl Jar {
         let Self { sha256: locked, path, name } = self;
         let request = client.get(format!("{repository}/{path}"));
         let bytes = async { request.send().await?.error_for_status()?.bytes().await };
-        let bytes = bytes.await.map_err(|error| MavenError::Fetch(name, in_full(error)))?;
+        let bytes = bytes.await.map_err(|error| MavenError::Fetch(name, with_causes(error)))?;
         let found = hex::encode(Sha256::digest(&bytes));
         if found != locked {
             return Err(MavenError::Checksum { name, found, locked });
         }
-        Ok(on_disk(prefix, move |prefix| fs::write(prefix.path().join("lib").join(name), bytes))
+        Ok(in_prefix(prefix, move |prefix| fs::write(prefix.path().join("lib").join(name), bytes))
             .await?)
     }
 }
@@ -215,17 +184,27 @@ async fn download(
 mod tests {
     use std::collections::BTreeSet;
 
+    use quorate_api::Package;
+    use quorate_engines::PROFILES;
     use tempfile::TempDir;
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::TcpListener;
 
     use super::*;
 
-    /// Its one jar holds `abc`.
+    fn java_engines() -> Vec<JavaEngine> {
+        let engines = PROFILES.iter().filter_map(|profile| match profile.package {
+            Package::Maven(package) => Some(JavaEngine { profile, package }),
+            _ => None,
+        });
+        engines.collect()
+    }
+
+    /// A lock with one jar, whose contents are `abc`.
     const LOCK: &str =
         "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad  a/1/a-1.jar\n";
 
-    /// What becomes of that jar when the repository answers so.
+    /// The jar's contents or the error, when the repository gives this answer.
     async fn fetched(status: &str, body: &str) -> Result<String, String> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let repository = format!("http://{}", listener.local_addr().unwrap());
@@ -263,11 +242,12 @@ mod tests {
 
     #[test]
     fn each_lock_has_its_version_and_no_name_twice() {
-        for Recipe { name, version, lock, .. } in RECIPES {
+        assert!(!java_engines().is_empty());
+        for JavaEngine { profile, package: MavenPackage { version, lock, .. } } in java_engines() {
             let jars = Jar::all_in(lock).unwrap();
             let names: BTreeSet<_> = jars.iter().map(|jar| jar.name).collect();
             assert_eq!(names.len(), jars.len());
-            let own: Vec<_> = names.iter().filter(|jar| jar.starts_with(name)).collect();
+            let own: Vec<_> = names.iter().filter(|jar| jar.starts_with(profile.name)).collect();
             assert!(!own.is_empty());
             assert!(own.iter().all(|jar| jar.ends_with(&format!("-{version}.jar"))), "{own:?}");
         }
@@ -275,10 +255,12 @@ mod tests {
 
     #[test]
     fn another_lock_or_launcher_is_installed_in_another_folder() {
-        let (cache, [solr, _]) = (Cache { root: "/cache".into() }, RECIPES);
-        let recipes =
-            [solr, Recipe { lock: LOCK, ..solr }, Recipe { files: &solr.files[1..], ..solr }];
-        let folders = recipes.map(|recipe| recipe.prefix(&cache).path().to_owned());
+        let cache = Cache { root: "/cache".into() };
+        let JavaEngine { profile, package } = java_engines()[0];
+        let other_lock = MavenPackage { lock: LOCK, ..package };
+        let other_launcher = MavenPackage { files: &package.files[1..], ..package };
+        let folders = [package, other_lock, other_launcher]
+            .map(|package| JavaEngine { profile, package }.prefix(&cache).path().to_owned());
         assert_eq!(BTreeSet::from(folders).len(), 3);
     }
 }

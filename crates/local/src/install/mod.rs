@@ -15,16 +15,16 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use quorate_api::{EngineProfile, Package};
+use quorate_api::{EngineProfile, MavenPackage, Package};
 use quorate_operator::PlatformError;
 use tokio::time::Instant;
 
 use self::cache::{Cache, Prefix};
-use self::maven::Recipe;
+use self::maven::JavaEngine;
 use self::version::Wanted;
-use crate::{locked, unblock};
+use crate::{locked, run_blocking};
 
-/// Why an engine's programs cannot be had.
+/// Why an engine's programs cannot be found or installed.
 #[derive(Debug, thiserror::Error)]
 pub enum InstallError {
     /// The driver does not support the version.
@@ -35,17 +35,17 @@ pub enum InstallError {
         /// The series that it does support.
         supported: String,
     },
-    /// The folder that the user named will not do.
+    /// The folder that the user named does not hold the engine.
     #[error("--bin-dir {} does not hold {wanted}: {problem}; give --bin-dir a folder that does", dir.display())]
     BinDir {
-        /// The folder.
+        /// The value of `--bin-dir`.
         dir: PathBuf,
         /// The engine and the series.
         wanted: String,
         /// What is there instead.
         problem: String,
     },
-    /// The user has to install it.
+    /// The engine is missing, and only the user can install it.
     #[error("{problem}, and Quorate cannot install it. On Debian 12, run: {command}")]
     Missing {
         /// What is missing.
@@ -53,7 +53,7 @@ pub enum InstallError {
         /// The command that installs it.
         command: &'static str,
     },
-    /// It is not on this machine, and not the one version that Quorate has checksums for.
+    /// The version is not on this machine, and is not the one that Quorate has checksums for.
     #[error(
         "{wanted} is not installed, and Quorate can install only {locked}; set spec.version to that, or install it yourself and name its folder with --bin-dir"
     )]
@@ -63,14 +63,14 @@ pub enum InstallError {
         /// The version that can be installed.
         locked: &'static str,
     },
-    /// Nothing on this machine will do, and the install failed.
+    /// No suitable version is on this machine, and the install failed.
     #[error(
         "cannot install {wanted} from {origin}: {problem}; try again, or install it yourself and name its folder with --bin-dir"
     )]
     Download {
         /// The engine and the series.
         wanted: String,
-        /// Where it was to come from.
+        /// The repository that the install used.
         origin: &'static str,
         /// The step that failed, and its causes.
         problem: String,
@@ -98,19 +98,25 @@ pub struct Programs {
     pub dir: PathBuf,
     /// The server's exact version.
     pub version: String,
-    /// Why that is not the version which was asked for, if it is not.
+    /// Why `version` is not the one that was asked for, if it is not.
     pub missing: Option<String>,
 }
 
 impl Programs {
-    /// Quorate's own install of a Java engine, whatever is on the PATH. It needs what [`install`]
-    /// does.
-    pub async fn from_maven(engine: &str) -> Result<Self, InstallError> {
-        let (dir, version) = Recipe::of(engine)?.install().await?;
+    /// Installs a Java engine from Maven Central, even if it is also on the PATH.
+    pub async fn from_maven(profile: &'static EngineProfile) -> Result<Self, InstallError> {
+        let Package::Maven(package) = profile.package else {
+            return Err(InstallError::Download {
+                wanted: profile.title.to_owned(),
+                origin: maven::ORIGIN,
+                problem: "Quorate has no list of its jars".to_owned(),
+            });
+        };
+        let (dir, version) = JavaEngine { profile, package }.install().await?;
         Ok(Self { dir, version, missing: None })
     }
 
-    /// For the user, if these stand in for the version which was asked for.
+    /// A notice for the user, if these programs are not of the version that was asked for.
     pub fn notice(&self) -> Option<String> {
         Some(format!("{}; using {} instead", self.missing.as_ref()?, self.version))
     }
@@ -164,8 +170,10 @@ async fn locate(
         (Some(dir), _) => {
             (in_bin_dir(wanted, program, dir).await?, "is not in --bin-dir".to_owned())
         }
-        (None, Package::Conda { .. }) => anywhere(wanted, program).await?,
-        (None, Package::Maven) => (on_path_or_locked(wanted, program).await?, String::new()),
+        (None, Package::Conda { .. }) => find_or_download(wanted, program).await?,
+        (None, Package::Maven(package)) => {
+            (on_path_or_locked(wanted, program, *package).await?, String::new())
+        }
         (None, Package::System { install, .. }) => {
             (system::find(wanted, program, install).await?, "is not installed".to_owned())
         }
@@ -182,13 +190,13 @@ async fn in_bin_dir(wanted: Wanted<'_>, program: &str, dir: &Path) -> Result<Fou
     let refuse =
         |problem| InstallError::BinDir { dir: dir.into(), wanted: wanted.title(), problem };
     let dir = tokio::fs::canonicalize(dir).await.map_err(|cause| refuse(cause.to_string()))?;
-    let version = wanted.ask(&dir, program).await.map_err(refuse)?;
+    let version = wanted.version_of(&dir, program).await.map_err(refuse)?;
     Ok((dir, version))
 }
 
 /// The folders of the PATH that hold the program.
 async fn on_path(program: &'static str) -> Vec<PathBuf> {
-    let all = unblock(move || which::which_all(program).map(Vec::from_iter)).await;
+    let all = run_blocking(move || which::which_all(program).map(Vec::from_iter)).await;
     all.into_iter()
         .flatten()
         .filter_map(|found| std::path::absolute(found.parent()?).ok())
@@ -198,21 +206,22 @@ async fn on_path(program: &'static str) -> Vec<PathBuf> {
 async fn on_path_or_locked(
     wanted: Wanted<'_>,
     program: &'static str,
+    package: MavenPackage,
 ) -> Result<Found, InstallError> {
-    let at_hand = best_among(wanted, program, on_path(program).await).await;
-    if let Some(found) = at_hand.filter(|(_, version)| wanted.is_met_by(version)) {
+    let existing = best_among(wanted, program, on_path(program).await).await;
+    if let Some(found) = existing.filter(|(_, version)| wanted.is_met_by(version)) {
         return Ok(found);
     }
-    let recipe = Recipe::of(wanted.profile.name)?;
-    if !wanted.is_met_by(recipe.version) {
+    if !wanted.is_met_by(package.version) {
         let wanted = format!("{} {}", wanted.profile.title, wanted.version);
-        return Err(InstallError::NotLocked { wanted, locked: recipe.version });
+        return Err(InstallError::NotLocked { wanted, locked: package.version });
     }
-    recipe.install().await
+    JavaEngine { profile: wanted.profile, package }.install().await
 }
 
-/// The best that can be had, and what to say if that is not what is wanted.
-async fn anywhere(
+/// Finds the best version on the PATH, in the cache or on conda-forge. Also returns the reason to
+/// give if that is not the wanted version.
+async fn find_or_download(
     wanted: Wanted<'_>,
     program: &'static str,
 ) -> Result<(Found, String), InstallError> {
@@ -222,12 +231,12 @@ async fn anywhere(
         Ok(cache) => cache.installed(wanted).await,
         Err(_) => Vec::new(),
     };
-    let at_hand = match best_among(wanted, program, on_path.chain(cached).collect()).await {
+    let existing = match best_among(wanted, program, on_path.chain(cached).collect()).await {
         Some(found) if wanted.is_met_by(&found.1) => return Ok((found, String::new())),
         other => other,
     };
-    let downloaded = async { download(&cache?, wanted, at_hand.as_ref()).await }.await;
-    match (downloaded, at_hand) {
+    let downloaded = async { download(&cache?, wanted, existing.as_ref()).await }.await;
+    match (downloaded, existing) {
         (Ok(found), _) => Ok((found, "is not on conda-forge".to_owned())),
         (Err(error), Some(found)) => Ok((found, format!("could not be installed ({error})"))),
         (Err(error), None) => Err(InstallError::Download {
@@ -238,22 +247,22 @@ async fn anywhere(
     }
 }
 
-/// The best on conda-forge, unless the one `at_hand` is as good.
+/// Installs the best version on conda-forge, unless the `existing` one is as good.
 async fn download(
     cache: &Cache,
     wanted: Wanted<'_>,
-    at_hand: Option<&Found>,
+    existing: Option<&Found>,
 ) -> Result<Found, conda::CondaError> {
-    if let Some(found) = at_hand
-        && cache.missed_lately(wanted).await
+    if let Some(found) = existing
+        && cache.has_recent_miss(wanted).await
     {
         return Ok(found.clone());
     }
-    let found = conda::install(cache, wanted, at_hand).await?;
+    let found = conda::install(cache, wanted, existing).await?;
     if !wanted.is_met_by(&found.1)
-        && let Err(error) = cache.note_miss(wanted).await
+        && let Err(error) = cache.record_miss(wanted).await
     {
-        tracing::debug!("cannot note that {} is missing: {error}", wanted.version);
+        tracing::debug!("cannot record that {} is missing: {error}", wanted.version);
     }
     Ok(found)
 }
@@ -262,10 +271,10 @@ async fn download(
 async fn best_among(wanted: Wanted<'_>, program: &str, dirs: Vec<PathBuf>) -> Option<Found> {
     let mut others = Vec::new();
     for dir in dirs {
-        match wanted.ask(&dir, program).await {
+        match wanted.version_of(&dir, program).await {
             Ok(version) if wanted.is_met_by(&version) => return Some((dir, version)),
             Ok(version) => others.push((dir, version)),
-            Err(problem) => tracing::debug!("passing over {}: {problem}", dir.display()),
+            Err(problem) => tracing::debug!("skipping {}: {problem}", dir.display()),
         }
     }
     others.into_iter().max_by_key(|(_, version)| wanted.rank(version))
@@ -276,7 +285,8 @@ const RETRY: Duration = Duration::from_secs(10);
 
 type Attempt = Shared<BoxFuture<'static, Result<Programs, (PlatformError, Instant)>>>;
 
-/// The installs of one run. Members share one, and it goes on if they stop waiting for it.
+/// The installs of one `up`. Members share each install, and it goes on if they stop waiting for
+/// it.
 pub(crate) struct Installs {
     bin_dir: Option<PathBuf>,
     attempts: Mutex<BTreeMap<(&'static str, String), Attempt>>,

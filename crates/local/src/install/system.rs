@@ -8,12 +8,12 @@ use quorate_api::{EngineProfile, Package};
 use super::version::Wanted;
 use super::{Found, InstallError, best_among};
 
-/// Debian keeps servers there, and gives ordinary users a PATH without it.
+/// Where Debian installs servers. It is not on an ordinary user's PATH.
 const SERVERS: &str = "/usr/sbin";
 
 fn path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .filter(|it| it.is_absolute())
+        .filter(|folder| folder.is_absolute())
         .collect()
 }
 
@@ -30,14 +30,15 @@ pub(super) async fn find(
     }
     let mut problem = format!("{} is not installed", wanted.title());
     if let Some(folder) = folders.first()
-        && let Err(why) = wanted.ask(folder, program).await
+        && let Err(why) = wanted.version_of(folder, program).await
     {
         problem += &format!(" ({}: {why})", folder.display());
     }
     Err(InstallError::Missing { problem, command })
 }
 
-/// Without them the first member would run, and no other could join.
+/// Checks that the server's helper programs exist. Without them the first member would run, but no
+/// other could join.
 pub(super) fn check_helpers(
     profile: &EngineProfile,
     server_folder: &Path,

@@ -18,30 +18,32 @@ fn a_banner_counts_only_for_the_right_product_and_series() {
         ("mysqld  Ver 15.1 Distrib 8.4.2-Standin, for debian-linux-gnu", Some("8.4.2")),
         ("", None),
     ] {
-        assert_eq!(wanted("8.4").read("mysqld", banner).ok().as_deref(), version, "{banner}");
+        assert_eq!(
+            wanted("8.4").parse_banner("mysqld", banner).ok().as_deref(),
+            version,
+            "{banner}"
+        );
     }
 }
 
-const SOLR: &EngineProfile = &EngineProfile {
-    name: "solr",
-    title: "Solr",
-    series: &["9.10"],
-    package: Package::Maven,
-    ..*PROFILE
-};
+const MAVEN: Package =
+    Package::Maven(MavenPackage { version: "9.10.1", java: "17", lock: "", files: &[] });
+
+const SOLR: &EngineProfile =
+    &EngineProfile { name: "solr", title: "Solr", series: &["9.10"], package: MAVEN, ..*PROFILE };
 
 #[test]
 fn the_banners_of_the_stock_java_scripts_are_understood() {
     const ZOOKEEPER: &EngineProfile =
-        &EngineProfile { series: &["3.9"], package: Package::Maven, ..*PROFILE };
+        &EngineProfile { series: &["3.9"], package: MAVEN, ..*PROFILE };
     let banner = "/opt/jdk-17/bin/java\nApache ZooKeeper, version 3.9.6 2026-09-03 19:29 UTC\n";
     assert_eq!(
-        Wanted::new(ZOOKEEPER, "3.9").unwrap().read("zkServer.sh", banner).unwrap(),
+        Wanted::new(ZOOKEEPER, "3.9").unwrap().parse_banner("zkServer.sh", banner).unwrap(),
         "3.9.6"
     );
     let solr = Wanted::new(SOLR, "9.10").unwrap();
-    assert_eq!(solr.read("solr", "Solr version is: 9.10.1\n").unwrap(), "9.10.1");
-    assert!(solr.read("solr", "Solr version is: 9.1.0\n").is_err());
+    assert_eq!(solr.parse_banner("solr", "Solr version is: 9.10.1\n").unwrap(), "9.10.1");
+    assert!(solr.parse_banner("solr", "Solr version is: 9.1.0\n").is_err());
 }
 
 #[tokio::test]
@@ -52,7 +54,7 @@ async fn a_version_that_is_not_locked_is_refused_with_the_one_that_is() {
 }
 
 #[tokio::test]
-async fn the_first_that_meets_the_wish_is_chosen_and_else_the_newest_of_the_series() {
+async fn the_first_that_has_the_wanted_version_is_chosen_and_else_the_newest_of_the_series() {
     let dirs = ["missing", "8.0.36", "8.4.3-Fork", "8.4.2", "8.4.10"].map(fixture);
     for (asked, chosen) in
         [("8.4", "8.4.2"), ("8.4.10", "8.4.10"), ("8.4.1", "8.4.10"), ("8.4.3", "8.4.10")]
@@ -110,8 +112,8 @@ async fn the_cache_offers_only_finished_installs_of_the_series() {
 async fn a_version_that_was_just_found_missing_is_not_looked_for_again() {
     let root = tempfile::TempDir::new().unwrap();
     let cache = Cache { root: root.path().to_owned() };
-    cache.note_miss(wanted("8.4.99")).await.unwrap();
-    assert!(cache.missed_lately(wanted("8.4.99")).await);
-    assert!(!cache.missed_lately(wanted("8.4.98")).await);
+    cache.record_miss(wanted("8.4.99")).await.unwrap();
+    assert!(cache.has_recent_miss(wanted("8.4.99")).await);
+    assert!(!cache.has_recent_miss(wanted("8.4.98")).await);
     assert_eq!(cache.installed(wanted("8.4")).await, [] as [PathBuf; 0]);
 }

@@ -1,4 +1,4 @@
-//! Which version is wanted, and which one a program is.
+//! Compares the version that a manifest asks for with the version of a program.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -23,7 +23,7 @@ pub struct Wanted<'a> {
 
 impl<'a> Wanted<'a> {
     pub fn new(profile: &'static EngineProfile, version: &'a str) -> Result<Self, InstallError> {
-        // It becomes part of a file's name.
+        // The version becomes part of a file's name, so it may hold only digits and dots.
         let is_plain = version.chars().all(|c| c.is_ascii_digit() || c == '.');
         match profile.series.iter().find(|series| is_plain && within(version, series)) {
             Some(series) => Ok(Self { profile, series, version }),
@@ -49,8 +49,8 @@ impl<'a> Wanted<'a> {
         (self.is_met_by(version), numbers.collect())
     }
 
-    /// The version of the program `name` in `dir`, or why it will not do.
-    pub async fn ask(&self, dir: &Path, name: &str) -> Result<String, String> {
+    /// Runs the program `name` in `dir`. Returns its version, or why it is unsuitable.
+    pub async fn version_of(&self, dir: &Path, name: &str) -> Result<String, String> {
         let mut command = Command::new(dir.join(name));
         let argument = self.profile.version_argument;
         command.arg(argument).stdin(Stdio::null()).kill_on_drop(true);
@@ -62,21 +62,21 @@ impl<'a> Wanted<'a> {
             let words = String::from_utf8_lossy(&output.stderr);
             return Err(format!("{name} {argument} failed ({}): {}", output.status, words.trim()));
         }
-        self.read(name, &String::from_utf8_lossy(&output.stdout))
+        self.parse_banner(name, &String::from_utf8_lossy(&output.stdout))
     }
 
-    /// The version in what the program `name` printed, or why it will not do.
-    pub fn read(&self, name: &str, banner: &str) -> Result<String, String> {
+    /// The version in the banner that the program `name` printed, or why it is unsuitable.
+    pub fn parse_banner(&self, name: &str, banner: &str) -> Result<String, String> {
         let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
         // The banner may begin with the program's path, which can hold anything.
         let words = banner.rsplit_once(&format!("{name} ")).map_or(banner, |(_, after)| after);
-        // MariaDB's client gives its own version first.
+        // Some clients print their own version first, and the server's after "Distrib".
         let words = words.split_once("Distrib ").map_or(words, |(_, after)| after);
         let word = words.split([' ', ',', '\n']).find(is_version);
         let argument = self.profile.version_argument;
         let word = word.ok_or_else(|| format!("{name} {argument} shows no version"))?;
         let version = word.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or(word);
-        // A fork that keeps the program's name adds its own, with a capital, to the version.
+        // A fork that keeps the program's name appends its own, capitalised, to the version.
         let is_fork = |tag: &str| tag.starts_with(char::is_uppercase) && tag != self.profile.title;
         if within(version, self.series) && !word.split('-').any(is_fork) {
             Ok(version.to_owned())

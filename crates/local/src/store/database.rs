@@ -8,7 +8,7 @@ use std::time::Duration;
 use quorate_operator::StoreError;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use crate::{locked, unblock};
+use crate::{locked, run_blocking};
 
 /// Step `n` takes format `n` to format `n + 1`. The format covers the whole state folder.
 const MIGRATIONS: &[&str] = &["
@@ -33,10 +33,10 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 "];
 
-/// How long a write waits for another process's.
+/// How long a write waits for another process to finish its write.
 const BUSY_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Why a transaction was given up.
+/// Why a transaction failed.
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
     #[error(transparent)]
@@ -46,15 +46,15 @@ pub enum DatabaseError {
     #[error(transparent)]
     System(#[from] io::Error),
     #[error(transparent)]
-    Declined(#[from] StoreError),
+    Store(#[from] StoreError),
 }
 
 pub type Outcome<T> = Result<T, DatabaseError>;
 
 impl DatabaseError {
-    fn at(self, path: &Path) -> StoreError {
+    fn into_store_error(self, path: &Path) -> StoreError {
         match self {
-            Self::Declined(error) => error,
+            Self::Store(error) => error,
             error => StoreError::Unavailable(format!("cannot use {}: {error}", path.display())),
         }
     }
@@ -64,14 +64,14 @@ impl DatabaseError {
 pub struct Database {
     path: PathBuf,
     writer: Mutex<Connection>,
-    /// Apart from the writer, so that a read never waits for the disk or for another process.
+    /// A separate connection, so that a read never waits for the disk or for another process.
     reader: Mutex<Connection>,
     commits: Mutex<u64>,
     committed: Condvar,
 }
 
 impl Database {
-    /// Makes the file unless it exists. Nobody ever sees it half made.
+    /// Creates the file unless it exists. No other process ever sees it half created.
     pub fn create(path: &Path) -> Result<(), StoreError> {
         let create = || -> Outcome<()> {
             // A temporary file has mode 0600, and SQLite gives its side files the same.
@@ -85,7 +85,7 @@ impl Database {
                 _ => Ok(()),
             }
         };
-        if path.exists() { Ok(()) } else { create().map_err(|error| error.at(path)) }
+        if path.exists() { Ok(()) } else { create().map_err(|error| error.into_store_error(path)) }
     }
 
     pub fn open(path: &Path) -> Result<Arc<Self>, StoreError> {
@@ -100,7 +100,7 @@ impl Database {
                 committed: Condvar::new(),
             })
         };
-        open().map(Arc::new).map_err(|error| error.at(path))
+        open().map(Arc::new).map_err(|error| error.into_store_error(path))
     }
 
     /// Reads from one snapshot, on the calling thread.
@@ -117,16 +117,16 @@ impl Database {
         query: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let database = self.clone();
-        unblock(move || database.read_now(query)).await
+        run_blocking(move || database.read_now(query)).await
     }
 
-    /// Makes a change, whole and durably or not at all, with no other writer in between.
+    /// Makes a change in one durable transaction, with no other writer in between.
     pub async fn write<T: Send + 'static>(
         self: &Arc<Self>,
         change: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let database = self.clone();
-        unblock(move || {
+        run_blocking(move || {
             let done =
                 database.transact(&database.writer, TransactionBehavior::Immediate, change)?;
             *locked(&database.commits) += 1;
@@ -136,7 +136,8 @@ impl Database {
         .await
     }
 
-    /// Blocks until this handle has made more than `seen` commits, or for `limit`. Gives the count.
+    /// Blocks until this handle has made more than `seen` commits, or for `limit`. Returns the
+    /// count.
     pub fn wait_for_commit(&self, seen: u64, limit: Duration) -> u64 {
         let commits = locked(&self.commits);
         let woken = self.committed.wait_timeout_while(commits, limit, |commits| *commits == seen);
@@ -155,7 +156,7 @@ impl Database {
             transaction.commit()?;
             Ok(done)
         };
-        run(&mut locked(connection)).map_err(|error| error.at(&self.path))
+        run(&mut locked(connection)).map_err(|error| error.into_store_error(&self.path))
     }
 }
 
@@ -164,7 +165,7 @@ fn connect(path: &Path) -> Outcome<Connection> {
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(BUSY_DEADLINE)?;
     connection.pragma_update(None, "synchronous", "FULL")?;
-    // A deleted password is overwritten.
+    // This overwrites deleted rows, which may hold passwords.
     connection.pragma_update(None, "secure_delete", "ON")?;
     Ok(connection)
 }

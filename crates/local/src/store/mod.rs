@@ -47,13 +47,16 @@ impl SqliteStore {
         self.database.write(move |db| Ok(db.execute(replace, [bytes]).map(drop)?)).await
     }
 
-    /// Takes from every status all that only a running operator can know.
+    /// Removes from every status all that only a running operator can know.
     pub async fn reset_statuses(&self, phase: Phase, why: &'static str) -> Result<(), StoreError> {
         let reset = move |db: &Connection| {
             for cluster in rows::all::<DatabaseCluster>(db, CLUSTER)? {
                 rows::swap(db, CLUSTER, &cluster.metadata, |cluster: &mut DatabaseCluster| {
-                    cluster.status =
-                        Some(idle(cluster.status.take().unwrap_or_default(), phase, why));
+                    cluster.status = Some(without_live_state(
+                        cluster.status.take().unwrap_or_default(),
+                        phase,
+                        why,
+                    ));
                 })?;
             }
             Ok(())
@@ -82,7 +85,7 @@ impl SqliteStore {
     }
 }
 
-fn idle(mut status: ClusterStatus, phase: Phase, why: &str) -> ClusterStatus {
+fn without_live_state(mut status: ClusterStatus, phase: Phase, why: &str) -> ClusterStatus {
     for member in &mut status.members {
         (member.role, member.ready, member.pids) = (MemberRole::None, false, None);
     }

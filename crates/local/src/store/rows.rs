@@ -190,7 +190,8 @@ pub fn raise_generation(metadata: &mut Metadata) {
     metadata.generation = metadata.generation.map(|generation| generation + 1);
 }
 
-/// Later than any before it, even if the clock was set back: operations run in this order.
+/// A creation time that is later than every earlier one of the kind, even if the clock was set
+/// back. Operations run in the order of these times.
 fn creation_time<R: Row>(db: &Connection, kind: &str) -> Outcome<Timestamp> {
     let newest = "SELECT body FROM resources WHERE kind = ? ORDER BY position DESC LIMIT 1";
     let newest = select::<R>(db, newest, [kind])?.pop();

@@ -13,10 +13,10 @@ use rusqlite::Connection;
 use super::database::{Database, Outcome};
 use super::rows;
 
-/// How often to look for other processes' commits. A look reads one counter from shared memory.
+/// How often to check for other processes' commits. A check reads one counter from shared memory.
 const POLL: Duration = Duration::from_millis(50);
 
-/// How long to leave a store alone after it failed.
+/// The pause after a failed check.
 const RETRY: Duration = Duration::from_secs(1);
 
 pub fn events(database: Arc<Database>) -> BoxStream<'static, WatchEvent> {

@@ -12,7 +12,7 @@ struct Routed {
     cluster: DatabaseCluster,
     servers: Vec<u16>,
     endpoints: Endpoints,
-    scratch: Scratch,
+    temp: TempFolder,
 }
 
 fn routes(revision: u64, primary: Option<u16>, replicas: &[u16], readers: &[u16]) -> Routes {
@@ -32,15 +32,15 @@ fn routes(revision: u64, primary: Option<u16>, replicas: &[u16], readers: &[u16]
 
 impl Routed {
     async fn new() -> Self {
-        let scratch = Scratch::new();
-        let (platform, cluster) = (scratch.claim().await, scratch.cluster("shop").await);
+        let temp = TempFolder::new();
+        let (platform, cluster) = (temp.claim().await, temp.cluster("shop").await);
         let mut servers = Vec::new();
         for member in 0..3 {
             servers.push(started(&platform, &cluster, member).await.server.port);
         }
         platform.set_routes(&cluster, PROFILE, &routes(0, None, &[], &[])).await.unwrap();
         let endpoints = platform.observe(&cluster).await.unwrap().endpoints.unwrap();
-        Self { platform, cluster, servers, endpoints, scratch }
+        Self { platform, cluster, servers, endpoints, temp }
     }
 
     async fn set(&self, routes: Routes) {
@@ -123,7 +123,7 @@ async fn a_writer_is_held_while_there_is_no_primary_or_it_refuses() {
 async fn writers_that_a_frozen_primary_never_greeted_go_to_its_successor() {
     let routed = Routed::new().await;
     routed.serve(&[1]);
-    // Its queue takes a few, and the connects of the others stay pending.
+    // The listen queue takes a few connections, and the others stay pending.
     let frozen = routed.listen(0, 1);
     routed.set(routes(1, Some(0), &[], &[])).await;
     let mut writers = futures::future::join_all((0..8).map(|_| routed.writer())).await;
@@ -200,7 +200,7 @@ async fn older_routes_are_ignored_unless_the_cluster_is_new() {
 
 #[tokio::test]
 async fn endpoints_return_on_their_ports_as_soon_as_those_are_free() {
-    let Routed { platform, cluster, endpoints, scratch, .. } = Routed::new().await;
+    let Routed { platform, cluster, endpoints, temp, .. } = Routed::new().await;
     platform.remove_routes(&cluster).await.unwrap();
     platform.stop_all().await.unwrap();
     drop(platform);
@@ -212,9 +212,9 @@ async fn endpoints_return_on_their_ports_as_soon_as_those_are_free() {
         }
     })
     .await;
-    let stranger = ports::bind(port).unwrap().listen(1).unwrap();
+    let other_program = ports::bind(port).unwrap().listen(1).unwrap();
 
-    let platform = scratch.claim().await;
+    let platform = temp.claim().await;
     let refusal = platform.set_routes(&cluster, PROFILE, &routes(1, None, &[], &[])).await;
     assert!(
         matches!(&refusal, Err(PlatformError::Blocked(why))
@@ -222,6 +222,6 @@ async fn endpoints_return_on_their_ports_as_soon_as_those_are_free() {
         "{refusal:?}"
     );
     assert_eq!(platform.observe(&cluster).await.unwrap().endpoints, None);
-    drop(stranger);
+    drop(other_program);
     assert_eq!(observed(&platform, &cluster, |placement| placement.endpoints).await, endpoints);
 }

@@ -2,12 +2,12 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use quorate_api::{DeletionPolicy, Phase};
-use quorate_operator::Obstacle;
+use quorate_operator::{Access, Obstacle, Removal};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
 use crate::layout::MemberFolder;
-use crate::{log, ports};
+use crate::{LocalAccess, log, ports};
 
 const FIRST: Ordinal = Ordinal(0);
 
@@ -16,23 +16,23 @@ struct Shop {
     platform: Arc<LocalPlatform>,
     cluster: DatabaseCluster,
     first: PlacedMember,
-    /// Its agent's and its server's.
+    /// The process IDs of the first member's agent and server.
     pids: [u32; 2],
     files: MemberFolder,
-    scratch: Scratch,
+    temp: TempFolder,
 }
 
 impl Shop {
     async fn new() -> Self {
-        let scratch = Scratch::new();
-        let (platform, cluster) = (scratch.claim().await, scratch.cluster("shop").await);
+        let temp = TempFolder::new();
+        let (platform, cluster) = (temp.claim().await, temp.cluster("shop").await);
         let first = started(&platform, &cluster, 0).await;
-        let logs = scratch.folder.access().logs(&cluster, FIRST, None, true).await;
+        let logs = LocalAccess::new(temp.folder.clone()).logs(&cluster, FIRST, None, true).await;
         let line = soon(logs.unwrap().next()).await.unwrap();
         let pids: Vec<_> = line.split(' ').filter_map(|word| word.parse().ok()).collect();
         assert_eq!(first.agent_pid, Some(pids[0]));
-        let files = scratch.folder.layout.member("shop", FIRST);
-        Self { platform, cluster, first, pids: [pids[0], pids[1]], files, scratch }
+        let files = temp.folder.layout.member("shop", FIRST);
+        Self { platform, cluster, first, pids: [pids[0], pids[1]], files, temp }
     }
 
     async fn until(&self, wanted: impl Fn(&PlacedMember) -> bool) -> PlacedMember {
@@ -45,7 +45,9 @@ impl Shop {
     }
 
     async fn last_line(&self) -> Vec<String> {
-        let logs = self.scratch.folder.access().logs(&self.cluster, FIRST, Some(1), false).await;
+        let logs = LocalAccess::new(self.temp.folder.clone())
+            .logs(&self.cluster, FIRST, Some(1), false)
+            .await;
         logs.unwrap().collect().await
     }
 }
@@ -85,7 +87,7 @@ async fn a_killed_agent_is_reaped_and_started_again_once_its_server_is_gone() {
 #[tokio::test]
 async fn an_agent_that_keeps_dying_is_quoted_until_it_is_well() {
     let shop = Shop::new().await;
-    let broken = shop.scratch.folder.path().join("broken");
+    let broken = shop.temp.folder.path().join("broken");
     fs::write(&broken, "the disk is on fire\n").unwrap();
     signal(shop.pids[0], Signal::KILL);
     let problem = shop.until(|now| now.problem.is_some()).await.problem.unwrap();
@@ -98,7 +100,7 @@ async fn an_agent_that_keeps_dying_is_quoted_until_it_is_well() {
 async fn agents_outlive_their_operator_and_the_next_one_adopts_them() {
     let mut shop = Shop::new().await;
     drop(shop.platform);
-    shop.platform = shop.scratch.claim().await;
+    shop.platform = shop.temp.claim().await;
     let adopted = shop.until(|_| true).await;
     assert!(adopted.instance.is_some());
     assert_eq!(
@@ -115,12 +117,12 @@ async fn agents_outlive_their_operator_and_the_next_one_adopts_them() {
 
 #[tokio::test]
 async fn down_stops_orphans_of_its_own_folder_only() {
-    let (Shop { platform, pids, scratch, .. }, other) = (Shop::new().await, Shop::new().await);
+    let (Shop { platform, pids, temp, .. }, other) = (Shop::new().await, Shop::new().await);
     drop(platform);
-    scratch.folder.down().await.unwrap();
+    temp.folder.down().await.unwrap();
     assert_eq!((pids.map(runs), other.pids.map(runs)), ([false; 2], [true; 2]));
     let status =
-        scratch.folder.store().list::<DatabaseCluster>().await.unwrap().remove(0).status.unwrap();
+        temp.folder.store().list::<DatabaseCluster>().await.unwrap().remove(0).status.unwrap();
     assert_eq!(status.phase, Phase::Stopped);
 }
 
@@ -155,11 +157,11 @@ async fn a_volume_that_is_taken_away_ends_its_agent_and_is_made_again_when_it_ca
 async fn a_member_whose_port_is_taken_says_so_and_starts_when_it_is_free() {
     let shop = Shop::new().await;
     let port = shop.first.server.port;
-    let stranger = ports::bind(port).unwrap().listen(1).unwrap();
+    let other_program = ports::bind(port).unwrap().listen(1).unwrap();
     signal(shop.pids[0], Signal::KILL);
     let problem = shop.until(|now| now.problem.is_some()).await.problem.unwrap().to_string();
     assert!(problem.contains(&format!("port {port}, for the server of shop-0")), "{problem}");
-    drop(stranger);
+    drop(other_program);
     assert_eq!(shop.restarted().await.problem, None);
 }
 
@@ -168,18 +170,10 @@ async fn removal_goes_by_uid_and_a_kept_volume_returns_with_its_ports() {
     let mut shop = Shop::new().await;
     let Shop { platform, cluster, first, files, .. } = &mut shop;
     let volume = first.volume.clone().unwrap();
-    platform
-        .remove_member(cluster, FIRST, "another", quorate_operator::Removal::Left)
-        .await
-        .unwrap();
+    platform.remove_member(cluster, FIRST, "another", Removal::Left).await.unwrap();
     assert!(platform.remove_volume(cluster, FIRST, &volume).await.is_err());
     platform
-        .remove_member(
-            cluster,
-            FIRST,
-            first.instance.as_ref().unwrap(),
-            quorate_operator::Removal::Left,
-        )
+        .remove_member(cluster, FIRST, first.instance.as_ref().unwrap(), Removal::Left)
         .await
         .unwrap();
     assert!(!runs(first.agent_pid.unwrap()) && !files.secrets().exists());
@@ -191,17 +185,14 @@ async fn removal_goes_by_uid_and_a_kept_volume_returns_with_its_ports() {
         (&first.volume, &first.server, &first.agent)
     );
     cluster.spec.deletion_policy = Some(DeletionPolicy::Delete);
-    platform
-        .remove_member(cluster, FIRST, &again.instance.unwrap(), quorate_operator::Removal::Left)
-        .await
-        .unwrap();
+    platform.remove_member(cluster, FIRST, &again.instance.unwrap(), Removal::Left).await.unwrap();
     platform.remove_volume(cluster, FIRST, &volume).await.unwrap();
     assert_eq!(platform.observe(cluster).await.unwrap(), Placement::default());
     assert!(!files.root.exists());
 }
 
 #[test]
-fn a_long_log_is_trimmed_and_its_reader_misses_nothing() {
+fn a_long_log_is_rotated_and_its_reader_misses_nothing() {
     use std::io::Write;
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("agent.log");
@@ -209,7 +200,7 @@ fn a_long_log_is_trimmed_and_its_reader_misses_nothing() {
     writeln!(writer, "{}", "x".repeat(9 << 20)).unwrap();
     let mut reader = log::Reader::at_end(path.clone());
     writeln!(writer, "before").unwrap();
-    log::trim(&path);
+    log::rotate(&path);
     write!(writer, "after\nhalf").unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), "after\nhalf");
     assert_eq!(reader.read(usize::MAX).unwrap(), ["before", "after"]);

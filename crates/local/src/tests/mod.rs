@@ -69,13 +69,13 @@ async fn applied(folder: &Folder, cluster: DatabaseCluster) -> DatabaseCluster {
     folder.store().get::<DatabaseCluster>(&key).await.unwrap().unwrap()
 }
 
-/// A state folder that takes its agents with it, even if the test fails.
-struct Scratch {
+/// A temporary state folder that kills its agents when it is dropped, even if the test fails.
+struct TempFolder {
     folder: Folder,
     _parent: TempDir,
 }
 
-impl Scratch {
+impl TempFolder {
     fn new() -> Self {
         let parent = TempDir::new().unwrap();
         let path = parent.path().join("long ".repeat(30)).join("state folder");
@@ -83,8 +83,12 @@ impl Scratch {
     }
 
     async fn claim(&self) -> Arc<LocalPlatform> {
-        let options = Options { bin_dir: Some(fixture("8.4.2")), agent_program: fixture("agent") };
-        self.folder.claim(options).await.unwrap()
+        let options = Options {
+            bin_dir: Some(fixture("8.4.2")),
+            agent_program: fixture("agent"),
+            profiles: &[PROFILE],
+        };
+        LocalPlatform::claim(self.folder.clone(), options).await.unwrap()
     }
 
     /// A stored cluster with its agents' Secret.
@@ -96,7 +100,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for TempFolder {
     fn drop(&mut self) {
         use rustix::process::{Pid, Signal, kill_process_group};
         for (_, agent) in Agent::running_in(self.folder.path()).unwrap() {

@@ -13,7 +13,7 @@ fn operation(name: &str, spec: serde_json::Value) -> Resource {
     Resource::Operation(serde_json::from_value::<DatabaseOperation>(operation).unwrap())
 }
 
-fn saying(mut cluster: DatabaseCluster, message: &str) -> DatabaseCluster {
+fn with_message(mut cluster: DatabaseCluster, message: &str) -> DatabaseCluster {
     cluster.status = Some(ClusterStatus { message: message.to_owned(), ..Default::default() });
     cluster
 }
@@ -24,11 +24,11 @@ fn event(message: String) -> Event {
 
 #[tokio::test]
 async fn only_a_change_of_spec_raises_the_generation_and_no_apply_touches_the_status() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     let store = folder.store();
-    let created = applied(folder, saying(cluster("shop"), "from the manifest")).await;
+    let created = applied(folder, with_message(cluster("shop"), "from the manifest")).await;
     assert_eq!((created.metadata.namespace.as_str(), &created.status), ("default", &None));
-    let reported = store.swap_status(&saying(created, "kept")).await.unwrap();
+    let reported = store.swap_status(&with_message(created, "kept")).await.unwrap();
 
     let mut wanted = cluster("shop");
     assert_eq!(store.apply(&Resource::Cluster(wanted.clone())).await.unwrap(), Applied::Unchanged);
@@ -43,11 +43,11 @@ async fn only_a_change_of_spec_raises_the_generation_and_no_apply_touches_the_st
 
 #[tokio::test]
 async fn of_many_handles_that_swap_one_version_exactly_one_wins() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     let shop = applied(folder, cluster("shop")).await;
     let swaps = (0..8).map(|writer| {
         let store = Folder::open(folder.path()).unwrap().store();
-        let claim = saying(shop.clone(), &writer.to_string());
+        let claim = with_message(shop.clone(), &writer.to_string());
         async move { store.swap_status(&claim).await }
     });
     let (won, lost): (Vec<_>, Vec<_>) =
@@ -59,7 +59,7 @@ async fn of_many_handles_that_swap_one_version_exactly_one_wins() {
 
 #[tokio::test]
 async fn a_deleted_cluster_stays_until_released_and_its_successor_is_another() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     let store = folder.store();
     let old = applied(folder, cluster("shop")).await;
     store.apply(&operation("move", json!({"cluster": "shop", "switchover": {}}))).await.unwrap();
@@ -83,7 +83,7 @@ async fn a_deleted_cluster_stays_until_released_and_its_successor_is_another() {
 
 #[tokio::test]
 async fn a_name_belongs_to_one_namespace_and_operations_join_their_cluster_there() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     let (store, mut shop) = (folder.store(), cluster("shop"));
     shop.metadata.namespace = "prod".into();
     let shop = applied(folder, shop).await;
@@ -100,8 +100,8 @@ async fn a_name_belongs_to_one_namespace_and_operations_join_their_cluster_there
 
 #[tokio::test]
 async fn operations_keep_their_order_and_only_cancel_may_change() {
-    let scratch = Scratch::new();
-    let store = scratch.folder.store();
+    let temp = TempFolder::new();
+    let store = temp.folder.store();
     let spec = json!({"cluster": "shop", "switchover": {}});
     for name in ["z", "a", "m"] {
         store.apply(&operation(name, spec.clone())).await.unwrap();
@@ -122,7 +122,7 @@ async fn operations_keep_their_order_and_only_cancel_may_change() {
 
 #[tokio::test]
 async fn a_watch_lists_what_exists_and_then_follows_another_handle() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     let other = Folder::open(folder.path()).unwrap();
     let shop = applied(folder, cluster("shop")).await;
     let mut updates = folder.store().watch();
@@ -140,8 +140,8 @@ async fn a_watch_lists_what_exists_and_then_follows_another_handle() {
 
 #[tokio::test]
 async fn a_secret_is_created_once_and_deleted_by_its_uid() {
-    let scratch = Scratch::new();
-    let store = scratch.folder.store();
+    let temp = TempFolder::new();
+    let store = temp.folder.store();
     let first = secret(key("s"), "password", "one");
     store.create_secret(&first).await.unwrap();
     let second = store.create_secret(&secret(key("s"), "password", "two")).await;
@@ -155,7 +155,7 @@ async fn a_secret_is_created_once_and_deleted_by_its_uid() {
 
 #[tokio::test]
 async fn each_cluster_keeps_its_newest_events() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     let (shop, blog) =
         (applied(folder, cluster("shop")).await, applied(folder, cluster("blog")).await);
     folder.store().add_event(&blog, &event("only".into())).await.unwrap();
@@ -169,7 +169,7 @@ async fn each_cluster_keeps_its_newest_events() {
 
 #[tokio::test]
 async fn the_folder_and_its_store_are_private() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     applied(folder, cluster("shop")).await;
     let mode = |name| folder.path().join(name).metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!([".", "state.db", "state.db-wal"].map(mode), [0o700, 0o600, 0o600]);
@@ -177,7 +177,7 @@ async fn the_folder_and_its_store_are_private() {
 
 #[tokio::test]
 async fn what_is_no_state_folder_of_ours_is_refused_by_name() {
-    let Scratch { folder, .. } = &Scratch::new();
+    let TempFolder { folder, .. } = &TempFolder::new();
     assert!(matches!(Folder::open(folder.path().join("..")), Err(FolderError::Missing(_))));
     let too_long = folder.path().join("x".repeat(250));
     assert!(matches!(Folder::create(&too_long), Err(FolderError::Path(_))) && !too_long.exists());
@@ -192,8 +192,8 @@ async fn what_is_no_state_folder_of_ours_is_refused_by_name() {
 
 #[tokio::test]
 async fn a_claim_excludes_others_and_leaves_only_the_record_of_the_last_run() {
-    let scratch = Scratch::new();
-    let (folder, mut shop) = (&scratch.folder, scratch.cluster("shop").await);
+    let temp = TempFolder::new();
+    let (folder, mut shop) = (&temp.folder, temp.cluster("shop").await);
     let status = json!({
         "phase": "Ready", "primary": "shop-0", "readyMembers": 1, "version": "8.4",
         "members": [{"name": "shop-0", "role": "primary", "ready": true, "quarantined": false,
@@ -209,9 +209,10 @@ async fn a_claim_excludes_others_and_leaves_only_the_record_of_the_last_run() {
         async || folder.store().list::<DatabaseCluster>().await.unwrap().remove(0).status.unwrap();
 
     assert_eq!(folder.operator_pid(), None);
-    let platform = scratch.claim().await;
+    let platform = temp.claim().await;
     assert_eq!(folder.operator_pid(), Some(std::process::id()));
-    let second = folder.claim(Options { bin_dir: None, agent_program: fixture("agent") }).await;
+    let options = Options { bin_dir: None, agent_program: fixture("agent"), profiles: &[] };
+    let second = LocalPlatform::claim(folder.clone(), options).await;
     assert!(matches!(second, Err(FolderError::Claimed { pid, .. }) if pid == std::process::id()));
     let reset = status().await;
     assert_eq!((reset.phase, reset.ready_members, &reset.primary), (Phase::Unavailable, 0, &None));

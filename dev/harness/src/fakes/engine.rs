@@ -50,7 +50,7 @@ pub(super) const PROFILE: EngineProfile = EngineProfile {
     version_argument: "--version",
     client: "fake",
     example: "",
-    package: Package::Maven,
+    package: Package::System { install: "", helpers: &[] },
     log: LogTraits::NUMBERED,
     sql: Some(quorate_engines::Dialect::MySql.rules()),
     refuse_parameter: |_, _| None,

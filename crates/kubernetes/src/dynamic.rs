@@ -1,4 +1,5 @@
-//! Other people's objects and pods, as plain JSON. Quorate need not be installed.
+//! Reads and writes objects of any kind as JSON, and runs commands in pods. Discovery uses this to
+//! look at other operators' databases, so Quorate need not be installed.
 
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::client::{Failure, call};
-use crate::{Connection, RemoteError, objects};
+use crate::client::{self, ApiError, call};
+use crate::{Connection, RemoteError};
 
 const PAGE: u32 = 500;
 const COMMAND_DEADLINE: Duration = Duration::from_secs(90);
@@ -21,25 +22,26 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 /// Objects of one kind, whichever version the server has.
 #[derive(Clone, Copy)]
-pub struct Shelf<'a> {
-    /// The API group.
+pub struct Collection<'a> {
+    /// The API group, which is empty for the core group.
     pub group: &'a str,
-    /// The kind.
+    /// The kind, such as `Secret`.
     pub kind: &'a str,
-    /// The resource.
+    /// The resource's name in a URL, such as `secrets`.
     pub plural: &'a str,
-    /// The one namespace that is meant, if any.
+    /// The namespace, or `None` for all of them and for a cluster-wide kind.
     pub namespace: Option<&'a str>,
 }
 
-/// A Kubernetes cluster. Each error is a sentence that says what was tried.
-pub struct Foreign {
+/// A client for objects of any kind. Each error is a sentence that says what was tried.
+pub struct DynamicClient {
     client: Client,
-    /// An error if this user may not ask, and then no kind is known to be absent.
+    /// The server's API groups, or an error if this user may not list them. Then no kind is known
+    /// to be absent.
     groups: Result<Vec<APIGroup>, String>,
 }
 
-impl Foreign {
+impl DynamicClient {
     /// Asks the server which groups it has.
     pub async fn open(connection: &Connection) -> Result<Self, RemoteError> {
         let (client, place) = (connection.client()?, connection.name());
@@ -52,21 +54,23 @@ impl Foreign {
         let groups = match call(&format!("reach {place}"), ask).await {
             Ok(None) => return Err(RemoteError::Authenticate(place)),
             Ok(Some(list)) => Ok(list.groups),
-            Err(Failure::Refused(why)) => Err(why),
-            Err(failure) => return Err(RemoteError::Reach(failure.to_string())),
+            Err(ApiError::Refused(why)) => Err(why),
+            Err(error) => return Err(RemoteError::Reach(error.to_string())),
         };
         Ok(Self { client, groups })
     }
 
-    /// A way to the objects for each version of their group, the preferred first. Not each has every kind.
+    /// One API for each version of the collection's group, the preferred version first. A version
+    /// need not serve every kind.
     fn apis(
         &self,
-        Shelf { group, kind, plural, namespace }: Shelf<'_>,
+        Collection { group, kind, plural, namespace }: Collection<'_>,
     ) -> Result<Vec<Api<DynamicObject>>, String> {
         let mut versions = vec!["v1"];
         if !group.is_empty() {
-            let found = self.groups.as_ref()?.iter().filter(|it| it.name == group);
-            versions = found.flat_map(|it| &it.versions).map(|it| it.version.as_str()).collect();
+            let groups = self.groups.as_ref()?.iter().filter(|served| served.name == group);
+            let served = groups.flat_map(|group| &group.versions);
+            versions = served.map(|served| served.version.as_str()).collect();
         }
         let api = |version| {
             let resource = ApiResource::from_gvk_with_plural(
@@ -81,28 +85,29 @@ impl Foreign {
         Ok(versions.into_iter().map(api).collect())
     }
 
-    /// One list, a page at a time. A kind that the server lacks has no objects.
+    /// Lists a collection, a page at a time. A kind that the server lacks has no objects.
     pub async fn list(
         &self,
-        shelf: Shelf<'_>,
+        collection: Collection<'_>,
         name: Option<&str>,
         labels: Option<&str>,
     ) -> Result<Vec<Value>, String> {
-        let (step, mut all) = (format!("list {}", shelf.plural), Vec::new());
+        let step = format!("list {}", collection.plural);
+        let mut all = Vec::new();
         let mut params = ListParams::default().limit(PAGE);
-        (params.field_selector, params.label_selector) =
-            (name.map(|it| format!("metadata.name={it}")), labels.map(Into::into));
-        for api in self.apis(shelf)? {
+        params.field_selector = name.map(|name| format!("metadata.name={name}"));
+        params.label_selector = labels.map(Into::into);
+        for api in self.apis(collection)? {
             loop {
                 let page = match call(&step, api.list(&params)).await {
-                    Err(Failure::NotFound(_)) if params.continue_token.is_none() => break,
-                    page => page.map_err(|failure| failure.to_string())?,
+                    Err(ApiError::NotFound(_)) if params.continue_token.is_none() => break,
+                    page => page.map_err(|error| error.to_string())?,
                 };
-                all.extend(page.items.into_iter().map(|mut it| {
-                    it.metadata.managed_fields = None;
-                    json!(it)
+                all.extend(page.items.into_iter().map(|mut object| {
+                    object.metadata.managed_fields = None;
+                    json!(object)
                 }));
-                params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
+                params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
                 if params.continue_token.is_none() {
                     return Ok(all);
                 }
@@ -111,57 +116,58 @@ impl Foreign {
         Ok(all)
     }
 
-    /// One object. A name from another's object could otherwise lead anywhere in a request's path.
-    pub async fn get(&self, shelf: Shelf<'_>, name: &str) -> Result<Option<Value>, String> {
-        let is_name = |it: &str| {
-            it.starts_with(char::is_alphanumeric)
-                && it.chars().all(|it| it.is_ascii_alphanumeric() || "-.".contains(it))
-        };
-        for api in self
-            .apis(shelf)?
-            .into_iter()
-            .filter(|_| is_name(name) && shelf.namespace.is_none_or(is_name))
-        {
-            match call(&format!("read {} {name}", shelf.kind), api.get(name)).await {
-                Err(Failure::NotFound(_)) => {}
+    /// Reads one object, if it exists.
+    pub async fn get(
+        &self,
+        collection: Collection<'_>,
+        name: &str,
+    ) -> Result<Option<Value>, String> {
+        let apis = self.apis(collection)?;
+        // A name may come from somebody else's object. Unchecked, it could change the request's path.
+        if !is_valid_name(name) || !collection.namespace.is_none_or(is_valid_name) {
+            return Ok(None);
+        }
+        for api in apis {
+            match call(&format!("read {} {name}", collection.kind), api.get(name)).await {
+                Err(ApiError::NotFound(_)) => {}
                 found => {
-                    return found.map(|it| Some(json!(it))).map_err(|failure| failure.to_string());
+                    return found
+                        .map(|object| Some(json!(object)))
+                        .map_err(|error| error.to_string());
                 }
             }
         }
         Ok(None)
     }
 
-    /// Creates an object of the core group, or replaces the version that it names.
-    pub async fn put(&self, shelf: Shelf<'_>, object: &Value) -> Result<(), String> {
+    /// Creates an object of the core group, or replaces it if it has a resource version.
+    pub async fn put(&self, collection: Collection<'_>, object: &Value) -> Result<(), String> {
         let mut object = object.clone();
-        (object["apiVersion"], object["kind"]) = ("v1".into(), shelf.kind.into());
-        let object: DynamicObject =
-            objects::typed(object).map_err(|failure| failure.to_string())?;
-        let (name, params) =
-            (object.metadata.name.as_deref().unwrap_or_default(), PostParams::default());
-        let step = format!("write {} {name}", shelf.kind);
-        for api in self.apis(shelf)? {
+        (object["apiVersion"], object["kind"]) = ("v1".into(), collection.kind.into());
+        let object: DynamicObject = client::from_json(object).map_err(|error| error.to_string())?;
+        let name = object.metadata.name.as_deref().unwrap_or_default();
+        let params = PostParams::default();
+        let step = format!("write {} {name}", collection.kind);
+        for api in self.apis(collection)? {
             let written = match object.metadata.resource_version {
                 Some(_) => call(&step, api.replace(name, &params, &object)).await,
                 None => call(&step, api.create(&params, &object)).await,
             };
-            written.map_err(|failure| failure.to_string())?;
+            written.map_err(|error| error.to_string())?;
         }
         Ok(())
     }
 
-    /// Runs a command in a pod. Gives whether it succeeded, its output, and its complaints.
+    /// Runs a command in a pod. Returns whether it succeeded, its standard output, and its standard
+    /// error.
     pub async fn exec(
         &self,
         [namespace, pod, container]: [&str; 3],
         command: &[String],
         input: &[u8],
     ) -> Result<(bool, String, String), String> {
-        let (api, step) = (
-            Api::<Pod>::namespaced(self.client.clone(), namespace),
-            format!("run a command in {pod}"),
-        );
+        let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let step = format!("run a command in {pod}");
         let params = AttachParams::default().container(container).stdin(true);
         let start = async {
             match api.exec(pod, command, &params).await {
@@ -171,20 +177,21 @@ impl Foreign {
                 started => started.map(Some),
             }
         };
-        let started = call(&step, start).await.map_err(|failure| failure.to_string())?;
+        let started = call(&step, start).await.map_err(|error| error.to_string())?;
         let mut process = started.ok_or(format!(
             "You may not {step}; it takes get and create on pods/exec in namespace {namespace}."
         ))?;
         let (mut stdin, stdout, stderr, status) =
             (process.stdin(), process.stdout(), process.stderr(), process.take_status());
         let run = async {
-            // It stays open, because an older server takes its end for the end of the whole stream.
+            // Standard input stays open, because an older API server would close the whole stream
+            // with it.
             let write = async { stdin.as_mut()?.write_all(input).await.ok() };
             let (_, stdout, stderr) = tokio::join!(write, read(stdout), read(stderr));
             let status = status?.await?;
-            let complaints =
+            let stderr =
                 if stderr.is_empty() { status.message.unwrap_or_default() } else { stderr };
-            Some((status.status.as_deref() == Some("Success"), stdout, complaints))
+            Some((status.status.as_deref() == Some("Success"), stdout, stderr))
         };
         let ended = tokio::time::timeout(COMMAND_DEADLINE, run).await;
         ended
@@ -193,10 +200,15 @@ impl Foreign {
     }
 }
 
+fn is_valid_name(name: &str) -> bool {
+    name.starts_with(char::is_alphanumeric)
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-.".contains(letter))
+}
+
 async fn read(stream: Option<impl AsyncRead + Unpin>) -> String {
     let mut bytes = Vec::new();
     if let Some(stream) = stream {
-        // The status says whether all went well.
+        // The command's status says whether it failed, so a broken stream is not reported here.
         stream.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await.ok();
     }
     String::from_utf8_lossy(&bytes).into_owned()

@@ -20,7 +20,7 @@ const DNS_LABEL: &str = "[a-z]([-a-z0-9]*[a-z0-9])?";
 const PERIOD: &str = "^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$";
 const QUANTITY: &str = "^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$";
 
-/// The server prices a rule by the longest text that it might meet.
+/// The API server estimates a rule's cost from the longest text that the rule might be given.
 const SHORT_TEXT: usize = 64;
 
 pub(super) fn all(profiles: &[&EngineProfile]) -> [Value; 4] {
@@ -75,10 +75,10 @@ fn engine_bounds(profiles: &[&EngineProfile]) -> [(&'static str, Value); 5] {
         "minimum": 1,
         "maximum": profiles.iter().map(|profile| profile.max_members).max(),
     });
-    let fixed = rule("self == oldSelf", "cannot change; make a cluster with another name");
+    let immutable = rule("self == oldSelf", "cannot change; make a cluster with another name");
     [
         ("spec", json!({RULES: versions.collect::<Value>()})),
-        ("spec.engine", json!({"enum": engines, RULES: [fixed]})),
+        ("spec.engine", json!({"enum": engines, RULES: [immutable]})),
         ("spec.topology", json!({"enum": topologies})),
         ("spec.version", json!({"maxLength": SHORT_TEXT})),
         ("spec.members", members),
@@ -99,7 +99,7 @@ fn common_bounds() -> [(&'static str, Value); 15] {
     );
     let max_lag = period("duration(self) > duration('0s')", "use a length of time such as 30s");
     let service = json!({"maxLength": MAX_LABEL_LENGTH, "pattern": format!("^({DNS_LABEL})?$")});
-    let allowance =
+    let count_or_percent =
         json!({PRESERVE: null, "x-kubernetes-int-or-string": true, "pattern": "^[1-9][0-9]*%?$"});
     let by_type = json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]});
     [
@@ -111,13 +111,13 @@ fn common_bounds() -> [(&'static str, Value); 15] {
         ("spec.services.readWrite.name", service.clone()),
         ("spec.services.readOnly.name", service),
         ("spec.backup.retention.minCount", json!({"minimum": 1})),
-        ("spec.solr.maxMembersUnavailable", allowance.clone()),
-        ("spec.solr.maxShardReplicasUnavailable", allowance),
+        ("spec.solr.maxMembersUnavailable", count_or_percent.clone()),
+        ("spec.solr.maxShardReplicasUnavailable", count_or_percent),
         ("spec.solr.zookeeper.storage.size", size()),
         ("spec.solr.zookeeper.resources.limits.*", amount()),
         ("spec.solr.zookeeper.resources.requests.*", amount()),
         ("status.conditions", by_type),
-        // It has one writer, and the server spends much of each write on who owns which field.
+        // The status has one writer. Tracking the owner of each field would slow every write.
         ("status", json!({"x-kubernetes-map-type": "atomic"})),
     ]
 }
@@ -135,23 +135,30 @@ fn operation() -> Value {
     let mut root =
         root::<OperationSpec, OperationStatus>("A change to a cluster, or a one-off act on it.");
     let fields = root["properties"]["spec"]["properties"].as_object().into_iter().flatten();
-    let mut acts: Vec<_> = fields.map(|(name, _)| name.clone()).collect();
-    acts.retain(|name| !OperationSpec::COMMON_FIELDS.contains(&name.as_str()));
-    acts.sort();
+    let mut actions: Vec<_> = fields.map(|(name, _)| name.clone()).collect();
+    actions.retain(|name| !OperationSpec::COMMON_FIELDS.contains(&name.as_str()));
+    actions.sort();
     let each = |term: fn(&String) -> String, between| {
-        acts.iter().map(term).collect::<Vec<_>>().join(between)
+        actions.iter().map(term).collect::<Vec<_>>().join(between)
     };
-    let given = each(|act| format!("(has(self.{act}) ? 1 : 0)"), " + ");
-    let kept = each(
-        |act| format!("(!has(self.{act}) || has(oldSelf.{act}) && self.{act} == oldSelf.{act})"),
+    let action_count = each(|action| format!("(has(self.{action}) ? 1 : 0)"), " + ");
+    let unchanged_fields = each(
+        |action| {
+            format!(
+                "(!has(self.{action}) || has(oldSelf.{action}) && self.{action} == oldSelf.{action})"
+            )
+        },
         " && ",
     );
     let timeout = "has(self.timeout) == has(oldSelf.timeout) \
         && (!has(self.timeout) || self.timeout == oldSelf.timeout)";
     let rules = [
-        rule(&format!("{given} == 1"), &format!("give exactly one of: {}", acts.join(", "))),
         rule(
-            &format!("self.cluster == oldSelf.cluster && {kept} && {timeout}"),
+            &format!("{action_count} == 1"),
+            &format!("give exactly one of: {}", actions.join(", ")),
+        ),
+        rule(
+            &format!("self.cluster == oldSelf.cluster && {unchanged_fields} && {timeout}"),
             "only cancel may change; give a new operation a new name",
         ),
     ];
@@ -185,17 +192,17 @@ fn operation() -> Value {
 
 fn backup() -> Value {
     let mut root = root::<BackupSpec, BackupStatus>("One backup of a cluster.");
-    let kept = ["destination", "repository", "collections"].map(unchanged);
+    let unchanged_fields = ["destination", "repository", "collections"].map(unchanged);
     constrain(
         &mut root,
         "spec.collections",
         json!({"maxItems": 1000, "items": {"type": "string", "maxLength": 200}}),
     );
-    let fixed = rule(
-        &format!("self.cluster == oldSelf.cluster && {}", kept.join(" && ")),
+    let immutable = rule(
+        &format!("self.cluster == oldSelf.cluster && {}", unchanged_fields.join(" && ")),
         "only cancel may change; give a new backup a new name",
     );
-    constrain(&mut root, "spec", json!({RULES: [fixed]}));
+    constrain(&mut root, "spec", json!({RULES: [immutable]}));
     constrain(&mut root, "spec.cluster", cluster_name());
     let version = json!({
         "schema": {"openAPIV3Schema": root},
@@ -211,15 +218,15 @@ fn backup() -> Value {
 
 fn database() -> Value {
     let mut root = root::<LogicalSpec, LogicalStatus>("One application's database on a cluster.");
-    let fixed = ["cluster", "name", "owner", "secretName"];
+    let immutable = ["cluster", "name", "owner", "secretName"];
     let rule = rule(
-        &fixed.map(unchanged).join(" && "),
+        &immutable.map(unchanged).join(" && "),
         "only deletionPolicy and adopt may change; make another LogicalDatabase",
     );
     constrain(&mut root, "spec", json!({RULES: [rule]}));
-    fixed
-        .iter()
-        .for_each(|it| constrain(&mut root, &format!("spec.{it}"), json!({"maxLength": 253})));
+    for field in immutable {
+        constrain(&mut root, &format!("spec.{field}"), json!({"maxLength": 253}));
+    }
     constrain(&mut root, "spec.cluster", cluster_name());
     let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
     let version = json!({
@@ -287,7 +294,7 @@ fn definition(kind: &str, short_name: &str, mut version: Value) -> Value {
     let name = format!("{}.{}", resource.plural, resource.group);
     let mut definition =
         object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, None, spec);
-    // Deleting a definition deletes every cluster, which removing the operator must not.
+    // Deleting a CRD deletes every cluster. Uninstalling the chart must not do that.
     definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     definition
 }

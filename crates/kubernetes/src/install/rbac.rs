@@ -1,4 +1,4 @@
-//! What the operator may do. docs/security.md gives the reason for each right, which a test checks.
+//! The operator's RBAC rules. A test checks that docs/security.md gives the reason for each.
 
 use serde_json::{Value, json};
 
@@ -8,9 +8,9 @@ use crate::{Scope, lease};
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// An API group, a resource in it, and verbs.
-type Right = (&'static str, &'static str, &'static [&'static str]);
+type Permission = (&'static str, &'static str, &'static [&'static str]);
 
-const IN_WATCHED_NAMESPACES: &[Right] = &[
+const IN_WATCHED_NAMESPACES: &[Permission] = &[
     ("quorate.dev", "databaseclusters", &["get", "list", "watch", "create", "patch", "delete"]),
     ("quorate.dev", "databaseclusters/status", &["patch"]),
     ("quorate.dev", "databaseoperations", &["list", "watch", "delete"]),
@@ -27,16 +27,16 @@ const IN_WATCHED_NAMESPACES: &[Right] = &[
     ("", "events", &["create", "list"]),
 ];
 
-const CLUSTER_WIDE: &[Right] =
+const CLUSTER_WIDE: &[Permission] =
     &[("", "nodes", &["list", "watch"]), ("storage.k8s.io", "storageclasses", &["get"])];
 
-fn rule((group, resource, verbs): &Right) -> Value {
+fn rule((group, resource, verbs): &Permission) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
 }
 
 impl Installation<'_> {
-    /// The account, and its right to the Lease.
-    pub(super) fn own_rights(&self) -> [Value; 3] {
+    /// The ServiceAccount, and its Role for the Lease.
+    pub(super) fn own_rbac(&self) -> [Value; 3] {
         let leases = |verbs| rule(&("coordination.k8s.io", "leases", verbs));
         let mut ours = leases(&["get", "patch"]);
         ours["resourceNames"] = json!([lease::NAME]);
@@ -46,19 +46,20 @@ impl Installation<'_> {
         [object("v1", "ServiceAccount", NAME, Some(self.namespace), json!({})), role, binding]
     }
 
-    /// One role for either scope, so that applying a narrower one takes the wide rights away.
-    pub(super) fn cluster_rights(&self) -> [Value; 2] {
+    /// The ClusterRole. It has the same name in either scope, so that installing again with named
+    /// namespaces takes the cluster-wide permissions away.
+    pub(super) fn cluster_rbac(&self) -> [Value; 2] {
         let everywhere = if *self.scope == Scope::All { IN_WATCHED_NAMESPACES } else { &[] };
         self.grant(NAME, None, CLUSTER_WIDE.iter().chain(everywhere).map(rule).collect())
     }
 
-    pub(super) fn rights_in(&self, namespace: &str) -> [Value; 2] {
+    pub(super) fn namespace_rbac(&self, namespace: &str) -> [Value; 2] {
         self.grant(NAME, Some(namespace), IN_WATCHED_NAMESPACES.iter().map(rule).collect())
     }
 
     fn grant(&self, name: &str, namespace: Option<&str>, rules: Vec<Value>) -> [Value; 2] {
-        let (version, kind) =
-            (format!("{RBAC}/v1"), if namespace.is_some() { "Role" } else { "ClusterRole" });
+        let version = format!("{RBAC}/v1");
+        let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
         let binding = json!({
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
             "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": self.namespace}],
