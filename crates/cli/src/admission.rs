@@ -386,7 +386,8 @@ pub async fn store(store: &dyn Store, manifest: &Manifest) -> Result<(), Error> 
         };
         terminal::announce(format!("{} {verb}", document.title()));
         if resumes {
-            let (title, annotation) = (document.title(), DatabaseCluster::RECONCILE_ANNOTATION);
+            let title = document.title();
+            let annotation = DatabaseCluster::RECONCILE_ANNOTATION;
             terminal::note(format!(
                 "note: {title} was paused, and is resumed: the manifest does not set {annotation} to \"false\"."
             ));

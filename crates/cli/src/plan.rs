@@ -118,7 +118,8 @@ async fn member_steps(
             }
         }
     }
-    let (old, new) = (stored.spec.volume_size(), next.spec.volume_size());
+    let old = stored.spec.volume_size();
+    let new = next.spec.volume_size();
     if new.units() > old.units() {
         lines.push(format!("The volumes grow to {}, with no restart.", new.as_str()));
     }

@@ -107,7 +107,7 @@ fn linstor(class: Object) -> Grade {
 }
 
 fn zonal(what: &str) -> Grade {
-    (ZONAL, format!("zonal ({what}): it outlasts a node, and not a zone"))
+    (ZONAL, format!("zonal ({what}): it survives the loss of a node, but not of a zone"))
 }
 
 fn azure(class: Object, usual: &str, note: &str) -> Grade {

@@ -153,9 +153,9 @@ fn failover(count: u64) -> Grade {
 /// Grades a cluster that needs a majority of its servers.
 fn quorum(count: u64) -> Grade {
     if count >= 3 {
-        (true, format!("{count} instances, so a majority outlasts the loss of one"))
+        (true, format!("{count} instances, so a majority survives the loss of one"))
     } else {
-        (false, format!("{}; a majority that outlasts a loss takes 3", instances(count)))
+        (false, format!("{}; a majority that survives a loss takes 3", instances(count)))
     }
 }
 

@@ -14,7 +14,8 @@ type Bar = (&'static str, f64, f64);
 fn lane(title: &str, (from, until): (f64, f64), bars: impl Iterator<Item = Bar>) -> String {
     let share = |at: f64| 100.0 * (at.clamp(from, until) - from) / (until - from);
     let bar = |(class, start, end): Bar| {
-        let (left, width) = (share(start), share(end) - share(start));
+        let left = share(start);
+        let width = share(end) - share(start);
         format!(
             r#"<i class="{class}" style="left:{left:.2}%;width:{width:.2}%" title="{class}: {start:.3} s to {end:.3} s"></i>"#
         )

@@ -11,7 +11,7 @@ pub fn read_reporting_all<T>(
     read: impl Fn(&Node) -> Result<T, Invalid>,
 ) -> Result<T, Invalid> {
     /// Each round reads the whole document, so a large one gets fewer.
-    const MOST_VALUES_READ: usize = 500_000;
+    const MAX_VALUES_READ: usize = 500_000;
     let first = match read(document) {
         Err(invalid) => invalid,
         content => return content,
@@ -20,7 +20,7 @@ pub fn read_reporting_all<T>(
     let mut latest = first.clone();
     let mut errors = Vec::new();
     let mut removed = Vec::<String>::new();
-    for _ in 0..(MOST_VALUES_READ / document.size()).clamp(1, 2 * Invalid::MAX_SHOWN) {
+    for _ in 0..(MAX_VALUES_READ / document.size()).clamp(1, 2 * Invalid::MAX_SHOWN) {
         let found: Vec<_> = latest.each().collect();
         let is_last_round = found.len() > 1;
         let offending = found.first().map(|error| error.field.clone()).unwrap_or_default();

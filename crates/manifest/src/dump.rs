@@ -19,7 +19,8 @@ pub fn read_dump(path: &Path, take: impl FnMut(Value) -> usize) -> Result<(), Re
     let documents =
         documents.map_err(|ParseError { line, problem }| Refusal::of_file(&file, line, problem))?;
     // kubectl prints an empty List when it finds nothing, and that is a valid dump.
-    let is_empty_list = documents.iter().any(|it| it["items"] == Value::Array(Vec::new()));
+    let is_empty_list =
+        documents.iter().any(|document| document["items"] == Value::Array(Vec::new()));
     match documents.into_iter().map(take).sum::<usize>() {
         0 if !is_empty_list => Err(Refusal::of_file(
             &file,

@@ -1,4 +1,4 @@
-//! Converts a KubeBlocks `Cluster` or `OpsRequest` into our resource.
+//! Converts a KubeBlocks `Cluster` or `OpsRequest` into Quorate's resource.
 
 mod actions;
 mod cluster;
@@ -39,7 +39,8 @@ pub fn convert(
 ) -> Result<(Resource, Provenance), Invalid> {
     let conversion = Conversion::default();
     let root = conversion.open(document)?;
-    let (kind, version) = (root.get("kind"), root.get("apiVersion"));
+    let kind = root.get("kind");
+    let version = root.get("apiVersion");
     // Earlier versions give some of the same fields another meaning.
     let expect = |known: &str| match version.required()? {
         written if written == known => Ok(()),
@@ -72,7 +73,8 @@ struct Component {
 impl Component {
     /// The member that stands for a pod: `orders-1` for `orders-mysql-1`.
     fn member(&self, pod: &Field<'_>) -> Result<String, Invalid> {
-        let (name, stem) = (pod.required()?, format!("{}-{}", self.cluster, self.name));
+        let name = pod.required()?;
+        let stem = format!("{}-{}", self.cluster, self.name);
         let problem = format!("{name:?} is not a pod of this component; write it like {stem}-1");
         let ordinal = Ordinal::of(&stem, &name).ok_or_else(|| pod.refusal(problem))?;
         Ok(ordinal.name(&self.cluster))

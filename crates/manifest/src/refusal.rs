@@ -59,7 +59,7 @@ impl fmt::Display for Refusal {
         let shown = self.0.iter().take(Invalid::MAX_SHOWN);
         let mut lines: Vec<_> = shown.map(LocatedError::to_string).collect();
         if self.has_hidden_errors() {
-            lines.push("There are more faults.".to_owned());
+            lines.push("There are more errors.".to_owned());
         }
         f.write_str(&lines.join("\n"))
     }

@@ -1,4 +1,4 @@
-//! Converts the Apache Solr operator's `SolrCloud` and `SolrBackup` into our resources.
+//! Converts the Apache Solr operator's `SolrCloud` and `SolrBackup` into Quorate's resources.
 
 mod access;
 mod backup;
@@ -66,7 +66,10 @@ pub fn convert_backup<'a>(
     });
     let backup = backup::convert(&root, metadata, name, cloud)?;
     let provenance = conversion.finish()?;
-    backup.iter().try_for_each(DatabaseBackup::validate).map_err(|it| provenance.trace(it))?;
+    backup
+        .iter()
+        .try_for_each(DatabaseBackup::validate)
+        .map_err(|invalid| provenance.trace(invalid))?;
     Ok((backup, provenance))
 }
 
@@ -76,7 +79,8 @@ fn convert_header(
     expected: &str,
     namespaces: Namespaces<'_>,
 ) -> Result<Metadata, Invalid> {
-    let (kind, version) = (root.get("kind"), root.get("apiVersion"));
+    let kind = root.get("kind");
+    let version = root.get("apiVersion");
     let written = kind.required()?;
     if written != expected {
         let problem = format!("{written:?} is not converted; only {CLOUD} and {BACKUP} are");

@@ -1,4 +1,4 @@
-use quorate_api::{DatabaseCluster, Resource, Scalar};
+use quorate_api::{DatabaseCluster, Scalar};
 use serde_json::json;
 
 use super::*;
@@ -6,7 +6,7 @@ use super::*;
 const EXAMPLE: &str = include_str!("../../../examples/mysql.yaml");
 const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: own}\n";
 
-/// A cluster whose spec goes on, from line 6, with these lines.
+/// A cluster whose spec continues, from line 6, with these lines.
 pub fn shop(spec: &str) -> String {
     let head = "apiVersion: quorate.dev/v1beta1\nkind: DatabaseCluster\nmetadata: {name: shop}";
     format!("{head}\nspec:\n  engine: mysql\n  {}\n", spec.replace('\n', "\n  "))
@@ -345,7 +345,7 @@ fn a_bad_field_of_solrs_is_refused_with_the_line_field_and_fix() {
 }
 
 #[test]
-fn every_fault_of_a_file_is_named_at_once_with_its_line() {
+fn every_error_of_a_file_is_named_at_once_with_its_line() {
     let cluster = shop(
         "membrs: 3\nstorage: {size: 10GB, clas: a}\ndurability: strong\nversion: '5.7'\n\
          parameters:\n  read_only: 1\n  a.b: [1]\n  server_id: 2\nbackup: {destination: {ulr: x}}",

@@ -30,10 +30,11 @@ pub async fn backup(session: &Session, arguments: Backup) -> Result<(), Error> {
     let mut backup = DatabaseBackup::new(Metadata::named(key.clone()), spec);
     let accepted = lookup::with_accepted_spec(&cluster);
     let profile = lookup::profile(&cluster)?;
+    let lacks_destination = backup.spec.destination.is_none() && accepted.spec.backup.is_none();
     backup
         .validate()
         .and_then(|()| admit_backup(&backup, &accepted, profile))
-        .map_err(in_flag_terms)?;
+        .map_err(|invalid| in_flag_terms(invalid, lacks_destination))?;
     session.require_reconciled(&*target, &cluster).await?;
     let store = target.store();
     if store.get::<DatabaseBackup>(&key).await?.is_some() {
@@ -74,12 +75,12 @@ pub async fn backup(session: &Session, arguments: Backup) -> Result<(), Error> {
 }
 
 /// Rewords a validation error in terms of the flags that the user typed.
-fn in_flag_terms(invalid: Invalid) -> Error {
+fn in_flag_terms(invalid: Invalid, lacks_destination: bool) -> Error {
     Error::Refused(invalid.lines(|field, problem| match field.as_str() {
         "metadata.name" => format!("--name: {problem}"),
         "spec.collections" => format!("--collection: {problem}"),
         "spec.repository" => format!("--repository: {problem}"),
-        "spec.destination" if problem.ends_with("name one") => format!("{problem} with --to"),
+        "spec.destination" if lacks_destination => format!("{problem} with --to"),
         _ => problem,
     }))
 }
@@ -96,7 +97,8 @@ pub async fn backups(session: &Session, arguments: Backups) -> Result<(), Error>
         }
     };
     let archive = Archive::open(&archives::access(session, &destination).await?)?;
-    let (owner, backups) = (archive.owner().await?, archive.backups().await?);
+    let owner = archive.owner().await?;
+    let backups = archive.backups().await?;
     let (tip, floor) = match tokio::try_join!(archive.tip(), archive.floor()) {
         Ok((tip, floor)) => (Ok(tip), floor),
         Err(error) => (Err(error.to_string()), History::default()),

@@ -18,7 +18,7 @@ pub async fn delete(session: &Session, name: &str, waiting: WaitOptions) -> Resu
         && target.store().get::<DatabaseCluster>(&owner).await?.is_some()
     {
         return Err(Error::Refused(format!(
-            "{name} is the ensemble of {}, and goes when that is deleted",
+            "{name} is the ensemble of {}, and is deleted with it",
             owner.name
         )));
     }
@@ -42,7 +42,7 @@ pub async fn delete(session: &Session, name: &str, waiting: WaitOptions) -> Resu
     }
     let goal = Goal::ClusterGone(Box::new(cluster));
     let outcome = wait::until(&*target, &[goal], waiting.timeout.limit()).await;
-    outcome.map_err(|error| error.advise("The deletion goes on whenever an operator runs."))?;
+    outcome.map_err(|error| error.advise("The deletion continues whenever an operator runs."))?;
     announce(format!("databasecluster/{name} deleted"));
     announce(if destroys {
         "Its data and the passwords that were made for it are gone.".to_owned()

@@ -47,7 +47,8 @@ pub async fn errant(
     if sets.is_empty() {
         lookup::member(&cluster, member).map_err(Error::Refused)?;
     }
-    let (mut reports, mut texts) = (Vec::new(), Vec::new());
+    let mut reports = Vec::new();
+    let mut texts = Vec::new();
     for (holder, saved) in sets {
         let file = format!("{member}-{}.{}", saved.id.revision, log_format.extension);
         let file = export.map(|folder| folder.join(file));
@@ -97,7 +98,7 @@ async fn find(
     match (found.is_empty(), silent.is_empty()) {
         (true, false) => return Err(Error::Failed(unasked)),
         (true, true) if is_quarantined => {
-            let wait = "they are saved once its server runs; its log says what keeps them from it";
+            let wait = "its transactions are saved once its server runs; its log says why they are not yet";
             return Err(Error::Failed(format!("{} is quarantined, and {wait}", member.name(name))));
         }
         (false, false) => note(format!("warning: {unasked}")),
@@ -196,7 +197,10 @@ impl Set {
         let lost = (self.log_format.print)(&self.saved.missing).map_err(Error::failed)?;
         lines.extend((found == 0).then(|| "No commit was found in its logs.".to_owned()));
         lines.extend((unshown > 0).then(|| format!("And {unshown} more, which -o json lists.")));
-        lines.extend((!lost.is_empty()).then(|| format!("In no log, and so unknown: {lost}")));
+        lines.extend(
+            (!lost.is_empty())
+                .then(|| format!("Missing from the logs, so their contents are unknown: {lost}")),
+        );
         lines.push(match &self.file {
             Some(file) => {
                 let file = file.to_string_lossy();

@@ -14,6 +14,7 @@ pub fn running() -> DatabaseCluster {
             "pendingRestart": false, "address": address(4000 + n), "version": "8.4.2",
         })
     };
+    // The record uses its stored keys, which docs/glossary.md explains.
     let voter = json!({"disk": "1", "vote": "counted", "duty": "follow"});
     let cluster = json!({
         "metadata": {

@@ -63,7 +63,8 @@ impl Target for Folder {
         _profile: &EngineProfile,
     ) -> Result<(Address, &'static str), Error> {
         let endpoints = cluster.status.as_ref().and_then(|status| status.endpoints.clone());
-        let endpoints = endpoints.ok_or_else(|| Error::failed("it has no endpoints yet"))?;
+        let endpoints =
+            endpoints.ok_or_else(|| Error::failed("the cluster has no endpoints yet"))?;
         Ok((endpoints.read_write, "the read-write endpoint"))
     }
 

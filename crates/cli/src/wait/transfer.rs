@@ -47,7 +47,8 @@ fn line(member: &str, tasks: &TaskStatus, rate: impl Fn(u64) -> String) -> Optio
             (fetched, format!("{member} has fetched all {}, and is recovering", HumanBytes(total)))
         }
         (Some(RestoreProgress { fetched, total }), _) => {
-            let (part, all) = (HumanBytes(fetched), HumanBytes(total));
+            let part = HumanBytes(fetched);
+            let all = HumanBytes(total);
             (fetched, format!("{member} has fetched {part} of {all}{}", rate(fetched)))
         }
         (_, &Some((_, BackupProgress::Running(bytes)))) => {

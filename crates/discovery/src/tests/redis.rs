@@ -14,8 +14,8 @@ fn assert_only(objects: Vec<Value>, address: &str, mode: &str, grade: Grade) {
 
 #[test]
 fn operators_resource_gives_address_mode_and_grade() {
-    let (cluster, failover) =
-        ((OPSTREE, "RedisCluster"), ("databases.spotahome.com/v1", "RedisFailover"));
+    let cluster = (OPSTREE, "RedisCluster");
+    let failover = ("databases.spotahome.com/v1", "RedisFailover");
     for (of, spec, address, mode, grade) in [
         ((OPSTREE, "Redis"), "", "kv:6379", "standalone", NotHa),
         (REPLICATION, "clusterSize: 3", "kv-master:6379", "standalone", NotHa),

@@ -33,7 +33,8 @@ pub fn stop(_: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invalid> {
 }
 
 pub fn switchover(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invalid> {
-    let (from, candidate) = (entry.fields.get("instanceName"), entry.fields.get("candidateName"));
+    let from = entry.fields.get("instanceName");
+    let candidate = entry.fields.get("candidateName");
     if from.text()?.is_some() {
         entry.component.member(&from)?;
         from.drop_with_note("the role moves from whichever member is the primary");

@@ -14,21 +14,22 @@ const OWN_ROLLOUT: &str = "Quorate changes one member at a time, and replaces it
 
 const REFUSED: &[(&str, &str)] = &[
     ("instances", NO_TEMPLATES),
-    ("ordinals", "Quorate numbers members from 0; name those to pass over in offlineInstances"),
+    ("ordinals", "Quorate numbers members from 0; name those to skip in offlineInstances"),
     ("serviceRefs", "Quorate connects a cluster to no outside service"),
     ("services", NO_EXPOSE),
 ];
 
 const DROPPED: &[(&str, &str)] = &[
     ("enableInstanceAPI", "Quorate manages pods directly"),
-    ("flatInstanceOrdinal", "members are always numbered in one row"),
+    ("flatInstanceOrdinal", "members are always numbered in one sequence"),
     ("parallelPodManagementConcurrency", OWN_ROLLOUT),
     ("podUpdatePolicy", OWN_ROLLOUT),
     ("podUpgradePolicy", OWN_ROLLOUT),
 ];
 
 pub fn convert(root: &Section<'_>, namespaces: Namespaces<'_>) -> Result<DatabaseCluster, Invalid> {
-    let (written_metadata, spec) = (root.get("metadata").section()?, root.get("spec").section()?);
+    let written_metadata = root.get("metadata").section()?;
+    let spec = root.get("spec").section()?;
     let metadata = KUBEBLOCKS.metadata(
         &written_metadata,
         written_metadata.get("name").required()?,
@@ -125,7 +126,8 @@ fn check_behaviour(component: &Section<'_>) -> Result<(), Invalid> {
 /// Converts the TLS settings. KubeBlocks offers TLS without requiring it, as Quorate does by
 /// default.
 fn tls(component: &Section<'_>) -> Result<Option<Tls>, Invalid> {
-    let (switch, issuer) = (component.get("tls"), component.get("issuer"));
+    let switch = component.get("tls");
+    let issuer = component.get("issuer");
     if !switch.is_on()? {
         issuer.drop_with_note("it has no effect without tls");
         return Ok(None);
@@ -134,7 +136,7 @@ fn tls(component: &Section<'_>) -> Result<Option<Tls>, Invalid> {
     let reference = issuer.get("secretRef");
     if issuer.get("name").text()?.as_deref() != Some("UserProvided") {
         reference.drop_with_note("it has no effect unless the issuer is UserProvided");
-        switch.note("the certificate is from the cluster's own authority");
+        switch.note("the certificate is from the cluster's own CA");
         return Ok(None);
     }
     let secret = reference.section()?;
@@ -146,7 +148,7 @@ fn tls(component: &Section<'_>) -> Result<Option<Tls>, Invalid> {
         [("ca", secret_keys::CA), ("cert", secret_keys::CERTIFICATE), ("key", secret_keys::KEY)]
     {
         let key = secret.get(field);
-        if key.text()?.is_some_and(|it| it != ours) {
+        if key.text()?.is_some_and(|written| written != ours) {
             return Err(key
                 .refusal(format!("Quorate reads only the key {ours:?}; rename it in the Secret")));
         }
@@ -190,7 +192,8 @@ fn admin_secret(
     if !reference.has_effect() {
         return Ok(None);
     }
-    let (namespace, key) = (secret.get("namespace"), secret.get("password"));
+    let namespace = secret.get("namespace");
+    let key = secret.get("password");
     if namespace.text()?.is_some_and(|namespace| namespace != metadata.namespace) {
         let problem = "Quorate reads the Secret in the cluster's own namespace; name that one in \
                        both places, or remove this";

@@ -1,11 +1,11 @@
-//! Which of our engines a KubeBlocks definition stands for.
+//! Finds the Quorate engine that a KubeBlocks definition stands for.
 
 use quorate_api::{EngineProfile, Invalid};
 use quorate_engines::PROFILES;
 
 use crate::foreign::{Field, Section};
 
-/// A KubeBlocks add-on that one of our engines can stand in for.
+/// A KubeBlocks add-on that one of Quorate's engines can replace.
 pub struct Addon {
     /// The add-on's `clusterDef`, which is also its `componentDef` without the version.
     definition: &'static str,
@@ -13,7 +13,7 @@ pub struct Addon {
     topologies: &'static [&'static str],
     /// The file that holds the server's parameters.
     pub file: &'static str,
-    /// The name of our engine.
+    /// The name of Quorate's engine.
     pub engine: &'static str,
 }
 
@@ -41,14 +41,18 @@ pub fn profile(
     spec: &Section<'_>,
     component: &Section<'_>,
 ) -> Result<&'static EngineProfile, Invalid> {
-    let (of_cluster, of_component) = (spec.get("clusterDef"), component.get("componentDef"));
-    let (by_cluster, by_component) = (addon(&of_cluster)?, addon(&of_component)?);
+    let of_cluster = spec.get("clusterDef");
+    let of_component = component.get("componentDef");
+    let by_cluster = addon(&of_cluster)?;
+    let by_component = addon(&of_component)?;
     let Some((addon, profile)) = by_component.or(by_cluster) else {
         return Err(of_component.refusal("is required when spec.clusterDef is not given"));
     };
     let topology = spec.get("topology");
     refuse_unsupported(&topology)?;
-    if let Some(other) = topology.text()?.filter(|it| !addon.topologies.contains(&it.as_str())) {
+    if let Some(other) =
+        topology.text()?.filter(|written| !addon.topologies.contains(&written.as_str()))
+    {
         let known = addon.topologies.join(" or ");
         return Err(topology.refusal(format!("{other:?} is not converted; only {known} is")));
     }
@@ -62,8 +66,9 @@ fn addon(field: &Field<'_>) -> Result<Option<(&'static Addon, &'static EnginePro
     refuse_unsupported(field)?;
     let (name, _) = split(&definition);
     let addon = ADDONS.iter().find(|addon| addon.definition == name);
-    let found = addon
-        .and_then(|it| Some((it, *PROFILES.iter().find(|profile| profile.name == it.engine)?)));
+    let found = addon.and_then(|addon| {
+        Some((addon, *PROFILES.iter().find(|profile| profile.name == addon.engine)?))
+    });
     found.map(Some).ok_or_else(|| {
         let known = ADDONS.iter().map(|addon| addon.definition).collect::<Vec<_>>().join(", ");
         field.refusal(format!("no engine stands in for {definition:?}; Quorate converts {known}"))
@@ -73,14 +78,16 @@ fn addon(field: &Field<'_>) -> Result<Option<(&'static Addon, &'static EnginePro
 /// Refuses a name that means software which Quorate does not run.
 pub fn refuse_unsupported(field: &Field<'_>) -> Result<(), Invalid> {
     let name = field.text()?.unwrap_or_default();
-    let has = |word: &&str| name.split(|c: char| !c.is_alphabetic()).any(|part| part == *word);
+    let has =
+        |word: &&str| name.split(|letter: char| !letter.is_alphabetic()).any(|part| part == *word);
     let found = UNSUPPORTED.iter().find(|(words, _)| words.iter().any(has));
     found.map_or(Ok(()), |(_, why)| Err(field.refusal(*why)))
 }
 
 /// A component's version: its `serviceVersion`, or else the series in its definition's name.
 pub fn version(component: &Section<'_>) -> Result<Option<String>, Invalid> {
-    let (definition, service) = (component.get("componentDef"), component.get("serviceVersion"));
+    let definition = component.get("componentDef");
+    let service = component.get("serviceVersion");
     let series = definition.text()?.and_then(|definition| split(&definition).1);
     let Some(version) = service.becomes("spec.version").text()? else {
         if series.is_some() {

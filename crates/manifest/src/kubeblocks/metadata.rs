@@ -16,7 +16,8 @@ pub const KUBEBLOCKS: ForeignOperator = ForeignOperator {
 /// An operation's name. `generateName` gives a new one each time, as it does with `kubectl create`.
 /// Under a fixed name, a second restart would look as if it had already run.
 pub fn operation_name(metadata: &Section<'_>) -> Result<String, Invalid> {
-    let (name, prefix) = (metadata.get("name"), metadata.get("generateName"));
+    let name = metadata.get("name");
+    let prefix = metadata.get("generateName");
     match (name.text()?, prefix.text()?) {
         (None, Some(start)) => {
             prefix.becomes("metadata.name");

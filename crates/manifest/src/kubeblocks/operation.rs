@@ -40,8 +40,8 @@ pub fn convert(
     root: &Section<'_>,
     namespaces: Namespaces<'_>,
 ) -> Result<DatabaseOperation, Invalid> {
-    let (written_metadata, request) =
-        (root.get("metadata").section()?, root.get("spec").section()?);
+    let written_metadata = root.get("metadata").section()?;
+    let request = root.get("spec").section()?;
     let metadata = metadata::KUBEBLOCKS.metadata(
         &written_metadata,
         metadata::operation_name(&written_metadata)?,

@@ -1,4 +1,4 @@
-//! What a component asks of its pods.
+//! Converts a component's pod options to a `podTemplate`.
 
 use quorate_api::{Invalid, Metadata};
 use serde_json::{Map, Value, json};
@@ -40,7 +40,8 @@ pub fn template(
 
 /// Collects the fields that have the same names and shapes in a pod's spec.
 fn pod_spec(spec: &Section<'_>, component: &Section<'_>) -> Result<Map<String, Value>, Invalid> {
-    let (scheduling, network) = (scheduling(spec, component)?, component.get("network").section()?);
+    let scheduling = scheduling(spec, component)?;
+    let network = component.get("network").section()?;
     for key in ["hostNetwork", "hostPorts"] {
         network.get(key).forbid("members listen on the pod network only")?;
     }
@@ -69,7 +70,8 @@ fn pod_spec(spec: &Section<'_>, component: &Section<'_>) -> Result<Map<String, V
 
 /// A component's policy takes the place of the cluster's.
 fn scheduling<'a>(spec: &Section<'a>, component: &Section<'a>) -> Result<Section<'a>, Invalid> {
-    let (shared, own) = (spec.get("schedulingPolicy"), component.get("schedulingPolicy"));
+    let shared = spec.get("schedulingPolicy");
+    let own = component.get("schedulingPolicy");
     if own.verbatim()?.is_none() {
         return shared.section();
     }

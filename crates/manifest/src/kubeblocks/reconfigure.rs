@@ -18,7 +18,8 @@ pub fn convert(entry: &Entry<'_>, spec: &mut OperationSpec) -> Result<(), Invali
     if pairs.is_empty() {
         return Err(entry.fields.get("parameters").missing());
     }
-    let (mut action, mut seen) = (Reconfigure::default(), BTreeSet::new());
+    let mut action = Reconfigure::default();
+    let mut seen = BTreeSet::new();
     for pair in pairs {
         let fields = pair.section()?;
         let name = fields.get("key").required()?;

@@ -1,4 +1,4 @@
-//! A component's volume, and what becomes of it.
+//! Converts a component's volume and its deletion policy.
 
 use quorate_api::{DeletionPolicy, Invalid, Storage};
 use serde::Deserialize;

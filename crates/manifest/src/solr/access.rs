@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::OPERATOR;
 use crate::foreign::{Field, Section};
 
-const OWN_CERTIFICATE: &str = "members get certificates from the cluster's own authority";
+const OWN_CERTIFICATE: &str = "members get certificates from the cluster's own CA";
 const NO_INGRESS: &str = "Quorate makes no Ingress or DNS name; point your own at the -rw Service";
 
 #[derive(Deserialize)]
@@ -63,7 +63,7 @@ pub fn tls(spec: &Section<'_>) -> Result<Option<Tls>, Invalid> {
         tls.get(key).drop_with_note(OWN_CERTIFICATE);
     }
     if field.is_given() {
-        field.note("becomes tls.required; clients have to trust the cluster's own authority");
+        field.note("becomes tls.required; clients have to trust the cluster's own CA");
     }
     Ok(field
         .becomes("spec.tls.required")

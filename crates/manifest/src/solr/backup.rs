@@ -17,8 +17,10 @@ pub fn convert(
     cloud: Option<&mut DatabaseCluster>,
 ) -> Result<Option<DatabaseBackup>, Invalid> {
     let spec = root.get("spec").section()?;
-    let (recurrence, name) = (spec.get("recurrence"), spec.get("repositoryName"));
-    let (location, collections) = (spec.get("location"), spec.get("collections"));
+    let recurrence = spec.get("recurrence");
+    let name = spec.get("repositoryName");
+    let location = spec.get("location");
+    let collections = spec.get("collections");
     let collections: Vec<String> = collections.read()?.unwrap_or_default();
     let recurring = recurrence.section()?;
     recurring.ignore(&["schedule", "maxSaved"]);
@@ -56,10 +58,10 @@ fn repository<'a>(name: &Field<'_>, cloud: &'a DatabaseCluster) -> Result<&'a Re
     let all = cloud.spec.solr.as_ref().map_or(&[][..], |solr| &solr.repositories);
     let found = match (name.text()?, all) {
         (None, [only]) => Some(only),
-        (wanted, _) => all.iter().find(|it| Some(&it.name) == wanted.as_ref()),
+        (wanted, _) => all.iter().find(|repository| Some(&repository.name) == wanted.as_ref()),
     };
     found.ok_or_else(|| {
-        let names: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
+        let names: Vec<_> = all.iter().map(|repository| repository.name.as_str()).collect();
         let cloud = &cloud.metadata.name;
         name.refusal(match names[..] {
             [] => format!("{cloud} has no backupRepositories; add one"),
@@ -79,7 +81,7 @@ fn locate(
     let destination = repositories::relocate(&usual.destination, location)?;
     let all = &mut cloud.spec.solr.get_or_insert_default().repositories;
     let mut known = std::iter::once(usual).chain(all.iter());
-    if let Some(same) = known.find(|it| it.destination == destination) {
+    if let Some(same) = known.find(|repository| repository.destination == destination) {
         return Ok(same.name.clone());
     }
     let name = format!("{}.{backup}", usual.name);
@@ -97,7 +99,8 @@ fn add_schedule(
 ) -> Result<(), Invalid> {
     let recurrence = spec.get("recurrence");
     let recurring = recurrence.section()?;
-    let (when, saved) = (recurring.get("schedule"), recurring.get("maxSaved"));
+    let when = recurring.get("schedule");
+    let saved = recurring.get("maxSaved");
     let (schedule, time_zone) = schedule::convert(&when)?;
     let Some(cloud) = cloud else {
         return Err(recurrence.refusal(format!(

@@ -21,7 +21,8 @@ pub fn convert(root: &Section<'_>, metadata: Metadata) -> Result<DatabaseCluster
         labels.note("carried to the cluster only, not to its pods or Services");
     }
 
-    let (options, image) = (objects.get("podOptions").section()?, spec.get("solrImage").section()?);
+    let options = objects.get("podOptions").section()?;
+    let image = spec.get("solrImage").section()?;
     let mut pod = Pod::of_solr(&options, &image, &server::variables(&spec)?)?;
     let (version, image) = server::release(&image, profile)?;
     let mut ours = ClusterSpec {

@@ -32,7 +32,8 @@ pub fn convert(
     reference: &Section<'_>,
     ours: &mut ClusterSpec,
 ) -> Result<Option<Ensemble>, Invalid> {
-    let (existing, provided) = (reference.get("connectionInfo"), reference.get("provided"));
+    let existing = reference.get("connectionInfo");
+    let provided = reference.get("provided");
     let ensemble = if existing.is_given() {
         provided.drop_with_note("connectionInfo takes its place");
         let connection_string = Some(connection_string(&existing.section()?)?);
@@ -40,13 +41,13 @@ pub fn convert(
     } else {
         own(&provided.section()?, ours)?
     };
-    Ok(Some(ensemble).filter(|it| *it != Ensemble::default()))
+    Ok(Some(ensemble).filter(|ensemble| *ensemble != Ensemble::default()))
 }
 
 fn connection_string(info: &Section<'_>) -> Result<String, Invalid> {
     info.drop_with_note(&[("acl", NO_ACL), ("readOnlyAcl", NO_ACL)]);
-    let (internal, external) =
-        (info.get("internalConnectionString"), info.get("externalConnectionString"));
+    let internal = info.get("internalConnectionString");
+    let external = info.get("externalConnectionString");
     let hosts = match (internal.text()?, external.text()?) {
         (None, Some(_)) => external,
         (Some(used), Some(other)) if used != other => {
@@ -93,7 +94,8 @@ fn own(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Ensemble, Inval
 /// The ensemble's storage. If none is given, the Solr operator uses the kind of storage that Solr
 /// has.
 fn volume(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Option<Storage>, Invalid> {
-    let (persistence, ephemeral) = (provided.get("persistence"), provided.get("ephemeral"));
+    let persistence = provided.get("persistence");
+    let ephemeral = provided.get("ephemeral");
     let fields = persistence.section()?;
     fields.get("annotations").drop_with_note(PLAIN_CLAIMS);
     let mut volume = storage::volume(&fields.get("spec"), "spec.solr.zookeeper.storage")?;
@@ -117,5 +119,5 @@ fn volume(provided: &Section<'_>, ours: &mut ClusterSpec) -> Result<Option<Stora
     if let (None, Some(class)) = (&volume.class_name, inherited) {
         persistence.note(format!("names no class, so the ensemble gets Solr's, {class:?}"));
     }
-    Ok(Some(volume).filter(|it| *it != Storage::default()))
+    Ok(Some(volume).filter(|volume| *volume != Storage::default()))
 }

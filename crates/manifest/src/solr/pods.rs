@@ -1,4 +1,4 @@
-//! What a cloud asks of its pods, and of its ensemble's.
+//! Converts the pod options of a SolrCloud and of its ensemble.
 
 use quorate_api::{Invalid, Metadata, Resources};
 use serde_json::{Map, Value, json};
@@ -43,16 +43,16 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// Converts `podOptions` and `solrImage`. `open` lists the script variables that a pod may set,
-    /// and `envVars` may set those whose value is empty.
+    /// Converts `podOptions` and `solrImage`. `allowed` lists the start script's variables that a
+    /// pod may set, with their values from the spec. `envVars` may set those whose value is empty.
     pub fn of_solr(
         options: &Section<'_>,
         image: &Section<'_>,
-        open: &[(&str, String)],
+        allowed: &[(&str, String)],
     ) -> Result<Self, Invalid> {
         options.drop_with_note(DROPPED);
         let mut built = Self::of(options, "podSecurityContext")?;
-        built.add_variables(&options.get("envVars"), open)?;
+        built.add_variables(&options.get("envVars"), allowed)?;
         built.carry("priorityClassName", &options.get("priorityClassName"))?;
         for key in ["enableServiceLinks", "shareProcessNamespace"] {
             if options.get(key).is_on()? {
@@ -101,13 +101,17 @@ impl Pod {
         Ok(built)
     }
 
-    fn add_variables(&mut self, list: &Field<'_>, open: &[(&str, String)]) -> Result<(), Invalid> {
-        for (name, value) in open.iter().filter(|(_, value)| !value.is_empty()) {
+    fn add_variables(
+        &mut self,
+        list: &Field<'_>,
+        allowed: &[(&str, String)],
+    ) -> Result<(), Invalid> {
+        for (name, value) in allowed.iter().filter(|(_, value)| !value.is_empty()) {
             append(&mut self.server, "env", json!({"name": name, "value": value}));
         }
         for variable in list.items()? {
             let name = variable.peek("name")?.required()?;
-            let why = match open.iter().find(|(open, _)| *open == name) {
+            let why = match allowed.iter().find(|(allowed, _)| *allowed == name) {
                 Some((_, value)) => (!value.is_empty()).then_some("a field of the spec sets it"),
                 None => (SCRIPT_VARIABLES.iter().any(|start| name.starts_with(start)))
                     .then_some("Quorate configures the server"),
@@ -159,7 +163,7 @@ impl Pod {
         volumes: &[String],
     ) -> Result<(), Invalid> {
         for container in containers.items()? {
-            // A template's container is merged into ours of the same name.
+            // A template's container would be merged into Quorate's container of the same name.
             let name = container.peek("name")?;
             if OUR_CONTAINERS.contains(&name.required()?.as_str()) {
                 return Err(name.refusal("is one of a member's own containers; rename it"));

@@ -25,7 +25,8 @@ pub fn convert(
 ) -> Result<Vec<Repository>, Invalid> {
     let mut repositories = Vec::new();
     for (index, item) in list.becomes("spec.solr.repositories").items()?.iter().enumerate() {
-        let (fields, ours) = (item.section()?, format!("spec.solr.repositories[{index}]"));
+        let fields = item.section()?;
+        let ours = format!("spec.solr.repositories[{index}]");
         let name = fields.get("name").becomes(format!("{ours}.name")).required()?;
         let ours = format!("{ours}.destination");
         let [s3, gcs, volume] = ["s3", "gcs", "volume"].map(|kind| fields.get(kind));
@@ -33,7 +34,8 @@ pub fn convert(
             [true, false, false] => of_s3(&s3.becomes(&ours).section()?, &ours)?,
             [false, true, false] => of_gcs(&gcs.section()?, &ours)?,
             [false, false, true] => {
-                let (fields, path) = (volume.section()?, format!("{MOUNTS}/{name}"));
+                let fields = volume.section()?;
+                let path = format!("{MOUNTS}/{name}");
                 let folder = match path_segments(&fields.get("directory"))? {
                     given if given.is_empty() => format!("cloud/{}", cloud.name),
                     given => format!("cloud{given}"),
@@ -69,7 +71,7 @@ fn of_s3(s3: &Section<'_>, ours: &str) -> Result<Destination, Invalid> {
     let file = credentials.get("credentialsFileSecret");
     if secret_name.is_some() {
         let needed = S3_KEYS[..2].iter().map(|(key, _)| credentials.get(key));
-        needed.filter(|it| !it.is_given()).try_for_each(|it| Err(it.missing()))?;
+        needed.filter(|field| !field.is_given()).try_for_each(|field| Err(field.missing()))?;
         file.drop_with_note("the keys beside it are used");
     } else {
         file.forbid(
@@ -121,15 +123,20 @@ fn secret(
     for (field, usual) in keys.iter().filter(|(field, _)| section.get(field).is_given()) {
         let reference = section.get(field).section()?;
         reference.get("optional").drop_with_note("a backup needs the Secret");
-        let (name, key) = (reference.get("name"), reference.get("key"));
+        let name = reference.get("name");
+        let key = reference.get("key");
         let written = name.becomes(format!("{ours}.secretName")).required()?;
         if *found.get_or_insert_with(|| written.clone()) != written {
-            return Err(name.refusal("a store has one Secret; put all of its keys into the same"));
+            return Err(
+                name.refusal("a store has one Secret; put all of its keys into the same one")
+            );
         }
         let written = key.required()?;
         let probe = keys.iter().map(|(_, usual)| (*usual, "other")).chain([(&*written, "this")]);
         let picked = Credentials::pick(scheme, probe);
-        if !picked.is_ok_and(|it| it.0.get(*usual).is_some_and(|value| value == "this")) {
+        if !picked
+            .is_ok_and(|credentials| credentials.0.get(*usual).is_some_and(|value| value == "this"))
+        {
             let problem = format!("Quorate would not find it; call it {usual}, in the Secret too");
             return Err(key.refusal(problem));
         }

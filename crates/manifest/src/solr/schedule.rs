@@ -9,7 +9,8 @@ use crate::foreign::Field;
 pub fn convert(field: &Field<'_>) -> Result<(String, Option<String>), Invalid> {
     let text = field.required()?;
     let mut words: Vec<_> = text.split_whitespace().collect();
-    let zone = words.first().and_then(|it| it.strip_prefix("CRON_TZ=").or(it.strip_prefix("TZ=")));
+    let zone =
+        words.first().and_then(|word| word.strip_prefix("CRON_TZ=").or(word.strip_prefix("TZ=")));
     if zone.is_some() {
         words.remove(0);
     }
@@ -34,7 +35,8 @@ pub fn convert(field: &Field<'_>) -> Result<(String, Option<String>), Invalid> {
 
 fn every(interval: &str) -> Option<String> {
     let interval: SignedDuration = interval.parse().ok()?;
-    let (minutes, hours) = (interval.as_mins(), interval.as_hours());
+    let minutes = interval.as_mins();
+    let hours = interval.as_hours();
     match minutes {
         _ if interval != SignedDuration::from_mins(minutes) => None,
         1..60 if 60 % minutes == 0 => Some(format!("*/{minutes} * * * *")),

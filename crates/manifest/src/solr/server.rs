@@ -1,4 +1,4 @@
-//! Which Solr runs, and with what settings.
+//! Converts a SolrCloud's image and server settings.
 
 use quorate_api::{EngineProfile, Invalid, Settings};
 
@@ -13,7 +13,8 @@ pub fn release(
     image: &Section<'_>,
     profile: &EngineProfile,
 ) -> Result<(Option<String>, Option<String>), Invalid> {
-    let (repository, tag) = (image.get("repository"), image.get("tag"));
+    let repository = image.get("repository");
+    let tag = image.get("tag");
     let given = tag.becomes("spec.version").text()?;
     let is_stock = |name: &str| {
         name.trim_start_matches("docker.io/").trim_start_matches("library/") == profile.image
@@ -42,7 +43,8 @@ pub fn parameters(spec: &Section<'_>, profile: &EngineProfile) -> Result<Setting
     let libraries = spec.get("additionalLibs").read::<Vec<String>>()?.map(|paths| paths.join(","));
     let level = spec.get("solrLogLevel").text()?;
     for (name, value) in [("solr.sharedLib", libraries), ("solr.log.level", level)] {
-        parameters.extend(value.filter(|it| !it.is_empty()).map(|it| (name.into(), scalar(it))));
+        parameters
+            .extend(value.filter(|text| !text.is_empty()).map(|text| (name.into(), scalar(text))));
     }
     for field in [spec.get("solrZkOpts"), spec.get("solrOpts")] {
         field.becomes("spec.parameters");

@@ -1,4 +1,4 @@
-//! Where a cloud keeps its data, and what becomes of it.
+//! Converts a SolrCloud's storage and its deletion policy.
 
 use quorate_api::{ClusterSpec, DeletionPolicy, Invalid, Storage};
 
@@ -7,7 +7,8 @@ use crate::foreign::{Field, Section};
 
 /// Sets the cluster's `storage` and `deletionPolicy`.
 pub fn convert(data: &Section<'_>, ours: &mut ClusterSpec) -> Result<(), Invalid> {
-    let (persistent, ephemeral) = (data.get("persistent"), data.get("ephemeral"));
+    let persistent = data.get("persistent");
+    let ephemeral = data.get("ephemeral");
     // The Solr operator defaults to ephemeral storage, unlike Quorate. Even "persistent: {}" asks
     // for volumes.
     if !persistent.is_given() {
@@ -24,7 +25,7 @@ pub fn convert(data: &Section<'_>, ours: &mut ClusterSpec) -> Result<(), Invalid
         ("annotations", PLAIN_CLAIMS),
     ]);
     let volume = volume(&template.get("spec"), "spec.storage")?;
-    ours.storage = Some(volume).filter(|it| *it != Storage::default());
+    ours.storage = Some(volume).filter(|volume| *volume != Storage::default());
     ours.deletion_policy =
         Some(persistent.get("reclaimPolicy").read()?.unwrap_or(DeletionPolicy::Retain));
     Ok(())

@@ -1,4 +1,4 @@
-//! How a cloud is updated and scaled.
+//! Converts a SolrCloud's update strategy and scaling options.
 
 use quorate_api::{Allowance, Invalid, Solr};
 use serde::Deserialize;
@@ -12,7 +12,7 @@ enum Method {
     Manual,
 }
 
-/// The part of our `spec.solr` that limits an update.
+/// The part of `spec.solr` that limits an update.
 pub fn convert(spec: &Section<'_>) -> Result<Solr, Invalid> {
     let scaling = spec.get("scaling").section()?;
     let budget = spec.get("availability").section()?.get("podDisruptionBudget").section()?;
@@ -31,7 +31,8 @@ pub fn convert(spec: &Section<'_>) -> Result<Solr, Invalid> {
     strategy
         .get("restartSchedule")
         .drop_with_note("run \"quorate restart\" from a CronJob instead");
-    let (method, managed) = (strategy.get("method"), strategy.get("managed"));
+    let method = strategy.get("method");
+    let managed = strategy.get("managed");
     match method.read()?.unwrap_or(Method::Managed) {
         Method::Managed => limits(&managed.section()?),
         Method::StatefulSet => {
@@ -70,7 +71,9 @@ fn allowance(
     below_one: impl Fn() -> Allowance,
 ) -> Result<Option<Allowance>, Invalid> {
     let Some(text) = field.text()? else { return Ok(None) };
-    let unreadable = |_| field.refusal(format!("{text:?} will not do; write it like 2 or 25%"));
+    let unreadable = |_| {
+        field.refusal(format!("{text:?} is not a count or a percentage; write it like 2 or 25%"))
+    };
     Ok(Some(match text.strip_suffix('%') {
         Some(share) => match share.parse::<u16>().map_err(unreadable)? {
             // Both operators round a share down, but never to none.

@@ -33,7 +33,7 @@ pub struct Members {
     progress: Progress,
 }
 
-/// Which members were compared in the end.
+/// The members that were compared, and those that were not.
 pub struct Participants {
     /// The primary is first.
     pub compared: Vec<String>,
@@ -151,7 +151,8 @@ impl Members {
     ) -> Result<Readings, Error> {
         self.send_to_all(|_, _| Request::Begin(scope.to_owned())).await;
         self.step(Some(Step::Locate), None).await;
-        let (position, patience) = (self.primary_position(), self.patience);
+        let position = self.primary_position();
+        let patience = self.patience;
         self.step(None, Some(Step::CatchUp { position, patience })).await;
         self.step(None, Some(Step::Hold)).await;
         let held = self.reached[1..].iter().filter_map(|replica| replica.round.position.clone());

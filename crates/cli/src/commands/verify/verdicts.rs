@@ -49,7 +49,8 @@ fn gap(primary: Option<&Fingerprint>, replica: Option<&Fingerprint>) -> Option<G
     if primary.definition != replica.definition {
         return Some(Gap::Definition);
     }
-    let (ours, theirs) = (primary.rows.unwrap_or_default(), replica.rows.unwrap_or_default());
+    let ours = primary.rows.unwrap_or_default();
+    let theirs = replica.rows.unwrap_or_default();
     let count = theirs.count.wrapping_sub(ours.count);
     (ours != theirs).then(|| Gap::Rows(count, theirs.checksum.wrapping_sub(ours.checksum)))
 }
@@ -125,7 +126,8 @@ mod tests {
     /// The verdict on one table after these readings of a primary and a replica.
     fn verdict(rounds: &[[Option<Fingerprint>; 2]]) -> Option<Verdict> {
         let table = Object { database: "shop".into(), name: "orders".into(), kind: "table".into() };
-        let (mut verdicts, mut doubtful) = (Verdicts::default(), None);
+        let mut verdicts = Verdicts::default();
+        let mut doubtful = None;
         for round in rounds {
             let readings = ["shop-0", "shop-1"].into_iter().zip(round).map(|(name, found)| {
                 (
@@ -150,7 +152,8 @@ mod tests {
 
     #[test]
     fn a_missed_snapshot_is_no_difference() {
-        let (first, second) = ([rows(10, 500), rows(11, 530)], [rows(20, 900), rows(21, 970)]);
+        let first = [rows(10, 500), rows(11, 530)];
+        let second = [rows(20, 900), rows(21, 970)];
         assert_eq!(verdict(&[first.clone(), second.clone()]), Some(Verdict::Undecided));
         assert_eq!(verdict(&[first, second, [rows(30, 7), rows(30, 7)]]), Some(Verdict::Equal));
     }

@@ -43,11 +43,11 @@ fn a_definition_gives_the_series_when_no_version_does() {
 fn every_sql_engine_that_we_run_has_an_addon() {
     // Otherwise its clusters would be refused as having no engine here.
     let mut sql = PROFILES.iter().filter(|profile| !profile.kind.is_self_managed());
-    assert!(sql.all(|profile| ADDONS.iter().any(|it| it.engine == profile.name)));
+    assert!(sql.all(|profile| ADDONS.iter().any(|addon| addon.engine == profile.name)));
 }
 
 #[test]
-fn deletion_never_takes_more_than_it_did() {
+fn the_converted_policy_never_deletes_more_than_the_original() {
     for (termination, retention, expected, notes) in [
         ("", "{}", "Retain", 0),
         ("DoNotTerminate", "{}", "Retain", 1),
@@ -187,7 +187,7 @@ fn a_component_that_cannot_be_honoured_is_refused_with_the_reason() {
 }
 
 #[test]
-fn a_fault_that_validation_finds_points_at_the_users_field() {
+fn an_error_that_validation_finds_points_at_the_users_field() {
     let storage = "volumeClaimTemplates[0].spec.resources.requests.storage";
     for (old, new, line, field, reason) in [
         ("8.0.35", "5.7.44", 9, "serviceVersion", "is not supported"),
@@ -202,7 +202,7 @@ fn a_fault_that_validation_finds_points_at_the_users_field() {
 }
 
 #[test]
-fn a_fault_beside_the_stored_cluster_points_at_the_users_field() {
+fn an_error_against_the_stored_cluster_points_at_the_users_field() {
     let refusal = document(&cluster("", USUAL)).refuse(Invalid::new("spec.version", "older"));
     assert_eq!(refusal.to_string(), "m.yaml:9: spec.componentSpecs[0].serviceVersion: older");
 }

@@ -15,14 +15,14 @@ fn list_of(kind: &str) -> String {
     }
 }
 
-fn act(text: &str) -> Value {
+fn action(text: &str) -> Value {
     let mut spec = spec(text);
     assert_eq!(spec.as_object_mut().unwrap().remove("cluster").unwrap(), "shop");
     spec
 }
 
 #[test]
-fn each_type_becomes_its_act_with_no_note() {
+fn each_type_becomes_its_action_with_no_note() {
     let upgrade = "upgrade: {components: [{componentName: db, serviceVersion: 8.0.40}]}";
     for (text, expected) in [
         (entry("Restart", ""), json!({"restart": {}})),
@@ -48,19 +48,19 @@ fn each_type_becomes_its_act_with_no_note() {
             json!({"start": {}, "cancel": true, "timeout": "90s"}),
         ),
     ] {
-        assert_eq!(act(&text), expected);
+        assert_eq!(action(&text), expected);
         assert_eq!(noted(&text), [""; 0]);
     }
 }
 
 #[test]
-fn both_shapes_of_reconfigures_give_the_same_act_and_no_value_removes() {
+fn both_shapes_of_reconfigures_give_the_same_action_and_no_value_removes() {
     let flat =
         "parameters: [{key: a, value: ON}, {key: b, value: '20'}, {key: c, value: ''}, {key: d}]";
     let nested = format!("configurations: [{{name: any, keys: [{{key: my.cnf, {flat}}}]}}]");
     let expected = json!({"parameters": {"a": "ON", "b": 20, "c": ""}, "remove": ["d"]});
     for shape in [flat, &nested] {
-        assert_eq!(act(&entry("Reconfiguring", shape)), json!({"reconfigure": expected}));
+        assert_eq!(action(&entry("Reconfiguring", shape)), json!({"reconfigure": expected}));
     }
 }
 
@@ -79,7 +79,7 @@ fn scaling_is_relative_and_named_pods_count_towards_it() {
             json!({"by": 0, "remove": ["shop-0"]}),
         ),
     ] {
-        assert_eq!(act(&entry("HorizontalScaling", fields))["scale"], expected);
+        assert_eq!(action(&entry("HorizontalScaling", fields))["scale"], expected);
     }
 }
 
@@ -91,7 +91,7 @@ fn a_generated_name_is_new_each_time() {
 }
 
 #[test]
-fn what_an_operation_does_otherwise_is_named() {
+fn each_difference_in_behaviour_gets_a_note() {
     let text = request("Stop", "force: true\nttlSecondsAfterSucceed: 60");
     assert_eq!(noted(&text), ["7 spec.force", "8 spec.ttlSecondsAfterSucceed"]);
     let text = entry("Switchover", "instanceName: shop-db-0");
@@ -154,7 +154,7 @@ fn an_entry_that_cannot_be_honoured_is_refused_with_the_reason() {
 }
 
 #[test]
-fn a_fault_in_the_edited_cluster_points_at_the_users_parameter() {
+fn an_error_in_the_edited_cluster_points_at_the_users_parameter() {
     let details = "reconfigures:\n- componentName: db\n  parameters:\n  - {key: a, value: b}\n  \
                    - {key: a.b, value: c}";
     let document = document(&request("Reconfiguring", details));

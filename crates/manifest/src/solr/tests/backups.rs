@@ -1,6 +1,7 @@
 use super::*;
 
-const STORE: &str = "backupRepositories: [{name: far, gcs: {bucket: shelf, baseLocation: /solr/}}]";
+const STORE: &str =
+    "backupRepositories: [{name: far, gcs: {bucket: backups, baseLocation: /solr/}}]";
 const VOLUME: &str =
     "backupRepositories: [{name: Near_1, volume: {source: {nfs: {server: a, path: /b}}}}]";
 
@@ -15,7 +16,7 @@ fn both(repositories: &str, spec: &str) -> String {
 }
 
 fn s3(fields: &str) -> String {
-    format!("backupRepositories: [{{name: a, s3: {{bucket: shelf, region: r1, {fields}}}}}]")
+    format!("backupRepositories: [{{name: a, s3: {{bucket: backups, region: r1, {fields}}}}}]")
 }
 
 #[test]
@@ -24,7 +25,7 @@ fn a_store_is_carried_with_its_secret() {
         secretAccessKeySecret: {name: aws, key: AWS_SECRET_ACCESS_KEY}";
     let fields = format!("baseLocation: x, endpoint: 'http://s3.example', credentials: {{{keys}}}");
     let destination = json!({
-        "url": "s3://shelf/x", "secretName": "aws", "endpoint": "http://s3.example", "region": "r1",
+        "url": "s3://backups/x", "secretName": "aws", "endpoint": "http://s3.example", "region": "r1",
     });
     let expected = json!({"repositories": [{"name": "a", "destination": destination}]});
     assert_eq!(spec(&s3(&fields))["solr"], expected);
@@ -85,7 +86,7 @@ fn a_single_backup_names_its_repository_and_collections() {
 #[test]
 fn another_location_becomes_another_repository() {
     for (repositories, name, url) in [
-        (STORE, "far.nightly", "gs://shelf/x"),
+        (STORE, "far.nightly", "gs://backups/x"),
         (VOLUME, "Near_1.nightly", "file:///mnt/repositories/Near_1/x"),
     ] {
         let specs = specs(&both(repositories, "location: /x"));
@@ -102,7 +103,7 @@ fn a_recurring_backup_becomes_its_clusters_schedule() {
         both(STORE, "recurrence: {schedule: CRON_TZ=Asia/Seoul 0 6 * * ?}\ncollections: [a]");
     let mut expected = spec(STORE);
     expected["backup"] = json!({
-        "destination": {"url": "gs://shelf/solr/books-scheduled"},
+        "destination": {"url": "gs://backups/solr/books-scheduled"},
         "schedule": "0 6 * * *", "timeZone": "Asia/Seoul",
         "retention": {"maxAge": "1s", "minCount": 5},
     });
@@ -110,7 +111,7 @@ fn a_recurring_backup_becomes_its_clusters_schedule() {
     assert_eq!(
         notes(&text)[3..],
         [
-            "note: m.yaml:6: spec.recurrence: becomes spec.backup of books, into gs://shelf/solr/books-scheduled",
+            "note: m.yaml:6: spec.recurrence: becomes spec.backup of books, into gs://backups/solr/books-scheduled",
             "note: m.yaml:7: spec.collections: not carried: a schedule backs up every collection",
         ]
     );

@@ -60,7 +60,7 @@ zookeeperRef:
 }
 
 #[test]
-fn deletion_takes_no_index_that_it_did_not() {
+fn the_converted_policy_never_deletes_an_index_that_was_kept() {
     for (data, ensemble, storage, policy) in [
         ("{persistent: {}}", "{}", json!(null), "Retain"),
         ("{persistent: {}, ephemeral: {}}", "{ephemeral: {}}", json!(null), "Retain"),
@@ -73,7 +73,7 @@ fn deletion_takes_no_index_that_it_did_not() {
 }
 
 #[test]
-fn an_ensemble_that_was_kept_by_default_is_not_deleted_in_silence() {
+fn an_ensemble_that_was_kept_by_default_is_not_deleted_without_a_note() {
     let text = cloud("dataStorage: {persistent: {reclaimPolicy: Delete}}");
     assert_eq!(noted(&text), ["zookeeperRef.provided.persistence.reclaimPolicy"]);
 }
@@ -189,7 +189,7 @@ sidecarContainers: [{name: tail, volumeMounts: [{name: words, mountPath: /w}]}]"
     assert_eq!(
         noted(&cloud(&lines)),
         ["envVars[1]", "sidecarContainers[0]"]
-            .map(|it| format!("customSolrKubeOptions.podOptions.{it}"))
+            .map(|field| format!("customSolrKubeOptions.podOptions.{field}"))
     );
 }
 
