@@ -331,7 +331,7 @@ fn solrs_fields_read_the_same_however_they_were_typed() {
 fn a_bad_field_of_solrs_is_refused_with_the_line_field_and_fix() {
     for (solr, field, fix) in [
         ("maxMembersUnavailable: 0", "maxMembersUnavailable", "use a number from 1"),
-        ("maxMembersUnavailable: 0.25", "maxMembersUnavailable", "a share from 1% to 100%"),
+        ("maxMembersUnavailable: 0.25", "maxMembersUnavailable", "a percentage from 1% to 100%"),
         ("maxMembersUnavailable: [2]", "maxMembersUnavailable", "is a list"),
         ("maxPodsUnavailable: 2", "maxPodsUnavailable", "\"maxMembersUnavailable\"?"),
         ("zookeeper: zk:2181", "zookeeper", "must be a mapping"),
