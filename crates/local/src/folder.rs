@@ -45,7 +45,7 @@ pub enum FolderError {
     /// A system call failed.
     #[error("cannot {step} {}: {cause}", path.display())]
     System {
-        /// What was tried.
+        /// The step that failed.
         step: &'static str,
         /// The path that the step was tried on.
         path: PathBuf,

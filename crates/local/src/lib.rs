@@ -19,6 +19,7 @@ mod monitoring;
 mod platform;
 mod ports;
 mod process;
+mod running;
 mod secrets;
 mod store;
 mod supervisor;

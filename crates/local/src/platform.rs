@@ -1,6 +1,5 @@
 //! The platform, as processes, folders and forwarded ports.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -23,6 +22,7 @@ use crate::layout::remove_folder;
 use crate::lock::Lock;
 use crate::ports::{self, Ports, Purpose};
 use crate::process::Agent;
+use crate::running::Running;
 use crate::secrets::Secrets;
 use crate::supervisor::{AgentConfig, Supervisor};
 use crate::watchers::Watchers;
@@ -52,23 +52,6 @@ pub struct LocalPlatform {
     running: Mutex<Running>,
     watchers: Watchers,
     _locks: [Lock; 2],
-}
-
-#[derive(Default)]
-struct Running {
-    stopped: bool,
-    forwarders: BTreeMap<String, Forwarder>,
-    supervisors: BTreeMap<String, BTreeMap<Ordinal, Arc<Supervisor>>>,
-}
-
-impl Running {
-    fn unless_stopped(&mut self) -> Result<&mut Self, PlatformError> {
-        if self.stopped { Err(failed("quorate is stopping")) } else { Ok(self) }
-    }
-
-    fn supervisor(&self, cluster: &str, member: Ordinal) -> Option<Arc<Supervisor>> {
-        self.supervisors.get(cluster)?.get(&member).cloned()
-    }
 }
 
 /// Whether an agent has to be replaced to go from one spec to the other.
@@ -192,26 +175,6 @@ impl LocalPlatform {
     pub(crate) async fn port(&self, cluster: &str, purpose: Purpose) -> Result<u16, PlatformError> {
         self.ports.ensure(cluster, purpose).await.map_err(failed)
     }
-
-    /// Keeps a member's agent running. Also returns whether it is the cluster's first agent.
-    fn supervise(&self, config: AgentConfig) -> Result<(Arc<Supervisor>, bool), PlatformError> {
-        let cluster = config.launch.cluster.clone();
-        let mut running = locked(&self.running);
-        let members = running.unless_stopped()?.supervisors.entry(cluster.clone()).or_default();
-        // A `remove_member` that was cancelled half way leaves an ended supervisor behind.
-        members.retain(|_, supervisor| !supervisor.has_ended());
-        let is_first = members.is_empty();
-        let supervisor = match members.entry(config.launch.member) {
-            Entry::Occupied(known) => {
-                known.get().update(config);
-                known.into_mut()
-            }
-            Entry::Vacant(new) => {
-                new.insert(Supervisor::spawn(config, None, self.watchers.notifier(&cluster)))
-            }
-        };
-        Ok((supervisor.clone(), is_first))
-    }
 }
 
 #[async_trait]
@@ -314,7 +277,9 @@ impl Platform for LocalPlatform {
         };
         let secrets = Secrets::default();
         secrets.update(self.agent_secret(cluster).await?);
-        let (supervisor, is_first) = self.supervise(self.config(launch, secrets))?;
+        let config = self.config(launch, secrets);
+        let (supervisor, is_first) =
+            locked(&self.running).supervise(config, self.watchers.notifier(name))?;
         // The keyring may have changed meanwhile, or while no operator ran.
         self.refresh_secrets(cluster, member).await?;
         if let Some(message) = programs.notice().filter(|_| is_first) {

@@ -42,13 +42,13 @@ pub enum InstallError {
         dir: PathBuf,
         /// The engine and the series.
         wanted: String,
-        /// What is there instead.
+        /// Why the folder's programs are unsuitable.
         problem: String,
     },
     /// The engine is missing, and only the user can install it.
     #[error("{problem}, and Quorate cannot install it. On Debian 12, run: {command}")]
     Missing {
-        /// What is missing.
+        /// The server or the helper program that is missing.
         problem: String,
         /// The command that installs it.
         command: &'static str,
@@ -135,7 +135,8 @@ pub async fn install(
     locate(Wanted::new(profile, version)?, profile.server, bin_dir).await
 }
 
-/// The engine's client. Any version of the series will do, and `bin_dir` need not have one.
+/// Finds the engine's client. Any version of the series is accepted, and `bin_dir` need not hold
+/// one.
 pub async fn client(
     profile: &'static EngineProfile,
     version: &str,

@@ -43,7 +43,7 @@ fn follow(database: &Database, sender: &UnboundedSender<WatchEvent>) {
 /// What has been sent to one watcher.
 #[derive(Default)]
 struct Seen {
-    /// SQLite's counter of commits by other connections, at the last look.
+    /// SQLite's counter of commits by other connections, at the last check.
     data_version: Option<i64>,
     by_kind: BTreeMap<&'static str, Versions>,
 }

@@ -62,7 +62,7 @@ fn secret(key: Key, entry: &str, value: &str) -> Secret {
     Secret { metadata: Metadata::named(key), data: [(entry.to_owned(), value.into())].into() }
 }
 
-/// Applies a cluster, and gives it back as stored.
+/// Applies a cluster, and returns it as stored.
 async fn applied(folder: &Folder, cluster: DatabaseCluster) -> DatabaseCluster {
     let key = cluster.metadata.key();
     folder.store().apply(&Resource::Cluster(cluster)).await.unwrap();
