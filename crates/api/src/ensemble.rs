@@ -35,7 +35,7 @@ impl DatabaseCluster {
     /// The ensemble to create for this cluster. `None` if its engine needs none, or if the spec
     /// names an external one.
     pub fn own_ensemble(&self, profile: &EngineProfile) -> Option<Self> {
-        let Kind::Shards { ensemble: engine } = profile.kind else { return None };
+        let Kind::Shards { ensemble: engine, .. } = profile.kind else { return None };
         let asked = self.spec.solr.clone().and_then(|solr| solr.zookeeper).unwrap_or_default();
         let Ensemble { members, image, storage, resources, pod_template, .. } = asked;
         let class = || self.spec.storage.as_ref()?.class_name.clone();

@@ -51,7 +51,7 @@ pub use operation::{
     DatabaseOperation, Empty, ExpandVolume, OfMember, OperationPhase, OperationSpec,
     OperationStatus, Patch, Reconfigure, Recover, Resolve, Scale, Switchover, Upgrade,
 };
-pub use profile::{EngineProfile, Kind, LogTraits, MavenPackage, Package, SqlRules};
+pub use profile::{EngineProfile, Kind, LogTraits, MavenPackage, Package, ShardAdvice, SqlRules};
 pub use quantity::Quantity;
 pub use record::{
     Accepted, Cause, Change, CopyOrder, DesiredState, MemberRecord, Quorum, Record, Stage, Stamp,

@@ -57,7 +57,21 @@ pub enum Kind {
     Shards {
         /// The engine of the ensemble that keeps the cluster's state.
         ensemble: &'static str,
+        /// What the status tells a user to do about a shard that cannot recover by itself.
+        advice: &'static ShardAdvice,
     },
+}
+
+/// The engine's own ways to bring a shard back at the cost of writes. Each is an instruction that
+/// ends a sentence, with no capital letter and no full stop.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct ShardAdvice {
+    /// How to make a replica the leader although it lacks acknowledged writes.
+    pub force_leader: &'static str,
+    /// How to force a leader when the replica with the newest writes has lost its disk.
+    pub force_leader_after_disk_loss: &'static str,
+    /// How to fill a shard again when every replica has lost its disk and there is no backup.
+    pub refill_shard: &'static str,
 }
 
 impl Kind {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use quorate_api::{BackupStatus, Destination, History, Ordinal, Phase};
 use quorate_protocol::{BackupProgress, Observation, TaskError};
 
-use crate::facts::Facts;
-use crate::{View, fleet};
+use crate::shared::facts::Facts;
+use crate::{View, self_managed};
 
 /// A failover, or a store that restarts, may cost one each.
 const ATTEMPTS: u32 = 3;
@@ -19,24 +19,25 @@ const SILENCE: Duration = Duration::from_secs(20);
 /// cluster takes no writes, or its members are being changed.
 pub fn backup_source(view: &View, phase: Phase) -> Option<(Ordinal, History)> {
     if view.goal.kind.is_self_managed() {
-        let source = fleet::backup_source(&fleet::Scene::of(&Facts::of(view)?)?, phase);
+        let source =
+            self_managed::backup_source(&self_managed::Context::of(&Facts::of(view)?)?, phase);
         return source.map(|member| (member, History::default()));
     }
-    let facts = Facts::of(view).filter(|facts| facts.is_at_rest() && facts.is_serving())?;
+    let facts = Facts::of(view).filter(|facts| facts.is_steady() && facts.is_serving())?;
     // A cluster that stays Degraded needs its backups all the more.
     let primary =
         facts.record.primary().filter(|_| matches!(phase, Phase::Ready | Phase::Degraded))?;
     let is_fit = |member: &Ordinal| {
         facts.is_receiving(*member)
-            && facts.seated(*member).is_some_and(|seen| seen.ready)
-            && !facts.differs(*member)
-            && !facts.is_taken(*member)
+            && facts.observation(*member).is_some_and(|seen| seen.ready)
+            && !facts.may_differ(*member)
+            && !facts.is_disrupted(*member)
             && view.goal.may_lead(*member)
     };
     // The last in line, so that the successor stays free to take over.
     let replicas = facts.replicas().map(|(member, _)| member).filter(is_fit);
     let writes = facts.position(primary)?.applied.writes();
-    Some((replicas.max_by_key(|member| facts.precedence(*member)).unwrap_or(primary), writes))
+    Some((replicas.max_by_key(|member| facts.succession_rank(*member)).unwrap_or(primary), writes))
 }
 
 /// Whether servers that write backups by themselves can use a repository.

@@ -3,7 +3,7 @@
 
 use quorate_api::{DatabaseCluster, DatabaseState, EngineProfile, LogicalDatabase};
 
-use crate::events::{EventDraft, normal, warning};
+use crate::shared::events::{EventDraft, normal, warning};
 
 /// One that has made its claim comes first, and then the oldest.
 fn rank(it: &LogicalDatabase) -> impl Ord {

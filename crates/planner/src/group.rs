@@ -8,19 +8,22 @@
 //!
 //! Switchovers, rollouts, trials and stops are those of a primary and its replicas.
 
-mod founding;
+mod bootstrap;
 mod members;
-mod words;
+mod report;
 mod writer;
 
 use quorate_api::{Ordinal, Record, Stage};
 use quorate_protocol::{GroupState, Membership};
 
 pub(crate) use self::members::discard;
-pub use self::words::size_warning;
-pub(crate) use self::words::{events, schema_change, superseded, trouble, unheard_writer};
-use crate::facts::Facts;
-use crate::{Wait, failover, origin, rebuild, requests, rollout, switchover, trial};
+pub use self::report::size_warning;
+pub(crate) use self::report::{events, schema_change, superseded, trouble, unheard_writer};
+use crate::shared::facts::Facts;
+use crate::{
+    Wait, primary::failover, primary::origin, primary::rebuild, primary::rollout,
+    primary::switchover, shared::canary, shared::requests,
+};
 
 pub(crate) fn decide(facts: &Facts) -> Result<Option<Record>, Wait> {
     let cause = match facts.record.stage {
@@ -33,7 +36,7 @@ pub(crate) fn decide(facts: &Facts) -> Result<Option<Record>, Wait> {
     }
     let step = match facts.record.voters().any(|(member, _)| facts.is_inside(member)) {
         true => writer::choose(facts, cause),
-        false => founding::advance(facts, cause),
+        false => bootstrap::advance(facts, cause),
     };
     step.or_else(|wait| members::review(facts).ok_or(wait)).map(Some)
 }
@@ -47,7 +50,7 @@ fn lead(facts: &Facts) -> Option<Record> {
         .or_else(|| members::review(facts))
         .or_else(|| members::adjust_quorum(facts))
         .or_else(|| requests::accept(facts))
-        .or_else(|| trial::advance(facts))
+        .or_else(|| canary::advance(facts))
         .or_else(|| rollout::advance_turn(facts))
         .or_else(|| facts.changing_schema().is_empty().then(|| take_away(facts))?)
 }
@@ -63,11 +66,11 @@ impl<'a> Facts<'a> {
     /// What the member says of this era.
     fn membership(&self, member: Ordinal) -> Option<&'a Membership> {
         let era = |record: &Record| record.group.as_ref().map(|group| group.generation);
-        let seen = self.seated(member)?;
+        let seen = self.observation(member)?;
         seen.membership.as_ref().filter(|_| seen.record.as_ref().and_then(era) == era(self.record))
     }
 
-    pub(crate) fn standing(&self, member: Ordinal) -> Option<GroupState> {
+    pub(crate) fn group_state(&self, member: Ordinal) -> Option<GroupState> {
         self.membership(member).map(|it| it.state)
     }
 

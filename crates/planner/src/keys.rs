@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::{DatabaseCluster, EventType, Kind, Ordinal, Password};
 use quorate_protocol::{CredentialStatus, Expiry, Identity, Keyring, Login, Pending};
 
-use crate::wait::names;
+use crate::shared::wait::names;
 use crate::{EventDraft, View};
 
 /// How long a certificate from the cluster's own authority lasts.

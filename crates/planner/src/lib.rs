@@ -13,53 +13,42 @@
 //! A plan is at most one new record. The operator may die before or after storing it, and the next
 //! plan goes on from whichever is stored.
 
-mod agents;
 mod backups;
-mod choice;
 pub mod databases;
-mod divergence;
-mod events;
-mod facts;
-mod failover;
-mod fleet;
-mod forecast;
 mod group;
 pub mod keys;
 mod obstacle;
-mod origin;
 mod outcome;
-mod platform_actions;
-mod progress;
-mod quarantine;
-mod rebuild;
-mod report;
-mod requests;
-mod roles;
-mod rollout;
-mod seats;
-mod stopping;
-mod switchover;
-mod trial;
-mod view;
-mod voters;
-mod wait;
+mod primary;
+mod replicated;
+mod self_managed;
+mod shared;
 
 use quorate_api::{Record, Stage};
 
 pub use crate::backups::{
     BackupAttempt, RepositoryAccess, backup_attempt, backup_source, repository_access,
 };
-pub use crate::events::{EventDraft, events};
-use crate::facts::Facts;
-pub use crate::forecast::forecast;
 pub use crate::group::size_warning;
 pub use crate::obstacle::Obstacle;
 pub use crate::outcome::{Precondition, outcome};
-pub use crate::platform_actions::{PlatformActions, SavedTransfer, members, platform_actions};
-pub use crate::report::{ClusterReport, ConditionState, MemberReport, report};
-pub use crate::roles::{Routes, role, routes};
-pub use crate::view::{Goal, MemberResources, Request, RequestedAction, SelfManagedGoal, View};
-pub use crate::wait::Wait;
+pub use crate::primary::forecast::forecast;
+pub use crate::primary::report::{ClusterReport, ConditionState, MemberReport, report};
+pub use crate::primary::roles::{Routes, role, routes};
+pub use crate::shared::events::{EventDraft, events};
+use crate::shared::facts::Facts;
+pub use crate::shared::platform_actions::{
+    PlatformActions, SavedTransfer, members, platform_actions,
+};
+pub use crate::shared::view::{
+    Goal, MemberResources, Request, RequestedAction, SelfManagedGoal, View,
+};
+pub use crate::shared::wait::Wait;
+use crate::{
+    primary::failover, primary::origin, primary::rebuild, primary::rollout, primary::stopping,
+    primary::switchover, replicated::choice, replicated::members, replicated::quarantine,
+    replicated::voters, shared::canary, shared::requests,
+};
 
 /// What to do next.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -90,7 +79,7 @@ fn decide(view: &View) -> Result<Option<Record>, Wait> {
         return Err(Wait::NewerFormat(format));
     }
     if view.goal.kind.is_self_managed() {
-        return fleet::decide(view);
+        return self_managed::decide(view);
     }
     if let Some(recovered) = origin::recover(view) {
         return Ok(Some(recovered));
@@ -104,7 +93,7 @@ fn decide(view: &View) -> Result<Option<Record>, Wait> {
     if view.goal.stopped {
         return Ok(None);
     }
-    if let Some(next) = trial::skip(&facts).or_else(|| trial::withdraw(&facts)) {
+    if let Some(next) = canary::skip(&facts).or_else(|| canary::withdraw(&facts)) {
         return Ok(Some(next));
     }
     if facts.record.group.is_some() {
@@ -127,17 +116,17 @@ fn lead(facts: &Facts) -> Option<Record> {
         .or_else(|| failover::serve(facts))
         .or_else(|| switchover::advance(facts))
         .or_else(|| rebuild::advance(facts))
-        .or_else(|| seats::review(facts))
+        .or_else(|| members::review(facts))
         .or_else(|| voters::go_on_alone(facts))
         .or_else(|| voters::finish_change(facts))
         .or_else(|| quarantine::end_cover(facts))
         .or_else(|| requests::accept(facts))
         .or_else(|| quarantine::begin(facts))
-        .or_else(|| trial::advance(facts))
+        .or_else(|| canary::advance(facts))
         .or_else(|| rollout::advance_turn(facts))
         .or_else(|| switchover::begin(facts))
         .or_else(|| voters::begin_change(facts))
         .or_else(|| rollout::begin_turn(facts))
         .or_else(|| quarantine::cover_harmless(facts))
-        .or_else(|| seats::forget_old_reigns(facts))
+        .or_else(|| members::forget_old_reigns(facts))
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use quorate_api::{OperationPhase, OperationStatus, Ordinal, Stage, Step, Vote};
 
-use crate::facts::Facts;
-use crate::origin::{self, Unrecoverable};
-use crate::{ClusterReport, RequestedAction, View, fleet, keys, report, switchover};
+use crate::primary::origin::{self, Unrecoverable};
+use crate::shared::facts::Facts;
+use crate::{
+    ClusterReport, RequestedAction, View, keys, primary::report, primary::switchover, self_managed,
+};
 
 /// How long success waits for the other members to follow the new primary.
 const SETTLE_LIMIT: Duration = Duration::from_secs(10);
@@ -40,16 +42,16 @@ pub fn outcome(
 ) -> Option<OperationStatus> {
     let request = view.request?;
     if let (RequestedAction::Recover(from), Some(facts)) = (request.action, Facts::of(view))
-        && let Some(scene) = fleet::Scene::of(&facts)
+        && let Some(context) = self_managed::Context::of(&facts)
     {
-        let (phase, message) = fleet::recovery(cluster, &scene, from, report);
+        let (phase, message) = self_managed::recovery(cluster, &context, from, report);
         return Some(status(
             phase,
             if phase == OperationPhase::Succeeded { STEPS } else { 0 },
             message,
         ));
     }
-    Some(match (view.accepted().zip(Facts::of(view)), request.action) {
+    Some(match (view.accepted_member().zip(Facts::of(view)), request.action) {
         (Some((member, facts)), RequestedAction::Switchover(_) | RequestedAction::Recover(_)) => {
             begun(cluster, &facts, member, report)
         }
@@ -94,7 +96,7 @@ fn unswitched(
 ) -> OperationStatus {
     // A member that is away for its turn will be back.
     let settled = |facts: &Facts| {
-        facts.is_at_rest() && facts.is_serving() && facts.record.rollout.update.is_none()
+        facts.is_steady() && facts.is_serving() && facts.record.rollout.update.is_none()
     };
     let Some(facts) = Facts::of(view).filter(settled) else { return pending(report) };
     let message = match to {
@@ -164,8 +166,9 @@ fn begun(cluster: &str, facts: &Facts, member: Ordinal, report: &ClusterReport) 
 /// Whether every voter that answers follows the new primary, or has had its time to.
 fn has_settled(facts: &Facts) -> bool {
     let mut voters = facts.replicas().filter(|(_, seat)| seat.vote == Vote::Counted);
-    let settled =
-        |member| facts.seated(member).is_none_or(|seen| seen.ready && facts.is_receiving(member));
+    let settled = |member| {
+        facts.observation(member).is_none_or(|seen| seen.ready && facts.is_receiving(member))
+    };
     facts.view.stage_age > SETTLE_LIMIT
         || voters.all(|(member, seat)| !facts.may_acknowledge(member, seat) || settled(member))
 }

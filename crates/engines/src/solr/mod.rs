@@ -43,7 +43,16 @@ use crate::{
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
     name: "solr",
     title: "Solr",
-    kind: Kind::Shards { ensemble: zookeeper::PROFILE.name },
+    kind: Kind::Shards {
+        ensemble: zookeeper::PROFILE.name,
+        advice: &quorate_api::ShardAdvice {
+            force_leader: "send Solr FORCELEADER",
+            force_leader_after_disk_loss: "send Solr DELETEREPLICA for the lost replica, and then \
+                FORCELEADER",
+            refill_shard: "index the shard's documents again: the collection's other shards keep \
+                theirs",
+        },
+    },
     topologies: &["cloud"],
     series: &["9.10"],
     max_members: 100,

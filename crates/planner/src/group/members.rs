@@ -7,13 +7,13 @@ use quorate_api::{
 };
 use quorate_protocol::{GroupState, Server};
 
-use crate::facts::Facts;
-use crate::{origin, rebuild, rollout, voters};
+use crate::shared::facts::Facts;
+use crate::{primary::origin, primary::rebuild, primary::rollout, replicated::voters};
 
 /// Seats new members and new disks, lets the next one join, and gives a vote to those that have.
 pub(super) fn review(facts: &Facts) -> Option<Record> {
     let goal = &facts.view.goal.members;
-    let mut next = facts.revise();
+    let mut next = facts.next_revision();
     next.members.retain(|member, seat| seat.vote != Vote::None || goal.contains(member));
     for seen in facts.view.observations.values() {
         match next.members.get_mut(&seen.member) {
@@ -50,10 +50,10 @@ fn is_discarded(facts: &Facts, member: Ordinal) -> bool {
 fn next_joiner(facts: &Facts) -> Option<Ordinal> {
     let with = |duty: DesiredState| {
         let seats = facts.record.members.iter().filter(move |(_, seat)| seat.desired_state == duty);
-        seats.filter_map(|(member, seat)| Some((*member, seat, facts.seated(*member)?)))
+        seats.filter_map(|(member, seat)| Some((*member, seat, facts.observation(*member)?)))
     };
     let is_busy = with(DesiredState::Follow).any(|(member, _, seen)| {
-        let standing = facts.standing(member);
+        let standing = facts.group_state(member);
         // What it said before it heard of its turn is no word on how the turn went.
         let stored = seen.record.as_ref().and_then(|record| record.members.get(&member));
         let has_heard = stored.is_some_and(|seat| seat.desired_state == DesiredState::Follow);
@@ -84,7 +84,7 @@ pub(super) fn expel(facts: &Facts, next: &mut Record) {
 
 fn synced_without(facts: &Facts, leaver: Option<Ordinal>) -> usize {
     let others = facts.acknowledgers().map(|(member, _)| member).filter(|it| Some(*it) != leaver);
-    others.filter(|it| facts.is_receiving(*it) && !facts.is_taken(*it)).count()
+    others.filter(|it| facts.is_receiving(*it) && !facts.is_disrupted(*it)).count()
 }
 
 /// Members that leave gracefully shrink the majority that the servers ask for, down to one. So the
@@ -93,8 +93,9 @@ pub(super) fn adjust_quorum(facts: &Facts) -> Option<Record> {
     let (goal, acks) = (facts.view.goal, facts.record.quorum.acks);
     let (full, is_required) =
         (facts.record.voters().count() / 2, goal.durability == Durability::Required);
-    let is_starved = facts.is_starved() && facts.current(facts.record.primary()?).is_some();
-    let mut next = facts.revise();
+    let is_starved =
+        facts.is_starved() && facts.current_observation(facts.record.primary()?).is_some();
+    let mut next = facts.next_revision();
     next.quorum.acks = match () {
         () if is_starved && !is_required => 0,
         () if is_required || synced_without(facts, None) >= full => full,
@@ -111,12 +112,12 @@ pub(super) fn remove_voter(facts: &Facts) -> Option<Record> {
             && !seats.contains_key(member)
             && !view.goal.members.contains(member)
     });
-    if is_leaving || !facts.is_at_rest() {
+    if is_leaving || !facts.is_steady() {
         return None;
     }
     let leaver = voters::leaver(facts)?;
     let acks = ((facts.record.voters().count() - 1) / 2).min(facts.record.quorum.acks);
-    let mut next = facts.revise();
+    let mut next = facts.next_revision();
     next.members.remove(&leaver);
     next.quorum.acks = acks;
     (synced_without(facts, Some(leaver)) >= acks).then_some(next)
@@ -125,7 +126,7 @@ pub(super) fn remove_voter(facts: &Facts) -> Option<Record> {
 /// Gives up the volume of a member that is to be rebuilt. The writer has all that it has.
 pub(crate) fn discard(facts: &Facts, member: Ordinal) -> Option<Record> {
     let has_turn = facts.record.rollout.action_of(member) == Some(&UpdateAction::Rebuild);
-    let is_sound = facts.is_at_rest() && facts.is_inside(facts.record.primary()?);
+    let is_sound = facts.is_steady() && facts.is_inside(facts.record.primary()?);
     if !is_sound || is_discarded(facts, member) || !(has_turn || rollout::is_idle(facts, member)) {
         return None;
     }

@@ -7,8 +7,8 @@ use quorate_api::{Cause, History, Ordinal, Record, Stage, Term, Vote};
 use quorate_protocol::{GroupState, Position, Server};
 
 use super::members;
-use crate::facts::{Facts, cannot_start};
-use crate::{Wait, failover};
+use crate::shared::facts::{Facts, cannot_start};
+use crate::{Wait, primary::failover};
 
 /// How long the one whose turn it is may take to confirm, before the next in line is taken.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const PATIENCE_AFTER_STOP: Duration = Duration::from_secs(30);
 pub(super) fn replace(facts: &Facts) -> Option<Record> {
     let reign = facts.record.term()?;
     let is_dropped = || facts.replicas().any(|(member, _)| has_dropped(facts, member, reign));
-    let runs = facts.seated(reign.member).is_some_and(|seen| seen.server == Server::Running);
+    let runs = facts.observation(reign.member).is_some_and(|seen| seen.server == Server::Running);
     let cause = match failover::suspect(facts) {
         Some(Cause::Stopped) if runs && !facts.is_inside(reign.member) => Cause::Silent,
         cause => cause.or_else(|| is_dropped().then_some(Cause::Silent))?,
@@ -47,9 +47,9 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
         _ => None,
     };
     let is_able =
-        |member| matches!(facts.standing(member), Some(GroupState::Synced | GroupState::Donor));
+        |member| matches!(facts.group_state(member), Some(GroupState::Synced | GroupState::Donor));
     let is_coming = |member: &Ordinal| {
-        !is_able(*member) && facts.seated(*member).is_some_and(|seen| !cannot_start(seen))
+        !is_able(*member) && facts.observation(*member).is_some_and(|seen| !cannot_start(seen))
     };
     if let Some(member) = favourite.filter(|_| cause == Cause::Restart).filter(is_coming)
         && facts.view.stage_age < PATIENCE_AFTER_STOP
@@ -59,8 +59,13 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
     let voters = facts.record.voters().map(|(member, _)| member);
     let mut line: Vec<_> = voters.filter(|member| is_able(*member)).collect();
     line.sort_by_key(|&member| {
-        let is_due_to_go = !facts.view.goal.may_lead(member) || facts.is_taken(member);
-        (is_due_to_go, Some(member) != favourite, Some(member) == last, facts.precedence(member))
+        let is_due_to_go = !facts.view.goal.may_lead(member) || facts.is_disrupted(member);
+        (
+            is_due_to_go,
+            Some(member) != favourite,
+            Some(member) == last,
+            facts.succession_rank(member),
+        )
     });
     let first = *line.first().ok_or(Wait::ForReunion)?;
     if facts.view.stage_age < PATIENCE {
@@ -92,7 +97,7 @@ fn crown(
     position: &Position,
     last_writes: &History,
 ) -> Option<Record> {
-    let mut next = facts.revise();
+    let mut next = facts.next_revision();
     let seat = next.members.get_mut(&member)?;
     seat.vote = Vote::Counted;
     next.terms.push(Term {

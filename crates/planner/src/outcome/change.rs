@@ -3,10 +3,11 @@
 use quorate_api::{ErrantPolicy, OperationPhase, OperationStatus, Ordinal, Phase, Rollout};
 
 use super::Precondition;
-use crate::facts::Facts;
-use crate::wait::names;
+use crate::shared::facts::Facts;
+use crate::shared::wait::names;
 use crate::{
-    ClusterReport, Request, RequestedAction, View, progress, quarantine, report, requests,
+    ClusterReport, Request, RequestedAction, View, primary::progress, primary::report,
+    replicated::quarantine, shared::requests,
 };
 
 use OperationPhase::{Cancelled, Failed, Pending, Running, Succeeded};
@@ -21,7 +22,7 @@ pub(super) fn outcome(
     precondition: &Precondition,
 ) -> OperationStatus {
     let facts = Facts::of(view);
-    let is_taken_up = view.accepted().is_some()
+    let is_taken_up = view.accepted_member().is_some()
         || !matches!(
             request.action,
             RequestedAction::Restart
@@ -91,7 +92,7 @@ fn finished(cluster: &str, facts: &Facts) -> usize {
     let (goal, left) = (facts.view.goal, progress::left(facts));
     let done = goal.members.iter().filter(|member| {
         !left.contains(member)
-            && facts.tuning(**member).is_some()
+            && facts.settings_state(**member).is_some()
             && !progress::awaits_restart(facts, **member)
             && facts.record.rollout.settings == goal.settings
             && report::trouble(cluster, facts, **member).is_none()
@@ -143,7 +144,7 @@ fn unresolvable(
     policy: ErrantPolicy,
 ) -> Option<String> {
     let name = member.name(cluster);
-    let is_taken_up = facts.view.accepted().is_some();
+    let is_taken_up = facts.view.accepted_member().is_some();
     match facts.errant(member) {
         None if is_taken_up => None,
         None => Some(format!("{name} is not quarantined. Nothing was changed.")),
@@ -174,10 +175,10 @@ fn rebuilt(
 ) -> Verdict {
     let leaves = !facts.view.goal.members.contains(&member) && facts.errant(member).is_none();
     let is_well = report.available
-        && !facts.is_taken(member)
+        && !facts.is_disrupted(member)
         && (leaves || report::trouble(cluster, facts, member).is_none());
     match is_well && (*precondition == Precondition::Done || !report.settled) {
-        true if facts.differs(member) => {
+        true if facts.may_differ(member) => {
             let name = member.name(cluster);
             (
                 Succeeded,
@@ -242,16 +243,18 @@ fn reached(
 fn has_rolled_back(facts: &Facts) -> bool {
     facts.record.rollout.canary.as_ref().is_none_or(|trial| {
         let member = trial.member;
-        let is_busy = facts.is_taken(member) || progress::awaits_restart(facts, member);
-        !is_busy && (facts.tuning(member).is_some() || facts.seated(member).is_none())
+        let is_busy = facts.is_disrupted(member) || progress::awaits_restart(facts, member);
+        !is_busy && (facts.settings_state(member).is_some() || facts.observation(member).is_none())
     })
 }
 
 fn other_version<'a>(facts: &Facts<'a>) -> Option<(Ordinal, &'a str)> {
     let wanted = &facts.view.goal.version;
     facts.view.goal.members.iter().find_map(|member| {
-        let runs =
-            facts.seated(*member).and_then(|seen| seen.version.as_deref()).unwrap_or("nothing");
+        let runs = facts
+            .observation(*member)
+            .and_then(|seen| seen.version.as_deref())
+            .unwrap_or("nothing");
         let rest = runs.strip_prefix(wanted.as_str());
         rest.is_none_or(|rest| !rest.is_empty() && !rest.starts_with('.'))
             .then_some((*member, runs))

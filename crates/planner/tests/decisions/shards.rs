@@ -1,14 +1,20 @@
 //! What the status says of a shard whose running replicas lack acknowledged writes.
 
-use quorate_api::{Kind, Ordinal, SelfManaged, ShardId};
+use quorate_api::{Kind, Ordinal, SelfManaged, ShardAdvice, ShardId};
 use quorate_protocol::{Replica, ReplicaRole, ReplicaState, SelfManagedStatus, Shard, Topology};
 
 use crate::scene::Scene;
 
+const ADVICE: ShardAdvice = ShardAdvice {
+    force_leader: "force a leader",
+    force_leader_after_disk_loss: "delete the lost replica, and force a leader",
+    refill_shard: "write the data again",
+};
+
 /// The status message while shop-0, which alone has the newest writes, does not answer.
 fn message(role_of_lost_replica: ReplicaRole, live_members: &[u16]) -> String {
     let mut scene = Scene::three();
-    scene.goal.kind = Kind::Shards { ensemble: "" };
+    scene.goal.kind = Kind::Shards { ensemble: "", advice: &ADVICE };
     let state = SelfManaged { coordinator: Some(Ordinal(1)), ..SelfManaged::default() };
     scene.record.as_mut().expect("it has a record").self_managed = Some(state.into());
     scene.deliver(&[0, 1, 2]);
@@ -37,12 +43,12 @@ fn message(role_of_lost_replica: ReplicaRole, live_members: &[u16]) -> String {
 #[test]
 fn forcing_a_leader_is_advised_only_once_the_server_would_act_on_it() {
     let advised = message(ReplicaRole::Follower, &[1]);
-    assert!(advised.contains("send Solr FORCELEADER"), "{advised}");
+    assert!(advised.contains(ADVICE.force_leader), "{advised}");
 
     let still_listed_as_leader = message(ReplicaRole::Leader, &[1]);
     let still_counted_as_live = message(ReplicaRole::Follower, &[0, 1]);
     for early in [still_listed_as_leader, still_counted_as_live] {
         assert!(early.contains("waiting for shop-0, because no other replica"), "{early}");
-        assert!(!early.contains("FORCELEADER"), "{early}");
+        assert!(!early.contains(ADVICE.force_leader), "{early}");
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_api::{
     CoordinatorTask, DiskId, Disruption, DisruptionPhase, Durability, History, Kind, Ordinal,
-    Phase, Record, Settings, ShardId, UpdateAction,
+    Phase, Record, Settings, ShardAdvice, ShardId, UpdateAction,
 };
 use quorate_planner::{ClusterReport, Goal, MemberResources, View};
 use quorate_protocol::{
@@ -17,6 +17,12 @@ use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 
 const PATIENCE: u32 = 20_000;
+
+const ADVICE: ShardAdvice = ShardAdvice {
+    force_leader: "force a leader",
+    force_leader_after_disk_loss: "delete the lost replica, and force a leader",
+    refill_shard: "write the data again",
+};
 
 pub(super) struct Member {
     instance: u64,
@@ -65,7 +71,7 @@ impl World {
     ) -> Self {
         let mut goal = Goal::of_size(members, Durability::Required);
         (goal.kind, goal.self_managed.startup_config.ensemble) =
-            (Kind::Shards { ensemble: "" }, Some("there".into()));
+            (Kind::Shards { ensemble: "", advice: &ADVICE }, Some("there".into()));
         let mut world = Self {
             goal,
             edition: 0,

@@ -1,0 +1,219 @@
+//! What a decision is made from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use quorate_api::{
+    Allowance, DatabaseCluster, Durability, EngineProfile, ErrantPolicy, Kind, LogTraits, Ordinal,
+    Record, Restore, Settings, StartupConfig,
+};
+use quorate_protocol::Observation;
+
+/// What the user wants.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Goal {
+    /// The members.
+    pub members: BTreeSet<Ordinal>,
+    /// Those of them that are about to be stopped, and so should not lead.
+    pub draining: BTreeSet<Ordinal>,
+    /// What a commit waits for.
+    pub durability: Durability,
+    /// The servers' parameters.
+    pub settings: Settings,
+    /// What becomes of a quarantined member.
+    pub policy: ErrantPolicy,
+    /// How the engine's servers work together.
+    pub kind: Kind,
+    /// What the engine's histories are made of.
+    pub log: LogTraits,
+    /// The version, which may be a whole series.
+    pub version: String,
+    /// Whether the servers are to be down.
+    pub stopped: bool,
+    /// What its first data is to be restored from, in words.
+    pub restore: Option<String>,
+    /// The generation of the spec.
+    pub generation: i64,
+    /// What only servers that elect their own leaders have.
+    pub self_managed: SelfManagedGoal,
+}
+
+/// What the user wants of servers that elect their own leaders.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SelfManagedGoal {
+    /// What they are started with. An ensemble of the cluster's own is for the operator to add.
+    pub startup_config: StartupConfig,
+    /// How many members may be unavailable during an update.
+    pub max_unavailable_members: usize,
+    /// How many replicas of a shard may.
+    pub max_unavailable_replicas: Allowance,
+    /// Whether a member's data goes with its instance.
+    pub ephemeral: bool,
+}
+
+impl SelfManagedGoal {
+    fn of(spec: &quorate_api::ClusterSpec) -> Self {
+        let mut startup_config = StartupConfig {
+            ensemble: spec.connection_string().map(str::to_owned),
+            tls: spec.requires_tls(),
+            ..StartupConfig::default()
+        };
+        for (_, destination) in spec.destinations() {
+            if !startup_config.has_repository(destination) {
+                startup_config.repositories.push(destination.clone());
+            }
+        }
+        Self {
+            startup_config,
+            max_unavailable_members: spec.max_members_unavailable(),
+            max_unavailable_replicas: spec.max_replicas_unavailable(),
+            ephemeral: spec.is_ephemeral(),
+        }
+    }
+}
+
+impl Goal {
+    /// So many members, and nothing else in particular.
+    pub fn of_size(members: u16, durability: Durability) -> Self {
+        Self {
+            members: (0..members).map(Ordinal).collect(),
+            draining: BTreeSet::new(),
+            durability,
+            settings: Settings::new(),
+            policy: ErrantPolicy::Manual,
+            kind: Kind::Replicated,
+            log: LogTraits::NUMBERED,
+            version: String::new(),
+            stopped: false,
+            restore: None,
+            generation: 1,
+            self_managed: SelfManagedGoal::of(&quorate_api::ClusterSpec {
+                members,
+                ..Default::default()
+            }),
+        }
+    }
+
+    /// What a cluster's spec asks for.
+    pub fn of(cluster: &DatabaseCluster, profile: &EngineProfile) -> Self {
+        Self {
+            members: cluster.members(),
+            draining: BTreeSet::new(),
+            durability: cluster.spec.durability(),
+            settings: cluster.spec.parameters.clone(),
+            policy: cluster.spec.errant_transactions_policy.unwrap_or_default(),
+            kind: profile.kind,
+            log: profile.log,
+            version: cluster.version(profile).to_owned(),
+            stopped: cluster.spec.stopped,
+            restore: cluster.spec.restore.as_ref().map(Restore::describe),
+            generation: cluster.metadata.generation.unwrap_or_default(),
+            self_managed: SelfManagedGoal::of(&cluster.spec),
+        }
+    }
+
+    /// Whether a primary is meant to have company for every write that it acknowledges.
+    pub fn wants_durability(&self) -> bool {
+        !self.kind.is_self_managed()
+            && self.durability != Durability::Async
+            && self.members.len() > 1
+    }
+
+    /// Whether a member is here to stay.
+    pub(crate) fn may_lead(&self, member: Ordinal) -> bool {
+        self.members.contains(&member) && !self.draining.contains(&member)
+    }
+}
+
+/// What a platform has of a member.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MemberResources {
+    /// The UID of its volume.
+    pub volume: Option<String>,
+    /// The UID of its pod, or of the process that is kept running for it.
+    pub instance: Option<String>,
+    /// Whether that was made from an earlier spec.
+    pub outdated: bool,
+    /// Whether one that was made now would have another agent.
+    pub has_old_agent: bool,
+}
+
+/// The operation at the head of the queue.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Request {
+    /// The operation's UID.
+    pub id: String,
+    /// What it asks for.
+    pub action: RequestedAction,
+    /// Whether the user has given it up.
+    pub cancelled: bool,
+}
+
+/// What an operation asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RequestedAction {
+    /// Move the primary role, by default to the successor.
+    Switchover(Option<Ordinal>),
+    /// Go on from this member alone.
+    Recover(Ordinal),
+    /// Restart every server.
+    Restart,
+    /// Replace this member's data.
+    Rebuild(Ordinal),
+    /// End this member's quarantine in this way.
+    Resolve(Ordinal, ErrantPolicy),
+    /// Reach the goal, and read its settings back afresh.
+    Reconfigure,
+    /// Reach the goal, and read its version back.
+    Upgrade,
+    /// Wait for the volumes to grow, however the cluster is otherwise.
+    Expand,
+    /// Wait for new passwords to be read back, however the cluster is otherwise.
+    Rotate,
+    /// Reach the goal.
+    Converge,
+}
+
+/// All that is known of a cluster. Any of it may be stale: a plan takes effect only by a
+/// compare-and-swap of the record that it was made from.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    /// What the user wants.
+    pub goal: &'a Goal,
+    /// The stored record.
+    pub record: Option<&'a Record>,
+    /// The latest word of each agent that answers. The others are unknown.
+    pub observations: &'a BTreeMap<Ordinal, Observation>,
+    /// The members that have a volume or an agent.
+    pub existing: &'a BTreeMap<Ordinal, MemberResources>,
+    /// The operation at the head of the queue.
+    pub request: Option<&'a Request>,
+    /// How long the record's stage has been as it is. Safety never depends on it.
+    pub stage_age: Duration,
+}
+
+impl<'a> View<'a> {
+    /// The member that the request is about, once it has been taken up.
+    pub(crate) fn accepted_member(&self) -> Option<Ordinal> {
+        let accepted = self.record?.request.as_ref()?;
+        (accepted.id == self.request?.id).then_some(accepted.member)
+    }
+
+    /// The request's act, if it was taken up and then given up.
+    pub(crate) fn cancelled(&self) -> Option<RequestedAction> {
+        self.accepted_member()
+            .and(self.request)
+            .filter(|request| request.cancelled)
+            .map(|it| it.action)
+    }
+
+    /// The UID of a member's instance, if that was made from an earlier spec.
+    pub(crate) fn outdated_instance(&self, member: Ordinal) -> Option<&'a String> {
+        self.existing.get(&member).filter(|held| held.outdated)?.instance.as_ref()
+    }
+
+    /// The request, if it is still to be taken up.
+    pub(crate) fn pending_request(&self) -> Option<&'a Request> {
+        self.request.filter(|request| !request.cancelled && self.accepted_member().is_none())
+    }
+}
