@@ -143,7 +143,7 @@ pub enum Command {
     Credentials {
         /// The cluster, or ldb/NAME for that database's owner
         name: String,
-        /// Print the CA certificate that verifies the servers instead
+        /// Print the servers' CA certificate instead
         #[arg(long, conflicts_with = "format")]
         ca: bool,
         /// Show the superuser instead: an account for emergencies, with every privilege

@@ -1,4 +1,5 @@
 use quorate_manifest::Namespaces;
+use quorate_protocol::Keyring;
 use serde_json::json;
 
 use super::*;
