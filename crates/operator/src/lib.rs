@@ -1,58 +1,49 @@
-//! The loop that observes, plans and acts. It carries out plans and chooses nothing.
+//! The loops that observe, ask the planner, and act. They carry out plans and choose nothing.
 //!
 //! ```text
-//! dispatch ──► one conductor for each cluster ──► Store: swap the record, then the status
-//!                 ├─ a link to each agent         assignments out, observations in
-//!                 ├─ placer                       Secrets, members and volumes; may be slow
-//!                 ├─ locksmith                    new passwords and certificates
-//!                 ├─ grower                       the volumes' sizes
-//!                 ├─ courier                      saved transactions, off a volume that is to go
-//!                 ├─ archivist                    backups, and the agents' tasks
-//!                 ├─ patron                       the spec of the cluster's own ensemble
-//!                 ├─ router                       endpoints
-//!                 └─ announcer                    events
-//!          ──► one landlord for each cluster that has LogicalDatabases
+//! dispatcher ──► a cluster reconciler for each cluster ──► Store: the record and the status
+//!                   ├─ a link to each agent   assignments out, observations in
+//!                   ├─ members                Secrets, pods or processes, and volumes
+//!                   ├─ volumes                the volumes' sizes
+//!                   ├─ routes                 the endpoints
+//!                   ├─ credentials            new passwords and certificates
+//!                   ├─ transfer               saved transactions, off a volume that is to be deleted
+//!                   ├─ backups                backups, the archive, and the agents' tasks
+//!                   ├─ ensemble               the spec of the cluster's own ensemble
+//!                   └─ an event recorder
+//!            ──► a database reconciler for each cluster that has LogicalDatabases
 //! ```
 //!
-//! A conductor waits only for writes of the cluster's own resource, which a failover needs too. All
-//! else runs beside it.
+//! Start reading at `reconcilers/cluster/step.rs`. The cluster reconciler waits only for writes of
+//! the cluster's own resource, which a failover needs too. Every other reconciler runs beside it, on
+//! a `Worker` of its own.
 
-mod admission;
-mod announcer;
-mod archivist;
 mod backoff;
-mod conductor;
-mod courier;
-mod credentials;
-mod dispatch;
-mod ensemble;
-mod errand;
-mod gate;
-mod landlord;
+mod cache;
+mod context;
+mod dispatcher;
+mod events;
 mod link;
-mod locksmith;
 mod metrics;
-mod orders;
-mod placer;
 mod platform;
-mod queue;
-mod router;
-mod rush;
-mod status;
+mod reconcilers;
+mod secrets;
+mod snapshot;
+mod startup_limiter;
 mod store;
 mod stream;
-mod teardown;
 mod tls;
 mod worker;
+mod write_priority;
 
-pub use dispatch::run;
-pub use locksmith::credentials_are_applied;
+pub use dispatcher::run;
 pub use metrics::Metrics;
 pub use platform::{
     Access, ClientAccess, Hosts, PlacedMember, Placement, Platform, PlatformError, Progress,
     Removal, Tunnel,
 };
 pub use quorate_planner::{Obstacle, Routes};
+pub use secrets::credentials_are_applied;
 pub use store::{
     Applied, CLUSTER_FINALIZER, Object, ResourceKind, Store, StoreError, Stored, WatchEvent,
     Watched,

@@ -1,4 +1,4 @@
-//! The held stream to one agent.
+//! The lasting connection to one agent: assignments and tasks go out, and observations come in.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,10 +13,9 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Backoff;
+use crate::stream::SILENCE_LIMIT;
+use crate::worker::send_if_changed;
 use crate::{AgentStream, Platform};
-
-/// An agent reports more than once a second. After this long without a word, its member is unknown.
-pub(crate) const SILENCE: Duration = Duration::from_secs(3);
 
 const FIRST_REDIAL: Duration = Duration::from_millis(10);
 const SLOWEST_REDIAL: Duration = Duration::from_millis(500);
@@ -26,22 +25,23 @@ const RESEND: Duration = Duration::from_secs(1);
 
 pub(crate) type Observations = BTreeMap<Ordinal, Observation>;
 
-/// What each agent said last.
+/// The latest observation of each agent that answers.
 #[derive(Default)]
-pub(crate) struct Heard {
-    /// A map has room for eleven values, so they are boxed.
+pub(crate) struct LatestObservations {
+    /// The values are boxed, because even the smallest `BTreeMap` allocates room for eleven.
     latest: BTreeMap<Ordinal, Box<Observation>>,
+    /// While this is set, a change of only a position or a lag does not wake the receivers. Under
+    /// load every observation has one, and for a cluster at rest it can wait for the next tick.
     pub at_rest: bool,
 }
 
-impl Heard {
+impl LatestObservations {
     pub fn all(&self) -> Observations {
         self.latest.iter().map(|(member, seen)| (*member, Observation::clone(seen))).collect()
     }
 
-    /// Says whether to plan again for it now. Under load each observation has a new position and
-    /// lag, and at rest those can wait for the next tick.
-    fn note(&mut self, seen: Observation) -> bool {
+    /// Keeps an observation, and returns whether the receivers are to be woken for it.
+    fn update(&mut self, seen: Observation) -> bool {
         let Some(held) = self.latest.get_mut(&seen.member) else {
             self.latest.insert(seen.member, seen.into());
             return true;
@@ -57,15 +57,16 @@ impl Heard {
                 *old = new;
             }
         }
-        let is_news = **held != seen;
-        if is_news {
+        let has_changed = **held != seen;
+        if has_changed {
             **held = seen;
         }
-        is_news
+        has_changed
     }
 }
 
-/// Keeps one member's entry in `observations` true for as long as it lives.
+/// Dials one agent again and again, and keeps its entry in [`LatestObservations`] up to date. The
+/// entry is removed when the connection fails, and when the link is dropped.
 pub(crate) struct Link {
     pub address: Address,
     assignment: watch::Sender<Option<Assignment<Record>>>,
@@ -78,7 +79,7 @@ pub(crate) struct Link {
 struct Dialler {
     platform: Arc<dyn Platform>,
     member: Ordinal,
-    observations: watch::Sender<Heard>,
+    observations: watch::Sender<LatestObservations>,
     tasks: watch::Receiver<Option<Arc<Tasks>>>,
 }
 
@@ -88,7 +89,7 @@ impl Link {
         connector: TlsConnector,
         member: Ordinal,
         address: Address,
-        observations: watch::Sender<Heard>,
+        observations: watch::Sender<LatestObservations>,
     ) -> Self {
         let (assignment, assignments) = watch::channel(None);
         let tasks = watch::Sender::new(None);
@@ -97,19 +98,20 @@ impl Link {
         Self { address, assignment, tasks, _task: AbortOnDropHandle::new(task), dialler }
     }
 
-    pub fn assign(&self, assignment: Option<Assignment<Record>>) {
-        crate::worker::update(&self.assignment, assignment);
+    /// Sets the assignment to send. With `None`, the agent keeps the one that it has.
+    pub fn set_assignment(&self, assignment: Option<Assignment<Record>>) {
+        send_if_changed(&self.assignment, assignment);
     }
 
-    /// With none, the agent keeps those that it has.
-    pub fn entrust(&self, tasks: Option<Arc<Tasks>>) {
-        crate::worker::update(&self.tasks, tasks);
+    /// Sets the tasks to send. With `None`, the agent keeps those that it has.
+    pub fn set_tasks(&self, tasks: Option<Arc<Tasks>>) {
+        send_if_changed(&self.tasks, tasks);
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        // Closed first, so that the task reports nothing after the entry is gone.
+        // The channel is closed first. The task checks it, and so adds no entry after this removal.
         drop(std::mem::take(&mut self.assignment));
         self.dialler.forget();
     }
@@ -118,7 +120,7 @@ impl Drop for Link {
 type Assignments = watch::Receiver<Option<Assignment<Record>>>;
 
 impl Dialler {
-    /// Whether there was anything to forget.
+    /// Removes the member's observation, and returns whether there was one.
     fn forget(&self) -> bool {
         self.observations.send_if_modified(|all| all.latest.remove(&self.member).is_some())
     }
@@ -126,7 +128,7 @@ impl Dialler {
     async fn run(self, connector: TlsConnector, address: Address, mut assignments: Assignments) {
         let mut backoff = Backoff::new(FIRST_REDIAL, SLOWEST_REDIAL);
         loop {
-            let Err(error) = self.converse(&connector, &address, &mut assignments).await;
+            let Err(error) = self.exchange(&connector, &address, &mut assignments).await;
             tracing::debug!(%address, %error, "no stream to the agent");
             if self.forget() {
                 backoff.reset();
@@ -135,7 +137,7 @@ impl Dialler {
         }
     }
 
-    async fn converse(
+    async fn exchange(
         &self,
         connector: &TlsConnector,
         address: &Address,
@@ -143,28 +145,31 @@ impl Dialler {
     ) -> io::Result<std::convert::Infallible> {
         let mut stream =
             Box::pin(AgentStream::dial(&*self.platform, connector, self.member, address)).await?;
-        let (mut heard, mut sent) = (Instant::now(), Instant::now());
+        let mut last_heard = Instant::now();
+        let mut last_sent = Instant::now();
         let mut tasks = self.tasks.clone();
         assignments.mark_changed();
         tasks.mark_changed();
         loop {
             let message = tokio::select! {
                 Ok(()) = tasks.changed() => {
-                    tasks.borrow_and_update().as_deref().map(|it| ToAgent::Tasks(it.clone().into()))
+                    tasks.borrow_and_update().as_deref().map(|tasks| ToAgent::Tasks(tasks.clone().into()))
                 }
                 changed = assignments.changed() => {
                     changed.map_err(io::Error::other)?;
-                    sent = Instant::now();
-                    assignments.borrow_and_update().clone().map(|it| ToAgent::Assignment(it.into()))
+                    last_sent = Instant::now();
+                    let assignment = assignments.borrow_and_update().clone();
+                    assignment.map(|assignment| ToAgent::Assignment(assignment.into()))
                 }
-                seen = timeout_at(heard + SILENCE, stream.receive()) => {
+                seen = timeout_at(last_heard + SILENCE_LIMIT, stream.receive()) => {
                     let seen = seen??;
-                    heard = Instant::now();
-                    if sent.elapsed() > RESEND && !has_stored(&seen, &assignments.borrow()) {
+                    last_heard = Instant::now();
+                    if last_sent.elapsed() > RESEND && !has_stored(&seen, &assignments.borrow()) {
                         assignments.mark_changed();
                     }
                     self.observations.send_if_modified(|all| {
-                        assignments.has_changed().is_ok() && all.note(seen)
+                        let is_link_alive = assignments.has_changed().is_ok();
+                        is_link_alive && all.update(seen)
                     });
                     None
                 }
@@ -209,9 +214,9 @@ mod tests {
     }
 
     #[test]
-    fn at_rest_a_new_position_and_lag_are_kept_but_are_no_news() {
-        let mut heard = Heard::default();
-        for (writes, contact, at_rest, is_news) in [
+    fn at_rest_a_new_position_and_lag_are_kept_but_wake_nobody() {
+        let mut latest = LatestObservations::default();
+        for (writes, contact, at_rest, has_changed) in [
             (1, "heard", true, true),
             (2, "heard", true, false),
             (3, "heard", false, true),
@@ -219,9 +224,9 @@ mod tests {
             (4, "refused", true, true),
         ] {
             let seen = replica(writes, contact).unwrap();
-            heard.at_rest = at_rest;
-            assert_eq!(heard.note(seen.clone()), is_news, "{writes} {contact}");
-            assert_eq!(heard.all(), Observations::from([(seen.member, seen)]));
+            latest.at_rest = at_rest;
+            assert_eq!(latest.update(seen.clone()), has_changed, "{writes} {contact}");
+            assert_eq!(latest.all(), Observations::from([(seen.member, seen)]));
         }
     }
 }

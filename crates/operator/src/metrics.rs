@@ -25,11 +25,11 @@ const SWITCHOVER: &str = "switchover";
 
 /// What a replica of the operator knows, for whoever serves it to Prometheus.
 #[derive(Clone, Default)]
-pub struct Metrics(Arc<watch::Sender<Ledger>>);
+pub struct Metrics(Arc<watch::Sender<State>>);
 
 #[derive(Default)]
-struct Ledger {
-    leads: Option<watch::Receiver<bool>>,
+struct State {
+    leadership: Option<watch::Receiver<bool>>,
     clusters: BTreeMap<Key, Entry>,
 }
 
@@ -39,9 +39,10 @@ struct Entry {
     handovers: Handovers,
 }
 
+/// The changes of primary that this replica has seen, and how long each paused writes.
 #[derive(Default)]
 struct Handovers {
-    /// Since when writes are paused, and what for.
+    /// Since when writes are paused, and the `kind` label of the handover once that is known.
     under_way: Option<(Instant, Option<&'static str>)>,
     failovers: Tally,
     switchovers: Tally,
@@ -58,13 +59,14 @@ impl Handovers {
     fn follow(&mut self, record: &Record, now: Instant) {
         if record.pauses_writes() {
             let (_, kind) = self.under_way.get_or_insert((now, None));
-            // A switchover that ends in a failover counts as that.
+            // A switchover that ends in a failover counts as a failover.
             if *kind != Some(FAILOVER) {
                 *kind = kind_of(&record.stage).or(*kind);
             }
         } else if let Some((since, Some(kind))) = self.under_way.take() {
             let tally = if kind == FAILOVER { &mut self.failovers } else { &mut self.switchovers };
-            (tally.count, tally.last) = (tally.count + 1, Some(now - since));
+            tally.count += 1;
+            tally.last = Some(now - since);
             tally.total += now - since;
         }
     }
@@ -80,34 +82,36 @@ fn kind_of(stage: &Stage) -> Option<&'static str> {
 }
 
 impl Metrics {
-    pub(crate) fn watch_lead(&self, leads: watch::Receiver<bool>) {
-        self.0.send_modify(|ledger| ledger.leads = Some(leads));
+    pub(crate) fn watch_leadership(&self, leadership: watch::Receiver<bool>) {
+        self.0.send_modify(|state| state.leadership = Some(leadership));
     }
 
-    /// Takes each version of a cluster, in order.
-    pub(crate) fn note(&self, cluster: &Arc<DatabaseCluster>, wants_durability: bool) {
-        self.0.send_modify(|ledger| {
+    /// Takes a version of a cluster. The count of handovers needs every version, in order.
+    pub(crate) fn update(&self, cluster: &Arc<DatabaseCluster>, wants_durability: bool) {
+        self.0.send_modify(|state| {
             let key = cluster.metadata.key();
-            let known = ledger.clusters.remove(&key);
-            let known = known.filter(|it| it.cluster.metadata.uid == cluster.metadata.uid);
-            let mut handovers = known.map(|it| it.handovers).unwrap_or_default();
+            let known = state.clusters.remove(&key);
+            let known = known.filter(|entry| entry.cluster.metadata.uid == cluster.metadata.uid);
+            let mut handovers = known.map(|entry| entry.handovers).unwrap_or_default();
             if let Some(record) = cluster.record() {
                 handovers.follow(record, Instant::now());
             }
             let entry = Entry { cluster: cluster.clone(), wants_durability, handovers };
-            ledger.clusters.insert(key, entry);
+            state.clusters.insert(key, entry);
         });
     }
 
     pub(crate) fn forget(&self, uid: &str) {
-        self.0.send_modify(|ledger| ledger.clusters.retain(|_, it| it.cluster.metadata.uid != uid));
+        self.0.send_modify(|state| {
+            state.clusters.retain(|_, entry| entry.cluster.metadata.uid != uid)
+        });
     }
 
-    /// Adds all of them to a page.
+    /// Adds the operator's metrics to a page.
     pub fn fill(&self, page: &mut Page) {
-        let leads = self.0.borrow().leads.as_ref().is_some_and(|leads| *leads.borrow());
-        page.add(OPERATOR_LEADS, &[], leads);
-        // One at a time, so that a scrape of many clusters holds up no failover.
+        let is_leader = self.0.borrow().leadership.as_ref().is_some_and(|leads| *leads.borrow());
+        page.add(OPERATOR_LEADS, &[], is_leader);
+        // The lock is taken for one cluster at a time, so that a scrape of many clusters holds up no failover.
         let keys = Vec::from_iter(self.0.borrow().clusters.keys().cloned());
         for key in keys {
             if let Some(entry) = self.0.borrow().clusters.get(&key) {
@@ -187,7 +191,8 @@ mod tests {
             }))?;
             handovers.follow(&record, start + Duration::from_secs(second));
         }
-        Ok([handovers.failovers, handovers.switchovers].map(|it| (it.count, it.total.as_secs())))
+        Ok([handovers.failovers, handovers.switchovers]
+            .map(|tally| (tally.count, tally.total.as_secs())))
     }
 
     #[test]

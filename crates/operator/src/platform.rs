@@ -8,7 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use quorate_api::{Address, DatabaseCluster, Endpoints, EngineProfile, Key, Ordinal, Quantity};
-use quorate_planner::{Obstacle, Routes};
+use quorate_planner::status::MemberLocation;
+use quorate_planner::{MemberResources, Obstacle, Routes};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
@@ -62,37 +63,59 @@ impl Progress {
 pub struct Placement {
     /// Every member that has a volume or an agent.
     pub members: BTreeMap<Ordinal, PlacedMember>,
-    /// Where clients connect, once that is settled.
+    /// Where clients connect, once the platform has chosen the addresses.
     pub endpoints: Option<Endpoints>,
-    /// Changes when anything else does that members or routes may have to be mended for.
+    /// A hash of the platform's other objects for the cluster, such as Services. When somebody edits
+    /// one, the hash changes, and the members and the routes are reconciled again.
     pub fingerprint: u64,
+}
+
+impl Placement {
+    /// The address of a member's agent, if it has one.
+    pub(crate) fn agent(&self, member: Ordinal) -> Option<&Address> {
+        self.members.get(&member)?.agent.as_ref()
+    }
 }
 
 /// What a platform has of one member.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlacedMember {
-    /// Where its server listens. It never changes.
+    /// Where the member's server listens. This address never changes.
     pub server: Address,
-    /// A more direct way there for its peers, while there is one.
+    /// A more direct address of the server for the other members, while there is one.
     pub peer: Option<Address>,
-    /// The UID of its volume.
+    /// The UID of the member's volume.
     pub volume: Option<String>,
-    /// The size that its volume has, where volumes have one.
+    /// The size of the member's volume, where volumes have one.
     pub volume_size: Option<Quantity>,
-    /// The UID of its pod, or of the process that is kept running for it.
+    /// The UID of the member's instance: its pod, or the process that is kept running for it.
     pub instance: Option<String>,
-    /// Whether that was made from an earlier spec, and has to be made anew to follow this one.
+    /// Whether the instance was made from an earlier spec, and has to be replaced to follow this one.
     pub outdated: bool,
-    /// Whether one that was made now would have another agent.
+    /// Whether a new instance would get another release of the agent.
     pub has_old_agent: bool,
-    /// Where its agent listens, or will listen once it has started.
+    /// Where the member's agent listens, or will listen once it has started.
     pub agent: Option<Address>,
-    /// Its agent's process ID, on this machine.
+    /// The agent's process ID, if it runs on this machine.
     pub agent_pid: Option<u32>,
-    /// Whether the platform is about to stop it.
+    /// Whether the platform is about to stop the member.
     pub draining: bool,
-    /// Why its agent does not run, or clients are not sent to it.
+    /// Why the member's agent does not run, or clients are not sent to the member.
     pub problem: Option<Obstacle>,
+}
+
+impl PlacedMember {
+    /// The part that the planner decides by.
+    pub(crate) fn resources(&self) -> MemberResources {
+        let Self { volume, instance, outdated, has_old_agent, .. } = self.clone();
+        MemberResources { volume, instance, outdated, has_old_agent }
+    }
+
+    /// The part that a status shows.
+    pub(crate) fn location(&self) -> MemberLocation {
+        let Self { server, volume_size, agent_pid, .. } = self.clone();
+        MemberLocation { address: server, volume_size, agent_pid }
+    }
 }
 
 /// The names that a certificate for a cluster's servers is checked against.
@@ -100,7 +123,7 @@ pub struct PlacedMember {
 pub struct Hosts {
     /// The name or the pattern that covers every member. It never changes.
     pub members: String,
-    /// All that clients may use, beside those of this machine.
+    /// Every name that clients may use, apart from `localhost` and its address.
     pub all: Vec<String>,
 }
 
@@ -111,7 +134,7 @@ pub enum Removal {
     Left,
     /// The cluster is stopped.
     Stopped,
-    /// Another is to be made from the present spec.
+    /// A new instance is to be made from the present spec.
     Outdated,
     /// The member gets a new volume.
     Rebuilt,
@@ -120,10 +143,11 @@ pub enum Removal {
 /// Where members run. Every call may be repeated, and none decides anything.
 #[async_trait]
 pub trait Platform: Send + Sync {
-    /// Names each cluster for which [`Platform::observe`] may have a new answer. It never ends.
+    /// Names each cluster for which [`Platform::observe`] may have a new answer. The stream never
+    /// ends.
     fn watch(&self) -> BoxStream<'static, Key>;
 
-    /// What exists. Cheap enough to call at every change.
+    /// Reads what the platform has of a cluster. This is cheap enough to call at every change.
     async fn observe(&self, cluster: &DatabaseCluster) -> Result<Placement, PlatformError>;
 
     /// Opens a connection to the agent at that address.
@@ -139,7 +163,8 @@ pub trait Platform: Send + Sync {
     /// How long a change to one of the cluster's Secrets may go unnoticed.
     fn secret_period(&self, cluster: &DatabaseCluster) -> Duration;
 
-    /// Hurries the agents' Secret to a member that runs. With no such member it does nothing.
+    /// Makes a running member get the latest agents' Secret sooner than it would by itself. For a
+    /// member that does not run, this does nothing.
     async fn refresh_secrets(
         &self,
         cluster: &DatabaseCluster,
@@ -147,7 +172,7 @@ pub trait Platform: Send + Sync {
     ) -> Result<(), PlatformError>;
 
     /// Gives the member a volume and an agent, adopting those that a cluster of this name left.
-    /// The agents' Secret exists.
+    /// The caller has created the agents' Secret.
     async fn ensure_member(
         &self,
         cluster: &DatabaseCluster,
@@ -192,7 +217,7 @@ pub trait Platform: Send + Sync {
     async fn remove_routes(&self, cluster: &DatabaseCluster) -> Result<(), PlatformError>;
 }
 
-/// A stream of bytes both ways.
+/// A byte stream in both directions.
 pub trait Tunnel: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Tunnel for T {}
@@ -219,14 +244,14 @@ pub trait Access: Send + Sync {
         follow: bool,
     ) -> Result<BoxStream<'static, String>, PlatformError>;
 
-    /// A connection to a member's agent.
+    /// Opens a connection to a member's agent.
     async fn agent(
         &self,
         cluster: &DatabaseCluster,
         member: Ordinal,
     ) -> Result<Box<dyn Tunnel>, PlatformError>;
 
-    /// The way to the read-write endpoint, or to the read-only one.
+    /// Prepares for the engine's client to reach the read-write endpoint, or the read-only one.
     async fn client(
         &self,
         cluster: &DatabaseCluster,

@@ -10,6 +10,7 @@ mod object;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use quorate_api::{DatabaseCluster, Event, Key, Metadata, Patch, Resource, Secret};
+use quorate_planner::Obstacle;
 use serde_json::Value;
 
 pub use self::kinds::{CLUSTER_FINALIZER, ResourceKind, Stored};
@@ -27,6 +28,15 @@ pub enum StoreError {
     /// The store did not answer, or failed. A write may have happened all the same.
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl From<StoreError> for Obstacle {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Refused(reason) => Self::Blocked(reason),
+            other => Self::Failed(other.to_string()),
+        }
+    }
 }
 
 /// What an apply did.

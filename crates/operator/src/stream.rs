@@ -1,4 +1,4 @@
-//! A mutual TLS stream to one agent, and the questions that can be put on it.
+//! A mutual TLS stream to one agent, and the questions that can be asked on it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,12 +17,15 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::link::SILENCE;
-use crate::{Access, Platform, Store, StoreError, Tunnel, credentials};
+use crate::{Access, Platform, Store, StoreError, Tunnel, secrets};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+/// An agent reports more than once a second. After this long without a report, its member is unknown.
+pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(3);
 
-/// Enough for a usual message. An operator holds thousands of streams.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The read buffer starts with room for one usual message, because an operator holds thousands of
+/// streams.
 const FIRST_BUFFER: usize = 2048;
 
 /// A stream to one member's agent.
@@ -47,7 +50,7 @@ impl AgentStream {
         self.lines.next().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(io::Error::other)
     }
 
-    /// The next observation. Nothing is lost if the wait is given up.
+    /// Waits for the next observation. Cancelling the wait loses nothing.
     pub async fn receive(&mut self) -> io::Result<Observation> {
         let line = self.line().await?;
         self.observation(&line)
@@ -66,48 +69,51 @@ impl AgentStream {
         &mut self,
         message: ToAgent<Box<Assignment<Record>>>,
     ) -> io::Result<()> {
-        let (line, tls) = (serde_json::to_string(&message)? + "\n", self.lines.get_mut());
+        let line = serde_json::to_string(&message)? + "\n";
+        let tls = self.lines.get_mut();
         let sending = async {
             tls.write_all(line.as_bytes()).await?;
             tls.flush().await
         };
-        timeout(SILENCE, sending).await?
+        timeout(SILENCE_LIMIT, sending).await?
     }
 
     pub(crate) async fn dial(
         platform: &dyn Platform,
         connector: &TlsConnector,
         member: Ordinal,
-        at: &Address,
+        address: &Address,
     ) -> io::Result<Self> {
-        let dial = async { Self::open(connector, member, platform.connect(at).await?).await };
-        timeout(SILENCE, dial).await?
+        let dial = async { Self::open(connector, member, platform.connect(address).await?).await };
+        timeout(SILENCE_LIMIT, dial).await?
     }
 
-    /// Reaches a member's agent as the command line does.
+    /// Connects to a member's agent from outside the operator, as the command line does.
     pub async fn reach(
         store: &dyn Store,
         access: &dyn Access,
         cluster: &DatabaseCluster,
         member: Ordinal,
     ) -> io::Result<Self> {
-        let connector = credentials::connector(store, cluster).await.map_err(io::Error::other)?;
+        let connector = secrets::connector(store, cluster).await.map_err(io::Error::other)?;
         let connector = connector.ok_or(io::ErrorKind::NotConnected)?;
         let reach = async {
             let tunnel = access.agent(cluster, member).await.map_err(io::Error::other)?;
             Self::open(&connector, member, tunnel).await
         };
-        timeout(PATIENCE, reach).await?
+        timeout(ANSWER_TIMEOUT, reach).await?
     }
 
-    /// Puts a question. An answer that says why there is none is an error.
+    /// Asks a question and waits for the answer. [`Answer::Failed`] becomes an error.
     pub async fn ask(&mut self, question: Question) -> io::Result<Answer> {
-        let patience =
-            if matches!(question, Question::CheckTables) { Duration::MAX } else { PATIENCE };
+        // A check of the tables takes as long as the data needs. Observations go on meanwhile, so an
+        // agent that has died is still noticed.
+        let limit =
+            if matches!(question, Question::CheckTables) { Duration::MAX } else { ANSWER_TIMEOUT };
         let exchange = async {
             self.send(ToAgent::Question(question)).await?;
             loop {
-                let line = timeout(PATIENCE, self.line()).await??;
+                let line = timeout(ANSWER_TIMEOUT, self.line()).await??;
                 match serde_json::from_str(&line) {
                     Ok(Answer::Failed(why)) => return Err(io::Error::other(why)),
                     Ok(answer) => return Ok(answer),
@@ -115,10 +121,10 @@ impl AgentStream {
                 }
             }
         };
-        timeout(patience, exchange).await?
+        timeout(limit, exchange).await?
     }
 
-    /// The saved transactions on its volume, oldest first.
+    /// Lists the saved transactions on the member's volume, oldest first.
     pub async fn saved(&mut self) -> io::Result<Vec<Saved>> {
         match self.ask(Question::ListSaved).await? {
             Answer::Listed(saved) => Ok(saved),
@@ -126,7 +132,7 @@ impl AgentStream {
         }
     }
 
-    /// A part of a saved log, in base64.
+    /// Reads a part of a saved log, in base64.
     pub async fn read(&mut self, part: Part) -> io::Result<String> {
         match self.ask(Question::Read(part)).await? {
             Answer::Read(bytes) => Ok(bytes),
@@ -141,14 +147,14 @@ pub async fn observe_members(
     access: &dyn Access,
     cluster: &DatabaseCluster,
 ) -> Result<BTreeMap<Ordinal, Observation>, StoreError> {
-    const MOMENT: Duration = Duration::from_millis(1500);
-    let Some(connector) = &credentials::connector(store, cluster).await? else {
+    const OBSERVE_TIMEOUT: Duration = Duration::from_millis(1500);
+    let Some(connector) = &secrets::connector(store, cluster).await? else {
         return Ok(BTreeMap::new());
     };
     let listed = cluster.status.iter().flat_map(|status| &status.members);
     let members = listed.filter_map(|member| Ordinal::of(&cluster.metadata.name, &member.name));
     let readings = members.map(|member| {
-        timeout(MOMENT, async move {
+        timeout(OBSERVE_TIMEOUT, async move {
             let tunnel = access.agent(cluster, member).await.ok()?;
             AgentStream::open(connector, member, tunnel).await.ok()?.receive().await.ok()
         })

@@ -1,6 +1,6 @@
 //! A cluster's certificate authority, and the certificates that it signs.
 
-mod brought;
+mod user_certificate;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -19,7 +19,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-pub(crate) use self::brought::brought;
+pub(crate) use self::user_certificate::user_certificate;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum TlsError {
@@ -33,15 +33,15 @@ pub(crate) enum TlsError {
     Configure(#[from] rustls::Error),
 }
 
-/// For clocks that are behind the operator's.
+/// A server certificate is valid from this long ago, for clocks that are behind the operator's.
 const BACKDATING: Duration = Duration::from_hours(24);
 
-/// A host that only a certificate for this name or pattern is good for.
-pub(crate) fn sample(host: &str) -> String {
-    host.replace('*', "member")
+/// A host name that only a certificate for this name or wildcard is valid for.
+pub(crate) fn host_matching(pattern: &str) -> String {
+    pattern.replace('*', "member")
 }
 
-/// The default curve is several times slower in every handshake, and socat does not speak it.
+/// Makes a P-256 key. The default curve is several times slower in every handshake, and socat does not support it.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
@@ -51,21 +51,22 @@ fn identity(certificate: &Certificate, key: &KeyPair, authority: &str) -> Identi
     Identity { chain, key, authority: authority.to_owned(), ..Identity::default() }
 }
 
-fn naming(names: Vec<String>) -> Result<CertificateParams, TlsError> {
+fn params_for(names: Vec<String>) -> Result<CertificateParams, TlsError> {
     let first = names.first().cloned().unwrap_or_default();
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name.push(DnType::CommonName, first);
     Ok(params)
 }
 
-/// Servers of a group are each other's clients, and no agent may take them for the operator. So
-/// the cluster's authority does not sign it.
+/// The self-signed certificate with which the servers of a group are each other's clients. The
+/// cluster's CA must not sign it, because an agent would then accept a server as the operator.
 pub(crate) fn group_identity() -> Result<Identity, TlsError> {
     let key = new_key()?;
-    let certificate = naming(vec![Identity::GROUP_NAME.to_owned()])?.self_signed(&key)?;
+    let certificate = params_for(vec![Identity::GROUP_NAME.to_owned()])?.self_signed(&key)?;
     Ok(identity(&certificate, &key, &certificate.pem()))
 }
 
+/// Creates a cluster's CA.
 pub(crate) fn new_authority(cluster: &str) -> Result<Identity, TlsError> {
     let key = new_key()?;
     let mut params = CertificateParams::default();
@@ -75,6 +76,7 @@ pub(crate) fn new_authority(cluster: &str) -> Result<Identity, TlsError> {
     Ok(identity(&params.self_signed(&key)?, &key, ""))
 }
 
+/// A cluster's CA, with its key.
 pub(crate) struct Authority {
     pub certificate: String,
     issuer: Issuer<'static, KeyPair>,
@@ -99,15 +101,15 @@ impl Authority {
         Ok(identity(&params.signed_by(&key, &self.issuer)?, &key, &self.certificate))
     }
 
-    /// Good for serving only, so that a member cannot give assignments to the others.
+    /// The agents' certificate. It is valid for serving only, so that a member cannot give assignments to the others.
     pub fn agent_identity(&self) -> Result<Identity, TlsError> {
-        self.sign(naming(vec![AGENT_TLS_NAME.to_owned()])?, ExtendedKeyUsagePurpose::ServerAuth)
+        self.sign(params_for(vec![AGENT_TLS_NAME.to_owned()])?, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
-    /// What servers show their clients, who reach them by these names or through this machine.
+    /// The servers' certificate, for these host names and for `localhost`.
     pub fn server_identity(&self, names: &[String]) -> Result<Identity, TlsError> {
         let local = ["localhost", "127.0.0.1"].map(str::to_owned);
-        let mut params = naming([&local, names].concat())?;
+        let mut params = params_for([&local, names].concat())?;
         let expires = Timestamp::now() + keys::LIFETIME;
         params.not_before = (SystemTime::now() - BACKDATING).into();
         params.not_after = (SystemTime::now() + keys::LIFETIME.unsigned_abs()).into();
@@ -115,10 +117,10 @@ impl Authority {
         Ok(Identity { expires, names: names.to_vec(), ..signed })
     }
 
-    /// Dials this cluster's agents, with a certificate that is never stored.
+    /// The TLS client for this cluster's agents. Its certificate is never stored.
     pub fn connector(&self) -> Result<TlsConnector, TlsError> {
         let identity = self.sign(
-            naming(vec!["operator.quorate.dev".to_owned()])?,
+            params_for(vec!["operator.quorate.dev".to_owned()])?,
             ExtendedKeyUsagePurpose::ClientAuth,
         )?;
         let mut roots = RootCertStore::empty();

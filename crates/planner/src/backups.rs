@@ -1,112 +1,113 @@
-//! When a backup is taken, from whom, and how often it is tried.
+//! A cluster's backups and its archive. The operator asks in this order, and reads or writes between
+//! the questions:
+//!
+//! 1. [`queue`] and [`advance`]: the next status of each `DatabaseBackup`.
+//! 2. [`archive_status`]: what the archive can restore, and why it is stalled.
+//! 3. [`schedule`]: which backups to create and to delete.
+//! 4. [`tasks`]: what each agent is to do. The agents do all the copying.
 
-use std::time::Duration;
+mod archive;
+mod attempt;
+mod queue;
+mod schedule;
+mod source;
+mod tasks;
 
 use jiff::Timestamp;
-use quorate_api::{BackupStatus, Destination, History, Ordinal, Phase};
-use quorate_protocol::{BackupProgress, Observation, TaskError};
+use quorate_api::{
+    ArchiveAccess, BackupStatus, DatabaseBackup, DatabaseCluster, EngineProfile, OperationPhase,
+    Ordinal,
+};
+use quorate_protocol::ArchiveProgress;
 
-use crate::shared::facts::Facts;
-use crate::{View, self_managed};
+pub use self::archive::{archive_status, awaits_archive_report, obstacles};
+pub use self::attempt::{advance, awaits_backup_report, needs_fresh_credentials};
+pub use self::queue::{QueuePosition, event, queue};
+pub use self::schedule::{Schedule, schedule};
+pub use self::source::backup_source;
+pub use self::tasks::{AgentTasks, CurrentBackup, TaskInput, restore_source, tasks};
+use crate::View;
 
-/// A failover, or a store that restarts, may cost one each.
-const ATTEMPTS: u32 = 3;
+/// An archive with its credentials, or why its Secret does not give any.
+pub type Access = Result<ArchiveAccess, String>;
 
-/// An agent that is back within this goes on with the same attempt.
-const SILENCE: Duration = Duration::from_secs(20);
+/// What every decision about backups is made from.
+#[derive(Clone, Copy, Debug)]
+pub struct BackupContext<'a> {
+    /// The cluster, with its admitted spec and its stored status.
+    pub cluster: &'a DatabaseCluster,
+    /// The cluster's engine.
+    pub profile: &'a EngineProfile,
+    /// The cluster's members.
+    pub view: &'a View<'a>,
+    /// The time by the wall clock.
+    pub now: Timestamp,
+}
 
-/// The member to take a backup from, and what that has to hold first. There is none while the
-/// cluster takes no writes, or its members are being changed.
-pub fn backup_source(view: &View, phase: Phase) -> Option<(Ordinal, History)> {
-    if view.goal.kind.is_self_managed() {
-        let source =
-            self_managed::backup_source(&self_managed::Context::of(&Facts::of(view)?)?, phase);
-        return source.map(|member| (member, History::default()));
+impl<'a> BackupContext<'a> {
+    fn member_name(&self, member: Ordinal) -> String {
+        member.name(&self.cluster.metadata.name)
     }
-    let facts = Facts::of(view).filter(|facts| facts.is_steady() && facts.is_serving())?;
-    // A cluster that stays Degraded needs its backups all the more.
-    let primary =
-        facts.record.primary().filter(|_| matches!(phase, Phase::Ready | Phase::Degraded))?;
-    let is_fit = |member: &Ordinal| {
-        facts.is_receiving(*member)
-            && facts.observation(*member).is_some_and(|seen| seen.ready)
-            && !facts.may_differ(*member)
-            && !facts.is_disrupted(*member)
-            && view.goal.may_lead(*member)
-    };
-    // The last in line, so that the successor stays free to take over.
-    let replicas = facts.replicas().map(|(member, _)| member).filter(is_fit);
-    let writes = facts.position(primary)?.applied.writes();
-    Some((replicas.max_by_key(|member| facts.succession_rank(*member)).unwrap_or(primary), writes))
-}
 
-/// Whether servers that write backups by themselves can use a repository.
-#[derive(Debug, PartialEq, Eq)]
-pub enum RepositoryAccess {
-    /// Each that is needed can.
-    Available,
-    /// Some have not said.
-    Unknown,
-    /// This one cannot.
-    Failed(Ordinal, TaskError),
-}
-
-/// A backup needs the members that are live. A restore needs all, to spread its replicas.
-pub fn repository_access(view: &View, destination: &Destination) -> RepositoryAccess {
-    let is_restore = view.record.is_none_or(|record| !record.bootstrapped);
-    let mut found = RepositoryAccess::Available;
-    for &member in &view.goal.members {
-        let seen = view.observations.get(&member);
-        let live = seen.filter(|seen| seen.self_managed.as_ref().is_some_and(|post| post.live));
-        let news = live.and_then(|seen| seen.tasks.as_ref()?.repository.as_ref());
-        match news.filter(|news| news.destination == *destination).map(|news| &news.error) {
-            Some(Some(it)) if it.is_permanent => {
-                return RepositoryAccess::Failed(member, it.clone());
-            }
-            Some(Some(it)) => found = RepositoryAccess::Failed(member, it.clone()),
-            None if found == RepositoryAccess::Available && (is_restore || live.is_some()) => {
-                found = RepositoryAccess::Unknown
-            }
-            _ => {}
-        }
+    /// The member that writes the archive: the primary, or the coordinator.
+    fn archiving_member(&self) -> Option<Ordinal> {
+        let record = self.cluster.record()?;
+        record.self_managed.as_ref().map_or(record.primary(), |state| state.coordinator)
     }
-    found
+
+    /// What the archiving member reports about the archive that the spec names now.
+    fn archive_report(&self) -> Option<&'a ArchiveProgress> {
+        let destination = &self.cluster.spec.backup.as_ref()?.destination;
+        let seen = self.view.observations.get(&self.archiving_member()?)?;
+        seen.tasks.as_ref()?.archive.as_ref().filter(|report| report.destination == *destination)
+    }
+
+    fn is_bootstrapped(&self) -> bool {
+        self.cluster.record().is_some_and(|record| record.bootstrapped)
+    }
 }
 
-/// What has become of a running backup.
-#[derive(Debug, PartialEq, Eq)]
-pub enum BackupAttempt {
-    /// Nothing yet.
-    Running,
-    /// All that a restore needs is stored: so many bytes, as of that time.
-    Stored(u64, Timestamp),
-    /// It failed for this reason, and is tried again.
-    Retry(String),
-    /// It failed for good.
-    Failed(String),
+/// The next status of one backup.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BackupUpdate {
+    /// The status, which may be the stored one.
+    pub status: BackupStatus,
+    /// Whether the backup cannot start because the cluster is not ready for it.
+    pub awaits_cluster: bool,
 }
 
-/// Judges a running backup by its member's word, or by how long there has been none.
-pub fn backup_attempt(
-    status: &BackupStatus,
-    seen: Option<&Observation>,
-    silent: Duration,
-) -> BackupAttempt {
-    let news = seen.and_then(|seen| seen.tasks.as_ref()?.backup.as_ref());
-    let TaskError { message, is_permanent: lasting } =
-        match news.filter(|(id, _)| Some(id) == status.id.as_ref()) {
-            Some(&(_, BackupProgress::Stored { size, finished_at })) => {
-                return BackupAttempt::Stored(size, finished_at);
-            }
-            Some((_, BackupProgress::Failed(setback))) => setback.clone(),
-            None if silent > SILENCE => {
-                let member = status.member.as_deref().unwrap_or_default();
-                TaskError { message: format!("{member} does not answer"), is_permanent: false }
-            }
-            _ => return BackupAttempt::Running,
-        };
-    match lasting || status.attempts >= ATTEMPTS {
-        true => BackupAttempt::Failed(message),
-        false => BackupAttempt::Retry(message),
+impl BackupUpdate {
+    fn unchanged(backup: &DatabaseBackup) -> Self {
+        Self { status: backup.status.clone().unwrap_or_default(), awaits_cluster: false }
+    }
+
+    fn pending(backup: &DatabaseBackup, message: String) -> Self {
+        Self::not_running(backup, OperationPhase::Pending, message, None)
+    }
+
+    fn awaiting_cluster(backup: &DatabaseBackup, cause: Option<String>) -> Self {
+        let cause = cause.map(|cause| format!(" {cause}.")).unwrap_or_default();
+        let message = format!("Waiting until the cluster is ready.{cause}");
+        Self { awaits_cluster: true, ..Self::pending(backup, message) }
+    }
+
+    fn ended(
+        backup: &DatabaseBackup,
+        phase: OperationPhase,
+        message: String,
+        now: Timestamp,
+    ) -> Self {
+        Self::not_running(backup, phase, message, Some(now))
+    }
+
+    fn not_running(
+        backup: &DatabaseBackup,
+        phase: OperationPhase,
+        message: String,
+        completed_at: Option<Timestamp>,
+    ) -> Self {
+        let stored = backup.status.clone().unwrap_or_default();
+        let status = BackupStatus { phase, message, completed_at, includes: None, ..stored };
+        Self { status, awaits_cluster: false }
     }
 }

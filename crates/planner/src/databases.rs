@@ -1,59 +1,103 @@
-//! Which of a cluster's `LogicalDatabase`s gets a name that several want, and what is said of one
-//! whose database or owner is gone.
+//! A cluster's `LogicalDatabase`s: which resource gets a database, what may be created or dropped,
+//! and what the status says.
+//!
+//! A resource's claim is stored before anything is created. So a later pass can finish the work, and
+//! a database or a user that belongs to somebody else is never changed or dropped.
 
-use quorate_api::{DatabaseCluster, DatabaseState, EngineProfile, LogicalDatabase};
+mod ownership;
+mod secret;
 
+use jiff::Timestamp;
+use quorate_api::{
+    Condition, DatabaseAndOwner, DatabaseCluster, DatabaseState, EngineProfile, LogicalDatabase,
+    Ordinal,
+};
+
+pub use self::ownership::{check_names, password_source, valid_others};
+pub use self::secret::{SecretWrite, choose_password, is_generated, secret_write};
+use crate::Obstacle;
+use crate::conditions::Conditions;
 use crate::shared::events::{EventDraft, normal, warning};
 
-/// One that has made its claim comes first, and then the oldest.
-fn rank(it: &LogicalDatabase) -> impl Ord {
-    (!it.is_claimed(), it.metadata.creation_timestamp, &it.metadata.name)
+/// Why a `LogicalDatabase` is not ready.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NotReady {
+    /// The database was created in this cluster's data, and is gone. The text says what to do.
+    Missing(String),
+    /// Anything else.
+    Obstacle(Obstacle),
 }
 
-fn others<'a>(
-    own: &'a LogicalDatabase,
-    all: &'a [LogicalDatabase],
-    profiles: &'a [&'a EngineProfile],
-) -> impl Iterator<Item = &'a LogicalDatabase> {
-    all.iter().filter(|it| it.metadata.uid != own.metadata.uid && it.validate(profiles).is_ok())
+impl From<Obstacle> for NotReady {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Obstacle(obstacle)
+    }
 }
 
-/// Why it cannot have its database or its Secret, if another has.
-pub fn rival(
-    own: &LogicalDatabase,
-    all: &[LogicalDatabase],
-    profiles: &[&EngineProfile],
-) -> Option<String> {
-    others(own, all, profiles).filter(|it| rank(it) < rank(own)).find_map(|it| {
-        let taken = match () {
-            () if it.database() == own.database() => format!("the database {:?}", own.database()),
-            () if it.secret() == own.secret() && it.owner() != own.owner() => {
-                format!("the Secret {}", own.secret().name)
-            }
-            () => return None,
-        };
-        Some(format!("LogicalDatabase {} has {taken} already.", it.metadata.name))
-    })
+/// Checks that the operator may run SQL on the cluster now.
+pub fn check_running(cluster: &DatabaseCluster) -> Result<(), Obstacle> {
+    let name = &cluster.metadata.name;
+    if cluster.spec.stopped {
+        Err(Obstacle::Waiting(format!("Waiting until {name} is started.")))
+    } else if cluster.is_paused() {
+        Err(Obstacle::Waiting(format!("Waiting until {name} is no longer paused.")))
+    } else {
+        Ok(())
+    }
 }
 
-/// The first other one that has the same owner. A user has one password.
-pub fn partner<'a>(
-    own: &'a LogicalDatabase,
-    all: &'a [LogicalDatabase],
-    profiles: &'a [&'a EngineProfile],
-) -> Option<&'a LogicalDatabase> {
-    others(own, all, profiles)
-        .filter(|it| it.is_claimed() && it.owner() == own.owner())
-        .min_by_key(|it| rank(it))
+/// The member whose agent runs the SQL.
+pub fn primary(cluster: &DatabaseCluster) -> Option<Ordinal> {
+    cluster.record().filter(|record| record.bootstrapped)?.primary()
 }
 
-/// The partner whose password it has to use.
-pub fn senior<'a>(
-    own: &'a LogicalDatabase,
-    all: &'a [LogicalDatabase],
-    profiles: &'a [&'a EngineProfile],
-) -> Option<&'a LogicalDatabase> {
-    partner(own, all, profiles).filter(|it| rank(it) < rank(own))
+/// Checks that the database and its owner may be created or adopted, given what was `found` on the
+/// server. `has_secret` says whether the password in `wanted` was in the resource's Secret already.
+pub fn check_can_create(
+    database: &LogicalDatabase,
+    others: &[LogicalDatabase],
+    cluster: &DatabaseCluster,
+    wanted: &DatabaseAndOwner,
+    found: &DatabaseState,
+    has_secret: bool,
+) -> Result<(), NotReady> {
+    check_not_dropped(database, cluster, found)?;
+    // Whoever has a Secret that logs in owns the database, as after a deletion that kept both.
+    let is_ours = database.is_claimed() || database.spec.adopt || has_secret && found.logs_in;
+    // A user that another resource has claimed is shared with it, and is no stranger's.
+    let is_owner_shared = ownership::co_owner(database, others).is_some();
+    let foreign = DatabaseState { has_owner: found.has_owner && !is_owner_shared, ..*found };
+    match foreign.refuse_creation(wanted, is_ours, "spec.adopt") {
+        Some(why) => Err(Obstacle::Blocked(format!("On {}, {why}", cluster.metadata.name)).into()),
+        None => Ok(()),
+    }
+}
+
+/// A database is created only once in the same data. An empty one in its place would hide the loss,
+/// and applications would begin to write into it.
+fn check_not_dropped(
+    database: &LogicalDatabase,
+    cluster: &DatabaseCluster,
+    found: &DatabaseState,
+) -> Result<(), NotReady> {
+    let was_created_here = created_in(database)
+        .is_some_and(|identity| data_identity(cluster).as_deref() == Some(identity));
+    if found.has_database || !was_created_here {
+        return Ok(());
+    }
+    let (resource, cluster) = (&database.metadata.name, &cluster.metadata.name);
+    Err(NotReady::Missing(format!(
+        "The database {:?} of LogicalDatabase {resource} was dropped or renamed, and is not made \
+         again. To get its data back, restore a backup from before that into a new cluster, and \
+         copy the database here. To go on with an empty one, run CREATE DATABASE through \
+         \"quorate connect {cluster}\".",
+        database.database()
+    )))
+}
+
+/// Whether a deleted resource's database is to be dropped.
+pub fn should_drop(database: &LogicalDatabase, profiles: &[&EngineProfile]) -> bool {
+    database.deletes_data() && database.is_claimed() && database.validate(profiles).is_ok()
 }
 
 /// Tells a cluster's data from that of another cluster of the same name. It outlasts failovers, and
@@ -62,50 +106,63 @@ pub fn data_identity(cluster: &DatabaseCluster) -> Option<String> {
     Some(cluster.record()?.origin?.to_string())
 }
 
-/// Whether it is Ready, though its status does not say in which data the database was made.
-pub fn was_ready_unrecorded(own: &LogicalDatabase) -> bool {
-    own.status.as_ref().is_some_and(|status| {
-        status.created_in.is_none() && status.conditions.iter().any(|ready| ready.status == "True")
-    })
+fn created_in(database: &LogicalDatabase) -> Option<&str> {
+    database.status.as_ref()?.created_in.as_deref()
 }
 
-/// The fault of a database that was made in this cluster's data and is gone. An empty one in its
-/// place would hide the loss, and applications would begin to write into it.
-pub fn missing(
-    own: &LogicalDatabase,
-    cluster: &DatabaseCluster,
-    found: &DatabaseState,
-) -> Option<EventDraft> {
-    let created_in = own.status.as_ref()?.created_in.as_ref()?;
-    if found.has_database || data_identity(cluster).as_ref() != Some(created_in) {
-        return None;
-    }
-    let (resource, cluster) = (&own.metadata.name, &cluster.metadata.name);
-    let message = format!(
-        "The database {:?} of LogicalDatabase {resource} was dropped or renamed, and is not made \
-         again. To get its data back, restore a backup from before that into a new cluster, and \
-         copy the database here. To go on with an empty one, run CREATE DATABASE through \
-         \"quorate connect {cluster}\".",
-        own.database()
-    );
-    Some(warning("DatabaseMissing", message))
+fn stored_conditions(database: &LogicalDatabase) -> &[Condition] {
+    database.status.as_ref().map_or(&[], |status| &status.conditions)
 }
 
-/// What the operator has changed on a server that it `found` so, in order that the owner logs in.
-pub fn provided(own: &LogicalDatabase, found: &DatabaseState) -> EventDraft {
-    let (resource, database, owner) = (&own.metadata.name, own.database(), own.owner());
-    let was_made = own.status.as_ref().is_some_and(|status| status.created_in.is_some());
+/// Whether the resource is Ready without a `status.createdIn`, as an earlier release left it.
+pub fn is_ready_without_created_in(database: &LogicalDatabase) -> bool {
+    created_in(database).is_none()
+        && stored_conditions(database).iter().any(|ready| ready.status == "True")
+}
+
+/// The resource's Ready condition after a pass with this outcome.
+pub fn ready_condition(
+    database: &LogicalDatabase,
+    outcome: &Result<(), NotReady>,
+    now: Timestamp,
+) -> Condition {
+    let (reason, message) = match outcome.clone() {
+        Ok(()) => {
+            let (owner, name, secret) = (database.owner(), database.database(), database.secret());
+            ("Ready", format!("{owner:?} logs in to {name:?} with the Secret {}.", secret.name))
+        }
+        Err(NotReady::Missing(why)) => (LogicalDatabase::MISSING, why),
+        Err(NotReady::Obstacle(Obstacle::Blocked(why))) => (LogicalDatabase::REFUSED, why),
+        Err(NotReady::Obstacle(Obstacle::Failed(why))) => ("Failed", why),
+        Err(NotReady::Obstacle(Obstacle::Waiting(why))) => ("Waiting", why),
+    };
+    let stored = stored_conditions(database);
+    let conditions = Conditions { stored, generation: database.metadata.generation, now };
+    conditions.condition(Condition::READY, outcome.is_ok(), reason, &message)
+}
+
+/// The warning that a database is gone, unless its stored status says so already.
+pub fn missing_event(database: &LogicalDatabase, not_ready: &NotReady) -> Option<EventDraft> {
+    let NotReady::Missing(message) = not_ready else { return None };
+    let is_known =
+        stored_conditions(database).iter().any(|ready| ready.reason == LogicalDatabase::MISSING);
+    (!is_known).then(|| warning("DatabaseMissing", message.clone()))
+}
+
+/// The event that says what the operator has changed on a server that it `found` in this state.
+pub fn created_event(database: &LogicalDatabase, found: &DatabaseState) -> EventDraft {
+    let (resource, name, owner) = (&database.metadata.name, database.database(), database.owner());
+    let existed_before = created_in(database).is_some();
     let say = |what: String| format!("LogicalDatabase {resource}: {what}.");
-    if !found.has_database && was_made {
-        let what =
-            format!("the cluster has new data without {database:?}, so that was made, empty");
+    if !found.has_database && existed_before {
+        let what = format!("the cluster has new data without {name:?}, so that was made, empty");
         warning("DatabaseCreated", say(what))
     } else if !found.has_database {
-        normal("DatabaseCreated", say(format!("made the database {database:?} for {owner:?}")))
-    } else if !found.has_owner && was_made {
+        normal("DatabaseCreated", say(format!("made the database {name:?} for {owner:?}")))
+    } else if !found.has_owner && existed_before {
         warning("DatabaseOwnerSet", say(format!("the user {owner:?} was gone, and was made again")))
     } else {
-        let secret = own.secret().name;
+        let secret = database.secret().name;
         let what = format!("gave {owner:?} its rights, and the password of the Secret {secret}");
         normal("DatabaseOwnerSet", say(what))
     }

@@ -13,22 +13,25 @@
 //! A plan is at most one new record. The operator may die before or after storing it, and the next
 //! plan goes on from whichever is stored.
 
-mod backups;
+mod admission;
+pub mod backups;
+mod conditions;
 pub mod databases;
+pub mod ensemble;
 mod group;
 pub mod keys;
 mod obstacle;
+pub mod operations;
 mod outcome;
 mod primary;
 mod replicated;
 mod self_managed;
 mod shared;
+pub mod status;
 
 use quorate_api::{Record, Stage};
 
-pub use crate::backups::{
-    BackupAttempt, RepositoryAccess, backup_attempt, backup_source, repository_access,
-};
+pub use crate::admission::{Admitted, admit};
 pub use crate::group::size_warning;
 pub use crate::obstacle::Obstacle;
 pub use crate::outcome::{Precondition, outcome};

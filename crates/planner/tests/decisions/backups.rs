@@ -1,8 +1,10 @@
-use std::time::Duration;
+//! Where backups are taken from, and how a restore starts a cluster.
 
-use quorate_api::{BackupStatus, History, Ordinal, Phase, Source, Stage};
-use quorate_planner::{BackupAttempt, backup_attempt, backup_source};
-use quorate_protocol::{BackupProgress, RestoreProgress, Server, TaskError, TaskStatus};
+mod life;
+
+use quorate_api::{History, Ordinal, Phase, Source, Stage};
+use quorate_planner::backups::backup_source;
+use quorate_protocol::{RestoreProgress, Server, TaskStatus};
 
 use crate::scene::{Scene, writes};
 
@@ -22,24 +24,6 @@ fn a_backup_comes_from_the_last_replica_in_line_and_holds_what_the_primary_does(
     assert_eq!(source(&scene), Some(0));
     scene.fail_over(&[1, 2]);
     assert_eq!(source(&scene), None);
-}
-
-#[test]
-fn only_a_fault_that_may_pass_is_tried_again_and_only_so_often() {
-    let judge = |id: &str, lasting, attempts, silent| {
-        let mut seen = Scene::three().silence(2);
-        let news =
-            BackupProgress::Failed(TaskError { message: "why".into(), is_permanent: lasting });
-        seen.tasks =
-            Some(TaskStatus { backup: Some((id.into(), news)), ..TaskStatus::default() }.into());
-        let status = BackupStatus { id: Some("this".into()), attempts, ..BackupStatus::default() };
-        backup_attempt(&status, Some(&seen), Duration::from_secs(silent))
-    };
-    assert_eq!(judge("this", false, 2, 0), BackupAttempt::Retry("why".into()));
-    assert_eq!(judge("this", false, 3, 0), BackupAttempt::Failed("why".into()));
-    assert_eq!(judge("this", true, 1, 0), BackupAttempt::Failed("why".into()));
-    assert_eq!(judge("earlier", true, 1, 0), BackupAttempt::Running);
-    assert!(matches!(judge("earlier", true, 1, 60), BackupAttempt::Retry(_)));
 }
 
 /// One empty member, which has been told to restore.

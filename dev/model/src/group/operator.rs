@@ -56,7 +56,7 @@ impl World {
         self.members.iter().enumerate().filter_map(holding).collect()
     }
 
-    /// One pass of the conductor. Says whether it stored a record.
+    /// One step of the cluster reconciler. Says whether it stored a record.
     pub fn operate(&mut self) -> bool {
         let is_draining = |m: &usize| self.members[*m].agent.iter().any(|it| it.is_stopping);
         self.goal.draining = (0..self.members.len()).filter(is_draining).map(ordinal).collect();

@@ -1,0 +1,117 @@
+//! A cluster's final phase, its conditions, and the events of a new status.
+
+use std::sync::Arc;
+
+use quorate_api::{ClusterStatus, Condition, DatabaseCluster, Durability, Phase};
+use quorate_planner::status::{self, StatusInput};
+use quorate_planner::{Obstacle, admit};
+use serde_json::json;
+
+use crate::resources::{PROFILE, cluster, time};
+use crate::scene::Scene;
+
+/// The status of a cluster whose three members are healthy.
+fn compose(
+    cluster: &DatabaseCluster,
+    obstacles: &[Obstacle],
+    is_applied: bool,
+    seconds: i64,
+) -> ClusterStatus {
+    let scene = Scene::three();
+    let input = StatusInput {
+        cluster,
+        profile: &PROFILE,
+        endpoints: None,
+        locations: Default::default(),
+        obstacles,
+        is_applied,
+        archive: None,
+        now: time(seconds),
+    };
+    scene.look(|view| status::compose(&input, view, &scene.report()))
+}
+
+fn shop() -> DatabaseCluster {
+    cluster(&Scene::three(), json!({"members": 3}))
+}
+
+#[test]
+fn healthy_members_are_ready_only_when_the_platform_has_no_fault_and_no_work() {
+    let summary = |obstacles: &[Obstacle], is_applied| {
+        let status = compose(&shop(), obstacles, is_applied, 0);
+        (status.phase, status.is(Condition::STALLED), status.message)
+    };
+    let waiting = Obstacle::Waiting("Slow.".into());
+    let failed = Obstacle::Failed("Broken.".into());
+    let blocked = Obstacle::Blocked("Taken.".into());
+    assert_eq!(summary(&[], true), (Phase::Ready, false, String::new()));
+    assert_eq!(summary(&[], false).0, Phase::Updating);
+    assert_eq!(
+        summary(&[failed, waiting.clone()], true),
+        (Phase::Degraded, false, "Broken.".into())
+    );
+    assert_eq!(summary(&[waiting], true), (Phase::Updating, false, "Slow.".into()));
+    assert_eq!(summary(&[blocked], true), (Phase::Degraded, true, "Taken.".into()));
+}
+
+#[test]
+fn cluster_is_creating_until_it_has_been_ready_once() {
+    let mut new = shop();
+    new.status.as_mut().unwrap().phase = Phase::Creating;
+    assert_eq!(compose(&new, &[], false, 0).phase, Phase::Creating);
+    assert_eq!(compose(&new, &[], true, 0).phase, Phase::Ready);
+}
+
+#[test]
+fn transition_time_moves_only_when_a_condition_changes() {
+    let stored = DatabaseCluster { status: Some(compose(&shop(), &[], true, 0)), ..shop() };
+    assert_eq!(Some(compose(&stored, &[], true, 60)), stored.status);
+    let conditions = compose(&stored, &[], false, 60).conditions;
+    let moved = conditions.iter().filter(|condition| condition.last_transition_time == time(60));
+    assert_eq!(Vec::from_iter(moved.map(|condition| &condition.kind)), [Condition::READY]);
+}
+
+#[test]
+fn stall_has_an_event_of_its_own_only_if_no_other_gives_its_cause() {
+    let obstacles = [Obstacle::Blocked("Taken.".into())];
+    let stalled = compose(&shop(), &obstacles, true, 0);
+    let reasons = |new_obstacles| {
+        let events = status::events(&shop(), Some(&PROFILE), &stalled, new_obstacles);
+        Vec::from_iter(events.iter().map(|event| event.reason))
+    };
+    assert_eq!(reasons(&obstacles[..]), ["Obstructed"]);
+    assert_eq!(reasons(&[]), ["Stalled"]);
+}
+
+#[test]
+fn scale_in_that_lowers_durability_has_an_event() {
+    let with_status = |(members, durability)| {
+        let mut cluster = shop();
+        cluster.spec.members = members;
+        cluster.spec.durability = durability;
+        cluster.status.as_mut().unwrap().accepted_spec = Some(cluster.spec.clone());
+        cluster
+    };
+    let warns = |old, new| {
+        let new = with_status(new).status.unwrap();
+        let events = status::events(&with_status(old), Some(&PROFILE), &new, &[]);
+        events.iter().any(|event| event.reason == "DurabilityLowered")
+    };
+    let (required, preferred) = (Some(Durability::Required), Some(Durability::Preferred));
+    assert!(warns((3, None), (2, None)) && warns((5, None), (1, None)));
+    assert!(warns((2, required), (2, None)));
+    assert!(!warns((5, None), (3, None)) && !warns((2, None), (2, None)));
+    assert!(!warns((3, required), (2, required)) && !warns((3, None), (2, preferred)));
+}
+
+#[test]
+fn refused_spec_leaves_the_accepted_one_in_force() {
+    let mut stored = DatabaseCluster { status: Some(compose(&shop(), &[], true, 0)), ..shop() };
+    stored.spec.members = 99;
+    let admitted = admit(&Arc::new(stored.clone()), &[&PROFILE]).unwrap();
+    assert_eq!(admitted.cluster.spec.members, 3);
+    assert!(admitted.refusal.as_ref().is_some_and(Obstacle::needs_user));
+    let wiped = Arc::new(DatabaseCluster { status: None, ..stored });
+    assert!(admit(&wiped, &[&PROFILE]).is_err());
+    assert_eq!(admitted.readmit(&wiped, &[&PROFILE]).cluster.spec.members, 3);
+}
