@@ -9,7 +9,16 @@ use crate::{operate, replicas, with_cluster};
 
 /// Repeats `change`, with the operator's death one step later each time, until it is over before that.
 async fn at_each_step(shop: &Simulation, change: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
-    for steps in 1.. {
+    at_every_nth_step(shop, 1, change).await
+}
+
+/// Like [`at_each_step`], with the operator's death `stride` steps later each time.
+async fn at_every_nth_step(
+    shop: &Simulation,
+    stride: usize,
+    change: impl AsyncFn(usize) -> Result<()>,
+) -> Result<()> {
+    for steps in (1..).step_by(stride) {
         let operator = shop.operator().await;
         operator.die_after(steps);
         change(steps).await.with_context(|| format!("the operator died after {steps} steps"))?;
@@ -128,7 +137,9 @@ fn the_policy_rebuilds_a_member_with_an_errant_transaction_once() -> Result<()> 
     with_cluster(3, async |shop| {
         shop.edit(json!({"errantTransactionsPolicy": "rebuild"}))?;
         shop.verify().await?;
-        at_each_step(shop, async |_| {
+        // This takes about a hundred steps, most of them messages to agents.
+        let is_full_tier = std::env::var("QUORATE_FULL").is_ok_and(|value| value == "1");
+        at_every_nth_step(shop, if is_full_tier { 1 } else { 5 }, async |_| {
             let (before, member) = (shop.processes(), replicas(shop)?[0]);
             let volumes = shop.volumes_made();
             shop.inject(member, Fault::ErrantWrite)?;
