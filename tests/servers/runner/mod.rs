@@ -6,10 +6,10 @@ pub mod turns;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{env, panic};
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -89,13 +89,13 @@ impl Test {
     }
 
     fn run(&self) -> Result<Completion, Failed> {
-        let outcome = (self.function)();
-        let unavailable = outcome.as_ref().err().and_then(|error| error.downcast_ref());
-        let Some(Unavailable(reason)) = unavailable else {
+        let outcome = panic::catch_unwind(self.function);
+        let error = outcome.as_ref().ok().and_then(|returned| returned.as_ref().err());
+        let Some(Unavailable(reason)) = error.and_then(|error| error.downcast_ref()) else {
             summary().times.push((turns::time_since_turn_began(), self.name()));
-            return outcome
-                .map(|()| Completion::Completed)
-                .map_err(|error| format!("{error:?}").into());
+            let returned = outcome.unwrap_or_else(|cause| panic::resume_unwind(cause));
+            returned.map_err(|error| format!("{error:?}"))?;
+            return Ok(Completion::Completed);
         };
         summary().not_run.entry(reason.clone()).or_default().insert(self.name());
         if env::var("CI").is_ok_and(|value| value == "true") {
@@ -121,7 +121,9 @@ fn summary() -> MutexGuard<'static, Summary> {
 impl Summary {
     fn print(&mut self, of_later_tiers: &[&Test]) {
         self.times.sort_by_key(|(time, _)| Reverse(*time));
-        println!("Running times, without the wait for a turn:");
+        if !self.times.is_empty() {
+            println!("Running times, without the wait for a turn:");
+        }
         for (time, name) in &self.times {
             println!("{:7.1}s  {name}", time.as_secs_f64());
         }
