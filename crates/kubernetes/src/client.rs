@@ -138,10 +138,10 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
 {
     let name = wanted.name_any();
-    let step = format!("create {} {name}", K::kind(&()));
-    match call(&step, api.get_opt(&name)).await? {
+    let step = |verb| format!("{verb} {} {name}", K::kind(&()));
+    match call(&step("read"), api.get_opt(&name)).await? {
         Some(found) => Ok(found),
-        None => call(&step, api.create(&PostParams::default(), wanted)).await,
+        None => call(&step("create"), api.create(&PostParams::default(), wanted)).await,
     }
 }
 

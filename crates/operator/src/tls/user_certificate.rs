@@ -1,6 +1,8 @@
 //! A certificate from a user's Secret. Members verify each other by it, so one that they would
 //! reject must never reach a server.
 
+use std::sync::{Arc, LazyLock};
+
 use jiff::Timestamp;
 use quorate_api::secret_keys::{CA, CERTIFICATE, KEY};
 use quorate_api::{Password, Secret};
@@ -8,8 +10,11 @@ use quorate_protocol::Identity;
 use rcgen::KeyPair;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, ServerName, SignatureVerificationAlgorithm, UnixTime, alg_id,
+};
 use rustls::{CertificateError, RootCertStore};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -56,12 +61,28 @@ fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
     X509Certificate::from_der(der).ok().map(|(_, certificate)| certificate)
 }
 
+/// The TLS provider, limited to the signatures that the agents of every release can verify.
+fn members_provider() -> Arc<CryptoProvider> {
+    use alg_id::{ECDSA_P256, ECDSA_P384, ECDSA_SHA512, ED25519, RSA_ENCRYPTION};
+    static ALGORITHMS: LazyLock<Vec<&dyn SignatureVerificationAlgorithm>> = LazyLock::new(|| {
+        let mut algorithms = quorate_tls::provider().signature_verification_algorithms.all.to_vec();
+        algorithms.retain(|algorithm| {
+            let keys = [RSA_ENCRYPTION, ECDSA_P256, ECDSA_P384, ED25519];
+            keys.contains(&algorithm.public_key_alg_id())
+                && algorithm.signature_alg_id() != ECDSA_SHA512
+        });
+        algorithms
+    });
+    let mut provider = Arc::unwrap_or_clone(quorate_tls::provider());
+    provider.signature_verification_algorithms.all = &ALGORITHMS;
+    Arc::new(provider)
+}
+
 fn verify(chain: &[CertificateDer], roots: &[CertificateDer], host: &str) -> Result<(), String> {
     use CertificateError::*;
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().cloned());
-    let verifier =
-        WebPkiServerVerifier::builder_with_provider(store.into(), quorate_tls::provider());
+    let verifier = WebPkiServerVerifier::builder_with_provider(store.into(), members_provider());
     let verifier = (verifier.build()).map_err(|_| {
         format!("{CA} holds no root authority in PEM; put the top of the chain there")
     })?;
@@ -78,6 +99,11 @@ fn verify(chain: &[CertificateDer], roots: &[CertificateDer], host: &str) -> Res
                 "the certificate is not valid yet".to_owned()
             }
             UnknownIssuer | BadSignature => format!("{CERTIFICATE} does not lead to {CA}"),
+            UnsupportedSignatureAlgorithmContext { .. }
+            | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+                "its chain must be signed with RSA, or with P-256 or P-384 and SHA-256 or SHA-384"
+                    .to_owned()
+            }
             _ if parse(&chain[0]).is_some_and(|leaf| leaf.is_ca()) => {
                 format!("{CERTIFICATE} is an authority's; make it with basicConstraints=CA:FALSE")
             }
@@ -96,8 +122,11 @@ fn private_key(leaf: &X509Certificate, text: &str) -> Result<Password, String> {
         PrivateKeyDer::Pkcs8(key) => key.secret_pkcs8_der().to_vec(),
         bare => wrap(leaf.public_key().raw, bare.secret_der()).map_err(|_| unusable())?,
     };
-    // PostgreSQL's clients cannot log in to a server that has an Ed25519 certificate.
-    let key = KeyPair::try_from(wrapped).ok().filter(|key| key.algorithm() != &rcgen::PKCS_ED25519);
+    // PostgreSQL's clients cannot log in to a server that has an Ed25519 certificate, and not every
+    // release's agents can verify one with P-521.
+    let accepted =
+        [&rcgen::PKCS_RSA_SHA256, &rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384];
+    let key = KeyPair::try_from(wrapped).ok().filter(|key| accepted.contains(&key.algorithm()));
     let key = key.ok_or_else(unusable)?;
     if *key.public_key_raw() != *leaf.public_key().subject_public_key.data {
         return Err(format!("{KEY} is not the key of {CERTIFICATE}"));
@@ -173,5 +202,24 @@ mod tests {
             let refusal = read(chain, key, authority).unwrap_err();
             assert!(refusal.contains(words), "{refusal}");
         }
+    }
+
+    #[test]
+    fn p521_is_refused_as_a_key_and_as_a_signer() {
+        use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa};
+        use rcgen::{PKCS_ECDSA_P384_SHA384 as P384, PKCS_ECDSA_P521_SHA512 as P521};
+        let read = |key_algorithm, ca_algorithm| {
+            let mut ca = CertificateParams::default();
+            ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            ca.distinguished_name.push(DnType::CommonName, "ca");
+            let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate_for(ca_algorithm).unwrap());
+            let (ca, key) = (ca.unwrap(), KeyPair::generate_for(key_algorithm).unwrap());
+            let leaf = CertificateParams::new([HOST.to_owned()]).unwrap().signed_by(&key, &ca);
+            let (chain, key, ca) = (leaf.unwrap().pem(), key.serialize_pem(), ca.pem());
+            user_certificate(&secret([(CERTIFICATE, &chain), (KEY, &key), (CA, &ca)]), HOST)
+        };
+        assert!(read(&P384, &P384).is_ok());
+        assert!(read(&P521, &P384).unwrap_err().contains("P-256 or P-384"));
+        assert!(read(&P384, &P521).unwrap_err().contains("must be signed with"));
     }
 }
