@@ -1,205 +1,226 @@
-//! When a member of a group starts a server, and how far in it is.
+//! The role of a member of a group, whose servers agree among themselves on who belongs.
 //!
 //! ```text
-//! no server ── recover the position ── wait for the record ─┬─ found the group, once
-//!     ▲                                                     └─ join it
-//!     └──────────── it exits, or the record has another era ◄── steps: reader or writer
+//! no server ── recover the position ── wait for the record ─┬─ bootstrap the group, once
+//!     ▲                                                     └─ join the group
+//!     └──── the server exits, or the record has another generation ◄── steps: reader or writer
 //! ```
 
+mod membership;
+mod start;
 mod steps;
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate_api::{Group, History, Ordinal, Settings, Source};
-use quorate_engines::{Error, GroupEngine, GroupEntry};
-use quorate_protocol::{Assignment, GroupState, Membership, Position};
-use tokio::time::{Instant, timeout};
+use quorate_api::{History, Ordinal, Settings};
+use quorate_engines::{Error, GroupEngine, Logs};
+use quorate_protocol::{Assignment, Observation, OpaqueRecord, Role as AssignedRole};
+use tokio::time::Instant;
 
-pub(crate) use self::steps::attend;
-use crate::agent::{Agent, Facts};
-use crate::process::Children;
-use crate::volume::Volume;
+use self::membership::{GroupStatus, StartOrder, generation_of};
+use self::steps::{Flags, Steps};
+use crate::clock::track;
+use crate::frame::Role;
+use crate::member::Member;
+use crate::observation::MemberSnapshot;
+use crate::process::Process;
+use crate::space::Space;
+use crate::sql::kind::{Kind, LogFinder};
+use crate::sql::parts::Parts;
+use crate::sql::provisioning::FirstData;
+use crate::sql::readings::Status;
+use crate::sql::{STOP_DEADLINE, SqlRole};
+use crate::state::Published;
+use crate::supervisor::DataChange;
 
-/// One that has found no component after this long keeps no other member from its turn.
-const SEARCH: Duration = Duration::from_secs(10);
+/// The time that a writer has to close, beyond the time that its commits may wait for a silent peer.
+const CLOSE_MARGIN: Duration = Duration::from_secs(5);
 
-/// How long a crashed member gives the others to drop its last server.
-const FAREWELL: Duration = Duration::from_secs(1);
-
-/// What the agent knows of its member's part in the group.
-#[derive(Default)]
-pub(crate) struct Part {
-    /// What the data holds, from when that was found until a server has exited.
-    pub(crate) recovered: Option<History>,
-    /// Since when it has tried to get in.
-    trying_since: Option<Instant>,
-    /// The era of the last server that was started, and whom that was told of.
-    entered: Option<(u64, BTreeMap<Ordinal, quorate_api::Address>)>,
-    /// Whether that server has been in a component.
-    was_inside: bool,
-    /// Whether it was in a long schema change when it was last read.
-    changes_schema: bool,
-    /// How many servers in a row have found a component and not got in.
-    failed_joins: u32,
-    /// Its last reading.
-    seen: Option<(GroupState, BTreeMap<Source, Ordinal>)>,
-}
-
-impl Part {
-    /// The era of the last server that was started.
-    fn era(&self) -> Option<u64> {
-        self.entered.as_ref().map(|(era, _)| *era)
-    }
-}
-
-/// Whether a server is to run, and if so whether it founds the group.
-fn order(assignment: &Assignment, volume: &Volume) -> Option<bool> {
-    let group = assignment.order.group.as_ref()?;
-    if group.bootstrap_disk? == volume.disk() && !volume.was_in_era(group.generation) {
-        return Some(true);
-    }
-    assignment.order.may_join.then_some(false)
-}
-
-fn era(assignment: &Assignment) -> Option<u64> {
-    assignment.order.group.as_ref().map(|group| group.generation)
-}
-
-/// A server that knocks while the others drop its forerunner holds their writes up for seconds.
-async fn await_expulsion(agent: &Agent) {
-    let Some(last) = agent.volume.borrow().last_server().cloned() else { return };
-    let group = || agent.assignment().and_then(|it| it.order.group.clone());
-    for wanted in [true, false] {
-        let is_so =
-            |it: Group| it.bootstrap_disk.is_none() || it.expelled.contains(&last) == wanted;
-        agent.until(|| group().is_none_or(is_so)).await;
-    }
-}
-
-/// The command for the next server, once the record allows one. There is none if the agent stops
-/// first, or gets other settings.
-pub(crate) async fn prepare(
-    agent: &Rc<Agent>,
-    engine: &dyn GroupEngine,
-    settings: &Settings,
-) -> Result<Option<Command>, Error> {
-    let (data, assigned) = (agent.volume.borrow().data(), agent.settings());
-    let is_moot = || agent.is_stopping() || agent.settings() != assigned;
-    let ordered = async {
-        agent.note(|facts| facts.part.recovered = None);
-        let runner = Children(agent);
-        let recovery = engine.recover_position(&runner, &data, settings);
-        let held = tokio::join!(recovery, timeout(FAREWELL, await_expulsion(agent))).0?;
-        if agent.engine.holds_data(&data)? {
-            agent.volume.borrow_mut().note_data()?;
-        }
-        agent.note(|facts| {
-            facts.part.recovered = Some(held.clone());
-            facts.part.trying_since.get_or_insert_with(Instant::now);
-        });
-        let ordered = || {
-            let assignment = agent.assignment()?;
-            Some((order(&assignment, &agent.volume.borrow())?, assignment))
-        };
-        if ordered().is_none() {
-            // It has not failed under the record that lets it start.
-            agent.note(|facts| facts.start_problem = None);
-            agent.until(|| ordered().is_some()).await;
-            agent.note(|facts| facts.part.trying_since = Some(Instant::now()));
-        }
-        Ok::<_, Error>(ordered().map(|it| (held, it)))
+pub(crate) fn role(member: Rc<Member>, engine: Rc<dyn GroupEngine>) -> impl Role {
+    let parts = Parts::new(member.clone(), engine.clone());
+    let kind = Group {
+        status: member.published(),
+        member,
+        engine,
+        parts: parts.clone(),
+        agent_started: Instant::now(),
     };
-    let outcome = tokio::select! {
-        biased;
-        () = agent.until(is_moot) => None,
-        outcome = ordered => outcome?,
-    };
-    let Some((held, (founds, assignment))) = outcome else { return Ok(None) };
-    let Some(group) = &assignment.order.group else { return Ok(None) };
-    let mut peers = Vec::from_iter(assignment.peers.clone());
-    peers.retain(|(peer, _)| *peer != agent.member);
-    // The writer gives a copy last, and the one that would take over from it last but one.
-    let writer = assignment.order.last_primary.as_ref().map(|reign| reign.member);
-    peers.sort_by_key(|(peer, _)| (Some(*peer) == writer, std::cmp::Reverse(*peer)));
-    // Only voters were compared with the founder. Another may have used its numbers for other things.
-    let is_unjudged = assignment.order.voters().all(|voter| voter != agent.member)
-        && !agent.volume.borrow().was_in_era(group.generation);
-    let entry = GroupEntry {
-        group: format!("{}-{}", group.bootstrap_disk.unwrap_or(assignment.disk), group.generation),
-        member: agent.member,
-        bootstraps: founds,
-        held: if founds && group.starts_new_history || is_unjudged {
-            History::default()
+    SqlRole { parts, kind }
+}
+
+struct Group {
+    member: Rc<Member>,
+    engine: Rc<dyn GroupEngine>,
+    parts: Rc<Parts>,
+    /// Written while a server is started, and then by its steps. Those never run at the same time.
+    status: Published<GroupStatus>,
+    agent_started: Instant,
+}
+
+impl Group {
+    /// Whether the running server has to be replaced by a new one. `settings` were assigned when it
+    /// started.
+    fn is_outdated(&self, settings: &Settings) -> bool {
+        let assignment = self.member.assignment();
+        let status = self.status.get();
+        let is_searching = !self.parts.context.has_report() && !self.engine.has_found_component();
+        let known_peers = status.entry.as_ref().map(|entry| &entry.peers);
+        let has_better_config = known_peers
+            != assignment.as_ref().map(|assignment| &assignment.peers)
+            || self.member.settings() != *settings;
+        status.generation() != assignment.as_deref().and_then(generation_of)
+            || is_searching && has_better_config
+    }
+
+    /// Stops a server that commits nothing for clients.
+    async fn stop_server(&self, process: &mut Process) {
+        self.parts.server.update(Status::withdraw_readiness);
+        tracing::info!("stopping the server");
+        // A server that is in the group has to leave it cleanly, or the others count it as lost.
+        if self.engine.has_found_component() || self.parts.context.has_report() {
+            process.terminate(STOP_DEADLINE).await;
         } else {
-            held
-        },
-        peers,
-        detect_after: assignment.detect_after,
-    };
-    tracing::info!(
-        era = group.generation,
-        "{} the group",
-        if founds { "founding" } else { "joining" }
-    );
-    let command = engine.serve(&data, settings, &entry)?;
-    agent.note(|facts| {
-        (facts.part.seen, facts.part.was_inside) = (None, false);
-        facts.part.entered = Some((group.generation, assignment.peers.clone()));
-    });
-    Ok(Some(command))
+            process.kill().await;
+        }
+        // The name of a server that left cleanly is forgotten, so that it is not expelled. Expelling
+        // it would turn its clean exit into a loss.
+        let generation = self.status.get().generation();
+        if process.exited().await.is_some_and(|status| status.success())
+            && let Some(generation) = generation.filter(|_| self.status.get().was_in_component)
+            && let Err(error) = self.member.volume_mut().record_group_server(generation, None)
+        {
+            tracing::warn!("cannot store that the server has left: {error}");
+        }
+    }
 }
 
-/// Whether a server that ended with these words, before it took logins, will likely do better next
-/// time: there was nobody to join, or its donor may have failed.
-pub(crate) fn is_excused(agent: &Agent, words: &str) -> bool {
-    let Some(engine) = agent.grouped() else { return false };
-    agent.note(|facts| facts.part.failed_joins += u32::from(engine.has_found_component()));
-    engine.found_no_component(words)
-        || engine.has_found_component() && agent.facts().part.failed_joins < 2
+impl LogFinder for Group {
+    async fn logs_holding(&self, _: &History) -> Result<Logs, Error> {
+        Err(Error::Unsupported("reading transactions from its logs"))
+    }
 }
 
-/// What an observation says of a member of a group.
-pub(crate) struct Sighting {
-    pub(crate) membership: Membership,
-    /// What its data holds, while no server can have changed that.
-    pub(crate) position: Option<Position>,
-}
+impl Kind for Group {
+    /// The server of a group fetches its own data.
+    fn can_start(&self) -> bool {
+        true
+    }
 
-/// `answers` says whether the server has been read lately.
-pub(crate) fn sight(agent: &Agent, facts: &Facts, answers: bool) -> Option<Sighting> {
-    let (engine, volume, part) = (agent.grouped()?, agent.volume.borrow(), &facts.part);
-    let assignment = volume.assignment();
-    let order = assignment.as_ref().and_then(|assignment| order(assignment, &volume));
-    let is_of_era = part.era() == assignment.as_deref().and_then(era);
-    let runs = facts.life.is_some();
-    let seen = part.seen.clone().filter(|_| answers && is_of_era);
-    let has_found = runs && engine.has_found_component();
-    let is_on_the_way = (facts.report().is_none() || !is_of_era)
-        && (has_found || part.trying_since.is_none_or(|since| since.elapsed() < SEARCH));
-    let standing = match (order, &seen) {
-        (Some(true), _) => GroupState::Bootstrapping,
-        (_, Some((standing, _))) => *standing,
-        (None, _) if !runs && part.recovered.is_some() => GroupState::Halted,
-        _ if is_on_the_way => GroupState::Joining,
-        _ => GroupState::Outside,
-    };
-    let ended = volume.last_server().filter(|_| !runs || !part.was_inside).cloned();
-    let position =
-        part.recovered.clone().filter(|_| volume.has_data() && !has_found).map(|applied| {
-            Position {
-                source: Source::Server(String::new()),
-                applied,
-                received: History::default(),
+    async fn server_command(&self, settings: &Settings) -> Result<Option<Command>, Error> {
+        start::command(&self.parts, &*self.engine, &self.status, settings).await
+    }
+
+    async fn control_server(&self, process: &mut Process) -> bool {
+        let member = &self.member;
+        let flags = Flags { may_commit: Cell::new(false), has_left_for_good: Cell::new(false) };
+        let settings = member.settings();
+        let must_stop = || {
+            self.parts.context.must_stop_server()
+                || self.is_outdated(&settings)
+                || flags.has_left_for_good.get()
+        };
+        let mut must_close_since = None;
+        let is_closing_overdue = || {
+            let assignment = member.assignment();
+            let is_writer = assignment.as_ref().is_some_and(
+                |assignment| matches!(&assignment.role, AssignedRole::Primary(terms) if !terms.paused),
+            );
+            let must_close = flags.may_commit.get() && (must_stop() || !is_writer);
+            let limit = assignment.map_or(Duration::ZERO, |assignment| assignment.detect_after * 3)
+                + CLOSE_MARGIN;
+            track(&mut must_close_since, must_close)
+                .is_some_and(|since| member.clock.is_overdue(since, limit))
+        };
+        let mut steps = Steps::new(&self.parts, &*self.engine, &self.status, &flags);
+        tokio::select! {
+            biased;
+            _ = process.exited() => false,
+            () = member.wait_until(|| must_stop() && !flags.may_commit.get()) => {
+                self.stop_server(process).await;
+                true
             }
-        });
-    let component = seen.map(|(_, component)| component).unwrap_or_default();
-    let superseded = engine.superseded_at(&volume.data());
-    let changes_schema = part.changes_schema && !component.is_empty();
-    Some(Sighting {
-        membership: Membership { state: standing, component, ended, changes_schema, superseded },
-        position,
-    })
+            () = member.wait_until(is_closing_overdue) => {
+                tracing::warn!("killing the server, because it did not stop committing in time");
+                process.kill().await;
+                false
+            }
+            never = steps.run() => match never {},
+        }
+    }
+
+    /// Either there was no component to join, or the donor may have failed. The latter is forgiven once.
+    fn forgive_failed_start(&self, exit_message: &str) -> bool {
+        let found_component = self.engine.has_found_component();
+        self.status.update(|status| status.failed_joins += u32::from(found_component));
+        self.engine.found_no_component(exit_message)
+            || found_component && self.status.get().failed_joins < 2
+    }
+
+    fn record_exit(&self) {
+        self.status.update(|status| status.recovered = None);
+    }
+
+    /// The agent makes only the cluster's first data. A server fetches any other by itself.
+    async fn next_data_change(&self) -> DataChange<'_> {
+        let provisioner = &self.parts.provisioner;
+        let needed = || FirstData::needed_by(&self.member);
+        let attempt =
+            async |first: &FirstData, _| provisioner.make_first_data(first).await.map(Some);
+        let (first, workspace) = provisioner.prepare(needed, attempt).await;
+        let apply = async move {
+            // The assignment may have moved on while the server was being stopped.
+            if needed() != Some(first) {
+                return Ok(());
+            }
+            self.member.volume_mut().install(&workspace.data(), None)
+        };
+        DataChange { needs_clean_stop: false, apply: Box::pin(apply) }
+    }
+
+    /// The agent never logs in to another member's server, so it has no such login to try.
+    async fn check_peer_login(&self) -> Option<String> {
+        None
+    }
+
+    /// The servers catch each other up without the agent, so it purges no logs for them.
+    async fn purge_logs(&self, _: &Assignment, _: &Space) -> Option<BTreeSet<Ordinal>> {
+        None
+    }
+
+    /// The servers of a group watch each other, so the agent probes none of them.
+    async fn run_background(&self) -> Infallible {
+        std::future::pending().await
+    }
+
+    /// The server of a group never has a link to a primary.
+    fn detached_since(&self) -> Option<Instant> {
+        Some(self.agent_started)
+    }
+
+    fn complete_observation(
+        &self,
+        observation: &mut Observation<OpaqueRecord>,
+        member: &MemberSnapshot,
+        server: &Status,
+    ) {
+        let volume = self.member.volume();
+        let inputs = membership::Inputs {
+            member,
+            server,
+            group: &self.status.get(),
+            order: member
+                .assignment
+                .as_ref()
+                .and_then(|assignment| StartOrder::of(assignment, &volume)),
+            has_found_component: self.engine.has_found_component(),
+            last_server: volume.last_server(),
+            superseded_at: self.engine.superseded_at(&volume.data()),
+        };
+        membership::complete_observation(observation, &inputs);
+    }
 }

@@ -1,6 +1,6 @@
 //! What the agent needs from the machine that it runs on, besides files.
 //!
-//! [`System`] is the real one. Tests put another in its place, and run the same agent on it.
+//! [`System`] is the real one. Tests run the same agent on a fake.
 
 use std::fs::File;
 use std::io::{self, PipeWriter};
@@ -33,10 +33,11 @@ pub trait Host {
     /// The driver of the engine with that name.
     fn engine(&self, name: &str, setup: Setup) -> Option<Driver>;
 
-    /// Takes the operators' connections at that address.
+    /// Listens for the operator's connections at that address.
     async fn listen(&self, address: &Address) -> io::Result<Connections>;
 
-    /// Starts a program that reads `input`. Its standard output goes to `data`, if there is that.
+    /// Starts a program that reads `input`. Its standard output goes to `data` if that is given,
+    /// and otherwise to [`Spawned::output`], like its standard error.
     fn spawn(&self, command: Command, input: File, data: Option<PipeWriter>)
     -> io::Result<Spawned>;
 }
@@ -55,10 +56,10 @@ pub trait Child {
     /// The process ID, until the process has been waited for.
     fn id(&self) -> Option<u32>;
 
-    /// Sends it a signal, unless it has been waited for.
+    /// Sends the process a signal, unless it has been waited for.
     fn signal(&self, signal: Signal) -> io::Result<()>;
 
-    /// Waits until it has ended, and so has every process that it left behind.
+    /// Waits until the process has ended, and so has every process that it left behind.
     async fn wait(&mut self) -> io::Result<ExitStatus>;
 }
 
@@ -91,7 +92,7 @@ impl Host for System {
     ) -> io::Result<Spawned> {
         let (reader, writer) = io::pipe()?;
         command.stdin(input).stdout(data.map_or_else(|| writer.try_clone(), Ok)?).stderr(writer);
-        // A terminal's Ctrl-C must not reach it: a primary has to be fenced first.
+        // A terminal's Ctrl-C must not reach the server, because a primary has to be fenced first.
         command.process_group(0);
         die_with_parent(&mut command);
         let process = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
@@ -105,7 +106,7 @@ impl Host for System {
 
 struct SystemChild {
     process: tokio::process::Child,
-    /// Dropping it kills whatever the process has left behind.
+    /// Dropping the claim kills whatever the process has left behind.
     claim: Option<Claim>,
 }
 
@@ -130,9 +131,9 @@ impl Child for SystemChild {
 #[allow(unsafe_code, reason = "the signal can only be set between fork and exec")]
 fn die_with_parent(command: &mut Command) {
     let parent = rustix::process::getpid();
-    let arrange = move || {
+    let set_signal = move || {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // The parent may have died before that.
+        // The parent may have died before the signal was set.
         if rustix::process::getppid() == Some(parent) {
             Ok(())
         } else {
@@ -140,5 +141,5 @@ fn die_with_parent(command: &mut Command) {
         }
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(arrange) };
+    unsafe { command.pre_exec(set_signal) };
 }

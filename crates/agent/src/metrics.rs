@@ -4,43 +4,43 @@ use quorate_protocol::{Activity, Keyring, Launch, Observation, OpaqueRecord, PRO
 use quorate_telemetry::Page;
 use quorate_telemetry::metrics::*;
 
-use crate::space::Room;
+use crate::space::Usage;
 
 pub(crate) fn fill(
     page: &mut Page,
     launch: &Launch,
-    keys: &Keyring,
-    seen: &Observation<OpaqueRecord>,
-    room: Option<Room>,
+    keyring: &Keyring,
+    observation: &Observation<OpaqueRecord>,
+    usage: Option<Usage>,
 ) {
     let name = launch.member.name(&launch.cluster);
-    let own = [(CLUSTER_LABEL, launch.cluster.as_str()), ("member", &name)];
+    let labels = [(CLUSTER_LABEL, launch.cluster.as_str()), ("member", &name)];
     let protocol = PROTOCOL.to_string();
     let versions = [
         ("engine", launch.engine.as_str()),
-        ("version", seen.version.as_deref().unwrap_or_default()),
+        ("version", observation.version.as_deref().unwrap_or_default()),
         ("agent_version", env!("CARGO_PKG_VERSION")),
         ("protocol", &protocol),
     ];
-    page.add(MEMBER_INFO, &[&own[..], &versions].concat(), 1);
-    page.add(MEMBER_UP, &own, seen.server == Server::Running);
-    page.add(MEMBER_READY, &own, seen.ready);
-    page.add(MEMBER_QUARANTINED, &own, seen.has_quarantine_file);
+    page.add(MEMBER_INFO, &[&labels[..], &versions].concat(), 1);
+    page.add(MEMBER_UP, &labels, observation.server == Server::Running);
+    page.add(MEMBER_READY, &labels, observation.ready);
+    page.add(MEMBER_QUARANTINED, &labels, observation.has_quarantine_file);
 
-    let activity = seen.replication.activity;
-    let leads = matches!(activity, Activity::Leading { serving: true, .. })
-        || seen.self_managed.as_ref().is_some_and(|post| post.is_leader);
-    page.add(MEMBER_PRIMARY, &own, leads);
+    let activity = observation.replication.activity;
+    let is_primary = matches!(activity, Activity::Leading { serving: true, .. })
+        || observation.self_managed.as_ref().is_some_and(|status| status.is_leader);
+    page.add(MEMBER_PRIMARY, &labels, is_primary);
     if let Activity::Following { receiving, lag } = activity {
-        page.add(MEMBER_RECEIVING, &own, receiving);
-        // One that receives nothing has no backlog, however far behind it is.
+        page.add(MEMBER_RECEIVING, &labels, receiving);
+        // A replica that receives nothing has no backlog, so its lag would read as zero.
         if receiving {
-            page.add(MEMBER_LAG, &own, lag.as_secs_f64());
+            page.add(MEMBER_LAG, &labels, lag.as_secs_f64());
         }
     }
-    if let Some(Room { size, free }) = room {
-        page.add(MEMBER_VOLUME_SIZE, &own, size as f64);
-        page.add(MEMBER_VOLUME_FREE, &own, free as f64);
+    if let Some(Usage { size, free }) = usage {
+        page.add(MEMBER_VOLUME_SIZE, &labels, size as f64);
+        page.add(MEMBER_VOLUME_FREE, &labels, free as f64);
     }
-    page.add(MEMBER_CERTIFICATE_EXPIRY, &own, keys.server.expires.as_second() as f64);
+    page.add(MEMBER_CERTIFICATE_EXPIRY, &labels, keyring.server.expires.as_second() as f64);
 }

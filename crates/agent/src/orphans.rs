@@ -1,4 +1,4 @@
-//! The processes that a server leaves behind. One of them could still commit for its client.
+//! Kills the processes that a server leaves behind. Such a process could still commit for its client.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 thread_local! {
-    /// The children that somebody waits for.
+    /// The children that have a [`Claim`].
     static OWNED: RefCell<BTreeSet<u32>> = RefCell::default();
 }
 
@@ -17,7 +17,7 @@ pub(crate) fn adopt() -> io::Result<()> {
     Ok(process::set_child_subreaper(Some(process::getpid()))?)
 }
 
-/// Keeps a child from being taken for an orphan. Dropping it ends every child that has none.
+/// Keeps a child from being taken for an orphan. Dropping a claim kills every child without one.
 pub(crate) struct Claim(u32);
 
 impl Claim {
@@ -30,7 +30,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         OWNED.with_borrow_mut(|owned| owned.remove(&self.0));
-        // The children of each become ours in turn.
+        // The children of a killed process become our children, so repeat until none is left.
         while let found @ [_, ..] = &unclaimed()[..] {
             for pid in found {
                 process::kill_process(*pid, Signal::KILL).ok();
@@ -47,17 +47,17 @@ fn unclaimed() -> Vec<Pid> {
     if matches!(process::waitid(WaitId::All, peek), Err(Errno::CHILD)) {
         return Vec::new();
     }
-    let is_free =
+    let is_unclaimed =
         |pid: &Pid| !OWNED.with_borrow(|owned| owned.contains(&pid.as_raw_pid().cast_unsigned()));
-    let ours = parentage().filter(|(_, parent)| *parent == process::getpid());
-    ours.map(|(child, _)| child).filter(is_free).collect()
+    let ours = processes_with_parents().filter(|(_, parent)| *parent == process::getpid());
+    ours.map(|(child, _)| child).filter(is_unclaimed).collect()
 }
 
-/// Each process, with its parent.
-pub(crate) fn parentage() -> impl Iterator<Item = (Pid, Pid)> {
+/// Every process on the machine, with its parent.
+pub(crate) fn processes_with_parents() -> impl Iterator<Item = (Pid, Pid)> {
     let with_parent = |pid: i32| {
         let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        // After the program's name, which may hold anything: its state, and its parent.
+        // The state and the parent follow the program's name, which may hold any character.
         let stat = String::from_utf8_lossy(&stat);
         let parent = stat.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(1));
         Pid::from_raw(pid).zip(Pid::from_raw(parent?.parse().ok()?))

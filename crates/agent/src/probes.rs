@@ -4,34 +4,35 @@ use std::convert::Infallible;
 
 use axum::http::StatusCode;
 use axum::routing::get;
-use quorate_protocol::{Launch, Observation, OpaqueRecord};
+use quorate_protocol::{Observation, OpaqueRecord};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::keys::Keys;
+use crate::member::Member;
 use crate::metrics;
-use crate::space::Room;
+use crate::space::Usage;
 
 pub(crate) async fn serve(
     listener: Option<TcpListener>,
-    launch: &Launch,
-    keys: Keys,
+    member: &Member,
     observations: watch::Receiver<Option<Observation<OpaqueRecord>>>,
-    room: watch::Receiver<Option<Room>>,
+    usage: watch::Receiver<Option<Usage>>,
 ) -> Infallible {
-    let (launch, latest) = (launch.clone(), observations.clone());
+    let launch = member.launch.clone();
+    let keyring = member.keyring.clone();
+    let latest = observations.clone();
     let routes = quorate_telemetry::route(move |page| {
-        if let Some(seen) = &*latest.borrow() {
-            metrics::fill(page, &launch, &keys.borrow(), seen, *room.borrow());
+        if let Some(observation) = &*latest.borrow() {
+            metrics::fill(page, &launch, &keyring.borrow(), observation, *usage.borrow());
         }
     });
     let readiness = move || {
-        let ready = observations.borrow().as_ref().is_some_and(|seen| seen.ready);
+        let ready = observations.borrow().as_ref().is_some_and(|observation| observation.ready);
         std::future::ready(if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
     let routes = routes.route("/readyz", get(readiness)).route("/livez", get(async || ()));
     if let Some(listener) = listener {
-        // It retries every error by itself.
+        // axum retries after every error, so this never returns.
         axum::serve(listener, routes).await.ok();
     }
     std::future::pending().await

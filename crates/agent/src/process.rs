@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, PipeWriter};
+use std::io::PipeWriter;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::rc::Rc;
@@ -15,86 +15,56 @@ use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::task::JoinHandle;
 
-use crate::agent::Agent;
-use crate::host::{Child, Host, Spawned};
+use crate::host::{Child, Spawned};
+use crate::member::Member;
 
-/// How many of its last complaints explain a failure.
-const COMPLAINTS: usize = 4;
-
-/// The agent, as its children need it.
-pub(crate) trait Parent: 'static {
-    fn host(&self) -> &dyn Host;
-
-    /// A handle that keeps the volume locked.
-    fn share_lock(&self) -> io::Result<File>;
-
-    fn stop_signal(&self) -> Signal;
-
-    /// Takes note of a line of output, and gives the complaint in it.
-    fn overhear<'a>(&self, line: &'a str) -> Option<&'a str>;
-}
-
-impl Parent for Agent {
-    fn host(&self) -> &dyn Host {
-        &*self.host
-    }
-
-    fn share_lock(&self) -> io::Result<File> {
-        self.volume.borrow().share_lock()
-    }
-
-    fn stop_signal(&self) -> Signal {
-        self.engine.stop_signal()
-    }
-
-    fn overhear<'a>(&self, line: &'a str) -> Option<&'a str> {
-        self.engine.on_log_line(line);
-        self.engine.parse_error(line.trim_end())
-    }
-}
+/// How many of a process's last error messages are kept to explain a failure.
+const ERRORS_KEPT: usize = 4;
 
 pub(crate) struct Process {
     child: Box<dyn Child>,
     stop: Signal,
     output: Option<JoinHandle<()>>,
-    complaints: Rc<RefCell<VecDeque<String>>>,
+    errors: Rc<RefCell<VecDeque<String>>>,
 }
 
 impl Process {
-    /// Starts it, and passes its output on to standard error.
-    pub(crate) fn spawn(agent: &Rc<impl Parent>, command: Command) -> Result<Self, String> {
-        Self::spawn_on(agent, command, None, None)
+    /// Starts a program, and passes its output on to the agent's log.
+    pub(crate) fn spawn(member: &Member, command: Command) -> Result<Self, String> {
+        Self::spawn_with(member, command, None, None)
     }
 
-    fn spawn_on(
-        agent: &Rc<impl Parent>,
+    fn spawn_with(
+        member: &Member,
         command: Command,
         input: Option<File>,
         data: Option<PipeWriter>,
     ) -> Result<Self, String> {
         let program = command.get_program().to_string_lossy().into_owned();
-        // Through its input it holds the volume's lock, until the very end of its life.
+        // The lock file is the child's standard input, so the volume stays locked until it exits.
         let Spawned { child, output } = input
-            .map_or_else(|| agent.share_lock(), Ok)
-            .and_then(|input| agent.host().spawn(command, input, data))
+            .map_or_else(|| member.volume().share_lock(), Ok)
+            .and_then(|input| member.host.spawn(command, input, data))
             .map_err(|error| format!("cannot run {program}: {error}"))?;
 
-        let stop = agent.stop_signal();
-        let complaints = Rc::<RefCell<VecDeque<String>>>::default();
-        let (agent, kept) = (agent.clone(), complaints.clone());
+        let stop = member.engine.stop_signal();
+        let errors = Rc::<RefCell<VecDeque<String>>>::default();
+        let engine = member.engine.clone();
+        let kept = errors.clone();
         let output = tokio::task::spawn_local(async move {
             let mut lines = BufReader::new(output).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
                 let line = format!("{}\n", String::from_utf8_lossy(&line));
                 quorate_telemetry::logs::relay(line.trim_end_matches('\n'));
                 let mut kept = kept.borrow_mut();
-                kept.extend(agent.overhear(&line).map(str::to_owned));
-                if kept.len() > COMPLAINTS {
+                engine.on_log_line(&line);
+                kept.extend(engine.parse_error(line.trim_end()).map(str::to_owned));
+                if kept.len() > ERRORS_KEPT {
                     kept.pop_front();
                 }
             }
         });
-        Ok(Self { child, stop, output: Some(output), complaints })
+        Ok(Self { child, stop, output: Some(output), errors })
     }
 
     /// The process ID, until the process has been waited for.
@@ -102,7 +72,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Waits for its end. There is no status if the system cannot give one.
+    /// Waits for the process to exit. There is no status if the system cannot give one.
     pub(crate) async fn exited(&mut self) -> Option<ExitStatus> {
         self.child.wait().await.ok()
     }
@@ -114,7 +84,7 @@ impl Process {
         }
     }
 
-    /// Asks it to stop, and kills it after `deadline`.
+    /// Asks the process to stop, and kills it after `deadline`.
     pub(crate) async fn terminate(&mut self, deadline: Duration) {
         let _ = self.child.signal(self.stop);
         if tokio::time::timeout(deadline, self.exited()).await.is_err() {
@@ -124,39 +94,39 @@ impl Process {
         self.drain().await;
     }
 
-    pub(crate) fn last_complaint(&self) -> Option<String> {
-        self.complaints.borrow().back().cloned()
+    pub(crate) fn last_error(&self) -> Option<String> {
+        self.errors.borrow().back().cloned()
     }
 
-    /// Whether it ended by SIGKILL, which says nothing about whether it can start.
+    /// Whether the process ended by SIGKILL, which says nothing about whether it can start.
     pub(crate) async fn was_killed(&mut self) -> bool {
         self.exited().await.and_then(|status| status.signal()) == Some(Signal::KILL.as_raw())
     }
 
-    /// Waits for its end, and gives the reason in its own words if it had any.
-    pub(crate) async fn last_words(&mut self) -> String {
+    /// Waits for the process to exit, and returns its last error messages, or else its exit status.
+    pub(crate) async fn exit_message(&mut self) -> String {
         let status = self.exited().await;
         self.drain().await;
-        let complaints = Vec::from(self.complaints.take());
+        let errors = Vec::from(self.errors.take());
         match status {
-            Some(status) if complaints.is_empty() => format!("the server ended with {status}"),
-            _ => complaints.join("; "),
+            Some(status) if errors.is_empty() => format!("the server ended with {status}"),
+            _ => errors.join("; "),
         }
     }
 
-    /// Waits for its end, and gives its words if it failed or complained.
-    pub(crate) async fn objection(&mut self) -> Option<String> {
+    /// Waits for the process to exit, and returns its exit message if it failed or printed an error.
+    pub(crate) async fn failure_message(&mut self) -> Option<String> {
         let succeeded = self.exited().await.is_some_and(|status| status.success());
         self.drain().await;
-        if succeeded && self.complaints.borrow().is_empty() {
+        if succeeded && self.errors.borrow().is_empty() {
             return None;
         }
-        Some(self.last_words().await)
+        Some(self.exit_message().await)
     }
 
     async fn finish(mut self) -> Result<(), Error> {
         if !self.exited().await.is_some_and(|status| status.success()) {
-            return Err(Error::Run(self.last_words().await));
+            return Err(Error::Run(self.exit_message().await));
         }
         self.drain().await;
         Ok(())
@@ -164,22 +134,19 @@ impl Process {
 
     async fn drain(&mut self) {
         if let Some(output) = self.output.take() {
-            // A child of its own may keep the pipe open.
+            // The wait is limited, because a child of the process may keep the pipe open.
             let _ = tokio::time::timeout(Duration::from_millis(500), output).await;
         }
     }
 }
 
-/// Runs programs as the agent's children.
-pub(crate) struct Children<'a>(pub(crate) &'a Rc<Agent>);
-
 #[async_trait(?Send)]
-impl Runner for Children<'_> {
+impl Runner for Member {
     async fn run(&self, command: Command, input: Option<File>) -> Result<(), Error> {
-        Process::spawn_on(self.0, command, input, None).map_err(Error::Run)?.finish().await
+        Process::spawn_with(self, command, input, None).map_err(Error::Run)?.finish().await
     }
 
     async fn pipe(&self, command: Command, output: PipeWriter) -> Result<(), Error> {
-        Process::spawn_on(self.0, command, None, Some(output)).map_err(Error::Run)?.finish().await
+        Process::spawn_with(self, command, None, Some(output)).map_err(Error::Run)?.finish().await
     }
 }

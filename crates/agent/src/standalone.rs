@@ -4,22 +4,23 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{env, fs, io};
 
+use quorate_protocol::Launch;
 use quorate_telemetry::logs;
 use rustix::process::{Pid, Signal, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 const USAGE: &str = "usage: quorate-agent install FOLDER | quorate-agent run LAUNCH";
 
-/// Does what the command line says.
-pub fn main() -> ExitCode {
+/// Does what the command line says. `run` runs the agent itself.
+pub(crate) fn main(run: fn(Launch) -> ExitCode) -> ExitCode {
     logs::start(logs::OF_SERVICE);
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let outcome = match arguments.as_slice() {
         [command, folder] if command == "install" => install(Path::new(folder)),
-        [command, _] if command == "run" && rustix::process::getpid().is_init() => be_init(),
+        [command, _] if command == "run" && rustix::process::getpid().is_init() => run_as_init(),
         [command, launch] if command == "run" => {
             use_builtin_name_services();
-            serde_json::from_slice(launch.as_encoded_bytes()).map(crate::run).map_err(Into::into)
+            serde_json::from_slice(launch.as_encoded_bytes()).map(run).map_err(Into::into)
         }
         _ => Err(io::Error::other(USAGE)),
     };
@@ -31,15 +32,15 @@ pub fn main() -> ExitCode {
 
 /// Copies this program into a folder. An earlier copy may be running, so it is replaced whole.
 fn install(folder: &Path) -> io::Result<ExitCode> {
-    let (beside, place) = (folder.join("quorate-agent.new"), folder.join("quorate-agent"));
-    fs::copy(env::current_exe()?, &beside)?;
-    fs::rename(beside, place).map(|()| ExitCode::SUCCESS)
+    let draft = folder.join("quorate-agent.new");
+    fs::copy(env::current_exe()?, &draft)?;
+    fs::rename(draft, folder.join("quorate-agent")).map(|()| ExitCode::SUCCESS)
 }
 
-/// A container's first process inherits every orphan. This one reaps them, and leaves the work to
-/// a child, so that it never reaps a server whose exit the agent is waiting for.
+/// A container's first process inherits every orphan. So this process only reaps them, and runs the
+/// agent as its child. That way it never reaps a server whose exit the agent is waiting for.
 #[tokio::main(flavor = "current_thread")]
-async fn be_init() -> io::Result<ExitCode> {
+async fn run_as_init() -> io::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut exits = signal(SignalKind::child())?;

@@ -1,4 +1,4 @@
-//! The member's disk: its identity, its highest assignment and its data.
+//! The member's disk: its identity, its latest assignment and its data.
 //!
 //! ```text
 //! lock         held by the agent and by every process that it starts
@@ -9,8 +9,10 @@
 //! saved/       transactions that a primary lacks
 //! ```
 
+pub(crate) mod files;
+
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -20,13 +22,15 @@ use quorate_api::{DiskId, History, Ordinal, Settings, Source};
 use quorate_protocol::{Assignment, Received};
 use serde::{Deserialize, Serialize};
 
+use self::files::{sync, write_durably};
+
 const FORMAT: u32 = 1;
 const STATE: &str = "state.json";
 const DATA: &str = "data";
 const INCOMING: &str = "incoming";
 const WORK: &str = "work";
 
-/// How long the server of an agent that just died may take to follow it.
+/// How long the server of an agent that just died may take to exit too.
 const LOCK_WAIT: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5 });
 
 /// Tells whether a folder holds a database.
@@ -44,11 +48,11 @@ pub(crate) enum Error {
     Format { path: PathBuf, format: u32 },
 }
 
-/// Why an assignment was not taken.
+/// Why an assignment was refused.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("it is for another member or disk")]
-    Stranger,
+    WrongDisk,
     #[error("its record is older than the stored one")]
     Older,
     #[error("its record differs from the stored one of the same revision")]
@@ -65,12 +69,14 @@ struct State {
     copied: Option<u64>,
     assignment: Option<Received>,
     /// The last settings that were read back from the server.
-    good: Option<Settings>,
-    /// See [`quorate_protocol::Observation::conflicting`]. Once the primary has caught up, no reading shows it.
-    #[serde(default)]
-    clash: History,
-    /// In a group: the era of the last server that was in a component, and its name unless it said
-    /// goodbye.
+    #[serde(rename = "good")]
+    last_good_settings: Option<Settings>,
+    /// See [`quorate_protocol::Observation::conflicting`]. It is stored because no reading shows it
+    /// once the primary has caught up.
+    #[serde(default, rename = "clash")]
+    conflicting: History,
+    /// In a group: the generation of the last server that was in a component, and that server's name
+    /// unless it left cleanly.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     server: Option<(u64, Option<Source>)>,
 }
@@ -81,7 +87,7 @@ enum Data {
     Absent,
     /// `incoming` is to replace `data`, or just has.
     Arriving,
-    /// It is being changed in place, and is of no use until that is done.
+    /// The data is being rewound in place, and is of no use until that is done.
     Rewinding,
     Present,
 }
@@ -94,8 +100,8 @@ impl State {
             data,
             copied: None,
             assignment: None,
-            good: None,
-            clash: History::default(),
+            last_good_settings: None,
+            conflicting: History::default(),
             server: None,
         }
     }
@@ -109,7 +115,7 @@ pub(crate) struct Volume {
 }
 
 impl Volume {
-    /// Takes the volume, and finishes or undoes what a crash interrupted.
+    /// Locks the volume, and finishes or undoes what a crash interrupted.
     pub(crate) fn open(root: &Path, holds_data: HoldsData<'_>) -> Result<Self, Error> {
         let state = State::new_disk(Data::Absent);
         let mut volume = Self { root: root.to_owned(), lock: lock(root)?, state, assignment: None };
@@ -117,7 +123,7 @@ impl Volume {
         Ok(volume)
     }
 
-    /// Looks at the volume afresh, after it was found not to be intact.
+    /// Reads the volume again, after it was found not to be intact.
     pub(crate) fn reopen(&mut self, holds_data: HoldsData<'_>) -> Result<(), Error> {
         self.lock.unlock()?;
         self.lock = lock(&self.root)?;
@@ -138,10 +144,13 @@ impl Volume {
         }
         self.discard(INCOMING)?;
         let data = if holds_data(&self.data())? { Data::Present } else { Data::Absent };
-        // Data that has gone took its acknowledged writes along. Data that has appeared is unknown.
+        // If data has gone, its acknowledged writes went with it. If data has appeared, nothing is
+        // known of it. Either way the volume becomes a new disk.
         let state = stored.filter(|state| state.data == data);
         let state = state.unwrap_or_else(|| State::new_disk(data));
-        if data == Data::Absent && fs::read_dir(self.data()).is_ok_and(|mut d| d.next().is_some()) {
+        if data == Data::Absent
+            && fs::read_dir(self.data()).is_ok_and(|mut entries| entries.next().is_some())
+        {
             fs::rename(self.data(), self.root.join(format!("remains-{}", state.disk)))?;
         }
         Ok(self.store(state)?)
@@ -183,18 +192,23 @@ impl Volume {
         self.lock.try_clone()
     }
 
-    /// Whether the state and the data are still there. Not being able to tell is not a loss.
+    /// Whether the state and the data are still there. An error in checking does not count as a loss.
     pub(crate) fn is_intact(&self, holds_data: HoldsData<'_>) -> bool {
         self.root.join(STATE).try_exists().unwrap_or(true)
             && (!self.has_data() || holds_data(&self.data()).unwrap_or(true))
     }
 
     /// Whether `member` may act on that assignment.
-    pub(crate) fn judge(&self, member: Ordinal, offered: &Assignment) -> Result<(), Refusal> {
-        let (stamp, stored) = (offered.order.stamp(), self.assignment.as_deref());
+    pub(crate) fn check_assignment(
+        &self,
+        member: Ordinal,
+        offered: &Assignment,
+    ) -> Result<(), Refusal> {
+        let stamp = offered.order.stamp();
+        let stored = self.assignment.as_deref();
         let differs = |stored: &Assignment| !stored.record.is_same(&offered.record);
         if offered.member != member || offered.disk != self.disk() {
-            Err(Refusal::Stranger)
+            Err(Refusal::WrongDisk)
         } else if stored.is_some_and(|stored| stamp < stored.order.stamp()) {
             Err(Refusal::Older)
         } else if stored.is_some_and(|stored| stamp == stored.order.stamp() && differs(stored)) {
@@ -204,23 +218,15 @@ impl Volume {
         }
     }
 
-    /// Whether that is a new assignment, and one to store.
-    pub(crate) fn welcomes(
-        &self,
-        member: Ordinal,
-        offered: &Assignment,
-        holds_data: HoldsData<'_>,
-    ) -> bool {
-        match self.judge(member, offered) {
-            // These are everyday races with an operator that has not heard the latest.
-            Err(refusal @ (Refusal::Older | Refusal::Stranger)) => {
+    /// Whether `member` may act on that assignment, and it differs from the stored one.
+    pub(crate) fn is_new_assignment(&self, member: Ordinal, offered: &Assignment) -> bool {
+        match self.check_assignment(member, offered) {
+            // These are everyday races with an operator that lacks the latest observation.
+            Err(refusal @ (Refusal::Older | Refusal::WrongDisk)) => {
                 tracing::debug!("refused an assignment: {refusal}")
             }
             Err(refusal) => tracing::warn!("refused an assignment: {refusal}"),
-            // Storing would bring back the identity of a disk that has just been wiped.
-            Ok(()) => {
-                return self.assignment.as_deref() != Some(offered) && self.is_intact(holds_data);
-            }
+            Ok(()) => return self.assignment.as_deref() != Some(offered),
         }
         false
     }
@@ -229,31 +235,31 @@ impl Volume {
         self.store(State { assignment: Some(Received(assignment.into())), ..self.state.clone() })
     }
 
-    pub(crate) fn good_settings(&self) -> Option<Settings> {
-        self.state.good.clone()
+    pub(crate) fn last_good_settings(&self) -> Option<Settings> {
+        self.state.last_good_settings.clone()
     }
 
-    pub(crate) fn approve(&mut self, settings: &Settings) -> io::Result<()> {
-        if self.state.good.as_ref() == Some(settings) {
+    pub(crate) fn set_last_good_settings(&mut self, settings: &Settings) -> io::Result<()> {
+        if self.state.last_good_settings.as_ref() == Some(settings) {
             return Ok(());
         }
-        self.store(State { good: Some(settings.clone()), ..self.state.clone() })
+        self.store(State { last_good_settings: Some(settings.clone()), ..self.state.clone() })
     }
 
-    pub(crate) fn clash(&self) -> &History {
-        &self.state.clash
+    pub(crate) fn conflicting(&self) -> &History {
+        &self.state.conflicting
     }
 
-    pub(crate) fn note_clash(&mut self, clash: History) -> io::Result<()> {
-        if self.state.clash == clash {
+    pub(crate) fn set_conflicting(&mut self, conflicting: History) -> io::Result<()> {
+        if self.state.conflicting == conflicting {
             Ok(())
         } else {
-            self.store(State { clash, ..self.state.clone() })
+            self.store(State { conflicting, ..self.state.clone() })
         }
     }
 
-    /// Takes note of data that the server has fetched by itself.
-    pub(crate) fn note_data(&mut self) -> io::Result<()> {
+    /// Records that there is data, which the server has fetched by itself.
+    pub(crate) fn record_fetched_data(&mut self) -> io::Result<()> {
         if self.has_data() {
             Ok(())
         } else {
@@ -261,17 +267,22 @@ impl Volume {
         }
     }
 
-    /// Takes note of a server that is in a component. From then on, this disk cannot found that era.
-    pub(crate) fn note_server(&mut self, era: u64, name: Option<&Source>) -> io::Result<()> {
-        let server = Some((era, name.cloned()));
+    /// Records a server that is in a component. From then on, this disk cannot bootstrap that
+    /// generation of the group.
+    pub(crate) fn record_group_server(
+        &mut self,
+        generation: u64,
+        name: Option<&Source>,
+    ) -> io::Result<()> {
+        let server = Some((generation, name.cloned()));
         if self.state.server == server {
             return Ok(());
         }
         self.store(State { server, data: Data::Present, ..self.state.clone() })
     }
 
-    pub(crate) fn was_in_era(&self, era: u64) -> bool {
-        self.state.server.as_ref().is_some_and(|(last, _)| *last >= era)
+    pub(crate) fn was_in_generation(&self, generation: u64) -> bool {
+        self.state.server.as_ref().is_some_and(|(last, _)| *last >= generation)
     }
 
     pub(crate) fn last_server(&self) -> Option<&Source> {
@@ -291,7 +302,7 @@ impl Volume {
         self.store(State {
             data: Data::Arriving,
             copied,
-            clash: History::default(),
+            conflicting: History::default(),
             ..self.state.clone()
         })?;
         self.swap()?;
@@ -333,7 +344,7 @@ impl Volume {
 pub(crate) struct Workspace(PathBuf);
 
 impl Workspace {
-    /// Where to build data. It does not exist yet.
+    /// The folder to build data in. It does not exist yet.
     pub(crate) fn data(&self) -> PathBuf {
         self.0.join(DATA)
     }
@@ -341,7 +352,7 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        // Deleting a database takes long. What is left over goes at the next start.
+        // Deleting a database takes long, so a thread does it. The next start deletes what is left.
         let path = std::mem::take(&mut self.0);
         let _ = std::thread::Builder::new().spawn(move || fs::remove_dir_all(path));
     }
@@ -376,38 +387,6 @@ fn read_state(path: &Path) -> Result<Option<State>, Error> {
         return Err(Error::Format { path: path.to_owned(), format });
     }
     serde_json::from_slice(&text).map_err(damaged)
-}
-
-/// Replaces a JSON file, so that a crash leaves the old one or the new one.
-pub(crate) fn write_durably(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(&serde_json::to_vec(value)?)?;
-    file.sync_data()?;
-    fs::rename(draft, path)?;
-    path.parent().map_or(Ok(()), sync)
-}
-
-/// Flushes a file, or a folder's list of names.
-pub(crate) fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
-/// Calls `visit` for a folder and all that is in it.
-pub(crate) fn walk(
-    path: &Path,
-    visit: &mut impl FnMut(&Path, &fs::Metadata) -> io::Result<()>,
-) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(path)?;
-    if metadata.is_dir() {
-        for entry in fs::read_dir(path)? {
-            match walk(&entry?.path(), visit) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                other => other?,
-            }
-        }
-    }
-    visit(path, &metadata)
 }
 
 #[cfg(test)]

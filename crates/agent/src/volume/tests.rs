@@ -65,19 +65,22 @@ fn disk_and_assignment_outlive_the_agent() {
 #[test]
 fn only_a_newer_or_the_same_record_for_this_disk_is_taken() {
     let (_root, volume) = in_use();
-    let judge = |epoch, revision, change: fn(&mut Assignment)| {
+    let check = |epoch, revision, change: fn(&mut Assignment)| {
         let mut offered = assignment(volume.disk(), epoch, revision);
         change(&mut offered);
-        volume.judge(MEMBER, &offered)
+        volume.check_assignment(MEMBER, &offered)
     };
-    assert_eq!(judge(2, 6, |_| {}), Ok(()));
-    assert_eq!(judge(3, 1, |_| {}), Ok(()));
-    assert_eq!(judge(2, 5, |a| a.volume_bytes += 1), Ok(()));
-    assert_eq!(judge(2, 4, |_| {}), Err(Refusal::Older));
-    assert_eq!(judge(1, 9, |_| {}), Err(Refusal::Older));
-    assert_eq!(judge(2, 5, |a| a.record = OpaqueRecord::default()), Err(Refusal::Different));
-    assert_eq!(judge(2, 6, |a| a.disk.0 ^= 1), Err(Refusal::Stranger));
-    assert_eq!(judge(2, 6, |a| a.member.0 += 1), Err(Refusal::Stranger));
+    assert_eq!(check(2, 6, |_| {}), Ok(()));
+    assert_eq!(check(3, 1, |_| {}), Ok(()));
+    assert_eq!(check(2, 5, |offered| offered.volume_bytes += 1), Ok(()));
+    assert_eq!(check(2, 4, |_| {}), Err(Refusal::Older));
+    assert_eq!(check(1, 9, |_| {}), Err(Refusal::Older));
+    assert_eq!(
+        check(2, 5, |offered| offered.record = OpaqueRecord::default()),
+        Err(Refusal::Different)
+    );
+    assert_eq!(check(2, 6, |offered| offered.disk.0 ^= 1), Err(Refusal::WrongDisk));
+    assert_eq!(check(2, 6, |offered| offered.member.0 += 1), Err(Refusal::WrongDisk));
 }
 
 #[test]
@@ -141,7 +144,7 @@ fn a_crash_at_any_point_of_a_swap_leaves_the_old_data_or_the_copy() {
 }
 
 #[test]
-fn erasing_draws_a_new_disk_and_spares_what_is_saved() {
+fn erasing_makes_a_new_disk_and_keeps_what_is_saved() {
     let (root, mut volume) = in_use();
     let disk = volume.disk();
     write_rows(&root.path().join("saved"), "tail");
@@ -177,10 +180,10 @@ fn a_volume_stays_locked_while_a_server_holds_it() {
 
 #[test]
 fn newer_or_damaged_state_is_refused_and_left_alone() {
-    for (text, words) in [(r#"{"format":2}"#, "format 2"), ("{", "damaged")] {
+    for (text, expected) in [(r#"{"format":2}"#, "format 2"), ("{", "damaged")] {
         let root = TempDir::new().unwrap();
         fs::write(root.path().join(STATE), text).unwrap();
-        assert!(open(&root).is_err_and(|error| error.to_string().contains(words)));
+        assert!(open(&root).is_err_and(|error| error.to_string().contains(expected)));
         assert_eq!(fs::read_to_string(root.path().join(STATE)).unwrap(), text);
     }
 }
@@ -195,5 +198,5 @@ fn a_volume_of_format_1_keeps_its_disk_its_assignment_and_its_settings() {
     assert!(volume.has_data() && volume.has_copied(7));
     let assignment = volume.assignment().unwrap();
     assert_eq!((assignment.order.epoch, assignment.order.primary()), (2, Some(MEMBER)));
-    assert!(volume.good_settings().unwrap().contains_key("max_connections"));
+    assert!(volume.last_good_settings().unwrap().contains_key("max_connections"));
 }

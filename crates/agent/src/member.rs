@@ -1,0 +1,168 @@
+//! What every part of the agent is given: the member's identity, its volume and the operator's input.
+
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::path::{self, Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use quorate_api::{Ordinal, Settings};
+use quorate_engines::Server;
+use quorate_protocol::{Assignment, Keyring, Launch, Role, Tasks};
+
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::host::Host;
+use crate::keyring::KeyringWatch;
+use crate::state::{Changes, Published};
+use crate::volume::{self, Volume};
+
+/// The member that this agent runs. It holds nothing that was read from the server.
+pub(crate) struct Member {
+    pub ordinal: Ordinal,
+    pub launch: Launch,
+    pub host: Rc<dyn Host>,
+    pub engine: Rc<dyn Server>,
+    pub keyring: KeyringWatch,
+    pub clock: Clock,
+    pub changes: Rc<Changes>,
+    volume: RefCell<Volume>,
+    /// Tasks hold credentials, so they are never stored on the volume.
+    tasks: Published<Tasks>,
+    store_error: RefCell<Option<String>>,
+    is_stopping: Cell<bool>,
+}
+
+impl Member {
+    /// Locks and opens the member's volume.
+    pub(crate) fn open(
+        launch: Launch,
+        host: Rc<dyn Host>,
+        engine: Rc<dyn Server>,
+        keyring: KeyringWatch,
+    ) -> Result<Self, Error> {
+        let root = path::absolute(&launch.volume)?;
+        let volume = Volume::open(&root, &|data| engine.holds_data(data))?;
+        let changes = Rc::default();
+        Ok(Self {
+            ordinal: launch.member,
+            launch,
+            host,
+            engine,
+            keyring,
+            clock: Clock::new(),
+            volume: volume.into(),
+            tasks: Published::new(&changes, Tasks::default()),
+            changes,
+            store_error: RefCell::default(),
+            is_stopping: Cell::new(false),
+        })
+    }
+
+    /// A value, at first the default, whose updates reach the waiting parts and the observation.
+    pub(crate) fn published<T: Default>(&self) -> Published<T> {
+        Published::new(&self.changes, T::default())
+    }
+
+    /// Waits until `check` returns a value. It is called at each change, and at each tick.
+    pub(crate) async fn wait_for<T>(&self, check: impl FnMut() -> Option<T>) -> T {
+        self.changes.wait_for(check).await
+    }
+
+    /// Waits until a condition holds. It is checked at each change, and at each tick.
+    pub(crate) async fn wait_until(&self, mut holds: impl FnMut() -> bool) {
+        self.wait_for(|| holds().then_some(())).await;
+    }
+
+    pub(crate) fn volume(&self) -> Ref<'_, Volume> {
+        self.volume.borrow()
+    }
+
+    pub(crate) fn volume_mut(&self) -> RefMut<'_, Volume> {
+        self.volume.borrow_mut()
+    }
+
+    pub(crate) fn data_folder(&self) -> PathBuf {
+        self.volume().data()
+    }
+
+    pub(crate) fn is_volume_intact(&self) -> bool {
+        self.volume().is_intact(&|data: &Path| self.engine.holds_data(data))
+    }
+
+    pub(crate) fn reopen_volume(&self) -> Result<(), volume::Error> {
+        self.volume_mut().reopen(&|data| self.engine.holds_data(data))
+    }
+
+    pub(crate) fn keyring(&self) -> Arc<Keyring> {
+        self.keyring.borrow().clone()
+    }
+
+    /// The stored assignment.
+    pub(crate) fn assignment(&self) -> Option<Rc<Assignment>> {
+        self.volume().assignment()
+    }
+
+    /// The settings that the stored assignment asks for.
+    pub(crate) fn settings(&self) -> Settings {
+        self.assignment().map(|assignment| assignment.settings().clone()).unwrap_or_default()
+    }
+
+    /// Whether an assignment from the operator is new, and may replace the stored one.
+    pub(crate) fn accepts(&self, offered: &Assignment) -> bool {
+        // Storing it on a volume that has just been wiped would bring back the old disk ID.
+        self.volume().is_new_assignment(self.ordinal, offered) && self.is_volume_intact()
+    }
+
+    /// Stores an assignment that [`Member::accepts`]. If that fails, the old one stays in force.
+    pub(crate) fn store_assignment(&self, offered: Assignment) {
+        let order = &offered.order;
+        tracing::info!(
+            epoch = order.epoch,
+            revision = order.revision,
+            "assigned: {}",
+            describe(&offered.role)
+        );
+        let error = self.volume_mut().assign(offered).err();
+        self.store_error
+            .replace(error.map(|error| format!("cannot store its assignment: {error}")));
+        self.changes.wake_waiters();
+    }
+
+    /// Why the last assignment could not be stored.
+    pub(crate) fn store_error(&self) -> Option<String> {
+        self.store_error.borrow().clone()
+    }
+
+    /// The backup, archive and restore tasks that the operator last sent.
+    pub(crate) fn tasks(&self) -> Ref<'_, Tasks> {
+        self.tasks.get()
+    }
+
+    pub(crate) fn set_tasks(&self, tasks: Tasks) {
+        self.tasks.set(tasks);
+    }
+
+    /// Makes the supervisor stop the server, after which the agent exits.
+    pub(crate) fn stop(&self) {
+        self.is_stopping.set(true);
+        self.changes.wake_waiters();
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.is_stopping.get()
+    }
+}
+
+fn describe(role: &Role) -> String {
+    match role {
+        Role::Initialise => "make the first data".to_owned(),
+        Role::Fenced => "stay fenced".to_owned(),
+        Role::Primary(terms) if terms.paused => "pause".to_owned(),
+        Role::Primary(terms) => format!("lead, with {} of its replicas", terms.quorum.acks),
+        Role::Replica { source, .. } => format!("follow member {}", source.0),
+        Role::Copy(order) if order.rewind => format!("rewind to member {}", order.donor.0),
+        Role::Copy(order) => format!("copy member {}", order.donor.0),
+        Role::SelfManaged => "serve".to_owned(),
+        Role::Erase { .. } => "erase the data".to_owned(),
+    }
+}
