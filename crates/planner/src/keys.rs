@@ -1,55 +1,31 @@
-//! How a cluster gets from the passwords and certificates that it has to those that are wanted.
+//! Credential rotation: how a cluster's keyring gets to the wanted passwords and certificates.
 //!
 //! ```text
 //! offered ── every agent knows ──► in force ── every server was read back ──► earlier ones dropped
 //! ```
 //!
-//! Only what members need in order to reach each other is offered first: their password, and a new
-//! authority. The keyring holds all of the progress, so any operator can go on from it.
+//! The members' own password and a new CA certificate are first only offered, because members could
+//! not reach each other if some used them before all knew them. Everything else is in force at once.
+//! The keyring holds all of the progress, so any operator can continue from it.
 
 use std::collections::BTreeMap;
 use std::mem::replace;
 
 use jiff::{SignedDuration, Timestamp};
-use quorate_api::{DatabaseCluster, EventType, Kind, Ordinal, Password};
-use quorate_protocol::{CredentialStatus, Expiry, Identity, Keyring, Login, Pending};
+use quorate_api::{DatabaseCluster, EventType, Ordinal, Password};
+use quorate_protocol::{CredentialStatus, Identity, Keyring, Login, Pending};
 
+use crate::shared::events::EventDraft;
+use crate::shared::view::View;
 use crate::shared::wait::names;
-use crate::{EventDraft, View};
 
-/// How long a certificate from the cluster's own authority lasts.
+/// How long a certificate from the cluster's own CA lasts.
 pub const LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 
-/// Whether such a certificate is to be replaced: in the last third of its life, or for other hosts.
+/// Whether a certificate from the cluster's own CA is to be replaced: it is in the last third of its
+/// lifetime, or it is for other hosts.
 pub fn is_due(identity: &Identity, hosts: &[String], now: Timestamp) -> bool {
     now.duration_until(identity.expires) < LIFETIME / 3 || identity.names != hosts
-}
-
-fn expiry(view: &View) -> Option<Expiry> {
-    view.observations.values().filter_map(|seen| seen.credentials.expiry).min()
-}
-
-/// Whether members have only the connections to each other that they made earlier. Those of a
-/// group know each other by another certificate, and a fleet may have to restart for the cure.
-pub(crate) fn bars_connections(view: &View) -> bool {
-    view.goal.kind == Kind::Replicated
-        && view.goal.members.len() > 1
-        && expiry(view) == Some(Expiry::Past)
-}
-
-/// What the end of the servers' certificate means, once it is near.
-pub(crate) fn warning(view: &View) -> Option<String> {
-    let is_shown =
-        !matches!(view.goal.kind, Kind::Shards { .. }) || view.goal.self_managed.startup_config.tls;
-    Some(match expiry(view).filter(|_| is_shown && !view.goal.stopped)? {
-        Expiry::Near(end) => format!("The certificate that the servers show ends at {end:.0}."),
-        Expiry::Past if bars_connections(view) => {
-            "The certificate that the servers show has expired, so members cannot connect to each \
-             other anew. Switchovers, restarts and failovers wait until it is renewed."
-                .to_owned()
-        }
-        Expiry::Past => "The certificate that the servers show has expired.".to_owned(),
-    })
 }
 
 /// What the spec and the users' Secrets ask for.
@@ -61,69 +37,75 @@ pub struct WantedCredentials {
     pub server: Identity,
     /// Whether clients have to speak TLS.
     pub requires_tls: bool,
-    /// How the servers reach their ensemble, unless that cannot be found out.
+    /// How the servers reach their ensemble. `None` means that this is not known just now.
     pub ensemble: Option<EnsembleAccess>,
-    /// The UID of an operation that asks for new passwords, and one for the members.
+    /// The UID of an operation that asks for new passwords, and the members' new password.
     pub rotation: Option<(String, Password)>,
 }
 
 /// How a cluster's servers are to reach their ensemble.
 #[derive(Clone, Debug)]
 pub enum EnsembleAccess {
-    /// It is the cluster's own.
+    /// The operator runs the ensemble for this cluster.
     Own {
-        /// What it is verified by, once it offers TLS.
+        /// The CA certificate that verifies the ensemble, once the ensemble offers TLS.
         authority: Option<String>,
-        /// The passwords that its members have or are about to get, the one in force first. There
+        /// The passwords that the ensemble's members have or are about to get, the one in force first. There
         /// are none while the servers have to keep the one that they started with.
         passwords: Vec<Password>,
     },
-    /// It is somebody else's, or there is none.
+    /// The user runs the ensemble, or the cluster needs none.
     Foreign {
         /// A login to replace the one in the keyring.
         login: Option<Login>,
-        /// What it is verified by. Without one it is reached in the clear.
+        /// The CA certificate that verifies the ensemble. Without one, connections are not encrypted.
         authority: Option<String>,
     },
 }
 
-/// The word of each member that is to run. There is none from one that does not answer.
+/// What each member that is to run reports on its credentials, or `None` if it does not answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CredentialStatuses(pub BTreeMap<Ordinal, Option<CredentialStatus>>);
 
 impl CredentialStatuses {
-    /// That of a view.
+    /// Collects the members' reports from a view.
     pub fn of(view: &View) -> Self {
-        let word =
-            |it: &Ordinal| (*it, view.observations.get(it).map(|seen| seen.credentials.clone()));
-        Self(view.goal.members.iter().filter(|_| !view.goal.stopped).map(word).collect())
+        let report = |member: &Ordinal| {
+            (*member, view.observations.get(member).map(|seen| seen.credentials.clone()))
+        };
+        Self(view.goal.members.iter().filter(|_| !view.goal.stopped).map(report).collect())
     }
 
-    /// The same members, before any is heard.
+    /// These members, as if none of them had answered.
     pub fn without_answers(&self) -> Self {
         Self(self.0.keys().map(|member| (*member, None)).collect())
     }
 
-    /// The members that answer, and lack that keyring.
+    /// The members that answer, and do not know `keys` yet.
     pub fn lacking(&self, keys: &Keyring) -> Vec<Ordinal> {
-        self.such(|news| news.is_some_and(|it| it.known < keys.serial))
+        self.members_where(|status| status.is_some_and(|status| status.known < keys.serial))
     }
 
-    fn such(&self, is_so: impl Fn(Option<&CredentialStatus>) -> bool) -> Vec<Ordinal> {
-        self.0.iter().filter(|(_, news)| is_so(news.as_ref())).map(|(it, _)| *it).collect()
+    fn members_where(&self, test: impl Fn(Option<&CredentialStatus>) -> bool) -> Vec<Ordinal> {
+        self.0
+            .iter()
+            .filter(|(_, status)| test(status.as_ref()))
+            .map(|(member, _)| *member)
+            .collect()
     }
 
     fn all_know(&self, keys: &Keyring) -> bool {
-        self.such(|news| news.is_none_or(|it| it.known < keys.serial)).is_empty()
+        self.members_where(|status| status.is_none_or(|status| status.known < keys.serial))
+            .is_empty()
     }
 }
 
 /// What to do about a keyring.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KeyringStep {
-    /// Nothing.
+    /// Nothing is to be done.
     Rest,
-    /// Store this one in its place.
+    /// Store this keyring in place of the present one.
     Store(Box<Keyring>),
     /// Wait, for this reason.
     Wait(String),
@@ -131,19 +113,19 @@ pub enum KeyringStep {
 
 /// Whether a rotation's passwords come into force with the next step, so that the administrator's
 /// Secret is to get its new one now.
-pub fn is_rotating_now(keys: &Keyring, uptake: &CredentialStatuses) -> bool {
-    keys.next_peer_password.is_some() && uptake.all_know(keys)
+pub fn is_rotating_now(keys: &Keyring, statuses: &CredentialStatuses) -> bool {
+    keys.next_peer_password.is_some() && statuses.all_know(keys)
 }
 
-/// Decides the next step.
+/// Decides the next step from the keyring `keys` toward the `wanted` credentials.
 pub fn step(
     cluster: &str,
     keys: &Keyring,
     wanted: &WantedCredentials,
-    uptake: &CredentialStatuses,
+    statuses: &CredentialStatuses,
 ) -> KeyringStep {
     let store = |next| KeyringStep::Store(Keyring { serial: keys.serial + 1, ..next }.into());
-    let next = revise(keys, wanted, uptake);
+    let next = revise(keys, wanted, statuses);
     if next != *keys {
         return store(Keyring { pending: next.pending.max(Some(Pending::Tls)), ..next });
     }
@@ -160,10 +142,10 @@ pub fn step(
         });
     }
     // A stopped cluster has no server to read back.
-    if keys.pending.is_none() || uptake.0.is_empty() {
+    if keys.pending.is_none() || statuses.0.is_empty() {
         return KeyringStep::Rest;
     }
-    if let Some(why) = obstacle(cluster, keys, uptake) {
+    if let Some(why) = obstacle(cluster, keys, statuses) {
         return KeyringStep::Wait(why);
     }
     let trusted = [keys.server.authority.clone()].into();
@@ -178,9 +160,9 @@ pub fn step(
 
 /// Whether the agents of a cluster can send their ensemble a new password while its servers run.
 pub fn can_follow_ensemble(cluster: &DatabaseCluster, keys: &Keyring) -> bool {
-    let fleet = cluster.record().and_then(|record| record.self_managed.as_ref());
+    let state = cluster.record().and_then(|record| record.self_managed.as_ref());
     keys.ensemble_authority.is_some()
-        && fleet.is_some_and(|fleet| fleet.startup_config.protection.is_required())
+        && state.is_some_and(|state| state.startup_config.protection.is_required())
 }
 
 /// Why the ensemble of `owner`, whose keyring is `keys`, cannot change its password at all.
@@ -201,7 +183,7 @@ pub fn has_ensemble_password(owner: &DatabaseCluster, keys: &Keyring, password: 
     is_known && (keys.pending.is_none() || owner.spec.stopped)
 }
 
-/// Tells of a change once every server was read back with it.
+/// The event for a change of credentials, once every server was read back with it.
 pub fn event(old: &Keyring, new: &Keyring) -> Option<EventDraft> {
     let (reason, message) = match old.pending.filter(|_| new.pending.is_none())? {
         // The ensemble has its own event.
@@ -220,7 +202,8 @@ pub fn event(old: &Keyring, new: &Keyring) -> Option<EventDraft> {
     Some(EventDraft { kind: EventType::Normal, reason, message })
 }
 
-fn revise(keys: &Keyring, wanted: &WantedCredentials, uptake: &CredentialStatuses) -> Keyring {
+/// The keyring with every wanted change that may be made now.
+fn revise(keys: &Keyring, wanted: &WantedCredentials, statuses: &CredentialStatuses) -> Keyring {
     let mut next = Keyring { requires_tls: wanted.requires_tls, ..keys.clone() };
     match &wanted.ensemble {
         // Servers never go back to reaching their own ensemble in the clear.
@@ -234,11 +217,11 @@ fn revise(keys: &Keyring, wanted: &WantedCredentials, uptake: &CredentialStatuse
         }
         _ => {}
     }
-    if let Some(offered) = next.next_peer_password.take_if(|_| is_rotating_now(keys, uptake)) {
+    if let Some(offered) = next.next_peer_password.take_if(|_| is_rotating_now(keys, statuses)) {
         next.last_peer_password = Some(replace(&mut next.peer_password, offered));
         next.pending = Some(Pending::Passwords);
     }
-    // One that was cancelled has to end first.
+    // An earlier rotation has to finish first, even if its operation was cancelled.
     if let Some((id, password)) = &wanted.rotation
         && keys.rotation.as_ref() != Some(id)
         && keys.peer_passwords().count() == 1
@@ -252,13 +235,14 @@ fn revise(keys: &Keyring, wanted: &WantedCredentials, uptake: &CredentialStatuse
     }
     let authority = &wanted.server.authority;
     let is_new = next.trusted.insert(authority.clone());
-    if *authority == keys.server.authority || !is_new && uptake.all_know(keys) {
+    if *authority == keys.server.authority || !is_new && statuses.all_know(keys) {
         next.server = wanted.server.clone();
     }
     next
 }
 
-fn obstacle(cluster: &str, keys: &Keyring, uptake: &CredentialStatuses) -> Option<String> {
+/// Why the pending change is not finished: the members that have not taken it up yet.
+fn obstacle(cluster: &str, keys: &Keyring, statuses: &CredentialStatuses) -> Option<String> {
     let what = if keys.sets_passwords() || keys.next_peer_password.is_some() {
         "the new passwords"
     } else if keys.pending == Some(Pending::Ensemble) {
@@ -266,15 +250,16 @@ fn obstacle(cluster: &str, keys: &Keyring, uptake: &CredentialStatuses) -> Optio
     } else {
         "the change of TLS"
     };
-    let failure = uptake.0.iter().find_map(|(member, news)| {
-        let problem = news.as_ref()?.problem.as_ref()?;
+    let failure = statuses.0.iter().find_map(|(member, status)| {
+        let problem = status.as_ref()?.problem.as_ref()?;
         Some(format!("{} has not taken {what}: {problem}.", member.name(cluster)))
     });
     let waits = [
-        (uptake.such(|news| news.is_none()), "to answer, for"),
-        (uptake.lacking(keys), "to get"),
+        (statuses.members_where(|status| status.is_none()), "to answer, for"),
+        (statuses.lacking(keys), "to get"),
         (
-            uptake.such(|news| news.is_some_and(|it| it.applied < keys.serial)),
+            statuses
+                .members_where(|status| status.is_some_and(|status| status.applied < keys.serial)),
             "to be read back with",
         ),
     ];

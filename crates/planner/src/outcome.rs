@@ -1,35 +1,25 @@
-//! How far the operation at the head of the queue has come.
+//! How far the operation at the head of the queue has come. It succeeds only once its result has been
+//! read back from the members.
 
-mod change;
+use quorate_api::OperationPhase::{Cancelled, Failed, Pending, Running, Succeeded};
+use quorate_api::{ErrantPolicy, OperationPhase, OperationStatus, Ordinal, Phase};
 
-use std::time::Duration;
-
-use quorate_api::{OperationPhase, OperationStatus, Ordinal, Stage, Step, Vote};
-
-use crate::primary::origin::{self, Unrecoverable};
+use crate::kinds::{self, Planner};
+use crate::replicated;
 use crate::shared::facts::Facts;
-use crate::{
-    ClusterReport, RequestedAction, View, keys, primary::report, primary::switchover, self_managed,
-};
-
-/// How long success waits for the other members to follow the new primary.
-const SETTLE_LIMIT: Duration = Duration::from_secs(10);
-
-/// Catch up, choose, serve.
-const STEPS: u8 = 3;
-
-fn status(phase: OperationPhase, done: u8, message: String) -> OperationStatus {
-    OperationStatus { phase, progress: format!("{done}/{STEPS}"), message, ..Default::default() }
-}
+use crate::shared::report::ClusterReport;
+use crate::shared::view::{Request, RequestedAction, View};
+use crate::shared::wait::names;
+use crate::shared::{requests, updates};
 
 /// How far the platform is with its part of a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Precondition {
-    /// It has done it.
+    /// The platform has done its part.
     Done,
-    /// It is at work, or waits, for this reason.
+    /// The platform is at work, or waits, for this reason.
     Pending(String),
-    /// It cannot go on without a user, for this reason.
+    /// The platform cannot go on without a user, for this reason.
     Blocked(String),
 }
 
@@ -41,134 +31,249 @@ pub fn outcome(
     precondition: &Precondition,
 ) -> Option<OperationStatus> {
     let request = view.request?;
-    if let (RequestedAction::Recover(from), Some(facts)) = (request.action, Facts::of(view))
-        && let Some(context) = self_managed::Context::of(&facts)
-    {
-        let (phase, message) = self_managed::recovery(cluster, &context, from, report);
-        return Some(status(
+    let change = Change { cluster, view, request, report, precondition };
+    Some(
+        kinds::leadership_outcome(cluster, view, request, report)
+            .unwrap_or_else(|| change.status()),
+    )
+}
+
+/// An operation's phase, and the message that goes with it.
+type Verdict = (OperationPhase, String);
+
+/// An operation that changes the members, as opposed to moving the primary role.
+struct Change<'a> {
+    cluster: &'a str,
+    view: &'a View<'a>,
+    request: &'a Request,
+    report: &'a ClusterReport,
+    precondition: &'a Precondition,
+}
+
+impl Change<'_> {
+    fn status(&self) -> OperationStatus {
+        let facts = Facts::of(self.view);
+        let (phase, message) = self.verdict(facts.as_ref());
+        let total = if self.target().is_some() { 1 } else { self.view.goal.members.len() };
+        let goes_member_by_member = total > 1
+            && !matches!(self.request.action, RequestedAction::Expand | RequestedAction::Rotate);
+        let done = match &facts {
+            _ if phase == Succeeded => total,
+            Some(facts) if self.has_begun() && goes_member_by_member => {
+                self.finished_members(facts)
+            }
+            _ => 0,
+        };
+        let message = message.trim_end().to_owned();
+        OperationStatus {
             phase,
-            if phase == OperationPhase::Succeeded { STEPS } else { 0 },
+            progress: format!("{done}/{total}"),
             message,
-        ));
+            ..Default::default()
+        }
     }
-    Some(match (view.accepted_member().zip(Facts::of(view)), request.action) {
-        (Some((member, facts)), RequestedAction::Switchover(_) | RequestedAction::Recover(_)) => {
-            begun(cluster, &facts, member, report)
+
+    /// The member that the operation is for, if it is for only one.
+    fn target(&self) -> Option<Ordinal> {
+        match self.request.action {
+            RequestedAction::Rebuild(member) | RequestedAction::Resolve(member, _) => Some(member),
+            _ => None,
         }
-        (_, RequestedAction::Switchover(_) | RequestedAction::Recover(_)) if request.cancelled => {
-            status(OperationPhase::Cancelled, 0, "Nothing was changed.".into())
+    }
+
+    /// Some operations begin when the record accepts them. The others only follow the spec.
+    fn has_begun(&self) -> bool {
+        let needs_acceptance = self.target().is_some()
+            || matches!(
+                self.request.action,
+                RequestedAction::Restart | RequestedAction::Reconfigure
+            );
+        !needs_acceptance || self.view.accepted_member().is_some()
+    }
+
+    fn verdict(&self, facts: Option<&Facts>) -> Verdict {
+        if self.request.cancelled {
+            return (Cancelled, self.explain_cancellation(facts));
         }
-        (_, RequestedAction::Recover(from)) => unrecovered(cluster, view, from, report),
-        (_, RequestedAction::Switchover(to)) => unswitched(cluster, view, to, report),
-        _ => change::outcome(cluster, view, request, report, precondition),
+        if let Some(why) = facts.and_then(|facts| self.why_impossible(facts)) {
+            return (Failed, why);
+        }
+        if !self.has_begun() {
+            return (Pending, format!("Not begun yet. {}", self.report.message));
+        }
+        if let Some((facts, member)) = facts.zip(self.target()) {
+            return self.member_repaired(facts, member).unwrap_or_else(|| self.running());
+        }
+        match (self.request.action, self.precondition) {
+            (_, Precondition::Blocked(why)) => (Failed, why.clone()),
+            (RequestedAction::Expand, Precondition::Done) => {
+                (Succeeded, "Every volume has the size.".to_owned())
+            }
+            (RequestedAction::Rotate, Precondition::Done) => {
+                (Succeeded, "Every server was read back with the new passwords.".to_owned())
+            }
+            (RequestedAction::Expand | RequestedAction::Rotate, Precondition::Pending(why)) => {
+                (Running, why.clone())
+            }
+            (_, Precondition::Done) if self.report.phase == Phase::Stopped => {
+                (Succeeded, "Every member is stopped, and the data is kept.".to_owned())
+            }
+            _ => facts.and_then(|facts| self.goal_reached(facts)).unwrap_or_else(|| self.running()),
+        }
+    }
+
+    fn running(&self) -> Verdict {
+        match self.precondition {
+            Precondition::Pending(why) | Precondition::Blocked(why) => {
+                (Running, format!("{} {why}", self.report.message).trim_start().to_owned())
+            }
+            Precondition::Done => (Running, self.report.message.clone()),
+        }
+    }
+
+    /// How many members are known to be as the goal has them.
+    fn finished_members(&self, facts: &Facts) -> usize {
+        let goal = self.view.goal;
+        if goal.stopped || facts.record.rollout.settings != goal.settings {
+            return 0;
+        }
+        let finished = goal.members.iter().filter(|&&member| {
+            !updates::is_unfinished(facts, member)
+                && facts.settings_state(member).is_some()
+                && !facts.awaits_restart(member)
+                && kinds::member_trouble(self.cluster, facts, member).is_none()
+        });
+        finished.count()
+    }
+
+    /// Says what stops with the cancellation, and what goes on.
+    fn explain_cancellation(&self, facts: Option<&Facts>) -> String {
+        let rebuild = facts.and_then(|facts| facts.record.rollout.rebuild.as_ref());
+        let message = match (self.request.action, rebuild) {
+            (RequestedAction::Restart, _) => "No more members are restarted.",
+            (RequestedAction::Rotate, _) => {
+                "A change of passwords that has begun is still finished."
+            }
+            (RequestedAction::Resolve(_, ErrantPolicy::InjectEmpty), _) => {
+                "Empty transactions that were ordered are still written, and the member then rejoins."
+            }
+            (RequestedAction::Rebuild(_) | RequestedAction::Resolve(..), Some(rebuild)) => {
+                return format!(
+                    "The volume of {} is already being deleted, so it still gets a fresh copy.",
+                    rebuild.member.name(self.cluster)
+                );
+            }
+            (RequestedAction::Rebuild(_) | RequestedAction::Resolve(..), None) => {
+                "No volume is deleted. A copy that has begun goes on."
+            }
+            _ => {
+                "The spec keeps the change, and the cluster goes on toward it. To take it back, \
+                 change the spec."
+            }
+        };
+        message.to_owned()
+    }
+
+    fn why_impossible(&self, facts: &Facts) -> Option<String> {
+        match self.request.action {
+            RequestedAction::Rebuild(member) => {
+                let is_under_way = self.has_begun() && self.view.goal.members.contains(&member);
+                let name = member.name(self.cluster);
+                (!is_under_way && !requests::can_rebuild(facts, member))
+                    .then(|| format!("{name} is not a member, or there is no other to copy from."))
+            }
+            RequestedAction::Resolve(member, policy) => {
+                replicated::why_unresolvable(self.cluster, facts, member, policy)
+            }
+            _ => None,
+        }
+    }
+
+    /// The success of a rebuild or a resolution, once it has one. Only its own member is judged, so
+    /// that one of two broken members can be repaired.
+    fn member_repaired(&self, facts: &Facts, member: Ordinal) -> Option<Verdict> {
+        let is_leaving = !self.view.goal.members.contains(&member);
+        let is_free_to_leave = is_leaving && facts.errant(member).is_none();
+        let is_repaired = self.report.available
+            && !facts.is_disrupted(member)
+            && (is_free_to_leave || kinds::member_trouble(self.cluster, facts, member).is_none());
+        // In a cluster that is not settled, the platform may be waiting for another member.
+        let awaits_platform = *self.precondition != Precondition::Done && self.report.settled;
+        if !is_repaired || awaits_platform {
+            return None;
+        }
+        let result = match Planner::of(self.view) {
+            _ if facts.may_differ(member) => {
+                "has rejoined. Its data may differ from the other members'"
+            }
+            _ if is_leaving => "is out of quarantine, and may leave",
+            Planner::WithPrimary(_) => "has a fresh copy, and votes",
+            Planner::SelfManaged if self.report.settled => "has a new volume, and is in service",
+            Planner::SelfManaged => return None,
+        };
+        Some((Succeeded, format!("{} {result}.", member.name(self.cluster))))
+    }
+
+    /// The verdict on an operation that waits for the whole goal, unless it is simply still running.
+    fn goal_reached(&self, facts: &Facts) -> Option<Verdict> {
+        let (cluster, report, goal) = (self.cluster, self.report, self.view.goal);
+        let is_reconfigure = self.request.action == RequestedAction::Reconfigure;
+        if is_reconfigure && let Some(refusal) = &report.refusal {
+            // The operation fails only once the canary is back on the old settings.
+            return Some((if has_rolled_back(facts) { Failed } else { Running }, refusal.clone()));
+        }
+        // New settings may be what a stuck cluster needs, so a reconfiguration goes on.
+        if report.stuck && !is_reconfigure {
+            return Some((Failed, report.message.clone()));
+        }
+        if !report.settled || *self.precondition != Precondition::Done {
+            return None;
+        }
+        let version = &goal.version;
+        let result = match self.request.action {
+            RequestedAction::Restart => "Every member has restarted".to_owned(),
+            RequestedAction::Reconfigure => {
+                "The settings were read back from every member".to_owned()
+            }
+            RequestedAction::Upgrade => match other_version(facts) {
+                Some((member, runs)) => {
+                    let name = member.name(cluster);
+                    return Some((Failed, format!("{name} runs {runs}, not {version}.")));
+                }
+                None => format!("Every member runs {version}"),
+            },
+            _ => format!("Ready: {}", names(cluster, &goal.members)),
+        };
+        let service = match Planner::of(self.view) {
+            Planner::WithPrimary(_) => {
+                format!(
+                    "{} is the primary and takes writes.",
+                    names(cluster, &facts.record.primary())
+                )
+            }
+            Planner::SelfManaged => "All that the members hold is in service.".to_owned(),
+        };
+        Some((Succeeded, format!("{result}. {service}")))
+    }
+}
+
+/// Whether a canary that refused its settings runs on the old ones again, or does not answer.
+fn has_rolled_back(facts: &Facts) -> bool {
+    facts.record.rollout.canary.as_ref().is_none_or(|canary| {
+        let member = canary.member;
+        let is_busy = facts.is_disrupted(member) || facts.awaits_restart(member);
+        !is_busy && (facts.settings_state(member).is_some() || facts.observation(member).is_none())
     })
 }
 
-fn pending(report: &ClusterReport) -> OperationStatus {
-    status(OperationPhase::Pending, 0, format!("Not begun yet. {}", report.message))
-}
-
-fn unrecovered(
-    cluster: &str,
-    view: &View,
-    from: Ordinal,
-    report: &ClusterReport,
-) -> OperationStatus {
-    let name = from.name(cluster);
-    let message = match origin::recoverable(view, from) {
-        Ok(_) => return pending(report),
-        Err(Unrecoverable::NoAnswer) => format!("{name} does not answer. Name a member that does."),
-        Err(Unrecoverable::NoData) => format!("{name} has no data. Name a member that has."),
-        Err(Unrecoverable::NotNeeded { primary }) => format!(
-            "{} takes writes, so there is nothing to recover from. \"quorate switchover {cluster} \
-             --to {name}\" moves the primary with no loss.",
-            primary.name(cluster)
-        ),
-    };
-    status(OperationPhase::Failed, 0, message)
-}
-
-fn unswitched(
-    cluster: &str,
-    view: &View,
-    to: Option<Ordinal>,
-    report: &ClusterReport,
-) -> OperationStatus {
-    // A member that is away for its turn will be back.
-    let settled = |facts: &Facts| {
-        facts.is_steady() && facts.is_serving() && facts.record.rollout.update.is_none()
-    };
-    let Some(facts) = Facts::of(view).filter(settled) else { return pending(report) };
-    let message = match to {
-        Some(to) if Some(to) == facts.record.primary() => {
-            let message = format!("{} is the primary already.", to.name(cluster));
-            return status(OperationPhase::Succeeded, STEPS, message);
-        }
-        _ if keys::bars_connections(view) => {
-            "The servers' certificate has expired, so no replica could follow a new primary. Renew \
-             it first."
-                .to_owned()
-        }
-        Some(to) if !view.goal.members.contains(&to) => {
-            format!("{} is not a member of {cluster}.", to.name(cluster))
-        }
-        Some(to) if !view.goal.may_lead(to) => {
-            format!(
-                "{} is about to be stopped: its pod is being deleted, or its node is cordoned.",
-                to.name(cluster)
-            )
-        }
-        Some(to) => match report::trouble(cluster, &facts, to) {
-            Some(trouble) => format!("It cannot take over. {}", trouble.message),
-            None => return pending(report),
-        },
-        None if view.goal.members.len() == 1 => {
-            format!("{cluster} has one member, so there is none to take over.")
-        }
-        None => format!("No replica can take over. {}", report.message),
-    };
-    status(OperationPhase::Failed, 0, message)
-}
-
-fn begun(cluster: &str, facts: &Facts, member: Ordinal, report: &ClusterReport) -> OperationStatus {
-    let running = |done| status(OperationPhase::Running, done, report.message.clone());
-    let name = member.name(cluster);
-    match (&facts.record.stage, facts.record.primary()) {
-        (Stage::Serving { step: Some(Step::CatchUp { .. } | Step::Pause { .. }) }, _) => running(0),
-        (Stage::Serving { .. }, Some(primary)) if primary != member => {
-            let leads = primary.name(cluster);
-            if facts.view.request.is_some_and(|request| request.cancelled) {
-                return status(OperationPhase::Cancelled, 0, format!("{leads} is the primary."));
-            }
-            let message = format!(
-                "{name} did not take over: it failed, did not catch up within {} minutes, or did not \
-                 get the last writes within a pause of {} s. {leads} is the primary. {}",
-                switchover::CATCH_UP_LIMIT.as_secs() / 60,
-                switchover::PAUSE_LIMIT.as_secs(),
-                report.message
-            );
-            status(OperationPhase::Failed, 0, message)
-        }
-        (Stage::Serving { .. }, _) if facts.is_serving() && has_settled(facts) => {
-            let message = format!("{name} is the primary and takes writes.");
-            status(OperationPhase::Succeeded, STEPS, message)
-        }
-        // Or it would stand in the way of a recovery from another member.
-        (_, None) if facts.record.voters().all(|(_, seat)| seat.vote == Vote::Lost) => {
-            let message = format!("{name} has lost its data. {}", report.message);
-            status(OperationPhase::Failed, 0, message)
-        }
-        (_, Some(_)) => running(2),
-        (_, None) => running(1),
-    }
-}
-
-/// Whether every voter that answers follows the new primary, or has had its time to.
-fn has_settled(facts: &Facts) -> bool {
-    let mut voters = facts.replicas().filter(|(_, seat)| seat.vote == Vote::Counted);
-    let settled = |member| {
-        facts.observation(member).is_none_or(|seen| seen.ready && facts.is_receiving(member))
-    };
-    facts.view.stage_age > SETTLE_LIMIT
-        || voters.all(|(member, seat)| !facts.may_acknowledge(member, seat) || settled(member))
+/// A member that does not run the goal's version or series, and the version that it runs.
+fn other_version<'a>(facts: &Facts<'a>) -> Option<(Ordinal, &'a str)> {
+    let wanted = facts.view.goal.version.as_str();
+    facts.view.goal.members.iter().find_map(|&member| {
+        let runs = facts.observation(member).and_then(|seen| seen.version.as_deref());
+        let runs = runs.unwrap_or("nothing");
+        let is_wanted =
+            runs.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        (!is_wanted).then_some((member, runs))
+    })
 }

@@ -17,10 +17,8 @@ fn an_expired_certificate_is_named_and_a_renewal_ends_the_wait_with_no_loss() ->
         let (epoch, writer) = (shop.epoch()?, shop.writer(1)?);
         let spec = shop.manifest(&["tls: {secretName: tls}"]);
         folder.apply(&(issuer.lasting(Duration::from_secs(30), &hosts)? + &spec))?;
-        shop.wait_until("a warning", |status| {
-            status.message.contains("that the servers show ends at")
-        })?;
-        let words = ["has expired; renew it", "that the servers show has expired"];
+        shop.wait_until("a warning", |status| status.message.contains("certificate expires at"))?;
+        let words = ["has expired; renew it", "The servers' certificate has expired"];
         shop.wait_until("its end", |status| {
             words.iter().all(|word| status.message.contains(word))
         })?;

@@ -1,136 +1,157 @@
-//! Who is in a group: joins and departures, each one at a time, and what the writer needs.
+//! Who is in a group: members join and leave one at a time, and the writer's quorum follows.
 
 use std::collections::BTreeSet;
 
 use quorate_api::{
-    DesiredState, Durability, MemberRecord, Ordinal, Record, Source, UpdateAction, Vote,
+    DesiredState, Durability, MemberRecord, Ordinal, Rebuild, Record, Source, UpdateAction, Vote,
 };
-use quorate_protocol::{GroupState, Server};
+use quorate_protocol::{GroupState, Observation, Server};
 
+use crate::primary::{Context, rebuild, rollout, voters};
 use crate::shared::facts::Facts;
-use crate::{primary::origin, primary::rebuild, primary::rollout, replicated::voters};
+use crate::shared::origin::{held_member, vote_after_disk_loss};
 
-/// Seats new members and new disks, lets the next one join, and gives a vote to those that have.
+/// Records new members and new disks, lets the next member join, and gives those that have a vote.
 pub(super) fn review(facts: &Facts) -> Option<Record> {
-    let goal = &facts.view.goal.members;
+    let wanted = &facts.view.goal.members;
     let mut next = facts.next_revision();
-    next.members.retain(|member, seat| seat.vote != Vote::None || goal.contains(member));
+    next.members.retain(|member, entry| entry.vote != Vote::None || wanted.contains(member));
     for seen in facts.view.observations.values() {
         match next.members.get_mut(&seen.member) {
-            // A writer with another disk is first replaced.
-            Some(seat) if seat.disk != seen.disk => {
-                let vote = if seat.vote == Vote::None { Vote::None } else { Vote::Lost };
-                *seat = MemberRecord { disk: seen.disk, vote, desired_state: DesiredState::Hold };
+            // This is never the writer: one with another disk has been deposed by an earlier step.
+            Some(entry) if entry.disk != seen.disk => {
+                *entry = held_member(seen.disk, vote_after_disk_loss(entry.vote));
             }
-            Some(seat) if has_earned_vote(facts, seen.member, seat) => seat.vote = Vote::Counted,
-            None if goal.contains(&seen.member) => {
-                next.members.insert(seen.member, origin::unjudged(seen.disk, false));
+            Some(entry) if is_due_a_vote(facts, seen.member, entry) => entry.vote = Vote::Counted,
+            None if wanted.contains(&seen.member) => {
+                next.members.insert(seen.member, held_member(seen.disk, Vote::None));
             }
             _ => {}
         }
     }
-    if let Some(seat) = next_joiner(facts).and_then(|member| next.members.get_mut(&member)) {
-        seat.desired_state = DesiredState::Follow;
+    if let Some(entry) = next_joiner(facts).and_then(|member| next.members.get_mut(&member)) {
+        entry.desired_state = DesiredState::Follow;
     }
-    expel(facts, &mut next);
+    expel_exited_servers(facts, &mut next);
     (next.members != facts.record.members || next.group != facts.record.group).then_some(next)
 }
 
-/// Only once there is a writer, because a founding that is begun again must find its one voter.
-fn has_earned_vote(facts: &Facts, member: Ordinal, seat: &MemberRecord) -> bool {
-    seat.vote != Vote::Counted && facts.record.primary().is_some() && facts.is_receiving(member)
+/// A member gets its vote only once there is a writer. Until then the bootstrap may have to be
+/// repeated, and that must find the same voters.
+fn is_due_a_vote(facts: &Facts, member: Ordinal, entry: &MemberRecord) -> bool {
+    entry.vote != Vote::Counted && facts.record.primary().is_some() && facts.is_receiving(member)
 }
 
-fn is_discarded(facts: &Facts, member: Ordinal) -> bool {
+fn is_losing_volume(facts: &Facts, member: Ordinal) -> bool {
     let rebuild = facts.record.rollout.rebuild.as_ref();
-    rebuild.is_some_and(|it| it.member == member && it.volume.is_some())
+    rebuild.is_some_and(|order| order.member == member && order.volume.is_some())
 }
 
-/// Each joiner takes a donor out of service. Those with data are quickest, and so go first.
+/// The member that may join now. Each joiner takes a donor out of service, so they join one at a
+/// time. Those with data are quickest, and go first.
 fn next_joiner(facts: &Facts) -> Option<Ordinal> {
-    let with = |duty: DesiredState| {
-        let seats = facts.record.members.iter().filter(move |(_, seat)| seat.desired_state == duty);
-        seats.filter_map(|(member, seat)| Some((*member, seat, facts.observation(*member)?)))
+    let answering = |state: DesiredState| {
+        let entries = facts.record.members.iter();
+        entries
+            .filter(move |(_, entry)| entry.desired_state == state)
+            .filter_map(|(member, entry)| Some((entry, facts.observation(*member)?)))
     };
-    let is_busy = with(DesiredState::Follow).any(|(member, _, seen)| {
-        let standing = facts.group_state(member);
-        // What it said before it heard of its turn is no word on how the turn went.
-        let stored = seen.record.as_ref().and_then(|record| record.members.get(&member));
-        let has_heard = stored.is_some_and(|seat| seat.desired_state == DesiredState::Follow);
-        seen.problem.is_none()
-            && (!has_heard
-                || matches!(standing, None | Some(GroupState::Joining | GroupState::Halted)))
-    });
-    if is_busy || !facts.record.voters().any(|(member, _)| facts.is_inside(member)) {
+    if answering(DesiredState::Follow).any(|(_, seen)| is_joining(facts, seen))
+        || !facts.has_component()
+    {
         return None;
     }
-    let waiting = with(DesiredState::Hold).filter(|(member, ..)| !is_discarded(facts, *member));
-    let first = waiting.min_by_key(|(member, seat, seen)| {
-        let is_writer = facts.last_writer() == Some(*member);
-        (!is_writer, seen.server == Server::Empty, seat.vote == Vote::None, *member)
+    let waiting =
+        answering(DesiredState::Hold).filter(|(_, seen)| !is_losing_volume(facts, seen.member));
+    let first = waiting.min_by_key(|(entry, seen)| {
+        let is_last_writer = facts.last_writer() == Some(seen.member);
+        (!is_last_writer, seen.server == Server::Empty, entry.vote == Vote::None, seen.member)
     });
-    first.map(|(member, ..)| member)
+    first.map(|(_, seen)| seen.member)
 }
 
-/// Names the servers that have exited and that a component still waits for.
-pub(super) fn expel(facts: &Facts, next: &mut Record) {
-    let all = || facts.view.observations.values().filter_map(|seen| seen.membership.as_ref());
-    let listed: BTreeSet<&Source> = all().flat_map(|it| it.component.keys()).collect();
-    let ended = all().filter_map(|it| it.ended.as_ref()).filter(|it| listed.contains(it));
+/// Whether a member that was told to join has neither joined nor failed yet.
+fn is_joining(facts: &Facts, seen: &Observation) -> bool {
+    // A report from before the agent stored the order says nothing about how the join went.
+    let stored = seen.record.as_ref().and_then(|record| record.members.get(&seen.member));
+    let has_order = stored.is_some_and(|entry| entry.desired_state == DesiredState::Follow);
+    let is_on_its_way = matches!(
+        facts.group_state(seen.member),
+        None | Some(GroupState::Joining | GroupState::Halted)
+    );
+    seen.problem.is_none() && (!has_order || is_on_its_way)
+}
+
+/// Records the servers that have exited and that a component still waits for.
+pub(super) fn expel_exited_servers(facts: &Facts, next: &mut Record) {
+    let reports = || facts.view.observations.values().filter_map(|seen| seen.membership.as_ref());
+    let listed: BTreeSet<&Source> = reports().flat_map(|report| report.component.keys()).collect();
+    let exited = reports().filter_map(|report| report.ended.as_ref());
     if let Some(group) = &mut next.group {
-        group.expelled = ended.cloned().collect();
+        group.expelled = exited.filter(|server| listed.contains(server)).cloned().collect();
     }
 }
 
-fn synced_without(facts: &Facts, leaver: Option<Ordinal>) -> usize {
-    let others = facts.acknowledgers().map(|(member, _)| member).filter(|it| Some(*it) != leaver);
-    others.filter(|it| facts.is_receiving(*it) && !facts.is_disrupted(*it)).count()
+/// How many voters other than the writer and `leaver` are synced, and are not being updated.
+fn synced_voters(facts: &Facts, leaver: Option<Ordinal>) -> usize {
+    let others = facts.acknowledgers().filter(|(member, _)| Some(*member) != leaver);
+    others.filter(|(member, _)| facts.is_receiving(*member) && !facts.is_disrupted(*member)).count()
 }
 
 /// Members that leave gracefully shrink the majority that the servers ask for, down to one. So the
 /// writer itself insists on W other voters, unless `preferred` lets it go on alone.
 pub(super) fn adjust_quorum(facts: &Facts) -> Option<Record> {
-    let (goal, acks) = (facts.view.goal, facts.record.quorum.acks);
-    let (full, is_required) =
-        (facts.record.voters().count() / 2, goal.durability == Durability::Required);
+    let current = facts.record.quorum.acks;
+    let full = facts.record.voters().count() / 2;
+    let is_required = facts.view.goal.durability == Durability::Required;
     let is_starved =
         facts.is_starved() && facts.current_observation(facts.record.primary()?).is_some();
-    let mut next = facts.next_revision();
-    next.quorum.acks = match () {
-        () if is_starved && !is_required => 0,
-        () if is_required || synced_without(facts, None) >= full => full,
-        () => acks.min(full),
+    let acks = if is_starved && !is_required {
+        0
+    } else if is_required || synced_voters(facts, None) >= full {
+        full
+    } else {
+        current.min(full)
     };
-    (next.quorum.acks != acks).then_some(next).or_else(|| voters::form(facts))
+    if acks == current {
+        return voters::finish_bootstrap(facts);
+    }
+    let mut next = facts.next_revision();
+    next.quorum.acks = acks;
+    Some(next)
 }
 
-/// The platform stops a member that has no seat, and its server says goodbye.
+/// Takes one voter out of the record. The platform then stops it, and its server leaves the group
+/// gracefully.
 pub(super) fn remove_voter(facts: &Facts) -> Option<Record> {
-    let (view, seats) = (facts.view, &facts.record.members);
-    let is_leaving = view.existing.iter().any(|(member, held)| {
-        held.instance.is_some()
-            && !seats.contains_key(member)
+    let (view, record) = (facts.view, facts.record);
+    let another_is_leaving = view.existing.iter().any(|(member, resources)| {
+        resources.instance.is_some()
+            && !record.members.contains_key(member)
             && !view.goal.members.contains(member)
     });
-    if is_leaving || !facts.is_steady() {
+    if another_is_leaving || !facts.is_steady() {
         return None;
     }
-    let leaver = voters::leaver(facts)?;
-    let acks = ((facts.record.voters().count() - 1) / 2).min(facts.record.quorum.acks);
+    let leaver = voters::next_leaver(facts)?;
+    let acks = ((record.voters().count() - 1) / 2).min(record.quorum.acks);
     let mut next = facts.next_revision();
     next.members.remove(&leaver);
     next.quorum.acks = acks;
-    (synced_without(facts, Some(leaver)) >= acks).then_some(next)
+    (synced_voters(facts, Some(leaver)) >= acks).then_some(next)
 }
 
-/// Gives up the volume of a member that is to be rebuilt. The writer has all that it has.
-pub(crate) fn discard(facts: &Facts, member: Ordinal) -> Option<Record> {
-    let has_turn = facts.record.rollout.action_of(member) == Some(&UpdateAction::Rebuild);
-    let is_sound = facts.is_steady() && facts.is_inside(facts.record.primary()?);
-    if !is_sound || is_discarded(facts, member) || !(has_turn || rollout::is_idle(facts, member)) {
+/// Deletes the volume of a member that is to be rebuilt. That is safe because a writer in a
+/// component has all that the member has.
+pub(super) fn replace_data(context: &Context, order: &Rebuild) -> Option<Record> {
+    let member = order.member;
+    let is_spared = context.record.rollout.action_of(member) == Some(&UpdateAction::Rebuild)
+        || rollout::is_idle(context, member);
+    let has_writer = context.is_steady() && context.is_in_component(context.record.primary()?);
+    if !has_writer || !is_spared || order.volume.is_some() {
         return None;
     }
-    let mut next = rebuild::give_up_volume(facts, member)?;
+    let mut next = rebuild::delete_volume(context, member)?;
     next.members.get_mut(&member)?.desired_state = DesiredState::Hold;
     Some(next)
 }

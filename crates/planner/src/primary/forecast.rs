@@ -1,135 +1,129 @@
-//! What the planner would do for a new goal, told beforehand.
+//! What the planner would do to a cluster with a primary for a new goal, told beforehand.
 
 use quorate_api::{Durability, Ordinal};
 
-use crate::shared::facts::Facts;
+use super::context::Context;
+use super::{canary, rollout};
+use crate::shared::certificate;
+use crate::shared::forecast::{Forecast, joiners, leavers};
 use crate::shared::wait::names;
-use crate::{View, keys, primary::rollout, self_managed, shared::canary};
 
-/// The steps toward the view's goal, then a line on writes. `restart` says why every member would
-/// have to restart, if it would, and `primary_first` why the primary would have to before the others.
-/// There are no steps without a record, or with nothing to do.
-pub fn forecast(
+/// The lines of [`crate::forecast`].
+pub(crate) fn forecast(
     cluster: &str,
-    view: &View,
+    context: &Context,
     restart: Option<&str>,
     primary_first: Option<&str>,
 ) -> Vec<String> {
-    let Some(facts) = &Facts::of(view) else { return Vec::new() };
-    let mut plan = Forecast { cluster, facts, steps: Vec::new(), pauses: Vec::new() };
-    match (view.goal.stopped, facts.record.rollout.stopped, facts.record.primary()) {
-        (true, true, _) => return Vec::new(),
-        (true, false, _) => {
-            plan.steps.push("Stop every member, and keep the data.".to_owned());
-            plan.pauses.push("until it is started again".to_owned());
-        }
-        (false, true, _) => {
-            let choice =
-                if view.goal.kind.is_self_managed() { "" } else { ", and choose a primary" };
-            plan.steps.push(format!("Start every member{choice}."));
-            plan.steps.extend(restart.map(|why| format!("Restart those that need it ({why}).")));
-        }
-        (false, false, None) if let Some(context) = self_managed::Context::of(facts) => {
-            (plan.steps, plan.pauses) = self_managed::forecast(cluster, &context, restart);
-        }
-        (false, false, None) => {
-            plan.steps.push("Wait until there is a primary, and plan again then.".to_owned());
-            return plan.steps;
-        }
-        (false, false, Some(primary)) => {
-            let primary = plan.change(primary, restart);
-            primary_first.into_iter().for_each(|why| plan.restart_from(primary, why));
-            if keys::bars_connections(view) && restart.or(primary_first).is_some() {
-                plan.steps.insert(0, "Wait until the expired certificate is renewed.".to_owned());
-            }
-            if facts.has_quarantine() && !plan.steps.is_empty() {
-                plan.steps.insert(0, "Wait until no member is quarantined.".to_owned());
-            }
-        }
+    const ONE_PAUSE: &str = "Writes pause once,";
+    let start = "Start every member, and choose a primary.";
+    if let Some(forecast) = Forecast::of_stop_or_start(context, start, restart) {
+        return forecast.into_lines(ONE_PAUSE);
     }
-    let Forecast { mut steps, pauses, .. } = plan;
-    for (index, step) in steps.iter_mut().enumerate() {
-        *step = format!("{}. {step}", index + 1);
+    let Some(primary) = context.record.primary() else {
+        return vec!["Wait until there is a primary, and plan again then.".to_owned()];
+    };
+    let mut builder = Builder { cluster, context, primary, forecast: Forecast::default() };
+    builder.scale();
+    builder.try_settings();
+    if let Some(why) = restart {
+        builder.restart_primary_last(why);
     }
-    steps.extend(match pauses.as_slice() {
-        [] if steps.is_empty() => None,
-        [] => Some("Writes do not pause.".to_owned()),
-        [only] if view.goal.kind.is_self_managed() => Some(format!("Writes pause {only}.")),
-        [only] => Some(format!("Writes pause once, {only}.")),
-        all => Some(format!("Writes pause {} times: {}.", all.len(), all.join(", "))),
-    });
-    steps
+    if let Some(why) = primary_first {
+        builder.restart_primary_first(why);
+    }
+    let steps = &mut builder.forecast.steps;
+    if certificate::blocks_connections(context.view) && restart.or(primary_first).is_some() {
+        steps.insert(0, "Wait until the expired certificate is renewed.".to_owned());
+    }
+    if context.has_quarantine() && !steps.is_empty() {
+        steps.insert(0, "Wait until no member is quarantined.".to_owned());
+    }
+    builder.forecast.into_lines(ONE_PAUSE)
 }
 
-struct Forecast<'a> {
+struct Builder<'a> {
     cluster: &'a str,
-    facts: &'a Facts<'a>,
-    steps: Vec<String>,
-    pauses: Vec<String>,
+    context: &'a Context<'a>,
+    /// The primary after the steps so far.
+    primary: Ordinal,
+    forecast: Forecast,
 }
 
-impl Forecast<'_> {
-    /// Names the primary afterwards.
-    fn change(&mut self, mut primary: Ordinal, restart: Option<&str>) -> Ordinal {
-        let (cluster, facts, goal) = (self.cluster, self.facts, self.facts.view.goal);
-        let seats = &facts.record.members;
-        let joiners: Vec<_> = goal.members.iter().filter(|it| !seats.contains_key(it)).collect();
+impl Builder<'_> {
+    fn step(&mut self, step: String) {
+        self.forecast.steps.push(step);
+    }
+
+    fn scale(&mut self) {
+        let joiners = joiners(self.context);
         if !joiners.is_empty() {
-            let joiners = names(cluster, joiners);
-            self.steps.push(format!("Add {joiners}: copy the data, then vote, one at a time."));
+            let joiners = names(self.cluster, &joiners);
+            self.step(format!("Add {joiners}: copy the data, then vote, one at a time."));
         }
-        if !goal.members.contains(&primary) {
-            primary = self.hand_over(primary);
+        if !self.context.view.goal.members.contains(&self.primary) {
+            self.hand_over();
         }
-        let leavers: Vec<_> = seats.keys().filter(|it| !goal.members.contains(it)).collect();
+        let leavers = leavers(self.context);
         if !leavers.is_empty() {
-            self.steps.push(format!("Remove {}, one voter at a time.", names(cluster, leavers)));
+            self.step(format!("Remove {}, one voter at a time.", names(self.cluster, &leavers)));
         }
-        if goal.settings != facts.record.rollout.settings {
-            let first =
-                canary::candidate(facts).map_or("a replica".to_owned(), |it| it.name(cluster));
-            self.steps.push(format!("Try the settings on {first}, then give them to any others."));
+    }
+
+    fn try_settings(&mut self) {
+        if self.context.view.goal.settings != self.context.record.rollout.settings {
+            let canary = canary::candidate(self.context);
+            let canary = canary.map_or("a replica".to_owned(), |member| member.name(self.cluster));
+            self.step(format!("Try the settings on {canary}, then give them to any others."));
         }
-        let Some(why) = restart else { return primary };
-        // A new member starts on the new spec.
-        let old = rollout::order(facts).into_iter().filter(|member| seats.contains_key(member));
-        let (last, replicas): (Vec<_>, Vec<_>) = old.partition(|member| *member == primary);
-        replicas.into_iter().for_each(|replica| self.restart(replica, why));
-        if !last.is_empty() {
-            let next = if goal.members.len() > 1 { self.hand_over(primary) } else { primary };
+    }
+
+    fn restart_primary_last(&mut self, why: &str) {
+        let (context, primary) = (self.context, self.primary);
+        // A new member starts on the new spec, so only those in the record restart.
+        let mut members = rollout::order(context);
+        members.retain(|member| context.record.members.contains_key(member));
+        for &replica in members.iter().filter(|member| **member != primary) {
+            self.restart(replica, why);
+        }
+        if members.contains(&primary) {
+            if context.view.goal.members.len() > 1 {
+                self.hand_over();
+            }
             self.restart(primary, why);
-            return next;
         }
-        primary
     }
 
-    fn restart_from(&mut self, primary: Ordinal, why: &str) {
+    fn restart_primary_first(&mut self, why: &str) {
+        let primary = self.primary;
         let name = primary.name(self.cluster);
-        self.steps.push(format!("Restart {name} as the primary ({why})."));
-        self.pauses.push(format!("while {name} restarts"));
-        let replicas = rollout::order(self.facts).into_iter().filter(|it| *it != primary);
-        replicas.for_each(|replica| self.restart(replica, why));
+        self.step(format!("Restart {name} as the primary ({why})."));
+        self.forecast.pauses.push(format!("while {name} restarts"));
+        for replica in rollout::order(self.context).into_iter().filter(|member| *member != primary)
+        {
+            self.restart(replica, why);
+        }
     }
 
-    fn hand_over(&mut self, from: Ordinal) -> Ordinal {
-        let others = self.facts.view.goal.members.iter().copied().filter(|it| *it != from);
-        let to = others.min_by_key(|it| self.facts.may_differ(*it)).unwrap_or(from);
-        let (old, new) = (from.name(self.cluster), to.name(self.cluster));
-        self.steps.push(format!("Switch over from {old} to {new}."));
-        self.pauses.push("for the switchover".to_owned());
-        to
+    fn hand_over(&mut self) {
+        let from = self.primary;
+        let others = self.context.view.goal.members.iter().copied().filter(|other| *other != from);
+        self.primary = others.min_by_key(|other| self.context.may_differ(*other)).unwrap_or(from);
+        let (old, new) = (from.name(self.cluster), self.primary.name(self.cluster));
+        self.step(format!("Switch over from {old} to {new}."));
+        self.forecast.pauses.push("for the switchover".to_owned());
     }
 
     fn restart(&mut self, member: Ordinal, why: &str) {
-        let (goal, name) = (self.facts.view.goal, member.name(self.cluster));
+        let (goal, name) = (self.context.view.goal, member.name(self.cluster));
         let mut step = format!("Restart {name} ({why}).");
         match (goal.members.len(), goal.durability) {
             (1, _) | (2, Durability::Required) => {
-                self.pauses.push(format!("while {name} restarts"))
+                self.forecast.pauses.push(format!("while {name} restarts"))
             }
             (2, Durability::Preferred) => step += " Meanwhile commits wait for no replica.",
             _ => {}
         }
-        self.steps.push(step);
+        self.step(step);
     }
 }

@@ -1,28 +1,30 @@
 //! What follows from a stored record: each member's role, and where clients go.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{DesiredState, MemberRecord, Ordinal, Record, Stage, Stamp, Step};
+use quorate_api::{Change, DesiredState, MemberRecord, Ordinal, Record, Stage, Step};
 use quorate_protocol::{Leadership, Role};
 
-use crate::View;
 use crate::shared::facts::Facts;
+use crate::shared::routes::Routes;
+use crate::shared::view::View;
 
-/// What a member is to be under a record, if it has a seat.
-pub fn role(record: &Record, member: Ordinal) -> Option<Role> {
-    let seat = record.members.get(&member)?;
+/// A stage of a failover that takes longer than this is waiting for something.
+const BRIEF_STAGE: Duration = Duration::from_secs(1);
+
+/// The member's role under the record, if the record lists the member.
+pub(crate) fn role(record: &Record, member: Ordinal) -> Option<Role> {
+    let entry = record.members.get(&member)?;
     let Some(primary) = record.primary() else {
-        if record.self_managed.is_some() {
-            return Some(Role::SelfManaged);
-        }
         let is_first = record.stage == Stage::Creating { first: member };
         return Some(if is_first { Role::Initialise } else { Role::Fenced });
     };
-    Some(match &seat.desired_state {
-        _ if member == primary => Role::Primary(leadership(record)),
+    if member == primary {
+        return Some(Role::Primary(leadership(record)));
+    }
+    Some(match &entry.desired_state {
         DesiredState::Follow if leaver(record) != Some(member) => {
-            Role::Replica { source: primary, acknowledge: seat.vote.acknowledges() }
+            Role::Replica { source: primary, acknowledge: entry.vote.acknowledges() }
         }
         DesiredState::Copy(order) => Role::Copy(order.clone()),
         DesiredState::Erase { tail } => Role::Erase { tail: tail.clone() },
@@ -30,100 +32,61 @@ pub fn role(record: &Record, member: Ordinal) -> Option<Role> {
     })
 }
 
-fn leaver(record: &Record) -> Option<Ordinal> {
+/// The change of the voters or the quorum that is waiting for its barrier.
+fn pending_change(record: &Record) -> Option<&Change> {
     match record.step()? {
-        Step::Barrier(change) => change.leaver,
+        Step::Barrier(change) => Some(change),
         _ => None,
     }
 }
 
+fn leaver(record: &Record) -> Option<Ordinal> {
+    pending_change(record)?.leaver
+}
+
+/// The members that replicate from the primary.
 fn followers(record: &Record) -> impl Iterator<Item = (Ordinal, &MemberRecord)> {
-    let apart = [record.primary(), leaver(record)];
-    let seats = record.members.iter().map(|(member, seat)| (*member, seat));
-    seats.filter(move |(member, seat)| {
-        seat.desired_state == DesiredState::Follow && !apart.contains(&Some(*member))
+    let excluded = [record.primary(), leaver(record)];
+    let entries = record.members.iter().map(|(member, entry)| (*member, entry));
+    entries.filter(move |(member, entry)| {
+        entry.desired_state == DesiredState::Follow && !excluded.contains(&Some(*member))
     })
 }
 
 fn leadership(record: &Record) -> Leadership {
-    let change = match record.step() {
-        Some(Step::Barrier(change)) => Some(change),
-        _ => None,
-    };
-    let voters = followers(record).filter(|(_, seat)| seat.vote.acknowledges());
+    let change = pending_change(record);
+    let voters = followers(record).filter(|(_, entry)| entry.vote.acknowledges());
+    let inject_empty = record.rollout.inject_empty.as_ref();
     Leadership {
         quorum: change.map_or(record.quorum, |change| change.quorum),
         voters: voters.map(|(member, _)| member).collect(),
-        admitted: followers(record).map(|(_, seat)| seat.disk).collect(),
+        admitted: followers(record).map(|(_, entry)| entry.disk).collect(),
         barrier: change.map(|change| change.barrier),
-        inject_empty: record
-            .rollout
-            .inject_empty
-            .as_ref()
-            .map(|it| it.transactions.clone())
-            .unwrap_or_default(),
+        inject_empty: inject_empty.map(|order| order.transactions.clone()).unwrap_or_default(),
         paused: matches!(record.step(), Some(Step::Pause { .. })),
     }
 }
 
-/// A stage of a failover that takes longer is waiting for something.
-const MOMENT: Duration = Duration::from_secs(1);
-
-/// Where clients are sent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Routes {
-    /// The record that they derive from; zero before there is one.
-    pub stamp: Stamp,
-    /// Gets the writes. Connections to any other member through that endpoint are closed.
-    pub primary: Option<Ordinal>,
-    /// The members whose role is replica, ready or not.
-    pub replicas: BTreeSet<Ordinal>,
-    /// Those of them that get new readers.
-    pub readers: BTreeSet<Ordinal>,
-    /// Takes over next.
-    pub successor: Option<Ordinal>,
-    /// How many members must be left when a platform takes some away by choice.
-    pub keep: usize,
-    /// Whether writes are paused, and a primary is due within moments. Whatever can wait should.
-    pub passing: bool,
-    /// Whether both endpoints lead to all of the readers, of which the primary is merely one.
-    pub spreads: bool,
-}
-
-/// Where clients are sent under the view's record.
-pub fn routes(view: &View) -> Routes {
-    let size = view.goal.members.len().max(view.record.map_or(0, |record| record.voters().count()));
-    let mut routes = Routes {
-        // A majority, but one member can always go, or its node could never be drained.
-        keep: (size / 2 + 1).min(size.saturating_sub(1)),
-        stamp: Stamp { epoch: 0, revision: 0 },
-        primary: None,
-        replicas: BTreeSet::new(),
-        readers: BTreeSet::new(),
-        successor: None,
-        spreads: false,
-        passing: view.record.is_some_and(Record::pauses_writes) && view.stage_age < MOMENT,
-    };
-    routes.stamp = view.record.map_or(routes.stamp, Record::stamp);
-    if view.goal.kind.is_self_managed() {
-        return crate::self_managed::routes(view, routes);
-    }
+/// Sends writes to the primary once it serves, and reads to the replicas that are ready.
+pub(crate) fn routes(view: &View) -> Routes {
+    let mut routes = Routes::closed(view);
+    routes.passing = view.record.is_some_and(Record::pauses_writes) && view.stage_age < BRIEF_STAGE;
     let Some(record) = view.record.filter(|record| record.bootstrapped) else { return routes };
     let facts = Facts { view, record };
-    let serving = matches!(record.stage, Stage::Serving { .. });
-    routes.primary = record.primary().filter(|_| serving);
     routes.replicas = followers(record).map(|(member, _)| member).collect();
-    if !serving {
-        // Reads go on through a failover, on every member that is not known to have led.
-        let deposed = record.terms.iter().rfind(|reign| reign.epoch < record.epoch);
-        let held = facts.acknowledgers().filter(|(member, seat)| {
-            seat.desired_state == DesiredState::Hold
-                && deposed.is_none_or(|reign| reign.member != *member)
+    if matches!(record.stage, Stage::Serving { .. }) {
+        routes.primary = record.primary();
+    } else {
+        // Reads go on through a failover, on every voter except the deposed primary.
+        let deposed = record.terms.iter().rfind(|term| term.epoch < record.epoch);
+        let fenced = facts.acknowledgers().filter(|(member, entry)| {
+            entry.desired_state == DesiredState::Hold
+                && deposed.is_none_or(|term| term.member != *member)
         });
-        routes.replicas.extend(held.map(|(member, _)| member));
+        routes.replicas.extend(fenced.map(|(member, _)| member));
     }
-    let is_ready = |member: &Ordinal| facts.observation(*member).is_some_and(|seen| seen.ready);
-    routes.readers = routes.replicas.iter().copied().filter(is_ready).collect();
+    routes.readers =
+        routes.replicas.iter().copied().filter(|member| facts.is_ready(*member)).collect();
     routes.successor = facts.successor();
     routes
 }

@@ -1,239 +1,207 @@
 //! One rollout for every cause: members that are down first, then the replicas one at a time, then
 //! a switchover, then the old primary.
-//!
-//! Who is due is read from the members each time, so a newer spec simply changes the answer.
 
 use std::cmp::Reverse;
 
 use quorate_api::{DesiredState, Durability, MemberUpdate, Ordinal, Record, UpdateAction, Vote};
-use quorate_protocol::{Observation, Server, SettingsState};
+use quorate_protocol::Server;
 
-use crate::shared::facts::{Facts, cannot_start};
-use crate::{RequestedAction, keys, shared::canary};
+use super::context::Context;
+use crate::shared::certificate;
+use crate::shared::facts::cannot_start;
+use crate::shared::updates::{self, due};
 
-/// What a member needs done, if anything.
-pub(crate) fn due(facts: &Facts, member: Ordinal) -> Option<UpdateAction> {
-    let rollout = &facts.record.rollout;
-    if !facts.view.goal.members.contains(&member) {
-        return None;
-    }
-    if rollout.rebuild.as_ref().is_some_and(|rebuild| rebuild.member == member) {
-        return Some(UpdateAction::Rebuild);
-    }
-    if let Some(instance) = facts.view.outdated_instance(member) {
-        return Some(UpdateAction::Replace(instance.clone()));
-    }
-    // A new operator restarts nothing unasked.
-    let aged = facts.view.existing.get(&member).filter(|held| held.has_old_agent);
-    if let Some(instance) = asked_restart(facts).and(aged).and_then(|held| held.instance.clone()) {
-        return Some(UpdateAction::Replace(instance));
-    }
-    let seen = facts.observation(member).filter(|seen| seen.server == Server::Running)?;
-    let asked = asked_restart(facts).is_some_and(|after| seen.started_under < after);
-    // What one member has refused goes no further, but nothing holds up a trial of its cure.
-    let harmless =
-        *rollout.settings_of(member) != rollout.settings || canary::refuser(facts).is_none();
-    let tuned =
-        harmless && matches!(facts.settings_state(member), Some(SettingsState::NeedsRestart(_)));
-    let comes_first = harmless
-        && facts.record.primary() == Some(member)
-        && matches!(facts.settings_state(member), Some(SettingsState::PrimaryFirst(_)));
-    let after = facts.record.revision + 1;
-    match comes_first {
-        true => Some(UpdateAction::RestartAsPrimary(after)),
-        false => (asked || tuned).then_some(UpdateAction::Restart(after)),
-    }
-}
-
-/// Whether it is due to restart and to stay the primary.
-pub(crate) fn leads_on(facts: &Facts, member: Ordinal) -> bool {
-    matches!(due(facts, member), Some(UpdateAction::RestartAsPrimary(_)))
-}
-
-/// Whether no replica is due or away.
-fn are_replicas_done(facts: &Facts) -> bool {
-    let mut replicas =
-        facts.view.goal.members.iter().filter(|it| facts.record.primary() != Some(**it));
-    replicas.all(|replica| due(facts, *replica).is_none() && is_back(facts, *replica))
-}
-
-fn asked_restart(facts: &Facts) -> Option<u64> {
-    let request = facts.view.accepted_member().and(facts.view.request)?;
-    facts
-        .record
-        .rollout
-        .restart_after
-        .filter(|_| request.action == RequestedAction::Restart && !request.cancelled)
-}
-
-/// Whether the primary has nobody to hand over to, and none is on the way.
-pub(crate) fn is_alone(facts: &Facts) -> bool {
-    let mut others = facts.view.goal.members.iter().filter(|m| facts.record.primary() != Some(**m));
-    facts.record.voters().count() == 1
-        && others.all(|member| facts.view.observations.get(member).is_some_and(cannot_start))
-}
-
-/// Whether it has no server, and says why. A copy too may fail for its settings or its instance.
-pub(crate) fn is_stranded(seen: &Observation) -> bool {
-    seen.server != Server::Running && seen.problem.is_some()
-}
-
-/// Whether it does its work again, and has said how it stands to its settings.
-pub(crate) fn is_back(facts: &Facts, member: Ordinal) -> bool {
-    let works = match facts.record.primary() == Some(member) {
-        true => facts.is_serving() && facts.confirmed_position(member).is_some(),
-        false => {
-            facts.has_caught_up(member) && facts.observation(member).is_some_and(|seen| seen.ready)
-        }
-    };
-    works && facts.settings_state(member).is_some()
-}
-
-/// Whether taking it away takes nothing from the quorum.
-pub(crate) fn is_idle(facts: &Facts, member: Ordinal) -> bool {
-    let helps = facts.record.members.get(&member).is_some_and(|seat| {
-        seat.vote.acknowledges()
-            && matches!(seat.desired_state, DesiredState::Follow | DesiredState::Hold)
-    });
-    let broken = facts.observation(member).is_some_and(|seen| {
-        cannot_start(seen) || seen.server == Server::Empty || seen.replication.failure.is_some()
-    });
-    facts.record.primary() != Some(member) && (!helps || broken)
-}
-
-/// Whether commits wait for as many replicas as the voters call for.
-fn has_full_quorum(facts: &Facts) -> bool {
-    facts.record.quorum.acks >= facts.record.voters().count() / 2
-}
-
-/// Whether the others can do without it.
-fn can_be_spared(facts: &Facts, member: Ordinal) -> bool {
-    if facts.record.primary() == Some(member) {
-        return is_alone(facts) || leads_on(facts, member) && are_replicas_done(facts);
-    }
-    if is_idle(facts, member) {
-        return true;
-    }
-    // Nobody can stand in for an only replica. The primary goes on alone, or else writes wait.
-    if facts.record.voters().count() == 2 {
-        let told = facts.record.primary().and_then(|it| facts.confirmed_position(it)).is_some();
-        return told && (!needs_preparing(facts) || facts.record.rollout.update.is_none());
-    }
-    let others = facts.replicas().filter(|(other, seat)| {
-        *other != member && seat.vote == Vote::Counted && is_back(facts, *other)
-    });
-    has_full_quorum(facts) && others.count() >= facts.record.quorum.acks
-}
-
-fn needs_preparing(facts: &Facts) -> bool {
-    facts.record.voters().count() == 2
-        && facts.record.quorum.acks > 0
-        && facts.view.goal.durability != Durability::Required
-}
-
-/// Why a member that is due may not begin, whatever the others' health.
+/// Why a member's update may not begin, however healthy the other members are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Halt {
-    Certificate,
+pub(super) enum Blocker {
+    ExpiredCertificate,
     Quarantine,
-    Trial,
+    /// Another member is still trying new settings.
+    Canary,
 }
 
-pub(crate) fn halt(facts: &Facts, member: Ordinal) -> Option<Halt> {
-    let trial = facts.record.rollout.canary.as_ref().filter(|trial| trial.refusal.is_none());
-    match () {
-        () if keys::bars_connections(facts.view) && !is_idle(facts, member) => {
-            Some(Halt::Certificate)
-        }
-        // It may be the cure for either of the others.
-        () if due(facts, member) == Some(UpdateAction::Rebuild) => None,
-        () if facts.has_quarantine() => Some(Halt::Quarantine),
-        () if trial.is_some_and(|trial| trial.member != member) => Some(Halt::Trial),
-        () => None,
-    }
-}
-
-/// The members in the order that a rollout takes them. The successor is the last of the replicas.
-pub(crate) fn order(facts: &Facts) -> Vec<Ordinal> {
-    let mut members: Vec<_> = facts.view.goal.members.iter().copied().collect();
+/// The members in the order of their updates. The successor is the last of the replicas.
+pub(super) fn order(context: &Context) -> Vec<Ordinal> {
+    let mut members: Vec<_> = context.view.goal.members.iter().copied().collect();
     members.sort_by_key(|&member| {
-        (facts.record.primary() == Some(member), facts.is_receiving(member), Reverse(member))
+        (context.is_primary(member), context.is_receiving(member), Reverse(member))
     });
     members
 }
 
-pub(crate) fn begin_turn(facts: &Facts) -> Option<Record> {
-    if !facts.is_steady() || facts.record.rollout.update.is_some() {
+/// Begins the update of the first member that needs one and that the others can do without.
+pub(crate) fn begin_update(context: &Context) -> Option<Record> {
+    if !context.is_steady() || context.record.rollout.update.is_some() {
         return None;
     }
-    let (member, mut measure) = order(facts).into_iter().find_map(|member| {
-        let measure = due(facts, member)?;
-        (halt(facts, member).is_none() && can_be_spared(facts, member)).then_some((member, measure))
+    let (member, mut action) = order(context).into_iter().find_map(|member| {
+        let action = due(context, member)?;
+        let may_begin = blocker(context, member).is_none() && can_be_spared(context, member);
+        may_begin.then_some((member, action))
     })?;
-    let mut next = facts.next_revision();
-    if needs_preparing(facts) && !is_idle(facts, member) && !leads_on(facts, member) {
-        // Recorded first, like all that weakens the quorum.
-        (next.quorum.acks, measure) = (0, UpdateAction::Prepare);
+    let mut next = context.next_revision();
+    if must_lower_quorum(context)
+        && !is_idle(context, member)
+        && !restarts_as_primary(context, member)
+    {
+        // Like everything that weakens the quorum, this is recorded before it is acted on.
+        next.quorum.acks = 0;
+        action = UpdateAction::Prepare;
     }
-    next.rollout.update = Some(MemberUpdate { member, action: measure });
+    next.rollout.update = Some(MemberUpdate { member, action });
     Some(next)
 }
 
-/// Ends the turn, or renews it if its member has become due again.
-pub(crate) fn advance_turn(facts: &Facts) -> Option<Record> {
-    let MemberUpdate { member, action: measure } =
-        facts.record.rollout.update.clone().filter(|_| facts.is_steady())?;
-    let is_rebuilt =
-        measure == UpdateAction::Rebuild && due(facts, member) == Some(UpdateAction::Rebuild);
-    let is_void = !facts.view.goal.members.contains(&member)
-        || facts.record.primary() == Some(member)
-            && !is_alone(facts)
-            && !matches!(measure, UpdateAction::RestartAsPrimary(_))
-        || measure == UpdateAction::Prepare && needs_preparing(facts)
-        || facts.errant(member).is_some() && !is_rebuilt;
-    let is_done = match &measure {
+/// Ends the update in progress, or changes its action if the member now needs another.
+pub(crate) fn advance_update(context: &Context) -> Option<Record> {
+    let update = context.record.rollout.update.as_ref().filter(|_| context.is_steady())?;
+    let (member, action) = (update.member, &update.action);
+    let with_update = |update| {
+        let mut next = context.next_revision();
+        next.rollout.update = update;
+        Some(next)
+    };
+    let still_due = due(context, member);
+    if is_obsolete(context, update, still_due.as_ref()) {
+        return with_update(None);
+    }
+    let is_done = match action {
         UpdateAction::Prepare | UpdateAction::Rebuild | UpdateAction::Remove => true,
         UpdateAction::Restart(after) | UpdateAction::RestartAsPrimary(after) => {
-            facts.observation(member).is_some_and(|it| it.started_under >= *after)
+            updates::has_restarted(context, member, *after)
         }
-        UpdateAction::Replace(old) => {
-            facts.view.existing.get(&member).is_none_or(|held| held.instance.as_ref() != Some(old))
-        }
+        UpdateAction::Replace(old) => updates::is_replaced(context, member, old),
     };
-    // A rebuild is due until it is over, and a preparation is for what is due.
-    let waits = |due: &Option<UpdateAction>| {
-        due.as_ref() == Some(&measure) || due.is_some() && measure == UpdateAction::Prepare
-    };
-    let mut next = facts.next_revision();
-    next.rollout.update = match due(facts, member) {
-        _ if is_void => None,
-        Some(UpdateAction::Restart(_) | UpdateAction::RestartAsPrimary(_)) if !is_done => {
+    if let Some(due) = still_due {
+        if !is_done && matches!(due, UpdateAction::Restart(_) | UpdateAction::RestartAsPrimary(_)) {
             return None;
         }
-        // One that has not come back is missed no more for being taken again.
-        Some(again)
-            if again != measure && (can_be_spared(facts, member) || is_away(facts, member)) =>
-        {
-            Some(MemberUpdate { member, action: again })
+        // A member that is still down takes nothing more out of service by being updated again.
+        if due != *action && (can_be_spared(context, member) || !context.is_running(member)) {
+            return with_update(Some(MemberUpdate { member, action: due }));
         }
-        // Also if it is due again: while it has the turn, the quorum cannot be mended to spare it.
-        again if is_done && is_back(facts, member) && !waits(&again) => None,
-        _ => return None,
+        // A rebuild stays due until it is over, and a preparation waits for the action that is due.
+        if due == *action || *action == UpdateAction::Prepare {
+            return None;
+        }
+    }
+    // The update ends even if the member is due again. While it lasts, the quorum cannot be
+    // restored to the strength that sparing the member once more would take.
+    if is_done && is_back(context, member) { with_update(None) } else { None }
+}
+
+/// Whether the cluster has changed so that the update in progress no longer applies.
+fn is_obsolete(context: &Context, update: &MemberUpdate, due: Option<&UpdateAction>) -> bool {
+    let (member, action) = (update.member, &update.action);
+    let is_leaving = !context.view.goal.members.contains(&member);
+    let must_hand_over_first = context.is_primary(member)
+        && !is_primary_alone(context)
+        && !matches!(action, UpdateAction::RestartAsPrimary(_));
+    let quorum_was_raised = *action == UpdateAction::Prepare && must_lower_quorum(context);
+    let is_rebuild = *action == UpdateAction::Rebuild && due == Some(&UpdateAction::Rebuild);
+    let is_quarantined = context.errant(member).is_some() && !is_rebuild;
+    is_leaving || must_hand_over_first || quorum_was_raised || is_quarantined
+}
+
+/// Whether the primary is the next member to update, so that it has to hand over.
+pub(super) fn is_primary_next(context: &Context) -> bool {
+    let Some(primary) = context.record.primary() else { return false };
+    let Some(action) = due(context, primary) else { return false };
+    let is_last = are_replicas_done(context) && !restarts_as_primary(context, primary);
+    context.is_steady()
+        && context.record.rollout.update.is_none()
+        && blocker(context, primary).is_none()
+        && (is_last && has_full_quorum(context) || action == UpdateAction::Rebuild)
+}
+
+pub(super) fn blocker(context: &Context, member: Ordinal) -> Option<Blocker> {
+    let canary = context.record.rollout.canary.as_ref().filter(|canary| canary.refusal.is_none());
+    if certificate::blocks_connections(context.view) && !is_idle(context, member) {
+        Some(Blocker::ExpiredCertificate)
+    } else if due(context, member) == Some(UpdateAction::Rebuild) {
+        // A rebuild may be what ends the quarantine, or what lets the canary start.
+        None
+    } else if context.has_quarantine() {
+        Some(Blocker::Quarantine)
+    } else {
+        canary.filter(|canary| canary.member != member).map(|_| Blocker::Canary)
+    }
+}
+
+/// Whether the member is due to restart without handing the primary role over.
+pub(super) fn restarts_as_primary(context: &Context, member: Ordinal) -> bool {
+    matches!(due(context, member), Some(UpdateAction::RestartAsPrimary(_)))
+}
+
+/// Whether every replica is in service, and none needs an update.
+fn are_replicas_done(context: &Context) -> bool {
+    wanted_replicas(context)
+        .all(|member| due(context, member).is_none() && is_back(context, member))
+}
+
+/// Whether the primary has nobody to hand over to, and no replica is on the way.
+pub(super) fn is_primary_alone(context: &Context) -> bool {
+    let is_stuck = |member| context.view.observations.get(&member).is_some_and(cannot_start);
+    context.record.voters().count() == 1 && wanted_replicas(context).all(is_stuck)
+}
+
+fn wanted_replicas(context: &Context) -> impl Iterator<Item = Ordinal> {
+    context.view.goal.members.iter().copied().filter(|member| !context.is_primary(*member))
+}
+
+/// Whether the member is in service in its role, and has reported the state of its settings.
+pub(super) fn is_back(context: &Context, member: Ordinal) -> bool {
+    let is_in_service = if context.is_primary(member) {
+        context.is_serving() && context.confirmed_position(member).is_some()
+    } else {
+        context.has_caught_up(member) && context.is_ready(member)
     };
-    Some(next)
+    is_in_service && context.settings_state(member).is_some()
 }
 
-fn is_away(facts: &Facts, member: Ordinal) -> bool {
-    facts.observation(member).is_none_or(|seen| seen.server != Server::Running)
+/// Whether stopping the member takes nothing from the quorum.
+pub(crate) fn is_idle(context: &Context, member: Ordinal) -> bool {
+    let is_meant_to_acknowledge = context.record.members.get(&member).is_some_and(|entry| {
+        entry.vote.acknowledges()
+            && matches!(entry.desired_state, DesiredState::Follow | DesiredState::Hold)
+    });
+    let is_broken = context.observation(member).is_some_and(|seen| {
+        cannot_start(seen) || seen.server == Server::Empty || seen.replication.failure.is_some()
+    });
+    !context.is_primary(member) && (!is_meant_to_acknowledge || is_broken)
 }
 
-/// Whether the primary is due and is the last, so that it is to hand over.
-pub(crate) fn is_primarys_turn(facts: &Facts) -> bool {
-    let Some(primary) = facts.record.primary() else { return false };
-    let Some(measure) = due(facts, primary) else { return false };
-    let is_last = are_replicas_done(facts) && !leads_on(facts, primary);
-    facts.is_steady()
-        && facts.record.rollout.update.is_none()
-        && halt(facts, primary).is_none()
-        && (is_last && has_full_quorum(facts) || measure == UpdateAction::Rebuild)
+/// Whether commits wait for as many replicas as the number of voters calls for.
+fn has_full_quorum(context: &Context) -> bool {
+    context.record.quorum.acks >= context.record.voters().count() / 2
+}
+
+/// Whether the other members can do without this one for the time of its update.
+fn can_be_spared(context: &Context, member: Ordinal) -> bool {
+    let record = context.record;
+    if context.is_primary(member) {
+        return is_primary_alone(context)
+            || restarts_as_primary(context, member) && are_replicas_done(context);
+    }
+    if is_idle(context, member) {
+        return true;
+    }
+    // Nobody can stand in for an only replica. The primary goes on alone, or else writes wait.
+    if record.voters().count() == 2 {
+        let primary_has_record =
+            record.primary().is_some_and(|primary| context.confirmed_position(primary).is_some());
+        return primary_has_record
+            && (!must_lower_quorum(context) || record.rollout.update.is_none());
+    }
+    let others = context.replicas().filter(|(other, entry)| {
+        *other != member && entry.vote == Vote::Counted && is_back(context, *other)
+    });
+    has_full_quorum(context) && others.count() >= record.quorum.acks
+}
+
+/// Whether the primary has to stop waiting for its only replica before that replica is updated.
+fn must_lower_quorum(context: &Context) -> bool {
+    context.record.voters().count() == 2
+        && context.record.quorum.acks > 0
+        && context.view.goal.durability != Durability::Required
 }

@@ -3,42 +3,42 @@
 use quorate_api::{Cause, Record, Stage, Step};
 use quorate_protocol::Activity;
 
-use crate::primary::failover;
-use crate::primary::switchover::{PAUSE_LIMIT, has_everything};
-use crate::shared::facts::Facts;
+use super::context::Context;
+use super::switchover::{PAUSE_LIMIT, has_last_write};
 
-pub(crate) fn advance(facts: &Facts) -> Option<Record> {
-    let record = facts.record;
-    let mut next = match (facts.view.goal.stopped, record.rollout.stopped, &record.stage) {
-        (false, false, _) | (true, true, _) => return None,
-        // A new epoch, because how long a choice waits for the last primary counts from its start.
-        (false, true, Stage::Fencing { cause }) => failover::open(record, *cause),
-        (true, false, Stage::Promoting { .. }) => {
-            return Some(failover::open(record, Cause::Restart));
-        }
-        (true, false, Stage::Serving { .. }) => return end_writes(facts),
-        _ => facts.next_revision(),
+/// Takes the next step while the record and the goal disagree on whether the cluster is stopped.
+pub(super) fn advance(context: &Context) -> Option<Record> {
+    let is_stopping = context.view.goal.stopped;
+    if is_stopping == context.record.rollout.stopped {
+        return None;
+    }
+    let mut next = match context.record.stage {
+        Stage::Serving { .. } if is_stopping => return end_writes(context),
+        Stage::Promoting { .. } if is_stopping => return Some(context.open_epoch(Cause::Restart)),
+        // A start opens a new epoch, because the wait for the last primary is timed from there.
+        Stage::Fencing { cause } if !is_stopping => context.open_epoch(cause),
+        _ => context.next_revision(),
     };
-    next.rollout.stopped = facts.view.goal.stopped;
+    next.rollout.stopped = is_stopping;
     next.rollout.update = None;
     Some(next)
 }
 
-/// The replicas get the last writes first, so that every member stops with the same data.
-fn end_writes(facts: &Facts) -> Option<Record> {
-    if !facts.changing_schema().is_empty() {
+/// Pauses writes until the replicas have the last ones, so that every member stops with the same data.
+fn end_writes(context: &Context) -> Option<Record> {
+    if context.rules.delays_stop(context) {
         return None;
     }
-    let pause = Stage::Serving { step: Some(Step::Pause { to: facts.record.primary()? }) };
-    if facts.record.stage != pause {
-        return Some(Record { stage: pause, ..facts.next_revision() });
+    let primary = context.record.primary()?;
+    let pause = Step::Pause { to: primary };
+    if context.record.step() != Some(&pause) {
+        return Some(context.with_step(Some(pause)));
     }
-    let mut receivers = facts.replicas().filter(|(member, _)| facts.is_receiving(*member));
-    let primary = facts.record.primary()?;
-    // One that can pause only by ending sends its last writes as it does.
-    let ended = facts.primary_activity() == Some(Activity::Resigned)
-        || facts.confirmed_position(primary).is_some()
-            && receivers.all(|(member, _)| has_everything(facts, member));
-    (ended || facts.view.stage_age > PAUSE_LIMIT)
-        .then(|| failover::open(facts.record, Cause::Restart))
+    // A server that can pause only by shutting down sends its last writes as it does so.
+    let has_shut_down = context.primary_activity() == Some(Activity::Resigned);
+    let mut receivers = context.replicas().filter(|(member, _)| context.is_receiving(*member));
+    let replicas_have_all = context.confirmed_position(primary).is_some()
+        && receivers.all(|(member, _)| has_last_write(context, member));
+    (has_shut_down || replicas_have_all || context.view.stage_age > PAUSE_LIMIT)
+        .then(|| context.open_epoch(Cause::Restart))
 }

@@ -2,81 +2,88 @@
 
 use std::time::Duration;
 
-use quorate_api::{Accepted, Cause, Ordinal, Record, Stage, Step};
-use quorate_protocol::GroupState;
+use quorate_api::{Cause, Ordinal, Record, Stage, Step};
 
-use crate::shared::facts::Facts;
-use crate::{RequestedAction, keys, primary::failover, primary::rollout};
+use super::context::Context;
+use super::rollout;
+use crate::shared::view::RequestedAction;
+use crate::shared::{certificate, requests};
 
 /// How long a successor gets to catch up while writes go on.
-pub(crate) const CATCH_UP_LIMIT: Duration = Duration::from_secs(300);
+pub(super) const CATCH_UP_LIMIT: Duration = Duration::from_secs(300);
 
 /// How long writes may pause before the old primary takes them again.
-pub(crate) const PAUSE_LIMIT: Duration = Duration::from_secs(5);
+pub(super) const PAUSE_LIMIT: Duration = Duration::from_secs(5);
 
-/// Starts one that was asked for, or one that frees the primary to leave, or to be stopped or changed.
-pub(crate) fn begin(facts: &Facts) -> Option<Record> {
-    let primary = facts.record.primary()?;
-    let is_calm = facts.record.stage == (Stage::Serving { step: None }) && facts.is_serving();
-    if !is_calm || keys::bars_connections(facts.view) {
+/// Begins a switchover that a user asked for, or one that frees the primary to be removed, stopped
+/// or updated.
+pub(crate) fn begin(context: &Context) -> Option<Record> {
+    let primary = context.record.primary()?;
+    let is_idle = context.record.stage == (Stage::Serving { step: None }) && context.is_serving();
+    if !is_idle || certificate::blocks_connections(context.view) {
         return None;
     }
-    let mut next = facts.next_revision();
-    let to = match facts.view.pending_request().map(|request| (request, request.action)) {
-        Some((request, RequestedAction::Switchover(to))) => {
-            let to = to.or_else(|| facts.successor()).filter(|to| facts.can_succeed(*to))?;
-            next.request = Some(Accepted { id: request.id.clone(), member: to });
-            to
-        }
-        // Until a cancelled request leaves the queue, it would cancel this one too.
-        _ if is_cancelled(facts) => return None,
-        _ if must_hand_over(facts, primary) || rollout::is_primarys_turn(facts) => {
-            facts.successor()?
-        }
-        _ => return None,
-    };
-    let step = if facts.has_caught_up(to) { Step::Pause { to } } else { Step::CatchUp { to } };
-    next.stage = Stage::Serving { step: Some(step) };
-    Some(next)
+    if let Some(request) = context.view.pending_request()
+        && let RequestedAction::Switchover(to) = request.action
+    {
+        let to = to.or_else(|| context.successor()).filter(|to| context.can_succeed(*to))?;
+        return Some(requests::mark_accepted(first_step(context, to), request, to));
+    }
+    // Until a cancelled request leaves the queue, it would cancel this switchover too.
+    if is_cancelled(context) {
+        return None;
+    }
+    let is_needed = must_hand_over(context, primary) || rollout::is_primary_next(context);
+    is_needed.then(|| context.successor())?.map(|to| first_step(context, to))
 }
 
-fn must_hand_over(facts: &Facts, primary: Ordinal) -> bool {
-    let goal = facts.view.goal;
-    facts.current_observation(primary).and(facts.group_state(primary)) == Some(GroupState::Donor)
+fn first_step(context: &Context, to: Ordinal) -> Record {
+    let step = if context.has_caught_up(to) { Step::Pause { to } } else { Step::CatchUp { to } };
+    context.with_step(Some(step))
+}
+
+fn must_hand_over(context: &Context, primary: Ordinal) -> bool {
+    let goal = context.view.goal;
+    let is_leaving = !goal.members.contains(&primary) && !context.has_quarantine();
+    is_leaving
         || goal.draining.contains(&primary)
-        || !goal.members.contains(&primary) && !facts.has_quarantine()
+        || context.rules.is_unfit_as_primary(context, primary)
 }
 
-fn is_cancelled(facts: &Facts) -> bool {
-    facts.view.cancelled().is_some()
+fn is_cancelled(context: &Context) -> bool {
+    context.view.cancelled_action().is_some()
 }
 
-pub(crate) fn advance(facts: &Facts) -> Option<Record> {
-    let with_step = |step| Some(Record { stage: Stage::Serving { step }, ..facts.next_revision() });
-    let (to, limit) = match *facts.record.step()? {
+/// Takes the next step of a switchover in progress, or abandons it.
+pub(crate) fn advance(context: &Context) -> Option<Record> {
+    let step = context.record.step()?;
+    let (to, limit) = match *step {
         Step::CatchUp { to } => (to, CATCH_UP_LIMIT),
         Step::Pause { to } => (to, PAUSE_LIMIT),
         Step::Barrier(_) => return None,
     };
-
-    let failed = facts.record.members.get(&to).is_none_or(|seat| !facts.may_acknowledge(to, seat))
-        || facts.observation_in_epoch(to).is_some_and(|seen| seen.replication.failure.is_some());
-    if is_cancelled(facts) || failed || keys::bars_connections(facts.view) {
-        return with_step(None);
+    let abandon = || Some(context.with_step(None));
+    let entry = context.record.members.get(&to);
+    let has_failed = entry.is_none_or(|entry| !context.may_acknowledge(to, entry))
+        || context.observation_in_epoch(to).is_some_and(|seen| seen.replication.failure.is_some());
+    if is_cancelled(context) || has_failed || certificate::blocks_connections(context.view) {
+        return abandon();
     }
-    match facts.record.step()? {
-        Step::CatchUp { .. } if facts.has_caught_up(to) => with_step(Some(Step::Pause { to })),
-        Step::Pause { .. } if has_everything(facts, to) => {
-            Some(failover::open(facts.record, Cause::Switchover { to }))
+    match step {
+        Step::CatchUp { .. } if context.has_caught_up(to) => {
+            Some(context.with_step(Some(Step::Pause { to })))
         }
-        _ if facts.view.stage_age > limit => with_step(None),
+        Step::Pause { .. } if has_last_write(context, to) => {
+            Some(context.open_epoch(Cause::Switchover { to }))
+        }
+        _ if context.view.stage_age > limit => abandon(),
         _ => None,
     }
 }
 
-/// Whether it has received the paused primary's last write, and is alive to say so.
-pub(crate) fn has_everything(facts: &Facts, to: Ordinal) -> bool {
-    let last = facts.record.primary().and_then(|primary| facts.confirmed_position(primary));
-    last.zip(facts.confirmed_position(to))
-        .is_some_and(|(last, next)| next.held().contains(&last.held()))
+/// Whether the replica has confirmed, since the pause began, that it has the primary's last write.
+pub(super) fn has_last_write(context: &Context, replica: Ordinal) -> bool {
+    let paused = context.record.primary().and_then(|primary| context.confirmed_position(primary));
+    (paused.zip(context.confirmed_position(replica)))
+        .is_some_and(|(primary, replica)| replica.held().contains(&primary.held()))
 }

@@ -7,20 +7,23 @@ use std::time::Duration;
 use quorate_api::{Cause, DesiredState, History, Ordinal, Record, Source, Stage, Term, Vote};
 use quorate_protocol::{Activity, Observation, Position, ReplicationFailure, Server};
 
+use super::divergence;
 use crate::shared::facts::{Facts, cannot_start};
-use crate::{Wait, replicated::divergence};
+use crate::shared::wait::Wait;
 
 /// How long a choice that is already safe waits for a member that would make it better.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(2);
 
-/// The same after a stop, so that a cluster usually comes back whole and with the primary it had.
-const PATIENCE_AFTER_STOP: Duration = Duration::from_secs(15);
+/// The longer grace after a stop, so that a cluster usually comes back whole and with the primary
+/// that it had.
+const GRACE_AFTER_STOP: Duration = Duration::from_secs(15);
 
-/// The same after a start of the whole cluster, when that member may be in crash recovery.
-const PATIENCE_AT_START: Duration = Duration::from_secs(60);
+/// How long an asynchronous cluster that starts as a whole waits for its last primary, which may be
+/// in crash recovery.
+const GRACE_AT_START: Duration = Duration::from_secs(60);
 
-/// Bounds the record. A member whose reign was dropped is quarantined rather than copied over.
-const MAX_REIGNS: usize = 16;
+/// Bounds the size of the record. A member whose term was dropped is quarantined, not copied over.
+const MAX_TERMS: usize = 16;
 
 /// A voter that has stopped receiving, and what it held then.
 #[derive(Clone)]
@@ -28,121 +31,151 @@ struct FencedVoter<'a> {
     member: Ordinal,
     seen: &'a Observation,
     position: &'a Position,
+    /// Whether it counts toward R.
     counts: bool,
-    /// What came from primaries, as far as it is [`ranked`]. A diverged voter still vouches for this much.
+    /// The [`comparable`] part of what it has from primaries. A voter with errant transactions still
+    /// vouches for this much.
     replicated: History,
     can_lead: bool,
 }
 
-pub(crate) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
+/// Chooses the primary of this epoch, or says what the choice waits for.
+pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
     let mut fenced = fenced_voters(facts, cause);
-    let last = facts.record.terms.last();
-    let is_last = |voter: &FencedVoter| {
-        last.is_some_and(|reign| reign.member == voter.member && reign.disk == voter.seen.disk)
+    let last_term = facts.record.terms.last();
+    let is_last_primary = |voter: &FencedVoter| {
+        last_term.is_some_and(|term| term.member == voter.member && term.disk == voter.seen.disk)
     };
-    let has_last = fenced.iter().any(is_last);
-    enough(facts, cause, &fenced, has_last)?;
-    if !has_last {
-        outwait_old_primary(facts, &fenced)?;
+    let has_last_primary = fenced.iter().any(is_last_primary);
+    require_enough_voters(facts, cause, &fenced, has_last_primary)?;
+    if !has_last_primary {
+        await_self_fence(facts, &fenced)?;
     }
-    let cut_off = cause == Cause::Silent
-        || cause == Cause::Refused
-            && fenced.iter().any(|voter| !is_last(voter) && voter.seen.replication.saw_primary);
 
-    // It may hold the most, but its peers cannot reach it.
-    match cut_off.then(|| without(facts, &fenced, is_last)).flatten() {
+    // A primary that its peers cannot reach is passed over, even if it holds the most.
+    let peers_saw_it =
+        || fenced.iter().any(|voter| !is_last_primary(voter) && voter.seen.replication.saw_primary);
+    let was_cut_off = cause == Cause::Silent || cause == Cause::Refused && peers_saw_it();
+    match was_cut_off.then(|| quorum_without(facts, &fenced, is_last_primary)).flatten() {
         Some(others) => fenced = others,
-        None => be_patient(facts, cause, cut_off)?,
+        None => await_late_members(facts, cause, was_cut_off)?,
     }
     if most_advanced(&fenced).is_err() {
-        fenced = without(facts, &fenced, |voter| !voter.can_lead).unwrap_or(fenced);
+        fenced = quorum_without(facts, &fenced, |voter| !voter.can_lead).unwrap_or(fenced);
     }
-    let favourite = match cause {
-        Cause::Switchover { to } => Some(to),
-        _ => last.map(|reign| reign.member),
-    };
-    let winner = most_advanced(&fenced)?.into_iter().min_by_key(|voter| {
-        let leaves = !facts.view.goal.may_lead(voter.member) || facts.is_disrupted(voter.member);
-        // Equals differ only in empty transactions, and who has more than the winner cannot follow.
-        let held = voter.position.held();
-        let lacks_base = last.map(|reign| reign.base.without(&held).count());
-        let must_apply = !voter.position.applied.contains(&voter.position.received);
-        (
-            lacks_base,
-            leaves,
-            Some(voter.member) != favourite,
-            facts.may_differ(voter.member),
-            Reverse(held.count()),
-            must_apply,
-            voter.member,
-        )
-    });
-    let winner = winner.ok_or_else(|| too_few(facts, &fenced))?;
-    Ok(crown(facts, cause, winner))
+    let equals = most_advanced(&fenced)?;
+    let winner = equals.into_iter().min_by_key(|voter| tie_break(facts, cause, voter));
+    let winner = winner.ok_or_else(|| too_few_voters(facts, &fenced))?;
+    Ok(promote(facts, cause, winner))
 }
 
-/// The others, if one of them can be chosen: any R hold all that counts.
-fn without<'a>(
+/// Orders voters that hold the same writes. The lowest wins.
+fn tie_break(facts: &Facts, cause: Cause, voter: &FencedVoter) -> impl Ord + use<> {
+    let (member, held) = (voter.member, voter.position.held());
+    let favourite = match cause {
+        Cause::Switchover { to } => Some(to),
+        _ => last_primary(facts),
+    };
+    // These voters differ only in empty transactions, and one that has more of them than the winner
+    // could not follow the winner.
+    let missing_from_base = facts.record.terms.last().map(|term| term.base.without(&held).count());
+    let is_about_to_stop = !facts.view.goal.may_lead(member) || facts.is_disrupted(member);
+    let has_backlog = !voter.position.applied.contains(&voter.position.received);
+    (
+        missing_from_base,
+        is_about_to_stop,
+        Some(member) != favourite,
+        facts.may_differ(member),
+        Reverse(held.count()),
+        has_backlog,
+        member,
+    )
+}
+
+fn last_primary(facts: &Facts) -> Option<Ordinal> {
+    facts.record.terms.last().map(|term| term.member)
+}
+
+/// The fenced voters that are not `excluded`, if a primary can be chosen among them alone. That is
+/// safe because any R voters hold every acknowledged write.
+fn quorum_without<'a>(
     facts: &Facts,
     fenced: &[FencedVoter<'a>],
-    spare: impl Fn(&FencedVoter) -> bool,
+    excluded: impl Fn(&FencedVoter) -> bool,
 ) -> Option<Vec<FencedVoter<'a>>> {
-    let others: Vec<_> = fenced.iter().filter(|voter| !spare(voter)).cloned().collect();
-    let counted = others.iter().filter(|voter| voter.counts).count();
-    (counted >= facts.record.read_quorum() && most_advanced(&others).is_ok()).then_some(others)
+    let others: Vec<_> = fenced.iter().filter(|voter| !excluded(voter)).cloned().collect();
+    (is_read_quorum(facts, &others) && most_advanced(&others).is_ok()).then_some(others)
+}
+
+fn is_read_quorum(facts: &Facts, fenced: &[FencedVoter]) -> bool {
+    fenced.iter().filter(|voter| voter.counts).count() >= facts.record.read_quorum()
 }
 
 fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
-    // Whatever its marker says, nobody can have judged it since it led or was named to.
-    let last = match cause {
-        Cause::Creation | Cause::Recovery => facts.record.voters().next().map(|(member, _)| member),
-        _ => facts.record.terms.last().map(|reign| reign.member),
+    // At a creation or a recovery, the only voter's data is the cluster's by definition.
+    let has_only_voter = matches!(cause, Cause::Creation | Cause::Recovery);
+    // No planner can have quarantined this member since it led, or since it was named to lead. So a
+    // quarantine file on its volume is from before, and does not bar it.
+    let exempt = if has_only_voter {
+        facts.record.voters().next().map(|(member, _)| member)
+    } else {
+        last_primary(facts)
     };
-    let voters = facts.record.voters().filter(|(_, seat)| seat.vote.acknowledges());
-    let fenced = voters.filter_map(|(member, seat)| {
-        let (seen, position) =
-            (facts.current_observation(member)?, facts.confirmed_position(member)?);
-        let errant = match (&seat.desired_state, cause) {
-            (_, Cause::Creation | Cause::Recovery) => History::default(),
-            (DesiredState::Quarantine { errant }, _) => {
+    let voters = facts.record.voters().filter(|(_, entry)| entry.vote.acknowledges());
+    let fenced = voters.filter_map(|(member, entry)| {
+        let seen = facts.current_observation(member)?;
+        let position = facts.confirmed_position(member)?;
+        let errant = match &entry.desired_state {
+            _ if has_only_voter => History::default(),
+            DesiredState::Quarantine { errant } => {
                 errant.union(&divergence::unexplained(facts, member, position))
             }
             _ => divergence::unexplained(facts, member, position),
         };
-        let replicated = match divergence::is_in_doubt(facts, position) {
-            true => position.held(),
-            false => position.held().without(&errant),
+        let replicated = if divergence::is_in_doubt(facts, position) {
+            position.held()
+        } else {
+            position.held().without(&errant)
         };
+        let is_barred = seen.has_quarantine_file && exempt != Some(member);
+        let cannot_apply = matches!(
+            seen.replication.failure,
+            Some(ReplicationFailure::ApplierFailed | ReplicationFailure::ApplierStuck)
+        );
         Some(FencedVoter {
             member,
             seen,
             position,
-            counts: seat.vote == Vote::Counted,
-            replicated: ranked(facts, replicated),
-            can_lead: errant.is_empty()
-                && (!seen.has_quarantine_file || last == Some(member))
-                && !matches!(
-                    seen.replication.failure,
-                    Some(ReplicationFailure::ApplierFailed | ReplicationFailure::ApplierStuck)
-                ),
+            counts: entry.vote == Vote::Counted,
+            replicated: comparable(facts, replicated),
+            can_lead: errant.is_empty() && !is_barred && !cannot_apply,
         })
     });
     fenced.collect()
 }
 
-/// Leaves out covers, whose originals a member may have had long before their place in the log.
-/// One that has ended is in its reign's base, and whoever has that marker has the rest of the base.
-fn ranked(facts: &Facts, replicated: History) -> History {
+/// The part of a history that shows how far a member has replicated.
+///
+/// Injected empty transactions are left out, because a member may have had their originals long
+/// before their place in the log. Those of a finished injection are in their term's base. Leaving
+/// the whole base out loses nothing, because a member with the term's marker has the rest of it.
+fn comparable(facts: &Facts, replicated: History) -> History {
     let marker = replicated.last_marker();
-    let base = facts.record.terms.iter().filter(|it| it.epoch == marker).map(|it| &it.base);
-    let cover = facts.record.rollout.inject_empty.iter().map(|cover| &cover.transactions);
-    let parts = base.chain(cover).map(|it| it.clone().only(|source| *source != Source::Markers));
-    parts.fold(replicated.without(&facts.harmless()), |rest, part| rest.without(&part))
+    let base = facts.record.terms.iter().filter(|term| term.epoch == marker).map(|term| &term.base);
+    let injected = facts.record.rollout.inject_empty.iter().map(|order| &order.transactions);
+    base.chain(injected)
+        .map(|part| part.clone().only(|source| *source != Source::Markers))
+        .fold(replicated.without(&facts.harmless()), |rest, part| rest.without(&part))
 }
 
-/// Any R counted voters hold every acknowledged write, and leave the old primary too few to commit.
-/// The last chosen primary holds them all by itself.
-fn enough(facts: &Facts, cause: Cause, fenced: &[FencedVoter], has_last: bool) -> Result<(), Wait> {
+/// Any R counted voters hold every acknowledged write, and leave the old primary too few replicas to
+/// commit. The last chosen primary holds every such write by itself.
+fn require_enough_voters(
+    facts: &Facts,
+    cause: Cause,
+    fenced: &[FencedVoter],
+    has_last_primary: bool,
+) -> Result<(), Wait> {
     if cause == Cause::RecordLost {
         // Only a voter that accepts the fence proves that it had stored no later record.
         let missing = unfenced(facts, fenced);
@@ -151,92 +184,97 @@ fn enough(facts: &Facts, cause: Cause, fenced: &[FencedVoter], has_last: bool) -
         }
     }
     // After a lost record, the lost disks may have been the only ones to know of a later primary.
-    let is_latest = cause != Cause::RecordLost || facts.record.quorum.acks == 0;
-    if has_last && is_latest
-        || fenced.iter().filter(|voter| voter.counts).count() >= facts.record.read_quorum()
-    {
+    let no_later_primary = cause != Cause::RecordLost || facts.record.quorum.acks == 0;
+    if has_last_primary && no_later_primary || is_read_quorum(facts, fenced) {
         return Ok(());
     }
-    Err(too_few(facts, fenced))
+    Err(too_few_voters(facts, fenced))
 }
 
-/// The voters that may yet be fenced: not those whose disk is known to be gone.
+/// The voters that may still be fenced. Those whose disk is known to be gone are not among them.
 fn unfenced(facts: &Facts, fenced: &[FencedVoter]) -> BTreeSet<Ordinal> {
-    let voters = facts.record.voters().filter(|(_, seat)| seat.vote.acknowledges());
+    let has_new_disk = |member: &Ordinal| {
+        facts.view.observations.contains_key(member) && facts.observation(*member).is_none()
+    };
+    let voters = facts.record.voters().filter(|(_, entry)| entry.vote.acknowledges());
     voters
         .map(|(member, _)| member)
-        .filter(|member| fenced.iter().all(|voter| voter.member != *member))
-        .filter(|m| !facts.view.observations.contains_key(m) || facts.observation(*m).is_some())
+        .filter(|member| {
+            !has_new_disk(member) && fenced.iter().all(|voter| voter.member != *member)
+        })
         .collect()
 }
 
-fn too_few(facts: &Facts, fenced: &[FencedVoter]) -> Wait {
+fn too_few_voters(facts: &Facts, fenced: &[FencedVoter]) -> Wait {
     let missing = unfenced(facts, fenced);
-    let last = facts.record.terms.last().map(|reign| reign.member);
     Wait::ForFencedVoters {
         have: fenced.iter().filter(|voter| voter.counts).map(|voter| voter.member).collect(),
         needed: facts.record.read_quorum(),
-        last_primary: last.filter(|member| missing.contains(member)),
+        last_primary: last_primary(facts).filter(|member| missing.contains(member)),
         missing,
     }
 }
 
-/// Without acknowledgements to cut, only time stops an old primary that cannot be reached.
-fn outwait_old_primary(facts: &Facts, fenced: &[FencedVoter]) -> Result<(), Wait> {
-    let Some(last) = facts.record.terms.last() else { return Ok(()) };
+/// Waits until an asynchronous old primary that cannot be reached must have fenced itself. Its
+/// commits wait for no replica, so fencing the replicas does not stop it.
+fn await_self_fence(facts: &Facts, fenced: &[FencedVoter]) -> Result<(), Wait> {
+    let Some(old_primary) = last_primary(facts) else { return Ok(()) };
     if facts.record.quorum.synchronous || facts.record.quorum.acks == 0 {
         return Ok(());
     }
-    // After a start of the whole cluster nothing has failed, and its newest writes are on its disk.
-    let starting = fenced.iter().all(|voter| !voter.seen.replication.saw_primary);
-    if starting && facts.view.stage_age < PATIENCE_AT_START {
-        return Err(Wait::ForMember(last.member));
+    // When the whole cluster starts, nothing has failed, and the newest writes are on the old
+    // primary's disk.
+    let all_are_starting = fenced.iter().all(|voter| !voter.seen.replication.saw_primary);
+    if all_are_starting && facts.view.stage_age < GRACE_AT_START {
+        return Err(Wait::ForMember(old_primary));
     }
-    let exited =
-        facts.observation_in_epoch(last.member).is_some_and(|seen| seen.server != Server::Running);
+    let has_exited =
+        facts.observation_in_epoch(old_primary).is_some_and(|seen| seen.server != Server::Running);
     let quiet = fenced.iter().filter(|voter| {
         voter.counts && voter.seen.replication.activity == Activity::Detached { quiet: true }
     });
-    if exited || quiet.count() >= facts.record.read_quorum() {
+    if has_exited || quiet.count() >= facts.record.read_quorum() {
         return Ok(());
     }
-    Err(Wait::ForSelfFence(last.member))
+    Err(Wait::ForSelfFence(old_primary))
 }
 
-/// Waits a moment for running members whose fence would change the choice, or spare a revision.
-fn be_patient(facts: &Facts, cause: Cause, cut_off: bool) -> Result<(), Wait> {
-    let last = facts.record.terms.last().map(|reign| reign.member);
-    // Its last writes may be on no other member: it has ended to pause, or all are just starting.
-    let awaits_last = match cause {
+/// Waits a moment for running members whose fence would change the choice, or would let them be
+/// attached in the same revision. Safety does not depend on this wait.
+fn await_late_members(facts: &Facts, cause: Cause, was_cut_off: bool) -> Result<(), Wait> {
+    let is_last_primary = |member| Some(member) == last_primary(facts);
+    // The last primary's newest writes may be on no other member: it has shut down to pause for a
+    // switchover, or the whole cluster is just starting.
+    let needs_last_primary = match cause {
         Cause::Switchover { .. } => !facts.record.quorum.is_lossless(),
         Cause::Stopped | Cause::Refused => {
             facts.view.observations.values().all(|seen| !seen.replication.saw_primary)
         }
         _ => false,
     };
-    let is_awaited =
-        |member| awaits_last && Some(member) == last && facts.observation(member).is_some();
-    let matters = |member: Ordinal| match cause {
-        Cause::Switchover { to } => member == to || Some(member) == last,
-        Cause::Recovery => Some(member) == last,
-        Cause::Restart => facts.record.members[&member].vote == Vote::Counted,
-        _ => cut_off || is_awaited(member),
+    let is_needed = |member| {
+        needs_last_primary && is_last_primary(member) && facts.observation(member).is_some()
     };
-    let late = facts.record.members.keys().copied().filter(|m| matters(*m)).find(|member| {
-        let runs = facts.observation(*member).is_some_and(|seen| seen.server == Server::Running);
-        let starts = (cause == Cause::Restart || is_awaited(*member))
-            && !facts.observation(*member).is_some_and(cannot_start);
-        (runs || starts) && facts.confirmed_position(*member).is_none()
-    });
-    let patience =
-        if cause == Cause::Restart || awaits_last { PATIENCE_AFTER_STOP } else { PATIENCE };
-    match late {
-        Some(member) if facts.view.stage_age < patience => Err(Wait::ForMember(member)),
+    let matters = |member: Ordinal| match cause {
+        Cause::Switchover { to } => member == to || is_last_primary(member),
+        Cause::Recovery => is_last_primary(member),
+        Cause::Restart => facts.record.members[&member].vote == Vote::Counted,
+        _ => was_cut_off || is_needed(member),
+    };
+    let is_late = |member: Ordinal| {
+        let is_starting = (cause == Cause::Restart || is_needed(member))
+            && !facts.observation(member).is_some_and(cannot_start);
+        (facts.is_running(member) || is_starting) && facts.confirmed_position(member).is_none()
+    };
+    let grace =
+        if cause == Cause::Restart || needs_last_primary { GRACE_AFTER_STOP } else { GRACE };
+    match facts.record.members.keys().find(|&&member| matters(member) && is_late(member)) {
+        Some(&member) if facts.view.stage_age < grace => Err(Wait::ForMember(member)),
         _ => Ok(()),
     }
 }
 
-/// Those that can lead and hold the most: by last marker, then by what they received.
+/// The voters that can lead and hold the most: by their last marker, then by what they received.
 fn most_advanced<'a, 'b>(fenced: &'a [FencedVoter<'b>]) -> Result<Vec<&'a FencedVoter<'b>>, Wait> {
     let rank = |voter: &&FencedVoter| (voter.replicated.last_marker(), voter.replicated.count());
     let Some(best) = fenced.iter().max_by_key(rank) else { return Ok(Vec::new()) };
@@ -250,16 +288,17 @@ fn most_advanced<'a, 'b>(fenced: &'a [FencedVoter<'b>]) -> Result<Vec<&'a Fenced
     if equals.is_empty() { Err(Wait::BestCannotLead(best.member)) } else { Ok(equals) }
 }
 
-/// Records the choice, and attaches every member that is already known to be behind the winner.
-fn crown(facts: &Facts, cause: Cause, winner: &FencedVoter) -> Record {
+/// Records the choice, and attaches every member that is known to hold nothing that the winner lacks.
+fn promote(facts: &Facts, cause: Cause, winner: &FencedVoter) -> Record {
     let base = winner.position.held();
     let mut next = facts.next_revision();
     next.stage = Stage::Promoting { cause };
-    for (member, seat) in &mut next.members {
-        let behind = facts.confirmed_position(*member).is_some_and(|p| base.contains(&p.held()));
-        // The review of the seats ends a quarantine, because it notes whose data may differ.
-        if behind && (facts.errant(*member).is_none() || cause == Cause::Recovery) {
-            seat.desired_state = DesiredState::Follow;
+    for (member, entry) in &mut next.members {
+        let position = facts.confirmed_position(*member);
+        let has_nothing_more = position.is_some_and(|position| base.contains(&position.held()));
+        // A quarantine is left for `members::review` to lift, which notes whose data may differ.
+        if has_nothing_more && (facts.errant(*member).is_none() || cause == Cause::Recovery) {
+            entry.desired_state = DesiredState::Follow;
         }
     }
     next.terms.push(Term {
@@ -270,6 +309,6 @@ fn crown(facts: &Facts, cause: Cause, winner: &FencedVoter) -> Record {
         base,
         lossy: false,
     });
-    next.terms.drain(..next.terms.len().saturating_sub(MAX_REIGNS));
+    next.terms.drain(..next.terms.len().saturating_sub(MAX_TERMS));
     next
 }

@@ -1,254 +1,170 @@
-//! What each member other than the primary is to do: follow, copy, or stay apart.
+//! The desired state of each member other than the primary: follow, copy, or quarantine.
 
-use quorate_api::{
-    CopyOrder, DesiredState, History, MemberRecord, Ordinal, Record, Stage, Step, Vote,
-};
+use quorate_api::{DesiredState, History, MemberRecord, Ordinal, Record, Stage, Step, Vote};
 use quorate_protocol::{Observation, ReplicationFailure, Server};
 
-use crate::primary::origin;
-use crate::replicated::divergence::{Verdict, covering, judge};
+use super::copy;
+use super::divergence::{Verdict, verdict};
+use crate::primary::Context;
 use crate::shared::facts::Facts;
+use crate::shared::origin::{held_member, vote_after_disk_loss};
 
-/// Seats new members and new disks, and gives each the duty that its history calls for.
-pub(crate) fn review(facts: &Facts) -> Option<Record> {
-    let goal = &facts.view.goal.members;
-    let mut next = facts.next_revision();
-    next.members.retain(|member, seat| {
-        seat.vote != Vote::None || goal.contains(member) || facts.errant(*member).is_some()
+/// Records new members and new disks, and gives each replica the state that its history calls for.
+pub(super) fn review(context: &Context) -> Option<Record> {
+    let (wanted, observations) = (&context.view.goal.members, context.view.observations);
+    let mut next = context.next_revision();
+    // A voter leaves only through a barrier, and a quarantined member only once it is resolved.
+    next.members.retain(|member, entry| {
+        entry.vote != Vote::None || wanted.contains(member) || context.errant(*member).is_some()
     });
-    for seen in facts.view.observations.values().filter(|seen| goal.contains(&seen.member)) {
-        next.members.entry(seen.member).or_insert(origin::unjudged(seen.disk, false));
+    for seen in observations.values().filter(|seen| wanted.contains(&seen.member)) {
+        next.members.entry(seen.member).or_insert(held_member(seen.disk, Vote::None));
     }
-    for (member, seat) in facts.replicas() {
-        let changed =
-            match (facts.view.observations.get(&member), facts.current_observation(member)) {
-                (Some(seen), _) if seen.disk != seat.disk => {
-                    // A barrier that is under way says nothing about this disk.
-                    if matches!(next.step(), Some(Step::Barrier(_))) && seat.vote != Vote::None {
-                        next.stage = Stage::Serving { step: None };
-                    }
-                    let vote = if seat.vote == Vote::None { Vote::None } else { Vote::Lost };
-                    Some(MemberRecord { disk: seen.disk, vote, desired_state: DesiredState::Hold })
+    for (member, entry) in context.replicas() {
+        let changed = match (observations.get(&member), context.current_observation(member)) {
+            (Some(seen), _) if seen.disk != entry.disk => {
+                // A barrier that is in progress says nothing about this disk, so it is abandoned.
+                if matches!(next.step(), Some(Step::Barrier(_))) && entry.vote != Vote::None {
+                    next.stage = Stage::Serving { step: None };
                 }
-                (_, Some(seen)) => duty(facts, &next, seat, seen)
-                    .map(|duty| MemberRecord { desired_state: duty, ..*seat }),
-                _ => None,
-            };
-        if let (Some(changed), Some(seat)) = (changed, next.members.get_mut(&member)) {
-            *seat = changed;
+                Some(held_member(seen.disk, vote_after_disk_loss(entry.vote)))
+            }
+            (_, Some(seen)) => next_state(context, &next, &entry.desired_state, seen)
+                .map(|desired_state| MemberRecord { desired_state, ..*entry }),
+            _ => None,
+        };
+        if let (Some(changed), Some(entry)) = (changed, next.members.get_mut(&member)) {
+            *entry = changed;
         }
     }
-    note_cures(facts, &mut next);
-    (next.members != facts.record.members || next.rollout != facts.record.rollout).then_some(next)
+    track_differences(context, &mut next);
+    let has_changed =
+        next.members != context.record.members || next.rollout != context.record.rollout;
+    has_changed.then_some(next)
 }
 
-/// Keeps track of what empty transactions have covered, and of who has the changes all the same.
-fn note_cures(facts: &Facts, next: &mut Record) {
-    let source =
+/// Records which members keep changes that the others have only as empty transactions.
+fn track_differences(facts: &Facts, next: &mut Record) {
+    let source_of =
         |member| Some(&facts.view.observations.get(&member)?.replication.position.as_ref()?.source);
-    next.rollout
-        .differing
-        .retain(|member, kept| source(*member).is_none_or(|source| source == kept));
-    for (member, was) in facts.replicas() {
-        let Some(is) = next
-            .members
-            .get(&member)
-            .filter(|is| is.disk == was.disk && is.desired_state != was.desired_state)
-        else {
+    // A member with another source has had a fresh copy since.
+    let differing = &mut next.rollout.differing;
+    differing.retain(|member, noted| source_of(*member).is_none_or(|source| source == noted));
+    for (member, before) in facts.replicas() {
+        let Some(after) = next.members.get(&member) else { continue };
+        if after.disk != before.disk || after.desired_state == before.desired_state {
             continue;
-        };
-        let differs = match &was.desired_state {
-            // Whoever wrote them on the primary, nothing shows that they have the same changes.
+        }
+        let may_differ = match &before.desired_state {
+            // The primary now has the same transaction IDs, but nothing shows the same changes.
             DesiredState::Quarantine { errant } => !facts.harmless().contains(errant),
             DesiredState::Copy(order) => facts.may_differ(order.donor),
             _ => false,
         };
-        if let Some(source) =
-            source(member).filter(|_| differs && is.desired_state == DesiredState::Follow)
+        if may_differ
+            && after.desired_state == DesiredState::Follow
+            && let Some(source) = source_of(member)
         {
             next.rollout.differing.insert(member, source.clone());
         }
-        // They are the primary's now, though their source never led. A failover has to know that.
-        if let (Some(errant), Some((_, primary)), Some(reign)) =
+        // The primary holds these transactions now, though their source never led. They go into the
+        // term's base, or a failover would take them for errant.
+        if let (Some(errant), Some((_, primary)), Some(term)) =
             (facts.errant(member), facts.primary_history(), next.terms.last_mut())
         {
-            reign.base = reign.base.union(&errant.shared_with(&primary));
+            term.base = term.base.union(&errant.shared_with(&primary));
         }
     }
 }
 
-fn duty(
-    facts: &Facts,
+/// The state that a replica is to move to from `state`, if any.
+fn next_state(
+    context: &Context,
     next: &Record,
-    seat: &MemberRecord,
+    state: &DesiredState,
     seen: &Observation,
 ) -> Option<DesiredState> {
-    let breakage = seen.replication.failure;
-    let rebuild = facts.record.rollout.rebuild.as_ref().filter(|it| it.member == seen.member);
-    let is_rebuilt = rebuild.is_some();
-    // A rebuild waits for a primary that serves, and a new one may need this member for its marker.
-    let is_promoting = matches!(facts.record.stage, Stage::Promoting { .. });
-    let rebuild = rebuild.filter(|it| it.volume.is_some() || !is_promoting);
-    match &seat.desired_state {
-        DesiredState::Hold | DesiredState::Quarantine { .. }
-            if rebuild.is_some_and(|it| it.volume.is_some()) =>
-        {
-            None
-        }
-        DesiredState::Hold if rebuild.is_some() => match verdict(facts, seen, false)? {
+    let rebuild =
+        context.record.rollout.rebuild.as_ref().filter(|order| order.member == seen.member);
+    let is_volume_going = rebuild.is_some_and(|order| order.volume.is_some());
+    // A rebuild waits for a primary that serves, and a new primary may need this member to
+    // acknowledge its marker. So the rebuild does not hold the member back during a promotion.
+    let is_held_for_rebuild = rebuild.is_some() && !context.is_promoting();
+    match state {
+        DesiredState::Hold | DesiredState::Quarantine { .. } if is_volume_going => None,
+        DesiredState::Hold if is_held_for_rebuild => match verdict(context, seen, false)? {
             Verdict::Errant(errant) if seen.confirmed => Some(DesiredState::Quarantine { errant }),
             _ => None,
         },
         DesiredState::Hold if seen.confirmed && seen.server == Server::Empty => {
-            copy(facts, next, seen, History::default())
+            copy::order(context, next, seen, History::default())
         }
         DesiredState::Hold | DesiredState::Copy(_) if seen.confirmed => {
-            match verdict(facts, seen, false)? {
+            match verdict(context, seen, false)? {
                 Verdict::Clean => Some(DesiredState::Follow),
-                Verdict::Tail(tail) => copy(facts, next, seen, tail),
+                Verdict::Tail(tail) => copy::order(context, next, seen, tail),
                 Verdict::Errant(errant) => Some(DesiredState::Quarantine { errant }),
             }
         }
-        // A primary that reports late is no reason to begin again. One that is gone is replaced.
-        DesiredState::Copy(order) if Some(order.donor) == facts.record.primary() => None,
-        DesiredState::Copy(order) if seen.problem.is_some() && !can_donate(facts, order.donor) => {
-            Some(DesiredState::Hold)
+        // A copy from the primary is never begun again here: a primary that only reports late is
+        // still a good donor, and one that is gone is replaced by a failover.
+        DesiredState::Copy(order) if !context.is_primary(order.donor) => {
+            let has_lost_donor = seen.problem.is_some() && !copy::can_donate(context, order.donor);
+            has_lost_donor.then_some(DesiredState::Hold)
         }
-        DesiredState::Follow => {
-            match verdict(facts, seen, breakage != Some(ReplicationFailure::Diverged))? {
-                Verdict::Errant(errant) => Some(DesiredState::Quarantine { errant }),
-                Verdict::Tail(_) => Some(DesiredState::Hold),
-                Verdict::Clean => match breakage? {
-                    // A copy would not fit either.
-                    ReplicationFailure::ApplierStuck if seen.volume_filling.is_some() => None,
-                    ReplicationFailure::LogGone | ReplicationFailure::ApplierStuck => {
-                        copy(facts, next, seen, History::default())
-                    }
-                    ReplicationFailure::Diverged | ReplicationFailure::ApplierFailed => None,
-                },
-            }
-        }
-        DesiredState::Quarantine { .. } if seen.confirmed => match verdict(facts, seen, false)? {
-            // Only a quarantined member has its transactions saved before it is rebuilt.
-            Verdict::Clean if is_rebuilt => None,
-            Verdict::Clean => Some(DesiredState::Follow),
-            // While it is covered the set shrinks with every reading, which is no news.
-            // A rebuild saves all of it.
-            Verdict::Tail(errant) | Verdict::Errant(errant) => {
-                let is_kept = is_rebuilt || facts.record.rollout.inject_empty.is_some();
-                let known = facts.errant(seen.member).filter(|_| is_kept);
-                Some(DesiredState::Quarantine {
-                    errant: known.map_or(errant.clone(), |it| it.union(&errant)),
-                })
-            }
-        },
+        DesiredState::Follow => review_follower(context, next, seen),
+        DesiredState::Quarantine { .. } if seen.confirmed => review_quarantined(context, seen),
         _ => None,
     }
 }
 
-/// While a member is `attached`, what it receives comes from the primary, reported yet or not.
-pub(crate) fn verdict(facts: &Facts, seen: &Observation, attached: bool) -> Option<Verdict> {
-    let position = seen.replication.position.as_ref()?;
-    let (reign, mut primary) = facts.primary_history()?;
-    if attached {
-        primary = primary.union(&position.received);
+fn review_follower(facts: &Facts, next: &Record, seen: &Observation) -> Option<DesiredState> {
+    let failure = seen.replication.failure;
+    let is_attached = failure != Some(ReplicationFailure::Diverged);
+    match verdict(facts, seen, is_attached)? {
+        Verdict::Errant(errant) => Some(DesiredState::Quarantine { errant }),
+        Verdict::Tail(_) => Some(DesiredState::Hold),
+        Verdict::Clean => match failure? {
+            // The applier is stuck on a full volume, where a copy would not fit either.
+            ReplicationFailure::ApplierStuck if seen.volume_filling.is_some() => None,
+            ReplicationFailure::LogGone | ReplicationFailure::ApplierStuck => {
+                copy::order(facts, next, seen, History::default())
+            }
+            ReplicationFailure::Diverged | ReplicationFailure::ApplierFailed => None,
+        },
     }
-    let empty = covering(facts, seen.member, position);
-    let held = position.held().without(&facts.harmless());
-    Some(match judge(facts.record, reign, &primary, &held, &empty) {
-        // The primary may have come to hold those numbers, but for other transactions.
-        Verdict::Clean if !seen.conflicting.is_empty() => Verdict::Errant(seen.conflicting.clone()),
-        Verdict::Tail(more) | Verdict::Errant(more) if !seen.conflicting.is_empty() => {
-            Verdict::Errant(more.union(&seen.conflicting))
-        }
-        // An earlier record judged it, and may have known more than this one.
-        Verdict::Tail(errant) if seen.has_quarantine_file => Verdict::Errant(errant),
-        verdict => verdict,
-    })
 }
 
-/// Whether a copy of it holds every write that was acknowledged before this epoch.
-fn can_donate(facts: &Facts, donor: Ordinal) -> bool {
-    let (Some(reign), Some(position)) = (facts.record.term(), facts.position(donor)) else {
-        return false;
-    };
-    let sound = || {
-        let ready = facts.observation_in_epoch(donor).is_some_and(|seen| seen.ready);
-        ready && facts.is_receiving(donor) && position.applied.last_marker() == reign.epoch
-    };
-    position.applied.contains(&reign.base) && (donor == reign.member || sound())
-}
-
-pub(crate) fn copy(
-    facts: &Facts,
-    next: &Record,
-    seen: &Observation,
-    tail: History,
-) -> Option<DesiredState> {
-    let held = seen.replication.position.as_ref().map(|position| position.held());
-    let is_spare =
-        held.as_ref().is_some_and(|held| others_hold(facts, seen.member, &held.without(&tail)));
-    if facts.view.goal.log.rewinds && !tail.is_empty() && facts.errant(seen.member).is_none() {
-        // A rewind that fails is an erasure, so it waits for what an erasure would.
-        if is_spare && facts.is_serving() {
-            let (number, donor) = (next.revision, facts.record.primary()?);
-            return Some(DesiredState::Copy(CopyOrder { number, donor, tail, rewind: true }));
-        }
-        if will_be_spare(facts, seen.member) {
-            return None;
+fn review_quarantined(facts: &Facts, seen: &Observation) -> Option<DesiredState> {
+    let is_being_rebuilt = facts.is_being_rebuilt(seen.member);
+    match verdict(facts, seen, false)? {
+        // The member stays quarantined, because only then does a rebuild save its transactions.
+        Verdict::Clean if is_being_rebuilt => None,
+        Verdict::Clean => Some(DesiredState::Follow),
+        Verdict::Tail(found) | Verdict::Errant(found) => {
+            // While empty transactions are injected, the set shrinks with every observation, which
+            // is not worth a revision. And a rebuild has to save the whole set.
+            let keeps_recorded = is_being_rebuilt || facts.record.rollout.inject_empty.is_some();
+            let errant = match facts.errant(seen.member).filter(|_| keeps_recorded) {
+                Some(recorded) => recorded.union(&found),
+                None => found,
+            };
+            Some(DesiredState::Quarantine { errant })
         }
     }
-    if !seen.room_for_copy && is_spare {
-        return Some(DesiredState::Erase { tail });
-    }
-    // Only the primary is sure to hold what this member acknowledged in this epoch.
-    let any_will_do = held.is_none() || !tail.is_empty();
-    let replicas = facts.replicas().map(|(member, _)| member).filter(|_| any_will_do);
-    let is_busy = |donor: Ordinal| {
-        let mut others = next.members.iter().filter(|(member, _)| **member != seen.member);
-        others.any(|(_, seat)| matches!(&seat.desired_state, DesiredState::Copy(order) if order.donor == donor))
-    };
-    let donors = replicas.chain(facts.record.primary()).filter(|donor| can_donate(facts, *donor));
-    // It is worth waiting for a busy donor, rather than spread what one member alone has.
-    let has_alike = donors.clone().any(|donor| !facts.may_differ(donor));
-    let donor = donors.clone().find(|it| !(is_busy(*it) || has_alike && facts.may_differ(*it)))?;
-    Some(DesiredState::Copy(CopyOrder { number: next.revision, donor, tail, rewind: false }))
 }
 
-/// Whether enough other replicas are on their way to holding all that `member` does.
-fn will_be_spare(facts: &Facts, member: Ordinal) -> bool {
-    let is_well = |other| {
-        facts
-            .observation_in_epoch(other)
-            .is_some_and(|it| it.replication.failure.is_none() && it.problem.is_none())
-    };
-    let others = facts.acknowledgers().filter(|(other, seat)| {
-        *other != member && seat.desired_state == DesiredState::Follow && is_well(*other)
-    });
-    !facts.is_starved() && others.count() >= facts.record.quorum.acks
-}
-
-/// Whether W other replicas hold the current marker and `history`, so that `member` can be spared.
-pub(crate) fn others_hold(facts: &Facts, member: Ordinal, history: &History) -> bool {
-    let others = facts.acknowledgers().filter(|(other, _)| *other != member);
-    let holders = others
-        .filter(|(other, _)| facts.is_receiving(*other))
-        .filter_map(|(other, _)| Some(facts.position(other)?.held()))
-        .filter(|held| held.last_marker() == facts.record.epoch && held.contains(history));
-    holders.count() >= facts.record.quorum.acks
-}
-
-/// Once every member holds the current marker, none can have a tail.
-pub(crate) fn forget_old_reigns(facts: &Facts) -> Option<Record> {
-    let old = facts.record.terms.len().checked_sub(1).filter(|old| *old > 0)?;
-    let settled = |member: &Ordinal| {
+/// Drops the earlier terms once every member holds the current marker, since none can have a tail.
+pub(super) fn forget_old_terms(facts: &Facts) -> Option<Record> {
+    let old_terms = facts.record.terms.len().checked_sub(1).filter(|count| *count > 0)?;
+    let has_marker = |member: &Ordinal| {
         let position = facts.position(*member);
         position.is_some_and(|position| position.applied.last_marker() == facts.record.epoch)
     };
     let mut members = facts.record.members.keys().chain(&facts.view.goal.members);
-    (facts.record.stage == Stage::Serving { step: None } && members.all(settled)).then(|| {
+    (facts.record.stage == Stage::Serving { step: None } && members.all(has_marker)).then(|| {
         let mut next = facts.next_revision();
-        next.terms.drain(..old);
+        next.terms.drain(..old_terms);
         next
     })
 }

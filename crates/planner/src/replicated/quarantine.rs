@@ -1,140 +1,169 @@
-//! Ending a quarantine, by the cluster's policy or on request.
+//! Resolving a quarantine, by the cluster's policy or on request.
 
 use quorate_api::{
     DesiredState, Durability, ErrantPolicy, History, InjectEmpty, Ordinal, Rebuild, Record, Source,
     Vote,
 };
 
-use crate::primary::rebuild;
+use crate::primary::{self, Context};
 use crate::shared::facts::Facts;
+use crate::shared::requests;
+use crate::shared::view::RequestedAction;
 
-/// Each is a commit on every member, so more would take longer than any copy.
-pub(crate) const MOST_COVERED: u64 = 1_000_000;
+/// Each empty transaction is a commit on every member, so more would take longer than any copy.
+pub(super) const MAX_INJECTED: u64 = 1_000_000;
 
-/// Why empty transactions cannot stand in for a set.
+/// Why empty transactions cannot stand in for a set of errant ones.
 #[derive(Clone, Copy)]
-pub(crate) enum Uncoverable {
-    Engine,
+pub(super) enum InjectionObstacle {
+    /// The engine has no empty transactions.
+    Unsupported,
+    /// The set is larger than [`MAX_INJECTED`].
     TooMany,
-    /// The primary has used some of its numbers for other transactions, or is about to.
-    Clash,
-    /// It holds a marker or a barrier that is still to be written, and would pass for that.
-    FromTheFuture,
+    /// The primary has used some of the set's numbers for other transactions, or is about to.
+    Conflict,
+    /// The set holds a marker or a barrier that is still to be written, and would pass for it.
+    ReservedNumbers,
     /// Commits wait for more replicas than are out of quarantine.
     NoQuorum,
 }
 
-pub(crate) fn uncoverable(facts: &Facts, errant: &History) -> Option<Uncoverable> {
+pub(super) fn injection_obstacle(facts: &Facts, errant: &History) -> Option<InjectionObstacle> {
     let Record { epoch, revision, quorum, .. } = *facts.record;
-    let free = facts
-        .replicas()
-        .filter(|(it, seat)| seat.vote != Vote::None && facts.errant(*it).is_none());
-    let mut clashes = facts.view.observations.values().map(|seen| &seen.conflicting);
-    match () {
-        () if !facts.view.goal.log.injects_empty => Some(Uncoverable::Engine),
-        () if clashes.any(|it| !it.shared_with(errant).is_empty()) => Some(Uncoverable::Clash),
-        () if errant.count() > MOST_COVERED => Some(Uncoverable::TooMany),
-        () if errant.last_marker() > epoch || errant.last(&Source::Barriers) > revision => {
-            Some(Uncoverable::FromTheFuture)
-        }
-        () if facts.view.goal.durability == Durability::Required && free.count() < quorum.acks => {
-            Some(Uncoverable::NoQuorum)
-        }
-        () => None,
+    let goal = facts.view.goal;
+    let mut conflicts = facts.view.observations.values().map(|seen| &seen.conflicting);
+    let free_voters = (facts.replicas())
+        .filter(|(member, entry)| entry.vote != Vote::None && facts.errant(*member).is_none());
+    if !goal.log.injects_empty {
+        Some(InjectionObstacle::Unsupported)
+    } else if conflicts.any(|conflict| !conflict.shared_with(errant).is_empty()) {
+        Some(InjectionObstacle::Conflict)
+    } else if errant.count() > MAX_INJECTED {
+        Some(InjectionObstacle::TooMany)
+    } else if errant.last_marker() > epoch || errant.last(&Source::Barriers) > revision {
+        Some(InjectionObstacle::ReservedNumbers)
+    } else if goal.durability == Durability::Required && free_voters.count() < quorum.acks {
+        Some(InjectionObstacle::NoQuorum)
+    } else {
+        None
     }
 }
 
-/// Whether the record knows that the primary has all of it, so that its member is about to rejoin.
-pub(crate) fn is_covered(facts: &Facts, errant: &History) -> bool {
-    facts.record.terms.last().is_some_and(|reign| reign.base.contains(errant))
+/// Whether the record says that the primary has all of `errant`, so that its member is about to rejoin.
+pub(super) fn is_injected(facts: &Facts, errant: &History) -> bool {
+    facts.record.terms.last().is_some_and(|term| term.base.contains(errant))
 }
 
-/// Whether a quarantined member has transactions that no log holds. Only a user may discard those.
-pub(crate) fn is_unlogged(facts: &Facts, member: Ordinal) -> bool {
+/// Whether all of the member's errant transactions are saved on its own volume.
+pub(super) fn is_saved(facts: &Facts, member: Ordinal) -> bool {
     let both = facts.errant(member).zip(facts.observation(member));
-    both.is_some_and(|(errant, seen)| !seen.unlogged.shared_with(errant).is_empty())
+    both.is_some_and(|(errant, seen)| seen.saved.contains(errant))
+        && !facts.has_unlogged_errant(member)
 }
 
-/// Whether its own volume has all that the policy would discard.
-pub(crate) fn is_saved(facts: &Facts, member: Ordinal) -> bool {
-    let both = facts.errant(member).zip(facts.observation(member));
-    both.is_some_and(|(errant, seen)| seen.saved.contains(errant)) && !is_unlogged(facts, member)
+/// Accepts an operation. One that resolves a quarantine does not wait for the primary to serve.
+pub(super) fn accept_request(context: &Context) -> Option<Record> {
+    let request = context.view.pending_request()?;
+    let (member, policy) = match request.action {
+        RequestedAction::Resolve(member, policy) => (member, policy),
+        RequestedAction::Rebuild(member) if context.errant(member).is_some() => {
+            (member, ErrantPolicy::Rebuild)
+        }
+        _ => return primary::accept_request(context),
+    };
+    Some(requests::mark_accepted(resolve(context, member, policy, false)?, request, member))
 }
 
-/// Orders the cure of a quarantined member, unless one is under way that has to end first. An
-/// operation adopts what the policy has begun.
-pub(crate) fn cure(
-    facts: &Facts,
+/// Applies the policy to one quarantined member. A member that does not report is skipped, because
+/// it would keep the others waiting.
+pub(super) fn apply_policy(context: &Context) -> Option<Record> {
+    let policy = context.view.goal.policy;
+    let mut members = context.quarantined().filter(|&member| {
+        let is_due = |errant| match policy {
+            ErrantPolicy::Rebuild => is_saved(context, member),
+            _ => !is_injected(context, errant),
+        };
+        context.position(member).is_some() && context.errant(member).is_some_and(is_due)
+    });
+    members.find_map(|member| resolve(context, member, policy, true))
+}
+
+/// Orders a rebuild or an injection for a quarantined member, unless another has to end first.
+/// The order is `automatic` if it comes from the policy. An operation adopts the policy's order.
+fn resolve(
+    context: &Context,
     member: Ordinal,
     policy: ErrantPolicy,
     automatic: bool,
 ) -> Option<Record> {
-    let (errant, mut next) =
-        (facts.errant(member).filter(|_| facts.can_resolve_quarantine())?, facts.next_revision());
+    let errant = context.errant(member).filter(|_| context.can_resolve_quarantine())?;
+    let mut next = context.next_revision();
     if policy == ErrantPolicy::Rebuild {
-        rebuild::make_way(facts, &mut next);
+        postpone_other_rebuild(context, &mut next);
     }
     let rollout = &mut next.rollout;
     let is_free = |busy: Option<Ordinal>| busy.is_none_or(|busy| busy == member && !automatic);
     match policy {
-        ErrantPolicy::Rebuild if is_free(rollout.rebuild.as_ref().map(|it| it.member)) => {
-            let disk = facts.record.members.get(&member)?.disk;
+        ErrantPolicy::Rebuild if is_free(rollout.rebuild.as_ref().map(|order| order.member)) => {
+            let disk = context.record.members.get(&member)?.disk;
             let order = Rebuild { member, disk, volume: None, automatic };
             rollout.rebuild.get_or_insert(order).automatic = automatic;
         }
         ErrantPolicy::InjectEmpty
-            if is_free(rollout.inject_empty.as_ref().map(|it| it.member))
-                && !facts.is_disrupted(member)
-                && uncoverable(facts, errant).is_none() =>
+            if is_free(rollout.inject_empty.as_ref().map(|order| order.member))
+                && !context.is_disrupted(member)
+                && injection_obstacle(context, errant).is_none() =>
         {
-            let begun =
-                rollout.inject_empty.take().map(|cover| cover.transactions).unwrap_or_default();
-            rollout.inject_empty =
-                Some(InjectEmpty { member, transactions: begun.union(errant), automatic });
+            let begun = rollout.inject_empty.take().map(|order| order.transactions);
+            let transactions = begun.unwrap_or_default().union(errant);
+            rollout.inject_empty = Some(InjectEmpty { member, transactions, automatic });
         }
         _ => return None,
     }
     Some(next)
 }
 
-/// Applies the policy, one member at a time. One that is away would keep the others waiting.
-pub(crate) fn begin(facts: &Facts) -> Option<Record> {
-    let policy = facts.view.goal.policy;
-    let mut members = facts.quarantined().filter(|member| {
-        let is_due = |errant| match policy {
-            ErrantPolicy::Rebuild => is_saved(facts, *member),
-            _ => !is_covered(facts, errant),
-        };
-        facts.position(*member).is_some() && facts.errant(*member).is_some_and(is_due)
-    });
-    members.find_map(|member| cure(facts, member, policy, true))
+/// Postpones the rebuild of a healthy member if it has not begun. That rebuild may be waiting for
+/// the quarantined member to rejoin, and only one can be ordered at a time.
+fn postpone_other_rebuild(context: &Context, next: &mut Record) {
+    let has_not_begun = |Rebuild { member, volume, .. }: &mut Rebuild| {
+        let state = context.record.members.get(member).map(|entry| &entry.desired_state);
+        volume.is_none()
+            && matches!(state, Some(DesiredState::Follow | DesiredState::Hold))
+            && context.observation(*member).is_none_or(|seen| !seen.has_quarantine_file)
+    };
+    if let Some(rebuild) = next.rollout.rebuild.take_if(has_not_begun) {
+        primary::rebuild::requeue_request(context, next, rebuild.member);
+    }
 }
 
-/// Has the primary commit empty transactions in the place of a replica's harmless ones, whatever the
-/// policy. Otherwise that replica would one day lead with transactions whose logs are long gone.
-pub(crate) fn cover_harmless(facts: &Facts) -> Option<Record> {
+/// Has the primary inject empty transactions for a replica's harmless ones, whatever the policy.
+/// Otherwise that replica would one day lead with transactions whose logs are long gone.
+pub(super) fn inject_for_harmless(facts: &Facts) -> Option<Record> {
     let base = &facts.record.term()?.base;
     if facts.record.rollout.inject_empty.is_some() || !facts.can_resolve_quarantine() {
         return None;
     }
-    let mut following =
-        facts.replicas().filter(|(_, seat)| seat.desired_state == DesiredState::Follow);
-    let cover = following.find_map(|(member, _)| {
+    let mut followers =
+        facts.replicas().filter(|(_, entry)| entry.desired_state == DesiredState::Follow);
+    let order = followers.find_map(|(member, _)| {
         let transactions = facts.observation_in_epoch(member)?.harmless.without(base);
         (!transactions.is_empty()).then_some(InjectEmpty { member, transactions, automatic: true })
     })?;
     let mut next = facts.next_revision();
-    next.rollout.inject_empty = Some(cover);
+    next.rollout.inject_empty = Some(order);
     Some(next)
 }
 
-/// Ends a cover once the primary has all of it, and never before: a failover would take empty
-/// transactions that the record does not know of for errant ones, on every replica.
-pub(crate) fn end_cover(facts: &Facts) -> Option<Record> {
-    let mut next = facts.record.rollout.inject_empty.as_ref().map(|_| facts.next_revision())?;
-    let covered = next.rollout.inject_empty.take()?.transactions;
-    facts.primary_history().filter(|(_, primary)| primary.contains(&covered))?;
-    let reign = next.terms.last_mut()?;
-    reign.base = reign.base.union(&covered);
+/// Ends an injection once the primary has every empty transaction. An injection is never cancelled:
+/// a failover would take empty transactions that the record does not know of for errant ones, on
+/// every replica.
+pub(super) fn finish_inject_empty(facts: &Facts) -> Option<Record> {
+    let injected = &facts.record.rollout.inject_empty.as_ref()?.transactions;
+    facts.primary_history().filter(|(_, primary)| primary.contains(injected))?;
+    let mut next = facts.next_revision();
+    next.rollout.inject_empty = None;
+    let term = next.terms.last_mut()?;
+    term.base = term.base.union(injected);
     Some(next)
 }

@@ -1,5 +1,4 @@
-//! Each member's way out and back. Who is due is read from the members each time, so a newer spec
-//! simply changes the answer.
+//! Each member's way out of service and back: prepare, drain, update.
 
 use std::collections::BTreeSet;
 
@@ -8,224 +7,203 @@ use quorate_api::{
 };
 use quorate_protocol::Topology;
 
-use super::choice::{self, Hold, hold_stop, hold_turn};
-use super::{Context, held_by};
+use super::context::{Context, has_replica_on, holds_nothing};
+use super::limits::{self, Blocker, blocks_beginning, blocks_stopping};
+use crate::shared::updates;
 
-/// Whether a trial on another member comes first.
-pub(super) fn awaits_trial(context: &Context, member: Ordinal, measure: &UpdateAction) -> bool {
-    let (now, goal) = (&context.record.rollout, context.view.goal);
-    let is_open = now.canary.as_ref().map_or(now.settings != goal.settings, |trial| {
-        trial.refusal.is_none() && trial.member != member
-    });
-    is_open && matches!(measure, UpdateAction::Restart(_) | UpdateAction::Replace(_))
+/// Begins the disruption of every member that needs an update and that the limits let go.
+pub(super) fn begin(context: &Context) -> Option<Record> {
+    let waiting =
+        limits::order(context).into_iter().filter(|member| !context.has_disruption(*member));
+    let due = waiting.filter_map(|member| Some((member, context.due(member)?)));
+    context.amend(|_, state| {
+        let mut going = BTreeSet::new();
+        for (member, action) in due {
+            if let Some(phase) = first_phase(context, member, &action, &going) {
+                going.insert(member);
+                state.disruptions.insert(member, Disruption { action, phase });
+            }
+        }
+    })
 }
 
-/// Whether a chore needs it.
-pub(super) fn is_busy(context: &Context, chart: &Topology, member: Ordinal) -> bool {
-    context.fleet.tasks.values().any(|chore| match chore {
+fn first_phase(
+    context: &Context,
+    member: Ordinal,
+    action: &UpdateAction,
+    going: &BTreeSet<Ordinal>,
+) -> Option<DisruptionPhase> {
+    if can_update_at_once(context, member, action) {
+        return Some(DisruptionPhase::Updating);
+    }
+    let topology = context.fresh_topology().filter(|_| !context.is_backing_up())?;
+    if limits::awaits_canary(context, member, action)
+        || blocks_beginning(context, member, action, going).is_some()
+    {
+        return None;
+    }
+    let Some(blocker) = blocks_stopping(context, topology, member, action, going) else {
+        return (!is_needed_by_task(context, topology, member))
+            .then_some(DisruptionPhase::Draining);
+    };
+    // A copy needs a member that stays.
+    let stays =
+        |other| other != member && !going.contains(&other) && !context.has_disruption(other);
+    (blocker.needs_copy() && context.members().any(stays)).then_some(DisruptionPhase::Preparing)
+}
+
+/// Whether the member's instance can be replaced at once, because it serves nobody and loses nothing.
+fn can_update_at_once(context: &Context, member: Ordinal, action: &UpdateAction) -> bool {
+    let is_empty =
+        || context.fresh_topology().is_some_and(|topology| holds_nothing(topology, member));
+    matches!(action, UpdateAction::Replace(_))
+        && context.is_down(member)
+        && (!context.loses_data(action) || !context.record.bootstrapped || is_empty())
+}
+
+/// Whether one of the coordinator's tasks needs the member to stay in service.
+fn is_needed_by_task(context: &Context, topology: &Topology, member: Ordinal) -> bool {
+    context.state.tasks.values().any(|task| match task {
         CoordinatorTask::Copy { to, .. } if *to == member => true,
-        CoordinatorTask::Copy { shard, .. } | CoordinatorTask::Drop { shard, .. } => {
-            (chart.shards.iter())
-                .any(|it| it.id == *shard && it.replicas.iter().any(|it| it.member == Some(member)))
+        CoordinatorTask::Copy { shard: id, .. } | CoordinatorTask::Drop { shard: id, .. } => {
+            topology.shards.iter().any(|shard| shard.id == *id && has_replica_on(shard, member))
         }
         CoordinatorTask::AddVoter(_) | CoordinatorTask::RemoveVoter(_) => true,
     })
 }
 
-/// Whether it can go at once, because it serves nobody and loses nothing.
-fn is_idle(context: &Context, member: Ordinal, measure: &UpdateAction) -> bool {
-    let holds_nothing =
-        || context.fresh_chart().is_some_and(|it| held_by(it, member).next().is_none());
-    matches!(measure, UpdateAction::Replace(_))
-        && context.is_down(member)
-        && (!context.empties(measure) || !context.record.bootstrapped || holds_nothing())
-}
-
-pub(super) fn begin(context: &Context) -> Option<Record> {
-    let waiting = choice::order(context).into_iter().filter(|member| !context.is_absent(*member));
-    let due = waiting.filter_map(|member| Some((member, context.due(member)?)));
-    context.amend(|_, fleet| {
-        let mut going = BTreeSet::new();
-        for (member, measure) in due {
-            let leg = match is_idle(context, member, &measure) {
-                true => Some(DisruptionPhase::Updating),
-                false => first_leg(context, member, &measure, &going),
-            };
-            going.extend(leg.map(|_| member));
-            fleet
-                .disruptions
-                .extend(leg.map(|leg| (member, Disruption { action: measure, phase: leg })));
-        }
-    })
-}
-
-fn first_leg(
-    context: &Context,
-    member: Ordinal,
-    measure: &UpdateAction,
-    going: &BTreeSet<Ordinal>,
-) -> Option<DisruptionPhase> {
-    let chart = context.fresh_chart().filter(|_| !context.is_backing_up())?;
-    if awaits_trial(context, member, measure)
-        || hold_turn(context, member, measure, going).is_some()
-    {
-        return None;
-    }
-    match hold_stop(context, chart, member, measure, going) {
-        None => (!is_busy(context, chart, member)).then_some(DisruptionPhase::Draining),
-        Some(hold) => {
-            // Copies need a member that stays.
-            let stays = |it| it != member && !going.contains(&it) && !context.is_absent(it);
-            (hold.is_curable() && context.members().any(stays))
-                .then_some(DisruptionPhase::Preparing)
-        }
-    }
-}
-
+/// Moves each disruption to its next phase, and removes those that are over or called off.
 pub(super) fn advance(context: &Context) -> Option<Record> {
-    context.amend(|next, fleet| {
+    context.amend(|next, state| {
         let mut going = BTreeSet::new();
-        for (&member, was) in &context.fleet.disruptions {
-            let is = match was.phase {
+        for (&member, current) in &context.state.disruptions {
+            let advanced = match current.phase {
                 DisruptionPhase::Preparing | DisruptionPhase::Draining => {
-                    go_out(context, member, was, &going, next)
+                    advance_toward_update(context, member, current, &going, next)
                 }
-                DisruptionPhase::Updating => come_back(context, member, was, next, fleet),
+                DisruptionPhase::Updating => advance_update(context, member, current, next, state),
             };
-            let Some(is) = is else {
-                fleet.disruptions.remove(&member);
-                fleet.rebalances |= !context.is_ensemble()
-                    && context.empties(&was.action)
-                    && was.action != UpdateAction::Remove;
+            let Some(advanced) = advanced else {
+                state.disruptions.remove(&member);
+                let stays_emptied =
+                    context.loses_data(&current.action) && current.action != UpdateAction::Remove;
+                state.rebalances |= stays_emptied && !context.is_ensemble();
                 continue;
             };
-            going.extend((is.phase != DisruptionPhase::Preparing).then_some(member));
-            fleet.disruptions.insert(member, is);
+            if advanced.phase != DisruptionPhase::Preparing {
+                going.insert(member);
+            }
+            state.disruptions.insert(member, advanced);
         }
     })
 }
 
-/// Each leg is judged afresh: another member may have failed since the last.
-fn go_out(
+/// The next state of a disruption whose member still runs, or `None` to call it off. The limits are
+/// checked again at each phase, because another member may have failed since the last.
+fn advance_toward_update(
     context: &Context,
     member: Ordinal,
-    was: &Disruption,
+    current: &Disruption,
     going: &BTreeSet<Ordinal>,
     next: &mut Record,
 ) -> Option<Disruption> {
-    let measure = context.due(member)?;
-    if is_idle(context, member, &measure) {
-        return Some(Disruption { action: measure, phase: DisruptionPhase::Updating });
+    use DisruptionPhase::{Draining, Preparing, Updating};
+    let action = context.due(member)?;
+    if can_update_at_once(context, member, &action) {
+        return Some(Disruption { action, phase: Updating });
     }
-    // One that was to leave was never counted against the limit.
-    if was.action == UpdateAction::Remove && measure != UpdateAction::Remove {
+    // A removal was never counted against the limit, so it cannot turn into another action.
+    if current.action == UpdateAction::Remove && action != UpdateAction::Remove {
         return None;
     }
-    let Some(chart) = context.fresh_chart() else { return Some(was.clone()) };
-    let is_drained = context
-        .current_observation(member)
-        .and(context.post(member))
-        .is_some_and(|post| post.drained);
-    let leg = match (hold_stop(context, chart, member, &measure, going), was.phase) {
-        // It gives its turn up, which the member that it waits for may need.
-        (Some(Hold::Replicas(_) | Hold::Majority), _) if !is_busy(context, chart, member) => {
-            return None;
-        }
-        (Some(_), _) => DisruptionPhase::Preparing,
-        (None, DisruptionPhase::Preparing) if is_busy(context, chart, member) => {
-            DisruptionPhase::Preparing
-        }
-        (None, DisruptionPhase::Draining) if is_drained || !context.is_live(member) => {
-            DisruptionPhase::Updating
-        }
-        (None, _) => DisruptionPhase::Draining,
+    let Some(topology) = context.fresh_topology() else { return Some(current.clone()) };
+    let is_needed = is_needed_by_task(context, topology, member);
+    let status = context.current_observation(member).and(context.status(member));
+    let has_no_clients = status.is_some_and(|status| status.drained) || !context.is_live(member);
+    let phase = match (blocks_stopping(context, topology, member, &action, going), current.phase) {
+        // The member frees its place under the limit, which the member that it waits for may need.
+        (Some(Blocker::Replicas(_) | Blocker::Majority), _) if !is_needed => return None,
+        (Some(_), _) => Preparing,
+        (None, Preparing) if is_needed => Preparing,
+        (None, Draining) if has_no_clients => Updating,
+        (None, _) => Draining,
     };
-    let measure = match (measure, &was.action) {
-        (UpdateAction::Restart(_), UpdateAction::Restart(_))
-            if leg != DisruptionPhase::Updating =>
-        {
-            was.action.clone()
+    let action = match (action, &current.action) {
+        // The revision in a restart rises with every record, which alone must not make a new one.
+        (UpdateAction::Restart(_), UpdateAction::Restart(_)) if phase != Updating => {
+            current.action.clone()
         }
-        (UpdateAction::Rebuild, _) if leg == DisruptionPhase::Updating => {
-            give_up_data(context, member, next)?
-        }
-        (measure, _) => measure,
+        (UpdateAction::Rebuild, _) if phase == Updating => delete_data(context, member, next)?,
+        (action, _) => action,
     };
-    Some(Disruption { action: measure, phase: leg })
+    Some(Disruption { action, phase })
 }
 
-/// Data that has no volume goes with its instance.
-fn give_up_data(context: &Context, member: Ordinal, next: &mut Record) -> Option<UpdateAction> {
-    let held = context.view.existing.get(&member)?;
-    next.rollout.rebuild.as_mut()?.volume.clone_from(&held.volume);
-    held.volume
-        .as_ref()
-        .map(|_| UpdateAction::Rebuild)
-        .or(held.instance.clone().map(UpdateAction::Replace))
+/// Orders the member's volume to be deleted. A member with no volume has its instance replaced.
+fn delete_data(context: &Context, member: Ordinal, next: &mut Record) -> Option<UpdateAction> {
+    let resources = context.view.existing.get(&member)?;
+    next.rollout.rebuild.as_mut()?.volume.clone_from(&resources.volume);
+    if resources.volume.is_some() {
+        Some(UpdateAction::Rebuild)
+    } else {
+        resources.instance.clone().map(UpdateAction::Replace)
+    }
 }
 
-fn come_back(
+/// The next state of a disruption whose action is being carried out, or `None` once it is over.
+fn advance_update(
     context: &Context,
     member: Ordinal,
-    was: &Disruption,
+    current: &Disruption,
     next: &mut Record,
-    fleet: &mut SelfManaged,
+    state: &mut SelfManaged,
 ) -> Option<Disruption> {
     let due = context.due(member);
-    let is_done = match &was.action {
-        UpdateAction::Remove if due != Some(UpdateAction::Remove) => return None,
-        UpdateAction::Remove => {
-            return leave(context, member, next, fleet).map_or(Some(was.clone()), |()| None);
+    let is_removal = current.action == UpdateAction::Remove;
+    // The spec has since taken the member out, or put it back.
+    if is_removal != (due == Some(UpdateAction::Remove)) {
+        return None;
+    }
+    if is_removal {
+        let has_no_vote =
+            context.fresh_topology().is_some_and(|topology| !topology.voters.contains(&member));
+        if !has_no_vote {
+            return Some(current.clone());
         }
-        _ if due == Some(UpdateAction::Remove) => return None,
+        remove_member(member, next, state);
+        return None;
+    }
+    let is_done = match &current.action {
         UpdateAction::Replace(old) => {
-            context
-                .view
-                .existing
-                .get(&member)
-                .is_none_or(|held| held.instance.as_ref() != Some(old))
-                && context
-                    .record
-                    .rollout
-                    .rebuild
-                    .as_ref()
-                    .is_none_or(|it| it.member != member || context.is_live(member))
+            updates::is_replaced(context, member, old)
+                && (!context.is_being_rebuilt(member) || context.is_live(member))
         }
-        UpdateAction::Restart(after) => {
-            context.observation(member).is_some_and(|it| it.started_under >= *after)
-        }
+        UpdateAction::Restart(after) => updates::has_restarted(context, member, *after),
         _ => due != Some(UpdateAction::Rebuild),
     };
+    let has_volume =
+        context.view.existing.get(&member).is_some_and(|resources| resources.volume.is_some());
     match due {
-        // A newer spec may be the cure for one that does not come back.
-        Some(measure) if measure != was.action && is_idle(context, member, &measure) => {
-            Some(Disruption { action: measure, phase: DisruptionPhase::Updating })
-        }
-        Some(UpdateAction::Rebuild)
-            if context.view.existing.get(&member).is_some_and(|it| it.volume.is_some()) =>
+        // A newer spec may be the fix for a member that does not come back.
+        Some(action)
+            if action != current.action && can_update_at_once(context, member, &action) =>
         {
-            Some(was.clone()).filter(|was| was.action == UpdateAction::Rebuild)
+            Some(Disruption { action, phase: DisruptionPhase::Updating })
         }
-        Some(measure) if is_done && context.is_live(member) && !context.is_back(member) => {
-            Some(Disruption { action: measure, phase: DisruptionPhase::Draining })
+        Some(UpdateAction::Rebuild) if has_volume => {
+            (current.action == UpdateAction::Rebuild).then(|| current.clone())
         }
-        _ if is_done && context.is_back(member) && context.fresh_chart().is_some() => None,
-        _ => Some(was.clone()),
+        Some(action) if is_done && context.is_live(member) && !context.is_back(member) => {
+            Some(Disruption { action, phase: DisruptionPhase::Draining })
+        }
+        _ if is_done && context.is_back(member) && context.fresh_topology().is_some() => None,
+        _ => Some(current.clone()),
     }
 }
 
-/// The platform stops a member that has no seat.
-fn leave(
-    context: &Context,
-    member: Ordinal,
-    next: &mut Record,
-    fleet: &mut SelfManaged,
-) -> Option<()> {
-    if context.fresh_chart()?.voters.contains(&member) {
-        return None;
-    }
+/// Takes the member out of the record, which has the platform stop it.
+fn remove_member(member: Ordinal, next: &mut Record, state: &mut SelfManaged) {
     next.members.remove(&member);
-    next.rollout.rebuild.take_if(|it| it.member == member);
-    fleet.coordinator.take_if(|it| *it == member);
-    Some(())
+    next.rollout.rebuild.take_if(|rebuild| rebuild.member == member);
+    state.coordinator.take_if(|coordinator| *coordinator == member);
 }

@@ -1,52 +1,49 @@
-//! Spreads replicas evenly after members were added or emptied. At other times they stay where
+//! Spreads replicas evenly after members were added or emptied. At other times replicas stay where
 //! their users put them.
 
 use quorate_api::{Ordinal, Record};
 use quorate_protocol::{Replica, ReplicaRole, Shard};
 
-use super::Context;
-use super::tasks::Agenda;
+use super::context::Context;
+use super::tasks::TaskList;
 
 pub(super) fn advance(context: &Context) -> Option<Record> {
-    let is_quiet = context.fleet.disruptions.is_empty()
-        && context.fleet.tasks.is_empty()
-        && context.record.rollout.canary.as_ref().is_none_or(|trial| trial.refusal.is_some())
-        && context.members().all(|it| context.is_back(it) && context.due(it).is_none());
-    let chart = context.fresh_chart().filter(|_| is_quiet && !context.is_backing_up())?;
-    context.amend(|_, fleet| {
-        if fleet.rebalances {
-            let mut agenda = Agenda::of(context, chart, fleet);
-            let sound =
-                chart.shards.iter().filter(|it| it.replicas.iter().all(|it| context.serves(it)));
-            for shard in sound {
-                if let Some((replica, to)) =
-                    better_place(shard, &agenda).filter(|_| agenda.has_room(&shard.id))
+    let is_all_done = context.is_quiet()
+        && context.record.rollout.canary.as_ref().is_none_or(|canary| canary.refusal.is_some())
+        && context.members().all(|member| context.is_back(member) && context.due(member).is_none());
+    let topology = context.fresh_topology().filter(|_| is_all_done && !context.is_backing_up())?;
+    context.amend(|_, state| {
+        if state.rebalances {
+            let mut list = TaskList::of(context, topology, state);
+            for shard in &topology.shards {
+                if shard.replicas.iter().all(|replica| context.serves(replica))
+                    && list.has_room(&shard.id)
+                    && let Some((replica, to)) = best_move(shard, &list)
                 {
-                    agenda.copy(shard, replica, to, true);
+                    list.copy(shard, replica, to, true);
                 }
             }
         }
-        if fleet.tasks.is_empty() {
-            (fleet.rebalances, fleet.copy_failures) = (false, None);
+        if state.tasks.is_empty() {
+            state.rebalances = false;
+            state.copy_failures = None;
         }
     })
 }
 
-/// Each move parts two replicas of a shard, or else evens two loads out. So there is an end to them.
-fn better_place<'a>(shard: &'a Shard, agenda: &Agenda) -> Option<(&'a Replica, Ordinal)> {
-    let count = |member| shard.replicas.iter().filter(|it| it.member == Some(member)).count();
-    let (&to, least) =
-        agenda.loads.iter().filter(|(it, _)| count(**it) == 0).min_by_key(|(_, load)| **load)?;
-    let gain = |replica: &Replica| {
-        let (member, load) = replica.member.and_then(|it| agenda.loads.get_key_value(&it))?;
-        let is_doubled = count(*member) > 1;
-        (is_doubled || *load > least + 1).then_some((
-            is_doubled,
-            *load,
-            replica.role != ReplicaRole::Leader,
-        ))
+/// A replica of the shard to move, and where to. Each move separates two replicas of a shard or
+/// narrows the gap between two members' loads, so the moves come to an end.
+fn best_move<'a>(shard: &'a Shard, list: &TaskList) -> Option<(&'a Replica, Ordinal)> {
+    let count_on =
+        |member| shard.replicas.iter().filter(|replica| replica.member == Some(member)).count();
+    let without_shard = list.loads.iter().filter(|(member, _)| count_on(**member) == 0);
+    let (&to, &least) = without_shard.min_by_key(|(_, load)| **load)?;
+    let benefit = |replica: &Replica| {
+        let (&member, &load) = list.loads.get_key_value(&replica.member?)?;
+        let shares_member = count_on(member) > 1;
+        let is_follower = replica.role != ReplicaRole::Leader;
+        (shares_member || load > least + 1).then_some((shares_member, load, is_follower))
     };
-    let best =
-        shard.replicas.iter().filter_map(|it| Some((gain(it)?, it))).max_by_key(|(gain, _)| *gain);
-    best.map(|(_, replica)| (replica, to))
+    let movable = shard.replicas.iter().filter_map(|replica| Some((benefit(replica)?, replica)));
+    movable.max_by_key(|(benefit, _)| *benefit).map(|(_, replica)| (replica, to))
 }

@@ -1,5 +1,7 @@
-//! What the steward does so that nothing depends on a member that goes. A move is a copy and then a
-//! drop, and the drop is asked for only once the chart shows the copy in service.
+//! The coordinator's tasks, which make sure that nothing depends on a member that goes.
+//!
+//! A move is a copy and then a drop. The drop is ordered only once the topology shows the copy in
+//! service.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,201 +9,201 @@ use std::collections::{BTreeMap, BTreeSet};
 use quorate_api::{
     CoordinatorTask, DisruptionPhase, Ordinal, Record, SelfManaged, ShardId, UpdateAction,
 };
-use quorate_protocol::{Replica, ReplicaRole, ReplicaState, Shard, Topology};
+use quorate_protocol::{Replica, ReplicaState, Shard, Topology};
 
-use super::Context;
-use super::choice::{Hold, hold_shard};
+use super::context::{Context, all_replicas, can_lead, has_replica_on};
+use super::limits::{Blocker, shard_blocker};
 
-/// Each copy loads the leader of its shard, and the network.
-const AT_ONCE: usize = 4;
+/// The most tasks at once. Each copy puts load on the leader of its shard, and on the network.
+const MAX_TASKS: usize = 4;
 
-/// The chores of the next record, and what each member will hold once they are done.
-pub(super) struct Agenda<'a> {
-    chores: &'a mut BTreeMap<String, CoordinatorTask>,
+/// The tasks of the next record.
+pub(super) struct TaskList<'a> {
+    tasks: &'a mut BTreeMap<String, CoordinatorTask>,
     revision: u64,
+    /// How many replicas each member will hold once the tasks that were added here are done.
     pub loads: BTreeMap<Ordinal, usize>,
 }
 
-impl<'a> Agenda<'a> {
-    pub fn of(context: &Context, chart: &Topology, fleet: &'a mut SelfManaged) -> Self {
+impl<'a> TaskList<'a> {
+    pub fn of(context: &Context, topology: &Topology, state: &'a mut SelfManaged) -> Self {
         let mut loads: BTreeMap<_, _> = context.members().map(|member| (member, 0)).collect();
-        let held = chart.shards.iter().flat_map(|it| &it.replicas).filter_map(|it| it.member);
-        for member in held {
+        for member in all_replicas(topology).filter_map(|replica| replica.member) {
             loads.entry(member).and_modify(|load| *load += 1);
         }
-        Self { chores: &mut fleet.tasks, revision: context.record.revision + 1, loads }
+        Self { tasks: &mut state.tasks, revision: context.record.revision + 1, loads }
     }
 
-    /// Whether there is room for a chore on that shard. Each has one at a time.
+    /// Whether there is room for a task on the shard. Each shard has one at a time.
     pub fn has_room(&self, id: &ShardId) -> bool {
-        let is_on_it = |it: &CoordinatorTask| matches!(it, CoordinatorTask::Copy { shard, .. } | CoordinatorTask::Drop { shard, .. } if shard == id);
-        self.chores.len() < AT_ONCE && !self.chores.values().any(is_on_it)
+        let is_on_shard = |task: &CoordinatorTask| match task {
+            CoordinatorTask::Copy { shard, .. } | CoordinatorTask::Drop { shard, .. } => {
+                shard == id
+            }
+            CoordinatorTask::AddVoter(_) | CoordinatorTask::RemoveVoter(_) => false,
+        };
+        self.tasks.len() < MAX_TASKS && !self.tasks.values().any(is_on_shard)
     }
 
-    fn add(&mut self, chore: CoordinatorTask) {
-        let keys = (0..).map(|place| format!("{}_{place}", self.revision));
-        let key = keys.into_iter().find(|key| !self.chores.contains_key(key));
-        self.chores.extend(key.map(|key| (key, chore)));
+    fn add(&mut self, task: CoordinatorTask) {
+        let mut keys = (0..).map(|index| format!("{}_{index}", self.revision));
+        let key = keys.find(|key| !self.tasks.contains_key(key));
+        self.tasks.extend(key.map(|key| (key, task)));
     }
 
-    pub fn copy(&mut self, shard: &Shard, like: &Replica, to: Ordinal, replaces: bool) {
+    /// Orders a copy of `original` on the member `to`. If it `replaces` the original, that is a move.
+    pub fn copy(&mut self, shard: &Shard, original: &Replica, to: Ordinal, replaces: bool) {
         *self.loads.entry(to).or_default() += 1;
-        if let Some(load) = like.member.filter(|_| replaces).and_then(|it| self.loads.get_mut(&it))
-        {
+        if replaces && let Some(load) = original.member.and_then(|from| self.loads.get_mut(&from)) {
             *load = load.saturating_sub(1);
         }
-        self.add(CoordinatorTask::Copy {
-            shard: shard.id.clone(),
-            to,
-            like: like.name.clone(),
-            replaces,
-        });
+        let like = original.name.clone();
+        self.add(CoordinatorTask::Copy { shard: shard.id.clone(), to, like, replaces });
     }
 }
 
-fn find<'a>(chart: &'a Topology, shard: &ShardId, name: &str) -> Option<&'a Replica> {
-    chart.shards.iter().find(|it| it.id == *shard)?.replicas.iter().find(|it| it.name == name)
+fn find_replica<'a>(topology: &'a Topology, id: &ShardId, name: &str) -> Option<&'a Replica> {
+    let shard = topology.shards.iter().find(|shard| shard.id == *id)?;
+    shard.replicas.iter().find(|replica| replica.name == name)
 }
 
-/// Strikes off what the chart shows to be done. A copy that has failed is dropped, and then whatever
-/// called for it calls for another.
+/// Removes the tasks that the topology shows to be done. A copy that has failed is dropped, and
+/// whatever called for it then calls for another.
 pub(super) fn finish(context: &Context) -> Option<Record> {
-    let chart = context.fresh_chart()?;
-    context.amend(|_, fleet| {
+    let topology = context.fresh_topology()?;
+    context.amend(|_, state| {
         let mut drops = Vec::new();
-        let SelfManaged { tasks: chores, copy_failures: setbacks, .. } = fleet;
-        chores.retain(|key, chore| match chore {
+        let SelfManaged { tasks, copy_failures, .. } = state;
+        tasks.retain(|key, task| match task {
             CoordinatorTask::Copy { shard, to, like, replaces } => {
                 let name = Replica::name_of_copy(shard, key, *replaces);
-                let doomed = match (find(chart, shard, &name), chart.failures.get(key)) {
-                    (Some(copy), _) if context.serves(copy) => {
-                        *setbacks = None;
-                        replaces.then(|| like.clone())
-                    }
-                    (_, Some(words)) => {
-                        let count = setbacks.as_ref().map_or(0, |(count, _)| *count);
-                        *setbacks = Some((count.saturating_add(1), words.clone()));
-                        Some(name)
-                    }
-                    _ if can_take(context, *to) && find(chart, shard, like).is_some() => {
-                        return true;
-                    }
-                    _ => Some(name),
+                let copy = find_replica(topology, shard, &name);
+                let to_drop = if copy.is_some_and(|copy| context.serves(copy)) {
+                    *copy_failures = None;
+                    replaces.then(|| like.clone())
+                } else if let Some(reason) = topology.failures.get(key) {
+                    let count = copy_failures.as_ref().map_or(0, |(count, _)| *count);
+                    *copy_failures = Some((count.saturating_add(1), reason.clone()));
+                    Some(name)
+                } else if can_receive(context, *to) && find_replica(topology, shard, like).is_some()
+                {
+                    return true;
+                } else {
+                    Some(name)
                 };
                 drops.extend(
-                    doomed.map(|replica| CoordinatorTask::Drop { shard: shard.clone(), replica }),
+                    to_drop.map(|replica| CoordinatorTask::Drop { shard: shard.clone(), replica }),
                 );
                 false
             }
-            CoordinatorTask::Drop { shard, replica } => find(chart, shard, replica).is_some(),
+            CoordinatorTask::Drop { shard, replica } => {
+                find_replica(topology, shard, replica).is_some()
+            }
             CoordinatorTask::AddVoter(member) => {
-                !chart.voters.contains(member) && can_take(context, *member)
+                !topology.voters.contains(member) && can_receive(context, *member)
             }
             CoordinatorTask::RemoveVoter(member) => {
-                chart.voters.contains(member) && context.is_absent(*member)
+                topology.voters.contains(member) && context.has_disruption(*member)
             }
         });
-        let mut agenda = Agenda::of(context, chart, fleet);
-        drops.into_iter().for_each(|chore| agenda.add(chore));
+        let mut list = TaskList::of(context, topology, state);
+        drops.into_iter().for_each(|task| list.add(task));
     })
 }
 
-fn can_take(context: &Context, member: Ordinal) -> bool {
-    context.view.goal.members.contains(&member) && context.is_open(member)
+/// Whether the member can be given a replica or a vote.
+fn can_receive(context: &Context, member: Ordinal) -> bool {
+    context.view.goal.members.contains(&member) && context.takes_clients(member)
 }
 
+/// Adds the tasks that disruptions, new members and lost disks call for.
 pub(super) fn begin(context: &Context) -> Option<Record> {
-    let chart = context
-        .fresh_chart()
-        .filter(|_| context.record.bootstrapped && !context.is_backing_up())?;
-    context.amend(|_, fleet| {
-        let mut agenda = Agenda::of(context, chart, fleet);
+    let topology = context.fresh_topology()?;
+    if !context.record.bootstrapped || context.is_backing_up() {
+        return None;
+    }
+    context.amend(|_, state| {
+        let mut list = TaskList::of(context, topology, state);
         if context.is_ensemble() {
-            return change_of_voters(context, chart)
-                .into_iter()
-                .for_each(|chore| agenda.add(chore));
+            return change_of_voters(context, topology).into_iter().for_each(|task| list.add(task));
         }
-        for shard in &chart.shards {
-            if agenda.has_room(&shard.id) && shard.replicas.iter().any(|it| context.carries(it)) {
-                see_to(context, shard, &mut agenda);
+        for shard in &topology.shards {
+            let has_source = shard.replicas.iter().any(|replica| context.suffices_alone(replica));
+            if has_source && list.has_room(&shard.id) {
+                add_shard_task(context, shard, &mut list);
             }
         }
     })
 }
 
-/// One at a time, so that the old majority and the new one overlap.
-fn change_of_voters(context: &Context, chart: &Topology) -> Option<CoordinatorTask> {
-    let voters = &chart.voters;
-    let has_majority =
-        voters.iter().filter(|it| context.is_live(**it)).count() + 1 > voters.len().div_ceil(2);
-    let joiner = context
-        .members()
-        .find(|it| !voters.contains(it) && !context.is_absent(*it) && context.is_live(*it));
-    let mut absences = context.fleet.disruptions.iter();
-    let leaver = absences.find(|(member, it)| {
-        it.action == UpdateAction::Remove
-            && it.phase == DisruptionPhase::Updating
+/// Changes one voter at a time, so that the old majority and the new one overlap.
+fn change_of_voters(context: &Context, topology: &Topology) -> Option<CoordinatorTask> {
+    if !context.state.tasks.is_empty() {
+        return None;
+    }
+    let voters = &topology.voters;
+    let live_voters = voters.iter().filter(|voter| context.is_live(**voter)).count();
+    let joiner_makes_majority = live_voters + 1 > voters.len().div_ceil(2);
+    let joiner = context.members().find(|&member| {
+        !voters.contains(&member) && !context.has_disruption(member) && context.is_live(member)
+    });
+    let leaver = context.state.disruptions.iter().find(|(member, disruption)| {
+        disruption.action == UpdateAction::Remove
+            && disruption.phase == DisruptionPhase::Updating
             && voters.contains(member)
     });
-    let chore = joiner.filter(|_| has_majority).map(CoordinatorTask::AddVoter);
-    chore
-        .or(leaver.map(|(member, _)| CoordinatorTask::RemoveVoter(*member)))
-        .filter(|_| context.fleet.tasks.is_empty())
+    let add = joiner.filter(|_| joiner_makes_majority).map(CoordinatorTask::AddVoter);
+    add.or(leaver.map(|(member, _)| CoordinatorTask::RemoveVoter(*member)))
 }
 
-fn see_to(context: &Context, shard: &Shard, agenda: &mut Agenda) {
-    let is_settled = |it: &Replica| it.member.is_none_or(|member| !context.is_absent(member));
-    let needs_no_spare =
-        shard.replicas.iter().any(|it| !it.is_spare() && context.carries(it) && is_settled(it));
-    if let Some(spare) = shard.replicas.iter().find(|it| it.is_spare() && needs_no_spare) {
-        return agenda
+/// Adds the one task that the shard needs next, if it needs any.
+fn add_shard_task(context: &Context, shard: &Shard, list: &mut TaskList) {
+    let has_lasting_replica = shard.replicas.iter().any(|replica| {
+        !replica.is_spare()
+            && context.suffices_alone(replica)
+            && replica.member.is_none_or(|member| !context.has_disruption(member))
+    });
+    if has_lasting_replica
+        && let Some(spare) = shard.replicas.iter().find(|replica| replica.is_spare())
+    {
+        return list
             .add(CoordinatorTask::Drop { shard: shard.id.clone(), replica: spare.name.clone() });
     }
     for replica in &shard.replicas {
         let Some(member) = replica.member else { continue };
-        let absence = context
-            .fleet
-            .disruptions
-            .get(&member)
-            .filter(|it| it.phase == DisruptionPhase::Preparing);
-        let is_alone = || {
-            replica.role != ReplicaRole::Reader
-                && matches!(
-                    hold_shard(context, shard, member, &BTreeSet::new()),
-                    Some(Hold::OnlyReplica(_))
-                )
+        let preparation = (context.state.disruptions.get(&member))
+            .filter(|disruption| disruption.phase == DisruptionPhase::Preparing);
+        let is_only_replica = || {
+            let blocker = shard_blocker(context, shard, member, &BTreeSet::new());
+            can_lead(replica) && matches!(blocker, Some(Blocker::OnlyReplica(_)))
         };
-        let is_lost = context.fleet.wiped.contains(&member) && replica.state == ReplicaState::Down;
-        let (to, replaces) = match absence {
-            Some(it) if context.empties(&it.action) => (target(context, shard, agenda), true),
-            Some(_) if is_alone() => (target(context, shard, agenda), false),
-            _ if is_lost
-                && context.is_live(member)
-                && context.view.goal.members.contains(&member) =>
-            {
-                (
-                    Some(member)
-                        .filter(|it| context.is_open(*it))
-                        .or_else(|| target(context, shard, agenda)),
-                    true,
-                )
-            }
+        let was_on_lost_disk = context.state.wiped.contains(&member)
+            && replica.state == ReplicaState::Down
+            && context.is_live(member)
+            && context.view.goal.members.contains(&member);
+        let elsewhere = || choose_target(context, shard, list);
+        let (to, replaces) = match preparation {
+            Some(disruption) if context.loses_data(&disruption.action) => (elsewhere(), true),
+            Some(_) if is_only_replica() => (elsewhere(), false),
+            _ if was_on_lost_disk && context.takes_clients(member) => (Some(member), true),
+            _ if was_on_lost_disk => (elsewhere(), true),
             _ => continue,
         };
         if let Some(to) = to {
-            return agenda.copy(shard, replica, to, replaces);
+            return list.copy(shard, replica, to, replaces);
         }
     }
 }
 
-/// Best is one that lacks the shard and has its turn behind it. After a failure, the next is tried.
-fn target(context: &Context, shard: &Shard, agenda: &Agenda) -> Option<Ordinal> {
-    let mut able: Vec<_> =
-        context.members().filter(|it| context.is_live(*it) && !context.is_absent(*it)).collect();
+/// The member to copy a replica to. The best lacks the shard, has had its update, and holds the
+/// least. After each failed copy, the next in that order is tried.
+fn choose_target(context: &Context, shard: &Shard, list: &TaskList) -> Option<Ordinal> {
+    let is_able = |member: &Ordinal| context.is_live(*member) && !context.has_disruption(*member);
+    let mut able: Vec<_> = context.members().filter(is_able).collect();
     able.sort_by_cached_key(|&member| {
-        let has_it = shard.replicas.iter().any(|it| it.member == Some(member));
-        (has_it, context.due(member).is_some(), agenda.loads.get(&member).copied(), Reverse(member))
+        let load = list.loads.get(&member).copied();
+        (has_replica_on(shard, member), context.due(member).is_some(), load, Reverse(member))
     });
-    let setbacks = context.fleet.copy_failures.as_ref().map_or(0, |(count, _)| *count as usize);
-    able.get(setbacks.checked_rem(able.len())?).copied()
+    let failures = context.state.copy_failures.as_ref().map_or(0, |(count, _)| *count as usize);
+    able.get(failures.checked_rem(able.len())?).copied()
 }

@@ -1,169 +1,148 @@
-//! New settings go to one replica first, and to the others only once it runs on them.
+//! New settings go to one member first, the canary, and to the others only once it runs on them.
 
-use quorate_api::{Canary, DesiredState, Ordinal, Record};
+use quorate_api::{Canary, Ordinal, Record, Rollout};
 use quorate_protocol::{Activity, Server, SettingsState};
 
-use crate::primary::rollout;
-use crate::shared::facts::{Facts, cannot_start};
+use super::facts::{Facts, is_down_with_problem};
 
-/// A trial protects nothing before the first client, or while the present settings are no good.
+/// What a kind of cluster asks of its canary.
+pub(crate) trait CanaryRules {
+    /// The member that would be the canary for new settings, if any can be.
+    fn choose_canary(&self) -> Option<Ordinal>;
+
+    /// Whether the member stays the canary. It must stay while it is down for its own restart, or a
+    /// setting that stops servers would move on to the next member.
+    fn can_stay_canary(&self, member: Ordinal) -> bool;
+
+    /// Whether a canary that reports `state` has shown that the settings work.
+    fn has_passed(&self, member: Ordinal, state: &SettingsState) -> bool;
+}
+
+/// The rollout after the canary's next step. Returns `None` while the canary has no result yet, and
+/// while its refusal stands.
+pub(crate) fn next_rollout(facts: &Facts, rules: &impl CanaryRules) -> Option<Rollout> {
+    let (goal, rollout) = (facts.view.goal, &facts.record.rollout);
+    let mut next = Rollout { skipped_canary: are_untried(facts), canary: None, ..rollout.clone() };
+    if rollout.settings == goal.settings {
+        return Some(next);
+    }
+    // A newer spec may have fixed the cause of a refusal, so it gets a canary of its own.
+    let current = rollout.canary.as_ref().filter(|canary| {
+        canary.settings == goal.settings
+            && (canary.refusal.is_none() || canary.generation == goal.generation)
+    });
+    let settings = goal.settings.clone();
+    let generation = goal.generation;
+    match current {
+        Some(canary) if canary.refusal.is_some() => return None,
+        Some(&Canary { member, .. }) if rules.can_stay_canary(member) => {
+            match result(facts, rules, member)? {
+                Ok(()) => (next.settings, next.skipped_canary) = (settings, false),
+                Err(reason) => {
+                    next.canary =
+                        Some(Canary { member, settings, generation, refusal: Some(reason) });
+                }
+            }
+        }
+        _ => {
+            let start = |member| Canary { member, settings, generation, refusal: None };
+            next.canary = rules.choose_canary().map(start);
+        }
+    }
+    Some(next)
+}
+
+/// Whether the canary has accepted or refused its settings, once that is known.
+fn result(facts: &Facts, rules: &impl CanaryRules, member: Ordinal) -> Option<Result<(), String>> {
+    // An instance of an earlier spec may lack the memory or the parameter, so it proves nothing.
+    if facts.view.outdated_instance(member).is_some() {
+        return None;
+    }
+    // A new disk has no good settings to fall back on, so its server refuses by not starting.
+    if let Some(reason) = start_failure(facts, member) {
+        return Some(Err(reason.clone()));
+    }
+    match facts.settings_state(member)? {
+        SettingsState::Refused(reason) => Some(Err(reason.clone())),
+        state => rules.has_passed(member, state).then_some(Ok(())),
+    }
+}
+
+/// Gives new settings to every member at once when a canary would protect nothing: before the first
+/// client, or while the present settings keep servers from starting.
 pub(crate) fn skip(facts: &Facts) -> Option<Record> {
     let wanted = &facts.view.goal.settings;
-    let is_futile = || !facts.record.bootstrapped || none_starts(facts) || needs_cure(facts);
-    (facts.record.rollout.settings != *wanted && is_futile()).then(|| {
+    let protects_nothing =
+        || !facts.record.bootstrapped || no_server_starts(facts) || untried_settings_fail(facts);
+    (facts.record.rollout.settings != *wanted && protects_nothing()).then(|| {
         let mut next = facts.next_revision();
-        (next.rollout.settings, next.rollout.canary) = (wanted.clone(), None);
+        next.rollout.settings = wanted.clone();
+        next.rollout.canary = None;
         next.rollout.skipped_canary = true;
         next
     })
 }
 
-fn none_starts(facts: &Facts) -> bool {
-    let seen = facts.view.observations;
-    facts.record.members.keys().all(|member| seen.get(member).is_some_and(rollout::is_stranded))
+fn no_server_starts(facts: &Facts) -> bool {
+    let is_down = |member| facts.view.observations.get(member).is_some_and(is_down_with_problem);
+    facts.record.members.keys().all(is_down)
 }
 
-/// Whether untried settings may be what keeps a member down. A trial of their cure could wait for
-/// that very member.
-fn needs_cure(facts: &Facts) -> bool {
-    is_untried(facts)
+/// Whether settings that skipped the canary may be what keeps a member down. A canary for their
+/// correction could then wait forever for that very member.
+fn untried_settings_fail(facts: &Facts) -> bool {
+    are_untried(facts)
         && refusal(facts).is_none()
-        && not_on_trial(facts).any(|member| failure(facts, member).is_some())
+        && non_canaries(facts).any(|member| start_failure(facts, member).is_some())
 }
 
-pub(crate) fn is_untried(facts: &Facts) -> bool {
-    facts.record.rollout.skipped_canary
-        && not_on_trial(facts)
-            .all(|member| facts.settings_state(member) != Some(&SettingsState::Applied))
+/// Whether the common settings skipped the canary, and no member has run on them since.
+pub(crate) fn are_untried(facts: &Facts) -> bool {
+    let runs_on_them = |member| facts.settings_state(member) == Some(&SettingsState::Applied);
+    facts.record.rollout.skipped_canary && !non_canaries(facts).any(runs_on_them)
 }
 
-fn not_on_trial<'a>(facts: &Facts<'a>) -> impl Iterator<Item = Ordinal> + use<'a> {
-    let now = &facts.record.rollout;
-    facts.record.members.keys().copied().filter(move |it| *now.settings_of(*it) == now.settings)
+fn non_canaries(facts: &Facts) -> impl Iterator<Item = Ordinal> {
+    facts.record.members.keys().copied().filter(|member| !facts.is_canary(*member))
 }
 
-/// Why it does not start, or take its copy, on the settings that the record gives it.
-pub(crate) fn failure<'a>(facts: &Facts<'a>, member: Ordinal) -> Option<&'a String> {
+/// Why the member does not start, or take its copy, on the settings that the record gives it.
+pub(crate) fn start_failure<'a>(facts: &Facts<'a>, member: Ordinal) -> Option<&'a String> {
     let seen = facts.observation(member).filter(|seen| {
         seen.server != Server::Running || seen.replication.activity == Activity::Copying
     })?;
-    let theirs = seen.record.as_ref()?.rollout.settings_of(member);
-    seen.problem.as_ref().filter(|_| theirs == facts.record.rollout.settings_of(member))
+    let tried = seen.record.as_ref()?.rollout.settings_of(member);
+    seen.problem.as_ref().filter(|_| tried == facts.record.rollout.settings_of(member))
 }
 
-/// Frees a member that its trial keeps down, because the choice of a primary may be waiting for it.
-pub(crate) fn withdraw(facts: &Facts) -> Option<Record> {
-    let trial = facts.record.rollout.canary.as_ref().filter(|trial| trial.refusal.is_none())?;
-    failure(facts, trial.member).filter(|_| !facts.is_steady())?;
-    let mut next = facts.next_revision();
-    next.rollout.canary = None;
-    Some(next)
-}
-
-pub(crate) fn advance(facts: &Facts) -> Option<Record> {
-    let (goal, now) = (facts.view.goal, &facts.record.rollout);
-    let mut next = facts.next_revision();
-    next.rollout.skipped_canary = is_untried(facts);
-    let open = now.canary.as_ref().filter(|trial| {
-        trial.settings == goal.settings
-            && (trial.refusal.is_none() || trial.generation == goal.generation)
-    });
-    next.rollout.canary = match open {
-        _ if !facts.is_steady() => return None,
-        _ if now.settings == goal.settings => None,
-        Some(trial) if trial.refusal.is_some() => return None,
-        Some(trial) if may_go_on(facts, trial.member) => match verdict(facts, trial.member)? {
-            Ok(()) => {
-                (next.rollout.settings, next.rollout.skipped_canary) =
-                    (trial.settings.clone(), false);
-                None
-            }
-            Err(refusal) => Some(Canary {
-                refusal: Some(refusal),
-                generation: goal.generation,
-                ..trial.clone()
-            }),
-        },
-        _ => candidate(facts).filter(|_| !facts.has_quarantine()).map(|member| Canary {
-            member,
-            settings: goal.settings.clone(),
-            generation: goal.generation,
-            refusal: None,
-        }),
-    };
-    (next.rollout != *now).then_some(next)
-}
-
-/// Only an instance of the present spec can judge: another may lack the memory or the parameter.
-fn verdict(facts: &Facts, member: Ordinal) -> Option<Result<(), String>> {
-    if facts.view.outdated_instance(member).is_some() {
-        return None;
-    }
-    // A new disk has no good settings to fall back on.
-    if let Some(words) = failure(facts, member) {
-        return Some(Err(words.clone()));
-    }
-    match facts.settings_state(member)? {
-        SettingsState::Applied if rollout::is_back(facts, member) => Some(Ok(())),
-        // It has taken all that a replica can.
-        SettingsState::PrimaryFirst(_) if rollout::is_back(facts, member) => {
-            (facts.record.primary() != Some(member)).then_some(Ok(()))
-        }
-        SettingsState::Refused(words) => Some(Err(words.clone())),
-        _ => None,
-    }
-}
-
-/// A member that is away for its turn keeps the trial, or a fatal setting would go to the next.
-fn may_go_on(facts: &Facts, member: Ordinal) -> bool {
-    let is_away = facts.record.rollout.action_of(member).is_some();
-    let follows = facts
-        .record
-        .members
-        .get(&member)
-        .is_some_and(|seat| seat.desired_state == DesiredState::Follow);
-    is_fit(facts, member) || is_away && follows && facts.record.primary() != Some(member)
-}
-
-fn is_fit(facts: &Facts, member: Ordinal) -> bool {
-    let (Some(seat), Some(seen)) = (facts.record.members.get(&member), facts.observation(member))
-    else {
-        return false;
-    };
-    if facts.record.primary() == Some(member) {
-        return rollout::is_alone(facts);
-    }
-    facts.view.goal.members.contains(&member)
-        && seat.desired_state == DesiredState::Follow
-        && seen.server != Server::Empty
-        && seen.replication.failure.is_none()
-        && !cannot_start(seen)
-}
-
-/// The one that a rollout would take first, which is also the last to succeed the primary.
-pub(crate) fn candidate(facts: &Facts) -> Option<Ordinal> {
-    let fit = facts.record.members.keys().copied().filter(|member| is_fit(facts, *member));
-    fit.max_by_key(|member| (facts.is_receiving(*member), facts.is_disrupted(*member), *member))
-}
-
-/// Who refuses which of the goal's settings, and in what words.
+/// The member that refuses the goal's settings, and its server's reason.
 pub(crate) fn refusal<'a>(facts: &Facts<'a>) -> Option<(Ordinal, &'a str)> {
-    let (goal, now) = (facts.view.goal, &facts.record.rollout);
-    if now.settings == goal.settings {
-        return refuser(facts);
+    let (goal, rollout) = (facts.view.goal, &facts.record.rollout);
+    if rollout.settings == goal.settings {
+        return refusal_of_common_settings(facts);
     }
-    let trial = now.canary.as_ref().filter(|trial| trial.settings == goal.settings)?;
-    Some((trial.member, trial.refusal.as_ref()?))
+    let canary = rollout.canary.as_ref().filter(|canary| canary.settings == goal.settings)?;
+    Some((canary.member, canary.refusal.as_ref()?))
 }
 
-/// A member that refuses settings which had passed their trial, or were never tried.
-pub(crate) fn refuser<'a>(facts: &Facts<'a>) -> Option<(Ordinal, &'a str)> {
-    let now = &facts.record.rollout;
-    let mut judges = facts.view.goal.members.iter().copied().filter(|member| {
-        *now.settings_of(*member) == now.settings && facts.view.outdated_instance(*member).is_none()
+/// A member that refuses settings which have passed the canary or skipped it, and its reason.
+pub(crate) fn refusal_of_common_settings<'a>(facts: &Facts<'a>) -> Option<(Ordinal, &'a str)> {
+    let mut up_to_date = facts.view.goal.members.iter().copied().filter(|member| {
+        !facts.is_canary(*member) && facts.view.outdated_instance(*member).is_none()
     });
-    judges.find_map(|member| match facts.settings_state(member)? {
-        SettingsState::Refused(words) => Some((member, words.as_str())),
+    up_to_date.find_map(|member| match facts.settings_state(member)? {
+        SettingsState::Refused(reason) => Some((member, reason.as_str())),
         _ => None,
+    })
+}
+
+/// Tells the user why the goal's settings are not in effect.
+pub(crate) fn explain_refusal(cluster: &str, facts: &Facts) -> Option<String> {
+    let (member, reason) = refusal(facts)?;
+    let (name, reason) = (member.name(cluster), reason.trim_end_matches('.'));
+    Some(if facts.record.rollout.canary.is_some() {
+        format!("{name} refused the new settings, so no other member got them: {reason}.")
+    } else {
+        format!("{name} does not run on its settings: {reason}.")
     })
 }

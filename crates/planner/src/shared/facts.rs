@@ -1,22 +1,19 @@
 //! The questions that decisions ask about members, each answered in one place.
 
-use std::time::Duration;
-
 use quorate_api::{DesiredState, History, MemberRecord, Ordinal, Record, Stage, Term, Vote};
 use quorate_protocol::{Activity, Observation, Position, Server, SettingsState};
 
-use crate::View;
-
-/// A replica has caught up when it can apply its backlog in about this long.
-const CAUGHT_UP: Duration = Duration::from_secs(1);
+use super::view::View;
 
 /// A view whose record is the newest that anybody is known to have.
+#[derive(Clone, Copy)]
 pub(crate) struct Facts<'a> {
     pub view: &'a View<'a>,
     pub record: &'a Record,
 }
 
 impl<'a> Facts<'a> {
+    /// Returns `None` if the view has no record, or if an agent has stored a newer or rival one.
     pub fn of(view: &'a View<'a>) -> Option<Self> {
         let record = view.record?;
         let outranks = |other: &Record| other.stamp() >= record.stamp() && other != record;
@@ -24,147 +21,162 @@ impl<'a> Facts<'a> {
         (!stored.any(outranks)).then_some(Self { view, record })
     }
 
-    /// The record with its next revision, for a decision to change.
+    /// A copy of the record with the next revision, for a decision to change.
     pub fn next_revision(&self) -> Record {
         Record { revision: self.record.revision + 1, ..self.record.clone() }
     }
 
-    /// What the member says, if it speaks for the disk in its seat.
+    /// The member's observation, if it comes from the disk that the record lists for the member.
     pub fn observation(&self, member: Ordinal) -> Option<&'a Observation> {
-        let seat = self.record.members.get(&member)?;
-        self.view.observations.get(&member).filter(|seen| seen.disk == seat.disk)
+        let entry = self.record.members.get(&member)?;
+        self.view.observations.get(&member).filter(|seen| seen.disk == entry.disk)
     }
 
-    /// What it says, if it has stored this epoch.
+    /// The member's observation, if its agent has stored a record of this epoch.
     pub fn observation_in_epoch(&self, member: Ordinal) -> Option<&'a Observation> {
-        let epoch = self.record.epoch;
-        self.observation(member)
-            .filter(|seen| seen.record.as_ref().is_some_and(|r| r.epoch == epoch))
+        let is_of_epoch = |stored: &Record| stored.epoch == self.record.epoch;
+        self.observation(member).filter(|seen| seen.record.as_ref().is_some_and(is_of_epoch))
     }
 
-    /// What it says, if it has stored this very record.
+    /// The member's observation, if its agent has stored this revision of the record.
     pub fn current_observation(&self, member: Ordinal) -> Option<&'a Observation> {
         let stamp = Some(self.record.stamp());
         self.observation(member).filter(|seen| seen.record.as_ref().map(Record::stamp) == stamp)
     }
 
-    /// Its position, read after it reached its role under this very record.
+    /// The member's position, read after it reached its role under this revision of the record.
     pub fn confirmed_position(&self, member: Ordinal) -> Option<&'a Position> {
-        self.current_observation(member)
-            .filter(|seen| seen.confirmed)?
-            .replication
-            .position
-            .as_ref()
+        let seen = self.current_observation(member).filter(|seen| seen.confirmed)?;
+        seen.replication.position.as_ref()
     }
 
-    /// Its latest position in this epoch.
+    /// The member's latest position in this epoch.
     pub fn position(&self, member: Ordinal) -> Option<&'a Position> {
         self.observation_in_epoch(member)?.replication.position.as_ref()
     }
 
-    /// What the primary does, if it says.
-    pub fn primary_activity(&self) -> Option<Activity> {
-        Some(self.observation_in_epoch(self.record.primary()?)?.replication.activity)
+    /// What the member's server does, if it has reported in this epoch.
+    pub fn activity(&self, member: Ordinal) -> Option<Activity> {
+        Some(self.observation_in_epoch(member)?.replication.activity)
     }
 
+    /// What the primary's server does, if it has reported in this epoch.
+    pub fn primary_activity(&self) -> Option<Activity> {
+        self.activity(self.record.primary()?)
+    }
+
+    pub fn is_primary(&self, member: Ordinal) -> bool {
+        self.record.primary() == Some(member)
+    }
+
+    /// Whether the member's agent reports a running server.
+    pub fn is_running(&self, member: Ordinal) -> bool {
+        self.observation(member).is_some_and(|seen| seen.server == Server::Running)
+    }
+
+    /// Whether the member's agent reports that clients may be sent to it.
+    pub fn is_ready(&self, member: Ordinal) -> bool {
+        self.observation(member).is_some_and(|seen| seen.ready)
+    }
+
+    /// Whether the primary reports that it lets clients in.
     pub fn is_serving(&self) -> bool {
         matches!(self.primary_activity(), Some(Activity::Leading { serving: true, .. }))
     }
 
+    /// Whether the primary reports too few replicas to acknowledge a commit.
     pub fn is_starved(&self) -> bool {
         matches!(self.primary_activity(), Some(Activity::Leading { starved: true, .. }))
     }
 
-    /// The least that the primary holds, if it has reported in this epoch.
+    /// The current term, and the least that its primary holds. Returns `None` until the primary has
+    /// reported in this epoch.
     pub fn primary_history(&self) -> Option<(&'a Term, History)> {
-        let reign = self.record.term()?;
-        Some((reign, reign.base.union(&self.position(reign.member)?.held())))
+        let term = self.record.term()?;
+        Some((term, term.base.union(&self.position(term.member)?.held())))
     }
 
-    /// Every seat but the primary's.
+    /// Every member of the record except the primary.
     pub fn replicas(&self) -> impl Iterator<Item = (Ordinal, &'a MemberRecord)> + Clone + use<'a> {
         let primary = self.record.primary();
-        let seats = self.record.members.iter().map(|(member, seat)| (*member, seat));
-        seats.filter(move |(member, _)| Some(*member) != primary)
+        let entries = self.record.members.iter().map(|(member, entry)| (*member, entry));
+        entries.filter(move |(member, _)| Some(*member) != primary)
     }
 
     /// The replicas that acknowledge commits.
     pub fn acknowledgers(&self) -> impl Iterator<Item = (Ordinal, &'a MemberRecord)> + use<'a> {
-        self.replicas().filter(|(_, seat)| seat.vote.acknowledges())
+        self.replicas().filter(|(_, entry)| entry.vote.acknowledges())
     }
 
-    /// Whether it was told to follow, and is seen to receive from the primary.
+    /// Whether the record tells the member to follow the primary.
+    pub fn is_told_to_follow(&self, member: Ordinal) -> bool {
+        let entry = self.record.members.get(&member);
+        entry.is_some_and(|entry| entry.desired_state == DesiredState::Follow)
+    }
+
+    /// Whether the member is told to follow, and reports that it receives from the primary.
     pub fn is_receiving(&self, member: Ordinal) -> bool {
-        let follows = self
-            .record
-            .members
-            .get(&member)
-            .is_some_and(|seat| seat.desired_state == DesiredState::Follow);
-        let activity = self.observation_in_epoch(member).map(|seen| seen.replication.activity);
-        follows
+        self.is_told_to_follow(member)
             && self.position(member).is_some()
-            && matches!(activity, Some(Activity::Following { receiving: true, .. }))
+            && matches!(self.activity(member), Some(Activity::Following { receiving: true, .. }))
     }
 
-    /// Whether commits could wait for it from now on without stalling.
-    pub fn keeps_up(&self, member: Ordinal) -> bool {
-        let (Some(position), Some((reign, primary))) =
-            (self.confirmed_position(member), self.primary_history())
-        else {
-            return false;
-        };
-        let held = position.held();
-        // A new primary writes its marker only once somebody can acknowledge it. A group has none.
-        let needs_marker =
-            !matches!(self.record.stage, Stage::Promoting { .. }) && self.record.group.is_none();
-        self.is_receiving(member)
-            && (!needs_marker || held.last_marker() == reign.epoch)
-            && primary.without(&held).count() <= self.view.goal.log.tolerated_lag
-    }
-
-    /// Whether it also has next to nothing left to apply.
-    pub fn has_caught_up(&self, member: Ordinal) -> bool {
-        let activity = self.observation_in_epoch(member).map(|seen| seen.replication.activity);
-        self.keeps_up(member)
-            && matches!(activity, Some(Activity::Following { lag, .. }) if lag <= CAUGHT_UP)
-    }
-
-    /// Whether the primary has served, and no step is in progress.
+    /// Whether the cluster is bootstrapped and serving, with no switchover or barrier in progress.
     pub fn is_steady(&self) -> bool {
         self.record.bootstrapped && self.record.stage == Stage::Serving { step: None }
     }
 
-    /// Whether a quarantine can be ended. A new primary may need that very member before it serves.
+    /// Whether a quarantine can be resolved now. This does not wait for the primary to serve,
+    /// because a new primary may need the quarantined member to acknowledge its marker.
     pub fn can_resolve_quarantine(&self) -> bool {
         self.record.primary().is_some() && self.record.step().is_none()
     }
 
-    /// How its server stands to the settings that the record gives it, if that was read since the
-    /// last operation was taken up.
+    /// Whether the member's server runs on the settings that the record gives it. Returns `None`
+    /// unless the agent has checked those settings since the last operation was accepted.
     pub fn settings_state(&self, member: Ordinal) -> Option<&'a SettingsState> {
         let (seen, ours) = (self.observation(member)?, self.record);
         let theirs = seen.record.as_ref()?;
-        let current = theirs.rollout.settings_of(member) == ours.rollout.settings_of(member)
+        let is_current = theirs.rollout.settings_of(member) == ours.rollout.settings_of(member)
             && theirs.request == ours.request
-            && theirs.self_managed.as_ref().map(|it| &it.startup_config)
-                == ours.self_managed.as_ref().map(|it| &it.startup_config);
-        (current && seen.settings != SettingsState::Unknown).then_some(&seen.settings)
+            && theirs.self_managed.as_ref().map(|state| &state.startup_config)
+                == ours.self_managed.as_ref().map(|state| &state.startup_config);
+        (is_current && seen.settings != SettingsState::Unknown).then_some(&seen.settings)
+    }
+
+    /// Whether the member's server needs a restart to take up its settings.
+    pub fn awaits_restart(&self, member: Ordinal) -> bool {
+        matches!(
+            self.settings_state(member),
+            Some(SettingsState::NeedsRestart(_) | SettingsState::PrimaryFirst(_))
+        )
     }
 
     /// The members that hold transactions which the primary lacks.
     pub fn quarantined(&self) -> impl Iterator<Item = Ordinal> + use<'a> {
-        let apart = self
-            .replicas()
-            .filter(|(_, it)| matches!(it.desired_state, DesiredState::Quarantine { .. }));
-        apart.map(|(member, _)| member)
+        self.replicas()
+            .filter(|(_, entry)| matches!(entry.desired_state, DesiredState::Quarantine { .. }))
+            .map(|(member, _)| member)
     }
 
-    /// What a quarantined member has and the primary lacks.
+    /// Whether any member is quarantined. Rollouts and scaling wait while one is.
+    pub fn has_quarantine(&self) -> bool {
+        self.quarantined().next().is_some()
+    }
+
+    /// The transactions that the member is quarantined for.
     pub fn errant(&self, member: Ordinal) -> Option<&'a History> {
         match &self.record.members.get(&member)?.desired_state {
             DesiredState::Quarantine { errant } => Some(errant),
             _ => None,
         }
+    }
+
+    /// Whether some of the member's errant transactions are in no log, and so cannot be saved. Only
+    /// a user may discard those.
+    pub fn has_unlogged_errant(&self, member: Ordinal) -> bool {
+        let both = self.errant(member).zip(self.observation(member));
+        both.is_some_and(|(errant, seen)| !seen.unlogged.shared_with(errant).is_empty())
     }
 
     /// The transactions that replicas have committed by themselves and that change no row. They
@@ -174,32 +186,29 @@ impl<'a> Facts<'a> {
         reported.fold(History::default(), |all, some| all.union(some))
     }
 
-    /// Whether rollouts and scaling wait, because a member's data is in question.
-    pub fn has_quarantine(&self) -> bool {
-        self.quarantined().next().is_some()
-    }
-
-    /// Whether it kept changes that the others lack, and so is the last choice to lead or to copy.
+    /// Whether the member kept changes that the others lack. It is then the last choice as a
+    /// primary or as the donor of a copy.
     pub fn may_differ(&self, member: Ordinal) -> bool {
         self.record.rollout.differing.contains_key(&member)
     }
 
-    /// Whether it is being taken away, or is about to be.
-    pub fn is_disrupted(&self, member: Ordinal) -> bool {
-        let rollout = &self.record.rollout;
-        rollout.action_of(member).is_some()
-            || self
-                .record
-                .self_managed
-                .as_ref()
-                .is_some_and(|it| it.disruptions.contains_key(&member))
-            || rollout.rebuild.as_ref().is_some_and(|rebuild| rebuild.member == member)
+    /// Whether the record has an order to rebuild the member.
+    pub fn is_being_rebuilt(&self, member: Ordinal) -> bool {
+        self.record.rollout.rebuild.as_ref().is_some_and(|rebuild| rebuild.member == member)
     }
 
-    /// Whether nothing is known that keeps it from acknowledging within moments.
-    pub fn may_acknowledge(&self, member: Ordinal, seat: &MemberRecord) -> bool {
+    /// Whether the member is being restarted, replaced, rebuilt or removed, or is about to be.
+    pub fn is_disrupted(&self, member: Ordinal) -> bool {
+        let self_managed = self.record.self_managed.as_ref();
+        self.record.rollout.action_of(member).is_some()
+            || self_managed.is_some_and(|state| state.disruptions.contains_key(&member))
+            || self.is_being_rebuilt(member)
+    }
+
+    /// Whether nothing is known that keeps the member from acknowledging commits within moments.
+    pub fn may_acknowledge(&self, member: Ordinal, entry: &MemberRecord) -> bool {
         let runs = |seen: &Observation| seen.server == Server::Running;
-        match seat.desired_state {
+        match entry.desired_state {
             DesiredState::Follow => self.view.observations.get(&member).is_none_or(runs),
             DesiredState::Hold => self.observation_in_epoch(member).is_some_and(runs),
             DesiredState::Copy(_)
@@ -208,41 +217,43 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// Whether it could be handed the primary role.
+    /// Whether the member could take the primary role in a switchover.
     pub fn can_succeed(&self, member: Ordinal) -> bool {
-        let counts =
-            self.record.members.get(&member).is_some_and(|seat| seat.vote == Vote::Counted);
-        counts
+        let is_sound =
+            |seen: &Observation| seen.replication.failure.is_none() && !seen.has_quarantine_file;
+        self.record.members.get(&member).is_some_and(|entry| entry.vote == Vote::Counted)
             && self.view.goal.may_lead(member)
             && !self.is_disrupted(member)
             && self.is_receiving(member)
-            && self
-                .observation_in_epoch(member)
-                .is_some_and(|seen| seen.replication.failure.is_none() && !seen.has_quarantine_file)
+            && self.observation_in_epoch(member).is_some_and(is_sound)
     }
 
-    /// Who takes over next, unless another has received more by then.
+    /// The member that becomes the primary next, unless another has received more by then.
     pub fn successor(&self) -> Option<Ordinal> {
-        let able = self.replicas().map(|(member, _)| member).filter(|m| self.can_succeed(*m));
+        let replicas = self.replicas().map(|(member, _)| member);
+        let able = replicas.filter(|member| self.can_succeed(*member));
         able.min_by_key(|member| self.succession_rank(*member))
     }
 
-    /// Its place in the line of successors, lowest first.
+    /// The member's place among the candidates for primary. The lowest is preferred.
     pub fn succession_rank(&self, member: Ordinal) -> impl Ord + use<> {
+        (!self.is_ready(member), self.may_differ(member), self.is_canary(member), member)
+    }
+
+    /// Whether the member is trying settings that the others do not have yet.
+    pub fn is_canary(&self, member: Ordinal) -> bool {
         let rollout = &self.record.rollout;
-        let on_trial = *rollout.settings_of(member) != rollout.settings;
-        (
-            self.observation(member).is_none_or(|seen| !seen.ready),
-            self.may_differ(member),
-            on_trial,
-            member,
-        )
+        *rollout.settings_of(member) != rollout.settings
     }
 }
 
-/// Whether a member's agent has said why its server does not run.
+/// Whether the member has no running server, and its agent reports why. This includes a copy that
+/// fails, which its settings or its instance may have caused too.
+pub(crate) fn is_down_with_problem(seen: &Observation) -> bool {
+    seen.server != Server::Running && seen.problem.is_some()
+}
+
+/// Whether the member's agent reports why its server does not start, outside of a copy.
 pub(crate) fn cannot_start(seen: &Observation) -> bool {
-    seen.server != Server::Running
-        && seen.problem.is_some()
-        && seen.replication.activity != Activity::Copying
+    is_down_with_problem(seen) && seen.replication.activity != Activity::Copying
 }

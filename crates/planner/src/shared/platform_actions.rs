@@ -2,34 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_api::{DisruptionPhase, History, Ordinal, UpdateAction};
+use quorate_api::{History, Ordinal, UpdateAction};
 
-use crate::shared::facts::Facts;
-use crate::{View, primary::origin, primary::rebuild, primary::rollout};
+use super::facts::{Facts, is_down_with_problem};
+use super::origin;
+use super::view::View;
 
 /// What a platform is to do for a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlatformActions {
-    /// The members. Any other is removed.
+    /// The members to keep. The platform removes any other.
     pub members: BTreeSet<Ordinal>,
-    /// Whether they keep only their volumes.
+    /// Whether the members are to have only their volumes, and no instances.
     pub stopped: bool,
-    /// The instances to make anew from the spec, by UID.
+    /// The UIDs of the instances to replace with ones made from the current spec.
     pub replace: BTreeMap<Ordinal, String>,
-    /// The volume to delete, by UID, after its member's instance.
+    /// The UID of a volume to delete, after its member's instance.
     pub discard: Option<(Ordinal, String)>,
-    /// The saved transactions to carry to another volume, before that.
+    /// Saved transactions to copy to another volume, before their own is deleted.
     pub transfer: Option<SavedTransfer>,
 }
 
 /// Saved transactions that are to outlive their member's volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SavedTransfer {
-    /// Who has them.
+    /// The member that has saved the transactions.
     pub from: Ordinal,
-    /// Who is to keep them.
+    /// The member whose volume is to keep them.
     pub to: Ordinal,
-    /// Which.
+    /// The transactions to copy.
     pub transactions: History,
 }
 
@@ -44,46 +45,40 @@ pub fn members(view: &View) -> BTreeSet<Ordinal> {
         // Any volume may hold the newest record, or the newest data.
         None => {
             members.extend(view.existing.keys());
-            members.extend(origin::highest_stored(view).iter().flat_map(|r| r.members.keys()));
+            let stored = origin::highest_stored(view);
+            members.extend(stored.iter().flat_map(|record| record.members.keys()));
         }
     }
     members
 }
 
-/// What a platform is to do under the view's record.
-pub fn platform_actions(view: &View) -> PlatformActions {
-    let rollout = Facts::of(view).map(|facts| &facts.record.rollout);
-    // These take nothing away, and the new spec may be their cure, so they wait for no turn.
-    let broken = view
-        .observations
-        .values()
-        .filter(|seen| rollout::is_stranded(seen) && !view.goal.self_managed.ephemeral);
-    let mut replace: BTreeMap<_, _> = broken
+/// Whether the cluster is to be stopped, and the record says that writes have ended.
+pub(crate) fn may_stop_members(view: &View) -> bool {
+    view.goal.stopped && Facts::of(view).is_none_or(|facts| facts.record.rollout.stopped)
+}
+
+/// The actions that all kinds share. `updates` are the member updates that may be carried out now.
+pub(crate) fn common<'a>(
+    view: &View,
+    updates: impl IntoIterator<Item = (Ordinal, &'a UpdateAction)>,
+) -> PlatformActions {
+    // Replacing a member that cannot start takes nothing out of service, and the new spec may fix
+    // it. So it does not wait for the rollout, unless its data would go with its instance.
+    let mut replace: BTreeMap<_, _> = (view.observations.values())
+        .filter(|seen| is_down_with_problem(seen) && !view.goal.self_managed.ephemeral)
         .filter_map(|seen| Some((seen.member, view.outdated_instance(seen.member)?.clone())))
         .collect();
-    if let Some(turn) = rollout.and_then(|rollout| rollout.update.as_ref())
-        && let UpdateAction::Replace(instance) = &turn.action
-    {
-        replace.entry(turn.member).or_insert_with(|| instance.clone());
-    }
-    let fleet = Facts::of(view).and_then(|facts| facts.record.self_managed.as_ref());
-    for (member, absence) in fleet.iter().flat_map(|fleet| &fleet.disruptions) {
-        if let (UpdateAction::Replace(instance), DisruptionPhase::Updating) =
-            (&absence.action, absence.phase)
-        {
-            replace.entry(*member).or_insert_with(|| instance.clone());
+    for (member, action) in updates {
+        if let UpdateAction::Replace(instance) = action {
+            replace.entry(member).or_insert_with(|| instance.clone());
         }
     }
-    let rebuild = rollout.and_then(|rollout| rollout.rebuild.as_ref());
+    let rebuild = Facts::of(view).and_then(|facts| facts.record.rollout.rebuild.as_ref());
     PlatformActions {
         members: members(view),
-        stopped: view.goal.stopped && rollout.is_none_or(|rollout| rollout.stopped),
+        stopped: may_stop_members(view),
         replace,
-        transfer: Facts::of(view).filter(|_| fleet.is_none()).and_then(|facts| {
-            let (from, errant) = rebuild::unsaved(&facts)?;
-            facts.observation(from).filter(|seen| seen.saved.contains(errant))?;
-            Some(SavedTransfer { from, to: facts.record.primary()?, transactions: errant.clone() })
-        }),
         discard: rebuild.and_then(|rebuild| Some((rebuild.member, rebuild.volume.clone()?))),
+        transfer: None,
     }
 }

@@ -1,50 +1,64 @@
-//! Taking up the operations that the record has to know of, but for those that move the primary.
+//! Accepting and cancelling the operations that every kind of cluster has.
 
 use quorate_api::{Accepted, ErrantPolicy, Ordinal, Rebuild, Record};
 
-use crate::shared::facts::Facts;
-use crate::{RequestedAction, replicated::quarantine};
+use super::facts::Facts;
+use super::view::{Request, RequestedAction};
 
-pub(crate) fn accept(facts: &Facts) -> Option<Record> {
-    let request = facts.view.pending_request()?;
-    let is_cure = match request.action {
-        RequestedAction::Rebuild(member) | RequestedAction::Resolve(member, _) => {
-            facts.errant(member).is_some()
-        }
-        _ => false,
-    };
-    if !(facts.is_steady() || is_cure && facts.can_resolve_quarantine()) {
-        return None;
-    }
+/// Accepts a restart, a reconfiguration or a rebuild. The record names a member for every accepted
+/// operation, and `default_member` stands in where the operation has none of its own.
+pub(crate) fn accept(facts: &Facts, request: &Request, default_member: Ordinal) -> Option<Record> {
     let mut next = facts.next_revision();
-    let mut member = facts.record.primary()?;
     match request.action {
         RequestedAction::Restart => next.rollout.restart_after = Some(next.revision),
-        // Whoever asks again may have mended the cause of a refusal.
+        // A user who asks again may have fixed the cause of a refusal.
         RequestedAction::Reconfigure => {
-            drop(next.rollout.canary.take_if(|trial| trial.refusal.is_some()))
+            next.rollout.canary.take_if(|canary| canary.refusal.is_some());
         }
-        RequestedAction::Rebuild(asked) if is_cure => {
-            (next, member) = (quarantine::cure(facts, asked, ErrantPolicy::Rebuild, false)?, asked);
-        }
-        RequestedAction::Rebuild(asked)
-            if next.rollout.rebuild.is_none() && can_rebuild(facts, asked) =>
+        RequestedAction::Rebuild(member)
+            if next.rollout.rebuild.is_none() && can_rebuild(facts, member) =>
         {
-            member = asked;
             let disk = next.members.get(&member)?.disk;
             next.rollout.rebuild = Some(Rebuild { member, disk, volume: None, automatic: false });
-        }
-        RequestedAction::Resolve(asked, policy) => {
-            (next, member) = (quarantine::cure(facts, asked, policy, false)?, asked);
+            return Some(mark_accepted(next, request, member));
         }
         _ => return None,
     }
-    next.request = Some(Accepted { id: request.id.clone(), member });
-    Some(next)
+    Some(mark_accepted(next, request, default_member))
 }
 
-/// Whether it stays a member and has another to copy from. One that is quarantined cannot leave.
+/// Notes in the record that `request` was accepted for `member`.
+pub(crate) fn mark_accepted(record: Record, request: &Request, member: Ordinal) -> Record {
+    Record { request: Some(Accepted { id: request.id.clone(), member }), ..record }
+}
+
+/// Whether the member stays in the cluster and has another to copy from. A quarantined member
+/// always qualifies, because it cannot leave until its quarantine is resolved.
 pub(crate) fn can_rebuild(facts: &Facts, member: Ordinal) -> bool {
     let members = &facts.view.goal.members;
     members.contains(&member) && members.len() > 1 || facts.errant(member).is_some()
+}
+
+/// Drops a rebuild that is no longer wanted, unless its volume is already being deleted.
+pub(crate) fn cancel_rebuild(facts: &Facts) -> Option<Record> {
+    let rebuild = facts.record.rollout.rebuild.as_ref().filter(|order| order.volume.is_none())?;
+    let member = rebuild.member;
+    let is_unwanted = if rebuild.automatic {
+        facts.view.goal.policy != ErrantPolicy::Rebuild
+            || facts.errant(member).is_none()
+            || facts.has_unlogged_errant(member)
+    } else {
+        facts.view.cancelled_action().is_some_and(|action| {
+            action == RequestedAction::Rebuild(member)
+                || action == RequestedAction::Resolve(member, ErrantPolicy::Rebuild)
+        })
+    };
+    is_unwanted.then(|| without_rebuild(facts))
+}
+
+/// The next record, with no order to rebuild.
+pub(crate) fn without_rebuild(facts: &Facts) -> Record {
+    let mut next = facts.next_revision();
+    next.rollout.rebuild = None;
+    next
 }

@@ -12,9 +12,9 @@ use quorate_protocol::Observation;
 /// What the user wants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Goal {
-    /// The members.
+    /// The members that the spec asks for.
     pub members: BTreeSet<Ordinal>,
-    /// Those of them that are about to be stopped, and so should not lead.
+    /// The members that are about to be stopped, and so should not lead.
     pub draining: BTreeSet<Ordinal>,
     /// What a commit waits for.
     pub durability: Durability,
@@ -26,28 +26,29 @@ pub struct Goal {
     pub kind: Kind,
     /// What the engine's histories are made of.
     pub log: LogTraits,
-    /// The version, which may be a whole series.
+    /// The server version, which may be a whole series.
     pub version: String,
     /// Whether the servers are to be down.
     pub stopped: bool,
-    /// What its first data is to be restored from, in words.
+    /// Describes the backup or archive that the first data is to be restored from.
     pub restore: Option<String>,
     /// The generation of the spec.
     pub generation: i64,
-    /// What only servers that elect their own leaders have.
+    /// The part of the goal that only self-managed clusters use.
     pub self_managed: SelfManagedGoal,
 }
 
 /// What the user wants of servers that elect their own leaders.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SelfManagedGoal {
-    /// What they are started with. An ensemble of the cluster's own is for the operator to add.
+    /// What the servers are started with. The operator adds the address of an ensemble that it
+    /// runs for the cluster.
     pub startup_config: StartupConfig,
     /// How many members may be unavailable during an update.
     pub max_unavailable_members: usize,
-    /// How many replicas of a shard may.
+    /// How many replicas of one shard may be unavailable during an update.
     pub max_unavailable_replicas: Allowance,
-    /// Whether a member's data goes with its instance.
+    /// Whether a member has no volume, so that its data is lost with its instance.
     pub ephemeral: bool,
 }
 
@@ -73,7 +74,7 @@ impl SelfManagedGoal {
 }
 
 impl Goal {
-    /// So many members, and nothing else in particular.
+    /// A goal for a replicated cluster of the given size, with defaults for everything else.
     pub fn of_size(members: u16, durability: Durability) -> Self {
         Self {
             members: (0..members).map(Ordinal).collect(),
@@ -112,29 +113,29 @@ impl Goal {
         }
     }
 
-    /// Whether a primary is meant to have company for every write that it acknowledges.
+    /// Whether every acknowledged write is meant to be on a replica as well as on the primary.
     pub fn wants_durability(&self) -> bool {
         !self.kind.is_self_managed()
             && self.durability != Durability::Async
             && self.members.len() > 1
     }
 
-    /// Whether a member is here to stay.
+    /// Whether a member may become the primary: it is neither leaving nor about to be stopped.
     pub(crate) fn may_lead(&self, member: Ordinal) -> bool {
         self.members.contains(&member) && !self.draining.contains(&member)
     }
 }
 
-/// What a platform has of a member.
+/// The volume and the instance that a platform has for a member.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MemberResources {
-    /// The UID of its volume.
+    /// The UID of the member's volume.
     pub volume: Option<String>,
-    /// The UID of its pod, or of the process that is kept running for it.
+    /// The UID of the member's instance: its pod, or the local process that is kept running for it.
     pub instance: Option<String>,
-    /// Whether that was made from an earlier spec.
+    /// Whether the instance was made from an earlier spec.
     pub outdated: bool,
-    /// Whether one that was made now would have another agent.
+    /// Whether a new instance would have another build of the agent.
     pub has_old_agent: bool,
 }
 
@@ -143,9 +144,9 @@ pub struct MemberResources {
 pub struct Request {
     /// The operation's UID.
     pub id: String,
-    /// What it asks for.
+    /// What the operation asks for.
     pub action: RequestedAction,
-    /// Whether the user has given it up.
+    /// Whether the user has cancelled the operation.
     pub cancelled: bool,
 }
 
@@ -154,21 +155,21 @@ pub struct Request {
 pub enum RequestedAction {
     /// Move the primary role, by default to the successor.
     Switchover(Option<Ordinal>),
-    /// Go on from this member alone.
+    /// Continue from this member's data alone, and accept the loss of any other writes.
     Recover(Ordinal),
     /// Restart every server.
     Restart,
     /// Replace this member's data.
     Rebuild(Ordinal),
-    /// End this member's quarantine in this way.
+    /// Resolve this member's quarantine with this policy.
     Resolve(Ordinal, ErrantPolicy),
-    /// Reach the goal, and read its settings back afresh.
+    /// Reach the goal, and read the settings back from every server again.
     Reconfigure,
-    /// Reach the goal, and read its version back.
+    /// Reach the goal, and read the version back from every server.
     Upgrade,
-    /// Wait for the volumes to grow, however the cluster is otherwise.
+    /// Wait for the volumes to grow, whatever the cluster's health.
     Expand,
-    /// Wait for new passwords to be read back, however the cluster is otherwise.
+    /// Wait for new passwords to be read back, whatever the cluster's health.
     Rotate,
     /// Reach the goal.
     Converge,
@@ -182,37 +183,37 @@ pub struct View<'a> {
     pub goal: &'a Goal,
     /// The stored record.
     pub record: Option<&'a Record>,
-    /// The latest word of each agent that answers. The others are unknown.
+    /// The latest observation of each agent that answers. Nothing is known of the others.
     pub observations: &'a BTreeMap<Ordinal, Observation>,
     /// The members that have a volume or an agent.
     pub existing: &'a BTreeMap<Ordinal, MemberResources>,
     /// The operation at the head of the queue.
     pub request: Option<&'a Request>,
-    /// How long the record's stage has been as it is. Safety never depends on it.
+    /// How long the record has been in its current stage. Safety never depends on this.
     pub stage_age: Duration,
 }
 
 impl<'a> View<'a> {
-    /// The member that the request is about, once it has been taken up.
+    /// The member that the request is about, once the record has accepted the request.
     pub(crate) fn accepted_member(&self) -> Option<Ordinal> {
         let accepted = self.record?.request.as_ref()?;
         (accepted.id == self.request?.id).then_some(accepted.member)
     }
 
-    /// The request's act, if it was taken up and then given up.
-    pub(crate) fn cancelled(&self) -> Option<RequestedAction> {
+    /// The request's action, if the request was accepted and then cancelled.
+    pub(crate) fn cancelled_action(&self) -> Option<RequestedAction> {
         self.accepted_member()
             .and(self.request)
             .filter(|request| request.cancelled)
-            .map(|it| it.action)
+            .map(|request| request.action)
     }
 
-    /// The UID of a member's instance, if that was made from an earlier spec.
+    /// The UID of a member's instance, if the instance was made from an earlier spec.
     pub(crate) fn outdated_instance(&self, member: Ordinal) -> Option<&'a String> {
-        self.existing.get(&member).filter(|held| held.outdated)?.instance.as_ref()
+        self.existing.get(&member).filter(|resources| resources.outdated)?.instance.as_ref()
     }
 
-    /// The request, if it is still to be taken up.
+    /// The request, if it is neither accepted nor cancelled yet.
     pub(crate) fn pending_request(&self) -> Option<&'a Request> {
         self.request.filter(|request| !request.cancelled && self.accepted_member().is_none())
     }

@@ -10,48 +10,48 @@ use quorate_api::{Ordinal, Record};
 pub enum Wait {
     /// The record was written by a later release.
     NewerFormat(u32),
-    /// Until these answer, the cluster cannot be known to be new.
+    /// Until these members answer, the cluster cannot be known to be new.
     ForAgents(BTreeSet<Ordinal>),
-    /// These have data, and nobody has a record of it.
+    /// These members have data, and nobody has a record.
     DataWithoutRecord(BTreeSet<Ordinal>),
-    /// This member is making the first data.
+    /// This member is creating the first data.
     ForFirstData(Ordinal),
-    /// This member is restoring it.
+    /// This member is restoring the first data from a backup.
     ForRestore(Ordinal),
-    /// The record is lost, and these may have stored a later one than the others.
+    /// The record is lost, and these members may have stored a later one than the others.
     ForStoredRecords(BTreeSet<Ordinal>),
     /// Too few voters are fenced to be sure of every acknowledged write.
     ForFencedVoters {
-        /// The fenced voters that count.
+        /// The fenced voters that count toward R.
         have: BTreeSet<Ordinal>,
-        /// R.
+        /// R, the number of fenced voters that a choice needs.
         needed: usize,
-        /// The voters that may still come.
+        /// The voters that may still be fenced.
         missing: BTreeSet<Ordinal>,
-        /// The one of them that would suffice alone.
+        /// The last primary, if it is missing. Its fence alone would be enough.
         last_primary: Option<Ordinal>,
     },
     /// This asynchronous primary cannot be reached, and may not have fenced itself yet.
     ForSelfFence(Ordinal),
-    /// A choice would be safe, but this member would make it better.
+    /// A choice would be safe already, but this member's position may lead to a better one.
     ForMember(Ordinal),
-    /// Each of these has transactions that the other lacks.
+    /// Each of these two members has transactions that the other lacks.
     Unordered(Ordinal, Ordinal),
     /// Only this member holds the newest writes, and it is errant or cannot apply them.
     BestCannotLead(Ordinal),
     /// No component of the group is known, and these voters have not said what they hold.
     ForPositions(BTreeSet<Ordinal>),
     /// This member is starting the group.
-    ForFounder(Ordinal),
+    ForBootstrap(Ordinal),
     /// The servers of the group are finding each other again, or catching up.
     ForReunion,
     /// This member was the writer, and is neither closed nor out of the component.
     ForOldWriter(Ordinal),
-    /// Most voters of the group have lost their data. This one has the most of what is left.
+    /// Most voters of the group have lost their data. This member has the most of what is left.
     DisksLost(Option<Ordinal>),
 }
 
-/// "a", "a and b", "a, b and c".
+/// Lists members by name, as in "a", "a and b" or "a, b and c".
 pub(crate) fn names<'a>(cluster: &str, members: impl IntoIterator<Item = &'a Ordinal>) -> String {
     let mut names: Vec<_> = members.into_iter().map(|member| member.name(cluster)).collect();
     match names.pop() {
@@ -61,25 +61,25 @@ pub(crate) fn names<'a>(cluster: &str, members: impl IntoIterator<Item = &'a Ord
     }
 }
 
-/// How long a wait lasts before giving up on members, and their writes, is worth mentioning.
-const LONG: Duration = Duration::from_secs(10);
+/// How long a wait lasts before its message mentions `recover`, which can lose writes.
+const LONG_WAIT: Duration = Duration::from_secs(10);
 
-/// What more it takes when every member is being placed anew, as on volumes that were kept.
+/// Added to [`LONG_WAIT`] when every member has to start first, as on volumes that were kept.
 const FRESH_START: Duration = Duration::from_secs(110);
 
-/// The way out that gives up writes. It never stands before a cure that loses nothing.
+/// Explains `recover`, which can lose writes. A message always names a fix that loses nothing first.
 fn recover_hint(cluster: &str, from: Option<Ordinal>) -> String {
     let from = from.map_or("MEMBER".to_owned(), |member| member.name(cluster));
     format!(
         "compare the members with \"quorate recover {cluster} --dry-run\". Then \
-         \"quorate recover {cluster} --from {from} --accept-data-loss\" continues from one, and \
-         gives up the writes that it lacks."
+         \"quorate recover {cluster} --from {from} --accept-data-loss\" continues from that member, \
+         and loses the writes that it lacks."
     )
 }
 
-/// What a user can do about a long wait for members. An ordinary start never gets it.
+/// What a user can do about a long wait for members. It is empty during an ordinary start.
 pub(crate) fn last_resort(cluster: &str, from: Option<Ordinal>, waited: Duration) -> String {
-    if waited < LONG {
+    if waited < LONG_WAIT {
         return String::new();
     }
     format!(
@@ -98,7 +98,7 @@ fn lost_disks(cluster: &str, from: Option<Ordinal>) -> String {
 }
 
 impl Wait {
-    /// Whether only a user can end it.
+    /// Whether only a user can end the wait.
     pub fn needs_user(&self) -> bool {
         match self {
             Self::NewerFormat(_) | Self::DataWithoutRecord(_) | Self::DisksLost(_) => true,
@@ -107,7 +107,7 @@ impl Wait {
         }
     }
 
-    /// What is blocked, on whom, and what the user can do.
+    /// Says what is blocked, which members it waits for, and what the user can do.
     pub fn explain(&self, cluster: &str, waited: Duration) -> String {
         let name = |member: &Ordinal| member.name(cluster);
         let recover = recover_hint(cluster, None);
@@ -120,8 +120,8 @@ impl Wait {
                 format!("Waiting for {} to start.", names(cluster, members))
             }
             Self::DataWithoutRecord(members) => format!(
-                "There is data on {}, but no record of who led. Nothing was touched. Keep a copy of \
-                 the volumes, and {recover}",
+                "There is data on {}, but no record of the primary. Nothing was touched. Keep a \
+                 copy of the volumes, and {recover}",
                 names(cluster, members)
             ),
             Self::ForFirstData(member) => format!("{} is creating the database.", name(member)),
@@ -145,8 +145,8 @@ impl Wait {
                 last_resort(cluster, have.first().copied(), waited)
             ),
             Self::ForSelfFence(member) => format!(
-                "{} cannot be reached, and its commits wait for nobody. Waiting until it must have \
-                 stopped taking writes.",
+                "{} cannot be reached, and its commits wait for no replica. Waiting until it must \
+                 have stopped taking writes.",
                 name(member)
             ),
             Self::ForMember(member) => {
@@ -164,9 +164,9 @@ impl Wait {
                 names(cluster, members),
                 last_resort(cluster, None, waited)
             ),
-            Self::ForFounder(member) => format!("{} is starting the group.", name(member)),
+            Self::ForBootstrap(member) => format!("{} is starting the group.", name(member)),
             Self::ForReunion => {
-                "Waiting a moment for the servers to unite and catch up.".to_owned()
+                "Waiting a moment for the servers to reconnect and catch up.".to_owned()
             }
             Self::ForOldWriter(member) => format!(
                 "Waiting until {0} has closed its clients, or the others have dropped it. If this \

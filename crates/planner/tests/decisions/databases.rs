@@ -9,11 +9,11 @@ use quorate_planner::databases::{self, NotReady, SecretWrite};
 use serde_json::json;
 
 use crate::resources::{SQL, cluster, resource, time};
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 /// A cluster whose data began on the disk with this ID.
 fn shop(origin: u64) -> DatabaseCluster {
-    let mut cluster = cluster(&Scene::three(), json!({}));
+    let mut cluster = cluster(&TestCluster::three(), json!({}));
     let status = cluster.status.as_mut().expect("it is Ready");
     status.record.as_mut().expect("it serves").origin = Some(DiskId(origin));
     let address = quorate_api::Address { host: "shop".into(), port: 1 };

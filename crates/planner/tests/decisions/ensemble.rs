@@ -6,7 +6,7 @@ use quorate_planner::ensemble::{self, OwnEnsemble};
 use serde_json::json;
 
 use crate::resources::cluster;
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 #[test]
 fn what_the_owner_drops_goes_and_what_a_user_set_stays() {
@@ -22,10 +22,11 @@ fn what_the_owner_drops_goes_and_what_a_user_set_stays() {
 
 #[test]
 fn ensemble_is_created_after_its_owners_members_and_stops_after_them() {
-    let mut owner = Scene::three();
+    let mut owner = TestCluster::three();
     let own = OwnEnsemble { wanted: cluster(&owner, json!({})).into(), stored: None };
-    let is_stopped =
-        |owner: &Scene| owner.look(|view| own.desired(view)).map(|next| next.spec.stopped);
+    let is_stopped = |owner: &TestCluster| {
+        owner.with_view(|view| own.desired(view)).map(|next| next.spec.stopped)
+    };
     owner.goal.stopped = true;
     assert_eq!(is_stopped(&owner), Some(false));
     owner.existing.values_mut().for_each(|member| member.instance = None);
@@ -36,7 +37,7 @@ fn ensemble_is_created_after_its_owners_members_and_stops_after_them() {
 
 #[test]
 fn ensemble_is_an_obstacle_until_it_is_ready_on_its_present_spec() {
-    let wanted = cluster(&Scene::three(), json!({}));
+    let wanted = cluster(&TestCluster::three(), json!({}));
     let obstacle = |phase, observed_generation| {
         let mut stored: DatabaseCluster = wanted.clone();
         let status = stored.status.as_mut().unwrap();

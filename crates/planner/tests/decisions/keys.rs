@@ -7,7 +7,7 @@ use quorate_planner::keys::{
 };
 use quorate_protocol::{CredentialStatus, Identity, Keyring};
 
-fn word(text: &str) -> Password {
+fn password(text: &str) -> Password {
     Password(text.to_owned())
 }
 
@@ -19,7 +19,7 @@ fn at_rest() -> (Keyring, WantedCredentials) {
     let server = from("own", "first");
     let keys = Keyring {
         serial: 1,
-        peer_password: word("old"),
+        peer_password: password("old"),
         trusted: ["own".to_owned()].into(),
         server: server.clone(),
         ..Keyring::default()
@@ -27,7 +27,7 @@ fn at_rest() -> (Keyring, WantedCredentials) {
     (
         keys,
         WantedCredentials {
-            password: word(""),
+            password: password(""),
             server,
             requires_tls: false,
             ensemble: None,
@@ -36,17 +36,19 @@ fn at_rest() -> (Keyring, WantedCredentials) {
     )
 }
 
-/// shop-0 has all there is, and shop-1 these serials.
+/// shop-0 is up to date, and shop-1 reports these serials as known and applied.
 fn with(second: Option<(u64, u64)>) -> CredentialStatuses {
-    let news =
+    let status =
         |(known, applied)| CredentialStatus { known, applied, ..CredentialStatus::default() };
-    CredentialStatuses([(Ordinal(0), Some(news((99, 99)))), (Ordinal(1), second.map(news))].into())
+    CredentialStatuses(
+        [(Ordinal(0), Some(status((99, 99)))), (Ordinal(1), second.map(status))].into(),
+    )
 }
 
-/// Takes steps until there is nothing to store, and gives what it waits for.
-fn run(keys: &mut Keyring, wanted: &WantedCredentials, uptake: &CredentialStatuses) -> String {
+/// Takes steps until there is nothing to store, and returns what the rotation waits for.
+fn run(keys: &mut Keyring, wanted: &WantedCredentials, statuses: &CredentialStatuses) -> String {
     loop {
-        match step("shop", keys, wanted, uptake) {
+        match step("shop", keys, wanted, statuses) {
             KeyringStep::Store(next) => *keys = *next,
             KeyringStep::Wait(why) => return why,
             KeyringStep::Rest => return String::new(),
@@ -57,7 +59,7 @@ fn run(keys: &mut Keyring, wanted: &WantedCredentials, uptake: &CredentialStatus
 #[test]
 fn the_members_password_comes_into_force_once_all_know_it_and_the_old_goes_once_all_have_it() {
     let (mut keys, wanted) = at_rest();
-    let wanted = WantedCredentials { rotation: Some(("go".into(), word("new"))), ..wanted };
+    let wanted = WantedCredentials { rotation: Some(("go".into(), password("new"))), ..wanted };
     for (second, passwords, words) in [
         (None, &["old", "new"][..], "shop-1 to answer"),
         (Some((1, 1)), &["old", "new"], "shop-1 to get"),
@@ -67,7 +69,7 @@ fn the_members_password_comes_into_force_once_all_know_it_and_the_old_goes_once_
     ] {
         let why = run(&mut keys, &wanted, &with(second));
         assert!(why.contains(words) && why.is_empty() == words.is_empty(), "{second:?}: {why}");
-        assert_eq!(Vec::from_iter(keys.peer_passwords().map(|it| &*it.0)), passwords);
+        assert_eq!(Vec::from_iter(keys.peer_passwords().map(|password| &*password.0)), passwords);
     }
     assert_eq!((keys.serial, keys.pending), (4, None));
 }
@@ -76,7 +78,7 @@ fn the_members_password_comes_into_force_once_all_know_it_and_the_old_goes_once_
 fn a_renewal_and_the_administrators_password_wait_for_no_member_but_a_new_authority_does() {
     let (mut keys, wanted) = at_rest();
     let renewed =
-        WantedCredentials { server: from("own", "second"), password: word("fresh"), ..wanted };
+        WantedCredentials { server: from("own", "second"), password: password("fresh"), ..wanted };
     run(&mut keys, &renewed, &with(None));
     assert_eq!((&keys.server, &keys.administrator.password), (&renewed.server, &renewed.password));
     assert!(keys.sets_passwords());
@@ -112,17 +114,17 @@ fn a_certificate_is_renewed_in_the_last_third_of_its_life_and_for_other_names() 
 fn a_password_of_the_ensemble_is_read_back_but_sets_none_in_the_servers() {
     let (mut keys, mut wanted) = at_rest();
     keys.ensemble =
-        Some(quorate_protocol::Login { username: "admin".into(), password: word("old") });
+        Some(quorate_protocol::Login { username: "admin".into(), password: password("old") });
     let passwords = |keys: &Keyring| {
         Vec::from_iter(keys.ensemble_logins().into_iter().map(|login| login.password))
     };
     let own = |passwords| Some(EnsembleAccess::Own { authority: None, passwords });
-    let both = vec![word("old"), word("new")];
+    let both = vec![password("old"), password("new")];
     wanted.ensemble = own(both.clone());
     let wait = run(&mut keys, &wanted, &with(Some((1, 1))));
     assert_eq!(wait, "Waiting for shop-1 to get the password of its ensemble.");
     assert_eq!((passwords(&keys), keys.sets_passwords()), (both, false));
-    wanted.ensemble = own(vec![word("new")]);
+    wanted.ensemble = own(vec![password("new")]);
     run(&mut keys, &wanted, &with(Some((99, 99))));
-    assert_eq!((passwords(&keys), keys.pending), (vec![word("new")], None));
+    assert_eq!((passwords(&keys), keys.pending), (vec![password("new")], None));
 }

@@ -1,4 +1,4 @@
-//! The planner's decisions and words, one situation at a time.
+//! The planner's decisions and messages, one situation at a time.
 
 mod backups;
 mod databases;
@@ -6,13 +6,13 @@ mod ensemble;
 mod failover;
 mod group;
 mod keys;
+mod members;
+mod messages;
 mod operations;
 mod protection;
 mod quarantine;
 mod resources;
 mod rollout;
-mod scene;
-mod seats;
 mod shards;
 mod status;
-mod words;
+mod test_cluster;

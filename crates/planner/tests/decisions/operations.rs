@@ -8,7 +8,7 @@ use quorate_planner::{Admitted, Obstacle, admit};
 use serde_json::{Value, json};
 
 use crate::resources::{PROFILE, cluster, resource, time};
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 fn operation(name: &str, created: i64, mut spec: Value) -> DatabaseOperation {
     spec["cluster"] = "shop".into();
@@ -72,7 +72,7 @@ fn invalid_and_cancelled_operations_end_without_waiting_and_each_status_is_store
 
 /// One operation on a cluster of three, which a test steps as the operator would.
 struct Run {
-    scene: Scene,
+    shop: TestCluster,
     cluster: DatabaseCluster,
     operation: DatabaseOperation,
     platform: PlatformProgress,
@@ -81,11 +81,11 @@ struct Run {
 
 impl Run {
     fn new(spec: Value) -> Self {
-        let scene = Scene::three();
+        let shop = TestCluster::three();
         let done = Some(Ok(()));
         Self {
-            cluster: cluster(&scene, json!({"members": 3})),
-            scene,
+            cluster: cluster(&shop, json!({"members": 3})),
+            shop,
             operation: operation("change", 0, spec),
             platform: PlatformProgress {
                 members: done.clone(),
@@ -105,8 +105,8 @@ impl Run {
         let admitted = &self.admitted();
         let current =
             CurrentOperation { operation: &self.operation, admitted, now: time(self.seconds) };
-        self.scene.request = current.request();
-        self.scene.look(|view| current.next_action(view, &self.scene.report(), &self.platform))
+        self.shop.request = current.request();
+        self.shop.with_view(|view| current.next_action(view, &self.shop.report(), &self.platform))
     }
 
     /// Stores the next status, which must be the next action.

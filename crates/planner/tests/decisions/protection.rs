@@ -3,67 +3,75 @@
 use quorate_api::{Kind, Ordinal, SelfManaged};
 use quorate_protocol::{SelfManagedStatus, SettingsState, Topology};
 
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 /// Three members that serve, with no protection in their record.
-fn ensemble() -> Scene {
-    let mut scene = Scene::three();
-    scene.goal.kind = Kind::Ensemble;
-    let fleet = SelfManaged { coordinator: Some(Ordinal(0)), ..SelfManaged::default() };
-    scene.record.as_mut().expect("it has a record").self_managed = Some(fleet.into());
-    let chart = Topology { voters: scene.goal.members.clone(), ..Topology::default() };
+fn ensemble() -> TestCluster {
+    let mut cluster = TestCluster::three();
+    cluster.goal.kind = Kind::Ensemble;
+    let state = SelfManaged { coordinator: Some(Ordinal(0)), ..SelfManaged::default() };
+    cluster.record.as_mut().expect("it has a record").self_managed = Some(state.into());
+    let topology = Topology { voters: cluster.goal.members.clone(), ..Topology::default() };
     for member in 0..3 {
-        let (leads, chart) = (member == 0, Some(chart.clone()));
-        let post = SelfManagedStatus {
+        let (leads, topology) = (member == 0, Some(topology.clone()));
+        let status = SelfManagedStatus {
             live: true,
             healthy: true,
             is_leader: leads,
-            topology: chart,
+            topology,
             ..SelfManagedStatus::default()
         };
-        scene.seen(member).self_managed = Some(post.into());
+        cluster.seen(member).self_managed = Some(status.into());
     }
-    scene.deliver(&[0, 1, 2]);
-    scene
+    cluster.deliver(&[0, 1, 2]);
+    cluster
 }
 
 /// The protection that is recorded once there is nothing more to plan.
-fn settle(scene: &mut Scene) -> String {
-    while scene.plan().record.is_some() {
-        scene.advance();
+fn settle(cluster: &mut TestCluster) -> String {
+    while cluster.plan().record.is_some() {
+        cluster.advance();
     }
     format!(
         "{:?}",
-        scene.record().self_managed.as_ref().expect("it is a fleet").startup_config.protection
+        cluster
+            .record()
+            .self_managed
+            .as_ref()
+            .expect("it is self-managed")
+            .startup_config
+            .protection
     )
 }
 
 #[test]
 fn each_step_waits_until_every_member_runs_on_the_one_before() {
-    let mut scene = ensemble();
-    assert_eq!(settle(&mut scene), "Used");
-    scene.deliver(&[0, 1]);
-    assert_eq!(settle(&mut scene), "Used");
-    scene.deliver(&[2]);
-    scene.seen(2).settings = SettingsState::Unknown;
-    assert_eq!(settle(&mut scene), "Used");
-    scene.seen(2).settings = SettingsState::Applied;
-    assert_eq!(settle(&mut scene), "Required");
+    let mut cluster = ensemble();
+    assert_eq!(settle(&mut cluster), "Used");
+    cluster.deliver(&[0, 1]);
+    assert_eq!(settle(&mut cluster), "Used");
+    cluster.deliver(&[2]);
+    cluster.seen(2).settings = SettingsState::Unknown;
+    assert_eq!(settle(&mut cluster), "Used");
+    cluster.seen(2).settings = SettingsState::Applied;
+    assert_eq!(settle(&mut cluster), "Required");
 }
 
 #[test]
 fn member_that_is_silent_or_has_an_old_agent_holds_the_first_step_up() {
-    let mut scene = ensemble();
-    scene.seen(1).protocol = 1;
-    assert_eq!(settle(&mut scene), "Offered");
-    scene.silence(1);
-    assert_eq!(settle(&mut scene), "Offered");
+    let mut cluster = ensemble();
+    cluster.seen(1).protocol = 1;
+    assert_eq!(settle(&mut cluster), "Offered");
+    cluster.disconnect(1);
+    assert_eq!(settle(&mut cluster), "Offered");
 }
 
 #[test]
 fn new_ensemble_is_strict_from_its_first_start() {
-    let mut scene = ensemble();
-    scene.record = None;
-    scene.observations.values_mut().for_each(|seen| seen.record = None);
-    assert!(scene.advance().self_managed.as_ref().unwrap().startup_config.protection.is_required());
+    let mut cluster = ensemble();
+    cluster.record = None;
+    cluster.observations.values_mut().for_each(|seen| seen.record = None);
+    assert!(
+        cluster.advance().self_managed.as_ref().unwrap().startup_config.protection.is_required()
+    );
 }

@@ -7,7 +7,7 @@ use quorate_api::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 pub const SQL: SqlRules = SqlRules {
     max_database_bytes: 63,
@@ -55,10 +55,10 @@ pub fn resource<R: DeserializeOwned>(name: &str, created: i64, spec: Value) -> R
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).expect("a valid resource")
 }
 
-/// The cluster "shop" with these fields in its spec. It is Ready, with the scene's record.
-pub fn cluster(scene: &Scene, mut spec: Value) -> DatabaseCluster {
+/// The cluster "shop" with these fields in its spec. It is Ready, with the cluster's record.
+pub fn cluster(cluster: &TestCluster, mut spec: Value) -> DatabaseCluster {
     spec["engine"] = PROFILE.name.into();
     let status =
-        ClusterStatus { phase: Phase::Ready, record: scene.record.clone(), ..Default::default() };
+        ClusterStatus { phase: Phase::Ready, record: cluster.record.clone(), ..Default::default() };
     DatabaseCluster { status: Some(status), ..resource("shop", 0, spec) }
 }

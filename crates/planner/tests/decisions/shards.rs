@@ -3,7 +3,7 @@
 use quorate_api::{Kind, Ordinal, SelfManaged, ShardAdvice, ShardId};
 use quorate_protocol::{Replica, ReplicaRole, ReplicaState, SelfManagedStatus, Shard, Topology};
 
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 const ADVICE: ShardAdvice = ShardAdvice {
     force_leader: "force a leader",
@@ -13,11 +13,11 @@ const ADVICE: ShardAdvice = ShardAdvice {
 
 /// The status message while shop-0, which alone has the newest writes, does not answer.
 fn message(role_of_lost_replica: ReplicaRole, live_members: &[u16]) -> String {
-    let mut scene = Scene::three();
-    scene.goal.kind = Kind::Shards { ensemble: "", advice: &ADVICE };
+    let mut cluster = TestCluster::three();
+    cluster.goal.kind = Kind::Shards { ensemble: "", advice: &ADVICE };
     let state = SelfManaged { coordinator: Some(Ordinal(1)), ..SelfManaged::default() };
-    scene.record.as_mut().expect("it has a record").self_managed = Some(state.into());
-    scene.deliver(&[0, 1, 2]);
+    cluster.record.as_mut().expect("it has a record").self_managed = Some(state.into());
+    cluster.deliver(&[0, 1, 2]);
     let replica = |member, role, is_behind| Replica {
         name: format!("replica-{member}"),
         member: Some(Ordinal(member)),
@@ -35,9 +35,9 @@ fn message(role_of_lost_replica: ReplicaRole, live_members: &[u16]) -> String {
     let live = live_members.iter().copied().map(Ordinal).collect();
     let topology = Some(Topology { live, shards: vec![shard], ..Topology::default() });
     let status = SelfManagedStatus { live: true, topology, ..SelfManagedStatus::default() };
-    scene.seen(1).self_managed = Some(status.into());
-    scene.silence(0);
-    scene.report().message
+    cluster.seen(1).self_managed = Some(status.into());
+    cluster.disconnect(0);
+    cluster.report().message
 }
 
 #[test]

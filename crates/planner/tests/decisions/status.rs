@@ -8,7 +8,7 @@ use quorate_planner::{Obstacle, admit};
 use serde_json::json;
 
 use crate::resources::{PROFILE, cluster, time};
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 /// The status of a cluster whose three members are healthy.
 fn compose(
@@ -17,7 +17,7 @@ fn compose(
     is_applied: bool,
     seconds: i64,
 ) -> ClusterStatus {
-    let scene = Scene::three();
+    let shop = TestCluster::three();
     let input = StatusInput {
         cluster,
         profile: &PROFILE,
@@ -28,11 +28,11 @@ fn compose(
         archive: None,
         now: time(seconds),
     };
-    scene.look(|view| status::compose(&input, view, &scene.report()))
+    shop.with_view(|view| status::compose(&input, view, &shop.report()))
 }
 
 fn shop() -> DatabaseCluster {
-    cluster(&Scene::three(), json!({"members": 3}))
+    cluster(&TestCluster::three(), json!({"members": 3}))
 }
 
 #[test]

@@ -13,27 +13,28 @@ use quorate_protocol::{ArchiveProgress, BackupProgress, RestorableRange, TaskErr
 use serde_json::json;
 
 use crate::resources::{PROFILE, cluster, resource, time};
-use crate::scene::Scene;
+use crate::test_cluster::TestCluster;
 
 const HOUR: i64 = 3600;
 
 /// A cluster of three with an archive and an hourly schedule.
 struct Shop {
-    scene: Scene,
+    shop: TestCluster,
     cluster: DatabaseCluster,
     seconds: i64,
 }
 
 impl Shop {
     fn new() -> Self {
-        let scene = Scene::three();
+        let shop = TestCluster::three();
         let policy = json!({"destination": destination(), "schedule": "0 * * * *"});
-        Self { cluster: cluster(&scene, json!({"backup": policy})), scene, seconds: 0 }
+        Self { cluster: cluster(&shop, json!({"backup": policy})), shop, seconds: 0 }
     }
 
     fn ask<T>(&self, question: impl FnOnce(&BackupContext) -> T) -> T {
         let (cluster, now) = (&self.cluster, time(self.seconds));
-        self.scene.look(|view| question(&BackupContext { cluster, profile: &PROFILE, view, now }))
+        self.shop
+            .with_view(|view| question(&BackupContext { cluster, profile: &PROFILE, view, now }))
     }
 
     fn advance(&self, backup: &DatabaseBackup, silence: u64) -> BackupUpdate {
@@ -50,7 +51,7 @@ impl Shop {
 
     fn report_backup(&mut self, id: &str, progress: BackupProgress) {
         let tasks = TaskStatus { backup: Some((id.into(), progress)), ..TaskStatus::default() };
-        self.scene.seen(2).tasks = Some(tasks.into());
+        self.shop.seen(2).tasks = Some(tasks.into());
     }
 
     /// The primary reports that the archive restores this range of seconds, and has logs to its end.
@@ -63,7 +64,7 @@ impl Shop {
             ..ArchiveProgress::default()
         };
         let tasks = TaskStatus { archive: Some(archive), ..TaskStatus::default() };
-        self.scene.seen(0).tasks = Some(tasks.into());
+        self.shop.seen(0).tasks = Some(tasks.into());
     }
 
     /// The name of the backup to create, and the archive's status afterwards.

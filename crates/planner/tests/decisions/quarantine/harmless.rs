@@ -2,47 +2,50 @@
 
 use quorate_api::{DesiredState, History, Ordinal, Phase};
 
-use super::forged;
-use crate::scene::{Scene, source, writes};
+use super::errant;
+use crate::test_cluster::{TestCluster, source, writes};
 
 /// Readers have run `FLUSH TABLES` on both replicas.
-fn flushed() -> Scene {
-    let mut scene = Scene::three();
+fn flushed() -> TestCluster {
+    let mut cluster = TestCluster::three();
     for member in [1, 2] {
-        scene.give(&[member], &forged(member));
-        scene.seen(member).harmless = forged(member);
+        cluster.give(&[member], &errant(member));
+        cluster.seen(member).harmless = errant(member);
     }
-    scene
+    cluster
 }
 
 #[test]
-fn harmless_transactions_are_covered_while_their_replicas_go_on_following() {
-    let mut scene = flushed();
+fn harmless_transactions_get_empty_ones_while_their_replicas_go_on_following() {
+    let mut cluster = flushed();
     for member in [1, 2] {
-        assert_eq!(scene.next_reasons(), [""; 0]);
-        scene.step();
+        assert_eq!(cluster.next_reasons(), [""; 0]);
+        cluster.step();
         assert_eq!(
-            scene.record().rollout.inject_empty.as_ref().unwrap().transactions,
-            forged(member)
+            cluster.record().rollout.inject_empty.as_ref().unwrap().transactions,
+            errant(member)
         );
-        assert_eq!((scene.duty(1), scene.duty(2)), (&DesiredState::Follow, &DesiredState::Follow));
-        assert_eq!(scene.report().phase, Phase::Ready);
-        scene.give(&[0, 1, 2], &forged(member));
-        scene.step();
-        scene.seen(member).harmless = History::default();
+        assert_eq!(
+            (cluster.desired_state(1), cluster.desired_state(2)),
+            (&DesiredState::Follow, &DesiredState::Follow)
+        );
+        assert_eq!(cluster.report().phase, Phase::Ready);
+        cluster.give(&[0, 1, 2], &errant(member));
+        cluster.step();
+        cluster.seen(member).harmless = History::default();
     }
-    assert_eq!((scene.plan().record, scene.record().rollout.differing.len()), (None, 0));
+    assert_eq!((cluster.plan().record, cluster.record().rollout.differing.len()), (None, 0));
 }
 
 #[test]
 fn harmless_transactions_neither_stop_a_failover_nor_outweigh_a_write() {
-    let mut scene = flushed();
-    scene.give(&[1], &History::from_iter([(source(1), 4, 9)]));
-    scene.seen(1).harmless = History::from_iter([(source(1), 1, 9)]);
-    scene.give(&[2], &writes(11));
-    scene.fail_over(&[1, 2]);
-    assert_eq!(scene.advance().primary(), Some(Ordinal(2)));
-    scene.deliver(&[1, 2]);
-    scene.settle();
-    assert_eq!(scene.duty(1), &DesiredState::Follow);
+    let mut cluster = flushed();
+    cluster.give(&[1], &History::from_iter([(source(1), 4, 9)]));
+    cluster.seen(1).harmless = History::from_iter([(source(1), 1, 9)]);
+    cluster.give(&[2], &writes(11));
+    cluster.fail_over(&[1, 2]);
+    assert_eq!(cluster.advance().primary(), Some(Ordinal(2)));
+    cluster.deliver(&[1, 2]);
+    cluster.settle();
+    assert_eq!(cluster.desired_state(1), &DesiredState::Follow);
 }

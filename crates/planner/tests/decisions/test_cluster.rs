@@ -1,4 +1,4 @@
-//! A cluster called "shop" that a test bends, and then plans for.
+//! A cluster called "shop" that a test changes, and then plans for.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use quorate_protocol::{
     Activity, Contact, Observation, Position, Replication, Server, SettingsState,
 };
 
-pub struct Scene {
+pub struct TestCluster {
     pub goal: Goal,
     pub record: Option<Record>,
     pub observations: BTreeMap<Ordinal, Observation>,
@@ -33,11 +33,11 @@ pub fn writes(count: u64) -> History {
     History::from_iter([(Source::Markers, 1, 1), (source(0), 1, count)])
 }
 
-impl Scene {
+impl TestCluster {
     /// Member 0 leads in epoch 1, and all hold its ten writes.
     pub fn serving(members: u16, durability: Durability) -> Self {
         let disk = |member: u16| DiskId(member.into());
-        let seat = |member| MemberRecord {
+        let entry = |member| MemberRecord {
             disk: disk(member),
             vote: Vote::Counted,
             desired_state: DesiredState::Follow,
@@ -56,7 +56,7 @@ impl Scene {
                 acks: usize::from(members / 2),
                 synchronous: durability != Durability::Async,
             },
-            members: (0..members).map(|member| (Ordinal(member), seat(member))).collect(),
+            members: (0..members).map(|member| (Ordinal(member), entry(member))).collect(),
             terms: vec![Term {
                 epoch: 1,
                 member,
@@ -110,14 +110,14 @@ impl Scene {
             credentials: Default::default(),
             tasks: None,
         };
-        let holding = |member| MemberResources {
+        let resources = |member| MemberResources {
             volume: Some(format!("volume {member}")),
             instance: Some(format!("pod {member}")),
             ..MemberResources::default()
         };
         Self {
             goal: Goal::of_size(members, durability),
-            existing: (0..members).map(|member| (Ordinal(member), holding(member))).collect(),
+            existing: (0..members).map(|member| (Ordinal(member), resources(member))).collect(),
             observations: (0..members).map(|member| (Ordinal(member), observe(member))).collect(),
             record: Some(record),
             request: None,
@@ -137,7 +137,7 @@ impl Scene {
         self.seen(member).replication.position.as_mut().expect("its server runs")
     }
 
-    pub fn silence(&mut self, member: u16) -> Observation {
+    pub fn disconnect(&mut self, member: u16) -> Observation {
         self.observations.remove(&Ordinal(member)).expect("it answers")
     }
 
@@ -177,12 +177,12 @@ impl Scene {
         let before = self.seen(0).clone();
         self.crash(0);
         self.advance();
-        self.silence(0);
+        self.disconnect(0);
         self.deliver(fenced);
         before
     }
 
-    pub fn look<T>(&self, at: impl FnOnce(&View) -> T) -> T {
+    pub fn with_view<T>(&self, at: impl FnOnce(&View) -> T) -> T {
         at(&View {
             goal: &self.goal,
             record: self.record.as_ref(),
@@ -194,11 +194,11 @@ impl Scene {
     }
 
     pub fn plan(&self) -> Plan {
-        self.look(quorate_planner::plan)
+        self.with_view(quorate_planner::plan)
     }
 
     pub fn report(&self) -> ClusterReport {
-        self.look(|view| quorate_planner::report("shop", view, self.plan().wait.as_ref()))
+        self.with_view(|view| quorate_planner::report("shop", view, self.plan().wait.as_ref()))
     }
 
     /// Stores the plan, which must be a new record.
@@ -216,7 +216,8 @@ impl Scene {
     }
 
     pub fn outcome(&self) -> OperationStatus {
-        let status = self.look(|view| outcome("shop", view, &self.report(), &Precondition::Done));
+        let status =
+            self.with_view(|view| outcome("shop", view, &self.report(), &Precondition::Done));
         status.expect("there is a request")
     }
 
@@ -228,7 +229,7 @@ impl Scene {
         self.record.as_ref().expect("there is a record")
     }
 
-    pub fn duty(&self, member: u16) -> &DesiredState {
+    pub fn desired_state(&self, member: u16) -> &DesiredState {
         &self.record().members[&Ordinal(member)].desired_state
     }
 }

@@ -2,23 +2,11 @@
 
 use std::time::Duration;
 
-use quorate_api::{Durability, OperationPhase, OperationStatus, Ordinal, Phase, Vote};
+use quorate_api::{Durability, OperationPhase, Ordinal, Phase, Vote};
 use quorate_planner::{RequestedAction, Wait};
 use quorate_protocol::Activity;
 
-use crate::scene::{Scene, writes};
-
-fn outcome(scene: &Scene) -> OperationStatus {
-    let outcome = scene.look(|view| {
-        quorate_planner::outcome(
-            "shop",
-            view,
-            &scene.report(),
-            &quorate_planner::Precondition::Done,
-        )
-    });
-    outcome.expect("there is a request")
-}
+use crate::test_cluster::{TestCluster, writes};
 
 #[track_caller]
 fn assert_in_order(message: &str, parts: &[&str]) {
@@ -42,29 +30,29 @@ fn no_wait_offers_data_loss_before_what_keeps_the_data() {
         (Wait::DisksLost(Some(one)), "put them back"),
     ] {
         let message = wait.explain("shop", Duration::from_secs(600));
-        assert_in_order(&message, &[safe, "--dry-run", "--accept-data-loss", "gives up"]);
+        assert_in_order(&message, &[safe, "--dry-run", "--accept-data-loss", "loses"]);
     }
 }
 
 #[test]
 fn report_does_not_move_with_the_load() {
-    let mut scene = Scene::three();
-    let idle = scene.report();
-    scene.position(0).applied = writes(5000);
-    scene.seen(1).replication.activity =
+    let mut cluster = TestCluster::three();
+    let idle = cluster.report();
+    cluster.position(0).applied = writes(5000);
+    cluster.seen(1).replication.activity =
         Activity::Following { receiving: true, lag: Duration::from_secs(3) };
     assert_eq!((idle.phase, idle.message.as_str()), (Phase::Ready, ""));
-    assert_eq!(scene.report(), idle);
+    assert_eq!(cluster.report(), idle);
 }
 
 #[test]
 fn stuck_failover_names_whom_it_waits_for_and_the_way_out() {
-    let mut scene = Scene::three();
-    scene.silence(1);
-    scene.fail_over(&[2]);
-    assert!(!scene.report().message.contains("recover"));
-    scene.stage_age = Duration::from_secs(60);
-    let report = scene.report();
+    let mut cluster = TestCluster::three();
+    cluster.disconnect(1);
+    cluster.fail_over(&[2]);
+    assert!(!cluster.report().message.contains("recover"));
+    cluster.stage_age = Duration::from_secs(60);
+    let report = cluster.report();
     assert_eq!(report.phase, Phase::Unavailable);
     assert!(report.message.contains("waiting for shop-0 and shop-1"), "{}", report.message);
     assert!(report.message.contains("recover shop --from shop-2"), "{}", report.message);
@@ -73,96 +61,96 @@ fn stuck_failover_names_whom_it_waits_for_and_the_way_out() {
 
 #[test]
 fn cluster_is_not_ready_until_every_member_has_the_spec() {
-    let mut scene = Scene::three();
-    scene.seen(2).generation = Some(0);
-    assert_eq!(scene.report().phase, Phase::Updating);
+    let mut cluster = TestCluster::three();
+    cluster.seen(2).generation = Some(0);
+    assert_eq!(cluster.report().phase, Phase::Updating);
 }
 
 #[test]
 fn cluster_is_not_ready_until_a_new_voter_acknowledges() {
-    let mut scene = Scene::three();
-    let stored = scene.seen(2).record.as_mut().unwrap();
+    let mut cluster = TestCluster::three();
+    let stored = cluster.seen(2).record.as_mut().unwrap();
     stored.revision -= 1;
     stored.members.get_mut(&Ordinal(2)).unwrap().vote = Vote::None;
-    assert_eq!(scene.report().phase, Phase::Updating);
+    assert_eq!(cluster.report().phase, Phase::Updating);
 }
 
 #[test]
 fn one_slow_reading_does_not_change_the_report() {
-    let mut scene = Scene::three();
-    let before = scene.report();
-    scene.seen(0).replication.position = None;
-    scene.seen(1).replication.position = None;
-    assert_eq!(scene.report(), before);
+    let mut cluster = TestCluster::three();
+    let before = cluster.report();
+    cluster.seen(0).replication.position = None;
+    cluster.seen(1).replication.position = None;
+    assert_eq!(cluster.report(), before);
 }
 
 #[test]
 fn server_that_will_not_start_stalls_only_the_spec_that_it_tried() {
-    let mut scene = Scene::three();
-    scene.crash(2);
-    scene.seen(2).problem = Some("unknown variable 'x'".into());
-    let report = scene.report();
+    let mut cluster = TestCluster::three();
+    cluster.crash(2);
+    cluster.seen(2).problem = Some("unknown variable 'x'".into());
+    let report = cluster.report();
     assert!(report.stuck && report.message.contains("unknown variable 'x'"));
-    scene.seen(2).generation = Some(0);
-    assert!(!scene.report().stuck);
+    cluster.seen(2).generation = Some(0);
+    assert!(!cluster.report().stuck);
 }
 
 #[test]
 fn failure_on_earlier_settings_is_no_stall_even_under_the_new_generation() {
-    let mut scene = Scene::three();
-    scene.crash(2);
-    let seen = scene.seen(2);
+    let mut cluster = TestCluster::three();
+    cluster.crash(2);
+    let seen = cluster.seen(2);
     seen.problem = Some("unknown variable 'x'".into());
     let tried = &mut seen.record.as_mut().unwrap().rollout.settings;
     tried.insert("x".into(), quorate_api::Scalar::Bool(true));
-    assert!(!scene.report().stuck);
+    assert!(!cluster.report().stuck);
 }
 
 #[test]
 fn switchover_succeeds_only_once_the_successor_serves() {
-    let mut scene = Scene::three();
-    scene.ask(RequestedAction::Switchover(Some(Ordinal(2))));
+    let mut cluster = TestCluster::three();
+    cluster.ask(RequestedAction::Switchover(Some(Ordinal(2))));
     for _pause_open_choose in 0..3 {
-        scene.advance();
-        assert_eq!(outcome(&scene).phase, OperationPhase::Running);
-        scene.deliver(&[0, 1, 2]);
+        cluster.advance();
+        assert_eq!(cluster.outcome().phase, OperationPhase::Running);
+        cluster.deliver(&[0, 1, 2]);
     }
-    assert_eq!(scene.advance().primary(), Some(Ordinal(2)));
-    assert_eq!(outcome(&scene).phase, OperationPhase::Succeeded);
+    assert_eq!(cluster.advance().primary(), Some(Ordinal(2)));
+    assert_eq!(cluster.outcome().phase, OperationPhase::Succeeded);
 }
 
 #[test]
 fn switchover_to_a_member_that_is_down_fails_with_the_reason() {
-    let mut scene = Scene::three();
-    scene.silence(2);
-    scene.ask(RequestedAction::Switchover(Some(Ordinal(2))));
-    assert_eq!(scene.plan().record, None);
-    let status = outcome(&scene);
+    let mut cluster = TestCluster::three();
+    cluster.disconnect(2);
+    cluster.ask(RequestedAction::Switchover(Some(Ordinal(2))));
+    assert_eq!(cluster.plan().record, None);
+    let status = cluster.outcome();
     assert_eq!(status.phase, OperationPhase::Failed);
     assert!(status.message.contains("shop-2 does not answer"), "{}", status.message);
 }
 
 #[test]
 fn recovery_of_a_healthy_cluster_is_refused() {
-    let mut scene = Scene::three();
-    scene.ask(RequestedAction::Recover(Ordinal(1)));
-    assert_eq!(scene.plan().record, None);
-    assert_eq!(outcome(&scene).phase, OperationPhase::Failed);
+    let mut cluster = TestCluster::three();
+    cluster.ask(RequestedAction::Recover(Ordinal(1)));
+    assert_eq!(cluster.plan().record, None);
+    assert_eq!(cluster.outcome().phase, OperationPhase::Failed);
 }
 
 #[test]
 fn async_failover_says_from_where_on_writes_may_be_lost() {
-    let mut scene = Scene::serving(3, Durability::Async);
-    scene.crash(0);
-    scene.advance();
-    scene.deliver(&[0, 1, 2]);
-    let chosen = scene.advance().clone();
-    scene.deliver(&[1, 2]);
+    let mut cluster = TestCluster::serving(3, Durability::Async);
+    cluster.crash(0);
+    cluster.advance();
+    cluster.deliver(&[0, 1, 2]);
+    let chosen = cluster.advance().clone();
+    cluster.deliver(&[1, 2]);
     let events = quorate_planner::events(
         "shop",
         quorate_api::LogTraits::NUMBERED,
         Some(&chosen),
-        scene.advance(),
+        cluster.advance(),
     );
     assert_eq!(events[0].reason, "FailoverCompleted");
     assert!(events[0].message.contains("after s0:10"), "{}", events[0].message);

@@ -1,0 +1,58 @@
+//! Where clients are sent.
+
+use std::collections::BTreeSet;
+
+use quorate_api::{MemberRole, Ordinal, Record, Stamp};
+
+use super::view::View;
+
+/// Where clients are sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Routes {
+    /// The stamp of the record that the routes follow from. It is zero before there is a record.
+    pub stamp: Stamp,
+    /// The member that gets the writes. That endpoint's connections to any other are closed.
+    pub primary: Option<Ordinal>,
+    /// The members whose role is replica, ready or not.
+    pub replicas: BTreeSet<Ordinal>,
+    /// The members that get new readers.
+    pub readers: BTreeSet<Ordinal>,
+    /// The member that becomes the primary next.
+    pub successor: Option<Ordinal>,
+    /// How many members a platform must leave running when it evicts some.
+    pub keep: usize,
+    /// Whether writes are paused and a primary is due within moments. Other work should wait.
+    pub passing: bool,
+    /// Whether both endpoints lead to all of the readers, of which the primary is merely one.
+    pub spreads: bool,
+}
+
+impl Routes {
+    /// Routes that lead to no member, for a kind to fill in.
+    pub(crate) fn closed(view: &View) -> Self {
+        let voters = view.record.map_or(0, |record| record.voters().count());
+        let size = view.goal.members.len().max(voters);
+        Self {
+            stamp: view.record.map_or(Stamp { epoch: 0, revision: 0 }, Record::stamp),
+            primary: None,
+            replicas: BTreeSet::new(),
+            readers: BTreeSet::new(),
+            successor: None,
+            // A majority, but one member can always be evicted, or its node could never be drained.
+            keep: (size / 2 + 1).min(size.saturating_sub(1)),
+            passing: false,
+            spreads: false,
+        }
+    }
+
+    /// The role that the status shows for a member.
+    pub(crate) fn role_of(&self, member: Ordinal) -> MemberRole {
+        if self.primary == Some(member) {
+            MemberRole::Primary
+        } else if self.replicas.contains(&member) {
+            MemberRole::Replica
+        } else {
+            MemberRole::None
+        }
+    }
+}
