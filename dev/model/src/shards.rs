@@ -5,6 +5,7 @@
 //! to do. Each such moment is a round.
 
 mod audit;
+mod servers;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -16,16 +17,16 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use self::world::World;
-use crate::Error;
+use crate::error::Error;
 
 /// How many members hold how many shards.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
-    /// The members.
+    /// The number of members.
     pub members: u16,
-    /// The shards.
+    /// The number of shards.
     pub shards: usize,
-    /// The replicas of each, on members that are drawn at random.
+    /// The number of replicas of each shard. They are put on members at random.
     pub replicas: usize,
 }
 
@@ -35,7 +36,7 @@ pub fn update_rounds(layout: Layout, seed: u64) -> Result<[u32; 2], Error> {
         let mut world =
             World::new(seed, layout.members, |_| (layout.replicas, false), layout.shards);
         world.goal.self_managed.max_unavailable_members = most.of(layout.members.into());
-        (world.edition, world.in_rounds) = (1, true);
+        (world.spec_version, world.in_rounds) = (1, true);
         world.converge().map_err(|violation| Error::Shards { seed, violation })?;
         Ok(world.rounds)
     };
@@ -43,35 +44,35 @@ pub fn update_rounds(layout: Layout, seed: u64) -> Result<[u32; 2], Error> {
 }
 
 /// A world with a random layout, random limits, and a change that is asked for.
-fn draw(seed: u64) -> World {
-    let mut dice = StdRng::seed_from_u64(!seed);
-    let (members, shards) = (dice.random_range(2..=12), dice.random_range(0..=14));
-    let shape = |dice: &mut StdRng| (dice.random_range(1..=4), dice.random_bool(0.15));
+fn random_world(seed: u64) -> World {
+    let mut random = StdRng::seed_from_u64(!seed);
+    let (members, shards) = (random.random_range(2..=12), random.random_range(0..=14));
+    let shape = |random: &mut StdRng| (random.random_range(1..=4), random.random_bool(0.15));
     let mut world = World::new(seed, members, shape, shards);
-    let fleet = &mut world.goal.self_managed;
-    fleet.max_unavailable_members = dice.random_range(1..=members.into());
-    fleet.max_unavailable_replicas =
+    let state = &mut world.goal.self_managed;
+    state.max_unavailable_members = random.random_range(1..=members.into());
+    state.max_unavailable_replicas =
         [Allowance::Count(1), Allowance::Count(2), Allowance::Percent(100)]
-            [dice.random_range(0..3)];
-    fleet.ephemeral = dice.random_bool(0.3);
-    match dice.random_range(0..5) {
-        0 => world.goal.members = (0..dice.random_range(1..=14)).map(Ordinal).collect(),
+            [random.random_range(0..3)];
+    state.ephemeral = random.random_bool(0.3);
+    match random.random_range(0..5) {
+        0 => world.goal.members = (0..random.random_range(1..=14)).map(Ordinal).collect(),
         1 => {
-            world.goal.members = (0..dice.random_range(2..=14)).map(Ordinal).collect();
-            world.edition = 1;
+            world.goal.members = (0..random.random_range(2..=14)).map(Ordinal).collect();
+            world.spec_version = 1;
         }
         2 => world.goal.settings = [("setting".into(), quorate_api::Scalar::Bool(true))].into(),
-        _ => world.edition = 1,
+        _ => world.spec_version = 1,
     }
     world
 }
 
-/// Runs each seed without faults, and then with servers that crash and copies that fail. Gives the
-/// members that were taken away, and the copies that were made.
+/// Runs each seed without faults, and then with servers that crash and copies that fail. Returns
+/// how many times a member was stopped, and how many copies were made.
 pub(crate) fn simulate(seeds: Range<u64>) -> Result<[usize; 2], Error> {
     let mut tally = [0, 0];
     for (seed, faults) in seeds.flat_map(|seed| [(seed, 0), (seed, 6)]) {
-        let mut world = draw(seed);
+        let mut world = random_world(seed);
         world.faults = faults;
         world.converge().map_err(|violation| Error::Shards { seed, violation })?;
         tally = [tally[0] + world.stopped.len(), tally[1] + world.copies];

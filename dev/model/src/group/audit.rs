@@ -7,9 +7,9 @@ use quorate_api::{Cause, DesiredState, MemberRole, Ordinal, Record, Stage};
 use quorate_planner::{ClusterReport, Plan, PlatformActions, Routes, View, plan};
 use quorate_protocol::GroupState;
 
-use super::galera::Entry;
+use super::component::Entry;
 use super::world::{Event, World};
-use crate::stored::index;
+use crate::members::index;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -20,10 +20,10 @@ pub struct Ledger {
     committer: usize,
     /// The epoch of the last writer that the routes named.
     routed: u64,
-    /// The era of the last `recover`, which gives up on all servers before it.
+    /// The generation of the last `recover`, after which nothing is promised of earlier servers.
     recovered_in: u64,
-    /// The last member to get its turn to join, and the revision that gave it.
-    turn: Option<(Ordinal, u64)>,
+    /// The last member that was told to join, and the revision that told it.
+    last_joiner: Option<(Ordinal, u64)>,
     pub was_wiped: bool,
     pub was_scaled: bool,
 }
@@ -35,12 +35,12 @@ impl World {
 
     /// Clients write to any server that is open, wherever the routes lead by now.
     pub fn write(&mut self, m: usize) {
-        let server = self.members[m].server.as_ref().filter(|it| it.open.is_some());
+        let server = self.members[m].server.as_ref().filter(|server| server.open.is_some());
         let Some(c) = server.and_then(|_| self.component_of(m)).filter(|c| self.is_whole(*c))
         else {
             return;
         };
-        let (commit, at) = (self.draw(), self.components[c].log.entries.len());
+        let (commit, at) = (self.unique_number(), self.components[c].log.entries.len());
         self.append(c, Entry::Commit(commit));
         // Some are sent to the others, and their clients never hear of them.
         if self.chance(1, 8) {
@@ -50,7 +50,7 @@ impl World {
         member.disk.flushed = at + 1;
         member.server.iter_mut().for_each(|server| server.applied = at + 1);
         self.count(Event::Commit);
-        if self.components[c].era.1 >= self.ledger.recovered_in {
+        if self.components[c].generation.1 >= self.ledger.recovered_in {
             if c < self.ledger.committer {
                 self.fail("two components commit".into());
             }
@@ -62,7 +62,7 @@ impl World {
     /// No position says what is flushed, so a voter may be let go while only it has flushed a commit.
     pub fn excuse_unflushed(&mut self, next: &Record) {
         let counted = |record: &Record| {
-            let voters = record.voters().filter(|(_, seat)| seat.vote.acknowledges());
+            let voters = record.voters().filter(|(_, entry)| entry.vote.acknowledges());
             Vec::from_iter(voters.map(|(member, _)| index(member)))
         };
         let staying = counted(next);
@@ -75,8 +75,10 @@ impl World {
     pub fn audit_writers(&mut self) {
         for m in 0..self.members.len() {
             let (member, ledger) = (&self.members[m], &self.ledger);
-            let server = member.server.as_ref().filter(|it| it.era.1 >= ledger.recovered_in);
-            let Some((server, epoch)) = server.and_then(|it| Some((it, it.open?))) else {
+            let server =
+                member.server.as_ref().filter(|server| server.generation.1 >= ledger.recovered_in);
+            let Some((server, epoch)) = server.and_then(|server| Some((server, server.open?)))
+            else {
                 continue;
             };
             let Some(log) = self.component_of(m).and(member.disk.log.as_ref()) else { continue };
@@ -118,43 +120,48 @@ impl World {
         let with = |role| report.members.values().filter(|member| member.role == role).count();
         let mut staying = self.goal.members.difference(&self.goal.draining);
         let has_backup =
-            routes.successor.is_some() || staying.all(|it| Some(*it) == routes.primary);
+            routes.successor.is_some() || staying.all(|member| Some(*member) == routes.primary);
         if with(MemberRole::Primary) != 1 || with(MemberRole::None) > 0 || !has_backup {
             self.fail(format!("it has settled on {routes:?}"));
         }
     }
 
     pub fn audit_plan(&mut self, view: &View, planned: &Plan) {
-        let Some((old, was)) = view.record.and_then(|it| Some((it, it.group.as_ref()?))) else {
-            self.ledger.turn = None;
-            if planned.record.as_ref().is_some_and(|it| it.revision == 1) && self.ledger.was_wiped {
+        let Some((old, was)) =
+            view.record.and_then(|record| Some((record, record.group.as_ref()?)))
+        else {
+            self.ledger.last_joiner = None;
+            if planned.record.as_ref().is_some_and(|record| record.revision == 1)
+                && self.ledger.was_wiped
+            {
                 // No disk is left that knows of the old cluster, and this is a new one.
                 (self.ledger.routed, self.ledger.recovered_in) = (0, 0);
             }
-            return self.note_recovery(planned.record.as_ref());
+            return self.track_recovery(planned.record.as_ref());
         };
         if was.bootstrap_disk.is_none() && self.flaw.is_none() {
-            let founder = |plan: &Plan| plan.record.as_ref()?.group.as_ref()?.bootstrap_disk;
+            let bootstrapper = |plan: &Plan| plan.record.as_ref()?.group.as_ref()?.bootstrap_disk;
             let later = plan(&View { stage_age: Duration::from_secs(86_400), ..*view });
-            if founder(&later) != founder(planned) {
-                self.fail("time changes who founds the group".into());
+            if bootstrapper(&later) != bootstrapper(planned) {
+                self.fail("time changes who bootstraps the group".into());
             }
         }
         let Some(new) = &planned.record else { return };
         let Some(is) = &new.group else { return };
         if is.generation != was.generation {
-            self.ledger.turn = None;
+            self.ledger.last_joiner = None;
             self.count(Event::Halt);
-            self.note_recovery(Some(new));
+            self.track_recovery(Some(new));
         } else if was.bootstrap_disk.is_none() && is.bootstrap_disk.is_some() {
-            self.audit_founder(view, new);
+            self.audit_bootstrapper(view, new);
         } else {
-            self.audit_turn(view, old, new);
+            self.audit_joins(view, old, new);
         }
     }
 
-    fn note_recovery(&mut self, record: Option<&Record>) {
-        let is_recovery = |it: &&Record| it.stage == Stage::Fencing { cause: Cause::Recovery };
+    fn track_recovery(&mut self, record: Option<&Record>) {
+        let is_recovery =
+            |record: &&Record| record.stage == Stage::Fencing { cause: Cause::Recovery };
         let group = record.filter(is_recovery).and_then(|record| record.group.as_ref());
         if let Some(group) = group.filter(|group| group.starts_new_history) {
             self.ledger.recovered_in = group.generation;
@@ -164,50 +171,62 @@ impl World {
     }
 
     /// The positions are those on the disks, whatever the operator was told.
-    fn audit_founder(&mut self, view: &View, record: &Record) {
+    fn audit_bootstrapper(&mut self, view: &View, record: &Record) {
         let mut held = BTreeMap::new();
-        for (voter, seat) in record.voters() {
+        for (voter, entry) in record.voters() {
             let member = &self.members[index(voter)];
             let seen = view.observations.get(&voter).and_then(|seen| seen.membership.as_ref());
-            let is_there = member.disk.id == seat.disk;
-            let era = record.group.as_ref().map(|group| group.generation);
-            let runs = member.server.as_ref().is_some_and(|it| Some(it.era.1) != era);
-            if seen.is_none_or(|it| it.state != GroupState::Halted) || is_there && runs {
-                return self.fail(format!("a founder is chosen before member {} halted", voter.0));
+            let is_there = member.disk.id == entry.disk;
+            let generation = record.group.as_ref().map(|group| group.generation);
+            let runs = member
+                .server
+                .as_ref()
+                .is_some_and(|server| Some(server.generation.1) != generation);
+            if seen.is_none_or(|membership| membership.state != GroupState::Halted)
+                || is_there && runs
+            {
+                return self
+                    .fail(format!("a bootstrapper is chosen before member {} halted", voter.0));
             }
             if let Some(log) = member.disk.log.as_ref().filter(|_| is_there) {
-                held.insert(seat.disk, log.position(log.entries.len()));
+                held.insert(entry.disk, log.position(log.entries.len()));
             }
         }
-        let founder = record.group.as_ref().and_then(|group| held.get(&group.bootstrap_disk?));
-        if founder.is_some_and(|most| !held.values().all(|it| most.contains(it))) {
-            self.fail(format!("the founder is behind another of {held:?}"));
+        let bootstrapper = record.group.as_ref().and_then(|group| held.get(&group.bootstrap_disk?));
+        if bootstrapper.is_some_and(|most| !held.values().all(|other| most.contains(other))) {
+            self.fail(format!("the bootstrapper is behind another of {held:?}"));
         }
-        self.count(Event::Founding);
+        self.count(Event::Bootstrap);
     }
 
-    /// A turn lasts until the member is in, gives up or falls silent.
-    fn audit_turn(&mut self, view: &View, old: &Record, new: &Record) {
-        let has = |record: &Record, member, duty| {
-            record.members.get(&member).is_some_and(|seat| seat.desired_state == duty)
+    /// Checks that no member is told to join before the last has joined, failed or fallen silent.
+    fn audit_joins(&mut self, view: &View, old: &Record, new: &Record) {
+        let has = |record: &Record, member, state| {
+            record.members.get(&member).is_some_and(|entry| entry.desired_state == state)
         };
-        let is_let_in =
-            |it: &Ordinal| has(old, *it, DesiredState::Hold) && has(new, *it, DesiredState::Follow);
+        let is_let_in = |member: &Ordinal| {
+            has(old, *member, DesiredState::Hold) && has(new, *member, DesiredState::Follow)
+        };
         for member in new.members.keys().copied().filter(is_let_in) {
-            self.count(Event::Turn);
-            let last = self.ledger.turn.replace((member, new.revision));
-            let Some((last, given)) =
-                last.filter(|it| it.0 != member && has(new, it.0, DesiredState::Follow))
-            else {
+            self.count(Event::JoinOrder);
+            let last = self.ledger.last_joiner.replace((member, new.revision));
+            let Some((last, given)) = last.filter(|previous| {
+                previous.0 != member && has(new, previous.0, DesiredState::Follow)
+            }) else {
                 continue;
             };
-            let seen = view.observations.get(&last).filter(|it| it.disk == new.members[&last].disk);
+            let seen =
+                view.observations.get(&last).filter(|seen| seen.disk == new.members[&last].disk);
             let is_busy = seen.is_some_and(|seen| {
-                // One that returns on a volume that was kept goes by the record that it left with.
-                let has_heard =
-                    |it: &Record| it.revision >= given || has(it, last, DesiredState::Follow);
+                // A member that returns on a volume that was kept goes by the record that it left with.
+                let has_heard = |record: &Record| {
+                    record.revision >= given || has(record, last, DesiredState::Follow)
+                };
                 !seen.record.as_ref().is_some_and(has_heard)
-                    || seen.membership.iter().any(|it| it.state == GroupState::Joining)
+                    || seen
+                        .membership
+                        .iter()
+                        .any(|membership| membership.state == GroupState::Joining)
             });
             if is_busy {
                 self.fail(format!("members {} and {} both have a turn to join", last.0, member.0));

@@ -5,8 +5,8 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::world::{Disk, Event, World};
-use crate::MAX_MEMBERS;
-use crate::stored::{index, ordinal};
+use crate::members::MAX_MEMBERS;
+use crate::members::{index, ordinal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -49,39 +49,42 @@ impl Fault {
 
 impl World {
     pub fn writer(&self) -> Option<usize> {
-        self.record.as_ref()?.terms.last().map(|reign| index(reign.member))
+        self.record.as_ref()?.terms.last().map(|term| index(term.member))
     }
 
-    /// Often the writer, since most rules are about it.
-    pub fn victim(&mut self) -> usize {
+    /// The member for a fault. It is often the writer, since most rules are about it.
+    pub fn choose_target(&mut self) -> usize {
         let members = Vec::from_iter(self.goal.members.iter().copied().map(index));
         let any = members.choose(&mut self.random).copied().unwrap_or_default();
         self.writer().filter(|_| self.chance(1, 3)).unwrap_or(any)
     }
 
-    pub fn inflict(&mut self, fault: Fault, m: usize) {
+    pub fn inject(&mut self, fault: Fault, m: usize) {
         match fault {
             Fault::CrashServer => self.end_server(m, false),
             Fault::CrashAgent => self.crash(m),
             Fault::DeletePod => {
-                self.members[m].agent.iter_mut().for_each(|it| it.is_stopping = true)
+                self.members[m].agent.iter_mut().for_each(|agent| agent.is_stopping = true)
             }
             Fault::Wipe => {
                 self.crash(m);
-                (self.members[m].disk, self.ledger.was_wiped) = (Disk::empty(self.draw()), true);
+                (self.members[m].disk, self.ledger.was_wiped) =
+                    (Disk::empty(self.unique_number()), true);
             }
             Fault::Partition => {
                 let sides = self.random.random_range(2..=3);
-                self.members.iter_mut().for_each(|it| it.side = self.random.random_range(0..sides));
+                self.members
+                    .iter_mut()
+                    .for_each(|member| member.side = self.random.random_range(0..sides));
             }
             Fault::CutOff => self.members[m].is_cut_off = true,
             Fault::CrashAll => (0..MAX_MEMBERS).for_each(|m| self.crash(m)),
             Fault::Slow => self.members[m].delay = self.random.random_range(4..40),
             Fault::LoseRecord => {
-                // The operator hangs up, so that it rebuilds only from what is said afterwards.
+                // The operator hangs up, so that it rebuilds only from later observations.
                 (self.record, self.stage_began) = (None, self.now);
                 self.observations.clear();
-                self.members.iter_mut().for_each(|member| member.said.clear());
+                self.members.iter_mut().for_each(|member| member.observations_in_flight.clear());
             }
             Fault::Scale => {
                 let size = self.goal.members.len() + self.random.random_range(0..=4);
@@ -90,7 +93,7 @@ impl World {
                     ((0..size).map(ordinal).collect(), true);
             }
             Fault::StopOrStart => self.goal.stopped ^= true,
-            // It goes ahead of any operation but another of its kind.
+            // A recovery overtakes any operation except another recovery.
             Fault::Recover if self.is_recovering() => return,
             Fault::Recover => self.ask(RequestedAction::Recover(ordinal(m))),
             _ if self.request.is_some() => return,
@@ -102,7 +105,7 @@ impl World {
             Fault::Rebuild => self.ask(RequestedAction::Rebuild(ordinal(m))),
         }
         self.count(Event::Fault(fault));
-        self.note(format!("{fault:?} {m}, of {} members", self.goal.members.len()));
+        self.log(format!("{fault:?} {m}, of {} members", self.goal.members.len()));
     }
 
     pub fn is_recovering(&self) -> bool {
@@ -110,7 +113,8 @@ impl World {
     }
 
     fn ask(&mut self, action: RequestedAction) {
-        self.request = Some(Request { id: self.draw().to_string(), action, cancelled: false });
+        self.request =
+            Some(Request { id: self.unique_number().to_string(), action, cancelled: false });
     }
 
     fn crash(&mut self, m: usize) {
@@ -123,6 +127,6 @@ impl World {
             (member.side, member.is_cut_off, member.delay) = (0, false, 1);
         }
         self.goal.stopped = false;
-        self.note("Heal".into());
+        self.log("Heal".into());
     }
 }

@@ -8,10 +8,10 @@ use quorate_protocol::{
     Server, SettingsState,
 };
 
-use super::agent::{era, order};
-use super::galera::{State, source};
+use super::agent::{generation, order};
+use super::component::{State, source};
 use super::world::World;
-use crate::stored::ordinal;
+use crate::members::ordinal;
 
 /// The agent's `SEARCH`, in ticks.
 const SEARCH: u64 = 40;
@@ -21,15 +21,16 @@ impl World {
         let member = &self.members[m];
         let (agent, disk) = (member.agent.as_ref()?, &member.disk);
         let (record, last) = (disk.record.as_deref(), agent.reading.as_ref());
-        let runs = agent.life.is_some();
+        let runs = agent.started_under.is_some();
 
-        let seen = last.filter(|_| agent.entered == record.and_then(era));
-        let has_found = member.server.as_ref().is_some_and(|it| it.state != State::Searching);
+        let seen = last.filter(|_| agent.entered == record.and_then(generation));
+        let has_found =
+            member.server.as_ref().is_some_and(|server| server.state != State::Searching);
         let is_on_the_way = last.is_none()
             && (has_found || agent.trying_since.is_none_or(|since| self.now < since + SEARCH));
-        let standing = match (order(disk, m), seen) {
+        let group_state = match (order(disk, m), seen) {
             (Some(true), _) => GroupState::Bootstrapping,
-            (_, Some(seen)) => seen.standing,
+            (_, Some(seen)) => seen.group_state,
             (None, _) if !runs && agent.recovered.is_some() => GroupState::Halted,
             _ if is_on_the_way => GroupState::Joining,
             _ => GroupState::Outside,
@@ -38,7 +39,7 @@ impl World {
         let membership = Membership {
             superseded: None,
             changes_schema: false,
-            state: standing,
+            state: group_state,
             component: seen.map(|seen| seen.component.clone()).unwrap_or_default(),
             ended: ended.map(|(_, name)| source(name)),
         };
@@ -50,10 +51,12 @@ impl World {
 
         let role_under = |record: &Record| quorate_planner::role(record, ordinal(m));
         let kind = |record: &Record| (record.epoch, role_under(record).as_ref().map(discriminant));
-        let relevant = last.filter(|it| Some(kind(&it.record)) == record.map(kind));
+        let relevant = last.filter(|reading| Some(kind(&reading.record)) == record.map(kind));
         let role = record.and_then(role_under);
         let confirmed = match relevant {
-            Some(it) => it.confirmed && Some(it.record.stamp()) == record.map(Record::stamp),
+            Some(reading) => {
+                reading.confirmed && Some(reading.record.stamp()) == record.map(Record::stamp)
+            }
             None => !disk.has_data && role == Some(Role::Fenced),
         };
         let activity = match (role, relevant) {
@@ -62,7 +65,8 @@ impl World {
             (_, None) => Activity::Detached { quiet: false },
         };
         let hears = relevant.zip(record.and_then(Record::term));
-        let hears = hears.is_some_and(|(it, reign)| it.component.contains_key(&reign.source));
+        let hears =
+            hears.is_some_and(|(reading, term)| reading.component.contains_key(&term.source));
         Some(Observation {
             self_managed: None,
             protocol: PROTOCOL,
@@ -70,7 +74,7 @@ impl World {
             disk: disk.id,
             record: record.cloned(),
             generation: record.map(|_| 1),
-            confirmed: confirmed || standing == GroupState::Halted,
+            confirmed: confirmed || group_state == GroupState::Halted,
             server: match last {
                 _ if !disk.has_data => Server::Empty,
                 Some(_) => Server::Running,
@@ -78,16 +82,16 @@ impl World {
             },
             membership: Some(membership),
             replication: Replication {
-                position: relevant.map(|it| it.position.clone()).or(recovered),
+                position: relevant.map(|reading| reading.position.clone()).or(recovered),
                 activity,
                 failure: None,
                 contact: if hears { Contact::Heard } else { Contact::Unknown },
                 saw_primary: false,
             },
-            ready: last.is_some_and(|it| it.ready),
+            ready: last.is_some_and(|reading| reading.ready),
             problem: None,
             settings: if last.is_some() { SettingsState::Applied } else { SettingsState::Unknown },
-            started_under: agent.life.unwrap_or(0),
+            started_under: agent.started_under.unwrap_or(0),
             volume_filling: None,
             has_quarantine_file: false,
             saved: History::default(),

@@ -8,7 +8,7 @@ use super::*;
 /// Twenty-five for each entry of the sizes, with each durability.
 const SEEDS: u64 = 400;
 
-fn sound(run: Result<Tally, Error>) -> Tally {
+fn expect_sound(run: Result<Tally, Error>) -> Tally {
     run.unwrap_or_else(|error| panic!("{error}"))
 }
 
@@ -24,18 +24,18 @@ fn assert_noticed(flaw: Flaw, sought: &str, size: u16, script: fn(&mut World)) {
 
 fn for_seeds(size: u16, seeds: u64, script: fn(&mut World)) {
     for seed in 0..seeds {
-        sound(run(seed, World::new(seed, size, Durability::Required), script));
+        expect_sound(run(seed, World::new(seed, size, Durability::Required), script));
     }
 }
 
 fn until(world: &mut World, holds: impl Fn(&World) -> bool) {
-    for _ in 0..PATIENCE {
+    for _ in 0..MAX_STEPS {
         if holds(world) {
             return;
         }
         world.tick();
     }
-    world.fail("the script waits in vain".into());
+    world.fail("the script's condition never comes true".into());
 }
 
 fn pass(world: &mut World, ticks: u64) {
@@ -45,9 +45,10 @@ fn pass(world: &mut World, ticks: u64) {
 #[test]
 fn random_runs_of_every_size_keep_every_promise() {
     use Event::*;
-    let tally = sound(simulate(0..SEEDS));
+    let tally = expect_sound(simulate(0..SEEDS));
     println!("{tally:?}");
-    let events = [Commit, NewWriter, Halt, Founding, Turn, Expulsion, Reunion, FullCopy, CatchUp];
+    let events =
+        [Commit, NewWriter, Halt, Bootstrap, JoinOrder, Expulsion, Reunion, FullCopy, CatchUp];
     let faults = super::Fault::ALL.map(Fault);
     for event in events.into_iter().chain([Discard, Recovery]).chain(faults) {
         assert!(tally.get(&event).is_some_and(|times| *times >= 10), "next to no {event:?}");
@@ -64,7 +65,7 @@ fn deleting_the_writer_again_and_again_leaves_one_writer_and_one_backup() {
             for round in 0..ROUNDS {
                 let writer = world.writer().expect("it is ready");
                 let fault = if round % 2 == 0 { Fault::DeletePod } else { Fault::CrashAgent };
-                world.inflict(fault, writer);
+                world.inject(fault, writer);
                 settle(world);
             }
             assert!(world.tally[&Event::NewWriter] > ROUNDS && world.goal.draining.is_empty());
@@ -74,42 +75,46 @@ fn deleting_the_writer_again_and_again_leaves_one_writer_and_one_backup() {
 }
 
 #[test]
-fn record_that_is_lost_with_its_choice_of_a_founder_is_rebuilt() {
+fn record_that_is_lost_with_its_choice_of_a_bootstrapper_is_rebuilt() {
     for_seeds(3, 16, |world| {
         settle(world);
-        world.inflict(Fault::CrashAll, 0);
-        let founder = |world: &World| world.record.as_ref()?.group.as_ref()?.bootstrap_disk;
-        until(world, |world| founder(world).is_none());
-        until(world, |world| founder(world).is_some());
-        // Only the founder's assignment is on the way, and the rebuilt record is slow to follow.
-        let record = world.record.clone().expect("it has a founder");
-        let is_founder = |m: &usize| Some(world.members[*m].disk.id) == founder(world);
-        let m = (0..3).find(is_founder).expect("it is a member");
-        world.inflict(Fault::LoseRecord, 0);
-        world.members[m].told.extend([(world.now + 8, record.clone()), (world.now + 16, record)]);
+        world.inject(Fault::CrashAll, 0);
+        let bootstrapper = |world: &World| world.record.as_ref()?.group.as_ref()?.bootstrap_disk;
+        until(world, |world| bootstrapper(world).is_none());
+        until(world, |world| bootstrapper(world).is_some());
+        // Only the bootstrapper's assignment is on the way, and the rebuilt record is slow to follow.
+        let record = world.record.clone().expect("it has a bootstrapper");
+        let is_bootstrapper = |m: &usize| Some(world.members[*m].disk.id) == bootstrapper(world);
+        let m = (0..3).find(is_bootstrapper).expect("it is a member");
+        world.inject(Fault::LoseRecord, 0);
+        world.members[m]
+            .records_in_flight
+            .extend([(world.now + 8, record.clone()), (world.now + 16, record)]);
         settle(world);
     });
 }
 
-/// The word that it is the writer reaches a member after the group has dropped it, has chosen
+/// The assignment that makes a member the writer reaches it after the group has dropped it, has chosen
 /// another, and has taken it back.
-fn crown_late(world: &mut World, restarts: bool) {
+fn promote_late(world: &mut World, restarts: bool) {
     settle(world);
-    world.inflict(Fault::DeletePod, world.writer().expect("it is ready"));
-    let is_chosen =
-        |it: &World| it.record.iter().any(|it| matches!(it.stage, Stage::Promoting { .. }));
+    world.inject(Fault::DeletePod, world.writer().expect("it is ready"));
+    let is_chosen = |world: &World| {
+        world.record.iter().any(|record| matches!(record.stage, Stage::Promoting { .. }))
+    };
     until(world, is_chosen);
-    let (m, crown) = (world.writer().expect("it is chosen"), world.record.clone());
-    world.inflict(Fault::CutOff, m);
+    let (m, promotion) = (world.writer().expect("it is chosen"), world.record.clone());
+    world.inject(Fault::CutOff, m);
     pass(world, 160);
-    match restarts {
-        true => world.inflict(Fault::CrashServer, m),
-        false => world.members[m].side = 1,
+    if restarts {
+        world.inject(Fault::CrashServer, m);
+    } else {
+        world.members[m].side = 1;
     }
     until(world, |world| world.writer() != Some(m));
     world.members[m].side = 0;
     pass(world, 60);
-    world.deliver(m, crown.expect("it is chosen"));
+    world.deliver(m, promotion.expect("it is chosen"));
     pass(world, 20);
     world.heal();
     settle(world);
@@ -117,7 +122,8 @@ fn crown_late(world: &mut World, restarts: bool) {
 
 #[test]
 fn member_that_was_dropped_does_not_lead_on_a_late_assignment() {
-    let scripts: [fn(&mut World); 2] = [|it| crown_late(it, true), |it| crown_late(it, false)];
+    let scripts: [fn(&mut World); 2] =
+        [|world| promote_late(world, true), |world| promote_late(world, false)];
     for script in scripts {
         for_seeds(5, 4, script);
         assert_noticed(Flaw::LeadOnAnyFence, "can still commit", 5, script);
@@ -125,7 +131,7 @@ fn member_that_was_dropped_does_not_lead_on_a_late_assignment() {
 }
 
 /// Two joiners go on without the only voter, and their views take numbers that it uses for commits.
-fn outrun_the_founder(world: &mut World) {
+fn outrun_the_bootstrapper(world: &mut World) {
     settle(world);
     world.goal.members.extend([Ordinal(1), Ordinal(2)]);
     world.ledger.was_scaled = true;
@@ -134,11 +140,11 @@ fn outrun_the_founder(world: &mut World) {
             (1..3).find(|&m| world.members[m].server.is_some() && !world.members[m].is_cut_off)
         };
         until(world, |world| joiner(world).is_some());
-        world.inflict(Fault::CutOff, joiner(world).expect("it has started"));
+        world.inject(Fault::CutOff, joiner(world).expect("it has started"));
     }
     for m in [0, 2] {
         pass(world, 60);
-        world.inflict(Fault::DeletePod, m);
+        world.inject(Fault::DeletePod, m);
     }
     pass(world, 120);
     world.heal();
@@ -146,19 +152,19 @@ fn outrun_the_founder(world: &mut World) {
 }
 
 #[test]
-fn joiner_that_is_ahead_of_the_founder_takes_a_full_copy() {
-    for_seeds(1, 8, outrun_the_founder);
-    assert_noticed(Flaw::CatchUpUnjudged, "other commits", 1, outrun_the_founder);
+fn joiner_that_is_ahead_of_the_bootstrapper_takes_a_full_copy() {
+    for_seeds(1, 8, outrun_the_bootstrapper);
+    assert_noticed(Flaw::CatchUpWithoutComparing, "other commits", 1, outrun_the_bootstrapper);
 }
 
 #[test]
 fn broken_rules_are_noticed() {
     for (flaw, sought) in [
-        (Flaw::FoundWithoutAll, "a founder is chosen before"),
-        (Flaw::FoundByOrder, "the founder is behind"),
+        (Flaw::BootstrapWithoutAll, "a bootstrapper is chosen before"),
+        (Flaw::BootstrapByOrder, "the bootstrapper is behind"),
         (Flaw::SkipOldWriter, "can still commit"),
         (Flaw::JoinAtOnce, "both have a turn"),
     ] {
-        assert_noticed(flaw, sought, 3, storm);
+        assert_noticed(flaw, sought, 3, random_faults);
     }
 }

@@ -12,10 +12,10 @@ use rand::{RngExt, SeedableRng};
 
 use super::agent::Agent;
 use super::audit::Ledger;
+use super::component::{Component, Log, Name, Server};
 use super::faults::Fault;
 use super::flaw::Flaw;
-use super::galera::{Component, Log, Name, Server};
-use crate::MAX_MEMBERS;
+use crate::members::MAX_MEMBERS;
 
 pub const TICK: Duration = Duration::from_millis(250);
 
@@ -26,8 +26,8 @@ pub enum Event {
     Commit,
     NewWriter,
     Halt,
-    Founding,
-    Turn,
+    Bootstrap,
+    JoinOrder,
     Expulsion,
     Reunion,
     FullCopy,
@@ -47,7 +47,7 @@ pub struct Disk {
     /// Whether its agent knows of the data.
     pub has_data: bool,
     pub record: Option<Rc<Record>>,
-    /// Its last server that was in a component, and the era of that.
+    /// The generation and the name of the last server on this disk that was in a component.
     pub last_server: Option<(u64, Name)>,
 }
 
@@ -64,21 +64,21 @@ pub struct Member {
     pub disk: Disk,
     pub agent: Option<Agent>,
     pub server: Option<Server>,
-    /// Its side of a partition among the servers.
+    /// The member's side of a partition among the servers.
     pub side: usize,
     /// Whether the operator cannot reach it.
     pub is_cut_off: bool,
     /// How many ticks a message to or from the operator may take.
     pub delay: u64,
-    /// What is on the way, with the tick that it arrives in. No observation is a link that closes.
-    pub said: VecDeque<(u64, Option<Observation>)>,
-    pub told: VecDeque<(u64, Rc<Record>)>,
+    /// What is on the way, with the tick that it arrives in. `None` stands for a closed connection.
+    pub observations_in_flight: VecDeque<(u64, Option<Observation>)>,
+    pub records_in_flight: VecDeque<(u64, Rc<Record>)>,
 }
 
 pub struct World {
     pub random: StdRng,
     pub now: u64,
-    drawn: u32,
+    last_number: u32,
     pub members: Vec<Member>,
     pub components: Vec<Component>,
     pub goal: Goal,
@@ -112,8 +112,8 @@ impl World {
             side: 0,
             is_cut_off: false,
             delay: 1,
-            said: VecDeque::new(),
-            told: VecDeque::new(),
+            observations_in_flight: VecDeque::new(),
+            records_in_flight: VecDeque::new(),
         };
         let mut random = StdRng::seed_from_u64(seed);
         Self {
@@ -122,7 +122,7 @@ impl World {
             flush_pace: random.random_range(1..8),
             random,
             now: 0,
-            drawn: 0,
+            last_number: 0,
             members: (0..MAX_MEMBERS).map(member).collect(),
             components: Vec::new(),
             goal: Goal { kind: Kind::Group, ..Goal::of_size(size, durability) },
@@ -140,10 +140,10 @@ impl World {
         }
     }
 
-    /// A number that names nothing else.
-    pub fn draw(&mut self) -> u32 {
-        self.drawn += 1;
-        self.drawn
+    /// A number that no earlier call has returned.
+    pub fn unique_number(&mut self) -> u32 {
+        self.last_number += 1;
+        self.last_number
     }
 
     pub fn chance(&mut self, times: u32, of: u32) -> bool {
@@ -154,16 +154,16 @@ impl World {
         *self.tally.entry(event).or_default() += 1;
     }
 
-    pub fn note(&mut self, line: String) {
+    pub fn log(&mut self, line: String) {
         self.trace.push(format!("{:4} {line}", self.now));
     }
 
-    /// Each part may sit a tick out, so that they meet in any order.
+    /// Runs one tick. Each part may skip it, so that their steps come in any order.
     pub fn tick(&mut self) {
         self.now += 1;
         for m in 0..MAX_MEMBERS {
             if self.chance(1, self.platform_pace) {
-                self.place(m);
+                self.take_platform_step(m);
             }
             if self.members[m].agent.is_some() {
                 self.step_server(m);
@@ -174,7 +174,7 @@ impl World {
                     self.write(m);
                 }
             }
-            self.carry(m);
+            self.exchange_messages(m);
         }
         for c in 0..self.components.len() {
             self.regroup(c, false);
@@ -187,8 +187,10 @@ impl World {
     /// The state in a few lines, for the end of a trace.
     pub fn describe(&self) -> String {
         let mut text = format!("{:?}\n{:?} {:?}\n", self.record, self.request, self.wait);
-        for (m, member) in self.members.iter().enumerate().filter(|(_, it)| it.volume.is_some()) {
-            let seen = self.observe(m).map(|it| (it.membership, it.replication.activity));
+        for (m, member) in
+            self.members.iter().enumerate().filter(|(_, member)| member.volume.is_some())
+        {
+            let seen = self.observe(m).map(|seen| (seen.membership, seen.replication.activity));
             let held = member.disk.log.as_ref().map(|log| log.position(log.entries.len()));
             let (disk, held) = (member.disk.id.0, held.unwrap_or_default());
             text += &format!("member {m} on disk {disk} [{held}] {:?} {seen:?}\n", member.server);

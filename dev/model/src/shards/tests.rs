@@ -16,23 +16,23 @@ fn changes_over_random_layouts_keep_every_promise() {
     );
 }
 
-/// The members that the planner's next record takes away, with how.
+/// The members whose disruption the planner's next record begins, and the phase of each.
 fn chosen(world: &mut World) -> Vec<(Ordinal, DisruptionPhase)> {
     let stored = world.record.clone().unwrap();
-    world.draw_chart(stored.self_managed.unwrap().coordinator.unwrap(), stored.revision);
-    let record = world.look(quorate_planner::plan).record.unwrap();
+    world.read_topology(stored.self_managed.unwrap().coordinator.unwrap(), stored.revision);
+    let record = world.with_view(quorate_planner::plan).record.unwrap();
     record
         .self_managed
         .unwrap()
         .disruptions
         .into_iter()
-        .map(|(member, it)| (member, it.phase))
+        .map(|(member, disruption)| (member, disruption.phase))
         .collect()
 }
 
 fn outdated(seed: u64) -> World {
-    let mut world = World::new(seed, 8, |dice| (dice.random_range(2..=3), false), 12);
-    (world.edition, world.goal.self_managed.max_unavailable_members) = (1, 1);
+    let mut world = World::new(seed, 8, |random| (random.random_range(2..=3), false), 12);
+    (world.spec_version, world.goal.self_managed.max_unavailable_members) = (1, 1);
     world
 }
 
@@ -43,12 +43,13 @@ fn the_first_to_go_has_the_fewest_leaders_and_then_the_fewest_replicas() {
         let [(first, DisruptionPhase::Draining)] = chosen(&mut world)[..] else {
             panic!("seed {seed}")
         };
-        let weight = |member| {
-            let leaders = world.held_by(member).filter(|it| it.role == ReplicaRole::Leader).count();
+        let load = |member| {
+            let leaders =
+                world.held_by(member).filter(|replica| replica.role == ReplicaRole::Leader).count();
             (leaders, world.held_by(member).count())
         };
-        let others = world.members.keys().filter(|it| world.overseer != Some(**it));
-        assert_eq!(Some(weight(first)), others.map(|it| weight(*it)).min(), "seed {seed}");
+        let others = world.members.keys().filter(|ordinal| world.cluster_leader != Some(**ordinal));
+        assert_eq!(Some(load(first)), others.map(|ordinal| load(*ordinal)).min(), "seed {seed}");
     }
 }
 
@@ -56,20 +57,21 @@ fn the_first_to_go_has_the_fewest_leaders_and_then_the_fewest_replicas() {
 fn members_that_do_not_run_go_first_whatever_the_limits() {
     for seed in 0..200 {
         let mut world = outdated(seed);
-        let steward = world.record.as_ref().and_then(|it| it.self_managed.as_ref()?.coordinator);
+        let coordinator =
+            world.record.as_ref().and_then(|record| record.self_managed.as_ref()?.coordinator);
         let down = Vec::from_iter(
             world
                 .members
                 .keys()
                 .copied()
-                .filter(|it| Some(*it) != steward)
+                .filter(|ordinal| Some(*ordinal) != coordinator)
                 .skip(seed as usize % 5)
                 .take(2),
         );
         down.iter().for_each(|member| world.halt(*member));
         assert_eq!(
             chosen(&mut world),
-            Vec::from_iter(down.iter().map(|it| (*it, DisruptionPhase::Updating))),
+            Vec::from_iter(down.iter().map(|ordinal| (*ordinal, DisruptionPhase::Updating))),
             "seed {seed}"
         );
     }
@@ -78,7 +80,7 @@ fn members_that_do_not_run_go_first_whatever_the_limits() {
 #[test]
 fn a_lone_member_with_a_shard_waits_and_says_why() {
     let mut world = World::new(0, 1, |_| (1, false), 1);
-    world.edition = 1;
+    world.spec_version = 1;
     let stuck = world.converge().unwrap_err();
     assert!(
         stuck.contains("s-0 holds the only replica of c/0, and no other member could take a copy"),
@@ -93,7 +95,10 @@ fn new_members_get_an_even_share() {
         let mut world = World::new(seed, 3, |_| (2, false), 9);
         world.goal.members = (0..6).map(Ordinal).collect();
         world.converge().unwrap();
-        assert!(world.members.keys().all(|it| world.held_by(*it).count() == 3), "seed {seed}");
+        assert!(
+            world.members.keys().all(|ordinal| world.held_by(*ordinal).count() == 3),
+            "seed {seed}"
+        );
     }
 }
 

@@ -5,9 +5,9 @@ use std::fmt;
 use quorate_api::{DiskId, History, Quorum};
 use quorate_protocol::{ReplicationFailure, Role, Server};
 
-use crate::log::{Transaction, Writer};
-use crate::set::Set;
-use crate::stored::Stored;
+use super::log::{Transaction, Writer};
+use super::set::Set;
+use super::stored::Stored;
 
 #[derive(Clone, PartialEq, Hash)]
 pub struct Member {
@@ -34,14 +34,14 @@ pub struct Member {
     /// The epoch of the last fence that this run of the server confirmed.
     pub fenced_in: Option<u64>,
     pub mode: Mode,
-    pub breakage: Option<ReplicationFailure>,
+    pub failure: Option<ReplicationFailure>,
     /// The asynchronous primaries that still believe that they are in touch with it.
     pub in_touch: Set,
     /// Whether its applier has fallen behind.
     pub lagging: bool,
     pub saw_primary: bool,
-    /// Whether its data folder has the marker of a quarantine.
-    pub marked: bool,
+    /// Whether its data folder has the file that marks a quarantine.
+    pub has_quarantine_file: bool,
     /// The transactions that are saved on its volume, whoever had them.
     pub saved: History,
 }
@@ -85,16 +85,16 @@ impl Member {
             confirmed: false,
             fenced_in: None,
             mode: Mode::Detached,
-            breakage: None,
+            failure: None,
             in_touch: Set::NONE,
             lagging: false,
             saw_primary: false,
-            marked: false,
+            has_quarantine_file: false,
             saved: History::default(),
         }
     }
 
-    /// Gives it an empty disk with a new ID.
+    /// Gives the member an empty disk with a new ID.
     pub fn wipe(&mut self) {
         *self = Self {
             exists: self.exists,
@@ -109,7 +109,7 @@ impl Member {
         self.server == Server::Running
     }
 
-    /// Whether it has a transaction of that name, which may be an empty one.
+    /// Whether the member has a transaction of that name, which may be an empty one.
     pub fn holds(&self, transaction: Transaction) -> bool {
         let name = transaction.emptied();
         self.log.iter().any(|logged| logged.emptied() == name)
@@ -119,17 +119,17 @@ impl Member {
         self.log.iter().any(|transaction| transaction.is_errant())
     }
 
-    /// Its own transactions that its record does not know, if none of them changes a row.
+    /// The member's own transactions that its record does not know, if none of them changes a row.
     pub fn harmless(&self) -> Vec<Transaction> {
         let is_flush = |logged: &Transaction| matches!(logged, Transaction::Flush(..));
         // Most logs have none, and the rest of this is slow.
         let record = self.stored.as_ref().filter(|_| self.log.iter().any(is_flush));
         let latest = record.and_then(|record| record.terms.last());
-        let Some(reign) = latest.filter(|reign| reign.source != self.writer.source()) else {
+        let Some(term) = latest.filter(|term| term.source != self.writer.source()) else {
             return Vec::new();
         };
         let own = self.log.iter().filter(|logged| logged.is_of(self.writer));
-        let unknown: Vec<_> = own.filter(|logged| !logged.is_in(&reign.base)).copied().collect();
+        let unknown: Vec<_> = own.filter(|logged| !logged.is_in(&term.base)).copied().collect();
         if unknown.iter().all(is_flush) { unknown } else { Vec::new() }
     }
 
@@ -168,7 +168,7 @@ impl Member {
             self.applied = self.log.len();
         }
         self.mode = Mode::Detached;
-        self.breakage = None;
+        self.failure = None;
     }
 }
 
@@ -177,7 +177,7 @@ impl fmt::Debug for Member {
         let (applied, rest) = self.log.split_at(self.applied);
         let stamp = self.stored.as_ref().map(|record| (record.epoch, record.revision));
         write!(f, "{} {:?} {applied:?}+{rest:?} {:?}", self.writer.member, self.server, self.mode)?;
-        write!(f, " stored={stamp:?} confirmed={} breakage={:?}", self.confirmed, self.breakage)?;
-        write!(f, " marked={} saved={}", self.marked, self.saved)
+        write!(f, " stored={stamp:?} confirmed={} failure={:?}", self.confirmed, self.failure)?;
+        write!(f, " quarantine_file={} saved={}", self.has_quarantine_file, self.saved)
     }
 }

@@ -2,16 +2,16 @@
 
 use quorate_protocol::Server;
 
-use crate::flaw::Flaw;
-use crate::log::Transaction;
-use crate::member::{Lead, Mode};
-use crate::set::Set;
-use crate::world::World;
+use super::flaw::Flaw;
+use super::log::Transaction;
+use super::member::{Lead, Mode};
+use super::set::Set;
+use super::world::World;
 
 impl World {
     /// Whether `m` can open a connection to the server of `other`.
     pub fn reaches(&self, m: usize, other: usize) -> bool {
-        self.members[other].is_running() && self.apart.has(m) == self.apart.has(other)
+        self.members[other].is_running() && self.partitioned.has(m) == self.partitioned.has(other)
     }
 
     fn admits(&self, source: usize, m: usize) -> bool {
@@ -58,14 +58,15 @@ impl World {
 
     /// The connected replicas that acknowledge, voters or not: the server cannot tell.
     pub fn acknowledgers(&self, primary: usize) -> Set {
-        self.those(|m, member| {
+        self.members_where(|m, member| {
             member.mode == Mode::Following { source: primary, acknowledge: true }
                 && self.source_of(m) == Some(primary)
         })
     }
 
     fn is_in_touch(&self, primary: usize, lead: &Lead) -> bool {
-        let with_it = self.those(|m, member| lead.voters.has(m) && member.in_touch.has(primary));
+        let with_it =
+            self.members_where(|m, member| lead.voters.has(m) && member.in_touch.has(primary));
         with_it.count() >= lead.quorum.acks || self.breaks(Flaw::NeverFenceItself)
     }
 
@@ -86,7 +87,8 @@ impl World {
         self.serves(m) && self.members[m].lead().is_some_and(helped)
     }
 
-    /// Does what takes no decision. Clients are told at the first moment, which is the worst.
+    /// Takes every step that needs no decision. Commits are acknowledged as early as possible, which
+    /// is the worst case.
     pub fn run_servers(&mut self) {
         for m in 0..self.members.len() {
             let touching = self.touching(m);
@@ -110,28 +112,29 @@ impl World {
         }
         let timed_out = self.breaks(Flaw::TimeOutIntoAsync) && acknowledgers == Set::NONE;
         while let Some(&(transaction, acks)) = lead.waiting.first() {
-            let met = match lead.quorum.synchronous {
-                true => acks.count() >= lead.quorum.acks || (timed_out && lead.established),
-                false => self.is_in_touch(m, &lead),
+            let met = if lead.quorum.synchronous {
+                acks.count() >= lead.quorum.acks || (timed_out && lead.established)
+            } else {
+                self.is_in_touch(m, &lead)
             };
             if !met {
                 break;
             }
             lead.waiting.remove(0);
             lead.established = true;
-            self.note_commit(transaction, &lead);
+            self.track_commit(transaction, &lead);
         }
         let member = &mut self.members[m];
         let first = lead.waiting.first().map(|waiting| waiting.0);
         member.applied = member.log.iter().take_while(|&&logged| Some(logged) != first).count();
-        member.marked &= !lead.established;
+        member.has_quarantine_file &= !lead.established;
         member.mode = Mode::Leading(lead);
     }
 
     /// Tells every waiting client that its commit succeeded.
     pub fn release_waiting(&mut self, m: usize) {
         if let Some(lead) = self.members[m].lead().cloned() {
-            lead.waiting.iter().for_each(|&(transaction, _)| self.note_commit(transaction, &lead));
+            lead.waiting.iter().for_each(|&(transaction, _)| self.track_commit(transaction, &lead));
         }
     }
 

@@ -5,13 +5,13 @@ use quorate_api::Durability::{Async, Preferred, Required};
 use quorate_api::{DesiredState, Record, Stage, Step};
 use quorate_planner::RequestedAction;
 
-use crate::flaw::Flaw;
-use crate::scenario::Chance::{FalseAlarm, SlowOperator};
-use crate::scenario::{Scenario, any, maybe};
-use crate::set::Set;
-use crate::stored::ordinal;
-use crate::world::Action::{self, *};
-use crate::world::World;
+use super::action::Action::{self, *};
+use super::flaw::Flaw;
+use super::scenario::Chance::{FalseAlarm, SlowOperator};
+use super::scenario::{Scenario, any, maybe};
+use super::set::Set;
+use super::world::World;
+use crate::members::ordinal;
 
 type Prepare = fn(Option<Flaw>) -> Scenario;
 
@@ -30,10 +30,10 @@ macro_rules! scenarios {
 #[cfg(test)]
 fn holds_only_when_sound(name: &str, flaws: &[(Flaw, crate::Violation)]) {
     let (_, prepare) = ALL.iter().find(|(known, _)| *known == name).unwrap();
-    let states = crate::check(name, prepare(None)).unwrap_or_else(|error| panic!("{error}"));
+    let states = super::check(name, prepare(None)).unwrap_or_else(|error| panic!("{error}"));
     println!("{name}: {states} states");
     for &(flaw, violation) in flaws {
-        let outcome = crate::checker::search(prepare(Some(flaw)), Some(violation));
+        let outcome = super::checker::search(prepare(Some(flaw)), Some(violation));
         let found = outcome.counterexample;
         let found = found.unwrap_or_else(|| panic!("{flaw:?} does not lead to {violation:?}"));
         println!("{flaw:?}: {violation:?} after {} states\n{}", outcome.states, found.trace);
@@ -45,17 +45,20 @@ fn record_is(test: impl Fn(&Record) -> bool) -> impl Fn(&World) -> bool {
 }
 
 fn follows(member: usize) -> impl Fn(&World) -> bool {
-    record_is(move |it| {
-        it.members.get(&ordinal(member)).is_some_and(|it| it.desired_state == DesiredState::Follow)
+    record_is(move |record| {
+        record
+            .members
+            .get(&ordinal(member))
+            .is_some_and(|entry| entry.desired_state == DesiredState::Follow)
     })
 }
 
 fn is_promoting(world: &World) -> bool {
-    record_is(|it| matches!(it.stage, Stage::Promoting { .. }))(world)
+    record_is(|record| matches!(record.stage, Stage::Promoting { .. }))(world)
 }
 
 fn three(flaw: Option<Flaw>) -> Scenario {
-    Scenario::formed(3, Required, flaw)
+    Scenario::bootstrapped(3, Required, flaw)
 }
 
 /// Member 0 led, and is down with an acknowledged write and then a tail. Only 1 has that write.
@@ -63,7 +66,7 @@ fn with_tail(flaw: Option<Flaw>) -> Scenario {
     three(flaw).then([Write(0), Receive(1), Write(0), Crash(0)])
 }
 
-/// Any voter that is well is worth as much as any other, whatever the record comes to say.
+/// Requires any healthy majority of voters to be enough, whatever the record comes to say.
 fn by_majority(mut scenario: Scenario) -> Scenario {
     scenario.start.ledger.majority_suffices = true;
     scenario
@@ -74,7 +77,7 @@ scenarios! {
         ChooseBeforeR => ServedWithoutWrite,
         UnsyncedBinlog => ServedWithoutWrite,
         SaveNoTail => TailUnsaved,
-        EveryReignLossy => TailQuarantined,
+        EveryTermLossy => TailQuarantined,
     ] |flaw| three(flaw).chances([any(Write), any(Crash)]).within(1, 4);
 
     a_primary_that_is_wrongly_suspected_commits_nothing_more [
@@ -111,7 +114,7 @@ scenarios! {
     a_crash_during_promotion_undoes_nothing_that_was_read [
         ServeBeforeMarker => ReadUndone,
     ] |flaw| three(flaw)
-        .then([Write(0), Crash(0), Start(0), Partition { apart: Set::of(&[0]), hidden: Set::of(&[1]) }])
+        .then([Write(0), Crash(0), Start(0), Partition { partitioned: Set::of(&[0]), unreachable: Set::of(&[1]) }])
         .until(is_promoting)
         .then([Action::HEAL])
         .chances([any(Crash)])
@@ -121,7 +124,7 @@ scenarios! {
         SwapUnconditionally => TailQuarantined,
     ] |flaw| three(flaw)
         .then([Crash(0), Start(0)])
-        .until(record_is(|it| matches!(it.stage, Stage::Fencing { .. })))
+        .until(record_is(|record| matches!(record.stage, Stage::Fencing { .. })))
         .chances([any(Write), SlowOperator])
         .within(0, 4);
 
@@ -167,7 +170,7 @@ scenarios! {
         .within(1, 2);
 
     an_errant_voter_that_is_ahead_does_not_hold_up_r_others [] |flaw| {
-        Scenario::formed(5, Required, flaw)
+        Scenario::bootstrapped(5, Required, flaw)
             .then([WriteErrant(4), Write(0), Receive(4), Crash(0)])
             .prompt(&[1, 2])
             .within(1, 2)
@@ -194,35 +197,35 @@ scenarios! {
 
     w_is_raised_on_the_primary_first [
         ChangeInRecordFirst => ServedWithoutWrite,
-    ] |flaw| Scenario::formed(1, Required, flaw)
+    ] |flaw| Scenario::bootstrapped(1, Required, flaw)
         .then([Scale(2)])
-        .until(record_is(|it| it.voters().count() == 2))
+        .until(record_is(|record| record.voters().count() == 2))
         .chances([any(Write), any(Crash)]);
 
     a_voter_is_removed_on_the_primary_first [
         ChangeInRecordFirst => ServedWithoutWrite,
-        BarrierBeforeTerms => ServedWithoutWrite,
+        BarrierBeforeNewQuorum => ServedWithoutWrite,
         BarrierNotAwaited => ServedWithoutWrite,
         LeaverStaysAdmitted => ServedWithoutWrite,
         ShareOneAccount => ServedWithoutWrite,
     ] |flaw| three(flaw)
         .then([Scale(2)])
-        .until(record_is(|it| it.step().is_some() || it.voters().count() == 2))
+        .until(record_is(|record| record.step().is_some() || record.voters().count() == 2))
         .chances([any(Write), maybe(Crash(0))])
         .within(1, 3);
 
     voters_leave_one_at_a_time [
         TwoChangesAtOnce => ServedWithoutWrite,
-    ] |flaw| Scenario::formed(5, Required, flaw)
+    ] |flaw| Scenario::bootstrapped(5, Required, flaw)
         .then([Scale(3)])
-        .until(record_is(|it| matches!(it.step(), Some(Step::Barrier(_)))))
+        .until(record_is(|record| matches!(record.step(), Some(Step::Barrier(_)))))
         .chances([maybe(Write(0)), maybe(Crash(0))])
         .prompt(&[0, 1, 3, 4])
         .within(1, 3);
 
     a_lost_record_is_rebuilt_from_every_voter [
         RebuildFromSomeVoters => ServedWithoutWrite,
-    ] |flaw| Scenario::formed(3, Preferred, flaw)
+    ] |flaw| Scenario::bootstrapped(3, Preferred, flaw)
         .then([Action::isolate(0)])
         .settle()
         .then([Write(1), Receive(2), Action::HEAL])
@@ -231,16 +234,16 @@ scenarios! {
 
     a_lost_record_is_rebuilt_from_readings_taken_afterwards [
         RebuildFromOldReadings => ServedWithoutWrite,
-    ] |flaw| Scenario::formed(2, Required, flaw)
-        .then([KeepReading(1), Scale(3), Provide(2), KeepReading(2)])
+    ] |flaw| Scenario::bootstrapped(2, Required, flaw)
+        .then([KeepReading(1), Scale(3), AddOrRemove(2), KeepReading(2)])
         .settle()
         .then([Write(0), Receive(2), Wipe(0), LoseRecord])
         .within(2, 2);
 
     a_vote_that_arrives_after_its_record_was_lost_is_allowed_for [] |flaw| {
-        Scenario::formed(2, Required, flaw)
+        Scenario::bootstrapped(2, Required, flaw)
             .then([Scale(3)])
-            .until(record_is(|it| it.voters().count() == 3))
+            .until(record_is(|record| record.voters().count() == 3))
             .then([LoseRecord])
             .chances([any(Write), any(Wipe)])
             .within(2, 2)
@@ -256,7 +259,7 @@ scenarios! {
     a_record_lost_in_mid_failover_is_rebuilt_in_a_higher_epoch [
         RebuildInSameEpoch => TailQuarantined,
     ] |flaw| three(flaw)
-        .then([Write(0), Crash(0), Start(0), Partition { apart: Set::of(&[0]), hidden: Set::NONE }])
+        .then([Write(0), Crash(0), Start(0), Partition { partitioned: Set::of(&[0]), unreachable: Set::NONE }])
         .until(is_promoting)
         .then([LoseRecord, Action::HEAL])
         .within(3, 3);
@@ -271,7 +274,7 @@ scenarios! {
     a_copy_does_not_vouch_for_the_errant_transactions_of_its_donor [] |flaw| with_tail(flaw)
         .settle()
         .then([Start(0)])
-        .until(record_is(|it| it.members.values().any(|seat| matches!(seat.desired_state, DesiredState::Copy(_)))))
+        .until(record_is(|record| record.members.values().any(|entry| matches!(entry.desired_state, DesiredState::Copy(_)))))
         .chances([any(WriteErrant), maybe(Crash(1))])
         .within(1, 2);
 
@@ -284,15 +287,15 @@ scenarios! {
 
     preferred_goes_on_alone_only_in_the_record_first [
         LowerOnPrimaryFirst => WriteDestroyed,
-    ] |flaw| Scenario::formed(2, Preferred, flaw)
+    ] |flaw| Scenario::bootstrapped(2, Preferred, flaw)
         .then([Crash(1)])
         .chances([any(Write), any(Wipe), SlowOperator])
         .within(1, 4);
 
     preferred_fails_over_when_r_others_can_be_fenced [
         AloneThoughReplaceable => NoPrimary,
-    ] |flaw| by_majority(Scenario::formed(3, Preferred, flaw))
-        .then([Partition { apart: Set::of(&[0]), hidden: Set::NONE }])
+    ] |flaw| by_majority(Scenario::bootstrapped(3, Preferred, flaw))
+        .then([Partition { partitioned: Set::of(&[0]), unreachable: Set::NONE }])
         .chances([any(Write), maybe(Crash(0))])
         .informed()
         .prompt(&[1, 2])
@@ -308,14 +311,14 @@ scenarios! {
     async_outwaits_the_old_primary_and_quarantines_its_tail [
         NeverFenceItself => TwoPrimaries,
         PromoteWithoutWaiting => TwoPrimaries,
-        EveryReignLossless => NotQuarantined,
-    ] |flaw| Scenario::formed(3, Async, flaw)
+        EveryTermLossless => NotQuarantined,
+    ] |flaw| Scenario::bootstrapped(3, Async, flaw)
         .chances([any(Write), maybe(Action::isolate(0)), maybe(Action::HEAL)])
         .within(1, 3);
 
     recovery_quarantines_what_a_lone_primary_acknowledged [
-        EveryReignLossless => NotQuarantined,
-    ] |flaw| Scenario::formed(3, Preferred, flaw)
+        EveryTermLossless => NotQuarantined,
+    ] |flaw| Scenario::bootstrapped(3, Preferred, flaw)
         .then([Crash(1), Crash(2)])
         .settle()
         .then([Write(0), Crash(0), Start(1), Request(RequestedAction::Recover(ordinal(1)))])
@@ -327,7 +330,7 @@ scenarios! {
         .chances([any(Write), any(Crash), maybe(Cancel)])
         .within(1, 3);
 
-    creation_survives_a_crash_and_a_wipe [] |flaw| Scenario::unborn(2, Required, flaw)
+    creation_survives_a_crash_and_a_wipe [] |flaw| Scenario::uncreated(2, Required, flaw)
         .chances([any(Crash), any(Wipe)])
         .within(2, 6);
 }

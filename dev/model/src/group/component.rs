@@ -1,4 +1,4 @@
-//! Galera: components that go on with a majority of the last one, and one log for each.
+//! The group protocol, after Galera's: components that go on with a majority of the last one, and one log for each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -10,8 +10,8 @@ use super::world::{Event, World};
 /// One start of a server.
 pub type Name = u32;
 
-/// Only servers with the same founder and era can talk.
-pub type Era = (DiskId, u64);
+/// Only servers with the same bootstrapper and generation can talk.
+pub type Generation = (DiskId, u64);
 
 pub fn source(name: Name) -> Source {
     Source::Server(name.to_string())
@@ -41,10 +41,10 @@ impl Log {
 
 #[derive(Debug)]
 pub struct Component {
-    pub era: Era,
-    /// Its last primary view.
+    pub generation: Generation,
+    /// The servers of the component's last primary view, with their members.
     pub servers: BTreeMap<Name, usize>,
-    /// Those that have said goodbye since.
+    /// The servers that have left gracefully since that view.
     pub left: BTreeSet<Name>,
     pub is_primary: bool,
     pub log: Log,
@@ -65,35 +65,49 @@ pub enum State {
 #[derive(Debug)]
 pub struct Server {
     pub name: Name,
-    pub era: Era,
+    pub generation: Generation,
     pub state: State,
     pub started: u64,
-    /// It takes connections only after its first transfer.
+    /// Whether the server takes connections, which it does only after its first transfer.
     pub answers: bool,
     /// Whether it was started with no position, and so has yet to take a full copy.
-    pub anew: bool,
+    pub starts_blank: bool,
     pub applied: usize,
     /// The epoch in which clients were let in, until they are closed.
     pub open: Option<u64>,
 }
 
 impl World {
-    pub fn start_server(&mut self, m: usize, era: Era, founds: bool, anew: bool) {
-        let (name, started) = (self.draw(), self.now);
+    pub fn start_server(
+        &mut self,
+        m: usize,
+        generation: Generation,
+        bootstraps: bool,
+        starts_blank: bool,
+    ) {
+        let (name, started) = (self.unique_number(), self.now);
         let member = &mut self.members[m];
         let mut log = member.disk.log.clone().unwrap_or_default();
-        if founds && (anew || log.entries.is_empty()) {
+        if bootstraps && (starts_blank || log.entries.is_empty()) {
             log = Log { history: name, entries: Vec::new() };
         }
         let (state, applied) =
-            (if founds { State::Synced } else { State::Searching }, log.entries.len());
-        let anew = anew && !founds;
-        member.server =
-            Some(Server { name, era, state, started, anew, answers: founds, applied, open: None });
-        if founds {
+            (if bootstraps { State::Synced } else { State::Searching }, log.entries.len());
+        let starts_blank = starts_blank && !bootstraps;
+        member.server = Some(Server {
+            name,
+            generation,
+            state,
+            started,
+            starts_blank,
+            answers: bootstraps,
+            applied,
+            open: None,
+        });
+        if bootstraps {
             (member.disk.log, member.disk.flushed) = (Some(log.clone()), applied);
             let (servers, left) = (BTreeMap::from([(name, m)]), BTreeSet::new());
-            self.components.push(Component { era, servers, left, is_primary: true, log });
+            self.components.push(Component { generation, servers, left, is_primary: true, log });
             self.change_view(self.components.len() - 1);
         }
     }
@@ -101,7 +115,9 @@ impl World {
     /// A crash loses what was not flushed, and leaves the others waiting.
     pub fn end_server(&mut self, m: usize, gracefully: bool) {
         if let Some(c) = self.component_of(m).filter(|c| gracefully && self.is_whole(*c)) {
-            self.components[c].left.extend(self.members[m].server.as_ref().map(|it| it.name));
+            self.components[c]
+                .left
+                .extend(self.members[m].server.as_ref().map(|server| server.name));
         }
         let member = &mut self.members[m];
         if let Some(log) = member.server.take().and(member.disk.log.as_mut()) {
@@ -117,7 +133,9 @@ impl World {
     /// The primary component that counts its server in.
     pub fn component_of(&self, m: usize) -> Option<usize> {
         let name = self.members[m].server.as_ref()?.name;
-        self.components.iter().rposition(|it| it.is_primary && it.servers.contains_key(&name))
+        self.components
+            .iter()
+            .rposition(|component| component.is_primary && component.servers.contains_key(&name))
     }
 
     /// The servers of a view that still run, by their side of the network.
@@ -131,7 +149,7 @@ impl World {
         sides
     }
 
-    /// Whether nobody is missed, so that it can order messages.
+    /// Whether the component misses no server, so that it can order messages.
     pub fn is_whole(&self, c: usize) -> bool {
         let Component { servers, left, .. } = &self.components[c];
         self.sides(c).iter().any(|side| side.len() + left.len() == servers.len())
@@ -142,7 +160,10 @@ impl World {
         component.log.entries.push(entry.clone());
         for (&name, &m) in &component.servers {
             let member = &mut self.members[m];
-            if member.server.as_ref().is_some_and(|it| it.name == name && it.state == State::Synced)
+            if member
+                .server
+                .as_ref()
+                .is_some_and(|server| server.name == name && server.state == State::Synced)
             {
                 member.disk.log.get_or_insert_default().entries.push(entry.clone());
             }
@@ -173,7 +194,10 @@ impl World {
                 self.components[c].is_primary = true;
                 for m in self.components[c].servers.clone().into_values() {
                     self.members[m].disk.log = Some(self.components[c].log.clone());
-                    self.members[m].server.iter_mut().for_each(|it| it.state = State::Synced);
+                    self.members[m]
+                        .server
+                        .iter_mut()
+                        .for_each(|server| server.state = State::Synced);
                 }
                 self.change_view(c);
                 self.count(Event::Reunion);

@@ -1,4 +1,4 @@
-//! Instances and volumes, and a platform that carries out the planner's upkeep at any later moment.
+//! Instances and volumes, and a platform that carries out the planner's actions at any later moment.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,14 @@ use quorate_api::Ordinal;
 use quorate_planner::{MemberResources, PlatformActions};
 use quorate_protocol::Server;
 
-use crate::MAX_MEMBERS;
-use crate::keeper::Keeper;
-use crate::set::Set;
-use crate::spec::Template;
-use crate::stored::{index, ordinal};
-use crate::world::{Wish, World};
+use super::set::Set;
+use super::spec::Template;
+use super::supervisor::Supervisor;
+use super::world::{Desired, World};
+use crate::members::MAX_MEMBERS;
+use crate::members::{index, ordinal};
 
-/// Only the worlds that have one can change their spec. The others pay no states for it.
+/// Only a world with a platform can change its spec. The others leave it out to have fewer states.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Platform {
     pub orders: Orders,
@@ -29,36 +29,38 @@ pub struct Host {
     /// Whether that instance is gone.
     pub vacant: bool,
     pub template: Template,
-    pub keeper: Keeper,
+    pub supervisor: Supervisor,
 }
 
-/// The upkeep that the platform was last given, and the spec that came with it.
+/// The actions that the platform was last given, and the spec that came with it.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Orders {
     pub stopped: bool,
     pub replace: Vec<(usize, String)>,
     pub discard: Option<(usize, String)>,
-    /// Whose saved transactions go to whom.
-    pub delivery: Option<(usize, usize)>,
+    /// The member whose saved transactions are to be copied, and the member that gets them.
+    pub transfer: Option<(usize, usize)>,
     /// The members that the spec asks for, and that are not to be made yet.
     pub withheld: Set,
     pub template: Template,
 }
 
 impl Orders {
-    pub fn new(platform_actions: PlatformActions, wish: Wish) -> Self {
+    pub fn new(platform_actions: PlatformActions, desired: Desired) -> Self {
         let by_index = |(member, uid)| (index(member), uid);
         Self {
             stopped: platform_actions.stopped,
             replace: platform_actions.replace.into_iter().map(by_index).collect(),
             discard: platform_actions.discard.map(by_index),
-            delivery: platform_actions.transfer.map(|it| (index(it.from), index(it.to))),
-            withheld: wish
+            transfer: platform_actions
+                .transfer
+                .map(|transfer| (index(transfer.from), index(transfer.to))),
+            withheld: desired
                 .members
                 .iter()
                 .filter(|&m| !platform_actions.members.contains(&ordinal(m)))
                 .collect(),
-            template: wish.spec.template,
+            template: desired.spec.template,
         }
     }
 }
@@ -85,55 +87,57 @@ impl World {
         self.members[m].exists && self.host(m).is_none_or(runs)
     }
 
-    pub fn holdings(&self) -> BTreeMap<Ordinal, MemberResources> {
-        let holding = |host: &Host| MemberResources {
+    pub fn resources(&self) -> BTreeMap<Ordinal, MemberResources> {
+        let resources_of = |host: &Host| MemberResources {
             volume: Some(host.volume.to_string()),
             instance: (!host.vacant).then(|| host.instance.to_string()),
-            outdated: !host.vacant && host.template != self.wish.spec.template,
+            outdated: !host.vacant && host.template != self.desired.spec.template,
             has_old_agent: false,
         };
-        let existing = self.those(|_, member| member.exists).iter();
-        existing.map(|m| (ordinal(m), self.host(m).map(holding).unwrap_or_default())).collect()
+        let existing = self.members_where(|_, member| member.exists).iter();
+        existing.map(|m| (ordinal(m), self.host(m).map(resources_of).unwrap_or_default())).collect()
     }
 
     pub fn is_withheld(&self, m: usize) -> bool {
         !self.members[m].exists
-            && self.platform.as_ref().is_some_and(|it| it.orders.withheld.has(m))
+            && self.platform.as_ref().is_some_and(|platform| platform.orders.withheld.has(m))
     }
 
     /// Whether its volume is to be deleted.
-    pub fn is_doomed(&self, m: usize) -> bool {
-        self.platform.as_ref().is_some_and(|it| {
-            let discard = it.orders.discard.as_ref().filter(|(member, _)| *member == m);
-            discard.is_some_and(|(_, uid)| *uid == it.hosts[m].volume.to_string())
+    pub fn is_losing_volume(&self, m: usize) -> bool {
+        self.platform.as_ref().is_some_and(|platform| {
+            let discard = platform.orders.discard.as_ref().filter(|(member, _)| *member == m);
+            discard.is_some_and(|(_, uid)| *uid == platform.hosts[m].volume.to_string())
         })
     }
 
-    pub fn can_place(&self, m: usize) -> bool {
+    pub fn has_platform_step(&self, m: usize) -> bool {
         let Some(Platform { orders, hosts }) = self.platform.as_deref() else { return false };
-        let is_named = |it: &(usize, String)| it.0 == m && it.1 == hosts[m].instance.to_string();
+        let is_named =
+            |named: &(usize, String)| named.0 == m && named.1 == hosts[m].instance.to_string();
         // The platform replaces these by itself: only it knows that they never ran.
-        let is_stillborn =
+        let never_started =
             hosts[m].template == Template::NoAgent && orders.template != Template::NoAgent;
-        let is_due = match hosts[m].vacant {
-            true => !orders.stopped,
-            false => orders.stopped || is_stillborn || orders.replace.iter().any(is_named),
+        let is_due = if hosts[m].vacant {
+            !orders.stopped
+        } else {
+            orders.stopped || never_started || orders.replace.iter().any(is_named)
         };
-        self.members[m].exists && (is_due || self.is_doomed(m))
+        self.members[m].exists && (is_due || self.is_losing_volume(m))
     }
 
     /// The instance goes before the volume, and a new one comes last.
-    pub fn place(&mut self, m: usize) {
-        let doomed = self.is_doomed(m);
+    pub fn take_platform_step(&mut self, m: usize) {
+        let loses_volume = self.is_losing_volume(m);
         let Some(Platform { orders, hosts }) = self.platform.as_deref_mut() else { return };
         let host = &mut hosts[m];
         if !host.vacant {
             self.evict(m);
-        } else if doomed {
+        } else if loses_volume {
             self.delete_volume(m);
         } else {
             (host.instance, host.vacant) = (host.instance + 1, false);
-            (host.template, host.keeper.has_failed) = (orders.template, false);
+            (host.template, host.supervisor.has_failed) = (orders.template, false);
         }
     }
 

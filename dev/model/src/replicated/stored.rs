@@ -9,19 +9,12 @@ use std::sync::Arc;
 use quorate_api::{MemberRecord, Ordinal, Record, Rollout};
 use quorate_protocol::Role;
 
-use crate::flaw::{self, Flaw};
+use super::flaw::{self, Flaw};
+use crate::members::{index, ordinal};
 
-/// The same for equal values in every run, so that a search can be repeated.
+/// A hash that is equal for equal values in every run, so that a search can be repeated.
 pub fn fingerprint(value: impl Hash) -> u64 {
     ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one(value)
-}
-
-pub fn ordinal(member: usize) -> Ordinal {
-    Ordinal(member as u16)
-}
-
-pub fn index(member: Ordinal) -> usize {
-    member.0.into()
 }
 
 #[derive(Clone)]
@@ -32,8 +25,8 @@ pub struct Stored {
 
 impl Stored {
     pub fn new(record: Record, flaw: Option<Flaw>) -> Self {
-        let seated = record.members.keys();
-        let roles = seated.filter_map(|&m| Some((m, flaw::role(flaw, &record, m)?))).collect();
+        let members = record.members.keys();
+        let roles = members.filter_map(|&m| Some((m, flaw::role(flaw, &record, m)?))).collect();
         Self { fingerprint: fingerprint(&record), shared: Arc::new((record, roles)) }
     }
 
@@ -41,7 +34,7 @@ impl Stored {
         self.shared.1.get(&ordinal(member))
     }
 
-    pub fn seat(&self, member: usize) -> Option<&MemberRecord> {
+    pub fn entry(&self, member: usize) -> Option<&MemberRecord> {
         self.members.get(&ordinal(member))
     }
 }
@@ -71,12 +64,9 @@ impl fmt::Debug for Stored {
         let wait = if self.quorum.synchronous { "" } else { " async" };
         write!(f, "e{} r{} W={}{wait}", self.epoch, self.revision, self.quorum.acks)?;
         write!(f, " {:?} primary={:?}", self.stage, self.primary().map(index))?;
-        self.members.iter().try_for_each(|(member, seat)| {
-            write!(f, " {}={:?}/{:?}", member.0, seat.vote, seat.desired_state)
+        self.members.iter().try_for_each(|(member, entry)| {
+            write!(f, " {}={:?}/{:?}", member.0, entry.vote, entry.desired_state)
         })?;
-        match self.rollout == Rollout::default() {
-            true => Ok(()),
-            false => write!(f, " {:?}", self.rollout),
-        }
+        if self.rollout == Rollout::default() { Ok(()) } else { write!(f, " {:?}", self.rollout) }
     }
 }

@@ -6,18 +6,20 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::ledger::Violation;
-use crate::reading::Timers;
-use crate::scenario::Scenario;
-use crate::simulator::DURABILITIES;
-use crate::spec::{Parameters, Spec, Template};
-use crate::stored::{index, ordinal};
-use crate::world::{Action, World};
-use crate::{Error, MAX_MEMBERS};
+use super::action::Action;
+use super::reading::Timers;
+use super::scenario::Scenario;
+use super::simulator::DURABILITIES;
+use super::spec::{Parameters, Spec, Template};
+use super::world::World;
+use crate::error::Error;
+use crate::error::Violation;
+use crate::members::MAX_MEMBERS;
+use crate::members::{index, ordinal};
 
 const CHANGES: u8 = 4;
 /// Far more steps than the largest rollout takes.
-const PATIENCE: usize = 5000;
+const MAX_STEPS: usize = 5000;
 
 struct Run {
     random: StdRng,
@@ -30,7 +32,7 @@ struct Run {
 pub fn run(seed: u64) -> Result<u64, Error> {
     let members = seed as usize % (MAX_MEMBERS - 2) + 3;
     let durability = DURABILITIES[seed as usize % DURABILITIES.len()];
-    let scenario = Scenario::formed(members, durability, None).with_platform().settle();
+    let scenario = Scenario::bootstrapped(members, durability, None).with_platform().settle();
     let (random, world) = (StdRng::seed_from_u64(seed), scenario.start.clone());
     let mut run = Run { random, scenario, world, trace: Vec::new() };
     let switchovers = (1..=CHANGES).map(|number| run.change(number)).sum::<Result<u64, _>>();
@@ -43,35 +45,35 @@ pub fn run(seed: u64) -> Result<u64, Error> {
 
 impl Run {
     fn change(&mut self, number: u8) -> Result<u64, Violation> {
-        let (spec, epoch) = (self.world.wish.spec, self.epoch());
-        let tuned = |dynamic, at_start| {
+        let (spec, epoch) = (self.world.desired.spec, self.epoch());
+        let with_parameters = |dynamic, at_start| {
             Action::Edit(Spec { parameters: Parameters { dynamic, at_start }, ..spec })
         };
-        let made = |template| Action::Edit(Spec { template, ..spec });
+        let with_template = |template| Action::Edit(Spec { template, ..spec });
         let anybody = self.random.random_range(0..self.world.members.len());
         let leads = self.world.members[anybody].lead().is_some();
         let (reconfigure, converge) = (RequestedAction::Reconfigure, RequestedAction::Converge);
         let (edit, act, due) = match self.random.random_range(0..9) {
-            0 => (tuned(number, spec.parameters.at_start), reconfigure, 0),
-            1 => (tuned(number, number), reconfigure, 1),
-            2 => (tuned(number, Parameters::CLAMPED), reconfigure, 0),
-            3 => (tuned(number, Parameters::FATAL), reconfigure, 0),
-            4 => (made(Template::Sound(number)), converge, 1),
-            5 => (made(Template::NoServer), converge, 0),
-            6 => (made(Template::NoAgent), converge, 0),
+            0 => (with_parameters(number, spec.parameters.at_start), reconfigure, 0),
+            1 => (with_parameters(number, number), reconfigure, 1),
+            2 => (with_parameters(number, Parameters::CLAMPED), reconfigure, 0),
+            3 => (with_parameters(number, Parameters::FATAL), reconfigure, 0),
+            4 => (with_template(Template::Sound(number)), converge, 1),
+            5 => (with_template(Template::NoServer), converge, 0),
+            6 => (with_template(Template::NoAgent), converge, 0),
             7 => (Action::Edit(spec), RequestedAction::Restart, 1),
             _ => (Action::Edit(spec), RequestedAction::Rebuild(ordinal(anybody)), leads.into()),
         };
         self.take(edit)?;
         self.take(Action::Request(act))?;
-        if self.world.wish.spec != self.world.wish.spec.corrected() {
+        if self.world.desired.spec != self.world.desired.spec.corrected() {
             // The user takes it back at any moment, or only once it has failed.
             let steps =
-                if self.random.random() { PATIENCE } else { self.random.random_range(0..99) };
+                if self.random.random() { MAX_STEPS } else { self.random.random_range(0..99) };
             self.proceed(steps)?;
             self.take(Action::Edit(spec))?;
         }
-        self.proceed(PATIENCE)?;
+        self.proceed(MAX_STEPS)?;
         match self.epoch() - epoch {
             _ if !self.world.has_converged() => Err(Violation::NotConverged),
             switchovers if switchovers == due => Ok(switchovers),
@@ -86,7 +88,7 @@ impl Run {
     fn proceed(&mut self, limit: usize) -> Result<(), Violation> {
         for _ in 0..limit {
             let world = &self.world;
-            let plan = self.scenario.fair.operator.informed_plan(world, Timers::Fresh);
+            let plan = self.scenario.scheduler.operator.informed_plan(world, Timers::Fresh);
             let members = 0..world.members.len();
             let mut steps: Vec<_> = members.clone().flat_map(|m| world.steps_of(m)).collect();
             steps.extend(plan.map(Action::Swap));
@@ -115,8 +117,8 @@ impl Run {
             if is_short {
                 world.violate(Violation::QuorumShort);
             }
-            if world.host(primary).is_some_and(|host| !host.keeper.given.are_sound()) {
-                world.violate(Violation::PrimaryMistuned);
+            if world.host(primary).is_some_and(|host| !host.supervisor.given.are_sound()) {
+                world.violate(Violation::BadSettingsOnPrimary);
             }
         }
         world.ledger.violations.first().copied().map_or(Ok(()), Err)

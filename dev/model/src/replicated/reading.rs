@@ -8,13 +8,14 @@ use quorate_protocol::{
     Server,
 };
 
-use crate::flaw::Flaw;
-use crate::keeper::Verdict;
-use crate::log::{Transaction, Writer, history};
-use crate::member::Mode;
-use crate::set::Set;
-use crate::stored::{Stored, index, ordinal};
-use crate::world::World;
+use super::flaw::Flaw;
+use super::log::{Transaction, Writer, history};
+use super::member::Mode;
+use super::set::Set;
+use super::stored::Stored;
+use super::supervisor::Verdict;
+use super::world::World;
+use crate::members::{index, ordinal};
 
 /// How the timers stand. The model has no clock, so any of these can hold at any moment.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -23,7 +24,7 @@ pub enum Timers {
     Fresh,
     /// All that are running have run out.
     Expired,
-    /// As expired, and everybody takes the others for dead though they are not.
+    /// All have run out, and everybody wrongly takes the others for dead.
     FalseAlarm,
 }
 
@@ -37,7 +38,7 @@ pub struct Reading {
     log: Vec<Transaction>,
     applied: usize,
     activity: Activity,
-    breakage: Option<ReplicationFailure>,
+    failure: Option<ReplicationFailure>,
     contact: Contact,
     saw_primary: bool,
     copy_fails: bool,
@@ -45,7 +46,7 @@ pub struct Reading {
     generation: Option<i64>,
     verdict: Option<Verdict>,
     started_under: u64,
-    marked: bool,
+    has_quarantine_file: bool,
     saved: History,
     harmless: Vec<Transaction>,
 }
@@ -53,36 +54,37 @@ pub struct Reading {
 impl World {
     pub fn reading(&self, m: usize, timers: Timers) -> Reading {
         let member = &self.members[m];
-        let hasty = self.breaks(Flaw::ReadPositionBeforeStopping)
+        let reads_too_early = self.breaks(Flaw::ReadPositionBeforeStopping)
             && member.role() == Some(&Role::Fenced)
             && member.is_running();
         let detached = Activity::Detached { quiet: member.in_touch == Set::NONE };
-        let keeper = self.host(m).map(|host| &host.keeper);
-        let life = keeper.filter(|_| member.is_running());
+        let supervisor = self.host(m).map(|host| &host.supervisor);
+        let running = supervisor.filter(|_| member.is_running());
         Reading {
             writer: member.writer,
             disk: member.disk,
             record: member.stored.clone(),
-            confirmed: member.confirmed || hasty,
+            confirmed: member.confirmed || reads_too_early,
             server: member.server,
             // A primary does not report the commits that still wait.
             log: member.log[..member.lead().map_or(member.log.len(), |_| member.applied)].to_vec(),
             applied: member.applied,
-            activity: self.activity(m, timers).filter(|_| !hasty).unwrap_or(detached),
-            breakage: member
-                .breakage
-                .or(self.log_is_gone(m).then_some(ReplicationFailure::LogGone)),
+            activity: self.activity(m, timers).filter(|_| !reads_too_early).unwrap_or(detached),
+            failure: member.failure.or(self.log_is_gone(m).then_some(ReplicationFailure::LogGone)),
             contact: self.contact(m, timers),
             saw_primary: member.saw_primary,
             copy_fails: matches!(member.role(), Some(Role::Copy(_)))
                 && !member.confirmed
-                && !self.can_reach(m),
-            start_fails: self.supply_fails(m)
-                || member.server == Server::Down && keeper.is_some_and(|it| it.has_failed),
-            generation: keeper.filter(|_| member.stored.is_some()).map(|it| it.generation),
-            verdict: keeper.map_or(Some(Verdict::Applied), |_| life?.verdict),
-            started_under: life.map_or(0, |it| it.started_under),
-            marked: member.marked,
+                && !self.can_reach_role(m),
+            start_fails: self.provisioning_fails(m)
+                || member.server == Server::Down
+                    && supervisor.is_some_and(|supervisor| supervisor.has_failed),
+            generation: supervisor
+                .filter(|_| member.stored.is_some())
+                .map(|supervisor| supervisor.generation),
+            verdict: supervisor.map_or(Some(Verdict::Applied), |_| running?.verdict),
+            started_under: running.map_or(0, |supervisor| supervisor.started_under),
+            has_quarantine_file: member.has_quarantine_file,
             saved: member.saved.clone(),
             harmless: if member.is_running() { member.harmless() } else { Vec::new() },
         }
@@ -94,16 +96,17 @@ impl World {
         self.stale.push(reading);
     }
 
-    /// What it does, unless it is detached.
+    /// What the member's server does, unless it is detached.
     fn activity(&self, m: usize, timers: Timers) -> Option<Activity> {
         let member = &self.members[m];
         Some(match &member.mode {
             Mode::Leading(lead) => {
                 let with_it = match timers {
-                    Timers::Fresh => self.those(|v, it| lead.voters.has(v) && it.is_running()),
-                    Timers::Expired => {
-                        self.those(|v, _| lead.voters.has(v) && self.source_of(v) == Some(m))
+                    Timers::Fresh => {
+                        self.members_where(|v, member| lead.voters.has(v) && member.is_running())
                     }
+                    Timers::Expired => self
+                        .members_where(|v, _| lead.voters.has(v) && self.source_of(v) == Some(m)),
                     Timers::FalseAlarm => Set::NONE,
                 };
                 let starved = with_it.count() < lead.quorum.acks;
@@ -125,7 +128,7 @@ impl World {
         let Some(primary) = primary.map(index).filter(|&primary| primary != m) else {
             return Contact::Unknown;
         };
-        let cut = self.apart.has(m) != self.apart.has(primary);
+        let cut = self.partitioned.has(m) != self.partitioned.has(primary);
         match timers {
             Timers::FalseAlarm => Contact::Silent,
             Timers::Expired if cut => Contact::Silent,
@@ -155,21 +158,21 @@ impl Reading {
             replication: Replication {
                 position,
                 activity: self.activity,
-                failure: self.breakage,
+                failure: self.failure,
                 contact: self.contact,
                 saw_primary: self.saw_primary,
             },
-            ready: !self.marked
+            ready: !self.has_quarantine_file
                 && matches!(
                     self.activity,
                     Activity::Following { .. } | Activity::Leading { serving: true, .. }
                 ),
             problem: (self.start_fails.then(|| "the server does not start".into()))
                 .or_else(|| self.copy_fails.then(|| "the donor does not answer".into())),
-            settings: self.verdict.map(Verdict::tuning).unwrap_or_default(),
+            settings: self.verdict.map(Verdict::settings_state).unwrap_or_default(),
             started_under: self.started_under,
             volume_filling: None,
-            has_quarantine_file: self.marked,
+            has_quarantine_file: self.has_quarantine_file,
             saved: self.saved.clone(),
             unlogged: History::default(),
             harmless: history(&self.harmless),

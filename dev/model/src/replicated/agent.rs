@@ -3,18 +3,18 @@
 use quorate_api::CopyOrder;
 use quorate_protocol::{Leadership, ReplicationFailure, Role, Server};
 
-use crate::flaw::Flaw;
-use crate::log::Transaction;
-use crate::member::{Lead, Mode};
-use crate::stored::index;
-use crate::world::World;
+use super::flaw::Flaw;
+use super::log::Transaction;
+use super::member::{Lead, Mode};
+use super::world::World;
+use crate::members::index;
 
 impl World {
     pub fn store(&mut self, m: usize, at: usize) {
         let (flaw, record) = (self.flaw, self.members[m].inbox.remove(at));
-        self.note_assignment(m, &record);
+        self.track_assignment(m, &record);
         let member = &mut self.members[m];
-        // What it would refuse from now on may as well never arrive.
+        // The agent would refuse older assignments from now on, so they are dropped here.
         if flaw == Some(Flaw::AcceptOlderAssignment) {
             member.inbox.extend(member.stored.clone());
             member.inbox.sort_by_key(|record| record.stamp());
@@ -27,33 +27,33 @@ impl World {
             .is_some_and(|old| old.epoch == record.epoch && old.role(m) == record.role(m));
         member.confirmed &= unchanged;
         match (flaw, record.role(m)) {
-            (Some(Flaw::BarrierBeforeTerms), Some(Role::Primary(terms))) => {
-                self.write_barrier(m, terms);
+            (Some(Flaw::BarrierBeforeNewQuorum), Some(Role::Primary(leadership))) => {
+                self.write_barrier(m, leadership);
             }
             (Some(Flaw::ReadPositionBeforeStopping), Some(Role::Fenced)) => {
                 member.fenced_in = member.is_running().then_some(record.epoch);
             }
             _ => {}
         }
-        self.members[m].marked |= record.errant(m).is_some();
+        self.members[m].has_quarantine_file |= record.errant(m).is_some();
         self.members[m].stored = Some(record);
     }
 
-    pub fn can_reach(&self, m: usize) -> bool {
+    pub fn can_reach_role(&self, m: usize) -> bool {
         let member = &self.members[m];
         let Some(role) = member.role().filter(|_| !member.confirmed) else { return false };
         match role {
             Role::Erase { .. } => true,
             Role::SelfManaged => false,
-            Role::Initialise | Role::Copy(_) if self.supply_fails(m) => false,
+            Role::Initialise | Role::Copy(_) if self.provisioning_fails(m) => false,
             _ if member.server == Server::Down => false,
             Role::Initialise | Role::Fenced => true,
             Role::Primary(_) => member.is_running() && member.mode != Mode::Resigned,
             Role::Replica { source, .. } => {
                 let source = index(*source);
-                let news = member.breakage != Some(ReplicationFailure::Diverged)
+                let has_changed = member.failure != Some(ReplicationFailure::Diverged)
                     || !self.diverges(m, source);
-                member.is_running() && self.reaches(m, source) && news
+                member.is_running() && self.reaches(m, source) && has_changed
             }
             Role::Copy(order) => {
                 member.mode != Mode::Detached
@@ -63,7 +63,7 @@ impl World {
         }
     }
 
-    pub fn reach(&mut self, m: usize) {
+    pub fn reach_role(&mut self, m: usize) {
         let Some(record) = self.members[m].stored.clone() else { return };
         match record.role(m) {
             Some(Role::Initialise) => {
@@ -73,13 +73,13 @@ impl World {
                 self.fence(m, record.epoch);
             }
             Some(Role::Fenced) => self.fence(m, record.epoch),
-            Some(Role::Primary(terms)) => self.take_lead(m, record.epoch, terms),
+            Some(Role::Primary(leadership)) => self.take_lead(m, record.epoch, leadership),
             Some(Role::Replica { source, acknowledge }) => {
                 self.attach(m, index(*source), *acknowledge);
             }
             Some(Role::Copy(order)) => self.copy(m, order),
             Some(Role::Erase { tail }) => {
-                self.note_discard(m, tail);
+                self.audit_discard(m, tail);
                 let saved = self.members[m].saved.union(tail);
                 self.members[m].wipe();
                 self.save(m, &saved);
@@ -98,39 +98,39 @@ impl World {
         member.fenced_in = Some(epoch);
     }
 
-    fn take_lead(&mut self, m: usize, epoch: u64, terms: &Leadership) {
-        let unmarked = self.breaks(Flaw::WriteNoMarker);
+    fn take_lead(&mut self, m: usize, epoch: u64, leadership: &Leadership) {
+        let skips_marker = self.breaks(Flaw::WriteNoMarker);
         let member = &mut self.members[m];
-        let going_on = member.lead().filter(|lead| lead.epoch == epoch).cloned();
-        if going_on.is_none() && member.fenced_in != Some(epoch) {
+        let continuing = member.lead().filter(|lead| lead.epoch == epoch).cloned();
+        if continuing.is_none() && member.fenced_in != Some(epoch) {
             member.detach();
             member.mode = Mode::Resigned;
             return;
         }
-        let begins = going_on.is_none();
+        let begins = continuing.is_none();
         let (established, mut waiting) =
-            going_on.map_or((unmarked, Vec::new()), |lead| (lead.established, lead.waiting));
-        if terms.paused {
+            continuing.map_or((skips_marker, Vec::new()), |lead| (lead.established, lead.waiting));
+        if leadership.paused {
             waiting.retain(|(transaction, _)| transaction.writer().is_none());
         }
         member.mode = Mode::Leading(Lead {
             epoch,
-            quorum: terms.quorum,
-            voters: terms.voters.iter().copied().map(index).collect(),
-            paused: terms.paused,
+            quorum: leadership.quorum,
+            voters: leadership.voters.iter().copied().map(index).collect(),
+            paused: leadership.paused,
             established,
             waiting,
         });
-        member.admitted = terms.admitted.iter().copied().collect();
+        member.admitted = leadership.admitted.iter().copied().collect();
         (member.confirmed, member.lagging, member.saw_primary) = (true, false, true);
-        if begins && !unmarked {
+        if begins && !skips_marker {
             member.begin_commit(Transaction::Marker(epoch as u16));
         }
-        self.write_barrier(m, terms);
+        self.write_barrier(m, leadership);
     }
 
-    fn write_barrier(&mut self, m: usize, terms: &Leadership) {
-        let barrier = terms.barrier.map(|number| Transaction::Barrier(number as u16));
+    fn write_barrier(&mut self, m: usize, leadership: &Leadership) {
+        let barrier = leadership.barrier.map(|number| Transaction::Barrier(number as u16));
         if let Some(barrier) = barrier.filter(|&barrier| !self.members[m].holds(barrier)) {
             self.members[m].begin_commit(barrier);
         }
@@ -143,26 +143,28 @@ impl World {
     }
 
     fn attach(&mut self, m: usize, source: usize, acknowledge: bool) {
-        let careless = self.breaks(Flaw::RepointDiscardsRelayLog);
+        let discards_relay_log = self.breaks(Flaw::RepointDiscardsRelayLog);
         let diverges = self.diverges(m, source);
-        let mut own =
-            self.members[m].log.iter().filter(|it| it.writer() == Some(self.members[m].writer));
-        let has_own = diverges && own.any(|&it| !self.members[source].holds(it));
+        let mut own = self.members[m]
+            .log
+            .iter()
+            .filter(|logged| logged.writer() == Some(self.members[m].writer));
+        let has_own = diverges && own.any(|&logged| !self.members[source].holds(logged));
         let member = &mut self.members[m];
         let pointed = matches!(member.mode, Mode::Following { source: old, .. } if old == source);
-        if careless && !pointed {
+        if discards_relay_log && !pointed {
             member.log.truncate(member.applied);
         }
         member.detach();
         if diverges {
-            member.breakage = Some(ReplicationFailure::Diverged);
-            member.marked |= has_own;
+            member.failure = Some(ReplicationFailure::Diverged);
+            member.has_quarantine_file |= has_own;
             return;
         }
-        member.marked = false;
+        member.has_quarantine_file = false;
         member.mode = Mode::Following { source, acknowledge };
         (member.confirmed, member.saw_primary, member.fenced_in) = (true, true, None);
-        self.note_attach(m);
+        self.audit_attach(m);
     }
 
     fn copy(&mut self, m: usize, order: &CopyOrder) {
@@ -174,19 +176,19 @@ impl World {
         if member.order == order.number {
             return;
         }
-        self.note_discard(m, &order.tail);
+        self.audit_discard(m, &order.tail);
         self.save(m, &order.tail);
         let donor = &self.members[index(order.donor)];
         let (log, admitted) = (donor.log[..donor.applied].to_vec(), donor.admitted.clone());
         let member = &mut self.members[m];
         (member.applied, member.copied) = (log.len(), log.len());
         (member.log, member.admitted, member.order) = (log, admitted, order.number);
-        (member.breakage, member.fenced_in, member.marked) = (None, None, false);
+        (member.failure, member.fenced_in, member.has_quarantine_file) = (None, None, false);
         member.writer.generation += 1;
         self.start(m);
-        let requests = self.wish.requests;
+        let requests = self.desired.requests;
         if let Some(host) = self.host_mut(m) {
-            host.keeper.copied_after = requests;
+            host.supervisor.copied_after = requests;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use quorate_api::{History, Source};
 
-/// One server: a member, and how many times its data has been made anew.
+/// One server: a member, and how many times its data has been replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Writer {
     pub member: u8,
@@ -27,7 +27,7 @@ pub enum Transaction {
     Errant(Writer, u16),
     /// A statement that a replica logged under its own name, and that changes no row.
     Flush(Writer, u16),
-    /// Has the name of one of those three, and none of its changes.
+    /// An empty transaction, which has the name of a write or a flush and none of its changes.
     Empty(Writer, u16),
 }
 
@@ -57,7 +57,7 @@ impl Transaction {
         })
     }
 
-    /// Without its changes, which is all that replication compares.
+    /// The transaction without its changes. Replication compares only the name that is left.
     pub fn emptied(self) -> Self {
         match self {
             Self::Write(writer, n) | Self::Errant(writer, n) | Self::Flush(writer, n) => {
@@ -67,7 +67,7 @@ impl Transaction {
         }
     }
 
-    /// The server that it was a user's write on.
+    /// The server that a user wrote it on, if it is a user's write.
     pub fn writer(self) -> Option<Writer> {
         match self {
             Self::Write(writer, _) | Self::Errant(writer, _) => Some(writer),
@@ -75,7 +75,7 @@ impl Transaction {
         }
     }
 
-    /// Whether that server committed it by itself.
+    /// Whether `server` committed the transaction by itself.
     pub fn is_of(self, server: Writer) -> bool {
         self.writer() == Some(server) || matches!(self, Self::Flush(writer, _) if writer == server)
     }

@@ -32,7 +32,7 @@ pub enum Flaw {
     AddVoterOnPrimaryFirst,
     LowerOnPrimaryFirst,
     ChangeInRecordFirst,
-    BarrierBeforeTerms,
+    BarrierBeforeNewQuorum,
     BarrierNotAwaited,
     TwoChangesAtOnce,
     JoinerAcknowledges,
@@ -61,8 +61,8 @@ pub enum Flaw {
     OverlookErrant,
     FlushIsErrant,
     SaveNoTail,
-    EveryReignLossless,
-    EveryReignLossy,
+    EveryTermLossless,
+    EveryTermLossy,
     RebuildUnasked,
     DeleteUnsaved,
 }
@@ -73,8 +73,8 @@ pub fn role(flaw: Option<Flaw>, record: &Record, member: Ordinal) -> Option<Role
     let mut role = quorate_planner::role(record, member)?;
     match (flaw, &mut role) {
         (Some(Flaw::JoinerAcknowledges), Role::Replica { acknowledge, .. }) => *acknowledge = true,
-        (Some(Flaw::LeaverStaysAdmitted), Role::Primary(terms)) => {
-            terms.admitted.extend(record.members.values().map(|seat| seat.disk));
+        (Some(Flaw::LeaverStaysAdmitted), Role::Primary(leadership)) => {
+            leadership.admitted.extend(record.members.values().map(|entry| entry.disk));
         }
         (Some(Flaw::SaveNoTail), Role::Copy(order)) => order.tail = History::default(),
         _ => {}
@@ -86,9 +86,9 @@ pub fn plan(flaw: Option<Flaw>, view: &View) -> Option<Record> {
     let Some(flaw) = flaw else { return quorate_planner::plan(view).record };
     let (mut record, mut observations) = (view.record.cloned(), view.observations.clone());
     let mut goal = view.goal.clone();
-    misinform(flaw, &mut goal, record.as_mut(), &mut observations);
-    let told = View { goal: &goal, record: record.as_ref(), observations: &observations, ..*view };
-    let next = overrule(flaw, view).or_else(|| quorate_planner::plan(&told).record)?;
+    falsify_input(flaw, &mut goal, record.as_mut(), &mut observations);
+    let known = View { goal: &goal, record: record.as_ref(), observations: &observations, ..*view };
+    let next = replace_decision(flaw, view).or_else(|| quorate_planner::plan(&known).record)?;
     let rebuilds = next.stage == Stage::Fencing { cause: Cause::RecordLost };
     match view.record.filter(|_| !rebuilds) {
         Some(old) => alter(flaw, view, old, next),
@@ -113,12 +113,17 @@ fn is_choosing(record: &Record) -> bool {
     matches!(record.stage, Stage::Fencing { .. })
 }
 
-fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mut Observations) {
+fn falsify_input(
+    flaw: Flaw,
+    goal: &mut Goal,
+    record: Option<&mut Record>,
+    seen: &mut Observations,
+) {
     let Some(record) = record else {
         if let Some(known) = highest(seen).cloned().filter(|_| flaw == Flaw::RebuildFromSomeVoters)
         {
-            for (member, seat) in known.record.iter().flat_map(Record::voters) {
-                let echo = Observation { member, disk: seat.disk, ..known.clone() };
+            for (member, entry) in known.record.iter().flat_map(Record::voters) {
+                let echo = Observation { member, disk: entry.disk, ..known.clone() };
                 seen.entry(member).or_insert(echo);
             }
         }
@@ -133,14 +138,18 @@ fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mu
             positions(seen).for_each(|position| position.received = History::default());
         }
         Flaw::DivergedDoesNotCount if is_choosing(record) => {
-            let best = seen.values().map(held).max_by_key(|it| (it.last_marker(), it.count()));
+            let best = seen
+                .values()
+                .map(held)
+                .max_by_key(|history| (history.last_marker(), history.count()));
             seen.retain(|_, seen| best.as_ref().is_some_and(|best| best.contains(&held(seen))));
         }
         Flaw::QuarantinedCountsAsEmpty if is_choosing(record) => {
-            for (member, seat) in &record.members {
-                let position = seen.get_mut(member).and_then(|it| it.replication.position.as_mut());
+            for (member, entry) in &record.members {
+                let position =
+                    seen.get_mut(member).and_then(|seen| seen.replication.position.as_mut());
                 if let (DesiredState::Quarantine { .. }, Some(position)) =
-                    (&seat.desired_state, position)
+                    (&entry.desired_state, position)
                 {
                     (position.applied, position.received) = Default::default();
                 }
@@ -149,16 +158,18 @@ fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mu
         Flaw::BarrierNotAwaited => {
             let Some(Step::Barrier(change)) = record.step() else { return };
             let primary = record.primary().and_then(|primary| seen.get(&primary));
-            if primary.is_some_and(|it| it.confirmed && it.record.as_ref() == Some(record)) {
+            if primary.is_some_and(|seen| seen.confirmed && seen.record.as_ref() == Some(record)) {
                 let barrier =
                     History::from_iter([(Source::Barriers, change.barrier, change.barrier)]);
-                positions(seen).for_each(|it| it.received = it.received.union(&barrier));
+                positions(seen)
+                    .for_each(|position| position.received = position.received.union(&barrier));
             }
         }
         Flaw::OverlookErrant => {
-            let has_led = |source: &Source| record.terms.iter().any(|it| it.source == *source);
+            let has_led = |source: &Source| record.terms.iter().any(|term| term.source == *source);
             for position in positions(seen).filter(|position| !has_led(&position.source)) {
-                position.applied = position.applied.clone().only(|it| *it != position.source);
+                position.applied =
+                    position.applied.clone().only(|source| *source != position.source);
             }
         }
         Flaw::FlushIsErrant => {
@@ -173,8 +184,8 @@ fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mu
         }
         Flaw::RebuildUnasked => goal.policy = ErrantPolicy::Rebuild,
         Flaw::DeleteUnsaved => {
-            let all = seen.values().fold(History::default(), |all, it| all.union(&it.saved));
-            seen.values_mut().for_each(|it| it.saved = all.clone());
+            let all = seen.values().fold(History::default(), |all, seen| all.union(&seen.saved));
+            seen.values_mut().for_each(|seen| seen.saved = all.clone());
         }
         Flaw::RequiredGoesOnAlone => goal.durability = Durability::Preferred,
         _ => {}
@@ -182,7 +193,7 @@ fn misinform(flaw: Flaw, goal: &mut Goal, record: Option<&mut Record>, seen: &mu
 }
 
 /// A decision taken in the planner's place.
-fn overrule(flaw: Flaw, view: &View) -> Option<Record> {
+fn replace_decision(flaw: Flaw, view: &View) -> Option<Record> {
     let mut next = view.record.filter(|_| flaw == Flaw::AloneThoughReplaceable)?.clone();
     let activity = view.observations.get(&next.primary()?)?.replication.activity;
     let starved = activity == Activity::Leading { serving: true, starved: true };
@@ -212,9 +223,9 @@ fn alter(flaw: Flaw, view: &View, old: &Record, mut next: Record) -> Option<Reco
         all.filter(|seen| seen.confirmed && seen.record.as_ref() == Some(old))
     };
     let mut revote = |was: Vote, planned: Vote, instead: Vote| {
-        for (member, seat) in next.members.iter_mut().filter(|(_, seat)| seat.vote == planned) {
-            if old.members.get(member).is_some_and(|seat| seat.vote == was) {
-                seat.vote = instead;
+        for (member, entry) in next.members.iter_mut().filter(|(_, entry)| entry.vote == planned) {
+            if old.members.get(member).is_some_and(|entry| entry.vote == was) {
+                entry.vote = instead;
             }
         }
     };
@@ -227,14 +238,14 @@ fn alter(flaw: Flaw, view: &View, old: &Record, mut next: Record) -> Option<Reco
                 held(seen).only(|source| matches!(source, Source::Server(_))).count()
             };
             let longest = fenced().max_by_key(writes)?;
-            let reign = next.terms.last_mut()?;
-            (reign.member, reign.disk, reign.base) = (longest.member, longest.disk, held(longest));
-            reign.source = longest.replication.position.clone()?.source;
-            next.members.values_mut().for_each(|seat| seat.desired_state = DesiredState::Hold);
+            let term = next.terms.last_mut()?;
+            (term.member, term.disk, term.base) = (longest.member, longest.disk, held(longest));
+            term.source = longest.replication.position.clone()?.source;
+            next.members.values_mut().for_each(|entry| entry.desired_state = DesiredState::Hold);
         }
         Flaw::LastPrimaryIsNotEnough if chooses => {
             let counts = |seen: &&Observation| {
-                old.members.get(&seen.member).is_some_and(|seat| seat.vote == Vote::Counted)
+                old.members.get(&seen.member).is_some_and(|entry| entry.vote == Vote::Counted)
             };
             return (fenced().filter(counts).count() >= old.read_quorum()).then_some(next);
         }
@@ -248,17 +259,17 @@ fn alter(flaw: Flaw, view: &View, old: &Record, mut next: Record) -> Option<Reco
             next.members.retain(|member, _| view.goal.members.contains(member));
         }
         Flaw::EraseAtOnce => {
-            for seat in next.members.values_mut() {
-                match &seat.desired_state {
+            for entry in next.members.values_mut() {
+                match &entry.desired_state {
                     DesiredState::Copy(order) if !order.tail.is_empty() => {
-                        seat.desired_state = DesiredState::Erase { tail: order.tail.clone() };
+                        entry.desired_state = DesiredState::Erase { tail: order.tail.clone() };
                     }
                     _ => {}
                 }
             }
         }
-        Flaw::EveryReignLossless | Flaw::EveryReignLossy => {
-            next.terms.iter_mut().for_each(|reign| reign.lossy = flaw == Flaw::EveryReignLossy);
+        Flaw::EveryTermLossless | Flaw::EveryTermLossy => {
+            next.terms.iter_mut().for_each(|term| term.lossy = flaw == Flaw::EveryTermLossy);
         }
         _ => {}
     }

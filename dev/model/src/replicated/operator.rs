@@ -7,10 +7,11 @@ use std::time::Duration;
 use ahash::AHashMap;
 use quorate_planner::{Goal, Request, View};
 
-use crate::flaw;
-use crate::reading::{Reading, Timers};
-use crate::stored::{Stored, fingerprint, ordinal};
-use crate::world::World;
+use super::flaw;
+use super::reading::{Reading, Timers};
+use super::stored::{Stored, fingerprint};
+use super::world::World;
+use crate::members::ordinal;
 
 /// A function's results by the fingerprint of its arguments.
 pub struct Memo<T>(Mutex<AHashMap<u64, T>>);
@@ -42,12 +43,12 @@ pub struct Operator {
 impl Operator {
     /// What an operator that has these readings would swap in.
     pub fn plan(&self, world: &World, readings: &[&Reading], timers: Timers) -> Option<Stored> {
-        let existing = world.those(|_, member| member.exists);
+        let existing = world.members_where(|_, member| member.exists);
         let aged = timers != Timers::Fresh;
-        let known = (world.flaw, world.wish, &world.record, world.room_for_copy);
-        let holdings = world.platform.as_ref().map(|_| world.holdings());
-        self.plans.get_or(fingerprint((known, existing, holdings, readings, aged)), || {
-            let plan = world.look(readings, timers, |view| flaw::plan(world.flaw, view));
+        let known = (world.flaw, world.desired, &world.record, world.room_for_copy);
+        let resources = world.platform.as_ref().map(|_| world.resources());
+        self.plans.get_or(fingerprint((known, existing, resources, readings, aged)), || {
+            let plan = world.with_view(readings, timers, |view| flaw::plan(world.flaw, view));
             plan.map(|record| Stored::new(record, world.flaw))
         })
     }
@@ -81,32 +82,38 @@ impl Operator {
 }
 
 impl World {
-    /// Shows the view of an operator that has these readings.
-    pub fn look<T>(&self, readings: &[&Reading], timers: Timers, at: impl FnOnce(&View) -> T) -> T {
-        let wish = self.wish;
-        let id = wish.requests.to_string();
-        let request = wish.action.map(|action| Request { id, action, cancelled: wish.cancelled });
+    /// Calls `at` with the view of an operator that has these readings.
+    pub fn with_view<T>(
+        &self,
+        readings: &[&Reading],
+        timers: Timers,
+        at: impl FnOnce(&View) -> T,
+    ) -> T {
+        let desired = self.desired;
+        let id = desired.requests.to_string();
+        let request =
+            desired.action.map(|action| Request { id, action, cancelled: desired.cancelled });
         let observed = readings.iter().map(|reading| reading.observation(self.room_for_copy));
         at(&View {
             goal: &Goal {
-                members: wish.members.iter().map(ordinal).collect(),
-                settings: wish.spec.parameters.settings(),
-                policy: wish.policy,
-                stopped: wish.spec.stopped,
-                generation: wish.generation,
-                ..Goal::of_size(0, wish.durability)
+                members: desired.members.iter().map(ordinal).collect(),
+                settings: desired.spec.parameters.settings(),
+                policy: desired.policy,
+                stopped: desired.spec.stopped,
+                generation: desired.generation,
+                ..Goal::of_size(0, desired.durability)
             },
             record: self.record.as_deref(),
-            observations: &observed.map(|it| (it.member, it)).collect::<BTreeMap<_, _>>(),
-            existing: &self.holdings(),
+            observations: &observed.map(|seen| (seen.member, seen)).collect::<BTreeMap<_, _>>(),
+            existing: &self.resources(),
             request: request.as_ref(),
             stage_age: Duration::from_secs(if timers == Timers::Fresh { 0 } else { 86_400 }),
         })
     }
 
-    /// The latest word of each agent that the operators can reach.
+    /// The latest reading of each agent that the operators can reach.
     pub fn readings(&self, timers: Timers) -> Vec<Reading> {
-        let answering = self.those(|m, _| self.has_agent(m) && !self.hidden.has(m));
+        let answering = self.members_where(|m, _| self.has_agent(m) && !self.unreachable.has(m));
         answering.iter().map(|m| self.reading(m, timers)).collect()
     }
 }

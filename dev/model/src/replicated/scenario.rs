@@ -1,12 +1,13 @@
-//! A prepared state, and the faults that may strike from there on.
+//! A prepared state, and the faults that may occur from there on.
 
 use quorate_api::Durability;
 
-use crate::flaw::Flaw;
-use crate::recovery::Fair;
-use crate::set::Set;
+use super::flaw::Flaw;
+use super::liveness::FairScheduler;
+use super::set::Set;
 
-use crate::world::{Action, World};
+use super::action::Action;
+use super::world::World;
 
 /// Something that may happen once, at any moment or never.
 #[derive(Clone, PartialEq)]
@@ -21,7 +22,7 @@ pub enum Chance {
 
 /// The action, done to any one member.
 pub fn any(action: fn(usize) -> Action) -> Chance {
-    Chance::OneOf((0..crate::MAX_MEMBERS).map(action).collect())
+    Chance::OneOf((0..crate::members::MAX_MEMBERS).map(action).collect())
 }
 
 pub fn maybe(action: Action) -> Chance {
@@ -29,7 +30,7 @@ pub fn maybe(action: Action) -> Chance {
 }
 
 pub struct Scenario {
-    pub fair: Fair,
+    pub scheduler: FairScheduler,
     pub start: World,
     /// How `start` came from a cluster at rest.
     pub prelude: Vec<Action>,
@@ -44,10 +45,10 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// Nothing exists yet.
-    pub fn unborn(members: usize, durability: Durability, flaw: Option<Flaw>) -> Self {
+    /// A cluster of which nothing exists yet.
+    pub fn uncreated(members: usize, durability: Durability, flaw: Option<Flaw>) -> Self {
         Self {
-            fair: Fair::default(),
+            scheduler: FairScheduler::default(),
             start: World { flaw, ..World::new(members, durability) },
             prelude: Vec::new(),
             chances: Vec::new(),
@@ -58,9 +59,9 @@ impl Scenario {
         }
     }
 
-    /// A cluster that the sound planner has formed and brought to rest, with member 0 leading.
-    pub fn formed(members: usize, durability: Durability, flaw: Option<Flaw>) -> Self {
-        let mut scenario = Self::unborn(members, durability, None).settle();
+    /// A cluster that the planner, with no flaw, has created and brought to rest, with member 0 leading.
+    pub fn bootstrapped(members: usize, durability: Durability, flaw: Option<Flaw>) -> Self {
+        let mut scenario = Self::uncreated(members, durability, None).settle();
         scenario.prelude.clear();
         scenario.start.flaw = flaw;
         scenario.start.ledger.required = durability == Durability::Required && members > 1;
@@ -78,7 +79,8 @@ impl Scenario {
 
     /// Runs fairly up to the first record of which `done` is true. Nobody has been sent it yet.
     pub fn until(mut self, done: impl Fn(&World) -> bool) -> Self {
-        self.fair.run_until(&mut self.start, done, &mut |step| self.prelude.push(step.clone()));
+        self.scheduler
+            .run_until(&mut self.start, done, &mut |step| self.prelude.push(step.clone()));
         self
     }
 

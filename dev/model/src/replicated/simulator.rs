@@ -6,15 +6,18 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::flaw::Flaw;
-use crate::ledger::Violation;
-use crate::reading::Timers;
-use crate::scenario::Scenario;
-use crate::set::Set;
-use crate::spec::{Parameters, Spec, Template};
-use crate::stored::{Stored, ordinal};
-use crate::world::{Action, World};
-use crate::{Error, MAX_MEMBERS};
+use super::action::Action;
+use super::flaw::Flaw;
+use super::reading::Timers;
+use super::scenario::Scenario;
+use super::set::Set;
+use super::spec::{Parameters, Spec, Template};
+use super::stored::Stored;
+use super::world::World;
+use crate::error::Error;
+use crate::error::Violation;
+use crate::members::MAX_MEMBERS;
+use crate::members::ordinal;
 
 pub const DURABILITIES: [Durability; 3] =
     [Durability::Required, Durability::Preferred, Durability::Async];
@@ -31,7 +34,7 @@ pub enum Mix {
     Faults,
     /// Also all that a rollout carries out.
     FaultsAndChanges,
-    /// Errant writes in every run, and their cures, among faults and a few changes.
+    /// Errant writes in every run, and their resolutions, among faults and a few changes.
     Divergence,
 }
 
@@ -40,17 +43,17 @@ pub enum Mix {
 pub struct Tally {
     pub writes: usize,
     pub epochs: u64,
-    pub turns: usize,
+    pub updates: usize,
     /// How many quarantines ended.
-    pub cures: usize,
+    pub resolutions: usize,
 }
 
 struct Run {
     random: StdRng,
     scenario: Scenario,
-    /// One step in so many is a fault or a user's act.
-    calm: u32,
-    /// Each run has only some kinds of them, so that the rare kinds get to meet.
+    /// One step in so many is a fault or a user's action.
+    steps_per_fault: u32,
+    /// Each run has only some kinds of fault, so that the rare kinds occur together.
     kinds: Vec<u8>,
 }
 
@@ -59,7 +62,8 @@ pub fn run(seed: u64, mix: Mix, flaw: Option<Flaw>) -> Result<Tally, Error> {
     let mut random = StdRng::seed_from_u64(seed);
     let members = seed as usize % MAX_MEMBERS + 1;
     let durability = DURABILITIES[seed as usize / MAX_MEMBERS % DURABILITIES.len()];
-    let begin = if random.random_ratio(1, 8) { Scenario::unborn } else { Scenario::formed };
+    let begin =
+        if random.random_ratio(1, 8) { Scenario::uncreated } else { Scenario::bootstrapped };
     let mut scenario = begin(members, durability, flaw);
     scenario.start.room_for_copy = random.random();
     let mut kinds: Vec<_> = (0..Run::KINDS).filter(|_| random.random()).collect();
@@ -72,28 +76,29 @@ pub fn run(seed: u64, mix: Mix, flaw: Option<Flaw>) -> Result<Tally, Error> {
     if mix == Mix::Divergence {
         let policy = POLICIES[random.random_range(0..POLICIES.len())];
         scenario = scenario.with_platform().then([Action::SetPolicy(policy)]);
-        let cures = Run::KINDS + Run::CHANGES;
+        let resolutions = Run::KINDS + Run::CHANGES;
         kinds.retain(|_| random.random());
-        kinds.extend((Run::KINDS..cures).filter(|_| random.random_ratio(1, 8)));
-        kinds.extend((cures..cures + Run::CURES).filter(|_| random.random()));
+        kinds.extend((Run::KINDS..resolutions).filter(|_| random.random_ratio(1, 8)));
+        kinds.extend((resolutions..resolutions + Run::RESOLUTIONS).filter(|_| random.random()));
         kinds.extend([Run::ERRANT; 2]);
     }
-    let mut run = Run { calm: random.random_range(8..60), random, scenario, kinds };
+    let mut run = Run { steps_per_fault: random.random_range(8..60), random, scenario, kinds };
 
     let mut world = run.scenario.start.clone();
     let mut trace = Vec::new();
-    let (mut turns, mut cures) = (0, 0);
+    let (mut updates, mut resolutions) = (0, 0);
     for step in 1..=STEPS {
         if let Some(action) = run.choose(&world) {
-            let turn =
-                |world: &World| world.record.as_ref().and_then(|it| it.rollout.update.clone());
-            let (before, apart) = (turn(&world), world.quarantined());
+            let update = |world: &World| {
+                world.record.as_ref().and_then(|record| record.rollout.update.clone())
+            };
+            let (before, partitioned) = (update(&world), world.quarantined());
             world.try_act(&action, &mut |action| trace.push(action.clone()));
             world.audit_outcome();
-            turns += usize::from(turn(&world).is_some_and(|now| Some(now) != before));
-            cures += apart.iter().filter(|&m| !world.quarantined().has(m)).count();
+            updates += usize::from(update(&world).is_some_and(|now| Some(now) != before));
+            resolutions += partitioned.iter().filter(|&m| !world.quarantined().has(m)).count();
         }
-        let fair = &run.scenario.fair;
+        let scheduler = &run.scenario.scheduler;
         let fail = |violation: Violation, ending: String| {
             let steps: String = trace.iter().map(|step| format!("{step:?}\n")).collect();
             let start = &run.scenario.start;
@@ -103,27 +108,27 @@ pub fn run(seed: u64, mix: Mix, flaw: Option<Flaw>) -> Result<Tally, Error> {
             return Err(fail(violation, String::new()));
         }
         if step % STEPS_PER_VERDICT == 0
-            && let Some(&violation) = fair.verdict(&world).first()
+            && let Some(&violation) = scheduler.verdict(&world).first()
         {
-            return Err(fail(violation, fair.explain(&world, violation)));
+            return Err(fail(violation, scheduler.explain(&world, violation)));
         }
     }
     Ok(Tally {
         writes: trace.iter().filter(|step| matches!(step, Action::Write(_))).count(),
         epochs: world.last_record.map_or(0, |record| record.epoch),
-        turns,
-        cures,
+        updates,
+        resolutions,
     })
 }
 
 impl Run {
     const KINDS: u8 = 17;
     const CHANGES: u8 = 13;
-    const CURES: u8 = 3;
+    const RESOLUTIONS: u8 = 3;
     const ERRANT: u8 = 3;
 
     fn choose(&mut self, world: &World) -> Option<Action> {
-        if self.random.random_ratio(1, self.calm) {
+        if self.random.random_ratio(1, self.steps_per_fault) {
             return self.disturb(world);
         }
         let members = 0..world.members.len();
@@ -145,7 +150,7 @@ impl Run {
 
     fn disturb(&mut self, world: &World) -> Option<Action> {
         let anybody = self.random.random_range(0..world.members.len());
-        let primary = world.those(|_, member| member.lead().is_some()).iter().last();
+        let primary = world.members_where(|_, member| member.lead().is_some()).iter().last();
         Some(match self.kinds.choose(&mut self.random)? {
             0 => Action::Crash(anybody),
             1 => Action::Crash(primary?),
@@ -153,7 +158,10 @@ impl Run {
             &Self::ERRANT => Action::WriteErrant(anybody),
             4 => Action::Lag(anybody),
             5 => Action::isolate(primary?),
-            6 => Action::Partition { apart: self.some(world, 2), hidden: self.some(world, 4) },
+            6 => Action::Partition {
+                partitioned: self.some(world, 2),
+                unreachable: self.some(world, 4),
+            },
             7 => Action::KeepReading(anybody),
             8 => Action::Prepare(self.plan(world, false)?),
             9 => Action::Swap(self.plan(world, true)?),
@@ -168,13 +176,13 @@ impl Run {
             15 => Action::Cancel,
             16 => Action::EndRequest,
             &kind => match (kind - Self::KINDS).checked_sub(Self::CHANGES) {
-                Some(cure) => self.cure(world, cure, anybody),
-                None => self.change(world.wish.spec, kind - Self::KINDS, anybody),
+                Some(resolution) => self.resolution(world, resolution, anybody),
+                None => self.change(world.desired.spec, kind - Self::KINDS, anybody),
             },
         })
     }
 
-    fn cure(&mut self, world: &World, kind: u8, anybody: usize) -> Action {
+    fn resolution(&mut self, world: &World, kind: u8, anybody: usize) -> Action {
         let member = world.quarantined().iter().find(|&m| m >= anybody).unwrap_or(anybody);
         match kind {
             0 => Action::SetPolicy(POLICIES[self.random.random_range(0..POLICIES.len())]),
@@ -187,15 +195,15 @@ impl Run {
 
     fn change(&mut self, spec: Spec, kind: u8, anybody: usize) -> Action {
         let (value, either) = (self.random.random_range(0..3), self.random.random::<bool>());
-        let tuned = |parameters| Action::Edit(Spec { parameters, ..spec });
-        let made = |template| Action::Edit(Spec { template, ..spec });
+        let with_parameters = |parameters| Action::Edit(Spec { parameters, ..spec });
+        let with_template = |template| Action::Edit(Spec { template, ..spec });
         match kind {
-            0 => tuned(Parameters { dynamic: value, ..spec.parameters }),
-            1 => tuned(Parameters { at_start: value, ..spec.parameters }),
-            2 => tuned(Parameters { at_start: Parameters::CLAMPED, ..spec.parameters }),
-            3 => tuned(Parameters { at_start: Parameters::FATAL, ..spec.parameters }),
-            4 => made(Template::Sound(value)),
-            5 => made(if either { Template::NoServer } else { Template::NoAgent }),
+            0 => with_parameters(Parameters { dynamic: value, ..spec.parameters }),
+            1 => with_parameters(Parameters { at_start: value, ..spec.parameters }),
+            2 => with_parameters(Parameters { at_start: Parameters::CLAMPED, ..spec.parameters }),
+            3 => with_parameters(Parameters { at_start: Parameters::FATAL, ..spec.parameters }),
+            4 => with_template(Template::Sound(value)),
+            5 => with_template(if either { Template::NoServer } else { Template::NoAgent }),
             6 => Action::Edit(spec.corrected()),
             7 => Action::Edit(Spec { stopped: !spec.stopped, ..spec }),
             8 => Action::Request(RequestedAction::Restart),
@@ -227,6 +235,6 @@ impl Run {
             let stale = world.stale.iter().filter(|_| behind.has(m));
             stale.chain(&latest).find(|reading| usize::from(reading.writer.member) == m)
         });
-        self.scenario.fair.operator.plan(world, &heard.collect::<Vec<_>>(), timers)
+        self.scenario.scheduler.operator.plan(world, &heard.collect::<Vec<_>>(), timers)
     }
 }

@@ -5,17 +5,20 @@ use quorate_api::{
 };
 use quorate_protocol::{Role, Server};
 
-use crate::ledger::{Violation, has_unknown_reign};
-use crate::operator::{Memo, Operator};
-use crate::reading::Timers;
-use crate::set::Set;
-use crate::spec::Parameters;
-use crate::stored::{Stored, fingerprint, index};
-use crate::world::{Action, World};
+use super::action::Action;
+use super::ledger::followed_unknown_primary;
+use super::operator::{Memo, Operator};
+use super::reading::Timers;
+use super::set::Set;
+use super::spec::Parameters;
+use super::stored::{Stored, fingerprint};
+use super::world::World;
+use crate::error::Violation;
+use crate::members::index;
 
-/// Far more swaps than forming and changing the largest cluster take. A run that needs more is
-/// going round.
-const PATIENCE: usize = 300;
+/// Far more swaps than forming and changing the largest cluster take. A run that needs more is in
+/// a loop.
+const MAX_STEPS: usize = 300;
 
 /// Where a fair run ended.
 #[derive(Clone)]
@@ -28,12 +31,12 @@ struct Ending {
     undone: Option<Violation>,
     /// The members whose data only a user can judge.
     quarantined: Set,
-    uncured: bool,
+    unresolved: bool,
 }
 
 impl World {
     /// Lets these members take every step that needs no timer, until none is left.
-    pub fn hurry(&mut self, members: Set, on_step: &mut impl FnMut(&Action)) {
+    pub fn run_promptly(&mut self, members: Set, on_step: &mut impl FnMut(&Action)) {
         loop {
             let mut steps = members.iter().flat_map(|m| self.steps_of(m));
             let next = steps.find(|step| match *step {
@@ -43,9 +46,9 @@ impl World {
                 }
                 // A rollout ends servers on purpose, and their agents start them again.
                 Action::Start(m) => {
-                    self.platform.is_some() && !self.hidden.has(m) && self.allows(step)
+                    self.platform.is_some() && !self.unreachable.has(m) && self.allows(step)
                 }
-                Action::Apply(_) | Action::Lapse(_) => false,
+                Action::Apply(_) | Action::LoseContact(_) => false,
                 _ => self.allows(step),
             });
             drop(steps);
@@ -57,9 +60,9 @@ impl World {
 
     /// Lets every member do all that it can.
     pub fn run_members(&mut self, on_step: &mut impl FnMut(&Action)) {
-        let all = self.those(|_, _| true);
-        self.hurry(all, on_step);
-        for step in all.iter().map(Action::Lapse) {
+        let all = self.members_where(|_, _| true);
+        self.run_promptly(all, on_step);
+        for step in all.iter().map(Action::LoseContact) {
             self.try_act(&step, on_step);
         }
     }
@@ -74,44 +77,48 @@ impl World {
     /// Ends every fault, except that the members in `gone` are never heard of again.
     fn end_faults(&mut self, gone: Set, on_step: &mut impl FnMut(&Action)) {
         (self.prepared, self.stale) = (None, Vec::new());
-        self.try_act(&Action::Partition { apart: gone, hidden: gone }, on_step);
-        for m in self.those(|m, _| !gone.has(m)).iter() {
+        self.try_act(&Action::Partition { partitioned: gone, unreachable: gone }, on_step);
+        for m in self.members_where(|m, _| !gone.has(m)).iter() {
             self.try_act(&Action::Start(m), on_step);
             self.try_act(&Action::Apply(m), on_step);
         }
     }
 
     fn gone(&self) -> Set {
-        self.those(|m, member| member.server == Server::Down || self.hidden.has(m))
+        self.members_where(|m, member| member.server == Server::Down || self.unreachable.has(m))
     }
 
-    /// Whether the members outside `excused` are enough to go on with, by the design's own terms.
+    /// Whether the members that are neither gone nor quarantined are enough for the design's promise.
     fn must_recover(&self, gone: Set, quarantined: Set) -> bool {
-        let unborn = self.those(|_, member| member.server != Server::Empty) == Set::NONE;
+        let uncreated = self.members_where(|_, member| member.server != Server::Empty) == Set::NONE;
         let Some(record) =
-            self.last_record.as_ref().filter(|record| record.bootstrapped || !unborn)
+            self.last_record.as_ref().filter(|record| record.bootstrapped || !uncreated)
         else {
             return gone == Set::NONE;
         };
-        let usable = self
-            .those(|m, it| !gone.has(m) && !quarantined.has(m) && !it.has_errant() && !it.marked);
+        let usable = self.members_where(|m, member| {
+            !gone.has(m)
+                && !quarantined.has(m)
+                && !member.has_errant()
+                && !member.has_quarantine_file
+        });
         let intact = |m: usize| {
             let member = &self.members[m];
             // An order to erase costs the disk its vote, as a wipe does.
             let mut orders = member.inbox.iter().chain(&member.stored);
             usable.has(m)
-                && !self.is_doomed(m)
-                && record.seat(m).is_some_and(|seat| seat.disk == member.disk)
+                && !self.is_losing_volume(m)
+                && record.entry(m).is_some_and(|entry| entry.disk == member.disk)
                 && !orders.any(|order| matches!(order.role(m), Some(Role::Erase { .. })))
         };
-        let voters = || record.voters().map(|(m, seat)| (index(m), seat));
+        let voters = || record.voters().map(|(m, entry)| (index(m), entry));
         let counts = |vote| vote == Vote::Counted || self.ledger.majority_suffices;
-        let counted = voters().filter(|&(m, seat)| counts(seat.vote) && intact(m)).count();
+        let counted = voters().filter(|&(m, entry)| counts(entry.vote) && intact(m)).count();
         let majority = voters().count() / 2 + 1;
-        let last_primary = record.terms.last().is_some_and(|reign| {
-            voters().any(|(m, _)| m == index(reign.member))
-                && intact(index(reign.member))
-                && self.members[index(reign.member)].disk == reign.disk
+        let last_primary = record.terms.last().is_some_and(|term| {
+            voters().any(|(m, _)| m == index(term.member))
+                && intact(index(term.member))
+                && self.members[index(term.member)].disk == term.disk
         });
         let rebuilds =
             self.record.is_none() || record.stage == Stage::Fencing { cause: Cause::RecordLost };
@@ -119,8 +126,8 @@ impl World {
             return false;
         }
         // A lost disk may have been the last to know of a later primary.
-        let doubtful = record.members.iter().filter(|(m, seat)| {
-            !intact(index(**m)) || matches!(seat.vote, Vote::Lost | Vote::Probation)
+        let doubtful = record.members.iter().filter(|(m, entry)| {
+            !intact(index(**m)) || matches!(entry.vote, Vote::Lost | Vote::Probation)
         });
         if rebuilds && doubtful.count() > record.quorum.acks.min((voters().count() - 1) / 2) {
             return false;
@@ -136,10 +143,10 @@ impl World {
 
     fn is_restored(&self, record: &Stored, quarantined: Set) -> bool {
         let Some(primary) = record.primary().map(index) else { return false };
-        let wish = self.wish;
+        let desired = self.desired;
         let wanted = Quorum {
-            acks: wish.members.count() / 2,
-            synchronous: wish.durability != Durability::Async,
+            acks: desired.members.count() / 2,
+            synchronous: desired.durability != Durability::Async,
         };
         let in_place = |m: usize| {
             let member = &self.members[m];
@@ -151,47 +158,48 @@ impl World {
         let whole = record.stage == Stage::Serving { step: None }
             && record.bootstrapped
             && record.quorum == wanted
-            && record.members.keys().copied().map(index).eq(wish.members.iter())
-            && record.members.values().all(|seat| seat.vote == Vote::Counted);
+            && record.members.keys().copied().map(index).eq(desired.members.iter())
+            && record.members.values().all(|entry| entry.vote == Vote::Counted);
         // A quarantined member waits for a user, and changes of the voters may wait with it.
         let mut wanted =
-            wish.members.iter().filter(|&m| !quarantined.has(m) && !self.is_withheld(m));
+            desired.members.iter().filter(|&m| !quarantined.has(m) && !self.is_withheld(m));
         (whole || quarantined != Set::NONE) && wanted.all(in_place)
     }
 
     fn ending(&self, at_rest: bool) -> Ending {
         let record = self.record.as_ref();
-        let quarantined = self.those(|m, member| {
+        let quarantined = self.members_where(|m, member| {
             let unexplained = self.ledger.record_lost
                 && member.next_number() > 1
-                && record.is_some_and(|record| has_unknown_reign(member, record));
-            let seat = record.and_then(|record| record.seat(m));
+                && record.is_some_and(|record| followed_unknown_primary(member, record));
+            let entry = record.and_then(|record| record.entry(m));
             unexplained
-                || seat.is_some_and(|seat| {
-                    matches!(seat.desired_state, DesiredState::Quarantine { .. })
+                || entry.is_some_and(|entry| {
+                    matches!(entry.desired_state, DesiredState::Quarantine { .. })
                 })
         });
         let primary = record.and_then(|record| record.primary()).map(index);
-        let commits = at_rest && primary.is_some_and(|m| !self.hidden.has(m) && self.commits(m));
+        let commits =
+            at_rest && primary.is_some_and(|m| !self.unreachable.has(m) && self.commits(m));
         Ending {
             violations: self.ledger.violations.clone(),
             commits,
-            restored: commits && record.is_some_and(|it| self.is_restored(it, quarantined)),
+            restored: commits && record.is_some_and(|record| self.is_restored(record, quarantined)),
             undone: (!self.has_converged()).then_some(Violation::NotConverged),
             quarantined,
-            uncured: self.is_uncured(),
+            unresolved: self.has_unresolved_quarantine(),
         }
     }
 }
 
 /// Runs fair schedules, and remembers where they end.
 #[derive(Default)]
-pub struct Fair {
+pub struct FairScheduler {
     pub operator: Operator,
     endings: Memo<Ending>,
 }
 
-impl Fair {
+impl FairScheduler {
     /// Timers run out only when nothing else can happen, and an operation ends after that.
     fn operators_step(&self, world: &World) -> Option<Action> {
         if let Some(orders) = world.new_orders() {
@@ -199,17 +207,17 @@ impl Fair {
         }
         let mut timers = [Timers::Fresh, Timers::Expired].into_iter();
         let plan = timers.find_map(|timers| self.operator.informed_plan(world, timers));
-        plan.map(Action::Swap).or(world.wish.action.map(|_| Action::EndRequest))
+        plan.map(Action::Swap).or(world.desired.action.map(|_| Action::EndRequest))
     }
 
-    /// Runs until `done` or until nothing is left to do. False if it came to neither.
+    /// Runs until `done` or until nothing is left to do. Returns false if neither happened.
     pub fn run_until(
         &self,
         world: &mut World,
         done: impl Fn(&World) -> bool,
         on_step: &mut impl FnMut(&Action),
     ) -> bool {
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_STEPS {
             if done(world) {
                 return true;
             }
@@ -221,7 +229,7 @@ impl Fair {
                     world.operation_phase(),
                     Some(OperationPhase::Pending | OperationPhase::Running)
                 )
-                && !world.wish.spec.stopped
+                && !world.desired.spec.stopped
                 && world.has_converged()
             {
                 world.violate(Violation::NeverEnds);
@@ -252,16 +260,17 @@ impl Fair {
         let undone = ending.undone.filter(|_| gone == Set::NONE && ending.quarantined == Set::NONE);
         let stuck = (!reached).then_some(violation).or(undone);
         let stuck = stuck.filter(|_| start.must_recover(gone, ending.quarantined));
-        let uncured = (ending.uncured && gone == Set::NONE).then_some(Violation::NotCured);
-        ending.violations.into_iter().chain(uncured).chain(stuck).collect()
+        let unresolved =
+            (ending.unresolved && gone == Set::NONE).then_some(Violation::QuarantineUnresolved);
+        ending.violations.into_iter().chain(unresolved).chain(stuck).collect()
     }
 
     /// Runs to the end. If a quarantine is left to a user, the user then has every member rebuilt.
     fn finish(&self, world: &mut World, on_step: &mut impl FnMut(&Action)) -> Ending {
         let first = self.run_and_correct(world, on_step);
-        let is_sound = !first.uncured && (first.restored || !first.commits);
+        let is_sound = !first.unresolved && (first.restored || !first.commits);
         let is_left = world.platform.is_some() && first.quarantined != Set::NONE;
-        if !(is_sound && is_left) || world.hidden != Set::NONE {
+        if !(is_sound && is_left) || world.unreachable != Set::NONE {
             return first;
         }
         world.try_act(&Action::SetPolicy(ErrantPolicy::Rebuild), on_step);
@@ -271,12 +280,12 @@ impl Fair {
     /// If the spec cannot run, a user corrects it at the end, and it runs again.
     fn run_and_correct(&self, world: &mut World, on_step: &mut impl FnMut(&Action)) -> Ending {
         let at_rest = self.run_until(world, |_| false, on_step);
-        let (first, spec) = (world.ending(at_rest), world.wish.spec);
+        let (first, spec) = (world.ending(at_rest), world.desired.spec);
         if spec == spec.corrected() || !at_rest {
             return first;
         }
         // Settings that were never tried leave nothing to go back to.
-        let has_earlier = |it: &Stored| Parameters::of(&it.rollout.settings).are_sound();
+        let has_earlier = |record: &Stored| Parameters::of(&record.rollout.settings).are_sound();
         let is_due = spec.stopped
             || spec.template.is_sound()
                 && first.quarantined == Set::NONE
@@ -287,7 +296,7 @@ impl Fair {
         Ending { undone: first.undone.filter(|_| is_due).or(last.undone), ..last }
     }
 
-    /// The fair run that earned `start` this violation, for people.
+    /// Describes the fair run that leads from `start` to this violation.
     pub fn explain(&self, start: &World, violation: Violation) -> String {
         let gone = Some(start.gone()).filter(|&gone| self.judge(start, gone).contains(&violation));
         let gone = gone.unwrap_or_default();

@@ -2,12 +2,13 @@
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use crate::ledger::Violation;
-use crate::reading::Timers;
-use crate::scenario::{Chance, Scenario};
-use crate::set::Set;
-use crate::stored::Stored;
-use crate::world::{Action, World};
+use super::action::Action;
+use super::reading::Timers;
+use super::scenario::{Chance, Scenario};
+use super::set::Set;
+use super::stored::Stored;
+use super::world::World;
+use crate::error::Violation;
 
 const SAFE: &str = "no promise is broken";
 const LIVE: &str = "it recovers once faults stop";
@@ -26,11 +27,11 @@ struct Move(Action, Option<usize>);
 
 struct Search {
     scenario: Scenario,
-    /// The only violation to stop at, if not at any.
+    /// The only violation to stop at. With `None`, the search stops at any.
     sought: Option<Violation>,
 }
 
-/// What a search came to.
+/// The result of a search.
 pub struct Outcome {
     pub states: usize,
     pub counterexample: Option<Counterexample>,
@@ -54,9 +55,9 @@ pub fn search(scenario: Scenario, sought: Option<Violation>) -> Outcome {
         let mut trace: String =
             prelude.chain(moves.iter().map(|step| format!("{:?}\n", step.0))).collect();
         trace += &format!("{world:?}");
-        let violation = search.unsafe_by(&world).or_else(|| {
-            let violation = search.stuck_by(&world)?;
-            trace += &search.scenario.fair.explain(&world, violation);
+        let violation = search.safety_violation(&world).or_else(|| {
+            let violation = search.liveness_violation(&world)?;
+            trace += &search.scenario.scheduler.explain(&world, violation);
             Some(violation)
         })?;
         Some(Counterexample { violation, trace })
@@ -69,23 +70,23 @@ impl Search {
         self.sought.is_none_or(|sought| sought == *violation)
     }
 
-    fn unsafe_by(&self, world: &World) -> Option<Violation> {
+    fn safety_violation(&self, world: &World) -> Option<Violation> {
         world.ledger.violations.iter().copied().find(|violation| self.seeks(violation))
     }
 
-    fn stuck_by(&self, world: &World) -> Option<Violation> {
-        self.scenario.fair.verdict(world).into_iter().find(|violation| self.seeks(violation))
+    fn liveness_violation(&self, world: &World) -> Option<Violation> {
+        self.scenario.scheduler.verdict(world).into_iter().find(|violation| self.seeks(violation))
     }
 
     /// The records that could be swapped in within the scenario's bounds.
     fn plans(&self, state: &State, timers: &[Timers]) -> Vec<Stored> {
-        let Scenario { fair, start, informed, epochs, revisions, .. } = &self.scenario;
+        let Scenario { scheduler, start, informed, epochs, revisions, .. } = &self.scenario;
         let mut plans = Vec::new();
         for &timers in timers.iter().filter(|_| state.swaps < *revisions) {
             if *informed {
-                plans.extend(fair.operator.informed_plan(&state.world, timers));
+                plans.extend(scheduler.operator.informed_plan(&state.world, timers));
             } else {
-                fair.operator.possible_plans(&state.world, timers, &mut plans);
+                scheduler.operator.possible_plans(&state.world, timers, &mut plans);
             }
         }
         let last = start.last_record.as_ref().map_or(0, |record| record.epoch) + epochs;
@@ -93,8 +94,8 @@ impl Search {
         plans
     }
 
-    fn hurried(&self, mut state: State) -> State {
-        state.world.hurry(self.scenario.prompt, &mut |_| {});
+    fn after_prompt_steps(&self, mut state: State) -> State {
+        state.world.run_promptly(self.scenario.prompt, &mut |_| {});
         state
     }
 }
@@ -104,7 +105,11 @@ impl Model for Search {
     type Action = Move;
 
     fn init_states(&self) -> Vec<State> {
-        vec![self.hurried(State { world: self.scenario.start.clone(), spent: Set::NONE, swaps: 0 })]
+        vec![self.after_prompt_steps(State {
+            world: self.scenario.start.clone(),
+            spent: Set::NONE,
+            swaps: 0,
+        })]
     }
 
     fn actions(&self, state: &State, moves: &mut Vec<Move>) {
@@ -118,7 +123,9 @@ impl Model for Search {
         let chances = &self.scenario.chances;
         let open = || chances.iter().enumerate().filter(|&(at, _)| !state.spent.has(at));
         // Of equal chances only the first is offered: which one is taken makes no difference.
-        for (at, chance) in open().filter(|&(at, it)| !open().any(|(i, o)| i < at && o == it)) {
+        for (at, chance) in
+            open().filter(|&(at, chance)| !open().any(|(i, o)| i < at && o == chance))
+        {
             let mut offer = |action| moves.push(Move(action, Some(at)));
             match chance {
                 Chance::OneOf(actions) => {
@@ -127,7 +134,9 @@ impl Model for Search {
                 Chance::SlowOperator => plans.iter().cloned().map(Action::Prepare).for_each(offer),
                 Chance::FalseAlarm => {
                     let alarmed = self.plans(state, &[Timers::FalseAlarm]).into_iter();
-                    alarmed.filter(|it| !plans.contains(it)).for_each(|it| offer(Action::Swap(it)));
+                    alarmed
+                        .filter(|plan| !plans.contains(plan))
+                        .for_each(|plan| offer(Action::Swap(plan)));
                 }
             }
         }
@@ -138,13 +147,17 @@ impl Model for Search {
         state.spent = chance.into_iter().fold(state.spent, Set::with);
         state.swaps += u64::from(matches!(action, Action::Swap(_) | Action::SwapPrepared));
         state.world.act(&action);
-        Some(self.hurried(state))
+        Some(self.after_prompt_steps(state))
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
-            Property::<Self>::always(SAFE, |it, state| it.unsafe_by(&state.world).is_none()),
-            Property::<Self>::always(LIVE, |it, state| it.stuck_by(&state.world).is_none()),
+            Property::<Self>::always(SAFE, |search, state| {
+                search.safety_violation(&state.world).is_none()
+            }),
+            Property::<Self>::always(LIVE, |search, state| {
+                search.liveness_violation(&state.world).is_none()
+            }),
         ]
     }
 }
