@@ -42,7 +42,7 @@ fn halt(context: &Context, cause: Cause, starts_new_history: bool) -> Result<Rec
     await_voters(context, |_| true)?;
     if context.view.stage_age < RECONNECT_TIME && voters().all(|member| context.is_running(member))
     {
-        return Err(Wait::ForReunion);
+        return Err(Wait::ForReconnect);
     }
     let mut next = context.open_epoch(cause);
     next.group = Some(Group::halted(next.epoch, starts_new_history));

@@ -70,7 +70,7 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
         let rank = facts.succession_rank(member);
         (is_about_to_stop, Some(member) != favourite, Some(member) == last, rank)
     });
-    let preferred = *candidates.first().ok_or(Wait::ForReunion)?;
+    let preferred = *candidates.first().ok_or(Wait::ForReconnect)?;
     if facts.view.stage_age < GRACE {
         candidates.truncate(1);
     }

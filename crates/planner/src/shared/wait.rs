@@ -44,7 +44,7 @@ pub enum Wait {
     /// This member is starting the group.
     ForBootstrap(Ordinal),
     /// The servers of the group are finding each other again, or catching up.
-    ForReunion,
+    ForReconnect,
     /// This member was the writer, and is neither closed nor out of the component.
     ForOldWriter(Ordinal),
     /// Most voters of the group have lost their data. This member has the most of what is left.
@@ -165,7 +165,7 @@ impl Wait {
                 last_resort(cluster, None, waited)
             ),
             Self::ForBootstrap(member) => format!("{} is starting the group.", name(member)),
-            Self::ForReunion => {
+            Self::ForReconnect => {
                 "Waiting a moment for the servers to reconnect and catch up.".to_owned()
             }
             Self::ForOldWriter(member) => format!(

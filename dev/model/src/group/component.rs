@@ -200,7 +200,7 @@ impl World {
                         .for_each(|server| server.state = State::Synced);
                 }
                 self.change_view(c);
-                self.count(Event::Reunion);
+                self.count(Event::Reconnect);
             }
         } else if is_whole || at_once || self.chance(1, 8) {
             match sides.find(|side| 2 * side.len() + left > size) {

@@ -48,7 +48,7 @@ fn random_runs_of_every_size_keep_every_promise() {
     let tally = expect_sound(simulate(0..SEEDS));
     println!("{tally:?}");
     let events =
-        [Commit, NewWriter, Halt, Bootstrap, JoinOrder, Expulsion, Reunion, FullCopy, CatchUp];
+        [Commit, NewWriter, Halt, Bootstrap, JoinOrder, Expulsion, Reconnect, FullCopy, CatchUp];
     let faults = super::Fault::ALL.map(Fault);
     for event in events.into_iter().chain([Discard, Recovery]).chain(faults) {
         assert!(tally.get(&event).is_some_and(|times| *times >= 10), "next to no {event:?}");

@@ -29,7 +29,7 @@ pub enum Event {
     Bootstrap,
     JoinOrder,
     Expulsion,
-    Reunion,
+    Reconnect,
     FullCopy,
     CatchUp,
     Discard,
