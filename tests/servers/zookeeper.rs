@@ -34,6 +34,11 @@ pub fn read_node(login: &Login, path: &str) -> Result<Vec<u8>> {
     as_login(login.clone(), async |client| Ok(client.get_data(path).await?.0))
 }
 
+/// Replaces a node's data as that login.
+pub fn write_node(login: &Login, path: &str, data: &[u8]) -> Result<()> {
+    as_login(login.clone(), async |client| Ok(client.set_data(path, data, None).await.map(drop)?))
+}
+
 /// Makes a node as soon as the ensemble takes one, and checks that it has all earlier ones.
 fn write_and_check(cluster: &Cluster, written: &mut BTreeSet<String>) -> Result<()> {
     let (name, all) = eventually("a write", || {

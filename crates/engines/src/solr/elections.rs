@@ -9,6 +9,9 @@
 //! - The same setting is how long a starting replica waits for the others before it holds an
 //!   election at all. The agent ends that wait, by adding placeholder candidates for the missing ones.
 //! - A replica that is already waiting does not notice `FORCELEADER`. The agent restarts its server.
+//!
+//! `FORCELEADER` also skips a replica that already has the highest term, as one does whose leader
+//! died during its recovery. The agent raises the terms of the complete replicas above that one's.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -117,6 +120,10 @@ impl Watcher {
         let queue =
             format!("collections/{}/leader_elect/{}/election", shard.collection, shard.name);
         let candidates = process.ensemble.children(&queue).await?;
+        let terms = process.ensemble.terms(&shard).await?;
+        for replica in own_replicas.iter().filter(|own| terms.is_recovering_at_highest(own)) {
+            process.ensemble.raise_terms_above(&shard, replica).await?;
+        }
         // Only the first candidate in the queue runs the election.
         let first = candidates.iter().min_by_key(|name| name.rsplit("-n_").next());
         let is_first = |replica: &String| first.is_some_and(|name| is_candidate_of(name, replica));
@@ -124,7 +131,6 @@ impl Watcher {
             self.open.remove(&shard);
             return Ok(Vec::new());
         };
-        let terms = process.ensemble.terms(&shard).await?;
         let now = Instant::now();
         let is_behind = terms.is_behind(&replica);
         let new = OpenElection {

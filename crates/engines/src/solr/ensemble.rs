@@ -22,6 +22,10 @@ pub(super) struct Ensemble {
     pub root: String,
 }
 
+/// When a replica starts to recover, Solr gives it the highest term, and keeps the term that it
+/// really had under the replica's key with this suffix. A replica with such a key may not lead.
+const RECOVERING: &str = "_recovering";
+
 /// Solr's shard terms: a counter for each replica, by its key.
 ///
 /// Before the leader acknowledges a write that a replica has missed, it raises the terms of all
@@ -37,17 +41,38 @@ impl Terms {
 
     /// The keys of the replicas whose term is lower than that replica's.
     pub fn below(&self, replica: &str) -> Vec<&String> {
-        // When a replica starts to recover, Solr raises its term, and keeps the term that it really
-        // had under this second key.
         let term =
-            |replica: &str| self.0.get(&format!("{replica}_recovering")).or(self.0.get(replica));
+            |replica: &str| self.0.get(&format!("{replica}{RECOVERING}")).or(self.0.get(replica));
         self.0.keys().filter(|other| term(other) < term(replica)).collect()
     }
 
     /// Whether that replica has every acknowledged write.
     pub fn has_all(&self, replica: &str) -> bool {
+        self.is_highest(replica) && !self.0.contains_key(&format!("{replica}{RECOVERING}"))
+    }
+
+    fn is_highest(&self, replica: &str) -> bool {
         self.0.get(replica) == self.0.values().max()
-            && !self.0.contains_key(&format!("{replica}_recovering"))
+    }
+
+    /// Whether that replica has the highest term only because it has started to recover.
+    pub fn is_recovering_at_highest(&self, replica: &str) -> bool {
+        self.is_highest(replica) && self.is_behind(replica)
+    }
+
+    /// The new terms that put the replicas with every acknowledged write ahead of that recovering
+    /// replica. There are none if its term is already lower.
+    ///
+    /// Solr makes the same change when a recovering replica misses a write. It does not change which
+    /// replicas may lead. Lowering the recovering replica's term instead would be unsafe, because a
+    /// replica does not start to recover twice for the same term.
+    pub fn raised_above(&self, replica: &str) -> Vec<(String, i64)> {
+        if !self.is_recovering_at_highest(replica) {
+            return Vec::new();
+        }
+        let complete =
+            self.0.iter().filter(|(key, _)| !key.ends_with(RECOVERING) && self.has_all(key));
+        complete.map(|(key, term)| (key.clone(), term.saturating_add(1))).collect()
     }
 
     /// Whether Solr keeps that replica from leading. Solr does not hold back a replica that has no
@@ -196,6 +221,16 @@ impl Ensemble {
         Ok(serde_json::from_value(terms).unwrap_or_default())
     }
 
+    /// Applies [`Terms::raised_above`] to the shard's terms.
+    pub async fn raise_terms_above(&self, shard: &ShardId, replica: &str) -> Result<(), Error> {
+        let raise = |stored: &mut Map<String, Value>| {
+            let terms: Terms = serde_json::from_value(stored.clone().into()).unwrap_or_default();
+            let raised = terms.raised_above(replica).into_iter();
+            stored.extend(raised.map(|(key, term)| (key, term.into())));
+        };
+        self.update_json(&Terms::path(shard), raise).await
+    }
+
     /// Takes a Solr node off the list of live nodes.
     pub async fn remove_live_node(&self, node: &str) -> Result<(), Error> {
         let path = format!("{}/live_nodes/{node}", self.root);
@@ -222,6 +257,22 @@ fn node_of_candidate(id: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
+    use super::Terms;
+
+    #[test]
+    fn only_complete_replicas_are_raised_above_a_recovering_one() {
+        let raised =
+            |terms: Value| serde_json::from_value::<Terms>(terms).unwrap().raised_above("r");
+        let mixed =
+            json!({"a": 5, "b": 5, "old": 4, "r": 5, "r_recovering": 3, "s": 5, "s_recovering": 5});
+        assert_eq!(raised(mixed), [("a".into(), 6), ("b".into(), 6)]);
+        assert_eq!(raised(json!({"a": 6, "r": 5, "r_recovering": 3})), []);
+        assert_eq!(raised(json!({"a": 5, "r": 5})), []);
+        assert_eq!(raised(json!({"old": 4, "r": 5, "r_recovering": 3})), []);
+    }
+
     #[test]
     fn a_node_with_dashes_is_found_in_a_candidacy() {
         assert_eq!(
