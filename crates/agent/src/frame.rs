@@ -15,7 +15,8 @@ use crate::rpc::{self, Handler};
 use crate::space::SpaceMonitor;
 use crate::supervisor::{self, Supervised, WantedConfig};
 
-/// What the agent does for one kind of engine.
+/// What the agent does for one kind of engine. It is fixed for the life of the agent, unlike the
+/// [`quorate_protocol::Role`] in an assignment, which says whether the member leads or follows.
 pub(crate) trait Role: Supervised + 'static {
     /// Does all the work that goes on beside the supervisor.
     async fn run_background(&self) -> Infallible;
@@ -32,7 +33,7 @@ pub(crate) trait Role: Supervised + 'static {
     /// Reads the state of every part. It cannot await, so the result is one consistent reading.
     fn observe(&self) -> Observation<OpaqueRecord>;
 
-    /// How long to wait after that observation before checking again what changes by time alone.
+    /// How long to wait after the `last` observation before timeouts are checked again.
     fn tick_interval(&self, last: &Observation<OpaqueRecord>) -> Duration;
 
     fn space(&self) -> &SpaceMonitor;
@@ -86,7 +87,8 @@ impl<R: Role> Agent<R> {
         }
     }
 
-    /// Keeps the observation and the waiting parts up to date with what changes by time alone.
+    /// Observes again and wakes the waiting parts at intervals, because a timeout that runs out
+    /// announces no change.
     async fn tick(&self) -> Infallible {
         let member = self.role.member();
         loop {

@@ -10,7 +10,8 @@
 //! stopping    end writes before the members stop
 //! ```
 //!
-//! Each kind has a list of these steps and its own, and says through [`Rules`] where it differs.
+//! Each kind tries these steps and its own in order of urgency, and supplies what differs through
+//! [`Rules`].
 
 pub(crate) mod canary;
 mod context;

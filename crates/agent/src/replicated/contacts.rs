@@ -112,7 +112,7 @@ impl Contacts {
     }
 
     /// Whether this is an asynchronous primary that must not commit, because too few voters follow
-    /// it. Its successor relies on this timeout, so there is no allowance for a frozen agent here.
+    /// it. Its successor relies on this timeout, so time in which this agent was frozen counts too.
     pub(super) fn is_isolated(&self, assignment: &Assignment, terms: &Leadership) -> bool {
         let followed =
             terms.voters.iter().filter_map(|voter| self.with_replica(*voter).followed_at);
@@ -152,6 +152,8 @@ impl Contacts {
         assignment.map_or(Duration::from_secs(1), |assignment| assignment.detect_after)
     }
 
+    /// Publishes whether the primary answers, refuses connections or is silent. The planner starts
+    /// a failover when enough replicas report one of the last two.
     async fn watch_primary(&self, targets: &Targets, address: &Address) -> Infallible {
         let last_answer = Cell::new(Instant::now());
         let publish = |contact| {

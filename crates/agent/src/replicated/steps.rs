@@ -180,7 +180,8 @@ impl<'a> Steps<'a> {
         }
         self.harmless.examine(session, &reading.position, assignment).await?;
 
-        // Transactions are saved before their data is replaced, and none may be added after that.
+        // A member saves its own transactions before its data is replaced. All writes are barred
+        // meanwhile, because a later one would be missing from what was saved.
         let must_bar = assignment.is_some_and(|assignment| self.loses_own_transactions(assignment))
             && !reading.has_backlog();
         if must_bar != self.bars_writes && (self.bars_writes || !reading.writable) {

@@ -40,7 +40,7 @@ pub(crate) enum Change {
     Cluster(Arc<DatabaseCluster>),
     Operation(Box<Watched<DatabaseOperation>>),
     Backup(Box<Watched<DatabaseBackup>>),
-    /// The platform may have something new of the cluster, or its own ensemble has changed.
+    /// The cluster's objects on the platform may have changed, or its own ensemble has.
     Placement,
 }
 
@@ -108,7 +108,7 @@ struct ClusterReconciler {
     context: Context,
     admitted: Admitted,
     caches: Caches,
-    /// What the platform has of the cluster, or why that is unknown.
+    /// The cluster's members and endpoints on the platform, or why they could not be read.
     placement: Result<Arc<Placement>, Obstacle>,
     executor: Executor,
     backups: Backups,

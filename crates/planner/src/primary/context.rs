@@ -26,17 +26,17 @@ pub(crate) trait Rules: Reporting {
     /// Whether a primary begins its epoch by writing a marker.
     fn writes_markers(&self) -> bool;
 
-    /// Changes what the kind has to in a record whose primary has just been deposed.
+    /// Makes this kind's own changes to a record whose primary has just been deposed.
     fn depose(&self, next: &mut Record);
 
     /// Opens an epoch in a record that was rebuilt from the agents' copies. The result must be safe
     /// whatever the lost record had gone on to decide.
     fn reopen_after_record_loss(&self, rebuilt: Record) -> Record;
 
-    /// Changes what the kind has to in the record that begins a recovery.
+    /// Makes this kind's own changes to the record that begins a recovery.
     fn begin_recovery(&self, next: &mut Record);
 
-    /// Whether the replicas that a serving primary needs are seen to be with it.
+    /// Whether the observations show a serving primary to have the replicas that it needs.
     fn has_write_quorum(&self, context: &Context) -> bool;
 
     /// Whether the primary has to hand over for a reason of this kind's own.

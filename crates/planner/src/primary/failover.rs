@@ -7,10 +7,11 @@ use quorate_protocol::{Activity, Contact, Observation, Server};
 
 use super::context::Context;
 
-/// How long a new primary may go on waiting for a marker that its replicas hold.
+/// How long a new primary may wait for the acknowledgement of a marker that its replicas hold.
 const MARKER_LIMIT: Duration = Duration::from_secs(20);
 
-/// Why the primary is to be replaced, if it is. A wrong suspicion costs a pause and nothing else.
+/// Returns why the primary has to be replaced, or `None` if it does not. A wrong suspicion is safe,
+/// because the members are fenced before a successor is chosen.
 pub(crate) fn suspect(context: &Context) -> Option<Cause> {
     let term = context.record.term()?;
     if context.view.observations.get(&term.member).is_some_and(|seen| seen.disk != term.disk) {
@@ -50,9 +51,9 @@ pub(crate) fn suspect(context: &Context) -> Option<Cause> {
     (lost_contacts.len() >= context.record.read_quorum()).then_some(cause)
 }
 
-/// Whether a new primary waits for a marker that enough replicas already hold. A replica that
-/// received the marker before it had its vote may never acknowledge it, but it will acknowledge the
-/// marker of the next epoch.
+/// Whether a new primary still waits for the acknowledgement of a marker that enough replicas hold.
+/// A replica that received the marker before it had its vote may never acknowledge it, but it will
+/// acknowledge the marker of the next epoch.
 fn has_lost_acknowledgement(context: &Context) -> bool {
     let Record { epoch, quorum, .. } = *context.record;
     let holds_marker = |member| {

@@ -9,7 +9,8 @@ use crate::shared::facts::Facts;
 use crate::shared::routes::Routes;
 use crate::shared::view::View;
 
-/// A stage of a failover that takes longer than this is waiting for something.
+/// How long routes and the status are left unchanged in each stage of a failover. A stage that
+/// takes longer is waiting for something, and users should see that.
 const BRIEF_STAGE: Duration = Duration::from_secs(1);
 
 /// The member's role under the record, if the record lists the member.

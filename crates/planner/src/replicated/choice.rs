@@ -11,7 +11,7 @@ use super::divergence;
 use crate::shared::facts::{Facts, cannot_start};
 use crate::shared::wait::Wait;
 
-/// How long a choice that is already safe waits for a member that would make it better.
+/// How long to wait for a member that might be a better primary, once a safe choice is possible.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The longer grace after a stop, so that a cluster usually comes back whole and with the primary
@@ -22,7 +22,8 @@ const GRACE_AFTER_STOP: Duration = Duration::from_secs(15);
 /// in crash recovery.
 const GRACE_AT_START: Duration = Duration::from_secs(60);
 
-/// Bounds the size of the record. A member whose term was dropped is quarantined, not copied over.
+/// Bounds the size of the record. Without its term, a member's unacknowledged tail cannot be told
+/// from errant transactions, so the member is quarantined instead of getting a fresh copy.
 const MAX_TERMS: usize = 16;
 
 /// A voter that has stopped receiving, and what it held then.
@@ -33,8 +34,8 @@ struct FencedVoter<'a> {
     position: &'a Position,
     /// Whether it counts toward R.
     counts: bool,
-    /// The [`comparable`] part of what it has from primaries. A voter with errant transactions still
-    /// vouches for this much.
+    /// The [`comparable`] part of the history that this voter received from primaries. The voter
+    /// counts toward R with this part, even if it also has errant transactions.
     replicated: History,
     can_lead: bool,
 }
@@ -114,8 +115,8 @@ fn is_read_quorum(facts: &Facts, fenced: &[FencedVoter]) -> bool {
 fn fenced_voters<'a>(facts: &Facts<'a>, cause: Cause) -> Vec<FencedVoter<'a>> {
     // At a creation or a recovery, the only voter's data is the cluster's by definition.
     let has_only_voter = matches!(cause, Cause::Creation | Cause::Recovery);
-    // No planner can have quarantined this member since it led, or since it was named to lead. So a
-    // quarantine file on its volume is from before, and does not bar it.
+    // The last primary, or the member that was named to lead, cannot have been quarantined since
+    // then. So a quarantine file on its volume is out of date, and does not bar it from leading.
     let exempt = if has_only_voter {
         facts.record.voters().next().map(|(member, _)| member)
     } else {
@@ -296,7 +297,8 @@ fn promote(facts: &Facts, cause: Cause, winner: &FencedVoter) -> Record {
     for (member, entry) in &mut next.members {
         let position = facts.confirmed_position(*member);
         let has_nothing_more = position.is_some_and(|position| base.contains(&position.held()));
-        // A quarantine is left for `members::review` to lift, which notes whose data may differ.
+        // A quarantine is not lifted here. `members::review` does that, because it also records
+        // whose data may differ.
         if has_nothing_more && (facts.errant(*member).is_none() || cause == Cause::Recovery) {
             entry.desired_state = DesiredState::Follow;
         }

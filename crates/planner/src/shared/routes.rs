@@ -21,9 +21,11 @@ pub struct Routes {
     pub successor: Option<Ordinal>,
     /// How many members a platform must leave running when it evicts some.
     pub keep: usize,
-    /// Whether writes are paused and a primary is due within moments. Other work should wait.
+    /// Whether a failover or a switchover has paused writes, and is expected to end within moments.
+    /// Changes of the routes or the status should wait, because they would delay it.
     pub passing: bool,
-    /// Whether both endpoints lead to all of the readers, of which the primary is merely one.
+    /// Whether every member in `readers` takes writes too, so that both endpoints lead to all of
+    /// them.
     pub spreads: bool,
 }
 

@@ -14,14 +14,16 @@ use crate::replicated::contacts::Contacts;
 use crate::sql::context::Context;
 use crate::sql::readings::Finding;
 
-/// How long a primary has to become read-only before it is killed. Its commits may wait for ever.
+/// How long a primary may take to become read-only before it is killed. It may never get there by
+/// itself, because a commit can wait for ever for an acknowledgement.
 const FENCE_DEADLINE: Duration = Duration::from_millis(500);
 
-/// How long a primary has to become read-only while its replicas still acknowledge its commits.
+/// The longer deadline for a planned pause, in which the replicas still acknowledge commits.
 const PAUSE_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Tracks whether the server may be committing. That is set before the statement which allows
-/// commits, and cleared only after a reading, so it is right even when the server does not answer.
+/// Tracks whether the server may be committing. The guard is set before the statement that allows
+/// commits, and is cleared ("sealed") only once a reading shows that they have ended. So it is safe
+/// to rely on even when the server does not answer.
 #[derive(Default)]
 pub(crate) struct WriteGuard {
     /// The epoch in which the server was allowed to commit.
@@ -113,15 +115,15 @@ impl Steps<'_> {
         Ok(true)
     }
 
-    /// Stops a server that can only be a primary. It starts again as a replica. Unless the statement
-    /// fails, this never returns.
+    /// Shuts down a primary that cannot be demoted while it runs, such as PostgreSQL's. It starts
+    /// again as a replica. This returns only if the statement fails.
     pub(super) async fn step_down(
         &self,
         session: &mut dyn Session,
         cleanly: bool,
     ) -> Result<(), Error> {
-        // While the guard is not sealed, the server is killed if it takes too long, and the
-        // supervisor does not stop it in another way.
+        // Unseal the guard, so that the server is killed if its shutdown takes too long, and so
+        // that the agent does not stop it in another way meanwhile.
         if self.guard.is_sealed() {
             let epoch = self.member.assignment().map_or(0, |assignment| assignment.order.epoch);
             self.guard.allow_own_writes(epoch);
@@ -131,7 +133,8 @@ impl Steps<'_> {
         std::future::pending().await
     }
 
-    /// Undoes all that belongs to a primary. Returns whether this reading shows none of it.
+    /// Takes the next step in turning a primary into a replica. Returns whether this reading shows
+    /// that the demotion is complete.
     pub(super) async fn demote(
         &mut self,
         session: &mut dyn Session,
@@ -165,6 +168,8 @@ impl Steps<'_> {
         Ok(!applier_would_wait)
     }
 
+    /// Takes the next step toward a fence: stops receiving, and then demotes the server. The fence
+    /// is confirmed only by a later reading, whose position is therefore final.
     pub(super) async fn fence(
         &mut self,
         session: &mut dyn Session,
@@ -172,8 +177,9 @@ impl Steps<'_> {
         assignment: Option<&Assignment>,
     ) -> Result<Progress, Error> {
         let epoch = assignment.map(|assignment| assignment.order.epoch);
-        // Once in each epoch, even a link that reads as stopped is stopped, and the server is read
-        // again: the link may have received more after the position was read, and ended only then.
+        // The link may have received more after the position was read, and ended only then. So once
+        // in each epoch, even a link that reads as stopped is stopped, and the server is read
+        // again.
         let is_first_in_epoch = std::mem::replace(&mut self.detached_in, epoch) != epoch;
         if reading.link() != Link::Stopped || (is_first_in_epoch && reading.upstream.is_some()) {
             session.stop_receiving().await?;

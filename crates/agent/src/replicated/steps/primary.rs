@@ -57,6 +57,8 @@ struct Commits {
 }
 
 impl Steps<'_> {
+    /// Takes the next step toward serving as the primary. In order: apply what was received,
+    /// promote the server, enforce the quorum, write the marker, and open for writes.
     pub(super) async fn lead(
         &mut self,
         session: &mut dyn Session,
@@ -65,8 +67,8 @@ impl Steps<'_> {
         terms: &Leadership,
     ) -> Result<Progress, Error> {
         let epoch = assignment.order.epoch;
-        // The planner chose this member by what one run of its server held when it was fenced. Any
-        // other run may hold something else, so it resigns.
+        // The planner chose this member by the position that its server had when it was fenced. A
+        // server that has restarted since may hold something else, so the member resigns.
         if self.fenced_in != Some(epoch) {
             return Ok(match self.fence(session, reading, Some(assignment)).await? {
                 Progress::Settled(finding) | Progress::Waiting(finding) => {
@@ -169,8 +171,8 @@ impl Steps<'_> {
         let admits_wrong_disks = reading.admitted != terms.admitted
             || reading.has_stale_logins
             || !reading.attached.is_subset(&terms.admitted);
-        // The number rises before the admitted disks change, and falls only after that. So no commit
-        // ever relies on a disk that no longer counts.
+        // The number of acknowledgements rises before the admitted disks change, and falls only
+        // after that. So no commit ever relies on a disk that no longer counts.
         if reading.acks < acks {
             session.require_acks(acks).await?;
         }
@@ -269,8 +271,8 @@ impl Steps<'_> {
             session.shut_out_clients().await?;
             return Ok(Progress::Acted);
         }
-        // A primary that is merely starved is not made read-only. That statement would wait for its
-        // commits, and those are to go on waiting.
+        // A primary that only lacks its quorum is not made read-only. That statement would block
+        // behind its commits, which have to go on waiting for acknowledgements.
         let is_sealed = must_be_read_only && self.seal(session, reading).await?;
         if reading.writable && must_be_read_only {
             return Ok(Progress::Acted);

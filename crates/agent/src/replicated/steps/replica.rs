@@ -44,6 +44,8 @@ pub(super) struct Following {
 }
 
 impl Steps<'_> {
+    /// Takes the next step toward replicating from `source`: demotes the server, stops any other
+    /// link, and attaches once the source is known to hold all that this member does.
     pub(super) async fn follow(
         &mut self,
         session: &mut dyn Session,
@@ -206,7 +208,8 @@ impl Steps<'_> {
         };
         let Some(offer) = offer else { return Ok(false) };
         self.following.refusal = self.check_offer(reading, assignment, &offer)?;
-        // When the source is changed, only a running applier keeps what was received.
+        // Pointing a replica at another source discards what it has received and not applied,
+        // unless its applier is running.
         let keeps_backlog =
             reading.upstream.as_ref().is_some_and(|old| old.applying && old.disk.is_some());
         let would_lose_backlog = reading.has_backlog() && !keeps_backlog;

@@ -1,4 +1,4 @@
-//! One step of the cluster reconciler: observe, pass the stored record on, plan, and store.
+//! One step of the cluster reconciler: observe, act on the stored record, plan, and store the next.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,7 +52,8 @@ impl ClusterReconciler {
         let snapshot = Arc::new(self.snapshot(operation, limits));
         let view = snapshot.view(observations);
 
-        // 2. Pass the stored record on. No record is acted on before it is stored.
+        // 2. Send the assignments and routes of the stored record. No record is acted on before it
+        // is stored, so the one that is planned below goes out in the next step.
         self.execute(&snapshot, &view, limits);
 
         // 3. Store the next record, if the planner has one.
@@ -80,7 +81,7 @@ impl ClusterReconciler {
     }
 
     fn limits(&mut self, observations: &Observations) -> Limits {
-        // The agents' time runs only once there is a certificate to dial them with.
+        // The time that the agents have to answer starts once there is a certificate to dial them.
         if self.placement.is_ok() && !self.executor.has_tried_to_dial() {
             self.dialling_since = Instant::now();
         }
@@ -129,8 +130,8 @@ impl ClusterReconciler {
     }
 
     fn may_store_record(&self, plan: &Plan, limits: Limits) -> bool {
-        // Any replica may store a step of a failover. Only one compare-and-swap can win, so the
-        // Lease is not needed for safety, and writes need not wait for it.
+        // Any replica of the operator may store a step of a failover. Only one compare-and-swap can
+        // win, so the Lease is not needed for safety, and writes need not wait for it.
         let is_in_charge = limits.is_leader || plan.urgent;
         // A first record needs a list of the volumes: one that was not seen could hold the data.
         let knows_where_data_is = self.cluster().record().is_some() || self.placement.is_ok();
@@ -161,8 +162,8 @@ impl ClusterReconciler {
         limits.is_leader && !is_primary_moving && would_be_true
     }
 
-    /// Whether the stored status still holds, but for checks that this operator has yet to make
-    /// since it became the leader. A status written now would say Updating for a moment.
+    /// Whether the stored status still holds, except that this operator has not finished its first
+    /// checks as the leader. A status written now would say Updating for a moment.
     fn is_taking_over(&self, report: &ClusterReport) -> bool {
         quorate_planner::status::is_confirmed_by(self.cluster(), report)
             && self.placement.is_ok()
