@@ -1,4 +1,4 @@
-//! What every role's backups share: opening an archive, and describing backups and their errors.
+//! What every controller's backups share: opening an archive, and describing backups and their errors.
 
 use jiff::Timestamp;
 use quorate_api::{ArchiveAccess, History};

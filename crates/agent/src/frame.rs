@@ -1,4 +1,4 @@
-//! Runs a role: supervises its server, passes it the operator's messages, and sends its observations.
+//! Runs a controller: supervises its server, passes it the operator's messages, and sends its observations.
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -15,9 +15,8 @@ use crate::rpc::{self, Handler};
 use crate::space::SpaceMonitor;
 use crate::supervisor::{self, Supervised, WantedConfig};
 
-/// What the agent does for one kind of engine. It is fixed for the life of the agent, unlike the
-/// [`quorate_protocol::Role`] in an assignment, which says whether the member leads or follows.
-pub(crate) trait Role: Supervised + 'static {
+/// What the agent does for one kind of engine.
+pub(crate) trait Controller: Supervised + 'static {
     /// Does all the work that goes on beside the supervisor.
     async fn run_background(&self) -> Infallible;
 
@@ -41,48 +40,48 @@ pub(crate) trait Role: Supervised + 'static {
 
 /// Returns once `told_to_stop` has completed and the server has exited.
 pub(crate) async fn run(
-    role: impl Role,
+    controller: impl Controller,
     listeners: Listeners,
     told_to_stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let agent = Rc::new(Agent { role, observations: watch::Sender::new(None) });
-    let role = &agent.role;
-    let member = role.member();
+    let agent = Rc::new(Agent { controller, observations: watch::Sender::new(None) });
+    let controller = &agent.controller;
+    let member = controller.member();
     let probes =
-        probes::serve(listeners.probes, member, agent.observations(), role.space().usage());
+        probes::serve(listeners.probes, member, agent.observations(), controller.space().usage());
     let shut_down = async {
         told_to_stop.await;
-        role.prepare_to_stop().await;
+        controller.prepare_to_stop().await;
         tracing::info!("stopping");
         member.stop();
         std::future::pending::<Infallible>().await
     };
     agent.publish_observation();
     tokio::select! {
-        outcome = supervisor::run(role) => Ok(outcome?),
+        outcome = supervisor::run(controller) => Ok(outcome?),
         never = rpc::serve(listeners.rpc, listeners.acceptor, agent.clone()) => match never {},
         never = probes => match never {},
-        never = role.run_background() => match never {},
+        never = controller.run_background() => match never {},
         never = agent.observe_changes() => match never {},
         never = agent.tick() => match never {},
         never = shut_down => match never {},
     }
 }
 
-struct Agent<R> {
-    role: R,
+struct Agent<C> {
+    controller: C,
     observations: watch::Sender<Option<Observation<OpaqueRecord>>>,
 }
 
-impl<R: Role> Agent<R> {
+impl<C: Controller> Agent<C> {
     fn publish_observation(&self) {
-        let new = Some(self.role.observe());
+        let new = Some(self.controller.observe());
         self.observations.send_if_modified(|sent| std::mem::replace(sent, new) != *sent);
     }
 
     async fn observe_changes(&self) -> Infallible {
         loop {
-            self.role.member().changes.announced().await;
+            self.controller.member().changes.announced().await;
             self.publish_observation();
         }
     }
@@ -90,10 +89,10 @@ impl<R: Role> Agent<R> {
     /// Observes again and wakes the waiting parts at intervals, because a timeout that runs out
     /// announces no change.
     async fn tick(&self) -> Infallible {
-        let member = self.role.member();
+        let member = self.controller.member();
         loop {
             let interval =
-                self.observations.borrow().as_ref().map(|last| self.role.tick_interval(last));
+                self.observations.borrow().as_ref().map(|last| self.controller.tick_interval(last));
             member.clock.tick_after(interval.unwrap_or_default()).await;
             self.publish_observation();
             member.changes.wake_waiters();
@@ -101,9 +100,9 @@ impl<R: Role> Agent<R> {
     }
 }
 
-impl<R: Role> Handler for Agent<R> {
+impl<C: Controller> Handler for Agent<C> {
     fn on_assignment(&self, offered: Assignment) {
-        let member = self.role.member();
+        let member = self.controller.member();
         if !member.accepts(&offered) {
             return;
         }
@@ -111,16 +110,16 @@ impl<R: Role> Handler for Agent<R> {
             .assignment()
             .is_some_and(|stored| WantedConfig::of(&stored) != WantedConfig::of(&offered));
         member.store_assignment(offered);
-        self.role.on_assignment(has_new_config);
+        self.controller.on_assignment(has_new_config);
     }
 
     fn set_tasks(&self, tasks: Tasks) {
-        self.role.member().set_tasks(tasks);
+        self.controller.member().set_tasks(tasks);
     }
 
     fn answer(self: Rc<Self>, question: Question) -> LocalBoxFuture<'static, Answer> {
         Box::pin(async move {
-            let answer = self.role.answer(question).await;
+            let answer = self.controller.answer(question).await;
             answer.unwrap_or_else(|error| Answer::Failed(error.to_string()))
         })
     }

@@ -1,4 +1,4 @@
-//! The role of a member of a group, whose servers agree among themselves on who belongs.
+//! The controller of a member of a group, whose servers agree among themselves on who belongs.
 //!
 //! ```text
 //! no server ── recover the position ── wait for the record ─┬─ bootstrap the group, once
@@ -19,29 +19,29 @@ use std::time::Duration;
 
 use quorate_api::{History, Ordinal, Settings};
 use quorate_engines::{Error, GroupEngine, Logs};
-use quorate_protocol::{Assignment, Observation, OpaqueRecord, Role as AssignedRole};
+use quorate_protocol::{Assignment, Observation, OpaqueRecord, Role};
 use tokio::time::Instant;
 
 use self::membership::{GroupStatus, StartOrder, generation_of};
 use self::steps::{Flags, Steps};
 use crate::clock::track;
-use crate::frame::Role;
+use crate::frame::Controller;
 use crate::member::Member;
 use crate::observation::MemberSnapshot;
 use crate::process::Process;
 use crate::space::Space;
-use crate::sql::kind::{Kind, LogFinder};
+use crate::sql::kind::{LogFinder, SqlKind};
 use crate::sql::parts::Parts;
 use crate::sql::provisioning::FirstData;
 use crate::sql::readings::Status;
-use crate::sql::{STOP_DEADLINE, SqlRole};
+use crate::sql::{STOP_DEADLINE, SqlController};
 use crate::state::Published;
 use crate::supervisor::DataChange;
 
 /// The time that a writer has to close, beyond the time that its commits may wait for a silent peer.
 const CLOSE_MARGIN: Duration = Duration::from_secs(5);
 
-pub(crate) fn role(member: Rc<Member>, engine: Rc<dyn GroupEngine>) -> impl Role {
+pub(crate) fn controller(member: Rc<Member>, engine: Rc<dyn GroupEngine>) -> impl Controller {
     let parts = Parts::new(member.clone(), engine.clone());
     let kind = Group {
         status: member.published(),
@@ -50,7 +50,7 @@ pub(crate) fn role(member: Rc<Member>, engine: Rc<dyn GroupEngine>) -> impl Role
         parts: parts.clone(),
         agent_started: Instant::now(),
     };
-    SqlRole { parts, kind }
+    SqlController { parts, kind }
 }
 
 struct Group {
@@ -105,7 +105,7 @@ impl LogFinder for Group {
     }
 }
 
-impl Kind for Group {
+impl SqlKind for Group {
     /// The server of a group fetches its own data.
     fn can_start(&self) -> bool {
         true
@@ -128,7 +128,7 @@ impl Kind for Group {
         let is_closing_overdue = || {
             let assignment = member.assignment();
             let is_writer = assignment.as_ref().is_some_and(
-                |assignment| matches!(&assignment.role, AssignedRole::Primary(terms) if !terms.paused),
+                |assignment| matches!(&assignment.role, Role::Primary(leadership) if !leadership.paused),
             );
             let must_close = flags.may_commit.get() && (must_stop() || !is_writer);
             let limit = assignment.map_or(Duration::ZERO, |assignment| assignment.detect_after * 3)

@@ -3,9 +3,9 @@
 //!
 //! Every engine runs in the same frame (`frame`): the connection to the operator (`rpc`), the
 //! `volume`, the `keyring`, the `probes` and the `supervisor` of the server process. The frame
-//! runs one role, which depends on the kind of the engine:
+//! runs one controller, which depends on the kind of the engine:
 //!
-//! | Role | What it does with the server |
+//! | Controller | What it does with the server |
 //! |---|---|
 //! | `replicated` | Fences it, promotes it or attaches it to the primary; copies and rewinds its data |
 //! | `group` | Bootstraps or joins a group, and opens or closes the server for writes |
@@ -135,13 +135,14 @@ async fn run_role(
 ) -> Result<(), Error> {
     match driver {
         Driver::Replicated(engine) => {
-            frame::run(replicated::role(member, engine), listeners, told_to_stop).await
+            frame::run(replicated::controller(member, engine), listeners, told_to_stop).await
         }
         Driver::Group(engine) => {
-            frame::run(group::role(member, engine), listeners, told_to_stop).await
+            frame::run(group::controller(member, engine), listeners, told_to_stop).await
         }
         Driver::SelfManaged(engine) => {
-            frame::run(self_managed::role(member, engine).await?, listeners, told_to_stop).await
+            frame::run(self_managed::controller(member, engine).await?, listeners, told_to_stop)
+                .await
         }
     }
 }

@@ -157,8 +157,10 @@ fn describe(role: &Role) -> String {
     match role {
         Role::Initialise => "make the first data".to_owned(),
         Role::Fenced => "stay fenced".to_owned(),
-        Role::Primary(terms) if terms.paused => "pause".to_owned(),
-        Role::Primary(terms) => format!("lead, with {} of its replicas", terms.quorum.acks),
+        Role::Primary(leadership) if leadership.paused => "pause".to_owned(),
+        Role::Primary(leadership) => {
+            format!("lead, with {} of its replicas", leadership.quorum.acks)
+        }
         Role::Replica { source, .. } => format!("follow member {}", source.0),
         Role::Copy(order) if order.rewind => format!("rewind to member {}", order.donor.0),
         Role::Copy(order) => format!("copy member {}", order.donor.0),

@@ -25,7 +25,7 @@ pub(crate) struct MemberSnapshot {
     pub assignment: Option<Rc<Assignment>>,
     /// Why the last assignment could not be stored.
     pub store_error: Option<String>,
-    /// The keyring's serial and expiry. What the server has applied is left for the role to fill in.
+    /// The keyring's serial and expiry. What the server has applied is left for the controller to fill in.
     pub credentials: CredentialStatus,
 }
 
@@ -63,9 +63,9 @@ impl MemberSnapshot {
     }
 }
 
-/// An observation that confirms nothing and is not ready. The role fills in what it has read.
+/// An observation that confirms nothing and is not ready. The controller fills in what it has read.
 ///
-/// If the assignment could not be stored, `problem` says so. That outranks all of the role's problems.
+/// If the assignment could not be stored, `problem` says so. That outranks all of the controller's problems.
 pub(crate) fn base<R>(
     member: &MemberSnapshot,
     server: &ServerStatus<R>,

@@ -1,4 +1,4 @@
-//! The role of a member of a replicated cluster: one primary, and replicas that follow it.
+//! The controller of a member of a replicated cluster: one primary, and replicas that follow it.
 
 mod contacts;
 mod data;
@@ -24,21 +24,21 @@ use self::purge::LogPurger;
 use self::remote::RemoteServer;
 use self::steps::fence::WriteGuard;
 use self::steps::{LinkStatus, Steps};
-use crate::frame::Role;
+use crate::frame::Controller;
 use crate::member::Member;
 use crate::observation::MemberSnapshot;
 use crate::process::Process;
 use crate::space::Space;
-use crate::sql::kind::{Kind, LogFinder};
+use crate::sql::kind::{LogFinder, SqlKind};
 use crate::sql::parts::Parts;
 use crate::sql::readings::Status;
-use crate::sql::{STOP_DEADLINE, SqlRole};
+use crate::sql::{STOP_DEADLINE, SqlController};
 use crate::state::Published;
 use crate::supervisor::DataChange;
 
 const PEER_LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) fn role(member: Rc<Member>, engine: Rc<dyn ReplicatedEngine>) -> impl Role {
+pub(crate) fn controller(member: Rc<Member>, engine: Rc<dyn ReplicatedEngine>) -> impl Controller {
     let parts = Parts::new(member.clone(), engine.clone());
     let link = LinkStatus { detached_since: Some(Instant::now()), harmless: History::default() };
     let kind = Replicated {
@@ -49,7 +49,7 @@ pub(crate) fn role(member: Rc<Member>, engine: Rc<dyn ReplicatedEngine>) -> impl
         member,
         engine,
     };
-    SqlRole { parts, kind }
+    SqlController { parts, kind }
 }
 
 struct Replicated {
@@ -68,7 +68,7 @@ impl LogFinder for Replicated {
     }
 }
 
-impl Kind for Replicated {
+impl SqlKind for Replicated {
     fn can_start(&self) -> bool {
         self.member.volume().has_data()
     }
@@ -91,8 +91,10 @@ impl Kind for Replicated {
             let is_unreadable = server.report().is_none() && server.readings.step_error.is_some();
             is_unreadable && self.member.settings() != settings
         };
-        let can_stop =
-            || (context.must_stop_server() || may_be_fixed_by_restart()) && guard.is_sealed();
+        let can_stop = || {
+            (context.must_stop_server() || may_be_fixed_by_restart())
+                && guard.has_stopped_committing()
+        };
         tokio::select! {
             biased;
             _ = process.exited() => false,

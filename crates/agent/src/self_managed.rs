@@ -1,4 +1,4 @@
-//! The role of a member whose servers elect their own leaders. There is nothing to promote or to
+//! The controller of a member whose servers elect their own leaders. There is nothing to promote or to
 //! fence: the agent runs the server, reads its health, and stops it when the record says so.
 
 mod backups;
@@ -32,7 +32,7 @@ use self::drain::Drain;
 use self::readings::{Status, changed_parameters};
 use self::server::{STOP_DEADLINE, ServerRunner};
 use crate::error::Error;
-use crate::frame::Role;
+use crate::frame::Controller;
 use crate::member::Member;
 use crate::observation::MemberSnapshot;
 use crate::process::Process;
@@ -43,16 +43,16 @@ use crate::supervisor::{Attempt, DataChange, Ending, Supervised};
 const TICK: Duration = Duration::from_millis(200);
 const MEASURE_SPACE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(crate) async fn role(
+pub(crate) async fn controller(
     member: Rc<Member>,
     engine: Rc<dyn SelfManagedEngine>,
-) -> Result<impl Role, Error> {
+) -> Result<impl Controller, Error> {
     let protection = watch::Sender::new(None);
     let relay =
         relay::open(&member.launch, &member.keyring().group, &protection.subscribe()).await?;
     let server: Published<Status> = member.published();
     let context = Rc::new(Context { member: member.clone(), engine, server: server.reader() });
-    let role = SelfManagedRole {
+    let controller = SelfManagedController {
         server,
         coordinator: Rc::new(Coordinator::new(context.clone())),
         credentials: CredentialSync::new(context.clone()),
@@ -63,11 +63,11 @@ pub(crate) async fn role(
         _relay: relay,
         context,
     };
-    role.follow_assignment();
-    Ok(role)
+    controller.follow_assignment();
+    Ok(controller)
 }
 
-struct SelfManagedRole {
+struct SelfManagedController {
     context: Rc<Context>,
     /// Written by the supervisor, and by the readings that run inside it.
     server: Published<Status>,
@@ -82,7 +82,7 @@ struct SelfManagedRole {
     _relay: JoinSet<Infallible>,
 }
 
-impl SelfManagedRole {
+impl SelfManagedController {
     /// Updates all that follows directly from the stored assignment, before it can be observed.
     fn follow_assignment(&self) {
         let assignment = self.member().assignment();
@@ -103,7 +103,7 @@ impl SelfManagedRole {
     }
 }
 
-impl Supervised for SelfManagedRole {
+impl Supervised for SelfManagedController {
     type Start = Rc<Assignment>;
 
     const STOP_DEADLINE: Duration = STOP_DEADLINE;
@@ -161,7 +161,7 @@ impl Supervised for SelfManagedRole {
     }
 }
 
-impl Role for SelfManagedRole {
+impl Controller for SelfManagedController {
     async fn run_background(&self) -> Infallible {
         tokio::select! {
             never = self.coordinator.run() => never,

@@ -1,4 +1,4 @@
-//! The state of the server process, as the supervisor and its role publish it.
+//! The state of the server process, as the supervisor and its controller publish it.
 
 use std::rc::Rc;
 
@@ -39,7 +39,7 @@ pub(crate) struct RejectedSettings {
     pub error: String,
 }
 
-/// What is known of the server. `R` is what the role has read from the running process.
+/// What is known of the server. `R` is what the controller has read from the running process.
 #[derive(Default)]
 pub(crate) struct ServerStatus<R> {
     pub process: Option<Rc<ServerProcess>>,

@@ -1,4 +1,4 @@
-//! The role of a SQL server, as far as replicated and group engines share it. A [`Kind`] adds the rest.
+//! The controller of a SQL server, as far as replicated and group engines share it. A [`SqlKind`] adds the rest.
 
 pub(crate) mod backups;
 mod comparison;
@@ -30,11 +30,11 @@ use quorate_engines::Error;
 use quorate_protocol::{Answer, Observation, OpaqueRecord, Question};
 use tokio::time::{Instant, sleep, timeout};
 
-use self::kind::Kind;
+use self::kind::SqlKind;
 use self::parts::Parts;
 use self::readings::Status;
 use crate::clock::FAST_TICK;
-use crate::frame::Role;
+use crate::frame::Controller;
 use crate::member::Member;
 use crate::observation::MemberSnapshot;
 use crate::process::Process;
@@ -51,12 +51,12 @@ const YIELD_TO_FAILOVER: Duration = Duration::from_millis(400);
 /// With this percentage of the volume free, it is measured less often.
 const ROOMY_PERCENT: u64 = 50;
 
-pub(crate) struct SqlRole<K> {
+pub(crate) struct SqlController<K> {
     pub parts: Rc<Parts>,
     pub kind: K,
 }
 
-impl<K: Kind> SqlRole<K> {
+impl<K: SqlKind> SqlController<K> {
     /// Whether a start would take this machine's CPU and disk from a new primary on the same machine.
     fn would_slow_failover(&self) -> bool {
         let host = self.parts.context.engine.address().host.parse::<IpAddr>();
@@ -90,7 +90,7 @@ impl<K: Kind> SqlRole<K> {
     }
 }
 
-impl<K: Kind> Supervised for SqlRole<K> {
+impl<K: SqlKind> Supervised for SqlController<K> {
     type Start = ();
 
     const STOP_DEADLINE: Duration = STOP_DEADLINE;
@@ -175,7 +175,7 @@ impl<K: Kind> Supervised for SqlRole<K> {
     }
 }
 
-impl<K: Kind> Role for SqlRole<K> {
+impl<K: SqlKind> Controller for SqlController<K> {
     async fn run_background(&self) -> Infallible {
         let parts = &*self.parts;
         tokio::select! {

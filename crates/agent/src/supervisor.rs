@@ -25,7 +25,7 @@ pub(crate) const UNREACHABLE_GRACE: Duration = Duration::from_secs(90);
 /// The pause between starts during [`UNREACHABLE_GRACE`].
 const UNREACHABLE_RETRY: Duration = Duration::from_millis(500);
 
-/// What the supervisor needs from a role.
+/// What the supervisor needs from a controller.
 pub(crate) trait Supervised {
     /// What [`Supervised::wait_for_start`] passes on to [`Supervised::run_server`].
     type Start;
@@ -47,7 +47,7 @@ pub(crate) trait Supervised {
         slot: &mut Option<Process>,
     ) -> Ending;
 
-    /// Adds to the error of a failed start whatever else the role can find out.
+    /// Adds to the error of a failed start whatever else the controller can find out.
     async fn explain_failure(&self, settings: &Settings, error: String) -> String;
 
     /// Publishes why the server does not start.
@@ -113,25 +113,25 @@ impl WantedConfig {
 }
 
 /// Returns once the agent has been told to stop, and the server has exited.
-pub(crate) async fn run<R: Supervised>(role: &R) -> Result<(), volume::Error> {
-    let member = role.member();
+pub(crate) async fn run<C: Supervised>(controller: &C) -> Result<(), volume::Error> {
+    let member = controller.member();
     let mut slot = None;
     while !member.is_stopping() {
         let change = tokio::select! {
-            outcome = restart_until_stopped(role, &mut slot) => return Ok(outcome?),
-            change = role.next_data_change() => Some(change),
+            outcome = restart_until_stopped(controller, &mut slot) => return Ok(outcome?),
+            change = controller.next_data_change() => Some(change),
             () = member.wait_until(|| !member.is_volume_intact()) => None,
         };
         if let Some(mut process) = slot.take() {
-            role.withdraw_readiness();
+            controller.withdraw_readiness();
             if change.as_ref().is_some_and(|change| change.needs_clean_stop) {
-                process.terminate(R::STOP_DEADLINE).await;
+                process.terminate(C::STOP_DEADLINE).await;
             } else {
                 // The data has gone or is about to go, so a clean stop would preserve nothing.
                 process.kill().await;
             }
         }
-        role.record_exit();
+        controller.record_exit();
         match change {
             Some(change) => change.apply.await?,
             None => {
@@ -139,23 +139,23 @@ pub(crate) async fn run<R: Supervised>(role: &R) -> Result<(), volume::Error> {
                 tracing::warn!("files have gone from the volume, so this is a new disk");
             }
         }
-        role.on_data_changed();
+        controller.on_data_changed();
     }
     Ok(())
 }
 
 async fn restart_until_stopped(
-    role: &impl Supervised,
+    controller: &impl Supervised,
     slot: &mut Option<Process>,
 ) -> io::Result<()> {
-    let member = role.member();
+    let member = controller.member();
     let wanted = || member.assignment().as_deref().map(WantedConfig::of).unwrap_or_default();
     let mut failures = 0;
     let mut last_ran = Instant::now();
-    while let Some(start) = role.wait_for_start().await? {
+    while let Some(start) = controller.wait_for_start().await? {
         let tried = wanted();
         let started = Instant::now();
-        match run_with_fallback(role, &start, &tried.settings, failures, slot).await {
+        match run_with_fallback(controller, &start, &tried.settings, failures, slot).await {
             Ending::Stopped => {
                 failures = 0;
                 last_ran = Instant::now();
@@ -168,9 +168,9 @@ async fn restart_until_stopped(
             Ending::Unreachable(error) | Ending::Failed(error) => {
                 // The failure says nothing about a configuration that has arrived meanwhile.
                 if wanted() == tried {
-                    let problem = role.explain_failure(&tried.settings, error).await;
+                    let problem = controller.explain_failure(&tried.settings, error).await;
                     tracing::error!("the server does not start: {problem}");
-                    role.report_start_failure(problem);
+                    controller.report_start_failure(problem);
                 }
             }
         }
@@ -182,21 +182,21 @@ async fn restart_until_stopped(
 }
 
 /// Runs the server on the wanted settings. If it fails on them, runs it on the last good ones.
-async fn run_with_fallback<R: Supervised>(
-    role: &R,
-    start: &R::Start,
+async fn run_with_fallback<C: Supervised>(
+    controller: &C,
+    start: &C::Start,
     wanted: &Settings,
     failures: u32,
     slot: &mut Option<Process>,
 ) -> Ending {
     let attempt = Attempt { settings: wanted.clone(), rejected: None, failures };
-    let ending = role.run_server(start, attempt, slot).await;
-    let last_good = role.member().volume().last_good_settings().filter(|good| good != wanted);
+    let ending = controller.run_server(start, attempt, slot).await;
+    let last_good = controller.member().volume().last_good_settings().filter(|good| good != wanted);
     match (ending, last_good) {
         (Ending::Failed(error), Some(settings)) => {
             tracing::warn!("going back to the last good settings, because of: {error}");
             let rejected = Some(RejectedSettings { settings: wanted.clone(), error });
-            role.run_server(start, Attempt { settings, rejected, failures }, slot).await
+            controller.run_server(start, Attempt { settings, rejected, failures }, slot).await
         }
         (ending, _) => ending,
     }

@@ -71,7 +71,7 @@ pub(crate) async fn ensure(
 ) -> Result<(), PlatformError> {
     let cached = kube.cached();
     let services = objects::services(kube.cluster, profile, routes.primary)?;
-    let budget = objects::budget(kube.cluster, routes.keep)?;
+    let budget = objects::budget(kube.cluster, routes.min_available)?;
     // Every object is applied, even if an earlier one fails.
     let mut outcomes = Vec::new();
     for service in &services {

@@ -250,12 +250,12 @@ impl Platform for KubernetesPlatform {
         let holds_lease = || *self.holds_lease.borrow();
         // In the middle of a failover, any change would delay kube-proxy for the change that
         // brings writes back.
-        if routes.passing {
+        if routes.is_primary_moving {
             return Ok(());
         }
         // The record does not name a self-managed cluster's leader, so two operators could each
         // label another pod.
-        if routes.spreads && !holds_lease() {
+        if routes.all_take_writes && !holds_lease() {
             return Ok(());
         }
         let kube = self.kube(cluster);

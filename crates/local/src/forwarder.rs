@@ -161,7 +161,7 @@ impl Forwarder {
         let primary = routes.primary.and_then(&port);
         let readers: Vec<_> = routes.readers.iter().copied().filter_map(&port).collect();
         let replicas = routes.replicas.iter().copied().filter_map(&port);
-        if !routes.spreads {
+        if !routes.all_take_writes {
             return self.lead_to(
                 primary.as_slice(),
                 &readers,

@@ -144,8 +144,8 @@ impl<'a> Steps<'a> {
         self.status.update(|status| status.changes_schema = schema_change > LONG_SCHEMA_CHANGE);
 
         let mut finding = match &assignment.role {
-            Role::Primary(terms) if self.was_chosen(&reading, assignment) => {
-                as_writer(&reading, assignment, terms)
+            Role::Primary(leadership) if self.was_chosen(&reading, assignment) => {
+                as_writer(&reading, assignment, leadership)
             }
             role => as_reader(&reading, role, schema_change),
         };
@@ -271,15 +271,15 @@ fn held_for(since: &mut Option<Instant>, holds: bool) -> Duration {
     track(since, holds).map_or(Duration::ZERO, |since| since.elapsed())
 }
 
-fn as_writer(reading: &GroupReading, assignment: &Assignment, terms: &Leadership) -> Finding {
-    let present = terms
+fn as_writer(reading: &GroupReading, assignment: &Assignment, leadership: &Leadership) -> Finding {
+    let present = leadership
         .voters
         .iter()
         .filter(|voter| reading.component.values().any(|member| member == *voter));
-    let starved = present.count() < terms.quorum.acks;
+    let starved = present.count() < leadership.quorum.acks;
     let has_base =
         assignment.order.term().is_some_and(|term| reading.position.applied.contains(&term.base));
-    let serving = has_base && !starved && !terms.paused;
+    let serving = has_base && !starved && !leadership.paused;
     let activity = Some(Activity::Leading { serving, starved });
     Finding { confirmed: true, activity, failure: None, ready: serving, problem: None }
 }

@@ -113,11 +113,11 @@ impl Contacts {
 
     /// Whether this is an asynchronous primary that must not commit, because too few voters follow
     /// it. Its successor relies on this timeout, so time in which this agent was frozen counts too.
-    pub(super) fn is_isolated(&self, assignment: &Assignment, terms: &Leadership) -> bool {
+    pub(super) fn is_isolated(&self, assignment: &Assignment, leadership: &Leadership) -> bool {
         let followed =
-            terms.voters.iter().filter_map(|voter| self.with_replica(*voter).followed_at);
+            leadership.voters.iter().filter_map(|voter| self.with_replica(*voter).followed_at);
         let following = followed.filter(|at| at.elapsed() < assignment.detect_after).count();
-        !terms.quorum.synchronous && following < terms.quorum.acks
+        !leadership.quorum.synchronous && following < leadership.quorum.acks
     }
 
     pub(super) async fn run(&self) -> Infallible {

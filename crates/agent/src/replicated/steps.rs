@@ -193,9 +193,9 @@ impl<'a> Steps<'a> {
         // A server that is about to be stopped is fenced, whatever its role.
         let in_force = assignment.filter(|_| !self.context.must_stop_server());
         let progress = match in_force.map(|assignment| (assignment, &assignment.role)) {
-            Some((assignment, Role::Primary(terms))) => {
+            Some((assignment, Role::Primary(leadership))) => {
                 self.readiness.reset();
-                self.lead(session, &reading, assignment, terms).await?
+                self.lead(session, &reading, assignment, leadership).await?
             }
             Some((assignment, &Role::Replica { source, acknowledge })) => {
                 self.follow(session, &reading, assignment, source, acknowledge).await?

@@ -1,4 +1,4 @@
-//! What every part of the self-managed role is given.
+//! What every part of the self-managed controller is given.
 
 use std::rc::Rc;
 

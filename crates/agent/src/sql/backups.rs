@@ -1,4 +1,5 @@
-//! Backups, restores and the archiving of logs. They run beside the member's role, and never block it.
+//! Backups, restores and the archiving of logs. They run beside the steps toward the member's role,
+//! and never block those.
 
 pub(super) mod log_archiver;
 pub(super) mod restore;

@@ -1,4 +1,4 @@
-//! What every part of a SQL role is given, and the questions about the server that several of them ask.
+//! What every part of a SQL controller is given, and the questions about the server that several of them ask.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -74,7 +74,7 @@ impl Context {
         let assignment = self.member.assignment()?;
         // The successor of an asynchronous primary relies on it to fence itself in time.
         let must_fence_itself =
-            matches!(&assignment.role, Role::Primary(terms) if !terms.quorum.synchronous);
+            matches!(&assignment.role, Role::Primary(leadership) if !leadership.quorum.synchronous);
         let is_settled = self.assigned_at.get().elapsed() > ACTIVE_AFTER_ASSIGNMENT;
         (is_settled && !must_fence_itself && !self.member.is_stopping())
             .then(|| idle_interval(assignment.detect_after))

@@ -12,7 +12,7 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 /// Whether the member is the primary, and has a replica that could take over.
 fn can_hand_over(context: &Context) -> bool {
     let has_voters = context.member.assignment().is_some_and(
-        |assignment| matches!(&assignment.role, Role::Primary(terms) if !terms.voters.is_empty()),
+        |assignment| matches!(&assignment.role, Role::Primary(leadership) if !leadership.voters.is_empty()),
     );
     has_voters
         && context.report_is(|report| {

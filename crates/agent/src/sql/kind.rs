@@ -21,8 +21,8 @@ pub(crate) trait LogFinder {
     async fn logs_holding(&self, transactions: &History) -> Result<Logs, Error>;
 }
 
-/// The part of a SQL role that depends on the kind of the engine. No method has a default.
-pub(crate) trait Kind: LogFinder + 'static {
+/// The part of a SQL controller that depends on the kind of the engine. No method has a default.
+pub(crate) trait SqlKind: LogFinder + 'static {
     /// Whether the volume holds what a server needs in order to start.
     fn can_start(&self) -> bool;
 

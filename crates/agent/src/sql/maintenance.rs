@@ -1,4 +1,4 @@
-//! Runs the engine's regular maintenance beside the member's role, and reports its warnings.
+//! Runs the engine's regular maintenance beside the steps toward the member's role, and reports its warnings.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

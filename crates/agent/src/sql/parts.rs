@@ -17,7 +17,7 @@ use crate::member::Member;
 use crate::space::SpaceMonitor;
 use crate::state::Published;
 
-/// Only the role and its kind get this. A part gets the [`Context`], and so can change no other part.
+/// Only the controller and its kind get this. A part gets the [`Context`], and so can change no other part.
 pub(crate) struct Parts {
     pub context: Rc<Context>,
     /// Written by the supervisor, and by the steps that run inside it.

@@ -19,14 +19,14 @@ fn routes(revision: u64, primary: Option<u16>, replicas: &[u16], readers: &[u16]
     let set = |members: &[u16]| members.iter().copied().map(Ordinal).collect();
     let (stamp, primary) = (Stamp { epoch: 1, revision }, primary.map(Ordinal));
     Routes {
-        spreads: false,
-        passing: false,
+        all_take_writes: false,
+        is_primary_moving: false,
         stamp,
         primary,
         replicas: set(replicas),
         readers: set(readers),
         successor: None,
-        keep: 0,
+        min_available: 0,
     }
 }
 

@@ -94,7 +94,26 @@ impl CurrentOperation<'_> {
             OperationSpec { upgrade: Some(_), .. } => RequestedAction::Upgrade,
             OperationSpec { expand_volume: Some(_), .. } => RequestedAction::Expand,
             OperationSpec { rotate_passwords: Some(_), .. } => RequestedAction::Rotate,
-            _ => RequestedAction::Converge,
+            // The rest only edit the cluster's spec. Every field is named, so that a new operation
+            // does not compile until it is mapped.
+            OperationSpec {
+                cluster: _,
+                cancel: _,
+                timeout: _,
+                scale: _,
+                set_resources: _,
+                stop: _,
+                start: _,
+                switchover: None,
+                recover: None,
+                rebuild: None,
+                resolve: None,
+                restart: None,
+                reconfigure: None,
+                upgrade: None,
+                expand_volume: None,
+                rotate_passwords: None,
+            } => RequestedAction::Converge,
         };
         let id = self.operation.metadata.uid.clone();
         Some(Request { id, action, cancelled: self.is_abandoned() })

@@ -71,7 +71,8 @@ fn leadership(record: &Record) -> Leadership {
 /// Sends writes to the primary once it serves, and reads to the replicas that are ready.
 pub(crate) fn routes(view: &View) -> Routes {
     let mut routes = Routes::closed(view);
-    routes.passing = view.record.is_some_and(Record::pauses_writes) && view.stage_age < BRIEF_STAGE;
+    routes.is_primary_moving =
+        view.record.is_some_and(Record::pauses_writes) && view.stage_age < BRIEF_STAGE;
     let Some(record) = view.record.filter(|record| record.bootstrapped) else { return routes };
     let facts = Facts { view, record };
     routes.replicas = followers(record).map(|(member, _)| member).collect();

@@ -15,9 +15,9 @@ pub(crate) fn role(record: &Record, member: Ordinal) -> Option<Role> {
 
 /// Sends clients to every member that is ready, and is not being drained or updated.
 pub(crate) fn routes(view: &View) -> Routes {
-    let mut routes = Routes { spreads: true, ..Routes::closed(view) };
+    let mut routes = Routes { all_take_writes: true, ..Routes::closed(view) };
     if view.goal.kind != Kind::Ensemble {
-        routes.keep = view.goal.members.len().saturating_sub(1);
+        routes.min_available = view.goal.members.len().saturating_sub(1);
     }
     let facts =
         view.record.filter(|record| record.bootstrapped).map(|record| Facts { view, record });

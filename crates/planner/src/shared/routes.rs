@@ -20,13 +20,13 @@ pub struct Routes {
     /// The member that becomes the primary next.
     pub successor: Option<Ordinal>,
     /// How many members a platform must leave running when it evicts some.
-    pub keep: usize,
+    pub min_available: usize,
     /// Whether a failover or a switchover has paused writes, and is expected to end within moments.
     /// Changes of the routes or the status should wait, because they would delay it.
-    pub passing: bool,
+    pub is_primary_moving: bool,
     /// Whether every member in `readers` takes writes too, so that both endpoints lead to all of
     /// them.
-    pub spreads: bool,
+    pub all_take_writes: bool,
 }
 
 impl Routes {
@@ -41,9 +41,9 @@ impl Routes {
             readers: BTreeSet::new(),
             successor: None,
             // A majority, but one member can always be evicted, or its node could never be drained.
-            keep: (size / 2 + 1).min(size.saturating_sub(1)),
-            passing: false,
-            spreads: false,
+            min_available: (size / 2 + 1).min(size.saturating_sub(1)),
+            is_primary_moving: false,
+            all_take_writes: false,
         }
     }
 

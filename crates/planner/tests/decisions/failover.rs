@@ -144,7 +144,9 @@ fn every_step_of_a_failover_is_urgent() {
 #[test]
 fn evictions_leave_a_majority_but_can_always_take_one_member() {
     let keep = |size| {
-        TestCluster::serving(size, Durability::Required).with_view(quorate_planner::routes).keep
+        TestCluster::serving(size, Durability::Required)
+            .with_view(quorate_planner::routes)
+            .min_available
     };
     assert_eq!([1, 2, 3, 4, 5, 9].map(keep), [0, 1, 2, 3, 3, 5]);
 }

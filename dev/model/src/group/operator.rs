@@ -93,7 +93,7 @@ impl World {
         self.audit_plan(&view, &plan);
         self.audit_orders(&view, &routes, &platform_actions);
         self.is_ready = false;
-        if plan.record.is_none() && !routes.passing {
+        if plan.record.is_none() && !routes.is_primary_moving {
             let report = report("shop", &view, plan.wait.as_ref());
             self.audit_report(&routes, &report);
             self.is_ready = report.phase == Phase::Ready && request.is_none();

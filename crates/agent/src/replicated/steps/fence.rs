@@ -22,7 +22,7 @@ const FENCE_DEADLINE: Duration = Duration::from_millis(500);
 const PAUSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Tracks whether the server may be committing. The guard is set before the statement that allows
-/// commits, and is cleared ("sealed") only once a reading shows that they have ended. So it is safe
+/// commits, and is cleared only once a reading shows that they have ended. So it is safe
 /// to rely on even when the server does not answer.
 #[derive(Default)]
 pub(crate) struct WriteGuard {
@@ -49,7 +49,7 @@ impl WriteGuard {
     }
 
     /// Whether the server is known to commit nothing.
-    pub(crate) fn is_sealed(&self) -> bool {
+    pub(crate) fn has_stopped_committing(&self) -> bool {
         self.epoch.get().is_none()
     }
 
@@ -76,12 +76,14 @@ impl WriteGuard {
         let assignment =
             context.member.assignment().filter(|assignment| assignment.order.epoch == epoch);
         match assignment.as_deref().map(|assignment| (assignment, &assignment.role)) {
-            Some((_, Role::Primary(terms))) if terms.paused || context.must_stop_server() => {
+            Some((_, Role::Primary(leadership)))
+                if leadership.paused || context.must_stop_server() =>
+            {
                 Some(PAUSE_DEADLINE)
             }
-            Some((assignment, Role::Primary(terms))) => {
+            Some((assignment, Role::Primary(leadership))) => {
                 let is_isolated =
-                    self.includes_clients.get() && contacts.is_isolated(assignment, terms);
+                    self.includes_clients.get() && contacts.is_isolated(assignment, leadership);
                 is_isolated.then_some(FENCE_DEADLINE)
             }
             _ => Some(FENCE_DEADLINE),
@@ -92,7 +94,7 @@ impl WriteGuard {
 impl Steps<'_> {
     /// Ends all writing, without releasing a commit that waits. Returns whether this reading shows
     /// that writing has ended.
-    pub(super) async fn seal(
+    pub(super) async fn stop_commits(
         &mut self,
         session: &mut dyn Session,
         reading: &Reading,
@@ -107,7 +109,7 @@ impl Steps<'_> {
         // A marker commits even on a read-only server. While it waits for acknowledgements it is in
         // the log but not in the position, so the position is not final yet.
         let has_own_writes = self.term.as_mut().is_some_and(Term::may_be_writing);
-        if !self.guard.is_sealed() && (has_own_writes || reading.committing) {
+        if !self.guard.has_stopped_committing() && (has_own_writes || reading.committing) {
             return Ok(false);
         }
         self.guard.epoch.set(None);
@@ -122,9 +124,9 @@ impl Steps<'_> {
         session: &mut dyn Session,
         cleanly: bool,
     ) -> Result<(), Error> {
-        // Unseal the guard, so that the server is killed if its shutdown takes too long, and so
+        // Set the guard, so that the server is killed if its shutdown takes too long, and so
         // that the agent does not stop it in another way meanwhile.
-        if self.guard.is_sealed() {
+        if self.guard.has_stopped_committing() {
             let epoch = self.member.assignment().map_or(0, |assignment| assignment.order.epoch);
             self.guard.allow_own_writes(epoch);
         }
@@ -151,7 +153,7 @@ impl Steps<'_> {
             self.step_down(session, is_planned && latest_primary == Some(self.member.ordinal))
                 .await?;
         }
-        if !self.seal(session, reading).await? {
+        if !self.stop_commits(session, reading).await? {
             return Ok(false);
         }
         if self.term.take().is_some() {

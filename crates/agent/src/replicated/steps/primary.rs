@@ -29,14 +29,14 @@ fn unconfirmed(serving: bool) -> Finding {
 
 /// The empty transactions that the primary has to write next: its marker, else a barrier, else those
 /// that it is to inject. A commit counts as applied only once it has been acknowledged.
-fn due_writes(reading: &Reading, epoch: u64, terms: &Leadership) -> History {
+fn due_writes(reading: &Reading, epoch: u64, leadership: &Leadership) -> History {
     let applied = &reading.position.applied;
     if !applied.holds(&Source::Markers, epoch) {
         return History::from_iter([(Source::Markers, epoch, epoch)]);
     }
-    match terms.barrier.filter(|&number| !applied.holds(&Source::Barriers, number)) {
+    match leadership.barrier.filter(|&number| !applied.holds(&Source::Barriers, number)) {
         Some(number) => History::from_iter([(Source::Barriers, number, number)]),
-        None if is_open(reading) => terms.inject_empty.without(applied),
+        None if is_open(reading) => leadership.inject_empty.without(applied),
         None => History::default(),
     }
 }
@@ -64,7 +64,7 @@ impl Steps<'_> {
         session: &mut dyn Session,
         reading: &Reading,
         assignment: &Assignment,
-        terms: &Leadership,
+        leadership: &Leadership,
     ) -> Result<Progress, Error> {
         let epoch = assignment.order.epoch;
         // The planner chose this member by the position that its server had when it was fenced. A
@@ -81,10 +81,10 @@ impl Steps<'_> {
                 Progress::Acted => Progress::Acted,
             });
         }
-        if self.serves_until_archived(reading, assignment, terms) {
+        if self.serves_until_archived(reading, assignment, leadership) {
             return Ok(Progress::Waiting(unconfirmed(true)));
         }
-        if terms.paused && reading.mode == ServerMode::Primary {
+        if leadership.paused && reading.mode == ServerMode::Primary {
             self.step_down(session, true).await?;
         }
         let is_new_term = self.term.as_ref().is_none_or(|term| term.epoch != epoch);
@@ -102,27 +102,27 @@ impl Steps<'_> {
         }
         if reading.mode == ServerMode::Replica {
             // The replicas are admitted first, so that they can attach during the promotion.
-            session.admit(&terms.admitted).await?;
+            session.admit(&leadership.admitted).await?;
             self.guard.allow_own_writes(epoch);
             session.promote(epoch).await?;
             return Ok(Progress::Acted);
         }
         // Before the primary's first write, only the applier can be committing. It then holds half a
         // transaction, and its locks.
-        let has_partial_transaction = reading.committing && self.guard.is_sealed();
+        let has_partial_transaction = reading.committing && self.guard.has_stopped_committing();
         let is_established =
             self.term.as_ref().is_some_and(|term| term.began.elapsed() > FORGET_SOURCE_AFTER);
         if reading.upstream.is_some() && (has_partial_transaction || is_established) {
             session.forget_source().await?;
             return Ok(Progress::Acted);
         }
-        if self.enforce_quorum(session, reading, epoch, terms).await? || is_new_term {
+        if self.enforce_quorum(session, reading, epoch, leadership).await? || is_new_term {
             return Ok(Progress::Acted);
         }
-        let Some(commits) = self.drive_commits(reading, assignment, terms) else {
+        let Some(commits) = self.drive_commits(reading, assignment, leadership) else {
             return Ok(Progress::Acted);
         };
-        self.open_or_close(session, reading, assignment, terms, &commits).await
+        self.open_or_close(session, reading, assignment, leadership, &commits).await
     }
 
     /// Whether a primary that is to pause goes on serving for a moment, because it has no successor
@@ -131,12 +131,12 @@ impl Steps<'_> {
         &mut self,
         reading: &Reading,
         assignment: &Assignment,
-        terms: &Leadership,
+        leadership: &Leadership,
     ) -> bool {
         let Some(term) = &mut self.term else { return false };
         let stopping_since = track(&mut term.stopping_since, assignment.order.pauses_to_stop);
         is_open(reading)
-            && !self.contacts.is_isolated(assignment, terms)
+            && !self.contacts.is_isolated(assignment, leadership)
             && stopping_since.is_some_and(|since| !self.parts.log_archiver.flush(since))
     }
 
@@ -165,12 +165,12 @@ impl Steps<'_> {
         session: &mut dyn Session,
         reading: &Reading,
         epoch: u64,
-        terms: &Leadership,
+        leadership: &Leadership,
     ) -> Result<bool, Error> {
-        let acks = if terms.quorum.synchronous { terms.quorum.acks } else { 0 };
-        let admits_wrong_disks = reading.admitted != terms.admitted
+        let acks = if leadership.quorum.synchronous { leadership.quorum.acks } else { 0 };
+        let admits_wrong_disks = reading.admitted != leadership.admitted
             || reading.has_stale_logins
-            || !reading.attached.is_subset(&terms.admitted);
+            || !reading.attached.is_subset(&leadership.admitted);
         // The number of acknowledgements rises before the admitted disks change, and falls only
         // after that. So no commit ever relies on a disk that no longer counts.
         if reading.acks < acks {
@@ -178,7 +178,7 @@ impl Steps<'_> {
         }
         if admits_wrong_disks {
             self.guard.allow_own_writes(epoch);
-            session.admit(&terms.admitted).await?;
+            session.admit(&leadership.admitted).await?;
         } else if reading.acks > acks {
             session.require_acks(acks).await?;
         }
@@ -186,18 +186,18 @@ impl Steps<'_> {
     }
 
     /// Starts the primary's own writes that are due, and deals with commits that are stuck. The
-    /// reading shows the quorum to be in force.
+    /// reading shows the quorum to be in force. Returns `None` if no term has begun.
     fn drive_commits(
         &mut self,
         reading: &Reading,
         assignment: &Assignment,
-        terms: &Leadership,
+        leadership: &Leadership,
     ) -> Option<Commits> {
         let epoch = assignment.order.epoch;
         let limit = assignment.detect_after;
         let clock = &self.member.clock;
         let term = self.term.as_mut()?;
-        term.set_voters(terms);
+        term.set_voters(leadership);
         let starved_since = term.track_starvation(self.contacts, reading, limit);
         let is_starved_too_long = starved_since.is_some_and(|since| clock.is_overdue(since, limit));
         // A replica's copy or login may wait for the commits in progress, while they wait for that
@@ -210,10 +210,10 @@ impl Steps<'_> {
 
         let applied = &reading.position.applied;
         let has_marker = applied.holds(&Source::Markers, epoch);
-        let due = due_writes(reading, epoch, terms);
+        let due = due_writes(reading, epoch, leadership);
         // With too few replicas a write would only wait, and keep a new replica from taking its copy.
         // A replica that does not acknowledge yet counts: it gets its vote by receiving the marker.
-        let may_write = !terms.paused && reading.attached.len() >= reading.acks;
+        let may_write = !leadership.paused && reading.attached.len() >= reading.acks;
         let marker_hangs = !has_marker && may_write && !reading.waiting;
         if track(&mut term.unmarked_since, marker_hangs)
             .is_some_and(|since| clock.is_overdue(since, MARKER_DEADLINE))
@@ -227,7 +227,7 @@ impl Steps<'_> {
         // A replica does not acknowledge a transaction that it already has. That is usual for an
         // injected one. Otherwise it happens only if a link broke just before its acknowledgement.
         if has_marker && may_write && reading.writable && !term.lacks_voters(self.contacts, limit) {
-            let is_injecting = !terms.inject_empty.without(applied).is_empty();
+            let is_injecting = !leadership.inject_empty.without(applied).is_empty();
             term.request_acknowledgement(if is_injecting { INJECTION_ACK_WAIT } else { limit });
         }
         term.abort_hung_write(reading);
@@ -249,13 +249,13 @@ impl Steps<'_> {
         session: &mut dyn Session,
         reading: &Reading,
         assignment: &Assignment,
-        terms: &Leadership,
+        leadership: &Leadership,
         commits: &Commits,
     ) -> Result<Progress, Error> {
         let epoch = assignment.order.epoch;
-        let is_isolated = self.contacts.is_isolated(assignment, terms);
-        let must_be_read_only = terms.paused || is_isolated || !commits.has_marker;
-        let cannot_commit = commits.is_starved_too_long && terms.quorum.synchronous;
+        let is_isolated = self.contacts.is_isolated(assignment, leadership);
+        let must_be_read_only = leadership.paused || is_isolated || !commits.has_marker;
+        let cannot_commit = commits.is_starved_too_long && leadership.quorum.synchronous;
         let serving = !must_be_read_only && !cannot_commit;
         if serving && !is_open(reading) {
             self.guard.allow_client_writes(epoch);
@@ -265,7 +265,7 @@ impl Steps<'_> {
             return Ok(Progress::Acted);
         }
         if !serving && reading.online {
-            if !terms.paused {
+            if !leadership.paused {
                 tracing::warn!("closing its clients, because too few voters are with it");
             }
             session.shut_out_clients().await?;
@@ -273,7 +273,8 @@ impl Steps<'_> {
         }
         // A primary that only lacks its quorum is not made read-only. That statement would block
         // behind its commits, which have to go on waiting for acknowledgements.
-        let is_sealed = must_be_read_only && self.seal(session, reading).await?;
+        let has_stopped_committing =
+            must_be_read_only && self.stop_commits(session, reading).await?;
         if reading.writable && must_be_read_only {
             return Ok(Progress::Acted);
         }
@@ -281,14 +282,17 @@ impl Steps<'_> {
             quarantine::unmark(self.member)?;
         }
         let finding = Finding {
-            confirmed: is_sealed || !terms.paused,
+            confirmed: has_stopped_committing || !leadership.paused,
             activity: Some(Activity::Leading { serving, starved: commits.is_starved }),
             failure: None,
             ready: serving,
             problem: reading.hazard.clone(),
         };
-        let expects_change =
-            if terms.paused { !is_sealed } else { commits.has_due_writes || is_isolated };
+        let expects_change = if leadership.paused {
+            !has_stopped_committing
+        } else {
+            commits.has_due_writes || is_isolated
+        };
         Ok(if expects_change && !commits.is_starved_too_long {
             Progress::Waiting(finding)
         } else {

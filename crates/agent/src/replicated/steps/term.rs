@@ -80,12 +80,13 @@ impl Term {
     }
 
     /// Records the quorum in force. After a change, every voter has a full timeout to be heard.
-    pub(super) fn set_voters(&mut self, terms: &Leadership) {
-        let is_same = |old: &Voters| old.quorum == terms.quorum && old.members == terms.voters;
+    pub(super) fn set_voters(&mut self, leadership: &Leadership) {
+        let is_same =
+            |old: &Voters| old.quorum == leadership.quorum && old.members == leadership.voters;
         if !self.voters.as_ref().is_some_and(is_same) {
             self.voters = Some(Voters {
-                quorum: terms.quorum,
-                members: terms.voters.clone(),
+                quorum: leadership.quorum,
+                members: leadership.voters.clone(),
                 since: Instant::now(),
             });
         }

@@ -239,7 +239,8 @@ impl Executor {
         });
         let are_writes_routed =
             self.routes.has_reached(|DesiredRoutes { cluster, routes, .. }| {
-                let does_any_member_take_writes = routes.spreads && !routes.readers.is_empty();
+                let does_any_member_take_writes =
+                    routes.all_take_writes && !routes.readers.is_empty();
                 cluster.metadata.generation == generation
                     && (routes.primary == primary || does_any_member_take_writes)
             });

@@ -153,7 +153,7 @@ impl ClusterReconciler {
 
     fn may_store_status(&self, view: &View, limits: Limits) -> bool {
         // While the primary role is being moved, a write of the status would delay the next record.
-        let is_primary_moving = quorate_planner::routes(view).passing;
+        let is_primary_moving = quorate_planner::routes(view).is_primary_moving;
         // Members whose agents are still being dialled would be reported as down. That does no harm
         // if there are none, or if the cluster has no status at all.
         let would_be_true = limits.have_agents_had_time
