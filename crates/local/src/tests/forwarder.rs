@@ -138,6 +138,7 @@ async fn writers_that_a_frozen_primary_never_greeted_go_to_its_successor() {
 async fn a_writer_is_not_held_for_ever() {
     let routed = Routed::new().await;
     let mut writer = routed.writer().await;
+    tokio::time::pause();
     assert_eq!(next(&mut writer).await, None);
 }
 
