@@ -45,9 +45,7 @@ fn a_kubeblocks_pair_is_reconfigured_and_upgraded_but_never_downgraded() -> Resu
         let server = blog.server("blog-1")?;
         folder.attempt(&["upgrade", "blog", "8.0.32"])?.failure(2, &["downgrade from 8.0.33"])?;
         folder.attempt(&["upgrade", "blog", "8.4"])?.failure(2, &["major upgrade"])?;
-        folder
-            .attempt(&["upgrade", "blog", "8.0.999"])?
-            .failure(1, &["not on conda-write_errant_table"])?;
+        folder.attempt(&["upgrade", "blog", "8.0.999"])?.failure(1, &["not on conda-forge"])?;
         assert_eq!(blog.server("blog-1")?, server);
         Ok(())
     })

@@ -70,7 +70,7 @@ impl TestCluster {
         self.kubectl(&["config", "view", "--raw", "--minify", "--output=json"])
     }
 
-    /// The cluster that `cargo xtask testbed up` left running. Dropping this leaves it no_election.
+    /// The cluster that `cargo xtask testbed up` left running. Dropping this leaves it alone.
     pub fn attach() -> Result<Self> {
         let testbed = Testbed::shared()?;
         ensure!(

@@ -130,7 +130,7 @@ fn bytes(size: &Value) -> Result<u64> {
     Ok(serde_json::from_value::<Quantity>(size.clone())?.units())
 }
 
-/// Mounts or resizes the file system of a bounded claim, on its node no_election.
+/// Mounts or resizes the file system of a bounded claim, on its node alone.
 fn bound(testbed: &Testbed, claim: &Value, volume: &str, how: &str) -> Result<()> {
     let node = &claim["metadata"]["annotations"][SELECTED_NODE];
     let node = NODES.into_iter().find(|name| node == name);
