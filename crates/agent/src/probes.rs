@@ -31,9 +31,8 @@ pub(crate) async fn serve(
         std::future::ready(if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
     let routes = routes.route("/readyz", get(readiness)).route("/livez", get(async || ()));
-    if let Some(listener) = listener {
-        // axum retries after every error, so this never returns.
-        axum::serve(listener, routes).await.ok();
+    match listener {
+        Some(listener) => quorate_listeners::serve_http(listener, routes).await,
+        None => std::future::pending().await,
     }
-    std::future::pending().await
 }

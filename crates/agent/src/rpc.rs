@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::LocalBoxFuture;
+use quorate_listeners::AnonymousClients;
 use quorate_protocol::{
     Answer, Assignment, MAX_MESSAGE_BYTES, Observation, OpaqueRecord, Question, Received, Tasks,
     ToAgent,
@@ -30,7 +31,7 @@ use crate::host::{Connections, Socket};
 /// The longest time between two observations.
 const HEARTBEAT: Duration = Duration::from_millis(750);
 
-/// How long the other end may take for the TLS handshake, or to accept a line.
+/// How long the other end may take to accept a line.
 const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 const TOO_OLD: &str = "this agent is too old for what the operator has sent; \"quorate restart\" \
@@ -76,12 +77,13 @@ pub(crate) async fn serve(
     handler: Rc<dyn Handler>,
 ) -> Infallible {
     let mut connections = connections.fuse();
+    let handshakes = AnonymousClients::default();
     loop {
         match connections.select_next_some().await {
             Ok((socket, from)) => {
-                let (acceptor, handler) = (acceptor.clone(), handler.clone());
+                let (handshake, handler) = (handshakes.limit(acceptor.accept(socket)), handler.clone());
                 tokio::task::spawn_local(async move {
-                    match serve_connection(socket, &acceptor, handler).await {
+                    match serve_connection(handshake, handler).await {
                         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                             tracing::warn!("closed the stream from {from}: {error}");
                         }
@@ -98,11 +100,10 @@ pub(crate) async fn serve(
 }
 
 async fn serve_connection(
-    socket: impl Socket,
-    acceptor: &TlsAcceptor,
+    handshake: impl Future<Output = io::Result<impl Socket>>,
     handler: Rc<dyn Handler>,
 ) -> io::Result<()> {
-    let (reader, writer) = tokio::io::split(timeout(IO_TIMEOUT, acceptor.accept(socket)).await??);
+    let (reader, writer) = tokio::io::split(handshake.await?);
     let writer = Mutex::new(writer);
     let write = async |line: String| {
         let mut writer = writer.lock().await;

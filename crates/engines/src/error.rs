@@ -2,6 +2,8 @@
 
 use std::io;
 
+use rustix::io::Errno;
+
 /// Why a driver could not do a step. No message holds a password.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -11,6 +13,9 @@ pub enum Error {
     /// The connection could not be made, or broke.
     #[error("no connection to the server: {0}")]
     Connect(String),
+    /// This machine lacks what a connection needs, so nothing is known about the server.
+    #[error("cannot open a connection: {0}")]
+    Shortage(String),
     /// The server answered with an error.
     #[error("cannot {step}: {message}")]
     Statement {
@@ -43,4 +48,27 @@ pub enum Error {
     /// A file beside the data could not be read or written.
     #[error("cannot use the server's files: {0}")]
     Files(#[from] io::Error),
+}
+
+impl Error {
+    /// Converts the error of a connection that could not be made, or broke.
+    pub(crate) fn of_connection(error: &io::Error) -> Self {
+        match Errno::from_io_error(error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
+                Self::Shortage(error.to_string())
+            }
+            _ => Self::Connect(error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_file_descriptors_is_not_an_unreachable_server() {
+        assert!(matches!(Error::of_connection(&Errno::MFILE.into()), Error::Shortage(_)));
+        assert!(matches!(Error::of_connection(&Errno::HOSTUNREACH.into()), Error::Connect(_)));
+    }
 }

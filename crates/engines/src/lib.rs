@@ -15,7 +15,6 @@ mod error;
 mod files;
 mod interface;
 mod java;
-mod listening;
 mod log_format;
 mod messages;
 mod mysql_family;
@@ -47,7 +46,6 @@ pub use interface::self_managed::{
 };
 pub use interface::server::{Runner, Server};
 pub use interface::sql_server::{Databases, Purpose, SettingsSession, SqlServer};
-pub use listening::serve_each;
 pub use log_format::{LogFormat, RowCounts, Transaction};
 pub use postgres::unlogged::unlogged_tables;
 pub use registration::Dialect;

@@ -44,7 +44,7 @@ pub(crate) fn failure(error: &io::Error) -> Error {
     };
     match error.kind() {
         io::ErrorKind::InvalidData => Error::Statement { step: "verify the server", message },
-        _ => Error::Connect(message),
+        _ => Error::of_connection(error),
     }
 }
 

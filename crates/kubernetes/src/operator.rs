@@ -47,13 +47,13 @@ pub async fn operate(
         let metrics = Metrics::default();
         let served = metrics.clone();
         let routes = quorate_telemetry::route(move |page| served.fill(page));
-        let probes = axum::serve(listener, routes.route(READINESS_PATH, get(async || ())));
+        let probes = quorate_listeners::serve_http(listener, routes.route(READINESS_PATH, get(async || ())));
         tracing::info!(?scope, "the operator is ready");
         let (store, platform) = (Arc::new(store), Arc::new(platform));
         let run = quorate_operator::run(store, platform, profiles, lease.is_held(), metrics);
-        tokio::join!(run, probes.into_future()).1
+        match tokio::join!(run, probes).1 {}
     };
-    let outcome = tokio::select! {
+    let outcome: std::io::Result<()> = tokio::select! {
         outcome = work => outcome,
         () = stop => Ok(()),
     };

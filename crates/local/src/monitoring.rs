@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::http::header;
 use axum::routing::get;
 use quorate_api::Address;
+use quorate_listeners::serve_http;
 use quorate_operator::{Metrics, PlatformError};
 use serde_json::{Value, json};
 
@@ -27,7 +28,7 @@ impl LocalPlatform {
             std::future::ready(([(header::CONTENT_TYPE, "application/json")], list))
         };
         let routes = quorate_telemetry::route(move |page| metrics.fill(page));
-        axum::serve(listener, routes.route("/targets", get(targets))).await.map_err(failed)
+        match serve_http(listener, routes.route("/targets", get(targets))).await {}
     }
 
     /// The operator and the agents, in the format of Prometheus' HTTP service discovery.

@@ -29,6 +29,8 @@ const DENIED_PAUSE: Duration = Duration::from_millis(25);
 pub(super) struct ReplicaContact {
     /// A time at or after which the member was replicating from this server.
     pub followed_at: Option<Instant>,
+    /// When this machine last lacked what it needs to ask the member.
+    pub unasked_at: Option<Instant>,
     /// Whether the member's port is closed.
     pub refuses: bool,
 }
@@ -173,6 +175,7 @@ impl Contacts {
             let contact = match answer {
                 Err(Error::Connect(_)) => return true,
                 Err(Error::Refused) => Contact::Refused,
+                Err(Error::Shortage(_) | Error::Files(_)) => Contact::Unknown,
                 _ => Contact::Heard,
             };
             if let Ok(probe) = answer {
@@ -212,6 +215,9 @@ impl Contacts {
             let old = self.with_replica(replica);
             let new = ReplicaContact {
                 followed_at: follows.then_some(not_before).or(old.followed_at),
+                unasked_at: matches!(answer, Err(Error::Shortage(_)))
+                    .then_some(not_before)
+                    .or(old.unasked_at),
                 refuses: matches!(answer, Err(Error::Refused)),
             };
             self.status.update_silently(|status| status.replicas.extend([(replica, new)]));

@@ -79,7 +79,7 @@ async fn delivered(cluster: &Authority, client: Option<Identity>, padding: &str)
     let handler = Rc::new(Delivered::default());
     let _ = tokio::join!(
         send,
-        serve_connection(listener.accept().await.unwrap().0, &acceptor, handler.clone())
+        serve_connection(acceptor.accept(listener.accept().await.unwrap().0), handler.clone())
     );
     handler.0.take().len()
 }

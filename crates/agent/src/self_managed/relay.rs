@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_api::{Address, Ordinal, Protection};
-use quorate_engines::serve_each;
+use quorate_listeners::{AnonymousClients, serve_each};
 use quorate_protocol::{Identity, Launch, Relay};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -26,7 +26,8 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::server::TlsStream;
 
 use crate::error::Error;
 use crate::listeners::listen;
@@ -65,7 +66,10 @@ pub(super) async fn open(
     let acceptor = rpc::acceptor(&group.authority, &group.chain, &group.key.0)?;
     let server = launch.server.clone();
     let listener = listen(&Address { port: relay.port, ..launch.agent.clone() }).await?;
-    tasks.spawn(serve_each(listener, move |peer| receive(peer, acceptor.clone(), server.clone())));
+    let handshakes = AnonymousClients::default();
+    tasks.spawn(serve_each(listener, move |peer| {
+        receive(handshakes.limit(acceptor.accept(peer)), server.clone())
+    }));
 
     // The server listens on only one address, to leave the loopback addresses to the relay. But a
     // forwarded port leads to localhost, so the agent passes those connections on.
@@ -116,8 +120,11 @@ impl Route {
     }
 }
 
-async fn receive(peer: TcpStream, acceptor: TlsAcceptor, server: Address) -> io::Result<()> {
-    forward(timeout(CONNECT_TIMEOUT, acceptor.accept(peer)).await??, server).await
+async fn receive(
+    handshake: impl Future<Output = io::Result<TlsStream<TcpStream>>>,
+    server: Address,
+) -> io::Result<()> {
+    forward(handshake.await?, server).await
 }
 
 async fn forward(caller: impl AsyncRead + AsyncWrite + Unpin, server: Address) -> io::Result<()> {
@@ -170,7 +177,7 @@ mod tests {
         })
         .await;
         let acceptor = rpc::acceptor(&trusted.chain, &receiver.chain, &receiver.key.0).unwrap();
-        let relay = spawn(move |peer| receive(peer, acceptor.clone(), server.clone())).await;
+        let relay = spawn(move |peer| receive(acceptor.accept(peer), server.clone())).await;
         let route = Arc::new(Route {
             host: relay.host,
             server_port: 0,

@@ -273,7 +273,7 @@ pub(super) async fn password_for(member: &Address, setup: &Setup) -> Password {
 pub(super) fn connect_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => Error::Refused,
-        _ => Error::Connect(error.to_string()),
+        _ => Error::of_connection(&error),
     }
 }
 

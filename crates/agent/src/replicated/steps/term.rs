@@ -112,7 +112,8 @@ impl Term {
         let Some(voters) = &self.voters else { return false };
         let present = voters.members.iter().filter(|&&voter| {
             let contact = contacts.with_replica(voter);
-            let heard = contact.followed_at.map_or(voters.since, |at| at.max(voters.since));
+            let latest = contact.followed_at.max(contact.unasked_at);
+            let heard = latest.map_or(voters.since, |at| at.max(voters.since));
             voter != self.context.member.ordinal
                 && !contact.refuses
                 && !self.is_overdue(heard, limit)
