@@ -5,7 +5,9 @@
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -17,7 +19,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::net::unix::pipe;
 
-use crate::orphans::Claim;
+use crate::disk::{self, DiskFaults, DiskFlags};
+use crate::orphans::{self, Claim};
 
 /// A connection that an operator has opened.
 pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
@@ -35,6 +38,9 @@ pub trait Host {
 
     /// Listens for the operator's connections at that address.
     async fn listen(&self, address: &Address) -> io::Result<Connections>;
+
+    /// Starts to watch the disk that holds a volume.
+    fn watch_disk(&self, volume: &Path, flags: Arc<DiskFlags>) -> io::Result<DiskFaults>;
 
     /// Starts a program that reads `input`. Its standard output goes to `data` if that is given,
     /// and otherwise to [`Spawned::output`], like its standard error.
@@ -84,6 +90,10 @@ impl Host for System {
         Ok(connections.boxed_local())
     }
 
+    fn watch_disk(&self, volume: &Path, flags: Arc<DiskFlags>) -> io::Result<DiskFaults> {
+        disk::watch(volume, flags)
+    }
+
     fn spawn(
         &self,
         mut command: Command,
@@ -123,7 +133,10 @@ impl Child for SystemChild {
 
     async fn wait(&mut self) -> io::Result<ExitStatus> {
         let status = self.process.wait().await;
-        self.claim = None;
+        if self.claim.is_some() {
+            orphans::kill_and_wait().await;
+            self.claim = None;
+        }
         status
     }
 }

@@ -18,6 +18,7 @@
 
 mod archives;
 mod clock;
+mod disk;
 mod error;
 mod frame;
 mod group;
@@ -50,6 +51,7 @@ use quorate_protocol::Launch;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+pub use crate::disk::{DiskFaults, DiskFlags};
 use crate::error::Error;
 use crate::host::System;
 pub use crate::host::{Child, Connections, Host, Socket, Spawned};

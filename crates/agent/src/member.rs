@@ -1,13 +1,16 @@
 //! What every part of the agent is given: the member's identity, its volume and the operator's input.
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::convert::Infallible;
+use std::future::pending;
 use std::path::{self, Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use quorate_api::{Ordinal, Settings};
+use quorate_api::{Ordinal, Settings, Stamp};
 use quorate_engines::Server;
-use quorate_protocol::{Assignment, Keyring, Launch, Role, Tasks};
+use quorate_protocol::{Assignment, DiskFault, Keyring, Launch, Role, Tasks};
 
 use crate::clock::Clock;
 use crate::error::Error;
@@ -28,7 +31,9 @@ pub(crate) struct Member {
     volume: RefCell<Volume>,
     /// Tasks hold credentials, so they are never stored on the volume.
     tasks: Published<Tasks>,
-    store_error: RefCell<Option<String>>,
+    disk_fault: Published<Option<DiskFault>>,
+    /// The epoch of the last assignment, and the error, if that assignment could not be stored.
+    unstored: RefCell<Option<(u64, String)>>,
     is_stopping: Cell<bool>,
 }
 
@@ -52,8 +57,9 @@ impl Member {
             clock: Clock::new(),
             volume: volume.into(),
             tasks: Published::new(&changes, Tasks::default()),
+            disk_fault: Published::new(&changes, None),
             changes,
-            store_error: RefCell::default(),
+            unstored: RefCell::default(),
             is_stopping: Cell::new(false),
         })
     }
@@ -115,22 +121,59 @@ impl Member {
 
     /// Stores an assignment that [`Member::accepts`]. If that fails, the old one stays in force.
     pub(crate) fn store_assignment(&self, offered: Assignment) {
-        let order = &offered.order;
-        tracing::info!(
-            epoch = order.epoch,
-            revision = order.revision,
-            "assigned: {}",
-            describe(&offered.role)
-        );
-        let error = self.volume_mut().assign(offered).err();
-        self.store_error
-            .replace(error.map(|error| format!("cannot store its assignment: {error}")));
+        let Stamp { epoch, revision } = offered.order.stamp();
+        tracing::info!(epoch, revision, "assigned: {}", describe(&offered.role));
+        let stored = self.volume_mut().assign(offered);
+        let describe_error = |error| (epoch, format!("cannot store its assignment: {error}"));
+        self.unstored.replace(stored.err().map(describe_error));
         self.changes.wake_waiters();
     }
 
     /// Why the last assignment could not be stored.
     pub(crate) fn store_error(&self) -> Option<String> {
-        self.store_error.borrow().clone()
+        self.unstored.borrow().as_ref().map(|(_, error)| error.clone())
+    }
+
+    /// Whether an epoch has begun whose assignment could not be stored.
+    pub(crate) fn has_unstored_epoch(&self) -> bool {
+        let stored = self.assignment().map_or(0, |assignment| assignment.order.epoch);
+        self.unstored.borrow().as_ref().is_some_and(|(epoch, _)| *epoch > stored)
+    }
+
+    /// Keeps [`Member::disk_fault`] up to date.
+    pub(crate) async fn watch_disk(&self) -> Infallible {
+        let flags = self.volume().disk_flags.clone();
+        let faults = self.host.watch_disk(self.volume().root(), flags.clone());
+        let Ok(mut faults) =
+            faults.inspect_err(|error| tracing::error!("cannot watch the disk: {error}"))
+        else {
+            return pending().await;
+        };
+        let is_primary_of_many = || {
+            self.assignment().is_some_and(
+                |assignment| matches!(&assignment.role, Role::Primary(leadership) if leadership.voters.len() > 1),
+            )
+        };
+        loop {
+            let published = flags.is_replaceable.load(Ordering::Relaxed);
+            tokio::select! {
+                () = self.wait_until(|| is_primary_of_many() != published) => {
+                    flags.is_replaceable.store(!published, Ordering::Relaxed);
+                }
+                Some(fault) = faults.recv() => if fault != self.disk_fault() {
+                    tracing::warn!(?fault, "the state of the disk has changed");
+                    self.disk_fault.set(fault);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn disk_fault(&self) -> Option<DiskFault> {
+        *self.disk_fault.get()
+    }
+
+    pub(crate) fn has_hung_disk(&self) -> bool {
+        self.volume().disk_flags.is_hung()
     }
 
     /// The backup, archive and restore tasks that the operator last sent.

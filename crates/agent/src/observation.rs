@@ -5,8 +5,8 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use quorate_api::{DiskId, History, Ordinal};
 use quorate_protocol::{
-    Activity, Assignment, Contact, CredentialStatus, Observation, OpaqueRecord, PROTOCOL,
-    Replication, Server, SettingsState, TaskStatus,
+    Activity, Assignment, Contact, CredentialStatus, DiskFault, Observation, OpaqueRecord,
+    PROTOCOL, Replication, Server, SettingsState, TaskStatus,
 };
 use tokio::time::Instant;
 
@@ -25,6 +25,7 @@ pub(crate) struct MemberSnapshot {
     pub assignment: Option<Rc<Assignment>>,
     /// Why the last assignment could not be stored.
     pub store_error: Option<String>,
+    pub disk_fault: Option<DiskFault>,
     /// The keyring's serial and expiry. What the server has applied is left for the controller to fill in.
     pub credentials: CredentialStatus,
 }
@@ -40,6 +41,7 @@ impl MemberSnapshot {
             has_data: volume.has_data(),
             assignment: volume.assignment(),
             store_error: member.store_error(),
+            disk_fault: member.disk_fault(),
             credentials: CredentialStatus {
                 known: keyring.serial,
                 expiry: keyring.server.expiry(Timestamp::now()),
@@ -58,6 +60,7 @@ impl MemberSnapshot {
             has_data: true,
             assignment: Some(assignment.into()),
             store_error: None,
+            disk_fault: None,
             credentials: CredentialStatus::default(),
         }
     }
@@ -100,6 +103,8 @@ pub(crate) fn base<R>(
         settings: SettingsState::Unknown,
         started_under: process.map_or(0, |process| process.started_with.revision),
         volume_filling: None,
+        disk_fault: member.disk_fault,
+        needs_checkpoint: false,
         has_quarantine_file: false,
         saved: History::default(),
         unlogged: History::default(),

@@ -2,10 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+use tokio::time::{Instant, sleep};
+
+use crate::clock::poll_interval;
 
 thread_local! {
     /// The children that have a [`Claim`].
@@ -38,6 +42,39 @@ impl Drop for Claim {
             for pid in found {
                 process::waitpid(Some(*pid), WaitOptions::empty()).ok();
             }
+        }
+    }
+}
+
+/// Kills every child without a claim, and waits for its end without blocking the agent. A process
+/// that waits for a hung disk ends only when the disk recovers.
+pub(crate) async fn kill_and_wait() {
+    let began = Instant::now();
+    loop {
+        let mut found = unclaimed();
+        if found.is_empty() {
+            return;
+        }
+        for pid in &found {
+            process::kill_process(*pid, Signal::KILL).ok();
+        }
+        while !found.is_empty() {
+            sleep(poll_interval(began, Duration::from_millis(250))).await;
+            found.retain(|pid| {
+                matches!(process::waitpid(Some(*pid), WaitOptions::NOHANG), Ok(None))
+            });
+        }
+    }
+}
+
+/// Kills every process below this one, whether it has a claim or not. Any thread may call this.
+pub(crate) fn kill_descendants() {
+    let all = Vec::from_iter(processes_with_parents());
+    let mut parents = vec![process::getpid()];
+    while let Some(next) = parents.pop() {
+        for &(child, _) in all.iter().filter(|(_, parent)| *parent == next) {
+            process::kill_process(child, Signal::KILL).ok();
+            parents.push(child);
         }
     }
 }

@@ -2,10 +2,12 @@
 
 mod contacts;
 mod data;
+mod lag;
 mod purge;
 mod remote;
 mod stall;
 mod steps;
+mod tail;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -40,7 +42,11 @@ const PEER_LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn controller(member: Rc<Member>, engine: Rc<dyn ReplicatedEngine>) -> impl Controller {
     let parts = Parts::new(member.clone(), engine.clone());
-    let link = LinkStatus { detached_since: Some(Instant::now()), harmless: History::default() };
+    let link = LinkStatus {
+        detached_since: Some(Instant::now()),
+        harmless: History::default(),
+        needs_checkpoint: false,
+    };
     let kind = Replicated {
         contacts: Contacts::new(parts.context.clone(), engine.clone()),
         purger: LogPurger::new(member.clone(), engine.clone()),
@@ -74,6 +80,12 @@ impl SqlKind for Replicated {
     }
 
     async fn server_command(&self, settings: &Settings) -> Result<Option<Command>, Error> {
+        if let Some(cutter) = self.engine.tail_cutter() {
+            tail::drop_if_any(&self.parts, cutter).await;
+            if self.member.is_stopping() {
+                return Ok(None);
+            }
+        }
         let stays_primary =
             self.member.assignment().is_some_and(|assignment| assignment.order.starts_as_primary);
         let purpose = if stays_primary { Purpose::Primary } else { Purpose::Member };
@@ -166,6 +178,7 @@ impl SqlKind for Replicated {
         observation.replication.saw_primary = self.contacts.saw_writable_primary();
         if server.report().is_some() {
             observation.harmless = self.link.get().harmless.clone();
+            observation.needs_checkpoint = self.link.get().needs_checkpoint;
         }
     }
 }

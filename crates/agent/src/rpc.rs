@@ -81,7 +81,8 @@ pub(crate) async fn serve(
     loop {
         match connections.select_next_some().await {
             Ok((socket, from)) => {
-                let (handshake, handler) = (handshakes.limit(acceptor.accept(socket)), handler.clone());
+                let (handshake, handler) =
+                    (handshakes.limit(acceptor.accept(socket)), handler.clone());
                 tokio::task::spawn_local(async move {
                     match serve_connection(handshake, handler).await {
                         Err(error) if error.kind() == io::ErrorKind::InvalidData => {

@@ -32,7 +32,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::kind::SqlKind;
 use self::parts::Parts;
-use self::readings::Status;
+use self::readings::{Report, Status};
 use crate::clock::FAST_TICK;
 use crate::frame::Controller;
 use crate::member::Member;
@@ -63,6 +63,23 @@ impl<K: SqlKind> SqlController<K> {
         let shares_machine = host.is_ok_and(|host| host.is_loopback());
         let assignment = self.member().assignment();
         shares_machine && assignment.is_some_and(|assignment| assignment.order.yields_to_failover)
+    }
+
+    /// See [`SqlKind::control_server`]. A primary is also killed if it has been deposed and cannot
+    /// store that. This fence needs no disk, because a primary that has restarted never leads again
+    /// in the same epoch.
+    async fn control_server(&self, process: &mut Process) -> bool {
+        let member = self.member();
+        let is_deposed =
+            || member.has_unstored_epoch() && self.parts.context.report_is(Report::is_leading);
+        tokio::select! {
+            was_stopped = self.kind.control_server(process) => return was_stopped,
+            () = member.wait_until(is_deposed) => {}
+        }
+        tracing::warn!("killing the server, because it has been deposed and cannot store that");
+        self.withdraw_readiness();
+        process.kill().await;
+        false
     }
 
     /// Measures the volume again and again, and has logs purged while the server runs undisturbed.
@@ -101,7 +118,8 @@ impl<K: SqlKind> Supervised for SqlController<K> {
 
     async fn wait_for_start(&self) -> io::Result<Option<()>> {
         let member = self.member();
-        member.wait_until(|| member.is_stopping() || self.kind.can_start()).await;
+        let can_start = || self.kind.can_start() && !member.has_hung_disk();
+        member.wait_until(|| member.is_stopping() || can_start()).await;
         let failover_done =
             member.wait_until(|| member.is_stopping() || !self.would_slow_failover());
         let _ = timeout(YIELD_TO_FAILOVER, failover_done).await;
@@ -126,7 +144,7 @@ impl<K: SqlKind> Supervised for SqlController<K> {
         let started_with = StartedWith { revision, keyring, settings, rejected };
         self.parts.server.update(|server| server.record_start(process.id(), started_with));
 
-        let was_stopped = self.kind.control_server(process).await;
+        let was_stopped = self.control_server(process).await;
         let had_started = self.parts.context.has_report();
         self.record_exit();
         if was_stopped || member.is_stopping() {
@@ -181,6 +199,7 @@ impl<K: SqlKind> Controller for SqlController<K> {
         tokio::select! {
             never = self.kind.run_background() => never,
             never = self.watch_space() => never,
+            never = self.member().watch_disk() => never,
             never = quarantine::run(&parts.context, &parts.saved, &self.kind) => never,
             never = parts.backups.run() => never,
             never = parts.log_archiver.run(&self.kind) => never,

@@ -3,6 +3,7 @@
 //! ```text
 //! lock         held by the agent and by every process that it starts
 //! state.json   replaced whole, and flushed before anything acts on it
+//! reserve      room for that, should the disk fill
 //! data/        the database; it only ever arrives complete, by a rename
 //! incoming/    complete data that is about to replace it
 //! work/        unfinished data, and data on its way out
@@ -10,12 +11,15 @@
 //! ```
 
 pub(crate) mod files;
+pub(crate) mod reserve;
+mod writer;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quorate_api::{DiskId, History, Ordinal, Settings, Source};
@@ -23,6 +27,8 @@ use quorate_protocol::{Assignment, Received};
 use serde::{Deserialize, Serialize};
 
 use self::files::{sync, write_durably};
+use self::writer::Writer;
+use crate::disk::DiskFlags;
 
 const FORMAT: u32 = 1;
 const STATE: &str = "state.json";
@@ -112,13 +118,22 @@ pub(crate) struct Volume {
     lock: File,
     state: State,
     assignment: Option<Rc<Assignment>>,
+    writer: Writer,
+    pub disk_flags: Arc<DiskFlags>,
 }
 
 impl Volume {
     /// Locks the volume, and finishes or undoes what a crash interrupted.
     pub(crate) fn open(root: &Path, holds_data: HoldsData<'_>) -> Result<Self, Error> {
         let state = State::new_disk(Data::Absent);
-        let mut volume = Self { root: root.to_owned(), lock: lock(root)?, state, assignment: None };
+        let mut volume = Self {
+            root: root.to_owned(),
+            lock: lock(root)?,
+            state,
+            assignment: None,
+            writer: Writer::default(),
+            disk_flags: Arc::default(),
+        };
         volume.load(holds_data)?;
         Ok(volume)
     }
@@ -157,7 +172,10 @@ impl Volume {
     }
 
     fn store(&mut self, state: State) -> io::Result<()> {
-        write_durably(&self.root.join(STATE), &state)?;
+        let (root, written) = (self.root.clone(), state.clone());
+        let write =
+            move || reserve::with_room(&root, || write_durably(&root.join(STATE), &written));
+        self.writer.run(write, || self.disk_flags.is_hung())?;
         self.assignment = state.assignment.clone().map(|stored| stored.0.into());
         self.state = state;
         Ok(())

@@ -22,7 +22,7 @@ pub struct Group {
     /// Whether the bootstrap begins a new history, so that every other member needs a full copy.
     #[serde(rename = "anew")]
     pub starts_new_history: bool,
-    /// Servers that are known to have exited. The others drop them without waiting for a time-out.
+    /// Servers that have exited, or whose disk is hung. The others drop them without waiting for a time-out.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub expelled: BTreeSet<Source>,
 }

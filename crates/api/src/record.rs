@@ -176,6 +176,8 @@ pub enum Cause {
     Stopped,
     /// The primary came back with another disk.
     DiskLost,
+    /// The primary's disk is hung or full.
+    DiskFault,
     /// Enough voters found the primary's port closed.
     Refused,
     /// Enough voters heard nothing from the primary.

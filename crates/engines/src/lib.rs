@@ -38,8 +38,8 @@ pub use interface::backups::{Backups, LogExporter, RecoveryTarget};
 pub use interface::group::{GroupEngine, GroupEntry, GroupReading, GroupSession};
 pub use interface::maintenance::{Maintenance, Warn};
 pub use interface::replicated::{
-    Copier, CopyMethod, Link, Logs, Offer, Probe, Reading, Recipient, RecipientSession,
-    RemoteSession, ReplicatedEngine, ServerMode, Session, Upstream,
+    Copier, CopyMethod, Link, LogOffset, Logs, Offer, Probe, Reading, Recipient, RecipientSession,
+    RemoteSession, ReplicatedEngine, ServerMode, Session, Tail, TailCutter, Upstream,
 };
 pub use interface::self_managed::{
     CollectionBackups, CollectionTransfer, Health, ReadBack, SelfManagedEngine,

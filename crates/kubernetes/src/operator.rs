@@ -47,7 +47,8 @@ pub async fn operate(
         let metrics = Metrics::default();
         let served = metrics.clone();
         let routes = quorate_telemetry::route(move |page| served.fill(page));
-        let probes = quorate_listeners::serve_http(listener, routes.route(READINESS_PATH, get(async || ())));
+        let probes =
+            quorate_listeners::serve_http(listener, routes.route(READINESS_PATH, get(async || ())));
         tracing::info!(?scope, "the operator is ready");
         let (store, platform) = (Arc::new(store), Arc::new(platform));
         let run = quorate_operator::run(store, platform, profiles, lease.is_held(), metrics);

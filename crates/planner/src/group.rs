@@ -16,9 +16,9 @@ mod report;
 mod writer;
 
 use quorate_api::{Cause, DesiredState, Group, Ordinal, Record, Stage, Vote};
-use quorate_protocol::GroupState;
+use quorate_protocol::{DiskFaultKind, GroupState};
 
-use crate::primary::{self, Context, Rules, canary, failover, origin, rollout, switchover};
+use crate::primary::{self, Context, Rules, canary, disks, failover, origin, rollout, switchover};
 use crate::shared::platform_actions::SavedTransfer;
 use crate::shared::wait::Wait;
 
@@ -62,9 +62,10 @@ impl Rules for GroupRules {
         true
     }
 
-    /// A server that donates a copy falls behind the group.
+    /// A server that donates a copy falls behind the group, and one with a full disk fails its clients.
     fn is_unfit_as_primary(&self, context: &Context, primary: Ordinal) -> bool {
         context.current_group_state(primary) == Some(GroupState::Donor)
+            || disks::should_leave_out(context, primary, DiskFaultKind::Full)
     }
 
     fn delays_stop(&self, context: &Context) -> bool {

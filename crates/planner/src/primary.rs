@@ -4,6 +4,7 @@
 //! origin      the first record, a lost record, and recovery
 //! failover    suspect the primary, open the next epoch, serve
 //! switchover  catch up, pause, and then the steps of a failover
+//! disks       when a member with a hung or full disk is left out
 //! rollout     update one member at a time
 //! canary      which replica tries new settings
 //! rebuild     replace one member's data
@@ -15,6 +16,7 @@
 
 pub(crate) mod canary;
 mod context;
+pub(crate) mod disks;
 pub(crate) mod events;
 pub(crate) mod failover;
 pub(crate) mod forecast;

@@ -20,9 +20,10 @@ mod report;
 mod voters;
 
 use quorate_api::{Cause, DesiredState, Ordinal, Record, Stage};
+use quorate_protocol::DiskFaultKind;
 
 pub(crate) use self::report::why_unresolvable;
-use crate::primary::{self, Context, Rules, canary, failover, origin, rollout, switchover};
+use crate::primary::{self, Context, Rules, canary, disks, failover, origin, rollout, switchover};
 use crate::shared::platform_actions::SavedTransfer;
 use crate::shared::wait::Wait;
 
@@ -72,8 +73,8 @@ impl Rules for ReplicatedRules {
         receiving.count() >= context.record.quorum.acks
     }
 
-    fn is_unfit_as_primary(&self, _context: &Context, _primary: Ordinal) -> bool {
-        false
+    fn is_unfit_as_primary(&self, context: &Context, primary: Ordinal) -> bool {
+        disks::should_leave_out(context, primary, DiskFaultKind::Full)
     }
 
     fn delays_stop(&self, _context: &Context) -> bool {
@@ -90,6 +91,7 @@ impl Rules for ReplicatedRules {
 /// The most urgent change to a cluster that has a primary.
 fn most_urgent_step(context: &Context) -> Option<Record> {
     failover::suspect(context)
+        .or_else(|| cannot_commit(context).then(|| disks::cause(context)))
         .map(|cause| context.open_epoch(cause))
         .or_else(|| failover::serve(context))
         .or_else(|| switchover::advance(context))
@@ -107,4 +109,13 @@ fn most_urgent_step(context: &Context) -> Option<Record> {
         .or_else(|| rollout::begin_update(context))
         .or_else(|| quarantine::inject_for_harmless(context))
         .or_else(|| members::forget_old_terms(context))
+}
+
+/// Whether the primary has to be replaced for its disk. One with a full disk may still be committing.
+/// So if a failover could lose those commits, that primary hands over in a switchover instead.
+fn cannot_commit(context: &Context) -> bool {
+    context.record.primary().is_some_and(|primary| {
+        let has = |kind| disks::should_leave_out(context, primary, kind);
+        has(DiskFaultKind::Hung) || has(DiskFaultKind::Full) && context.record.quorum.is_lossless()
+    })
 }

@@ -29,10 +29,10 @@ pub use keyring::{CredentialStatus, Expiry, Identity, Keyring, Login, Pending};
 pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, Relay};
 pub use membership::{GroupState, Membership};
 pub use observation::{
-    Activity, Contact, Observation, Position, Replication, ReplicationFailure, Server,
-    SettingsState, Warning,
+    Activity, Contact, DiskFault, DiskFaultKind, Observation, Position, Replication,
+    ReplicationFailure, Server, SettingsState, Warning,
 };
-pub use order::{Member, Order};
+pub use order::{Member, Order, TailStart};
 pub use question::{Answer, DrillFault, Effects, Question, Received, TableCheck, ToAgent};
 pub use saved::{Part, Saved, SavedId, SavedKind, SavedLog};
 pub use self_managed::{Replica, ReplicaRole, ReplicaState, SelfManagedStatus, Shard, Topology};

@@ -52,6 +52,13 @@ pub struct Observation<R = Record> {
     /// usual.
     #[serde(rename = "filling")]
     pub volume_filling: Option<BTreeSet<Ordinal>>,
+    /// Set while the member's disk cannot take the server's writes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk_fault: Option<DiskFault>,
+    /// Whether this primary has to shut down to hand over, and has not written the checkpoints that
+    /// make that quick. See [`crate::Order::hands_over`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_checkpoint: bool,
     /// Whether the data folder has the quarantine file, or the agent cannot tell.
     #[serde(rename = "marked")]
     pub has_quarantine_file: bool,
@@ -81,6 +88,27 @@ pub struct Observation<R = Record> {
     /// The progress of the agent's [`crate::Tasks`], if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<Box<TaskStatus>>,
+}
+
+/// A disk that cannot take a server's writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskFault {
+    /// What is wrong with the disk.
+    pub kind: DiskFaultKind,
+    /// Whether the fault has lasted so long that every other member with the same fault, as on
+    /// shared storage, has reported it too.
+    pub is_lasting: bool,
+}
+
+/// What is wrong with a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DiskFaultKind {
+    /// No write has succeeded for several seconds. Writes either do not return, or fail.
+    Hung,
+    /// There is too little room left for the server's next log file.
+    Full,
 }
 
 /// Something that an agent has found or changed in its server. The operator records it as an event.
@@ -169,7 +197,8 @@ pub enum Activity {
     Following {
         /// Whether the member is connected to the primary.
         receiving: bool,
-        /// The age of the oldest transaction that the member has received and not applied.
+        /// How far the member's data is behind the primary's. An agent of protocol 1 counts only
+        /// what it has received.
         lag: Duration,
     },
     /// The member is copying another member's data.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use quorate_api::{
     Accepted, Cause, DesiredState, DiskId, Group, History, Ordinal, Record, SelfManaged, Settings,
-    Stage, Stamp, Step, Term, UpdateAction, Vote,
+    Source, Stage, Stamp, Step, Term, UpdateAction, Vote,
 };
 use serde::{Deserialize, Serialize};
 
@@ -56,8 +56,14 @@ pub struct Order {
     pub is_donor: bool,
     /// The transactions that this member has and the primary lacks, while it is quarantined.
     pub errant: Option<History>,
+    /// Set if this member is the deposed primary, and its successor holds all that it acknowledged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tail_start: Option<TailStart>,
     /// Whether this member's data is to be replaced.
     pub is_rebuilt: bool,
+    /// Whether a switchover is about to pause this member, which is the primary.
+    #[serde(default)]
+    pub hands_over: bool,
     /// Whether this member pauses because the cluster stops, so that no successor follows it.
     pub pauses_to_stop: bool,
     /// A server that was started under a lower revision than this is to restart.
@@ -85,6 +91,33 @@ pub struct Member {
     pub votes: bool,
     /// Whether the member holds the cluster's data, and acknowledges commits.
     pub acknowledges: bool,
+}
+
+/// The first of a deposed primary's writes that its successor lacks. No client was told that this
+/// write or any later one had committed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TailStart {
+    /// The source of the deposed primary's writes.
+    pub source: Source,
+    /// The number of that write, which the deposed primary may never have made.
+    pub number: u64,
+}
+
+impl TailStart {
+    /// Where the member's unacknowledged tail would begin, if the record shows that.
+    pub fn of(record: &Record, member: Ordinal) -> Option<Self> {
+        let [.., ended, current] = record.terms.as_slice() else { return None };
+        let entry = record.members.get(&member)?;
+        let was_deposed =
+            (ended.member, ended.disk) == (member, entry.disk) && current.member != member;
+        // A member that drops its tail gets a new source. The planner takes that for a fresh copy,
+        // and would remove the member from `rollout.differing`.
+        let may_drop = entry.desired_state == DesiredState::Hold
+            && !record.rollout.differing.contains_key(&member);
+        (was_deposed && may_drop && !ended.lossy && current.base.last_marker() == ended.epoch).then(
+            || Self { source: ended.source.clone(), number: current.base.last(&ended.source) + 1 },
+        )
+    }
 }
 
 impl Order {
@@ -122,7 +155,10 @@ impl Order {
                 Some(DesiredState::Quarantine { errant }) => Some(errant.clone()),
                 _ => None,
             },
+            tail_start: TailStart::of(record, member),
             is_rebuilt: record.rollout.rebuild.iter().any(|rebuild| rebuild.member == member),
+            hands_over: record.primary() == Some(member)
+                && matches!(record.step(), Some(Step::CatchUp { .. })),
             pauses_to_stop: record.step() == Some(&Step::Pause { to: member }),
             restart_below: restart_below(record, member),
             // Once another primary has been chosen, whatever this server writes while it starts as

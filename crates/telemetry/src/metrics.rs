@@ -44,7 +44,7 @@ metrics! {
     MEMBER_READY = Gauge "quorate_member_ready": "Whether clients may be sent to the member.";
     MEMBER_PRIMARY = Gauge "quorate_member_primary": "Whether the member serves as the primary, the overseer or the leader.";
     MEMBER_RECEIVING = Gauge "quorate_member_receiving": "For a replica: whether it is connected to its primary.";
-    MEMBER_LAG = Gauge "quorate_member_lag_seconds": "For a connected replica: the age of the oldest transaction that it has received and not applied.";
+    MEMBER_LAG = Gauge "quorate_member_lag_seconds": "For a connected replica: how far its data is behind the primary's.";
     MEMBER_QUARANTINED = Gauge "quorate_member_quarantined": "Whether the member's volume is marked as quarantined.";
     MEMBER_VOLUME_SIZE = Gauge "quorate_member_volume_size_bytes": "The requested size of the member's volume, or the size of the file system if that is smaller.";
     MEMBER_VOLUME_FREE = Gauge "quorate_member_volume_free_bytes": "How much of the member's volume is free.";

@@ -48,7 +48,7 @@ pub use cluster::{DirectWrites, Load, Outage, Platform, Search, lock_binary};
 pub use command::{Outcome, Running};
 pub use engine::Engine;
 pub use files::{files_below, files_holding};
-pub use local::{Fault, Folder, occupy};
+pub use local::{Disk, Fault, Folder, occupy};
 pub use process::Process;
 pub use throttle::Throttle;
 pub use unavailable::Unavailable;

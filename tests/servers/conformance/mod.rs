@@ -4,6 +4,7 @@ mod applications;
 mod backups;
 mod clients;
 mod databases;
+mod disks;
 mod drill;
 mod durability;
 mod failover;

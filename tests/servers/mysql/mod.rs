@@ -18,6 +18,7 @@ mod repair;
 #[allow(clippy::duplicate_mod, reason = "every engine of this kind runs these tests")]
 mod replicated;
 mod settings;
+mod tails;
 mod versions;
 
 use quorate_harness::Engine;

@@ -4,6 +4,7 @@ mod archives;
 mod certificates;
 mod choice;
 mod durability;
+mod load;
 mod readers;
 mod tails;
 

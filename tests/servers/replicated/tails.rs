@@ -38,6 +38,7 @@ fn an_unacknowledged_tail_is_saved_and_its_member_rejoins_without_it() -> Result
         shop.verify(&ledger.and(writer.finish()?))?;
         assert!(!login.connect()?.rows()?.contains(&row));
 
+        assert_eq!(shop.events("CopyStarted")?.len(), 2, "only the first replicas took a copy");
         let event = shop.event("TailSaved")?;
         assert_eq!(event.kind, EventType::Warning);
         assert!(event.message.contains(&old), "{}", event.message);

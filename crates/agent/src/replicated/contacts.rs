@@ -1,6 +1,6 @@
 //! Probes other members' servers: a replica probes its primary, and a primary all the others.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::pending;
@@ -12,6 +12,7 @@ use quorate_engines::{Error, Probe, ReplicatedEngine};
 use quorate_protocol::{Assignment, Contact, Leadership};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::lag::{Lag, LagMeter};
 use super::remote::RemoteServer;
 use crate::clock::{idle_interval, poll_interval};
 use crate::member::Member;
@@ -69,11 +70,12 @@ pub(super) struct Contacts {
     context: Rc<Context>,
     engine: Rc<dyn ReplicatedEngine>,
     status: Published<ContactStatus>,
+    lag: RefCell<LagMeter>,
 }
 
 impl Contacts {
     pub(super) fn new(context: Rc<Context>, engine: Rc<dyn ReplicatedEngine>) -> Self {
-        Self { status: context.member.published(), context, engine }
+        Self { status: context.member.published(), lag: RefCell::default(), context, engine }
     }
 
     /// The contact with the primary of that assignment.
@@ -91,6 +93,11 @@ impl Contacts {
 
     pub(super) fn with_replica(&self, replica: Ordinal) -> ReplicaContact {
         self.status.get().replicas.get(&replica).copied().unwrap_or_default()
+    }
+
+    /// How far a server that has applied this history is behind the primary.
+    pub(super) fn lag(&self, applied: &History) -> Lag {
+        self.lag.borrow_mut().measure(applied)
     }
 
     /// Whether the primary of that epoch has purged transactions that are not in `held`.
@@ -129,6 +136,7 @@ impl Contacts {
             let targets = member.wait_for(|| Targets::of(member)).await;
             if epoch.replace(targets.epoch) != Some(targets.epoch) {
                 self.status.update(|status| status.replicas.clear());
+                self.lag.take();
             }
             let watches = targets.servers.iter().map(async |(peer, address)| {
                 if targets.primary == member.ordinal {
@@ -181,6 +189,9 @@ impl Contacts {
             if let Ok(probe) = answer {
                 if probe.writable {
                     self.record_writable_primary();
+                }
+                if let Some(last_write) = probe.last_write.clone() {
+                    self.lag.borrow_mut().record(last_write);
                 }
                 let purged = Some((targets.epoch, probe.purged.clone()));
                 self.status.update_silently(|status| status.purged_by_primary = purged);

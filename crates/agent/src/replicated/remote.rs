@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate_api::{Address, DiskId};
-use quorate_engines::{Error, Offer, Probe, RemoteSession, ReplicatedEngine};
+use quorate_engines::{Error, LogOffset, Offer, Probe, RemoteSession, ReplicatedEngine};
 
 /// A connection that is opened by the first question, and kept for the next one. It is closed when a
 /// question fails or is cancelled, and when this is dropped.
@@ -19,6 +19,15 @@ impl RemoteServer {
         hold: Duration,
     ) -> Result<Probe, Error> {
         self.ask(engine, address, async |session| session.probe(hold).await).await
+    }
+
+    /// See [`RemoteSession::received_offset`].
+    pub(super) async fn received_offset(
+        &mut self,
+        engine: &dyn ReplicatedEngine,
+        address: &Address,
+    ) -> Result<Option<LogOffset>, Error> {
+        self.ask(engine, address, async |session| session.received_offset().await).await
     }
 
     /// See [`RemoteSession::offer`].

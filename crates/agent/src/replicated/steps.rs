@@ -4,10 +4,12 @@
 //! after a newer one was confirmed. Whatever can take long runs beside the steps, or only reads.
 
 mod applier;
+mod checkpoint;
 pub(super) mod fence;
 mod harmless;
 mod primary;
 mod readiness;
+mod receipt;
 mod replica;
 mod term;
 
@@ -15,7 +17,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use quorate_api::History;
-use quorate_engines::{Error, Link, Reading, ReplicatedEngine, Session};
+use quorate_engines::{Error, Link, Reading, ReplicatedEngine, ServerMode, Session};
 use quorate_protocol::{Assignment, Role};
 use tokio::time::Instant;
 
@@ -42,6 +44,8 @@ pub(super) struct LinkStatus {
     pub detached_since: Option<Instant>,
     /// See [`quorate_protocol::Observation::harmless`].
     pub harmless: History,
+    /// See [`quorate_protocol::Observation::needs_checkpoint`].
+    pub needs_checkpoint: bool,
 }
 
 /// How a step ended.
@@ -217,8 +221,13 @@ impl<'a> Steps<'a> {
     }
 
     /// Publishes a reading. The harmless transactions are observed together with its position.
-    fn report(&self, assignment: Option<Rc<Assignment>>, reading: Reading, finding: Finding) {
-        self.link.update(|link| link.harmless = self.harmless.transactions());
+    fn report(&mut self, assignment: Option<Rc<Assignment>>, reading: Reading, finding: Finding) {
+        let needs_checkpoint = reading.mode == ServerMode::Primary
+            && self.term.as_mut().is_some_and(|term| !term.has_checkpointed());
+        self.link.update(|link| {
+            link.harmless = self.harmless.transactions();
+            link.needs_checkpoint = needs_checkpoint;
+        });
         let report = Report::new(assignment, reading.position, finding);
         self.parts.server.update(|server| server.record_report(reading.version, report));
     }

@@ -30,6 +30,8 @@ pub(crate) struct Context {
     pub engine: Rc<dyn SqlServer>,
     pub server: Reader<Status>,
     pub warnings: Warnings,
+    /// Whether the agent has been told to stop, and waits for a switchover first.
+    pub awaits_handover: Cell<bool>,
     step_requested: Notify,
     assigned_at: Cell<Instant>,
 }
@@ -45,6 +47,7 @@ impl Context {
             member,
             engine,
             server,
+            awaits_handover: Cell::new(false),
             step_requested: Notify::new(),
             assigned_at: Instant::now().into(),
         }

@@ -25,6 +25,7 @@ pub(super) async fn wait(context: &Context) {
         return;
     }
     tracing::info!("waiting to hand over before stopping");
+    context.awaits_handover.set(true);
     let member = &context.member;
     // The successor may need this member to acknowledge its marker, so wait until it has served.
     let successor_has_served =

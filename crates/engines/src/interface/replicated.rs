@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use quorate_api::{Address, DiskId, History, Settings, Source};
-use quorate_protocol::Position;
+use quorate_protocol::{Position, TailStart};
 
 use super::server::Runner;
 use super::sql_server::{Purpose, SettingsSession, SqlServer};
@@ -36,6 +36,34 @@ pub trait ReplicatedEngine: SqlServer {
 
     /// How a member gets a copy of another member's data.
     fn copy_method(&self) -> CopyMethod<'_>;
+
+    /// Present if a crashed primary can drop its unacknowledged tail before its server starts again.
+    fn tail_cutter(&self) -> Option<&dyn TailCutter>;
+}
+
+/// An engine whose crash recovery commits what is in its log, and rolls back the rest.
+#[async_trait(?Send)]
+pub trait TailCutter {
+    /// Whether the server crashed, and no recovery has been begun since.
+    fn awaits_recovery(&self, data: &Path) -> bool;
+
+    /// Finds the transactions from `start` on. Returns `None` if there are none, or if recovery might
+    /// not roll all of them back.
+    async fn find_tail(&self, data: &Path, start: &TailStart) -> Result<Option<Tail>, Error>;
+
+    /// Removes the tail from the log. The data gets a new [`Source`] first, because other members may
+    /// still hold the tail under the numbers that the server would use next.
+    fn cut_tail(&self, data: &Path, tail: &Tail) -> Result<(), Error>;
+}
+
+/// The transactions at the end of a log that are to be rolled back.
+pub struct Tail {
+    /// The transactions.
+    pub transactions: History,
+    /// The log file that holds them, relative to the data folder.
+    pub file: PathBuf,
+    /// The place in that file at which they begin.
+    pub offset: u64,
 }
 
 /// How a member gets a copy of a donor's data.
@@ -164,6 +192,9 @@ pub struct Upstream {
     pub acknowledging: bool,
     /// Whether the applier runs.
     pub applying: bool,
+    /// Whether the applier is known to wait for more of the log. Anything received and not applied is
+    /// then only the beginning of a record.
+    pub awaits_log: bool,
     /// The age of the transaction that is being applied.
     pub lag: Duration,
     /// Why the connection last failed.
@@ -199,6 +230,10 @@ pub trait Session: SettingsSession {
     /// Stops a [`ServerMode::Primary`], and tells no waiting commit that it succeeded. If `cleanly`,
     /// the server first writes its shutdown records, and sends its whole log to its replicas.
     async fn step_down(&mut self, cleanly: bool) -> Result<(), Error>;
+
+    /// Writes changed pages to disk while clients go on, so that a later [`Session::step_down`] has
+    /// little left to write.
+    async fn checkpoint(&mut self) -> Result<(), Error>;
 
     /// Ends every client's session and lets no new one write. A waiting commit goes on waiting,
     /// and its client is never told that it succeeded.
@@ -276,8 +311,21 @@ pub trait RemoteSession {
     /// at once.
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error>;
 
+    /// How far the server has received its source's log. Unlike a [`History`], this also advances in
+    /// the middle of a transaction.
+    async fn received_offset(&mut self) -> Result<Option<LogOffset>, Error>;
+
     /// What the server can send to the replica that has `disk`.
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error>;
+}
+
+/// A place in one server's log. It can be compared only with other places in that log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogOffset {
+    /// The number of the log file, or 0 if bytes are counted across files.
+    pub file: u64,
+    /// The number of bytes before this place.
+    pub bytes: u64,
 }
 
 /// What another member's server is doing.
@@ -285,6 +333,8 @@ pub trait RemoteSession {
 pub struct Probe {
     /// Whether clients can write to the server.
     pub writable: bool,
+    /// The latest of a primary's own writes, by its source and number in a [`History`].
+    pub last_write: Option<(Source, u64)>,
     /// The source that the server is receiving from.
     pub follows: Option<Source>,
     /// The transactions that the server has purged from its log, on engines where a replica that

@@ -55,7 +55,7 @@ use crate::registration::{ClientUsage, Dialect, Registration};
 use crate::setup::is_accepted;
 use crate::{
     Backups, CopyMethod, Databases, Driver, Error, LogFormat, Maintenance, Purpose, RemoteSession,
-    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer, tls,
+    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer, TailCutter, tls,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -318,6 +318,11 @@ impl ReplicatedEngine for Postgres {
 
     async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
         Ok(Box::new(remote_session::PostgresRemote::open(address, self.setup()).await?))
+    }
+
+    /// A deposed primary is rewound instead.
+    fn tail_cutter(&self) -> Option<&dyn TailCutter> {
+        None
     }
 
     fn copy_method(&self) -> CopyMethod<'_> {

@@ -73,6 +73,10 @@ impl WalPosition {
         optional::<String>(&self.workers, "applier").as_deref() == Some(event)
     }
 
+    pub(super) fn applier_awaits_stream(&self) -> bool {
+        self.applier_waits_for("RecoveryWalStream")
+    }
+
     /// The history up to `end`. Barrier numbers only rise, so the last one implies all earlier
     /// ones.
     fn history_up_to(&self, lineage: &Lineage, end: Lsn, include_manual: bool) -> History {
@@ -103,7 +107,7 @@ pub(super) struct Backlog(VecDeque<(Instant, Lsn)>);
 
 impl Backlog {
     pub(super) fn age(&mut self, position: &WalPosition) -> Duration {
-        let is_idle = position.applier_waits_for("RecoveryWalStream");
+        let is_idle = position.applier_awaits_stream();
         self.0.retain(|(_, end)| *end > position.applied && !is_idle);
         let is_new = |end: &Lsn| *end > self.0.back().map_or(position.applied, |(_, last)| *last);
         self.0.extend(position.received.filter(is_new).map(|end| (Instant::now(), end)));

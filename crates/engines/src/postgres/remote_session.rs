@@ -10,7 +10,7 @@ use super::connection::{self, Connection};
 use super::rows::{column, flag, only, optional};
 use super::timelines::{self, Lsn};
 use super::{position, slots};
-use crate::{Error, Offer, Probe, RemoteSession, Setup};
+use crate::{Error, LogOffset, Offer, Probe, RemoteSession, Setup};
 
 /// How often to check that the postmaster accepts connections. An open session goes on answering
 /// while the postmaster is frozen. Each check costs the server a process.
@@ -46,6 +46,8 @@ impl RemoteSession for PostgresRemote {
         let sql = "SELECT NOT pg_is_in_recovery() AS leads, \
             NOT pg_is_in_recovery() AND current_setting('quorate.gate') = 'open' AS writable, \
             (SELECT received_tli FROM pg_stat_wal_receiver WHERE status = 'streaming') AS follows, \
+            CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS flushed, \
+            CASE WHEN NOT pg_is_in_recovery() THEN pg_walfile_name(pg_current_wal_flush_lsn()) END AS file, \
             system_identifier AS system FROM pg_control_system()";
         let [rows] = self.connection.poll("probe a member", [sql]).await?;
         let row = only(rows)?;
@@ -53,9 +55,23 @@ impl RemoteSession for PostgresRemote {
             self.check_postmaster().await?;
         }
         let system = column::<i64>(&row, "system")? as u32;
-        let follows =
-            optional(&row, "follows").map(|timeline| timelines::source(system, timeline, Lsn(0)));
-        Ok(Probe { writable: flag(&row, "writable"), follows, purged: Default::default() })
+        let source = |timeline| timelines::source(system, timeline, Lsn(0));
+        let segment =
+            optional::<String>(&row, "file").and_then(|name| timelines::segment_of(&name));
+        let last_write = segment.zip(optional::<Lsn>(&row, "flushed"));
+        Ok(Probe {
+            writable: flag(&row, "writable"),
+            last_write: last_write.map(|((timeline, _), end)| (source(timeline), end.0)),
+            follows: optional(&row, "follows").map(source),
+            purged: Default::default(),
+        })
+    }
+
+    async fn received_offset(&mut self) -> Result<Option<LogOffset>, Error> {
+        let sql = "SELECT (SELECT written_lsn FROM pg_stat_wal_receiver) AS written";
+        let [rows] = self.connection.poll("read how far a replica is", [sql]).await?;
+        let written = optional::<Lsn>(&only(rows)?, "written");
+        Ok(written.map(|end| LogOffset { file: 0, bytes: end.0 }))
     }
 
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error> {

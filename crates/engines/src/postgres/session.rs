@@ -180,6 +180,10 @@ impl Session for PostgresSession {
         self.stop(if cleanly { Signal::INT } else { Signal::QUIT }).await
     }
 
+    async fn checkpoint(&mut self) -> Result<(), Error> {
+        self.run("write a checkpoint", "CHECKPOINT").await
+    }
+
     async fn shut_out_clients(&mut self) -> Result<(), Error> {
         self.close(Gate::Shut).await
     }

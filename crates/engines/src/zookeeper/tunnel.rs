@@ -92,7 +92,10 @@ impl Tunnel {
                 certificate_error: certificate_error.clone(),
             };
             listeners.spawn(async move {
-                match quorate_listeners::serve_each(listener, move |client| route.clone().forward(client)).await {}
+                match quorate_listeners::serve_each(listener, move |client| {
+                    route.clone().forward(client)
+                })
+                .await {}
             });
         }
         Ok(Self {

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use quorate_api::{
     DesiredState, Durability, MemberRecord, Ordinal, Rebuild, Record, Source, UpdateAction, Vote,
 };
-use quorate_protocol::{GroupState, Observation, Server};
+use quorate_protocol::{DiskFaultKind, GroupState, Observation, Server};
 
-use crate::primary::{Context, rebuild, rollout, voters};
+use crate::primary::{Context, disks, rebuild, rollout, voters};
 use crate::shared::facts::Facts;
 use crate::shared::origin::{held_member, vote_after_disk_loss};
 
@@ -32,7 +32,7 @@ pub(super) fn review(facts: &Facts) -> Option<Record> {
     if let Some(entry) = next_joiner(facts).and_then(|member| next.members.get_mut(&member)) {
         entry.desired_state = DesiredState::Follow;
     }
-    expel_exited_servers(facts, &mut next);
+    expel_servers(facts, &mut next);
     (next.members != facts.record.members || next.group != facts.record.group).then_some(next)
 }
 
@@ -82,13 +82,18 @@ fn is_joining(facts: &Facts, seen: &Observation) -> bool {
     seen.problem.is_none() && (!has_order || is_on_its_way)
 }
 
-/// Records the servers that have exited and that a component still waits for.
-pub(super) fn expel_exited_servers(facts: &Facts, next: &mut Record) {
+/// Records the servers that a component waits for in vain: those that have exited, and those whose
+/// disk is hung. The latter stay in the group, and make every commit wait until they have applied.
+pub(super) fn expel_servers(facts: &Facts, next: &mut Record) {
     let reports = || facts.view.observations.values().filter_map(|seen| seen.membership.as_ref());
     let listed: BTreeSet<&Source> = reports().flat_map(|report| report.component.keys()).collect();
     let exited = reports().filter_map(|report| report.ended.as_ref());
+    let hung = (reports().flat_map(|report| &report.component))
+        .filter(|(_, member)| disks::should_leave_out(facts, **member, DiskFaultKind::Hung))
+        .map(|(server, _)| server);
     if let Some(group) = &mut next.group {
-        group.expelled = exited.filter(|server| listed.contains(server)).cloned().collect();
+        group.expelled =
+            exited.chain(hung).filter(|server| listed.contains(server)).cloned().collect();
     }
 }
 

@@ -118,6 +118,7 @@ fn is_unplanned_halt(stage: &Stage) -> bool {
         cause,
         Cause::Stopped
             | Cause::DiskLost
+            | Cause::DiskFault
             | Cause::Refused
             | Cause::Silent
             | Cause::Switchover { .. }

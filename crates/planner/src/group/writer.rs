@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use quorate_api::{Cause, History, Ordinal, Record, Stage, Term, Vote};
-use quorate_protocol::{GroupState, Position};
+use quorate_protocol::{DiskFaultKind, GroupState, Position};
 
 use super::members;
-use crate::primary::{Context, failover};
+use crate::primary::{Context, disks, failover};
 use crate::shared::facts::{Facts, cannot_start};
 use crate::shared::wait::Wait;
 
@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How long a cluster that was stopped waits for the writer that it had.
 const GRACE_AFTER_STOP: Duration = Duration::from_secs(30);
 
-/// Opens the next epoch if the writer has stopped, or its component has gone on without it.
+/// Opens the next epoch if the writer has stopped, its disk is hung, or its component has gone on without it.
 pub(super) fn replace(context: &Context) -> Option<Record> {
     let term = context.record.term()?;
     let is_cut_off = context.is_running(term.member) && !context.is_in_component(term.member);
@@ -27,10 +27,13 @@ pub(super) fn replace(context: &Context) -> Option<Record> {
         Some(Cause::Stopped) if is_cut_off => Cause::Silent,
         Some(cause) => cause,
         None if is_dropped() => Cause::Silent,
+        None if disks::should_leave_out(context, term.member, DiskFaultKind::Hung) => {
+            disks::cause(context)
+        }
         None => return None,
     };
     let mut next = context.open_epoch(cause);
-    members::expel_exited_servers(context, &mut next);
+    members::expel_servers(context, &mut next);
     Some(next)
 }
 
@@ -68,7 +71,8 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
     candidates.sort_by_key(|&member| {
         let is_about_to_stop = !facts.view.goal.may_lead(member) || facts.is_disrupted(member);
         let rank = facts.succession_rank(member);
-        (is_about_to_stop, Some(member) != favourite, Some(member) == last, rank)
+        let has_disk_fault = facts.disk_fault(member).is_some();
+        (has_disk_fault, is_about_to_stop, Some(member) != favourite, Some(member) == last, rank)
     });
     let preferred = *candidates.first().ok_or(Wait::ForReconnect)?;
     if facts.view.stage_age < GRACE {

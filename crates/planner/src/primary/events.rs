@@ -84,6 +84,7 @@ fn epoch_opened(cause: Cause, deposed: &str, epoch: u64) -> Option<EventDraft> {
     let why = match cause {
         Cause::Stopped => "its server stopped",
         Cause::DiskLost => "its disk is lost",
+        Cause::DiskFault => "its disk is hung or full",
         Cause::Refused => "its port is closed",
         Cause::Silent => "its replicas do not hear from it",
         Cause::RecordLost => {

@@ -98,7 +98,7 @@ fn troubles(
     let members = platform_actions::members(view).into_iter();
     let Some(context) = with_primary else {
         let answering = members.filter_map(|member| view.observations.get(&member));
-        troubles.extend(answering.filter_map(|seen| member::start_failure(cluster, seen)));
+        troubles.extend(answering.filter_map(|seen| member::own_fault(cluster, seen)));
         return troubles;
     };
     troubles.extend(primary_trouble(cluster, context));
@@ -151,7 +151,14 @@ fn explain_wait(cluster: &str, view: &View, wait: &Wait) -> String {
 }
 
 fn takes_writes(context: &Context) -> bool {
-    context.is_serving() && !context.is_starved() && primary_answers(context)
+    context.is_serving()
+        && !context.is_starved()
+        && primary_answers(context)
+        && !has_disk_fault(context)
+}
+
+fn has_disk_fault(context: &Context) -> bool {
+    context.record.primary().is_some_and(|primary| context.disk_fault(primary).is_some())
 }
 
 /// Whether the member's server answers its agent. One slow reading is no fault: the agent reports a
@@ -217,6 +224,11 @@ fn primary_trouble(cluster: &str, context: &Context) -> Option<Trouble> {
     } else if let Some(Step::Pause { to }) = record.step() {
         let to = to.name(cluster);
         progress(format!("Writes pause while {to} receives the last ones from {name}."))
+    } else if has_disk_fault(context) {
+        fault(format!(
+            "The primary {name} cannot write. It is replaced if that lasts, and enough other \
+             members can."
+        ))
     } else if !primary_answers(context) {
         fault(context.rules.explain_silent_primary(cluster, context, primary))
     } else if context.is_starved() {

@@ -38,8 +38,19 @@ pub(crate) fn begin(context: &Context) -> Option<Record> {
 }
 
 fn first_step(context: &Context, to: Ordinal) -> Record {
-    let step = if context.has_caught_up(to) { Step::Pause { to } } else { Step::CatchUp { to } };
+    let step = if can_pause(context, to) { Step::Pause { to } } else { Step::CatchUp { to } };
     context.with_step(Some(step))
+}
+
+/// Whether a pause of writes would be short.
+fn can_pause(context: &Context, to: Ordinal) -> bool {
+    context.has_caught_up(to) && !awaits_checkpoint(context)
+}
+
+pub(super) fn awaits_checkpoint(context: &Context) -> bool {
+    let primary = context.record.primary().and_then(|primary| context.observation(primary));
+    // A checkpoint would not finish on a faulty disk.
+    primary.is_some_and(|seen| seen.needs_checkpoint && seen.disk_fault.is_none())
 }
 
 fn must_hand_over(context: &Context, primary: Ordinal) -> bool {
@@ -70,7 +81,7 @@ pub(crate) fn advance(context: &Context) -> Option<Record> {
         return abandon();
     }
     match step {
-        Step::CatchUp { .. } if context.has_caught_up(to) => {
+        Step::CatchUp { .. } if can_pause(context, to) => {
             Some(context.with_step(Some(Step::Pause { to })))
         }
         Step::Pause { .. } if has_last_write(context, to) => {

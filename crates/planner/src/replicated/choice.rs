@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use quorate_api::{Cause, DesiredState, History, Ordinal, Record, Source, Stage, Term, Vote};
-use quorate_protocol::{Activity, Observation, Position, ReplicationFailure, Server};
+use quorate_protocol::{
+    Activity, DiskFaultKind, Observation, Position, ReplicationFailure, Server,
+};
 
 use super::divergence;
 use crate::shared::facts::{Facts, cannot_start};
@@ -53,10 +55,11 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
         await_self_fence(facts, &fenced)?;
     }
 
-    // A primary that its peers cannot reach is passed over, even if it holds the most.
+    // A primary that its peers cannot reach, or that cannot commit, is passed over, even if it holds the most.
     let peers_saw_it =
         || fenced.iter().any(|voter| !is_last_primary(voter) && voter.seen.replication.saw_primary);
-    let was_cut_off = cause == Cause::Silent || cause == Cause::Refused && peers_saw_it();
+    let was_cut_off = matches!(cause, Cause::Silent | Cause::DiskFault)
+        || cause == Cause::Refused && peers_saw_it();
     match was_cut_off.then(|| quorum_without(facts, &fenced, is_last_primary)).flatten() {
         Some(others) => fenced = others,
         None => await_late_members(facts, cause, was_cut_off)?,
@@ -81,14 +84,15 @@ fn tie_break(facts: &Facts, cause: Cause, voter: &FencedVoter) -> impl Ord + use
     // could not follow the winner.
     let missing_from_base = facts.record.terms.last().map(|term| term.base.without(&held).count());
     let is_about_to_stop = !facts.view.goal.may_lead(member) || facts.is_disrupted(member);
-    let has_backlog = !voter.position.applied.contains(&voter.position.received);
+    let backlog = voter.position.received.without(&voter.position.applied).count();
     (
         missing_from_base,
+        voter.seen.disk_fault.is_some(),
         is_about_to_stop,
         Some(member) != favourite,
         facts.may_differ(member),
         Reverse(held.count()),
-        has_backlog,
+        backlog,
         member,
     )
 }
@@ -265,7 +269,11 @@ fn await_late_members(facts: &Facts, cause: Cause, was_cut_off: bool) -> Result<
     let is_late = |member: Ordinal| {
         let is_starting = (cause == Cause::Restart || is_needed(member))
             && !facts.observation(member).is_some_and(cannot_start);
-        (facts.is_running(member) || is_starting) && facts.confirmed_position(member).is_none()
+        let is_hung =
+            facts.disk_fault(member).is_some_and(|fault| fault.kind == DiskFaultKind::Hung);
+        !is_hung
+            && (facts.is_running(member) || is_starting)
+            && facts.confirmed_position(member).is_none()
     };
     let grace =
         if cause == Cause::Restart || needs_last_primary { GRACE_AFTER_STOP } else { GRACE };

@@ -7,6 +7,9 @@ use super::view::View;
 /// The first protocol version whose agents follow [`quorate_api::Protection`].
 pub(crate) const PROTECTION: u32 = 2;
 
+/// The first protocol version whose agents accept a record with [`quorate_api::Cause::DiskFault`].
+pub(crate) const DISK_FAULT: u32 = 2;
+
 /// Whether a member's agent answers, and speaks `protocol` or a later one. A step that an older
 /// agent could not read has to wait until this holds for every member that gets the step.
 pub(crate) fn speaks(view: &View, member: Ordinal, protocol: u32) -> bool {

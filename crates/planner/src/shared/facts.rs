@@ -1,7 +1,7 @@
 //! The questions that decisions ask about members, each answered in one place.
 
 use quorate_api::{DesiredState, History, MemberRecord, Ordinal, Record, Stage, Term, Vote};
-use quorate_protocol::{Activity, Observation, Position, Server, SettingsState};
+use quorate_protocol::{Activity, DiskFault, Observation, Position, Server, SettingsState};
 
 use super::view::View;
 
@@ -72,6 +72,12 @@ impl<'a> Facts<'a> {
     /// Whether the member's agent reports a running server.
     pub fn is_running(&self, member: Ordinal) -> bool {
         self.observation(member).is_some_and(|seen| seen.server == Server::Running)
+    }
+
+    /// The fault that the member's agent reports for its disk. It is not tied to an epoch, because
+    /// such an agent may be unable to store a record.
+    pub fn disk_fault(&self, member: Ordinal) -> Option<DiskFault> {
+        self.observation(member)?.disk_fault
     }
 
     /// Whether the member's agent reports that clients may be sent to it.
@@ -224,6 +230,7 @@ impl<'a> Facts<'a> {
         self.record.members.get(&member).is_some_and(|entry| entry.vote == Vote::Counted)
             && self.view.goal.may_lead(member)
             && !self.is_disrupted(member)
+            && self.disk_fault(member).is_none()
             && self.is_receiving(member)
             && self.observation_in_epoch(member).is_some_and(is_sound)
     }
@@ -237,7 +244,12 @@ impl<'a> Facts<'a> {
 
     /// The member's place among the candidates for primary. The lowest is preferred.
     pub fn succession_rank(&self, member: Ordinal) -> impl Ord + use<> {
-        (!self.is_ready(member), self.may_differ(member), self.is_canary(member), member)
+        // Lags of up to a second count as equal, or the successor would change all the time.
+        let lag = match self.activity(member) {
+            Some(Activity::Following { lag, .. }) => lag.as_secs().max(1),
+            _ => 1,
+        };
+        (!self.is_ready(member), self.may_differ(member), self.is_canary(member), lag, member)
     }
 
     /// Whether the member is trying settings that the others do not have yet.

@@ -2,6 +2,7 @@
 
 mod backups;
 mod databases;
+mod disks;
 mod ensemble;
 mod failover;
 mod group;

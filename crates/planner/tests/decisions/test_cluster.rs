@@ -98,6 +98,8 @@ impl TestCluster {
             settings: SettingsState::Applied,
             started_under: 1,
             volume_filling: None,
+            disk_fault: None,
+            needs_checkpoint: false,
             has_quarantine_file: false,
             saved: History::default(),
             unlogged: Default::default(),

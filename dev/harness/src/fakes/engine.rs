@@ -15,7 +15,7 @@ use quorate_api::{
 use quorate_engines::comparison::Comparable;
 use quorate_engines::{
     Backups, Copier, CopyMethod, Databases, Error, Maintenance, Purpose, RemoteSession,
-    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer,
+    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer, TailCutter,
 };
 use rustix::process::Signal;
 use tokio::time::sleep;
@@ -187,6 +187,10 @@ impl ReplicatedEngine for FakeEngine {
 
     async fn remote_session(&self, address: &Address) -> Result<Box<dyn RemoteSession>, Error> {
         Ok(Box::new(self.connect_at(address).await?))
+    }
+
+    fn tail_cutter(&self) -> Option<&dyn TailCutter> {
+        None
     }
 
     fn copy_method(&self) -> CopyMethod<'_> {

@@ -5,27 +5,29 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::pin::pin;
 use std::process::{Command, ExitStatus};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use quorate_agent::{Child, Connections, Host, Socket, Spawned};
+use quorate_agent::{Child, Connections, DiskFaults, DiskFlags, Host, Socket, Spawned};
 use quorate_api::{Address, Ordinal};
 use quorate_engines::{Driver, Setup};
-use quorate_protocol::Launch;
+use quorate_protocol::{DiskFault, DiskFaultKind, Launch};
 use rustix::process::Signal;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::LocalSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::engine::{self, FakeEngine, REFUSED_SETTING};
 use super::platform::{Members, address};
-use super::servers::{Server, Servers, State};
+use super::servers::{DiskState, Server, Servers, State};
 use super::{CLUSTER, locked};
 
 /// How long an agent takes to start, also after it has died.
@@ -36,6 +38,10 @@ const SERVER_START: Duration = Duration::from_millis(100);
 
 /// How long an agent that was asked to stop has, before it is killed.
 const GRACE: Duration = Duration::from_secs(60);
+
+/// How long a hung disk takes to be reported, and then to be reported as lasting.
+const DISK_REPORTS: [(Duration, bool); 2] =
+    [(Duration::from_millis(3500), false), (Duration::from_millis(2500), true)];
 
 /// One member's machine.
 pub(super) struct Node {
@@ -155,6 +161,31 @@ impl Host for Node {
         let connection =
             |socket| Ok((Box::new(socket) as Box<dyn Socket>, "an operator".to_owned()));
         Ok(sockets.map(connection).boxed_local())
+    }
+
+    fn watch_disk(&self, _: &Path, flags: Arc<DiskFlags>) -> io::Result<DiskFaults> {
+        let (agent, faults) = mpsc::channel(1);
+        let (servers, member) = (self.servers.clone(), self.member);
+        let is_hung =
+            move |state: &State| matches!(state.disks.get(&member), Some((DiskState::Hung, _)));
+        tokio::task::spawn_local(async move {
+            let until = |hung| servers.when(move |state| (is_hung(state) == hung).then_some(()));
+            let publish = async |fault| {
+                flags.set_fault(fault);
+                agent.send(fault).await
+            };
+            while publish(None).await.is_ok() {
+                until(true).await;
+                for (delay, is_lasting) in DISK_REPORTS {
+                    if timeout(delay, until(false)).await.is_ok() {
+                        break;
+                    }
+                    publish(Some(DiskFault { kind: DiskFaultKind::Hung, is_lasting })).await.ok();
+                }
+                until(false).await;
+            }
+        });
+        Ok(faults)
     }
 
     fn spawn(&self, command: Command, _: File, _: Option<PipeWriter>) -> io::Result<Spawned> {

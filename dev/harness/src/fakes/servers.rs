@@ -13,7 +13,7 @@ use quorate_api::{DiskId, History, Ordinal, Password, Settings, Source};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::platform::Infrastructure;
 
@@ -152,11 +152,21 @@ pub(super) struct Server {
     pub applying: bool,
 }
 
+/// A disk on which a server finishes nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DiskState {
+    Hung,
+    /// The server is receiving a transaction that is too large for its disk's speed.
+    Slow,
+}
+
 pub(super) struct State {
     /// Every data folder that there has been.
     pub data: Vec<Data>,
     pub running: BTreeMap<Ordinal, Server>,
     pub frozen: BTreeSet<Ordinal>,
+    /// The disks that are not healthy, and since when.
+    pub disks: BTreeMap<Ordinal, (DiskState, Instant)>,
     pub rng: StdRng,
     pub last_pid: u32,
 }
@@ -171,8 +181,8 @@ pub(super) struct Servers {
 impl Servers {
     pub fn new(infrastructure: Arc<Infrastructure>, rng: StdRng) -> Self {
         // No real process has so high an ID.
-        let (data, running, frozen) = Default::default();
-        let state = State { data, running, frozen, rng, last_pid: 1 << 30 };
+        let (data, running, frozen, disks) = Default::default();
+        let state = State { data, running, frozen, disks, rng, last_pid: 1 << 30 };
         Self { infrastructure, state: state.into(), changed: Notify::new() }
     }
 
@@ -222,9 +232,8 @@ impl Servers {
 
     fn due_steps(&self, state: &State) -> Vec<(Ordinal, Step)> {
         let mut due = Vec::new();
-        for (&member, server) in
-            state.running.iter().filter(|(member, _)| !state.frozen.contains(member))
-        {
+        let is_stuck = |member| state.frozen.contains(member) || state.disks.contains_key(member);
+        for (&member, server) in state.running.iter().filter(|(member, _)| !is_stuck(*member)) {
             let data = &state.data[server.data];
             if data.is_waiting() && state.durable_length(server) > data.committed {
                 due.push((member, Step::Commit));

@@ -22,7 +22,7 @@ use super::clients::Clients;
 use super::nodes::{Node, Nodes};
 use super::operators::Operators;
 use super::platform::{Infrastructure, cluster_key};
-use super::servers::{Change, Servers, State};
+use super::servers::{Change, DiskState, Servers, State};
 use super::store::{Contents, raise_generation};
 use super::{CLUSTER, Calls, StoreFaults, engine, locked, logs};
 
@@ -44,6 +44,10 @@ pub enum Fault {
     Isolated,
     /// The agent and the server are killed, and come back on an empty volume.
     DiskLost,
+    /// The server answers but writes nothing, until [`Simulation::heal`].
+    DiskHung,
+    /// The server is in the middle of receiving one transaction, until [`Simulation::heal`].
+    DiskSlow,
     /// The member's instance is deleted, as a pod is in a drain.
     Evicted,
     /// The server logs a statement that changes nothing, as after a reader's `FLUSH`.
@@ -277,6 +281,11 @@ impl Simulation {
                     .filter(|folder| folder.exists());
                 folder.map_or(Ok(()), fs::remove_dir_all)?;
             }
+            Fault::DiskHung | Fault::DiskSlow => {
+                let state =
+                    if fault == Fault::DiskHung { DiskState::Hung } else { DiskState::Slow };
+                self.servers.change().disks.insert(member, (state, Instant::now()));
+            }
             Fault::Evicted => self.infrastructure.edit(member, |held, _| {
                 held.instance.iter_mut().for_each(|instance| instance.is_leaving = true);
             }),
@@ -295,10 +304,11 @@ impl Simulation {
         Ok(())
     }
 
-    /// Ends every freeze and every isolation.
+    /// Ends every freeze, every isolation and every fault of a disk.
     pub fn heal(&self) {
         tracing::warn!("all members run and are reached again");
         self.infrastructure.isolated.send_replace(BTreeSet::new());
+        self.servers.change().disks.clear();
         self.nodes.values().for_each(|node| node.thaw());
     }
 

@@ -1,5 +1,6 @@
 //! The real operator and agents on fakes. See [`quorate_harness::fakes`].
 
+mod disks;
 mod failover;
 mod incidents;
 mod operator_deaths;

@@ -17,11 +17,13 @@ use tokio::time::sleep;
 const ROUNDS: usize = 3;
 
 /// Any number of these may overlap, and no acknowledged row may be lost.
-const FAULTS: [Fault; 6] = [
+const FAULTS: [Fault; 8] = [
     Fault::ServerKilled,
     Fault::AgentKilled,
     Fault::Frozen,
     Fault::Isolated,
+    Fault::DiskHung,
+    Fault::DiskSlow,
     Fault::Evicted,
     Fault::Flushed,
 ];

@@ -93,6 +93,8 @@ impl World {
             settings: if last.is_some() { SettingsState::Applied } else { SettingsState::Unknown },
             started_under: agent.started_under.unwrap_or(0),
             volume_filling: None,
+            disk_fault: None,
+            needs_checkpoint: false,
             has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),

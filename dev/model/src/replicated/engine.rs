@@ -147,6 +147,8 @@ impl World {
             Some(Flaw::UnsyncedRelayLog) if !leads => member.log.truncate(member.applied),
             _ => {}
         }
+        member.awaits_recovery |=
+            self.cuts_tails && member.lead().is_some_and(|lead| !lead.waiting.is_empty());
         member.detach();
         member.server = Server::Down;
         (member.confirmed, member.saw_primary, member.fenced_in) = (false, false, None);

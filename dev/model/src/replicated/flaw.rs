@@ -46,6 +46,7 @@ pub enum Flaw {
     LastPrimaryIsNotEnough,
     // What may be discarded.
     EraseAtOnce,
+    CutTooMuch,
     UnsyncedBinlog,
     UnsyncedRelayLog,
     RepointDiscardsRelayLog,

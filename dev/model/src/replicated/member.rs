@@ -23,6 +23,8 @@ pub struct Member {
     pub applied: usize,
     /// How much of the log came with a copy, and so cannot be sent on.
     pub copied: usize,
+    /// Whether it crashed with commits waiting, and has not been started since.
+    pub awaits_recovery: bool,
     /// The last copy order that it carried out.
     pub order: u64,
     /// The disks that may replicate from it.
@@ -78,6 +80,7 @@ impl Member {
             log: Vec::new(),
             applied: 0,
             copied: 0,
+            awaits_recovery: false,
             order: 0,
             admitted: Vec::new(),
             inbox: Vec::new(),

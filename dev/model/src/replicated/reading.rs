@@ -172,6 +172,8 @@ impl Reading {
             settings: self.verdict.map(Verdict::settings_state).unwrap_or_default(),
             started_under: self.started_under,
             volume_filling: None,
+            disk_fault: None,
+            needs_checkpoint: false,
             has_quarantine_file: self.has_quarantine_file,
             saved: self.saved.clone(),
             unlogged: History::default(),

@@ -93,6 +93,11 @@ impl Scenario {
         self
     }
 
+    pub fn cutting_tails(mut self) -> Self {
+        self.start.cuts_tails = true;
+        self
+    }
+
     pub fn without_room(mut self) -> Self {
         self.start.room_for_copy = false;
         self

@@ -80,6 +80,15 @@ scenarios! {
         EveryTermLossy => TailQuarantined,
     ] |flaw| three(flaw).chances([any(Write), any(Crash)]).within(1, 4);
 
+    a_crashed_primary_cuts_only_what_it_never_acknowledged [
+        CutTooMuch => ServedWithoutWrite,
+    ] |flaw| three(flaw)
+        .cutting_tails()
+        .then([Write(0), Receive(1), Write(0), Crash(0)])
+        .until(is_promoting)
+        .chances([maybe(Crash(1)), any(Write)])
+        .within(1, 4);
+
     a_primary_that_is_wrongly_suspected_commits_nothing_more [
         ReadPositionBeforeStopping => ServedWithoutWrite,
         AcceptOlderAssignment => ServedWithoutWrite,

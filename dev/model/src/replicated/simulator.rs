@@ -66,6 +66,7 @@ pub fn run(seed: u64, mix: Mix, flaw: Option<Flaw>) -> Result<Tally, Error> {
         if random.random_ratio(1, 8) { Scenario::uncreated } else { Scenario::bootstrapped };
     let mut scenario = begin(members, durability, flaw);
     scenario.start.room_for_copy = random.random();
+    scenario.start.cuts_tails = random.random();
     let mut kinds: Vec<_> = (0..Run::KINDS).filter(|_| random.random()).collect();
     if mix == Mix::FaultsAndChanges {
         scenario = scenario.with_platform();

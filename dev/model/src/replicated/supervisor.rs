@@ -1,8 +1,10 @@
 //! How an agent starts its server, brings it to its settings, and restarts it when told to.
 
 use quorate_api::{DesiredState, DiskId, Record, Stage, UpdateAction};
-use quorate_protocol::{Role, Server, SettingsState};
+use quorate_protocol::{Role, Server, SettingsState, TailStart};
 
+use super::flaw::Flaw;
+use super::log::{Transaction, history};
 use super::spec::Parameters;
 use super::world::World;
 use crate::members::ordinal;
@@ -54,6 +56,9 @@ impl World {
 
     /// Starts the server, on the last good settings if it does not start on the assigned ones.
     pub fn start(&mut self, m: usize) {
+        if std::mem::take(&mut self.members[m].awaits_recovery) {
+            self.drop_tail(m);
+        }
         self.members[m].server = Server::Running;
         let Some(mut host) = self.host(m).copied() else { return };
         let (wanted, member, supervisor) =
@@ -69,6 +74,29 @@ impl World {
             self.crash(m);
         }
         self.host_mut(m).into_iter().for_each(|slot| *slot = host);
+    }
+
+    /// Saves and removes a crashed primary's last writes, if its record says where its tail begins.
+    fn drop_tail(&mut self, m: usize) {
+        let member = &self.members[m];
+        let start = member.stored.as_ref().and_then(|record| TailStart::of(record, ordinal(m)));
+        let Some(mut start) = start.filter(|_| !member.has_quarantine_file) else { return };
+        start.number -= u64::from(self.breaks(Flaw::CutTooMuch));
+        let first = (start.source, start.number);
+        let Some(kept) = member.log.iter().position(|logged| logged.name() == first) else {
+            return;
+        };
+        let tail = &member.log[kept..];
+        if !tail.iter().all(|logged| matches!(logged, Transaction::Write(..))) {
+            return;
+        }
+        let tail = history(tail);
+        self.audit_discard(m, &tail);
+        self.save(m, &tail);
+        let member = &mut self.members[m];
+        member.log.truncate(kept);
+        member.applied = kept;
+        member.writer.generation += 1;
     }
 
     /// Whether the temporary server that creates or copies the member's data does not start.

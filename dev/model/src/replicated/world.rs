@@ -36,6 +36,8 @@ pub struct World {
     pub unreachable: Set,
     /// Whether the disks have room for a second copy of the data.
     pub room_for_copy: bool,
+    /// Whether a crashed primary can remove its tail before it starts, as on MySQL.
+    pub cuts_tails: bool,
     pub platform: Option<Box<Platform>>,
     pub ledger: Ledger,
 }
@@ -77,6 +79,7 @@ impl World {
             partitioned: Set::NONE,
             unreachable: Set::NONE,
             room_for_copy: true,
+            cuts_tails: false,
             platform: None,
             ledger: Ledger::default(),
         }

@@ -233,6 +233,8 @@ impl World {
             },
             started_under: if member.live { member.started_under } else { 0 },
             volume_filling: None,
+            disk_fault: None,
+            needs_checkpoint: false,
             has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),

@@ -20,7 +20,7 @@ pub(super) enum Freshness {
     Current,
     /// The member lags too far, or its replication has failed.
     Stale,
-    /// The member is not attached, so its lag cannot be measured.
+    /// The member is not attached, or has not measured its lag yet.
     Unknown,
 }
 

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use quorate_api::{Address, History, Ordinal};
-use quorate_engines::{Error, Link, Offer, Reading, Session};
+use quorate_engines::{Error, Link, Offer, Reading, Session, Upstream};
 use quorate_protocol::{Activity, Assignment, Contact, ReplicationFailure};
 use tokio::time::{Instant, timeout};
 
 use super::readiness::{Freshness, admit_readers};
 use super::{Progress, Steps};
 use crate::clock::doubled;
+use crate::replicated::lag::Lag;
 use crate::replicated::remote::RemoteServer;
 use crate::sql::quarantine;
 use crate::sql::readings::Finding;
@@ -113,9 +114,7 @@ impl Steps<'_> {
         let unanswered =
             self.following.unanswered.clone().filter(|(since, _)| since.elapsed() > LINK_TIMEOUT);
         let contact = self.contacts.with_primary(assignment);
-        let lag = assigned_link
-            .filter(|_| reading.has_backlog())
-            .map_or(Duration::ZERO, |upstream| upstream.lag);
+        let (lag, is_lag_known) = self.measure_lag(reading, assigned_link);
         let receiving = attached.is_some() && contact != Contact::Silent;
         let applying = attached.is_some_and(|upstream| upstream.applying);
         if applying && let Err(error) = quarantine::unmark(self.member) {
@@ -124,8 +123,9 @@ impl Steps<'_> {
         let freshness = match failure {
             Some(_) => Freshness::Stale,
             None if !receiving || !applying => Freshness::Unknown,
-            None if lag <= assignment.max_lag => Freshness::Current,
-            None => Freshness::Stale,
+            None if lag > assignment.max_lag => Freshness::Stale,
+            None if is_lag_known => Freshness::Current,
+            None => Freshness::Unknown,
         };
         let ready = self.readiness.decide(self.member, self.contacts, Some(assignment), freshness);
         admit_readers(session, reading, ready).await?;
@@ -139,11 +139,27 @@ impl Steps<'_> {
         };
         let cannot_attach =
             failure.is_some() || matches!(contact, Contact::Refused | Contact::Silent);
-        Ok(if applying || cannot_attach {
+        Ok(if applying && is_lag_known || cannot_attach {
             Progress::Settled(finding)
         } else {
             Progress::Waiting(finding)
         })
+    }
+
+    /// The replica's lag, and whether that is known to be all of it.
+    fn measure_lag(&self, reading: &Reading, link: Option<&Upstream>) -> (Duration, bool) {
+        let backlog_age =
+            link.filter(|_| reading.has_backlog()).map_or(Duration::ZERO, |upstream| upstream.lag);
+        // An idle primary may have flushed half a record, which no replica can apply.
+        let lag = if link.is_some_and(|upstream| upstream.awaits_log) {
+            self.contacts.lag(&reading.position.held())
+        } else {
+            self.contacts.lag(&reading.position.applied)
+        };
+        match lag {
+            Lag::Known(lag) => (lag.max(backlog_age), true),
+            Lag::AtLeast(lag) => (lag.max(backlog_age), false),
+        }
     }
 
     /// Adds what the replica has received to the checked transactions, and returns whether its history

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use quorate_api::{History, Ordinal, Quorum, Source};
 use quorate_engines::{Reading, ReplicatedEngine};
-use quorate_protocol::Leadership;
+use quorate_protocol::{Assignment, Leadership};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
-use crate::clock::track;
+use super::checkpoint::Checkpoints;
+use super::receipt::ReceiptWatch;
+use crate::clock::{idle_interval, track};
 use crate::replicated::contacts::Contacts;
 use crate::sql::context::Context;
 
@@ -53,7 +55,11 @@ pub(super) struct Term {
     last_ack_request: Option<Instant>,
     /// Since when a commit has waited, and how many transactions were applied then.
     stalled: Option<(Instant, u64)>,
+    /// Present while that commit has waited for longer than commits usually do.
+    receipts: Option<ReceiptWatch>,
     starved_since: Option<Instant>,
+    /// Present while a switchover waits to pause this primary.
+    checkpoints: Option<Checkpoints>,
 }
 
 impl Term {
@@ -71,7 +77,9 @@ impl Term {
             ack_requests: JoinSet::new(),
             last_ack_request: None,
             stalled: None,
+            receipts: None,
             starved_since: None,
+            checkpoints: None,
         }
     }
 
@@ -92,19 +100,48 @@ impl Term {
         }
     }
 
-    /// Returns since when the primary is starved, if it is: too few voters follow it, or none has
-    /// acknowledged a waiting commit for `limit`.
+    /// Returns since when the primary is starved, if it is: too few voters follow it, or a waiting
+    /// commit has made no progress for `detect_after`.
     pub(super) fn track_starvation(
         &mut self,
         contacts: &Contacts,
         reading: &Reading,
-        limit: Duration,
+        assignment: &Assignment,
     ) -> Option<Instant> {
+        let limit = assignment.detect_after;
         let applied = reading.position.applied.count();
         let still_stalled = self.stalled.filter(|&(_, applied_then)| applied_then == applied);
         self.stalled = reading.waiting.then(|| still_stalled.unwrap_or((Instant::now(), applied)));
+        self.watch_receipts(assignment);
         let is_starved = self.lacks_voters(contacts, limit) || self.is_stalled(limit);
         track(&mut self.starved_since, is_starved)
+    }
+
+    /// Asks the voters how far they have received, for as long as one commit is slow.
+    fn watch_receipts(&mut self, assignment: &Assignment) {
+        let interval = idle_interval(assignment.detect_after);
+        let is_slow = self.stalled.is_some_and(|(since, _)| since.elapsed() >= interval / 2);
+        match self.voters.as_ref().filter(|_| is_slow) {
+            Some(voters) if self.receipts.is_none() => {
+                let peers = assignment.peers.clone().into_iter();
+                let voters = peers.filter(|(peer, _)| voters.members.contains(peer));
+                self.receipts = Some(ReceiptWatch::start(&self.engine, voters, interval));
+            }
+            Some(_) => {}
+            None => self.receipts = None,
+        }
+    }
+
+    /// Starts the checkpoints when a switchover begins, and forgets them when it is abandoned.
+    pub(super) fn prepare_switchover(&mut self, is_switching_over: bool) {
+        let start = || Checkpoints::start(self.context.clone(), self.engine.clone());
+        let running = self.checkpoints.take();
+        self.checkpoints = is_switching_over.then(|| running.unwrap_or_else(start));
+    }
+
+    /// Whether the checkpoints for the present switchover have ended.
+    pub(super) fn has_checkpointed(&mut self) -> bool {
+        self.checkpoints.as_mut().is_some_and(Checkpoints::are_done)
     }
 
     /// Whether fewer voters have been heard within `limit` than a commit needs.
@@ -121,9 +158,12 @@ impl Term {
         present.count() < voters.quorum.acks
     }
 
-    /// Whether a commit has waited for `limit`, with nothing applied meanwhile.
+    /// Whether a commit has waited for `limit`, with nothing applied meanwhile and nothing received by
+    /// a voter that it needs.
     pub(super) fn is_stalled(&self, limit: Duration) -> bool {
-        self.stalled.is_some_and(|(since, _)| self.is_overdue(since, limit))
+        let acks = self.voters.as_ref().map_or(0, |voters| voters.quorum.acks);
+        let advanced_at = self.receipts.as_ref().and_then(|receipts| receipts.advanced_at(acks));
+        self.stalled.is_some_and(|(since, _)| self.is_overdue(advanced_at.unwrap_or(since), limit))
     }
 
     /// Whether a write of the agent's own may have been in progress during the last reading.

@@ -90,6 +90,7 @@ fn peer_statements(keys: &Keyring, existing: ExistingPasswords) -> Vec<String> {
     statements.extend([
         format!("GRANT {PEER_PRIVILEGES} ON *.* TO {clone}, {probe}"),
         format!("GRANT BACKUP_ADMIN ON *.* TO {clone}"),
+        format!("GRANT REPLICATION CLIENT ON *.* TO {probe}"),
         format!("GRANT SELECT ON performance_schema.replication_connection_status TO {probe}"),
         format!("GRANT SELECT (User, Repl_slave_priv) ON mysql.user TO {probe}"),
         // The replicas' accounts in data from an earlier release lack this privilege.

@@ -1,17 +1,18 @@
 //! Extracts transactions from binary logs and relay logs, and describes what they did.
 
 use std::fs::File;
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use mysql_common::binlog::consts::BinlogVersion::Version4;
 use mysql_common::binlog::consts::EventType;
-use mysql_common::binlog::events::{Event, EventData, GtidEvent, RowsEventData};
-use mysql_common::binlog::{BinlogFile, BinlogFileHeader, EventStreamReader};
+use mysql_common::binlog::events::{BinlogEventHeader, Event, EventData, GtidEvent, RowsEventData};
+use mysql_common::binlog::{BinlogFileHeader, EventStreamReader};
 use quorate_api::{History, Source};
 
 use super::gtid;
+use crate::files::BUFFER;
 use crate::{Error, Transaction};
 
 /// Writes the `wanted` transactions to `export` as one binary log, and describes each.
@@ -32,6 +33,56 @@ pub(super) fn read(
     Ok(extractor.found)
 }
 
+/// Reads the bytes of the next event into `event`. Returns false at the end of the input.
+///
+/// The library's own reader panics on an event that a crash has cut short. Here that is
+/// [`io::ErrorKind::UnexpectedEof`].
+pub(super) fn frame_event(
+    input: &mut impl BufRead,
+    event: &mut Vec<u8>,
+    max_bytes: u64,
+) -> io::Result<bool> {
+    const HEADER: u64 = BinlogEventHeader::LEN as u64;
+    if input.fill_buf()?.is_empty() {
+        return Ok(false);
+    }
+    event.resize(BinlogEventHeader::LEN, 0);
+    input.read_exact(event)?;
+    let length = u64::from(u32::from_le_bytes([event[9], event[10], event[11], event[12]]));
+    if !(HEADER..max_bytes).contains(&length) {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "an event has an impossible length",
+        ));
+    }
+    input.take(length - HEADER).read_to_end(event)?;
+    if event.len() as u64 == length { Ok(true) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
+/// The events of one log file.
+pub(super) struct Events<R> {
+    input: BufReader<R>,
+    reader: EventStreamReader,
+    bytes: Vec<u8>,
+}
+
+impl<R: Read> Events<R> {
+    pub(super) fn of(log: R) -> io::Result<Self> {
+        let mut input = BufReader::with_capacity(BUFFER, log);
+        BinlogFileHeader::read(&mut input)?;
+        Ok(Self { input, reader: EventStreamReader::new(Version4), bytes: Vec::new() })
+    }
+
+    /// The next event. One that a crash has cut short counts as the end, as it does for the server.
+    pub(super) fn next(&mut self) -> io::Result<Option<Event>> {
+        match frame_event(&mut self.input, &mut self.bytes, u64::MAX) {
+            Ok(true) => self.reader.read(&self.bytes[..]),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            _ => Ok(None),
+        }
+    }
+}
+
 pub(super) fn source_of(event: &GtidEvent) -> Source {
     let uuid = uuid::Uuid::from_bytes(event.sid()).to_string();
     event.tag().map_or(gtid::source(&uuid), |tag| Source::Server(format!("{uuid}:{tag}")))
@@ -48,8 +99,8 @@ struct Extractor<'a> {
 
 impl Extractor<'_> {
     fn read(&mut self, log: File) -> io::Result<()> {
-        let mut events = BinlogFile::new(Version4, BufReader::new(log))?;
-        while let Some(event) = events.next().transpose()? {
+        let mut events = Events::of(log)?;
+        while let Some(event) = events.next()? {
             match event.header().event_type() {
                 Ok(EventType::GTID_EVENT | EventType::GTID_TAGGED_LOG_EVENT) => {
                     self.begin(&event.read_event()?)?;
@@ -70,7 +121,7 @@ impl Extractor<'_> {
             }
             if let Some(transaction) = self.found.last_mut().filter(|_| self.is_extracting) {
                 event.write(Version4, &mut *self.export)?;
-                describe(&event, events.reader_mut(), transaction)?;
+                describe(&event, &mut events.reader, transaction)?;
             }
         }
         Ok(())

@@ -14,13 +14,12 @@ use mysql_common::binlog::consts::EventType;
 use mysql_common::binlog::events::GtidEvent;
 use quorate_api::{History, Source};
 
-use super::binlog::source_of;
+use super::binlog::{frame_event, source_of};
 use super::options::RELAY_LOG;
 use crate::files::BUFFER;
 use crate::{Error, RecoveryTarget};
 
 const MAGIC: &[u8; 4] = b"\xfebin";
-const HEADER: usize = 19;
 
 /// The size limit of the events that are read into memory. Only those between transactions are, and
 /// they are small.
@@ -117,15 +116,8 @@ fn copy_transactions(
     mut choose: impl FnMut(&Source, &GtidEvent) -> Choice,
 ) -> io::Result<bool> {
     let (mut reader, mut event) = (EventStreamReader::new(Version4), Vec::new());
-    while !input.fill_buf()?.is_empty() {
-        event.resize(HEADER, 0);
-        input.read_exact(&mut event)?;
-        let length = u64::from(u32::from_le_bytes([event[9], event[10], event[11], event[12]]));
-        if !(HEADER as u64..MAX_EVENT_BYTES).contains(&length) {
-            return Err(damaged());
-        }
-        event.resize(length as usize, 0);
-        input.read_exact(&mut event[HEADER..])?;
+    while frame_event(input, &mut event, MAX_EVENT_BYTES)? {
+        let length = event.len() as u64;
         match EventType::try_from(event[4]) {
             Ok(EventType::FORMAT_DESCRIPTION_EVENT) => {
                 reader.read(&event[..])?;

@@ -18,6 +18,7 @@ mod remote_session;
 mod rowless;
 mod session;
 mod storage_engines;
+mod tail;
 
 use std::cell::Cell;
 use std::path::Path;
@@ -45,7 +46,7 @@ use crate::registration::{ClientUsage, Dialect, Registration};
 use crate::{
     Backups, CopyMethod, Databases, Driver, Error, LogFormat, Maintenance, Purpose, Recipient,
     RecipientSession, RemoteSession, ReplicatedEngine, Runner, Server, Session, SettingsSession,
-    Setup, SqlServer,
+    Setup, SqlServer, TailCutter,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -88,6 +89,9 @@ pub(crate) const ENGINE: Registration = Registration {
         viewer: |file, _| format!("mysqlbinlog --verbose {file}"),
     }),
 };
+
+/// The file in the data folder that holds its server ID.
+const SERVER_ID: &str = "server-id";
 
 struct MySql {
     setup: Setup,
@@ -247,6 +251,7 @@ impl ReplicatedEngine for MySql {
     fn serve(&self, data: &Path, settings: &Settings, purpose: Purpose) -> Result<Command, Error> {
         // The socket's lock file names a process ID, which another process may have by now.
         unless_absent(fs::remove_file(data.join(SOCKET).with_added_extension("lock")))?;
+        tail::record_start(data)?;
         let tls = &with_tls(data, &self.setup.keys())?;
         let with_all_engines = purpose != Purpose::Recipient && self.needs_all_engines.take();
         let (address, server_id) = (&self.setup.address, server_id(data)?);
@@ -274,6 +279,10 @@ impl ReplicatedEngine for MySql {
         let log_in =
             async |password: &Password| login::as_probe(address, password, &self.setup).await;
         Ok(Box::new(remote_session::MySqlRemote(self.setup.with_peer_passwords(log_in).await?)))
+    }
+
+    fn tail_cutter(&self) -> Option<&dyn TailCutter> {
+        Some(self)
     }
 
     fn copy_method(&self) -> CopyMethod<'_> {
@@ -306,7 +315,7 @@ impl Databases for MySql {
 /// The server ID of this data folder. A replica skips transactions that have its own ID, so each
 /// copy of the data gets a new random one.
 fn server_id(data: &Path) -> io::Result<u32> {
-    let file = data.join("server-id");
+    let file = data.join(SERVER_ID);
     if let Some(id) = fs::read_to_string(&file).ok().and_then(|text| text.parse().ok()) {
         return Ok(id);
     }

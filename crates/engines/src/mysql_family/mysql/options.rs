@@ -18,7 +18,8 @@ pub(super) const RELAY_LOG: &str = "relay";
 ///
 /// Buffers are small, so that nine members fit on a laptop. Small binary logs also shorten a
 /// failover, because a source reads its log from the beginning for each replica that attaches. Log
-/// writer threads busy-wait, which pays off only on many cores.
+/// writer threads busy-wait, which pays off only on many cores. A replica flushes each row
+/// event that it receives, so large events make a large transaction need fewer flushes.
 ///
 /// The SQL mode is the server's default without `NO_ENGINE_SUBSTITUTION`, so a table that asks for
 /// a disabled engine is created with InnoDB. Function creators are trusted because logging is
@@ -32,6 +33,7 @@ secure_file_priv=NULL
 innodb_log_buffer_size=8M
 loose_innodb_log_writer_threads=OFF
 max_binlog_size=16M
+binlog_row_event_max_size=1M
 replica_net_timeout=10
 rpl_stop_replica_timeout=5
 log_bin_trust_function_creators=ON

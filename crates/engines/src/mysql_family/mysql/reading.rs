@@ -121,6 +121,7 @@ fn upstream(row: &Row, acknowledging: bool) -> Result<Upstream, Error> {
         },
         acknowledging,
         applying: text("Replica_SQL_Running")? == "Yes",
+        awaits_log: false,
         lag: Duration::from_secs(column::<Option<u64>>(row, "Seconds_Behind_Source")?.unwrap_or(0)),
         link_error: error("Last_IO_Error")?,
         applier_error: error("Last_SQL_Error")?,

@@ -7,7 +7,7 @@ use quorate_api::DiskId;
 
 use super::{gtid, reading};
 use crate::mysql_family::shared::connection::{Connection, column, only};
-use crate::{Error, Offer, Probe, RemoteSession};
+use crate::{Error, LogOffset, Offer, Probe, RemoteSession};
 
 const CHANNEL: &str =
     "FROM performance_schema.replication_connection_status WHERE CHANNEL_NAME = ''";
@@ -19,17 +19,29 @@ impl RemoteSession for MySqlRemote {
     async fn probe(&mut self, hold: Duration) -> Result<Probe, Error> {
         let sql = format!(
             "DO SLEEP({:.3});\nSELECT NOT (@@read_only OR @@offline_mode) AS writable, \
-             @@global.gtid_purged AS purged, \
+             @@global.gtid_purged AS purged, @@global.gtid_executed AS applied, @@server_uuid AS uuid, \
              (SELECT SOURCE_UUID {CHANNEL} AND SERVICE_STATE = 'ON') AS follows",
             hold.as_secs_f64()
         );
         let row = self.0.row("probe a member", &sql).await?;
         let follows = column::<Option<String>>(&row, "follows")?;
+        let own = gtid::source(&column::<String>(&row, "uuid")?);
+        let last = reading::history(&row, "applied")?.last(&own);
         Ok(Probe {
+            last_write: (last > 0).then_some((own, last)),
             writable: column(&row, "writable")?,
             follows: follows.as_deref().map(gtid::source),
             purged: reading::history(&row, "purged")?,
         })
+    }
+
+    async fn received_offset(&mut self) -> Result<Option<LogOffset>, Error> {
+        let channels = self.0.run("read how far a replica is", "SHOW REPLICA STATUS").await?;
+        let Some(row) = reading::own_channel(channels) else { return Ok(None) };
+        let name: String = column(&row, "Source_Log_File")?;
+        let file = name.rsplit('.').next().and_then(|number| number.parse().ok());
+        let bytes = column(&row, "Read_Source_Log_Pos")?;
+        Ok(file.map(|file| LogOffset { file, bytes }))
     }
 
     async fn offer(&mut self, disk: DiskId) -> Result<Offer, Error> {

@@ -118,6 +118,7 @@ fn upstream(local: &mut PostgresSession, state: &Row, wal_position: &WalPosition
         // With no source, a failover may be waiting for replay to finish. Replay that a reader
         // blocks is then reported as stopped, so that the agent ends the reader.
         applying: flag(state, "applying") && !(conninfo.is_empty() && flag(state, "held_up")),
+        awaits_log: wal_position.applier_awaits_stream(),
         lag: local.backlog.age(wal_position),
         link_error: Some("its receiver does not stay connected; its log says why".to_owned()),
         applier_error: None,

@@ -4,6 +4,7 @@ use quorate_api::{MemberRecord, Ordinal, Record, Stage, UpdateAction, Vote};
 use quorate_protocol::Observation;
 
 use crate::primary::context::Context;
+use crate::primary::disks;
 use crate::shared::trouble::{Trouble, fault, progress, start_problem, will_not_start};
 
 /// A member that is in the record and answers, for its kind to describe.
@@ -25,7 +26,7 @@ pub(crate) fn member_trouble(
 ) -> Option<Trouble> {
     let name = member.name(cluster);
     let seen = context.view.observations.get(&member);
-    let failure = seen.and_then(|seen| start_failure(cluster, seen));
+    let failure = seen.and_then(|seen| own_fault(cluster, seen));
     if let Some(trouble) = failure.or_else(|| update(&name, context, member)) {
         return Some(trouble);
     }
@@ -42,8 +43,13 @@ pub(crate) fn member_trouble(
     }
 }
 
+/// A fault that has nothing to do with the other members. A faulty disk can be why a start fails.
+pub(super) fn own_fault(cluster: &str, seen: &Observation) -> Option<Trouble> {
+    disks::trouble(cluster, seen).or_else(|| start_failure(cluster, seen))
+}
+
 /// The fault of a member that cannot start its server, or cannot restore the first data.
-pub(super) fn start_failure(cluster: &str, seen: &Observation) -> Option<Trouble> {
+fn start_failure(cluster: &str, seen: &Observation) -> Option<Trouble> {
     let orders_restore = |record: &Record| {
         record.restored.is_some() && matches!(record.stage, Stage::Creating { .. })
     };

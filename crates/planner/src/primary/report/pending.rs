@@ -4,7 +4,7 @@ use quorate_api::Step;
 
 use crate::primary::context::Context;
 use crate::primary::rollout::{self, Blocker};
-use crate::primary::voters;
+use crate::primary::{switchover, voters};
 use crate::shared::forecast::leavers;
 use crate::shared::trouble::{Trouble, progress};
 use crate::shared::wait::names;
@@ -16,6 +16,10 @@ pub(super) fn change_of_voters(cluster: &str, context: &Context) -> Option<Troub
     let leavers = leavers(context);
     let has_wanted_quorum = record.quorum == voters::quorum_for(goal, goal.members.len());
     match record.step() {
+        Some(Step::CatchUp { to }) if switchover::awaits_checkpoint(context) => {
+            let to = to.name(cluster);
+            progress(format!("The primary writes a checkpoint before {to} takes over."))
+        }
         Some(Step::CatchUp { to }) => {
             progress(format!("{} catches up before it takes over.", to.name(cluster)))
         }

@@ -7,15 +7,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_api::{Address, DiskId, History, Ordinal, Settings};
 use quorate_engines::{
-    Error, Link, Logs, Offer, Probe, Reading, RemoteSession, ServerMode, Session, SettingsSession,
-    Upstream,
+    Error, Link, LogOffset, Logs, Offer, Probe, Reading, RemoteSession, ServerMode, Session,
+    SettingsSession, Upstream,
 };
 use quorate_protocol::{Effects, Position};
 use tokio::time::{sleep, timeout};
 
 use super::{FILE, STATIC_SETTING};
 use crate::fakes::platform::{address, member_at};
-use crate::fakes::servers::{Change, Data, Receiver, Server, Servers, State, Transaction};
+use crate::fakes::servers::{
+    Change, Data, DiskState, Receiver, Server, Servers, State, Transaction,
+};
 
 /// How long a statement takes.
 const LATENCY: Duration = Duration::from_millis(1);
@@ -98,6 +100,7 @@ fn reading(state: &State, server: &Server, data: &Data) -> Reading {
         },
         acknowledging: server.acknowledging,
         applying: server.applying,
+        awaits_log: false,
         lag: Duration::ZERO,
         link_error: None,
         applier_error: None,
@@ -167,6 +170,11 @@ impl Session for Connection {
 
     /// A fake server logs nothing once it is read-only, so a fence does not have to stop it.
     async fn step_down(&mut self, _: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A fake server has no pages to write.
+    async fn checkpoint(&mut self) -> Result<(), Error> {
         Ok(())
     }
 
@@ -302,11 +310,26 @@ impl RemoteSession for Connection {
             let is_receiving = matches!(server.receiver, Receiver::Connected { .. });
             let source = data.upstream.filter(|_| is_receiving);
             let source = source.and_then(|(source, _)| state.running.get(&source));
+            let last = data.applied.last(&data.source);
             Probe {
+                last_write: (last > 0).then(|| (data.source.clone(), last)),
                 writable: server.writable && server.online,
                 follows: source.map(|source| state.data[source.data].source.clone()),
                 purged: History::default(),
             }
+        })
+        .await
+    }
+
+    /// Each transaction counts as one file. A slow disk takes one byte of it in each millisecond.
+    async fn received_offset(&mut self) -> Result<Option<LogOffset>, Error> {
+        self.ask(|state, server, _| {
+            let Receiver::Connected { read, .. } = server.receiver else { return None };
+            let bytes = match state.disks.get(&self.to) {
+                Some((DiskState::Slow, since)) => since.elapsed().as_millis() as u64,
+                _ => 0,
+            };
+            Some(LogOffset { file: read as u64, bytes })
         })
         .await
     }

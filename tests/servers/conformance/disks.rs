@@ -1,0 +1,65 @@
+//! Members whose disk hangs or fills, while their servers go on answering.
+
+use anyhow::Result;
+use quorate_api::{ClusterStatus, Condition};
+use quorate_harness::{Cluster, Disk, Writer};
+
+use super::ENGINE;
+use crate::steps::with_shop;
+
+const SICK: &str = "shop-0";
+
+/// Runs a scenario on a cluster whose primary has a disk of its own.
+fn with_disk(scenario: impl FnOnce(&Cluster, &Disk) -> Result<()>) -> Result<()> {
+    with_shop(ENGINE, &[], |folder, shop| {
+        folder.run(&["down"])?;
+        let disk = Disk::under(&shop.volume(SICK))?;
+        folder.up(&shop.manifest(&[]))?;
+        if shop.primary()? != SICK {
+            shop.run("switchover", &["--to", SICK])?;
+        }
+        scenario(shop, &disk)
+    })
+}
+
+fn is_replaced(status: &ClusterStatus) -> bool {
+    status.is(Condition::AVAILABLE) && status.primary.as_deref() != Some(SICK)
+}
+
+#[tier(Local)]
+fn writes_go_on_without_a_primary_or_a_replica_whose_disk_hangs() -> Result<()> {
+    with_disk(|shop, disk| {
+        let (epoch, writer) = (shop.epoch()?, Writer::start(shop.read_write()?, 4)?);
+        disk.freeze()?;
+        // PostgreSQL may go silent, and so be replaced before its agent has found the cause.
+        shop.wait_until("another primary", is_replaced)?;
+        shop.wait_until("the cause", |status| status.message.contains("shop-0 is hung"))?;
+        writer.wait_for_progress()?;
+        disk.thaw()?;
+        shop.verify(&writer.finish()?)?;
+
+        let writer = Writer::start(shop.read_write()?, 4)?;
+        disk.freeze()?;
+        shop.wait_until("the cause", |status| status.message.contains("shop-0 is hung"))?;
+        writer.wait_for_progress()?;
+        disk.thaw()?;
+        shop.verify(&writer.finish()?)?;
+        assert_eq!(shop.epoch()?, epoch + 1);
+        Ok(())
+    })
+}
+
+#[tier(Local on MySql)]
+fn a_primary_whose_disk_is_full_is_replaced_once() -> Result<()> {
+    with_disk(|shop, disk| {
+        let (epoch, writer) = (shop.epoch()?, Writer::start(shop.read_write()?, 4)?);
+        let filler = disk.fill()?;
+        shop.wait_until("another primary", is_replaced)?;
+        shop.wait_until("the cause", |status| status.message.contains("shop-0 is full"))?;
+        writer.wait_for_progress()?;
+        drop(filler);
+        shop.verify(&writer.finish()?)?;
+        assert_eq!(shop.epoch()?, epoch + 1);
+        Ok(())
+    })
+}
