@@ -6,6 +6,7 @@ mod commits;
 #[allow(clippy::duplicate_mod, reason = "every engine runs these tests")]
 mod conformance;
 mod drills;
+mod replay;
 #[path = "../replicated/mod.rs"]
 #[allow(clippy::duplicate_mod, reason = "every engine of this kind runs these tests")]
 mod replicated;

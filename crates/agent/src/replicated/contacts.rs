@@ -95,9 +95,9 @@ impl Contacts {
         self.status.get().replicas.get(&replica).copied().unwrap_or_default()
     }
 
-    /// How far a server that has applied this history is behind the primary.
-    pub(super) fn lag(&self, applied: &History) -> Lag {
-        self.lag.borrow_mut().measure(applied)
+    /// See [`LagMeter::measure`].
+    pub(super) fn lag(&self, applied: &History, has_backlog: bool) -> Option<Lag> {
+        self.lag.borrow_mut().measure(applied, has_backlog)
     }
 
     /// Whether the primary of that epoch has purged transactions that are not in `held`.

@@ -1,5 +1,6 @@
 //! Measures a replica's lag against the primary. The server's own figure covers only what it has
-//! received, so it reads as zero on a replica that receives slowly or not at all.
+//! received, so it reads as zero on a replica that receives slowly or not at all. MySQL's also
+//! includes the time that a statement ran on the primary.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -47,17 +48,18 @@ impl LagMeter {
         self.unapplied.push_back(Sample { at: Instant::now(), source, number });
     }
 
-    /// The lag of a replica that has applied this history.
-    pub(super) fn measure(&mut self, applied: &History) -> Lag {
+    /// The lag of a replica that has applied this history, and may have received more. Returns
+    /// `None` if there has been no sample.
+    pub(super) fn measure(&mut self, applied: &History, has_backlog: bool) -> Option<Lag> {
         let is_applied = |sample: &mut Sample| applied.holds(&sample.source, sample.number);
         while let Some(sample) = self.unapplied.pop_front_if(is_applied) {
             self.current_at = Some(sample.at);
         }
         let age = |at: Instant| Duration::from_secs(at.elapsed().as_secs());
         match (self.unapplied.front(), self.current_at) {
-            (None, _) => Lag::Known(Duration::ZERO),
-            (Some(_), Some(current_at)) => Lag::Known(age(current_at)),
-            (Some(oldest), None) => Lag::AtLeast(age(oldest.at)),
+            (None, Some(_)) if !has_backlog => Some(Lag::Known(Duration::ZERO)),
+            (_, Some(current_at)) => Some(Lag::Known(age(current_at))),
+            (oldest, None) => oldest.map(|sample| Lag::AtLeast(age(sample.at))),
         }
     }
 }
@@ -84,11 +86,11 @@ mod tests {
     async fn the_time_in_which_the_replica_did_not_ask_counts_until_it_has_caught_up() {
         let mut meter = LagMeter::default();
         meter.record(write(10));
-        assert_eq!(meter.measure(&up_to(10)), Lag::Known(seconds(0)));
+        assert_eq!(meter.measure(&up_to(10), false), Some(Lag::Known(seconds(0))));
         advance(seconds(20)).await;
         meter.record(write(9000));
-        assert_eq!(meter.measure(&up_to(500)), Lag::Known(seconds(20)));
-        assert_eq!(meter.measure(&up_to(9000)), Lag::Known(seconds(0)));
+        assert_eq!(meter.measure(&up_to(500), false), Some(Lag::Known(seconds(20))));
+        assert_eq!(meter.measure(&up_to(9000), false), Some(Lag::Known(seconds(0))));
     }
 
     #[tokio::test(start_paused = true)]
@@ -99,7 +101,7 @@ mod tests {
             advance(seconds(1)).await;
         }
         assert!(meter.unapplied.len() <= MAX_SAMPLES);
-        assert_eq!(meter.measure(&up_to(1)), Lag::AtLeast(seconds(10_000)));
-        assert_eq!(meter.measure(&up_to(9997)), Lag::Known(seconds(5)));
+        assert_eq!(meter.measure(&up_to(1), false), Some(Lag::AtLeast(seconds(10_000))));
+        assert_eq!(meter.measure(&up_to(9997), false), Some(Lag::Known(seconds(5))));
     }
 }

@@ -1,6 +1,7 @@
 //! Reads how far a server has received and applied WAL.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use quorate_api::{History, Source};
@@ -9,6 +10,7 @@ use super::connection::Connection;
 use super::names::{AGENT, PEER};
 use super::rows::{Row, column, flag, only, optional};
 use super::timelines::{self, Lineage, Lsn, Timelines};
+use super::wal;
 use crate::Error;
 
 pub(super) const STEP: &str = "read the server's state";
@@ -73,8 +75,15 @@ impl WalPosition {
         optional::<String>(&self.workers, "applier").as_deref() == Some(event)
     }
 
-    pub(super) fn applier_awaits_stream(&self) -> bool {
-        self.applier_waits_for("RecoveryWalStream")
+    /// Whether replay has nothing left to do. A startup process that is frozen while it waits still
+    /// shows that wait, so the WAL is checked too.
+    pub(super) fn awaits_log(&self, data: &Path) -> bool {
+        self.applier_waits_for("RecoveryWalStream") && !self.has_unapplied_record(data)
+    }
+
+    pub(super) fn has_unapplied_record(&self, data: &Path) -> bool {
+        self.received
+            .is_some_and(|end| end > self.applied && wal::has_record(data, self.applied, end))
     }
 
     /// The history up to `end`. Barrier numbers only rise, so the last one implies all earlier
@@ -106,8 +115,7 @@ impl WalPosition {
 pub(super) struct Backlog(VecDeque<(Instant, Lsn)>);
 
 impl Backlog {
-    pub(super) fn age(&mut self, position: &WalPosition) -> Duration {
-        let is_idle = position.applier_awaits_stream();
+    pub(super) fn age(&mut self, position: &WalPosition, is_idle: bool) -> Duration {
         self.0.retain(|(_, end)| *end > position.applied && !is_idle);
         let is_new = |end: &Lsn| *end > self.0.back().map_or(position.applied, |(_, last)| *last);
         self.0.extend(position.received.filter(is_new).map(|end| (Instant::now(), end)));

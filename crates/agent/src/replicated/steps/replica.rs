@@ -137,8 +137,9 @@ impl Steps<'_> {
             ready,
             problem: problem.or(refusal_message).or(unanswered.map(|(_, message)| message)),
         };
-        let cannot_attach =
-            failure.is_some() || matches!(contact, Contact::Refused | Contact::Silent);
+        let cannot_attach = failure.is_some()
+            || self.member.disk_fault().is_some()
+            || matches!(contact, Contact::Refused | Contact::Silent);
         Ok(if applying && is_lag_known || cannot_attach {
             Progress::Settled(finding)
         } else {
@@ -152,13 +153,14 @@ impl Steps<'_> {
             link.filter(|_| reading.has_backlog()).map_or(Duration::ZERO, |upstream| upstream.lag);
         // An idle primary may have flushed half a record, which no replica can apply.
         let lag = if link.is_some_and(|upstream| upstream.awaits_log) {
-            self.contacts.lag(&reading.position.held())
+            self.contacts.lag(&reading.position.held(), false)
         } else {
-            self.contacts.lag(&reading.position.applied)
+            self.contacts.lag(&reading.position.applied, reading.has_backlog())
         };
         match lag {
-            Lag::Known(lag) => (lag.max(backlog_age), true),
-            Lag::AtLeast(lag) => (lag.max(backlog_age), false),
+            Some(Lag::Known(lag)) => (lag, true),
+            Some(Lag::AtLeast(lag)) => (lag.max(backlog_age), false),
+            None => (backlog_age, true),
         }
     }
 
@@ -214,6 +216,10 @@ impl Steps<'_> {
         address: &Address,
         acknowledge: bool,
     ) -> Result<bool, Error> {
+        // PostgreSQL would leave an empty first file of the new timeline, and never start again.
+        if self.member.disk_fault().is_some() {
+            return Ok(false);
+        }
         let pause = doubled(FIRST_RETRY, self.following.failures, 8);
         if self.following.started.is_some_and(|(at, _)| at.elapsed() < pause) {
             return Ok(false);

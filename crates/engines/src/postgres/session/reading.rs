@@ -10,7 +10,7 @@ use crate::postgres::names::{self, AGENT, PEER};
 use crate::postgres::position::{self, STEP, WalPosition};
 use crate::postgres::rows::{Row, column, flag, only, optional};
 use crate::postgres::timelines::{self, Lsn};
-use crate::postgres::{folder, slots, wal};
+use crate::postgres::{folder, slots};
 use crate::{Error, Link, Reading, ServerMode, Upstream};
 
 const TABLESPACE: &str = "it has a tablespace, whose files all members would share, and so \
@@ -35,10 +35,7 @@ async fn is_settled(local: &PostgresSession, wal_position: &WalPosition) -> Resu
     if !wal_position.applier_waits_for("RecoveryRetrieveRetryInterval") {
         return Ok(false);
     }
-    if wal_position
-        .received
-        .is_none_or(|end| !wal::has_record(&local.data, wal_position.applied, end))
-    {
+    if !wal_position.has_unapplied_record(&local.data) {
         return Ok(true);
     }
     // When a receiver ends, the startup process does not check the WAL that it wrote last. A reload
@@ -103,6 +100,7 @@ fn upstream(local: &mut PostgresSession, state: &Row, wal_position: &WalPosition
         conninfo == config::conninfo(&local.data, &source.address, source.acknowledge)
             && slot == source.slot
     });
+    let awaits_log = wal_position.awaits_log(&local.data);
     Upstream {
         address: configured
             .as_ref()
@@ -118,8 +116,8 @@ fn upstream(local: &mut PostgresSession, state: &Row, wal_position: &WalPosition
         // With no source, a failover may be waiting for replay to finish. Replay that a reader
         // blocks is then reported as stopped, so that the agent ends the reader.
         applying: flag(state, "applying") && !(conninfo.is_empty() && flag(state, "held_up")),
-        awaits_log: wal_position.applier_awaits_stream(),
-        lag: local.backlog.age(wal_position),
+        awaits_log,
+        lag: local.backlog.age(wal_position, awaits_log),
         link_error: Some("its receiver does not stay connected; its log says why".to_owned()),
         applier_error: None,
     }
