@@ -233,7 +233,7 @@ spec:
                         description: The Service's annotations.
                         type: object
                       maxLag:
-                        description: A replica that lags by more than this gets no new clients. The default is 30s.
+                        description: A replica that lags by more than this is closed to clients. The default is 30s.
                         maxLength: 64
                         pattern: ^([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+$
                         type: string

@@ -47,7 +47,7 @@ pub struct ReadOnlyService {
     /// The Service's annotations.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
-    /// A replica that lags by more than this gets no new clients. The default is 30s.
+    /// A replica that lags by more than this is closed to clients. The default is 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_lag: Option<Period>,
 }
