@@ -104,7 +104,7 @@ pub(crate) fn base<R>(
         started_under: process.map_or(0, |process| process.started_with.revision),
         volume_filling: None,
         disk_fault: member.disk_fault,
-        needs_checkpoint: false,
+        preparation: None,
         has_quarantine_file: false,
         saved: History::default(),
         unlogged: History::default(),

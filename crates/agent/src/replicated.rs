@@ -42,11 +42,7 @@ const PEER_LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn controller(member: Rc<Member>, engine: Rc<dyn ReplicatedEngine>) -> impl Controller {
     let parts = Parts::new(member.clone(), engine.clone());
-    let link = LinkStatus {
-        detached_since: Some(Instant::now()),
-        harmless: History::default(),
-        needs_checkpoint: false,
-    };
+    let link = LinkStatus { detached_since: Some(Instant::now()), harmless: History::default() };
     let kind = Replicated {
         contacts: Contacts::new(parts.context.clone(), engine.clone()),
         purger: LogPurger::new(member.clone(), engine.clone()),
@@ -178,7 +174,6 @@ impl SqlKind for Replicated {
         observation.replication.saw_primary = self.contacts.saw_writable_primary();
         if server.report().is_some() {
             observation.harmless = self.link.get().harmless.clone();
-            observation.needs_checkpoint = self.link.get().needs_checkpoint;
         }
     }
 }

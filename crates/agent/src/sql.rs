@@ -5,15 +5,18 @@ mod comparison;
 pub(crate) mod context;
 mod credentials;
 mod faults;
+mod full_disk;
 mod handover;
 pub(crate) mod kind;
 mod maintenance;
 pub(crate) mod observation;
 pub(crate) mod parts;
+mod preparation;
 pub(crate) mod provisioning;
 pub(crate) mod quarantine;
 mod questions;
 pub(crate) mod readings;
+mod rebuild;
 mod saved;
 mod settings;
 mod settings_check;
@@ -72,11 +75,14 @@ impl<K: SqlKind> SqlController<K> {
         let member = self.member();
         let is_deposed =
             || member.has_unstored_epoch() && self.parts.context.report_is(Report::is_leading);
-        tokio::select! {
+        let reason = tokio::select! {
             was_stopped = self.kind.control_server(process) => return was_stopped,
-            () = member.wait_until(is_deposed) => {}
-        }
-        tracing::warn!("killing the server, because it has been deposed and cannot store that");
+            () = member.wait_until(is_deposed) => "it has been deposed and cannot store that",
+            () = full_disk::wait_for_needless_pause(&self.parts.context) => {
+                "its disk has room again, and it would try that only after a minute"
+            }
+        };
+        tracing::warn!("killing the server, because {reason}");
         self.withdraw_readiness();
         process.kill().await;
         false
@@ -205,6 +211,7 @@ impl<K: SqlKind> Controller for SqlController<K> {
             never = parts.log_archiver.run(&self.kind) => never,
             never = parts.settings.run(async || self.kind.check_peer_login().await) => never,
             never = parts.credentials.run() => never,
+            never = parts.preparer.run() => never,
             never = maintenance::run(&parts.context) => never,
         }
     }
@@ -256,6 +263,11 @@ impl<K: SqlKind> Controller for SqlController<K> {
             detached_since: self.kind.detached_since(),
         };
         let mut observation = observation::observe(&inputs);
+        if parts.rebuild_wait.is_overdue(inputs.member.assignment.as_deref(), observation.confirmed)
+        {
+            observation.problem.get_or_insert_with(|| rebuild::UNCONFIRMED.to_owned());
+        }
+        observation.preparation = parts.preparer.remaining();
         self.kind.complete_observation(&mut observation, inputs.member, inputs.server);
         observation
     }

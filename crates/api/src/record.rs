@@ -187,12 +187,36 @@ pub enum Cause {
         /// The intended successor.
         to: Ordinal,
     },
+    /// The chosen primary was still applying its backlog, and another member had applied all of it.
+    Backlog {
+        /// That other member.
+        to: Ordinal,
+    },
     /// A user asked to stop the cluster, or to restart its only member.
     Restart,
     /// A user ran `recover`, and so abandoned the other voters.
     Recovery,
     /// The record was lost, and rebuilt from what the agents had stored.
     RecordLost,
+}
+
+impl Cause {
+    /// Whether the primary had failed.
+    pub fn is_failure(self) -> bool {
+        match self {
+            Self::Stopped
+            | Self::DiskLost
+            | Self::DiskFault
+            | Self::Refused
+            | Self::Silent
+            | Self::Backlog { .. } => true,
+            Self::Creation
+            | Self::Switchover { .. }
+            | Self::Restart
+            | Self::Recovery
+            | Self::RecordLost => false,
+        }
+    }
 }
 
 /// A change that takes more than one revision. Opening an epoch cancels it.

@@ -45,7 +45,9 @@ pub use interface::self_managed::{
     CollectionBackups, CollectionTransfer, Health, ReadBack, SelfManagedEngine,
 };
 pub use interface::server::{Runner, Server};
-pub use interface::sql_server::{Databases, Purpose, SettingsSession, SqlServer};
+pub use interface::sql_server::{
+    Databases, Purpose, SettingsSession, SqlServer, SwitchoverSession,
+};
 pub use log_format::{LogFormat, RowCounts, Transaction};
 pub use postgres::unlogged::unlogged_tables;
 pub use registration::Dialect;

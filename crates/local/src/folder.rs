@@ -142,6 +142,8 @@ impl Folder {
                 tokio::fs::canonicalize(dir).await.map_err(system_error("use --bin-dir", dir))?;
             self.store.remember_bin_dir(dir).await?;
         }
+        // A folder of the last release has no copy of its Secrets and ports yet.
+        self.store.database.write_recoverably(|_| Ok(())).await?;
         self.store.reset_statuses(Phase::Unavailable, "its members are starting").await?;
         let running = self.take_lock(self.layout.operator_lock()).await?;
         Ok([running, claim])

@@ -79,6 +79,10 @@ struct Endpoint {
 }
 
 impl Endpoint {
+    fn lead_to(&self, open: &[u16], kept: &[u16]) {
+        self.route.send_modify(|route| route.lead_to(open, kept));
+    }
+
     fn listen(&self) -> Option<TcpListener> {
         let listener = ports::bind(self.port).and_then(|socket| socket.listen(4096));
         let explain = |cause| self.purpose.explain(&self.cluster, self.port, cause);
@@ -154,7 +158,11 @@ impl Forwarder {
     pub fn route(&mut self, uid: &str, routes: &Routes, port: impl Fn(Ordinal) -> Option<u16>) {
         match &self.newest {
             Some((known, stamp)) if known == uid && routes.stamp < *stamp => return,
-            Some((known, _)) if known != uid => self.lead_to(&[], &[], &[]),
+            Some((known, _)) if known != uid => {
+                for endpoint in [&self.read_write, &self.read_only] {
+                    endpoint.lead_to(&[], &[]);
+                }
+            }
             _ => {}
         }
         self.newest = Some((uid.to_owned(), routes.stamp));
@@ -162,11 +170,9 @@ impl Forwarder {
         let readers: Vec<_> = routes.readers.iter().copied().filter_map(&port).collect();
         let replicas = routes.replicas.iter().copied().filter_map(&port);
         if !routes.all_take_writes {
-            return self.lead_to(
-                primary.as_slice(),
-                &readers,
-                &replicas.chain(primary).collect::<Vec<_>>(),
-            );
+            let writer = primary.filter(|_| !routes.is_primary_leaving);
+            self.read_write.lead_to(writer.as_slice(), primary.as_slice());
+            return self.read_only.lead_to(&readers, &Vec::from_iter(replicas.chain(primary)));
         }
         // No server of a self-managed cluster has to be cut off from clients, so every open
         // connection is kept.
@@ -175,11 +181,6 @@ impl Forwarder {
                 route.lead_to(&readers, &Vec::from_iter(route.kept.keys().copied()))
             });
         }
-    }
-
-    fn lead_to(&self, primary: &[u16], readers: &[u16], readable: &[u16]) {
-        self.read_write.route.send_modify(|route| route.lead_to(primary, &[]));
-        self.read_only.route.send_modify(|route| route.lead_to(readers, readable));
     }
 
     /// Returns once the ports are free and every connection is closed.

@@ -129,7 +129,7 @@ impl Ports {
             return Ok(port);
         }
         let (name, reserved) = (cluster.to_owned(), self.reserved.clone());
-        let port = self.database.write(move |db| match stored(db, &name, purpose)? {
+        let port = self.database.write_recoverably(move |db| match stored(db, &name, purpose)? {
             Some(port) => Ok(port),
             None => choose(db, &name, purpose, &mut locked(&reserved)),
         });
@@ -144,7 +144,7 @@ impl Ports {
             let port = locked(&self.chosen).remove(&key);
             locked(&self.reserved).retain(|reserved, _| Some(*reserved) != port);
             let delete = "DELETE FROM ports WHERE cluster = ? AND purpose = ?";
-            self.database.write(move |db| Ok(db.execute(delete, key)?)).await?;
+            self.database.write_recoverably(move |db| Ok(db.execute(delete, key)?)).await?;
         }
         Ok(())
     }

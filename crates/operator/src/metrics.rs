@@ -75,11 +75,8 @@ impl Handovers {
 fn kind_of(stage: &Stage) -> Option<&'static str> {
     let (Stage::Fencing { cause } | Stage::Promoting { cause }) = stage else { return None };
     match cause {
-        Cause::Stopped | Cause::DiskLost | Cause::DiskFault | Cause::Refused | Cause::Silent => {
-            Some(FAILOVER)
-        }
         Cause::Switchover { .. } => Some(SWITCHOVER),
-        Cause::Creation | Cause::Restart | Cause::Recovery | Cause::RecordLost => None,
+        _ => cause.is_failure().then_some(FAILOVER),
     }
 }
 

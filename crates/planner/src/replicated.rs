@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! choice      which fenced voter becomes the primary
+//! backlog     when a chosen primary is too slow to apply what it received
 //! divergence  whether a member is behind, has an unacknowledged tail, or is errant
 //! members     whether each replica follows, copies or is quarantined
 //! copy        from whom a member copies, and whether it is rewound or erased first
@@ -10,6 +11,7 @@
 //! rebuild     when a member's volume may be deleted
 //! ```
 
+mod backlog;
 mod choice;
 mod copy;
 mod divergence;
@@ -92,6 +94,7 @@ impl Rules for ReplicatedRules {
 fn most_urgent_step(context: &Context) -> Option<Record> {
     failover::suspect(context)
         .or_else(|| cannot_commit(context).then(|| disks::cause(context)))
+        .or_else(|| backlog::reason_to_choose_again(context))
         .map(|cause| context.open_epoch(cause))
         .or_else(|| failover::serve(context))
         .or_else(|| switchover::advance(context))

@@ -29,7 +29,7 @@ pub use keyring::{CredentialStatus, Expiry, Identity, Keyring, Login, Pending};
 pub use launch::{AGENT_TLS_NAME, Launch, MAX_MESSAGE_BYTES, PROTOCOL, Relay};
 pub use membership::{GroupState, Membership};
 pub use observation::{
-    Activity, Contact, DiskFault, DiskFaultKind, Observation, Position, Replication,
+    Activity, Contact, DiskFault, DiskFaultKind, Observation, Position, Preparation, Replication,
     ReplicationFailure, Server, SettingsState, Warning,
 };
 pub use order::{Member, Order, TailStart};

@@ -55,10 +55,10 @@ pub struct Observation<R = Record> {
     /// Set while the member's disk cannot take the server's writes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk_fault: Option<DiskFault>,
-    /// Whether this primary has to shut down to hand over, and has not written the checkpoints that
-    /// make that quick. See [`crate::Order::hands_over`].
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub needs_checkpoint: bool,
+    /// What this primary has still to do before a switchover pauses it. It begins when it gets
+    /// [`crate::Order::hands_over`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preparation: Option<Preparation>,
     /// Whether the data folder has the quarantine file, or the agent cannot tell.
     #[serde(rename = "marked")]
     pub has_quarantine_file: bool,
@@ -203,6 +203,16 @@ pub enum Activity {
     },
     /// The member is copying another member's data.
     Copying,
+}
+
+/// What a primary does before a switchover, while its clients go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Preparation {
+    /// The primary waits for long transactions to end.
+    Transactions,
+    /// The primary writes its changed pages, so that it can shut down quickly.
+    Checkpoint,
 }
 
 /// Why a replica cannot continue by itself.

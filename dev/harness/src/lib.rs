@@ -6,7 +6,7 @@
 //! | [`local`] | A temporary state folder, with every process that was started for it |
 //! | [`kubernetes`] | A test cluster, a namespace in it for each test, and the test bed that provides one |
 //! | `cluster` | A database cluster on either platform: its status, faults and checks |
-//! | `clients` | SQL sessions, and a writer that remembers which rows were acknowledged |
+//! | `clients` | SQL sessions, a writer that remembers which rows were acknowledged, and an application's workload |
 //! | [`programs`], [`cargo`] | Installing the other programs that tests run, and building our own |
 //! | `bucket`, `throttle` | A real S3 server, and a relay that can hold a transfer |
 //! | `engine` | What differs between engines |
@@ -42,7 +42,8 @@ mod wait;
 
 pub use bucket::Bucket;
 pub use clients::{
-    Ledger, Login, ROWS_TABLE, Session, Timeouts, Writer, insert_statement, next_row, row_text,
+    Ledger, Login, ROWS_TABLE, Session, Timeouts, Workload, Writer, insert_statement, next_row,
+    row_text,
 };
 pub use cluster::{DirectWrites, Load, Outage, Platform, Search, lock_binary};
 pub use command::{Outcome, Running};

@@ -73,12 +73,16 @@ impl Process {
     /// Waits until the process has exited, whether or not its parent has noticed.
     pub fn wait_for_exit(self) -> Result<()> {
         eventually("a process to exit", || {
-            // The first thread is a zombie while the others still hold the sockets.
-            let gone = self.field("State").ok().is_none_or(|state| state.starts_with('Z'))
-                && self.field("Threads").ok().is_none_or(|threads| threads == "1");
-            ensure!(gone, "{self:?} still runs");
+            ensure!(self.has_exited(), "{self:?} still runs");
             Ok(())
         })
+    }
+
+    /// Whether the process has exited, whether or not its parent has noticed.
+    pub fn has_exited(self) -> bool {
+        // The first thread is a zombie while the others still hold the sockets.
+        self.field("State").ok().is_none_or(|state| state.starts_with('Z'))
+            && self.field("Threads").ok().is_none_or(|threads| threads == "1")
     }
 
     /// The process's command line.

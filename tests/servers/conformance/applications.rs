@@ -2,19 +2,17 @@
 //! restore. `quorate verify` is the judge.
 
 mod differences;
-mod workload;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use quorate_harness::{Cluster, Engine, Fault, Folder, Login, eventually};
+use quorate_harness::{Cluster, Engine, Fault, Folder, Login, Workload, eventually};
 use serde_json::Value;
 
-use self::workload::Workload;
 use super::ENGINE;
 use crate::steps::with_shop;
 
-const DATABASE: &str = "app";
+const DATABASE: &str = Workload::DATABASE;
 
 /// MySQL's and MariaDB's other storage engines. Each server has only some of them.
 const STORAGE_ENGINES: [&str; 5] = ["MyISAM", "MEMORY", "CSV", "ARCHIVE", "Aria"];
@@ -24,7 +22,7 @@ fn an_applications_data_survives_a_copy_a_switchover_a_crash_and_a_restore() -> 
     // MariaDB runs no events unless it is told to.
     let spec = ENGINE.pick(["parameters: {event_scheduler: true}"].as_slice(), &[]);
     with_shop(ENGINE, spec, |folder, shop| {
-        create_schema(shop)?;
+        Workload::create_schema(&shop.read_write()?)?;
         let accepted = fill_tables_of_other_storage_engines(shop)?;
         let ledger = shop.write_some()?;
         Workload::during(&shop.read_write()?, |workload| {
@@ -48,25 +46,6 @@ fn an_applications_data_survives_a_copy_a_switchover_a_crash_and_a_restore() -> 
         a_restore_has_the_same_data(folder, shop, &accepted)?;
         differences::verify_names_each_planted_difference(shop)
     })
-}
-
-fn statements(script: &str) -> impl Iterator<Item = &str> {
-    script.split("\n\n")
-}
-
-fn create_schema(shop: &Cluster) -> Result<()> {
-    shop.read_write()?.connect()?.execute(&format!("CREATE DATABASE {DATABASE}"))?;
-    let mut session = shop.read_write()?.connect_to(DATABASE)?;
-    let schema = ENGINE.pick(
-        include_str!("applications/mysql_schema.sql"),
-        include_str!("applications/postgres_schema.sql"),
-    );
-    statements(schema).try_for_each(|statement| session.execute(statement))?;
-    if ENGINE == Engine::MariaDb {
-        let schema = include_str!("applications/mariadb_schema.sql");
-        statements(schema).try_for_each(|statement| session.execute(statement))?;
-    }
-    Ok(())
 }
 
 /// Tries each way to get a row into a table of another engine, and returns the tables that took it.

@@ -1,8 +1,8 @@
 //! Members whose disk hangs or fills, while their servers go on answering.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use quorate_api::{ClusterStatus, Condition};
-use quorate_harness::{Cluster, Disk, Writer};
+use quorate_harness::{Cluster, Disk, Engine, Writer, eventually};
 
 use super::ENGINE;
 use crate::steps::with_shop;
@@ -59,7 +59,25 @@ fn a_primary_whose_disk_is_full_is_replaced_once() -> Result<()> {
         writer.wait_for_progress()?;
         drop(filler);
         shop.verify(&writer.finish()?)?;
+        if ENGINE == Engine::MySql {
+            a_replica_does_not_sleep_on_once_its_disk_has_room(shop, disk)?;
+        }
         assert_eq!(shop.epoch()?, epoch + 1);
         Ok(())
     })
+}
+
+fn a_replica_does_not_sleep_on_once_its_disk_has_room(shop: &Cluster, disk: &Disk) -> Result<()> {
+    let log = shop.volume(SICK).with_file_name("agent.log");
+    let pauses = || anyhow::Ok(std::fs::read_to_string(&log)?.matches("Disk is full").count());
+    let (server, earlier, filler) = (shop.server(SICK)?, pauses()?, disk.fill()?);
+    shop.read_write()?.connect()?.churn(2)?;
+    shop.wait_until("the cause", |status| status.message.contains("shop-0 is full"))?;
+    eventually("the server to pause", || {
+        ensure!(pauses()? > earlier, "it has not logged that");
+        Ok(())
+    })?;
+    drop(filler);
+    shop.wait_for_server_other_than(SICK, server)?;
+    shop.verify(&shop.write_some()?).map(drop)
 }

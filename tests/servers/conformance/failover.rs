@@ -3,7 +3,7 @@
 use std::thread;
 
 use anyhow::{Context, Result};
-use quorate_harness::{Cluster, Fault, Folder, Writer, eventually, next_row};
+use quorate_harness::{Cluster, Fault, Folder, Writer, eventually, insert_statement, next_row};
 
 use super::ENGINE;
 use crate::steps::with_shop;
@@ -12,6 +12,7 @@ use crate::steps::with_shop;
 fn the_primary_hands_over_dies_and_freezes() -> Result<()> {
     with_shop(ENGINE, &[], |folder, shop| {
         a_switchover_hands_over_to_the_named_member_or_else_the_successor(folder, shop)?;
+        a_switchover_lets_an_open_transaction_end_but_does_not_wait_for_ever(folder, shop)?;
         no_acknowledged_row_is_lost_however_the_primary_dies(shop)?;
         a_member_that_keeps_crashing_costs_one_failover(shop)?;
         a_frozen_primary_acknowledges_nothing_once_it_is_resumed(shop)
@@ -92,5 +93,26 @@ fn a_switchover_hands_over_to_the_named_member_or_else_the_successor(
     assert_eq!(shop.events("SwitchoverStarted")?.len(), 2);
     assert_eq!(shop.events("SwitchoverCompleted")?.len(), 2);
     assert_eq!(shop.events("TailSaved")?, []);
+    Ok(())
+}
+
+fn a_switchover_lets_an_open_transaction_end_but_does_not_wait_for_ever(
+    folder: &Folder,
+    shop: &Cluster,
+) -> Result<()> {
+    let (old, writer) = (shop.primary()?, shop.writer(1)?);
+    let (committed, abandoned) = (next_row(), next_row());
+    let [mut patient, mut idle] = [shop.read_write()?.connect()?, shop.read_write()?.connect()?];
+    patient.execute(&format!("BEGIN; {}", insert_statement(committed)))?;
+    idle.execute(&format!("BEGIN; {}", insert_statement(abandoned)))?;
+
+    let switchover = folder.start(&["switchover", "shop"])?;
+    shop.wait_until("the wait", |status| status.message.contains("Open transactions"))?;
+    patient.execute("COMMIT")?;
+    switchover.finish()?.success()?;
+    assert!(idle.is_closed());
+    assert_ne!(shop.verify(&writer.finish()?)?.primary, Some(old));
+    let rows = shop.read_write()?.connect()?.rows()?;
+    assert!(rows.contains(&committed) && !rows.contains(&abandoned));
     Ok(())
 }

@@ -53,3 +53,21 @@ fn a_deleted_cluster_keeps_its_data_unless_its_policy_is_delete() -> Result<()> 
         Ok(())
     })
 }
+
+#[tier(Local)]
+fn a_damaged_store_names_its_cure_and_costs_neither_data_nor_passwords_nor_ports() -> Result<()> {
+    with_shop(ENGINE, &[], |folder, shop| {
+        let (ledger, before) = (shop.write_some()?, shop.read_write()?);
+        folder.run(&["down"])?;
+        let store = folder.state().join("state.db");
+        std::fs::write(&store, [7; 4096])?;
+        folder.attempt(&["up", "--detach"])?.failure(1, &["is damaged", "quorate up FILE"])?;
+
+        std::fs::remove_file(&store)?;
+        folder.up(&ENGINE.manifest("shop", &[]))?;
+        shop.verify(&ledger.and(shop.write_some()?))?;
+        let after = shop.read_write()?;
+        assert_eq!((after.address, after.password), (before.address, before.password));
+        Ok(())
+    })
+}

@@ -1,6 +1,7 @@
 //! The conformance suite on MySQL, and what is particular to it.
 
 mod accounts;
+mod backlogs;
 #[path = "../conformance/mod.rs"]
 #[allow(clippy::duplicate_mod, reason = "every engine runs these tests")]
 mod conformance;

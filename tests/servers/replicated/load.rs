@@ -28,3 +28,22 @@ fn a_transaction_that_takes_longer_to_send_than_detect_after_disconnects_nobody(
         Ok(())
     })
 }
+
+#[tier(Local on MySql)]
+fn an_update_of_every_row_in_a_table_with_no_key_does_not_hold_a_failover_up() -> Result<()> {
+    with_shop(ENGINE, &[], |_, shop| {
+        let (old, mut session) = (shop.primary()?, shop.read_write()?.connect()?);
+        session.execute("CREATE TABLE testbed.keyless (n INT, fill TEXT)")?;
+        session.execute(
+            "INSERT INTO testbed.keyless WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 \
+             FROM n WHERE i < 999) SELECT a.i * 1000 + b.i, REPEAT('x', 200) FROM n a, n b WHERE a.i < 100",
+        )?;
+        session.execute("UPDATE testbed.keyless SET n = -1 - n")?;
+        let outage = shop.stop(&old)?;
+        shop.event("FailoverCompleted")?;
+        let updated = "SELECT count(*) FROM testbed.keyless WHERE n < 0";
+        assert_eq!(shop.read_write()?.connect()?.value::<u64>(updated)?, 100_000);
+        outage.end()?;
+        shop.verify(&shop.write_some()?).map(drop)
+    })
+}

@@ -4,7 +4,7 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use quorate_api::{EventType, Phase};
-use quorate_harness::{Outage, Writer, eventually, files_holding, next_row, row_text};
+use quorate_harness::{Disk, Outage, Writer, eventually, files_holding, next_row, row_text};
 
 use super::ENGINE;
 use crate::steps::with_shop;
@@ -67,6 +67,44 @@ fn an_async_failover_quarantines_the_old_primary_only_if_rows_were_left_on_it() 
         assert!(shop.member(&old)?.ready);
         shop.verify(&ledger)?;
         assert_eq!(saved(shop, &old)?["kind"], "errant");
+        Ok(())
+    })
+}
+
+#[tier(Local on MySql)]
+fn a_tail_that_reaches_a_replica_while_its_disk_hangs_is_not_errant() -> Result<()> {
+    // With four members a commit needs two replicas, so one replica can hold a tail.
+    let spec = ["members: 4"];
+    with_shop(ENGINE, &spec, |folder, shop| {
+        folder.run(&["down"])?;
+        let disk = Disk::under(&shop.volume("shop-3"))?;
+        folder.up(&shop.manifest(&spec))?;
+        shop.run("switchover", &["--to", "shop-0"])?;
+        let ledger = shop.write_some()?;
+        shop.settle()?;
+
+        let primary = shop.direct("shop-0")?;
+        let (mut client, mut watcher) = (primary.connect()?, primary.connect()?);
+        let crashed = shop.freeze_agent("shop-0")?;
+        let absent = [shop.stop("shop-1")?, shop.stop("shop-2")?];
+        disk.freeze()?;
+        let commit = thread::spawn(move || client.insert(next_row()));
+        eventually("the commit to wait", || watcher.expect_waiting_commit())?;
+        shop.wait_until("the cause", |status| status.message.contains("shop-3 is hung"))?;
+        crashed.kill_server()?;
+        assert!(commit.join().is_ok_and(|answer| answer.is_err()));
+
+        let epoch = shop.epoch()?;
+        absent.into_iter().try_for_each(|outage| outage.end())?;
+        shop.wait_until("a successor", |status| {
+            let record = status.record.as_ref();
+            record.is_some_and(|record| record.epoch > epoch && record.primary().is_some())
+        })?;
+        crashed.end()?;
+        let ledger = ledger.and(shop.write_some()?);
+        disk.thaw()?;
+        shop.verify(&ledger)?;
+        assert_eq!(shop.events("ErrantGTIDsDetected")?, []);
         Ok(())
     })
 }

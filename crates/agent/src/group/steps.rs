@@ -53,7 +53,10 @@ pub(super) struct Steps<'a> {
     fenced_in: Option<(u64, History)>,
     /// The servers that this one was told to expel, and that are still in its component.
     expelled: Vec<Source>,
-    synced_at: Option<Instant>,
+    /// Whether the server has been synced since it last entered a component.
+    was_synced: bool,
+    /// The first of the latest readings in which the server was not synced.
+    unsynced_since: Option<Instant>,
     /// Since when the server has made writes wait, outside a schema change.
     slow_since: Option<Instant>,
     /// Since when the server, as a reader, has made the writer wait for any reason.
@@ -76,7 +79,8 @@ impl<'a> Steps<'a> {
             flags,
             fenced_in: None,
             expelled: Vec::new(),
-            synced_at: None,
+            was_synced: false,
+            unsynced_since: None,
             slow_since: None,
             blocking_writer_since: None,
             changing_schema_since: None,
@@ -122,12 +126,13 @@ impl<'a> Steps<'a> {
             };
             session.read().await.map(|reading| (session, reading))
         };
-        let (session, mut reading) = match self.synced_at {
-            Some(_) => read.await?,
-            None => timeout(JOINER_TIMEOUT, read).await.map_err(|_| {
+        let (session, mut reading) = if self.was_synced {
+            read.await?
+        } else {
+            timeout(JOINER_TIMEOUT, read).await.map_err(|_| {
                 tracing::warn!("the joining server did not answer, so the agent logs in again");
                 Error::Refused
-            })??,
+            })??
         };
         self.flags.has_left_for_good.set(reading.state.is_none());
         let epoch = assignment.order.epoch;
@@ -231,15 +236,12 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    /// Makes the reading say that the server is synced, if it was within [`BRIEF_DONOR`].
+    /// Makes the reading say that the server is synced, until readings have said otherwise for
+    /// [`BRIEF_DONOR`]. So one reading after a pause, such as a slow disk causes, changes nothing.
     fn overlook_brief_donor(&mut self, reading: &mut GroupReading) {
-        if reading.state == Some(GroupState::Synced) {
-            self.synced_at = Some(Instant::now());
-        }
-        if reading.component.is_empty() {
-            self.synced_at = None;
-        }
-        if self.synced_at.is_some_and(|at| at.elapsed() < BRIEF_DONOR) {
+        let is_synced = reading.state == Some(GroupState::Synced);
+        self.was_synced = (self.was_synced || is_synced) && !reading.component.is_empty();
+        if held_for(&mut self.unsynced_since, !is_synced) < BRIEF_DONOR && self.was_synced {
             reading.state = Some(GroupState::Synced);
         }
     }

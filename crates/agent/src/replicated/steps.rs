@@ -4,7 +4,7 @@
 //! after a newer one was confirmed. Whatever can take long runs beside the steps, or only reads.
 
 mod applier;
-mod checkpoint;
+mod extra;
 pub(super) mod fence;
 mod harmless;
 mod primary;
@@ -17,7 +17,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use quorate_api::History;
-use quorate_engines::{Error, Link, Reading, ReplicatedEngine, ServerMode, Session};
+use quorate_engines::{Error, Link, Reading, ReplicatedEngine, Session};
 use quorate_protocol::{Assignment, Role};
 use tokio::time::Instant;
 
@@ -44,8 +44,6 @@ pub(super) struct LinkStatus {
     pub detached_since: Option<Instant>,
     /// See [`quorate_protocol::Observation::harmless`].
     pub harmless: History,
-    /// See [`quorate_protocol::Observation::needs_checkpoint`].
-    pub needs_checkpoint: bool,
 }
 
 /// How a step ended.
@@ -71,6 +69,8 @@ pub(super) struct Steps<'a> {
     fenced_in: Option<u64>,
     /// The last epoch in which the server was told to stop receiving.
     detached_in: Option<u64>,
+    /// Whether the server was known not to receive when the latest reading began.
+    was_detached_before_reading: bool,
     /// Whether the present session keeps everybody from writing.
     bars_writes: bool,
     /// Whether the driver last said that the server cannot finish starting.
@@ -100,6 +100,7 @@ impl<'a> Steps<'a> {
             guard,
             fenced_in: None,
             detached_in: None,
+            was_detached_before_reading: false,
             bars_writes: false,
             is_stuck_starting: false,
             term: None,
@@ -176,6 +177,7 @@ impl<'a> Steps<'a> {
             None => session.insert(self.engine.session(&self.member.data_folder()).await?),
         };
         let session = session.as_mut();
+        self.was_detached_before_reading = self.link.get().detached_since.is_some();
         let reading =
             session.read(assignment.map_or(0, |assignment| assignment.order.epoch)).await?;
         let is_detached = reading.link() == Link::Stopped;
@@ -222,12 +224,7 @@ impl<'a> Steps<'a> {
 
     /// Publishes a reading. The harmless transactions are observed together with its position.
     fn report(&mut self, assignment: Option<Rc<Assignment>>, reading: Reading, finding: Finding) {
-        let needs_checkpoint = reading.mode == ServerMode::Primary
-            && self.term.as_mut().is_some_and(|term| !term.has_checkpointed());
-        self.link.update(|link| {
-            link.harmless = self.harmless.transactions();
-            link.needs_checkpoint = needs_checkpoint;
-        });
+        self.link.update(|link| link.harmless = self.harmless.transactions());
         let report = Report::new(assignment, reading.position, finding);
         self.parts.server.update(|server| server.record_report(reading.version, report));
     }

@@ -9,8 +9,10 @@ use super::backups::take::BackupRunner;
 use super::comparison::Comparisons;
 use super::context::Context;
 use super::credentials::CredentialSync;
+use super::preparation::Preparer;
 use super::provisioning::Provisioner;
 use super::readings::Status;
+use super::rebuild::RebuildWait;
 use super::saved::SavedStore;
 use super::settings::SettingsSync;
 use crate::member::Member;
@@ -29,6 +31,8 @@ pub(crate) struct Parts {
     pub(super) settings: SettingsSync,
     pub(super) credentials: CredentialSync,
     pub(super) comparisons: Comparisons,
+    pub(super) preparer: Preparer,
+    pub(super) rebuild_wait: RebuildWait,
     pub(super) space: SpaceMonitor,
 }
 
@@ -46,6 +50,8 @@ impl Parts {
             settings: SettingsSync::new(context.clone()),
             credentials: CredentialSync::new(context.clone()),
             comparisons: Comparisons::new(context.clone()),
+            preparer: Preparer::new(context.clone()),
+            rebuild_wait: RebuildWait::default(),
             space,
             context,
         })

@@ -184,7 +184,8 @@ impl Start<'_> {
     async fn await_ready(&self) -> Result<(), Error> {
         if self.clusters.is_empty() {
             note(format!(
-                "There are no clusters yet. Add one with {}.",
+                "There are no clusters yet. Add one with {}. It opens any data that a cluster of \
+                 the same name has left in the folder.",
                 self.session.quote("apply -f FILE")
             ));
         }

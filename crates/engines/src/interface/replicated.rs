@@ -231,10 +231,6 @@ pub trait Session: SettingsSession {
     /// the server first writes its shutdown records, and sends its whole log to its replicas.
     async fn step_down(&mut self, cleanly: bool) -> Result<(), Error>;
 
-    /// Writes changed pages to disk while clients go on, so that a later [`Session::step_down`] has
-    /// little left to write.
-    async fn checkpoint(&mut self) -> Result<(), Error>;
-
     /// Ends every client's session and lets no new one write. A waiting commit goes on waiting,
     /// and its client is never told that it succeeded.
     async fn shut_out_clients(&mut self) -> Result<(), Error>;
@@ -266,8 +262,8 @@ pub trait Session: SettingsSession {
     /// unacknowledged until a later one arrives. It may wait for ever.
     async fn request_acknowledgement(&mut self) -> Result<(), Error>;
 
-    /// Starts to replicate, and keeps every transaction received so far. The server does not
-    /// reconnect by itself.
+    /// Starts to replicate, and keeps every transaction received so far. If the connection breaks,
+    /// the server may connect to the same address again by itself.
     async fn follow(
         &mut self,
         source: &Address,

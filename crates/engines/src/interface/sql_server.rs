@@ -1,7 +1,9 @@
 //! What replicated and group engines share: initial data, settings, credentials and capabilities.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use quorate_api::{Address, DatabaseAction, DatabaseAndOwner, DatabaseState, DiskId, Settings};
@@ -48,6 +50,9 @@ pub trait SqlServer: Server {
     /// Logs in to the server, to read and change its settings.
     async fn settings_session(&self, data: &Path) -> Result<Box<dyn SettingsSession>, Error>;
 
+    /// Logs in to a primary that is about to hand over.
+    async fn switchover_session(&self, data: &Path) -> Result<Box<dyn SwitchoverSession>, Error>;
+
     /// Makes the server load the keyring's certificate, and require TLS if the keyring says so.
     async fn reload_tls(&self, data: &Path) -> Result<(), Error>;
 
@@ -59,6 +64,9 @@ pub trait SqlServer: Server {
     /// undoes anything else that keeps those accounts from logging in. Every member applies this
     /// write, and it may wait for ever.
     async fn set_passwords(&self, data: &Path, disk: DiskId) -> Result<(), Error>;
+
+    /// When a server last logged that it found its disk full, and tries again only much later.
+    fn paused_for_room_at(&self) -> Option<Instant>;
 
     /// The regular work that the server needs, if it needs any.
     fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>>;
@@ -91,6 +99,17 @@ pub trait SettingsSession {
         wanted: &Settings,
         names: &[String],
     ) -> Result<Option<String>, Error>;
+}
+
+/// A connection that prepares a primary for a switchover, while its clients go on.
+#[async_trait(?Send)]
+pub trait SwitchoverSession {
+    /// Writes changed pages to disk, if the server has to shut down to hand over.
+    async fn checkpoint(&mut self) -> Result<(), Error>;
+
+    /// An identifier for each open transaction. Calls must be more than 100 ms apart, or InnoDB
+    /// repeats its last answer.
+    async fn open_transactions(&mut self) -> Result<BTreeSet<String>, Error>;
 }
 
 /// The capability to manage applications' databases and their owners.

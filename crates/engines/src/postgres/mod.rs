@@ -38,6 +38,7 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use quorate_api::{
@@ -55,7 +56,8 @@ use crate::registration::{ClientUsage, Dialect, Registration};
 use crate::setup::is_accepted;
 use crate::{
     Backups, CopyMethod, Databases, Driver, Error, LogFormat, Maintenance, Purpose, RemoteSession,
-    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer, TailCutter, tls,
+    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer,
+    SwitchoverSession, TailCutter, tls,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -230,6 +232,10 @@ impl SqlServer for Postgres {
         Ok(self.session(data).await?)
     }
 
+    async fn switchover_session(&self, data: &Path) -> Result<Box<dyn SwitchoverSession>, Error> {
+        Ok(Box::new(self.local(data).await?))
+    }
+
     async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
         const STEP: &str = "reload its certificate";
         let (setup, keys) = (self.setup(), self.setup().keys());
@@ -261,6 +267,11 @@ impl SqlServer for Postgres {
 
     async fn set_passwords(&self, data: &Path, _: DiskId) -> Result<(), Error> {
         accounts::set_passwords(&self.local(data).await?.connection, &self.setup().keys()).await
+    }
+
+    /// PostgreSQL fails the statement or exits instead.
+    fn paused_for_room_at(&self) -> Option<Instant> {
+        None
     }
 
     fn maintenance(&self, _: &Path) -> Option<Box<dyn Maintenance>> {

@@ -6,6 +6,7 @@ mod variables;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use quorate_api::{Address, DiskId, History, Settings, Source};
@@ -18,18 +19,26 @@ use super::hba::Gate;
 use super::position::{self, Backlog};
 use super::rows::{column, optional};
 use super::{folder, names, slots, startup, timelines, wal};
-use crate::{Error, Link, Logs, Reading, Session, SettingsSession};
+use crate::{Error, Link, Logs, Reading, Session, SettingsSession, SwitchoverSession};
 
 pub(super) struct PostgresSession {
     pub connection: Connection,
     pub data: PathBuf,
     pub config: Rc<Config>,
     pub backlog: Backlog,
+    /// Where replay has stopped before a record that was received, and since when.
+    replay_stalled: Option<(timelines::Lsn, Instant)>,
 }
 
 impl PostgresSession {
     pub(super) fn new(connection: Connection, data: &Path, config: Rc<Config>) -> Self {
-        Self { connection, data: data.to_owned(), config, backlog: Backlog::default() }
+        Self {
+            connection,
+            data: data.to_owned(),
+            config,
+            backlog: Backlog::default(),
+            replay_stalled: None,
+        }
     }
 
     async fn run(&self, step: &'static str, sql: &str) -> Result<(), Error> {
@@ -143,6 +152,22 @@ impl SettingsSession for PostgresSession {
 }
 
 #[async_trait(?Send)]
+impl SwitchoverSession for PostgresSession {
+    async fn checkpoint(&mut self) -> Result<(), Error> {
+        self.run("write a checkpoint", "CHECKPOINT").await
+    }
+
+    async fn open_transactions(&mut self) -> Result<BTreeSet<String>, Error> {
+        let sql = format!(
+            "SELECT concat(pid, ' ', xact_start) AS id FROM {} AND xact_start IS NOT NULL",
+            reading::clients()
+        );
+        let rows = self.connection.run("list the open transactions", &sql).await?;
+        rows.iter().map(|row| column(row, "id")).collect()
+    }
+}
+
+#[async_trait(?Send)]
 impl Session for PostgresSession {
     async fn read(&mut self, epoch: u64) -> Result<Reading, Error> {
         // The library refuses ALTER SYSTEM, but a superuser could still write its file, and switch
@@ -178,10 +203,6 @@ impl Session for PostgresSession {
 
     async fn step_down(&mut self, cleanly: bool) -> Result<(), Error> {
         self.stop(if cleanly { Signal::INT } else { Signal::QUIT }).await
-    }
-
-    async fn checkpoint(&mut self) -> Result<(), Error> {
-        self.run("write a checkpoint", "CHECKPOINT").await
     }
 
     async fn shut_out_clients(&mut self) -> Result<(), Error> {

@@ -24,8 +24,8 @@ const GRACE: Duration = Duration::from_secs(1);
 /// transactions every 15 seconds.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-const REASON: &str = "its WAL ends within a transaction of more than 64 subtransactions, and it \
-    accepts connections once a primary has sent it the end of that transaction";
+const REASON: &str = "it accepts connections once a primary has sent it more WAL, because its own \
+    is cut short or ends within a transaction of more than 64 subtransactions";
 
 /// What is known about the start-up of the current server process.
 #[derive(Default)]

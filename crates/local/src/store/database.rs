@@ -6,8 +6,10 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use quorate_operator::StoreError;
+use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
+use super::recovery;
 use crate::{locked, run_blocking};
 
 /// Step `n` takes format `n` to format `n + 1`. The format covers the whole state folder.
@@ -55,6 +57,15 @@ impl DatabaseError {
     fn into_store_error(self, path: &Path) -> StoreError {
         match self {
             Self::Store(error) => error,
+            Self::Query(error)
+                if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) =>
+            {
+                StoreError::Unavailable(format!(
+                    "{0} is damaged: {error}. The clusters' data is not in it. Move {0}* away, and \
+                     run \"quorate up FILE\" with their manifests",
+                    path.display()
+                ))
+            }
             error => StoreError::Unavailable(format!("cannot use {}: {error}", path.display())),
         }
     }
@@ -78,7 +89,6 @@ impl Database {
             let draft = tempfile::NamedTempFile::new_in(path.with_file_name("."))?.into_temp_path();
             let mut connection = connect(&draft)?;
             migrate(&mut connection, path)?;
-            connection.pragma_update(None, "journal_mode", "WAL")?;
             drop(connection);
             match draft.persist_noclobber(path) {
                 Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error)?,
@@ -136,6 +146,19 @@ impl Database {
         .await
     }
 
+    /// Like [`Database::write`], for a change of Secrets or ports, which also goes into their copy.
+    pub async fn write_recoverably<T: Send + 'static>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let path = self.path.clone();
+        self.write(move |db| {
+            let done = change(db)?;
+            recovery::save(db, &path).map(|()| done)
+        })
+        .await
+    }
+
     /// Blocks until this handle has made more than `seen` commits, or for `limit`. Returns the
     /// count.
     pub fn wait_for_commit(&self, seen: u64, limit: Duration) -> u64 {
@@ -186,9 +209,14 @@ fn migrate(connection: &mut Connection, path: &Path) -> Outcome<()> {
         return Ok(());
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    for step in pending(&transaction)? {
+    let steps = pending(&transaction)?;
+    for step in steps {
         transaction.execute_batch(step)?;
     }
+    if steps.len() == MIGRATIONS.len() {
+        recovery::restore(&transaction, path)?;
+    }
     transaction.pragma_update(None, "user_version", newest)?;
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    Ok(connection.pragma_update(None, "journal_mode", "WAL")?)
 }

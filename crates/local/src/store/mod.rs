@@ -1,6 +1,7 @@
 //! The store, as one SQLite file that several processes use at once.
 
 mod database;
+mod recovery;
 mod rows;
 mod watch;
 
@@ -250,7 +251,7 @@ impl Store for SqliteStore {
 
     async fn apply_secret(&self, secret: &Secret) -> Result<Applied, StoreError> {
         let row = SecretRow::from(secret);
-        self.database.write(move |db| put_secret(db, row)).await
+        self.database.write_recoverably(move |db| put_secret(db, row)).await
     }
 
     async fn create_secret(&self, secret: &Secret) -> Result<(), StoreError> {
@@ -262,20 +263,25 @@ impl Store for SqliteStore {
             }
             put_secret(db, row).map(drop)
         };
-        self.database.write(create).await
+        self.database.write_recoverably(create).await
     }
 
     async fn swap_secret(&self, secret: &Secret) -> Result<(), StoreError> {
         let known = secret.metadata.clone();
         let row = SecretRow::from(secret);
         let edit = |stored: &mut SecretRow| *stored = row;
-        self.database.write(move |db| rows::swap(db, SECRET, &known, edit).map(drop)).await
+        self.database
+            .write_recoverably(move |db| rows::swap(db, SECRET, &known, edit).map(drop))
+            .await
     }
 
     async fn delete_secret(&self, secret: &Secret) -> Result<(), StoreError> {
-        let remove =
-            |db: &Connection, stored: SecretRow| rows::remove(db, SECRET, &stored.metadata().name);
-        self.change(SECRET, &secret.metadata, remove).await
+        let known = secret.metadata.clone();
+        let remove = move |db: &Connection| match rows::current::<SecretRow>(db, SECRET, &known)? {
+            Some(_) => rows::remove(db, SECRET, &known.name),
+            None => Ok(()),
+        };
+        self.database.write_recoverably(remove).await
     }
 
     async fn add_event(&self, cluster: &DatabaseCluster, event: &Event) -> Result<(), StoreError> {

@@ -21,6 +21,7 @@ fn routes(revision: u64, primary: Option<u16>, replicas: &[u16], readers: &[u16]
     Routes {
         all_take_writes: false,
         is_primary_moving: false,
+        is_primary_leaving: false,
         stamp,
         primary,
         replicas: set(replicas),
@@ -104,6 +105,20 @@ async fn writers_are_closed_when_their_primary_is_deposed_even_if_it_returns_at_
     routed.set(routes(5, Some(1), &[0], &[0])).await;
     assert!(!echoes(&mut writer).await);
     assert_eq!(next(&mut routed.writer().await).await, Some(1));
+}
+
+#[tokio::test]
+async fn a_primary_that_hands_over_keeps_its_writers_and_gets_no_new_one() {
+    let routed = Routed::new().await;
+    routed.serve(&[0, 1]);
+    routed.set(routes(1, Some(0), &[], &[])).await;
+    let mut old = routed.writer().await;
+    assert_eq!(next(&mut old).await, Some(0));
+    routed.set(Routes { is_primary_leaving: true, ..routes(2, Some(0), &[], &[]) }).await;
+    let mut new = routed.writer().await;
+    assert!(echoes(&mut old).await);
+    routed.set(routes(3, Some(1), &[], &[])).await;
+    assert_eq!(next(&mut new).await, Some(1));
 }
 
 #[tokio::test]

@@ -245,3 +245,25 @@ async fn a_state_folder_of_format_1_opens_whole() {
     let ports = crate::ports::Ports::load(folder.store.database.clone()).await.unwrap();
     assert_eq!(ports.get("shop", crate::ports::Purpose::ReadWrite), Some(22722));
 }
+
+#[tokio::test]
+async fn an_emptied_store_gets_its_secrets_back_but_none_that_was_deleted() {
+    let root = tempfile::tempdir().unwrap();
+    let key = |name: &str| quorate_api::Key { namespace: "default".into(), name: name.into() };
+    let folder = Folder::create(root.path()).unwrap();
+    for name in ["kept", "deleted"] {
+        let metadata = quorate_api::Metadata::named(key(name));
+        let data = [("password".to_owned(), name.into())].into();
+        folder.store().create_secret(&quorate_api::Secret { metadata, data }).await.unwrap();
+    }
+    let deleted = folder.store().secret(&key("deleted")).await.unwrap().unwrap();
+    folder.store().delete_secret(&deleted).await.unwrap();
+    drop(folder);
+    let copy = root.path().join("recovery.json").metadata().unwrap();
+    assert_eq!(copy.permissions().mode() & 0o777, 0o600);
+
+    std::fs::write(root.path().join("state.db"), "").unwrap();
+    let store = Folder::open(root.path()).unwrap().store();
+    assert_eq!(store.secret(&key("kept")).await.unwrap().unwrap().expose("password"), Some("kept"));
+    assert!(store.secret(&key("deleted")).await.unwrap().is_none());
+}

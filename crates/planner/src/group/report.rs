@@ -34,7 +34,7 @@ impl Reporting for GroupRules {
         if context.has_component() {
             let name = writer.name(cluster);
             return format!(
-                "The primary {name} does not report, but it is in the group, so it stays."
+                "The primary {name} does not report. It stays for as long as it is in the group."
             );
         }
         let voters = context.record.voters().map(|(member, _)| member);
@@ -114,15 +114,7 @@ impl Reporting for GroupRules {
 /// a halt has lost its majority on the way.
 fn is_unplanned_halt(stage: &Stage) -> bool {
     let Stage::Fencing { cause } = stage else { return false };
-    matches!(
-        cause,
-        Cause::Stopped
-            | Cause::DiskLost
-            | Cause::DiskFault
-            | Cause::Refused
-            | Cause::Silent
-            | Cause::Switchover { .. }
-    )
+    cause.is_failure() || matches!(cause, Cause::Switchover { .. })
 }
 
 /// What keeps a member that answers from being a ready voter.

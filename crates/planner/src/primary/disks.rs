@@ -29,8 +29,7 @@ pub(crate) fn should_leave_out(facts: &Facts, member: Ordinal, kind: DiskFaultKi
 /// The cause to record when a primary is replaced for its disk. An older agent would drop a record
 /// with a cause that it does not know, and a silent primary is replaced in the same way.
 pub(crate) fn cause(facts: &Facts) -> Cause {
-    let speaks = |member: &Ordinal| agents::speaks(facts.view, *member, agents::DISK_FAULT);
-    if facts.record.members.keys().all(speaks) { Cause::DiskFault } else { Cause::Silent }
+    if agents::accept_new_causes(facts) { Cause::DiskFault } else { Cause::Silent }
 }
 
 /// Names the fault of a member's disk, and its cure.

@@ -53,10 +53,16 @@ fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<EventDraft
     let epoch = new.epoch;
     let latest = name(&new.terms.last()?.member);
     match (old.map(|old| &old.stage), &new.stage) {
-        (_, Stage::Fencing { cause }) => epoch_opened(*cause, &latest, epoch),
+        (_, Stage::Fencing { cause }) => epoch_opened(cluster, *cause, &latest, epoch),
         (_, Stage::Promoting { .. }) => {
             let message = format!("{latest} is chosen as the primary of epoch {epoch}.");
             Some(normal("PrimaryChosen", message))
+        }
+        (Some(Stage::Promoting { cause: Cause::Switchover { to } }), Stage::Serving { .. })
+            if new.primary() != Some(*to) =>
+        {
+            let message = format!("{} did not take over. {latest} takes writes.", name(to));
+            Some(warning("SwitchoverAbandoned", message))
         }
         (Some(Stage::Promoting { cause }), Stage::Serving { .. }) => {
             promoted(*cause, &latest, possible_loss(cluster, new))
@@ -80,13 +86,21 @@ fn stage(cluster: &str, old: Option<&Record>, new: &Record) -> Option<EventDraft
     }
 }
 
-fn epoch_opened(cause: Cause, deposed: &str, epoch: u64) -> Option<EventDraft> {
+fn epoch_opened(cluster: &str, cause: Cause, deposed: &str, epoch: u64) -> Option<EventDraft> {
     let why = match cause {
         Cause::Stopped => "its server stopped",
         Cause::DiskLost => "its disk is lost",
         Cause::DiskFault => "its disk is hung or full",
         Cause::Refused => "its port is closed",
         Cause::Silent => "its replicas do not hear from it",
+        Cause::Backlog { to } => {
+            let message = format!(
+                "Choosing again in epoch {epoch}: {deposed} is still applying what it has received, \
+                 and {} has applied all of it.",
+                to.name(cluster)
+            );
+            return Some(normal("SuccessorChanged", message));
+        }
         Cause::RecordLost => {
             let message = format!("Rebuilt the record from the members, in epoch {epoch}.");
             return Some(warning("RecordRebuilt", message));

@@ -78,6 +78,7 @@ pub(crate) fn routes(view: &View) -> Routes {
     routes.replicas = followers(record).map(|(member, _)| member).collect();
     if matches!(record.stage, Stage::Serving { .. }) {
         routes.primary = record.primary();
+        routes.is_primary_leaving = record.pauses_writes();
     } else {
         // Reads go on through a failover, on every voter except the deposed primary.
         let deposed = record.terms.iter().rfind(|term| term.epoch < record.epoch);

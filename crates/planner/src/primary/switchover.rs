@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use quorate_api::{Cause, Ordinal, Record, Stage, Step};
+use quorate_protocol::Preparation;
 
 use super::context::Context;
 use super::rollout;
@@ -44,13 +45,13 @@ fn first_step(context: &Context, to: Ordinal) -> Record {
 
 /// Whether a pause of writes would be short.
 fn can_pause(context: &Context, to: Ordinal) -> bool {
-    context.has_caught_up(to) && !awaits_checkpoint(context)
+    context.has_caught_up(to) && preparation(context).is_none()
 }
 
-pub(super) fn awaits_checkpoint(context: &Context) -> bool {
-    let primary = context.record.primary().and_then(|primary| context.observation(primary));
-    // A checkpoint would not finish on a faulty disk.
-    primary.is_some_and(|seen| seen.needs_checkpoint && seen.disk_fault.is_none())
+/// What the primary has still to do before it pauses. None of it would finish on a faulty disk.
+pub(super) fn preparation(context: &Context) -> Option<Preparation> {
+    let primary = context.observation(context.record.primary()?)?;
+    primary.preparation.filter(|_| primary.disk_fault.is_none())
 }
 
 fn must_hand_over(context: &Context, primary: Ordinal) -> bool {

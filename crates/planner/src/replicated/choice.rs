@@ -64,6 +64,11 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
         Some(others) => fenced = others,
         None => await_late_members(facts, cause, was_cut_off)?,
     }
+    // A deposed primary must not win a second choice through its unacknowledged tail.
+    if let (Cause::Backlog { .. }, Some(term)) = (cause, last_term) {
+        let has_more = |voter: &FencedVoter| !term.base.contains(&voter.position.held());
+        fenced = quorum_without(facts, &fenced, has_more).unwrap_or(fenced);
+    }
     if most_advanced(&fenced).is_err() {
         fenced = quorum_without(facts, &fenced, |voter| !voter.can_lead).unwrap_or(fenced);
     }
@@ -77,7 +82,7 @@ pub(super) fn choose(facts: &Facts, cause: Cause) -> Result<Record, Wait> {
 fn tie_break(facts: &Facts, cause: Cause, voter: &FencedVoter) -> impl Ord + use<> {
     let (member, held) = (voter.member, voter.position.held());
     let favourite = match cause {
-        Cause::Switchover { to } => Some(to),
+        Cause::Switchover { to } | Cause::Backlog { to } => Some(to),
         _ => last_primary(facts),
     };
     // These voters differ only in empty transactions, and one that has more of them than the winner
@@ -261,7 +266,7 @@ fn await_late_members(facts: &Facts, cause: Cause, was_cut_off: bool) -> Result<
         needs_last_primary && is_last_primary(member) && facts.observation(member).is_some()
     };
     let matters = |member: Ordinal| match cause {
-        Cause::Switchover { to } => member == to || is_last_primary(member),
+        Cause::Switchover { to } | Cause::Backlog { to } => member == to || is_last_primary(member),
         Cause::Recovery => is_last_primary(member),
         Cause::Restart => facts.record.members[&member].vote == Vote::Counted,
         _ => was_cut_off || is_needed(member),

@@ -1,7 +1,7 @@
 //! What the status says about replicas and quarantines.
 
 use quorate_api::{DesiredState, ErrantPolicy, History, Ordinal, Record, Vote};
-use quorate_protocol::{Activity, Contact, ReplicationFailure, Server};
+use quorate_protocol::{Activity, Contact, ReplicationFailure, Role, Server};
 
 use super::quarantine::{self, InjectionObstacle, MAX_INJECTED, injection_obstacle};
 use super::{ReplicatedRules, rebuild};
@@ -44,7 +44,7 @@ impl Reporting for ReplicatedRules {
             |member| context.observation_in_epoch(member).map(|seen| seen.replication.contact);
         if voters.clone().any(|member| contact(member) == Some(Contact::Heard)) {
             return format!(
-                "The primary {name} does not report, but a replica hears from it, so it stays."
+                "The primary {name} does not report. It stays for as long as a replica hears from it."
             );
         }
         let (answering, silent): (Vec<_>, Vec<_>) =
@@ -121,8 +121,15 @@ fn replication_trouble(cluster: &str, facts: &Facts, member: AnsweringMember) ->
         _ if seen.server == Server::Empty => step(format!("{name} waits for its turn to copy.")),
         _ if seen.server == Server::Down => step(format!("The server of {name} is starting.")),
         _ if !server_answers(seen) => fault(format!("{name} has a problem{because}")),
+        DesiredState::Hold if cannot_apply => fault(format!(
+            "{name} cannot apply what it has received{because} \"quorate rebuild {cluster} {name}\" \
+             gives it a fresh copy."
+        )),
         DesiredState::Hold => step(format!("{name} is being compared with the primary{because}")),
         _ if cannot_apply => fault(format!("{name} cannot apply what it receives{because}")),
+        _ if roles::role(facts.record, seen.member) == Some(Role::Fenced) => {
+            progress(format!("{name} is leaving the voters."))
+        }
         _ if !is_attached && (seen.problem.is_some() || is_cut_off) => {
             fault(format!("{name} is not replicating from the primary{because}"))
         }

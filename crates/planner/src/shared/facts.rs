@@ -225,13 +225,18 @@ impl<'a> Facts<'a> {
 
     /// Whether the member could take the primary role in a switchover.
     pub fn can_succeed(&self, member: Ordinal) -> bool {
+        self.record.members.get(&member).is_some_and(|entry| entry.vote == Vote::Counted)
+            && self.is_receiving(member)
+            && self.is_fit_to_lead(member)
+    }
+
+    /// Whether the member reports no fault, and is not about to be stopped.
+    pub fn is_fit_to_lead(&self, member: Ordinal) -> bool {
         let is_sound =
             |seen: &Observation| seen.replication.failure.is_none() && !seen.has_quarantine_file;
-        self.record.members.get(&member).is_some_and(|entry| entry.vote == Vote::Counted)
-            && self.view.goal.may_lead(member)
+        self.view.goal.may_lead(member)
             && !self.is_disrupted(member)
             && self.disk_fault(member).is_none()
-            && self.is_receiving(member)
             && self.observation_in_epoch(member).is_some_and(is_sound)
     }
 

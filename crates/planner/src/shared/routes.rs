@@ -13,6 +13,9 @@ pub struct Routes {
     pub stamp: Stamp,
     /// The member that gets the writes. That endpoint's connections to any other are closed.
     pub primary: Option<Ordinal>,
+    /// Whether the primary has paused for a switchover. It keeps its connections, and new ones
+    /// should wait for its successor.
+    pub is_primary_leaving: bool,
     /// The members whose role is replica, ready or not.
     pub replicas: BTreeSet<Ordinal>,
     /// The members that get new readers.
@@ -37,6 +40,7 @@ impl Routes {
         Self {
             stamp: view.record.map_or(Stamp { epoch: 0, revision: 0 }, Record::stamp),
             primary: None,
+            is_primary_leaving: false,
             replicas: BTreeSet::new(),
             readers: BTreeSet::new(),
             successor: None,

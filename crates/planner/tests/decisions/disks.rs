@@ -1,7 +1,6 @@
-//! What a hung or full disk leads to, and what a switchover waits for.
+//! What a hung or full disk leads to.
 
 use quorate_api::{Cause, Durability, Ordinal, Stage, Step};
-use quorate_planner::RequestedAction;
 use quorate_protocol::{DiskFault, DiskFaultKind};
 
 use crate::test_cluster::TestCluster;
@@ -36,17 +35,4 @@ fn an_old_agent_gets_a_cause_that_it_can_read() {
     cluster.seen(2).protocol = 1;
     let stage = next_stage(cluster, DiskFaultKind::Hung);
     assert_eq!(stage, Some(Stage::Fencing { cause: Cause::Silent }));
-}
-
-#[test]
-fn writes_go_on_until_the_primary_has_written_its_checkpoint() {
-    let (mut cluster, to) = (TestCluster::three(), Ordinal(1));
-    cluster.seen(0).needs_checkpoint = true;
-    cluster.ask(RequestedAction::Switchover(Some(to)));
-    assert_eq!(cluster.advance().step(), Some(&Step::CatchUp { to }));
-    cluster.deliver(&[0, 1, 2]);
-    assert_eq!(cluster.plan().record, None);
-    assert!(cluster.report().message.contains("writes a checkpoint"));
-    cluster.seen(0).needs_checkpoint = false;
-    assert_eq!(cluster.advance().step(), Some(&Step::Pause { to }));
 }

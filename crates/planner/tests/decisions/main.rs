@@ -16,4 +16,5 @@ mod resources;
 mod rollout;
 mod shards;
 mod status;
+mod successors;
 mod test_cluster;

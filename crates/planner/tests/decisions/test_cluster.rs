@@ -99,7 +99,7 @@ impl TestCluster {
             started_under: 1,
             volume_filling: None,
             disk_fault: None,
-            needs_checkpoint: false,
+            preparation: None,
             has_quarantine_file: false,
             saved: History::default(),
             unlogged: Default::default(),

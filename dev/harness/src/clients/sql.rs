@@ -205,6 +205,21 @@ impl Session {
         (0..thousands).try_for_each(|_| self.execute(&insert))
     }
 
+    /// Commits so many megabytes to a table of its own, in one statement.
+    pub fn add_rows_in_one_transaction(&mut self, megabytes: u32) -> Result<()> {
+        self.execute("CREATE TABLE IF NOT EXISTS testbed.large (id INT PRIMARY KEY, fill TEXT)")?;
+        self.execute(&format!(
+            "INSERT INTO testbed.large WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n \
+             WHERE i < 999) SELECT a.i * 1000 + b.i, REPEAT('x', 1000) FROM n a, n b \
+             WHERE a.i < {megabytes} ORDER BY 1"
+        ))
+    }
+
+    /// Undoes [`Session::add_rows_in_one_transaction`].
+    pub fn remove_large_rows(&mut self) -> Result<()> {
+        self.execute("DROP TABLE IF EXISTS testbed.large")
+    }
+
     /// Checks that a commit is in the log and waits for a replica's acknowledgement.
     pub fn expect_waiting_commit(&mut self) -> Result<()> {
         let (_, sessions): (String, u64) = self.value(self.engine.pick(

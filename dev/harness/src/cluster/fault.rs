@@ -62,6 +62,12 @@ impl<P: Platform> Cluster<'_, P> {
         primary.execute("TRUNCATE testbed.latch").map(|()| session)
     }
 
+    /// The process that replays a PostgreSQL standby's WAL, on this machine.
+    pub fn replay_process(&self, standby: &str) -> Result<Process> {
+        let sql = "SELECT pid::bigint FROM pg_stat_activity WHERE backend_type = 'startup'";
+        self.direct(standby)?.connect()?.value(sql).map(Process)
+    }
+
     /// Freezes a member's agent, which leaves its server running unwatched.
     pub fn freeze_agent(&self, member: &str) -> Result<Outage> {
         let server = self.server(member)?;

@@ -5,7 +5,7 @@ mod session;
 use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use async_trait::async_trait;
@@ -15,7 +15,8 @@ use quorate_api::{
 use quorate_engines::comparison::Comparable;
 use quorate_engines::{
     Backups, Copier, CopyMethod, Databases, Error, Maintenance, Purpose, RemoteSession,
-    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer, TailCutter,
+    ReplicatedEngine, Runner, Server, Session, SettingsSession, Setup, SqlServer,
+    SwitchoverSession, TailCutter,
 };
 use rustix::process::Signal;
 use tokio::time::sleep;
@@ -139,6 +140,10 @@ impl SqlServer for FakeEngine {
         Ok(self.session(data).await?)
     }
 
+    async fn switchover_session(&self, _: &Path) -> Result<Box<dyn SwitchoverSession>, Error> {
+        Ok(Box::new(self.connect(self.member).await?))
+    }
+
     async fn reload_tls(&self, _: &Path) -> Result<(), Error> {
         self.connect(self.member).await.map(drop)
     }
@@ -151,6 +156,10 @@ impl SqlServer for FakeEngine {
     async fn set_passwords(&self, _: &Path, _: DiskId) -> Result<(), Error> {
         let change = Change::Password(self.setup.keys.borrow().administrator.password.clone());
         self.connect(self.member).await?.commit(change).await
+    }
+
+    fn paused_for_room_at(&self) -> Option<Instant> {
+        None
     }
 
     fn maintenance(&self, _: &Path) -> Option<Box<dyn Maintenance>> {

@@ -94,7 +94,7 @@ impl World {
             started_under: agent.started_under.unwrap_or(0),
             volume_filling: None,
             disk_fault: None,
-            needs_checkpoint: false,
+            preparation: None,
             has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),

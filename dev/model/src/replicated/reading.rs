@@ -173,7 +173,7 @@ impl Reading {
             started_under: self.started_under,
             volume_filling: None,
             disk_fault: None,
-            needs_checkpoint: false,
+            preparation: None,
             has_quarantine_file: self.has_quarantine_file,
             saved: self.saved.clone(),
             unlogged: History::default(),

@@ -234,7 +234,7 @@ impl World {
             started_under: if member.live { member.started_under } else { 0 },
             volume_filling: None,
             disk_fault: None,
-            needs_checkpoint: false,
+            preparation: None,
             has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),

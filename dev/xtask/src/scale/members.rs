@@ -127,7 +127,7 @@ impl Members {
             started_under: 1,
             volume_filling: None,
             disk_fault: None,
-            needs_checkpoint: false,
+            preparation: None,
             has_quarantine_file: false,
             saved: History::default(),
             unlogged: History::default(),

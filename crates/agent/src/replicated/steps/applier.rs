@@ -37,8 +37,8 @@ impl Applier {
             return Ok(None);
         };
         let applied = reading.position.applied.count();
-        let starts_here =
-            self.0.filter(|starts| starts.applied == applied && reading.has_backlog());
+        let has_work = reading.has_backlog() || !reading.settled;
+        let starts_here = self.0.filter(|starts| starts.applied == applied && has_work);
         let count = starts_here.map_or(0, |starts| starts.count);
         let keeps_failing = count >= STARTS_UNTIL_FAILED;
         let failure = upstream.applier_error.clone().filter(|_| keeps_failing);

@@ -198,7 +198,6 @@ impl Steps<'_> {
         let clock = &self.member.clock;
         let term = self.term.as_mut()?;
         term.set_voters(leadership);
-        term.prepare_switchover(assignment.order.hands_over && reading.mode == ServerMode::Primary);
         let starved_since = term.track_starvation(self.contacts, reading, assignment);
         let is_starved_too_long = starved_since.is_some_and(|since| clock.is_overdue(since, limit));
         // A replica's copy or login may wait for the commits in progress, while they wait for that

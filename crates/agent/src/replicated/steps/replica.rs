@@ -1,14 +1,15 @@
 //! Attaches a replica to its source, and keeps it attached.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_api::{Address, History, Ordinal};
-use quorate_engines::{Error, Link, Offer, Reading, Session, Upstream};
+use quorate_api::{Address, DiskId, History, Ordinal};
+use quorate_engines::{Error, Link, Offer, Reading, ServerMode, Session, Upstream};
 use quorate_protocol::{Activity, Assignment, Contact, ReplicationFailure};
 use tokio::time::{Instant, timeout};
 
 use super::readiness::{Freshness, admit_readers};
-use super::{Progress, Steps};
+use super::{Progress, Steps, extra};
 use crate::clock::doubled;
 use crate::replicated::lag::Lag;
 use crate::replicated::remote::RemoteServer;
@@ -44,6 +45,29 @@ pub(super) struct Following {
     refusal: Option<(ReplicationFailure, String)>,
 }
 
+/// Whether a replica has to drop the replication accounts of its time as the primary before it
+/// attaches. Keeping them makes its next promotion quicker.
+///
+/// With more than three members, though, another replica can hold an unacknowledged tail of that
+/// time. MySQL reconnects once by itself, and would add the new primary's writes to that tail. A
+/// primary that was just deposed has no backlog, which could block the change of accounts.
+fn must_drop_accounts(reading: &Reading, assignment: &Assignment) -> bool {
+    reading.mode == ServerMode::Any
+        && assignment.order.members.len() > 3
+        && reading.link() == Link::Stopped
+        && !reading.admitted.is_empty()
+        && !reading.has_backlog()
+}
+
+/// Changes a replica's replication accounts, which ends its readers' sessions.
+async fn admit(session: &mut dyn Session, disks: &BTreeSet<DiskId>) -> Result<Progress, Error> {
+    session.shut_out_clients().await?;
+    let outcome = session.admit(disks).await;
+    // Replication cannot start while new sessions are read-only.
+    session.set_online(false).await?;
+    outcome.map(|()| Progress::Acted)
+}
+
 impl Steps<'_> {
     /// Takes the next step toward replicating from `source`: demotes the server, stops any other
     /// link, and attaches once the source is known to hold all that this member does.
@@ -59,9 +83,10 @@ impl Steps<'_> {
             return Ok(Progress::Acted);
         }
         if reading.has_stale_logins {
-            session.shut_out_clients().await?;
-            session.admit(&reading.admitted).await?;
-            return Ok(Progress::Acted);
+            return admit(session, &reading.admitted).await;
+        }
+        if must_drop_accounts(reading, assignment) {
+            return admit(session, &BTreeSet::new()).await;
         }
         self.detached_in = None;
         let address = assignment.peers.get(&source);
@@ -82,6 +107,11 @@ impl Steps<'_> {
         let may_stay_attached = self.check_history(reading, assignment) && is_linked;
         if !is_stopped && !may_stay_attached {
             session.stop_receiving().await?;
+            return Ok(Progress::Acted);
+        }
+        // The link may have received more after the position was read, and ended only then. Only
+        // the next reading shows all that has to be compared with the source.
+        if is_stopped && !self.was_detached_before_reading {
             return Ok(Progress::Acted);
         }
 
@@ -257,20 +287,14 @@ impl Steps<'_> {
     ) -> Result<Option<(ReplicationFailure, String)>, Error> {
         let held = reading.position.held();
         let extra = held.without(&offer.held).without(&self.harmless.transactions());
-        // A primary holds all of its own writes. So extra transactions under its name were written
-        // elsewhere, and will conflict with the next ones that it writes.
-        let term = assignment
-            .order
-            .term()
-            .filter(|term| offer.is_primary && term.epoch == held.last_marker());
-        let conflicting =
-            extra.clone().only(|source| term.is_some_and(|term| term.source == *source));
+        let term = assignment.order.term();
+        let conflicting = extra::conflicting(&extra, &held, term, offer);
         let conflicting = conflicting.union(self.member.volume().conflicting());
         self.member.volume_mut().set_conflicting(conflicting.clone())?;
         let extra = extra.union(&conflicting);
-        // A source may lack other transactions merely because it is behind. But what this server wrote
-        // as a replica can never reach the source.
-        if extra.last(&reading.position.source) > 0 && !quarantine::is_marked(self.member) {
+        if extra::has_own_writes(&extra, &reading.position.source, term)
+            && !quarantine::is_marked(self.member)
+        {
             quarantine::mark(self.member, &extra)?;
         }
         if !extra.is_empty() {

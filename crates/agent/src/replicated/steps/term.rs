@@ -11,7 +11,6 @@ use quorate_protocol::{Assignment, Leadership};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::checkpoint::Checkpoints;
 use super::receipt::ReceiptWatch;
 use crate::clock::{idle_interval, track};
 use crate::replicated::contacts::Contacts;
@@ -58,8 +57,6 @@ pub(super) struct Term {
     /// Present while that commit has waited for longer than commits usually do.
     receipts: Option<ReceiptWatch>,
     starved_since: Option<Instant>,
-    /// Present while a switchover waits to pause this primary.
-    checkpoints: Option<Checkpoints>,
 }
 
 impl Term {
@@ -79,7 +76,6 @@ impl Term {
             stalled: None,
             receipts: None,
             starved_since: None,
-            checkpoints: None,
         }
     }
 
@@ -130,18 +126,6 @@ impl Term {
             Some(_) => {}
             None => self.receipts = None,
         }
-    }
-
-    /// Starts the checkpoints when a switchover begins, and forgets them when it is abandoned.
-    pub(super) fn prepare_switchover(&mut self, is_switching_over: bool) {
-        let start = || Checkpoints::start(self.context.clone(), self.engine.clone());
-        let running = self.checkpoints.take();
-        self.checkpoints = is_switching_over.then(|| running.unwrap_or_else(start));
-    }
-
-    /// Whether the checkpoints for the present switchover have ended.
-    pub(super) fn has_checkpointed(&mut self) -> bool {
-        self.checkpoints.as_mut().is_some_and(Checkpoints::are_done)
     }
 
     /// Whether fewer voters have been heard within `limit` than a commit needs.

@@ -2,18 +2,26 @@
 //! maintains its own.
 
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use quorate_api::Address;
 
-use super::accounts;
 use super::session::SESSION;
+use super::{accounts, definitions};
+use crate::files::spawn_blocking;
 use crate::messages::some_of;
 use crate::mysql_family::shared::accounts::AGENT;
 use crate::mysql_family::shared::connection::Connection;
 use crate::mysql_family::shared::maintenance::PrimaryMaintenance;
 use crate::mysql_family::shared::{storage_engines, time_zones};
 use crate::{Error, Maintenance, Setup, Warn};
+
+/// A definition that is younger than this may not be completely written, so it is flushed again.
+const WRITING_A_DEFINITION: Duration = Duration::from_secs(1);
+
+/// Linux writes a file to disk by itself after about half of this time.
+const WRITEBACK: Duration = Duration::from_secs(60);
 
 pub(super) struct GaleraMaintenance {
     primary: PrimaryMaintenance,
@@ -23,11 +31,25 @@ pub(super) struct GaleraMaintenance {
     /// Whether data from an earlier release has been checked for missing time zones and non-InnoDB
     /// tables.
     is_upgraded: bool,
+    /// The definitions that are older than this are on disk.
+    flushed_until: SystemTime,
 }
 
 impl GaleraMaintenance {
     pub(super) fn new(data: &Path, setup: &Setup) -> Self {
-        Self { primary: PrimaryMaintenance::new(data, setup), agent: None, is_upgraded: false }
+        Self {
+            primary: PrimaryMaintenance::new(data, setup),
+            agent: None,
+            is_upgraded: false,
+            flushed_until: SystemTime::now() - WRITEBACK,
+        }
+    }
+
+    async fn flush_definitions(&mut self) -> Result<(), Error> {
+        let (data, since, now) = (self.primary.data.clone(), self.flushed_until, SystemTime::now());
+        spawn_blocking(move || Ok(definitions::flush(&data, since)?)).await?;
+        self.flushed_until = now - WRITING_A_DEFINITION;
+        Ok(())
     }
 
     /// Repairs the agent's account. MariaDB has no way to keep an administrator from changing it.
@@ -59,6 +81,7 @@ impl GaleraMaintenance {
 #[async_trait(?Send)]
 impl Maintenance for GaleraMaintenance {
     async fn on_any_member(&mut self, warn: Warn<'_>) -> Result<(), Error> {
+        let flushed = self.flush_definitions().await;
         let mut connection = match self.agent.take() {
             Some(open) => open,
             None => {
@@ -79,7 +102,7 @@ impl Maintenance for GaleraMaintenance {
         if matches!(outcome, Ok(()) | Err(Error::Statement { .. })) {
             self.agent = Some(connection);
         }
-        outcome
+        outcome.and(flushed)
     }
 
     async fn on_primary(&mut self, peers: &[Address], warn: Warn<'_>) -> Result<(), Error> {

@@ -9,6 +9,7 @@
 mod accounts;
 mod backup;
 mod comparison;
+mod definitions;
 mod maintenance;
 mod options;
 mod parameters;
@@ -21,7 +22,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use async_trait::async_trait;
@@ -39,13 +40,13 @@ use super::shared::accounts::{script, superuser};
 use super::shared::connection::{self, Connection};
 use super::shared::options::with_tls;
 use super::shared::programs::{client_arguments, init_file, path_option};
-use super::shared::{databases, time_zones};
+use super::shared::{databases, full_disk, time_zones};
 use crate::comparison::Comparable;
 use crate::files::write_private;
 use crate::registration::{ClientUsage, Dialect, Registration};
 use crate::{
     Backups, Databases, Driver, Error, GroupEngine, GroupEntry, GroupSession, Maintenance, Purpose,
-    Runner, Server, SettingsSession, Setup, SqlServer,
+    Runner, Server, SettingsSession, Setup, SqlServer, SwitchoverSession,
 };
 
 /// How long a server may take to exit, once it has recovered its position.
@@ -96,6 +97,7 @@ pub(crate) const ENGINE: Registration = Registration {
             setup,
             recovered: RefCell::default(),
             found_component: Cell::new(false),
+            paused_for_room_at: Cell::default(),
         }))
     },
     client: ClientUsage::Shell {
@@ -118,6 +120,7 @@ struct Galera {
     recovered: RefCell<Option<String>>,
     /// Whether the most recently started server has joined a primary component.
     found_component: Cell<bool>,
+    paused_for_room_at: Cell<Option<Instant>>,
 }
 
 impl Galera {
@@ -204,6 +207,9 @@ impl Server for Galera {
     }
 
     fn on_log_line(&self, line: &str) {
+        if full_disk::begins_pause(line) {
+            self.paused_for_room_at.set(Some(Instant::now()));
+        }
         if let Some((_, position)) = line.split_once("WSREP: Recovered position: ") {
             self.recovered.replace(Some(position.trim().to_owned()));
         }
@@ -267,6 +273,10 @@ impl SqlServer for Galera {
         Ok(Box::new(self.local(data).await?))
     }
 
+    async fn switchover_session(&self, data: &Path) -> Result<Box<dyn SwitchoverSession>, Error> {
+        Ok(Box::new(self.local(data).await?.connection))
+    }
+
     async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
         connection::reload_tls(
             self.local(data).await?.connection,
@@ -287,6 +297,10 @@ impl SqlServer for Galera {
         let logins = connection::logins(data, &self.setup).await?;
         let sql = accounts::set_passwords(&self.setup.keys(), logins)?;
         self.local(data).await?.connection.run("set a password", &sql).await.map(drop)
+    }
+
+    fn paused_for_room_at(&self) -> Option<Instant> {
+        self.paused_for_room_at.get()
     }
 
     fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {

@@ -24,6 +24,7 @@ use std::cell::Cell;
 use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
+use std::time::Instant;
 use std::{fs, io};
 
 use async_trait::async_trait;
@@ -39,14 +40,14 @@ use super::shared::accounts::{ExistingPasswords, WorkingLogins, script, superuse
 use super::shared::connection::{self, Connection, SOCKET, reload_tls};
 use super::shared::options::with_tls;
 use super::shared::programs::{client_arguments, init_file, path_option};
-use super::shared::{databases, time_zones};
+use super::shared::{databases, full_disk, time_zones};
 use crate::comparison::Comparable;
 use crate::files::{unless_absent, write_private};
 use crate::registration::{ClientUsage, Dialect, Registration};
 use crate::{
     Backups, CopyMethod, Databases, Driver, Error, LogFormat, Maintenance, Purpose, Recipient,
     RecipientSession, RemoteSession, ReplicatedEngine, Runner, Server, Session, SettingsSession,
-    Setup, SqlServer, TailCutter,
+    Setup, SqlServer, SwitchoverSession, TailCutter,
 };
 
 pub(crate) const PROFILE: EngineProfile = EngineProfile {
@@ -73,7 +74,13 @@ pub(crate) const PROFILE: EngineProfile = EngineProfile {
 
 pub(crate) const ENGINE: Registration = Registration {
     profile: &PROFILE,
-    open: |setup| Driver::Replicated(Rc::new(MySql { setup, needs_all_engines: Rc::default() })),
+    open: |setup| {
+        Driver::Replicated(Rc::new(MySql {
+            setup,
+            needs_all_engines: Rc::default(),
+            paused_for_room_at: Cell::default(),
+        }))
+    },
     client: ClientUsage::Shell {
         dialect: Dialect::MySql,
         superuser,
@@ -98,6 +105,7 @@ struct MySql {
     /// Whether the applier has failed on a table of a disabled storage engine, which a primary of
     /// an earlier release can create. The server then restarts once with every engine enabled.
     needs_all_engines: Rc<Cell<bool>>,
+    paused_for_room_at: Cell<Option<Instant>>,
 }
 
 impl MySql {
@@ -158,6 +166,9 @@ impl Server for MySql {
     }
 
     fn on_log_line(&self, line: &str) {
+        if full_disk::begins_pause(line) {
+            self.paused_for_room_at.set(Some(Instant::now()));
+        }
         if line.contains("[Repl]")
             && line.contains("channel ''")
             && storage_engines::is_disabled_engine_error(line)
@@ -212,6 +223,10 @@ impl SqlServer for MySql {
         Ok(self.session(data).await?)
     }
 
+    async fn switchover_session(&self, data: &Path) -> Result<Box<dyn SwitchoverSession>, Error> {
+        Ok(Box::new(self.connect(data).await?))
+    }
+
     async fn reload_tls(&self, data: &Path) -> Result<(), Error> {
         reload_tls(self.connect(data).await?, "ALTER INSTANCE RELOAD TLS", data, &self.setup).await
     }
@@ -223,6 +238,10 @@ impl SqlServer for MySql {
     async fn set_passwords(&self, data: &Path, disk: DiskId) -> Result<(), Error> {
         let logins = self.logins(data).await?;
         accounts::set_passwords(&mut self.connect(data).await?, &self.setup, disk, logins).await
+    }
+
+    fn paused_for_room_at(&self) -> Option<Instant> {
+        self.paused_for_room_at.get()
     }
 
     fn maintenance(&self, data: &Path) -> Option<Box<dyn Maintenance>> {

@@ -114,11 +114,6 @@ impl Session for MySqlSession {
         Ok(())
     }
 
-    /// MySQL hands over without a shutdown, so it needs no checkpoint.
-    async fn checkpoint(&mut self) -> Result<(), Error> {
-        Ok(())
-    }
-
     async fn shut_out_clients(&mut self) -> Result<(), Error> {
         // Administrators can log in despite `offline_mode`, so new sessions start read-only.
         // Otherwise each could leave a waiting commit behind, until no connection was left for a

@@ -1,5 +1,7 @@
 //! Reads the state of the member's own server: its role, its clients and its replication.
 
+use std::time::{Duration, Instant};
+
 use quorate_api::Source;
 use quorate_protocol::Position;
 
@@ -16,6 +18,12 @@ use crate::{Error, Link, Reading, ServerMode, Upstream};
 const TABLESPACE: &str = "it has a tablespace, whose files all members would share, and so \
     corrupt. Move its tables, and drop it";
 
+/// The wait event of replay that has found no more WAL, and has no receiver.
+const NO_MORE_WAL: &str = "RecoveryRetrieveRetryInterval";
+
+/// How long replay may find nothing to apply at one place, though a whole record was received there.
+const UNREADABLE_AFTER: Duration = Duration::from_secs(3);
+
 /// Whether replay waits for a reader, which can last half a minute.
 pub(super) const REPLAY_IS_BLOCKED: &str = "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'startup' \
     AND (lower(wait_event_type) IN ('lock', 'bufferpin') OR wait_event LIKE 'RecoveryConflict%'))";
@@ -31,13 +39,20 @@ pub(super) fn clients() -> String {
 }
 
 /// Whether a standby with no receiver has applied every whole record that it has.
-async fn is_settled(local: &PostgresSession, wal_position: &WalPosition) -> Result<bool, Error> {
-    if !wal_position.applier_waits_for("RecoveryRetrieveRetryInterval") {
+async fn is_settled(
+    local: &mut PostgresSession,
+    wal_position: &WalPosition,
+) -> Result<bool, Error> {
+    if !wal_position.applier_waits_for(NO_MORE_WAL) {
+        local.replay_stalled = None;
         return Ok(false);
     }
     if !wal_position.has_unapplied_record(&local.data) {
+        local.replay_stalled = None;
         return Ok(true);
     }
+    let here = local.replay_stalled.filter(|(at, _)| *at == wal_position.applied);
+    local.replay_stalled = here.or(Some((wal_position.applied, Instant::now())));
     // When a receiver ends, the startup process does not check the WAL that it wrote last. A reload
     // makes it check.
     local.connection.run("wake the applier", "SELECT pg_reload_conf()").await.map(|_| false)
@@ -101,6 +116,8 @@ fn upstream(local: &mut PostgresSession, state: &Row, wal_position: &WalPosition
             && slot == source.slot
     });
     let awaits_log = wal_position.awaits_log(&local.data);
+    let unreadable = (local.replay_stalled.filter(|_| wal_position.applier_waits_for(NO_MORE_WAL)))
+        .filter(|(at, since)| *at == wal_position.applied && since.elapsed() > UNREADABLE_AFTER);
     Upstream {
         address: configured
             .as_ref()
@@ -115,10 +132,12 @@ fn upstream(local: &mut PostgresSession, state: &Row, wal_position: &WalPosition
         acknowledging: configured.is_some_and(|source| source.acknowledge),
         // With no source, a failover may be waiting for replay to finish. Replay that a reader
         // blocks is then reported as stopped, so that the agent ends the reader.
-        applying: flag(state, "applying") && !(conninfo.is_empty() && flag(state, "held_up")),
+        applying: flag(state, "applying")
+            && unreadable.is_none()
+            && !(conninfo.is_empty() && flag(state, "held_up")),
         awaits_log,
         lag: local.backlog.age(wal_position, awaits_log),
         link_error: Some("its receiver does not stay connected; its log says why".to_owned()),
-        applier_error: None,
+        applier_error: unreadable.map(|(at, _)| format!("its WAL is damaged or cut short at {at}")),
     }
 }

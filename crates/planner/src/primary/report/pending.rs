@@ -1,6 +1,7 @@
 //! What is left to do for a change of the spec, and what holds it up.
 
 use quorate_api::Step;
+use quorate_protocol::Preparation;
 
 use crate::primary::context::Context;
 use crate::primary::rollout::{self, Blocker};
@@ -16,12 +17,17 @@ pub(super) fn change_of_voters(cluster: &str, context: &Context) -> Option<Troub
     let leavers = leavers(context);
     let has_wanted_quorum = record.quorum == voters::quorum_for(goal, goal.members.len());
     match record.step() {
-        Some(Step::CatchUp { to }) if switchover::awaits_checkpoint(context) => {
-            let to = to.name(cluster);
-            progress(format!("The primary writes a checkpoint before {to} takes over."))
-        }
         Some(Step::CatchUp { to }) => {
-            progress(format!("{} catches up before it takes over.", to.name(cluster)))
+            let to = to.name(cluster);
+            progress(match switchover::preparation(context) {
+                Some(Preparation::Checkpoint) => {
+                    format!("The primary writes a checkpoint before {to} takes over.")
+                }
+                Some(Preparation::Transactions) => {
+                    format!("Open transactions get a few seconds to end before {to} takes over.")
+                }
+                None => format!("{to} catches up before it takes over."),
+            })
         }
         _ if !leavers.is_empty() => progress(format!("Removing {}.", names(cluster, &leavers))),
         None if has_wanted_quorum && record.bootstrapped => None,

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use quorate_api::{Address, DiskId, History, Ordinal, Settings};
 use quorate_engines::{
     Error, Link, LogOffset, Logs, Offer, Probe, Reading, RemoteSession, ServerMode, Session,
-    SettingsSession, Upstream,
+    SettingsSession, SwitchoverSession, Upstream,
 };
 use quorate_protocol::{Effects, Position};
 use tokio::time::{sleep, timeout};
@@ -157,6 +157,18 @@ impl SettingsSession for Connection {
     }
 }
 
+/// A fake server has no pages to write, and each of its transactions is one statement.
+#[async_trait(?Send)]
+impl SwitchoverSession for Connection {
+    async fn checkpoint(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn open_transactions(&mut self) -> Result<BTreeSet<String>, Error> {
+        Ok(BTreeSet::new())
+    }
+}
+
 #[async_trait(?Send)]
 impl Session for Connection {
     async fn read(&mut self, _: u64) -> Result<Reading, Error> {
@@ -170,11 +182,6 @@ impl Session for Connection {
 
     /// A fake server logs nothing once it is read-only, so a fence does not have to stop it.
     async fn step_down(&mut self, _: bool) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// A fake server has no pages to write.
-    async fn checkpoint(&mut self) -> Result<(), Error> {
         Ok(())
     }
 
