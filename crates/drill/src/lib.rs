@@ -11,14 +11,17 @@ mod fault;
 mod host;
 mod html;
 pub mod load;
+pub mod mix;
 mod monitor;
 mod outcome;
 mod report;
 mod runner;
+mod summary;
 
 pub use self::fault::Fault;
 pub use self::host::{Error, Host};
 pub use self::html::html;
 pub use self::outcome::FaultOutcome;
 pub use self::report::Report;
-pub use self::runner::{Runner, check_ready};
+pub use self::runner::{Findings, Runner, check_ready};
+pub use self::summary::{Summary, median};

@@ -14,11 +14,11 @@ use tokio::time::{sleep, timeout};
 /// How many rows show that writes flow, before a fault and after it.
 const ROWS_TO_CONFIRM: usize = 50;
 /// The pause after each attempt, successful or not.
-const PAUSE: Duration = Duration::from_millis(10);
+pub(crate) const PAUSE: Duration = Duration::from_millis(10);
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 const MIN_INSERT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The timeout of statements that are not measured, such as creating the table.
-const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How to connect to the primary.
 pub struct Client {
@@ -32,9 +32,11 @@ pub struct Client {
     pub password: SecretString,
     /// The CA certificates to verify the server with, if it requires TLS.
     pub trust: Option<Trust>,
+    /// How many logins and transactions of the load and the mix have failed.
+    pub errors: Cell<u64>,
 }
 
-async fn within<T>(
+pub(crate) async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, ClientError>>,
 ) -> Result<T, ClientError> {
@@ -44,7 +46,7 @@ async fn within<T>(
 }
 
 impl Client {
-    async fn connect(&self, limit: Duration) -> Result<DrillClient, ClientError> {
+    pub(crate) async fn connect(&self, limit: Duration) -> Result<DrillClient, ClientError> {
         let address = self.address.borrow().clone();
         within(
             limit,
@@ -135,13 +137,18 @@ impl<'a> Load<'a> {
             scratch.claim().await.map(|()| login)
         });
         let connect_timeout = MIN_CONNECT_TIMEOUT.max(login.await? * 3);
-        Ok(Self {
+        Ok(Self { connect_timeout, ..Self::in_existing_schema(client) })
+    }
+
+    /// A load on a nearby server that has the drill's schema, and no rows in it.
+    pub fn in_existing_schema(client: &'a Client) -> Self {
+        Self {
             client,
-            connect_timeout,
+            connect_timeout: MIN_CONNECT_TIMEOUT,
             last_row: Cell::new(0),
             acknowledged: RefCell::default(),
             last_error: RefCell::default(),
-        })
+        }
     }
 
     /// Inserts rows until the future is dropped.
@@ -150,6 +157,7 @@ impl<'a> Load<'a> {
         loop {
             let outcome = self.write_one(connection).await;
             self.last_error.replace(outcome.as_ref().err().map(ToString::to_string));
+            self.client.errors.update(|count| count + u64::from(outcome.is_err()));
             connection = outcome.ok();
             sleep(PAUSE).await;
         }

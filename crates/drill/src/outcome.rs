@@ -56,6 +56,8 @@ pub struct FaultOutcome {
     /// When the cluster was back at full strength, or `None` if the drill ended first.
     pub(crate) full_strength: Option<f64>,
     pub(crate) acknowledged: usize,
+    /// The clients' logins and transactions that failed from the injection on.
+    pub(crate) errors: u64,
     /// The number of lost rows, or `None` if the rows could not be read.
     pub(crate) lost: Option<usize>,
     /// The spans of time in which rows were acknowledged without an outage.
@@ -153,6 +155,7 @@ impl FaultOutcome {
             phases: phases(timeline, gap_start, gap_end).filter(|_| gap_ended),
             full_strength: recovered_at.map(|at| seconds(injected_at, at)),
             acknowledged: acknowledged.len(),
+            errors: 0,
             lost: None,
             writes: spans(acknowledged, injected_at),
             lost_writes: Vec::new(),

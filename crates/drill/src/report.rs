@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use quorate_api::Durability;
 use serde::Serialize;
 
+use crate::mix::Pace;
 use crate::outcome::FaultOutcome;
+use crate::summary::{Summary, time};
 
 /// The result of a drill, as `-o json` prints it.
 #[derive(Serialize)]
@@ -22,15 +24,19 @@ pub struct Report {
     pub route: &'static str,
     /// When the drill began.
     pub started_at: Timestamp,
+    /// The mix that ran meanwhile, if one was asked for.
+    pub load: Option<Pace>,
     /// The outcome of each fault that was injected.
     pub faults: Vec<FaultOutcome>,
+    /// The outcomes by kind of fault.
+    pub summary: Vec<Summary>,
     /// Why the drill did not finish its faults or its clean-up.
     pub failure: Option<String>,
 }
 
 impl Report {
     /// The column titles of [`Self::rows`].
-    pub const HEADER: [&str; 10] = [
+    pub const HEADER: [&str; 11] = [
         "FAULT",
         "PRIMARY",
         "GAP",
@@ -41,6 +47,7 @@ impl Report {
         "FULL STRENGTH",
         "WRITES",
         "LOST",
+        "ERRORS",
     ];
 
     /// The number of acknowledged rows that were lost.
@@ -49,7 +56,7 @@ impl Report {
     }
 
     /// One table row for each fault.
-    pub fn rows(&self) -> impl Iterator<Item = [String; 10]> {
+    pub fn rows(&self) -> impl Iterator<Item = [String; 11]> {
         self.faults.iter().map(row)
     }
 
@@ -67,8 +74,7 @@ impl Report {
     }
 }
 
-fn row(outcome: &FaultOutcome) -> [String; 10] {
-    let time = |seconds: Option<f64>| seconds.map_or("-".to_owned(), |time| format!("{time:.3} s"));
+fn row(outcome: &FaultOutcome) -> [String; 11] {
     let phases = outcome.phases;
     [
         outcome.fault.to_string(),
@@ -81,5 +87,6 @@ fn row(outcome: &FaultOutcome) -> [String; 10] {
         time(outcome.full_strength),
         outcome.acknowledged.to_string(),
         outcome.lost.map_or("not checked".to_owned(), |lost| lost.to_string()),
+        outcome.errors.to_string(),
     ]
 }

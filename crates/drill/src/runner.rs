@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use crate::fault::{Fault, Method};
 use crate::host::{Error, Host};
 use crate::load::{Acknowledgement, Client, Load};
+use crate::mix::{Mix, Pace, WARM_UP};
 use crate::monitor::{MemberState, Monitor, Role};
 use crate::outcome::{FaultOutcome, Window};
 
@@ -37,6 +38,17 @@ struct Requested {
     key: Key,
     /// The task that stores the operation, until it has finished.
     storing: Option<JoinHandle<Result<(), StoreError>>>,
+}
+
+/// What a drill has found.
+#[derive(Default)]
+pub struct Findings {
+    /// The pace of the mix, once it has been measured.
+    pub pace: Option<Pace>,
+    /// The outcome of each fault that was injected.
+    pub outcomes: Vec<FaultOutcome>,
+    /// The message of each error.
+    pub errors: Vec<String>,
 }
 
 /// One run of a drill against one cluster.
@@ -79,34 +91,75 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Injects the faults until one fails, and then drops the drill's schema. Returns the outcome
-    /// of each fault that was injected, and the message of each error.
+    /// Injects the faults until one fails, and then drops the drill's schema. With `mix_bytes`, a
+    /// [`Mix`] with so much data runs meanwhile.
     pub async fn run(
         &self,
         faults: Vec<Fault>,
+        mix_bytes: Option<u64>,
         next_interrupt: impl AsyncFnMut(),
-    ) -> (Vec<FaultOutcome>, Vec<String>) {
-        let mut outcomes = Vec::new();
+    ) -> Findings {
         let drill = async {
-            let mut errors = Vec::new();
-            for fault in faults {
-                if let Err(error) = self.run_fault(fault, &mut outcomes).await {
-                    errors.push(error.0);
-                    break;
-                }
+            let mut findings = Findings::default();
+            if let Err(error) = self.run_faults(faults, mix_bytes, &mut findings).await {
+                findings.errors.push(error.0);
             }
             if let Err(error) = self.unless_interrupted_twice(self.drop_schema()).await {
                 let advice = format!("Drop the schema {} yourself.", DrillClient::SCHEMA);
-                errors.push(error.advise(advice).0);
+                findings.errors.push(error.advise(advice).0);
             }
-            errors
+            findings
         };
-        let errors = tokio::select! {
-            errors = drill => errors,
+        tokio::select! {
+            findings = drill => findings,
             never = self.monitor.listen(self.host, self.cluster) => match never {},
             never = self.count_interrupts(next_interrupt) => match never {},
+        }
+    }
+
+    async fn run_faults(
+        &self,
+        faults: Vec<Fault>,
+        mix_bytes: Option<u64>,
+        findings: &mut Findings,
+    ) -> Result<(), Error> {
+        let mix = mix_bytes.map(|bytes| Mix::new(self.client, bytes));
+        if let Some(mix) = &mix {
+            findings.pace = Some(tokio::select! {
+                pace = self.prepare_mix(mix) => pace?,
+                error = self.interrupted(1) => return Err(error),
+            });
+        }
+        let busy = mix.as_ref().zip(findings.pace);
+        let keep_busy = async {
+            match busy {
+                Some((mix, pace)) => mix.run(pace).await,
+                None => std::future::pending().await,
+            }
         };
-        (outcomes, errors)
+        let inject = async {
+            let warm_up = if busy.is_some() { WARM_UP } else { Duration::ZERO };
+            for fault in faults {
+                self.run_fault(fault, warm_up, &mut findings.outcomes).await?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            result = inject => result,
+            never = keep_busy => match never {},
+        }
+    }
+
+    async fn prepare_mix(&self, mix: &Mix<'_>) -> Result<Pace, Error> {
+        let failed = |why| Error(format!("cannot prepare the load: {why}"));
+        self.host.note("Filling the load's tables.");
+        mix.fill().await.map_err(failed)?;
+        let caught_up = timeout(self.fault_timeout, self.wait_for_full_strength()).await;
+        caught_up.map_err(|_| Error::new("the cluster was not Ready with the load's data"))??;
+        self.host.note("Measuring the cluster's capacity.");
+        let pace = mix.measure().await.map_err(failed)?;
+        self.host.note(&format!("The load is {pace}."));
+        Ok(pace)
     }
 
     async fn drop_schema(&self) -> Result<(), Error> {
@@ -137,16 +190,23 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs one fault. Once it has been injected, its outcome is added even if this fails.
-    async fn run_fault(&self, fault: Fault, outcomes: &mut Vec<FaultOutcome>) -> Result<(), Error> {
+    async fn run_fault(
+        &self,
+        fault: Fault,
+        warm_up: Duration,
+        outcomes: &mut Vec<FaultOutcome>,
+    ) -> Result<(), Error> {
         let name = &self.cluster.metadata.name;
         let from = Instant::now();
         let mut recovered_at = None;
         let mut requested = None;
         let inject_and_recover = async {
+            sleep(warm_up).await;
             self.load.wait_for_writes().await;
             let primary = self.wait_for_full_strength().await?;
             self.check_consent().await?;
             self.host.note(&format!("{fault}: {} is the primary", primary.name(name)));
+            self.client.errors.set(0);
             match fault.method(self.cluster) {
                 Method::Operation(spec) => {
                     let operation = self.host.new_operation(*spec);
@@ -164,7 +224,7 @@ impl<'a> Runner<'a> {
             error = self.interrupted(1) => Err(error),
             result = inject_and_recover => result,
             never = self.load.write() => match never {},
-            () = sleep(self.fault_timeout) => Err(self.timeout_error(fault).await),
+            () = sleep(self.fault_timeout.saturating_add(warm_up)) => Err(self.timeout_error(fault).await),
         };
         let until = Instant::now();
         let Some((injected_at, primary)) = self.injected.take() else { return result };
@@ -189,6 +249,7 @@ impl<'a> Runner<'a> {
             &acknowledged,
             &self.monitor.timeline(),
         );
+        outcome.errors = self.client.errors.get();
         self.expected_rows.borrow_mut().extend(acknowledged);
         let present = self.unless_interrupted_twice(async {
             settled?;

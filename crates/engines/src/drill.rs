@@ -1,6 +1,8 @@
 //! Writes and reads a drill's numbered rows as any client would: over the network, as the
 //! administrator.
 
+mod mix;
+
 use std::collections::BTreeSet;
 
 use mysql_async::Conn;
@@ -138,9 +140,10 @@ impl DrillClient {
         }
     }
 
-    /// Drops the table and the schema, if they exist.
+    /// Drops the tables and the schema, if they exist.
     pub async fn clear(&mut self) -> Result<(), ClientError> {
-        self.run(&format!("DROP TABLE IF EXISTS {}", Self::TABLE)).await?;
+        let tables = [Self::TABLE].into_iter().chain(mix::TABLES.map(|(name, _)| name));
+        self.run(&format!("DROP TABLE IF EXISTS {}", Vec::from_iter(tables).join(", "))).await?;
         self.run(&format!("DROP SCHEMA IF EXISTS {}", Self::SCHEMA)).await.map(drop)
     }
 }

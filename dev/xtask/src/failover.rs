@@ -6,14 +6,24 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use comfy_table::Table;
+use quorate_drill::mix::Pace;
 use quorate_harness::{Cluster, Engine, Folder, Platform};
 use serde_json::Value;
 
 use crate::floor::postgres::{self, End};
-use crate::floor::{galera, mysql};
+use crate::floor::{Seed, galera, mysql};
 use crate::patroni;
 use crate::probe::{Cost, Disruption};
-use crate::series::{Series, gap_table, median, table, yes_or_no};
+use crate::series::{Series, gap_table, table, yes_or_no};
+
+/// The spec of a cluster under load. Its buffers hold a part of the data, as in production.
+pub const LOADED_SPEC: [&str; 2] = ["resources: {limits: {memory: 2Gi}}", "storage: {size: 20Gi}"];
+
+/// No gap of a switchover or a crash should be longer.
+const WORST_GAP: Duration = Duration::from_secs(1);
+
+/// How long a drill under load may take.
+const DRILL_LIMIT: Duration = Duration::from_secs(4 * 3600);
 
 const FLOOR: &str = "scripted promotion (floor)";
 const PLAIN_GALERA: &str = "server crash, default time-outs";
@@ -31,47 +41,50 @@ impl Disruption {
     }
 
     /// How many times shorter than Patroni's the write gap should be.
-    fn speedup_target(self) -> f64 {
-        [8.0, 2.5, 20.0, 8.0][self as usize]
+    fn speedup_target(self, is_loaded: bool) -> f64 {
+        (if is_loaded { [10.0, 5.0, 20.0, 8.0] } else { [8.0, 2.5, 20.0, 8.0] })[self as usize]
     }
 
-    fn target(self, engine: Engine, floor: Duration, detect_after: Duration) -> Duration {
+    fn target(self, measured: &Measured, floor: Duration) -> Duration {
         match self {
-            Self::Freeze => detect_after + PAST_DETECTION,
-            _ if engine.is_group() => floor / 2,
+            Self::Freeze => measured.detect_after + PAST_DETECTION,
+            _ if measured.engine.is_group() => floor / 2,
+            _ if measured.pace.is_some() => floor.mul_f64(1.5),
             _ => floor * 2,
         }
     }
+}
+
+/// What to measure.
+pub struct Plan<'a> {
+    pub runs: u16,
+    /// If it is empty, all faults, or under load a switchover and a crash.
+    pub faults: &'a [Disruption],
+    pub with_patroni: bool,
+    /// The size of the data, for a measurement under load.
+    pub mix_bytes: Option<u64>,
 }
 
 /// The runs of one disruption.
 struct Row {
     disruption: Disruption,
     quorate: Series,
-    phases: Vec<Value>,
+    /// What the drill reported of each run.
+    outcomes: Vec<Value>,
     patroni: Option<Series>,
 }
 
 impl Row {
-    fn drill(&mut self, cluster: &Cluster) -> Result<Duration> {
-        let old = cluster.primary()?;
-        let report =
-            cluster.run("drill", &["--yes", "-o=json", "--fault", self.disruption.name()])?;
-        ensure!(cluster.settle()?.primary != Some(old), "the primary was not replaced");
-        let mut fault = serde_json::from_str::<Value>(&report)?["faults"][0].take();
-        self.phases.push(fault["phases"].take());
-        let gap = Duration::from_secs_f64(fault["gap"].as_f64().context("the drill gave no gap")?);
-        Ok(self.quorate.add(Cost { gap, lost: serde_json::from_value(fault["lost"].take())? }))
-    }
-
-    fn phase(&self, name: &str) -> String {
-        let times = Vec::from_iter(self.phases.iter().filter_map(|phases| phases[name].as_f64()));
-        if times.is_empty() { "-".to_owned() } else { format!("{:.3}", median(times)) }
+    /// The median of the times at that JSON pointer.
+    fn time(&self, pointer: &str) -> String {
+        let times = self.outcomes.iter().filter_map(|outcome| outcome.pointer(pointer)?.as_f64());
+        quorate_drill::median(times).map_or("-".to_owned(), |time| format!("{time:.3}"))
     }
 }
 
 struct Measured {
     engine: Engine,
+    pace: Option<Pace>,
     floor: Series,
     /// The floor of a switchover, for an engine whose primary has to shut down to hand over.
     handover_floor: Option<Series>,
@@ -80,30 +93,85 @@ struct Measured {
     largest_agent_bytes: u64,
 }
 
+impl Measured {
+    /// Has the drill inject each row's fault, so many times.
+    fn drill(&mut self, cluster: &Cluster, rounds: u16, mix_bytes: Option<u64>) -> Result<()> {
+        let faults = Vec::from_iter(self.rows.iter().map(|row| row.disruption.name()));
+        let mut flags = vec![format!("--fault={}", faults.join(",")), format!("--rounds={rounds}")];
+        flags.extend(mix_bytes.map(|bytes| format!("--load={bytes}")));
+        let command = ["drill", cluster.name(), "--yes", "-o=json"].into_iter();
+        let arguments = Vec::from_iter(command.chain(flags.iter().map(String::as_str)));
+        let epoch = cluster.epoch()?;
+        let drill = cluster.platform().start(&arguments)?.finish_within(DRILL_LIMIT)?;
+        let report: Value = serde_json::from_str(&drill.success()?)?;
+        self.pace = serde_json::from_value(report["load"].clone())?;
+
+        let outcomes = report["faults"].as_array().context("the drill gave no faults")?;
+        cluster.settle()?;
+        let epochs = cluster.epoch()? - epoch;
+        ensure!(epochs >= outcomes.len() as u64, "not each fault replaced the primary");
+        eprintln!("{} faults opened {epochs} epochs", outcomes.len());
+        for (outcome, index) in outcomes.iter().zip((0..faults.len()).cycle()) {
+            let gap = Duration::from_secs_f64(outcome["gap"].as_f64().context("it has no gap")?);
+            let lost = serde_json::from_value(outcome["lost"].clone())?;
+            eprintln!("{}: {gap:.3?} {}", faults[index], outcome["phases"]);
+            self.rows[index].quorate.add(Cost { gap, lost, errors: outcome["errors"].as_u64() });
+            self.rows[index].outcomes.push(outcome.clone());
+        }
+        for member in cluster.status()?.members {
+            let resident = cluster.agent(&member.name)?.resident_bytes()?;
+            self.largest_agent_bytes = self.largest_agent_bytes.max(resident);
+        }
+        Ok(())
+    }
+
+    /// Measures the floors and Patroni once, under the load that the drill had.
+    fn compare(&mut self, seed: &Seed) -> Result<()> {
+        let progress = |title: &str, gap: Duration| eprintln!("{title}: {gap:.3?}");
+        let cost = match self.engine {
+            Engine::MySql => mysql::measure(seed, self.pace),
+            _ => postgres::measure(seed, End::Crash, self.pace),
+        };
+        progress(FLOOR, self.floor.add(cost?));
+        if let Some(series) = &mut self.handover_floor {
+            progress(
+                HANDOVER_FLOOR,
+                series.add(postgres::measure(seed, End::Shutdown, self.pace)?),
+            );
+        }
+        for Row { disruption, patroni, .. } in &mut self.rows {
+            if let Some(series) = patroni {
+                let cost = patroni::measure(seed, *disruption, self.pace)?;
+                progress(&format!("{} under Patroni", disruption.name()), series.add(cost));
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Measures, prints the tables, and fails if an acknowledged row was lost.
-pub fn run(
-    binary: &Path,
-    engine: Engine,
-    runs: u16,
-    only: &[Disruption],
-    with_patroni: bool,
-) -> Result<()> {
-    ensure!(!with_patroni || engine == Engine::Postgres, "--patroni needs --engine postgres");
+pub fn run(binary: &Path, engine: Engine, plan: &Plan) -> Result<()> {
+    ensure!(!plan.with_patroni || engine == Engine::Postgres, "--patroni needs --engine postgres");
+    ensure!(
+        plan.mix_bytes.is_none() || !engine.is_group(),
+        "Galera has no floor under load. Use \"quorate drill --load\""
+    );
     let _lock = quorate_harness::lock_binary(binary)?;
-    let faults = if only.is_empty() { &Disruption::ALL } else { only };
-    let measured =
-        Folder::with(binary, engine, |folder| measure(folder, runs, faults, with_patroni))?;
-    println!("{}\n", beside_floor(&measured, runs));
-    let mut steps = table(&[&["Fault"], &PHASES[..]].concat());
+    let measured = Folder::with(binary, engine, |folder| measure(folder, plan))?;
+    if let Some(pace) = measured.pace {
+        println!("The load is {pace}.");
+    }
+    println!("{}\n", beside_floor(&measured, plan.runs));
+    let mut steps = table(&[&["Fault"], &PHASES[..], &["Full strength"]].concat());
     for row in &measured.rows {
-        steps.add_row(
-            [row.disruption.name().into()].into_iter().chain(PHASES.map(|phase| row.phase(phase))),
-        );
+        let phases = PHASES.map(|phase| row.time(&format!("/phases/{phase}")));
+        let name = row.disruption.name().to_owned();
+        steps.add_row([name].into_iter().chain(phases).chain([row.time("/fullStrength")]));
     }
     println!("The median of each step:\n\n{steps}\n");
-    if with_patroni {
+    if plan.with_patroni {
         print!("Patroni. ");
-        println!("{}\n", beside_patroni(&measured.rows, runs));
+        println!("{}\n", beside_patroni(&measured, plan.runs));
     }
     let megabytes = measured.largest_agent_bytes as f64 / 1e6;
     let met = yes_or_no(megabytes < AGENT_MEGABYTES);
@@ -115,57 +183,45 @@ pub fn run(
     Ok(())
 }
 
-fn measure(
-    folder: &Folder,
-    runs: u16,
-    faults: &[Disruption],
-    with_patroni: bool,
-) -> Result<Measured> {
-    let cluster = folder.create("bench", &[])?;
+fn measure(folder: &Folder, plan: &Plan) -> Result<Measured> {
+    let (spec, default_faults): (&[&str], &[_]) = match plan.mix_bytes {
+        Some(_) => (&LOADED_SPEC, &[Disruption::Switchover, Disruption::Crash]),
+        None => (&[], &Disruption::ALL),
+    };
+    let faults = if plan.faults.is_empty() { default_faults } else { plan.faults };
+    let cluster = folder.create("bench", spec)?;
     let engine = folder.engine();
-    let server = cluster.server(&cluster.primary()?)?.program()?;
     let mut measured = Measured {
         engine,
+        pace: None,
         floor: Series::default(),
         handover_floor: engine.restarts_to_hand_over().then(Series::default),
         rows: Vec::from_iter(faults.iter().map(|&disruption| Row {
             disruption,
             quorate: Series::default(),
-            phases: Vec::new(),
-            patroni: with_patroni.then(Series::default),
+            outcomes: Vec::new(),
+            patroni: plan.with_patroni.then(Series::default),
         })),
         detect_after: cluster.resource()?.spec.detect_after(),
         largest_agent_bytes: 0,
     };
-    // Each round measures everything, so a change in the machine's load touches all rows alike.
-    for run in 1..=runs {
-        let progress =
-            |title: &str, gap: Duration| eprintln!("run {run}/{runs}: {title}: {gap:.3?}");
-        let cost = match engine {
-            Engine::MySql => mysql::measure(folder, &server),
-            Engine::MariaDb => {
-                galera::measure(folder, &server, &cluster.volume("bench-0").join("data.galera"))
-            }
-            _ => postgres::measure(folder, &server, End::Crash),
-        };
-        progress(floor_title(engine), measured.floor.add(cost?));
-        if let Some(series) = &mut measured.handover_floor {
-            progress(
-                HANDOVER_FLOOR,
-                series.add(postgres::measure(folder, &server, End::Shutdown)?),
-            );
+    let seed = (!engine.is_group()).then(|| Seed::like(&cluster, plan.mix_bytes)).transpose()?;
+    // Filling the tables takes minutes, so under load one drill has all the rounds.
+    if plan.mix_bytes.is_some() {
+        measured.drill(&cluster, plan.runs, plan.mix_bytes)?;
+    }
+    // Otherwise each round measures everything, so a change in the machine's load touches all rows alike.
+    for run in 1..=plan.runs {
+        eprintln!("Run {run} of {}", plan.runs);
+        if let Some(seed) = &seed {
+            measured.compare(seed)?;
+        } else {
+            let server = cluster.server(&cluster.primary()?)?.program()?;
+            let tools = cluster.volume("bench-0").join("data.galera");
+            measured.floor.add(galera::measure(folder, &server, &tools)?);
         }
-        for row in &mut measured.rows {
-            let name = row.disruption.name();
-            progress(name, row.drill(&cluster)?);
-            for member in cluster.status()?.members {
-                let resident = cluster.agent(&member.name)?.resident_bytes()?;
-                measured.largest_agent_bytes = measured.largest_agent_bytes.max(resident);
-            }
-            if let Some(series) = &mut row.patroni {
-                let cost = patroni::measure(folder, &server, row.disruption)?;
-                progress(&format!("{name} under Patroni"), series.add(cost));
-            }
+        if plan.mix_bytes.is_none() {
+            measured.drill(&cluster, 1, None)?;
         }
     }
     Ok(measured)
@@ -175,33 +231,34 @@ fn floor_title(engine: Engine) -> &'static str {
     if engine.is_group() { PLAIN_GALERA } else { FLOOR }
 }
 
+fn cells(series: &Series, title: &str) -> Vec<String> {
+    [series.cells(title), vec![series.errors()]].concat()
+}
+
 fn beside_floor(measured: &Measured, runs: u16) -> Table {
-    let mut table = gap_table(runs, &["× floor", "Target", "Met"]);
-    table.add_row(measured.floor.cells(floor_title(measured.engine)));
-    table.add_rows(measured.handover_floor.iter().map(|series| series.cells(HANDOVER_FLOOR)));
+    let mut table = gap_table(runs, &["Errors", "× floor", "Target", "Met", "Worst under 1 s"]);
+    table.add_row(cells(&measured.floor, floor_title(measured.engine)));
+    table.add_rows(measured.handover_floor.iter().map(|series| cells(series, HANDOVER_FLOOR)));
     for Row { disruption, quorate, .. } in &measured.rows {
         let own =
             measured.handover_floor.as_ref().filter(|_| *disruption == Disruption::Switchover);
         let floor = own.unwrap_or(&measured.floor).median();
         let ratio = vec![format!("{:.2}", quorate.median().div_duration_f64(floor))];
-        let verdict =
-            quorate.verdict(disruption.target(measured.engine, floor, measured.detect_after));
-        table.add_row([quorate.cells(disruption.name()), ratio, verdict].concat());
+        let verdict = quorate.verdict(disruption.target(measured, floor));
+        let worst = vec![yes_or_no(quorate.worst() < WORST_GAP).to_owned()];
+        table.add_row([cells(quorate, disruption.name()), ratio, verdict, worst].concat());
     }
     table
 }
 
-fn beside_patroni(rows: &[Row], runs: u16) -> Table {
+fn beside_patroni(measured: &Measured, runs: u16) -> Table {
     let mut table = gap_table(runs, &["× Quorate", "Target", "Met"]);
-    for Row { disruption, quorate, patroni, .. } in rows {
+    for Row { disruption, quorate, patroni, .. } in &measured.rows {
         let Some(patroni) = patroni else { continue };
-        let (ratio, speedup_target) =
-            (patroni.median().div_duration_f64(quorate.median()), disruption.speedup_target());
-        let verdict = vec![
-            format!("{ratio:.1}"),
-            speedup_target.to_string(),
-            yes_or_no(ratio >= speedup_target).into(),
-        ];
+        let ratio = patroni.median().div_duration_f64(quorate.median());
+        let target = disruption.speedup_target(measured.pace.is_some());
+        let verdict =
+            vec![format!("{ratio:.1}"), target.to_string(), yes_or_no(ratio >= target).into()];
         table.add_row([patroni.cells(disruption.name()), verdict].concat());
     }
     table

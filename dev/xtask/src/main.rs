@@ -18,6 +18,7 @@ mod series;
 mod soak;
 mod steady;
 mod testbed;
+mod throughput;
 mod upgrade;
 
 use std::path::PathBuf;
@@ -118,14 +119,19 @@ enum Benchmark {
         /// Also beside Patroni, which is installed from PyPI.
         #[arg(long)]
         patroni: bool,
-        /// Only this fault. It can be given more than once [default: all]
+        /// Under pgbench's mix at 70% of the cluster's capacity, on so many megabytes.
+        #[arg(long, value_name = "MEGABYTES", num_args = 0..=1, default_missing_value = "2000")]
+        load: Option<u32>,
+        /// Only this fault. It can be given more than once [default: all, or under load switchover and crash]
         #[arg(long)]
         fault: Vec<probe::Disruption>,
         #[command(flatten)]
         options: Options,
     },
+    /// Transactions a second, and the pause beside a large one, beside plain servers.
+    Throughput(Options),
     /// Commits per second with Quorate stopped, running, and forwarding.
-    Throughput {
+    Overhead {
         /// How many windows of a second for each.
         #[arg(long, default_value_t = 60, value_parser = value_parser!(u16).range(1..))]
         windows: u16,
@@ -216,15 +222,20 @@ fn or_release(binary: Option<PathBuf>) -> Result<PathBuf> {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Full { arguments } => full::run(&arguments),
-        Task::Bench(Benchmark::Failover { patroni, fault, options }) => failover::run(
-            &options.subject.build()?,
-            options.subject.engine,
-            options.runs,
-            &fault,
-            patroni,
-        ),
-        Task::Bench(Benchmark::Throughput { windows, subject }) => {
-            steady::throughput(&subject.build()?, subject.engine, windows)
+        Task::Bench(Benchmark::Failover { patroni, load, fault, options }) => {
+            let plan = failover::Plan {
+                runs: options.runs,
+                faults: &fault,
+                with_patroni: patroni,
+                mix_bytes: load.map(|megabytes| u64::from(megabytes) * 1_000_000),
+            };
+            failover::run(&options.subject.build()?, options.subject.engine, &plan)
+        }
+        Task::Bench(Benchmark::Throughput(options)) => {
+            throughput::run(&options.subject.build()?, options.subject.engine, options.runs)
+        }
+        Task::Bench(Benchmark::Overhead { windows, subject }) => {
+            steady::overhead(&subject.build()?, subject.engine, windows)
         }
         Task::Bench(Benchmark::Calm { seconds, subject }) => {
             steady::calm(&subject.build()?, subject.engine, Duration::from_secs(seconds.into()))

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use quorate_api::Address;
-use quorate_harness::{Engine, Folder, Login, Process, Running, WAIT_LIMIT, eventually};
+use quorate_drill::mix::Pace;
+use quorate_harness::{Login, Process, Running, WAIT_LIMIT, eventually};
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
 use serde_json::{Value, json};
 
 use crate::floor::postgres::unprivileged;
-use crate::floor::{HOST, free_port};
+use crate::floor::{HOST, Seed, USER, free_port};
 use crate::probe::{Cost, Disruption, Probe};
 
 const LOOP_WAIT: Duration = Duration::from_secs(1);
@@ -26,17 +27,15 @@ struct Member {
 }
 
 struct Deployment<'a> {
-    folder: &'a Folder,
+    seed: &'a Seed<'a>,
     programs: PathBuf,
-    postgres: PathBuf,
     home: PathBuf,
     etcd: String,
-    password: String,
 }
 
 impl Deployment<'_> {
     fn run(&self, program: &str, arguments: &[&str]) -> Result<Running> {
-        let mut command = unprivileged(self.folder, &self.programs.join(program));
+        let mut command = unprivileged(self.seed.folder, &self.programs.join(program));
         command.env_remove("http_proxy").env_remove("HTTP_PROXY");
         Running::start(command.current_dir(&self.home).args(arguments))
     }
@@ -60,44 +59,35 @@ impl Deployment<'_> {
 
     fn settings(&self, name: &str, address: &Address) -> Result<Value> {
         let (api, address) = (format!("{HOST}:{}", free_port()?), address.to_string());
-        let account = |name| json!({"username": name, "password": self.password});
+        let account = json!({"username": USER, "password": self.seed.password});
         Ok(json!({
             "scope": "bench", "name": name,
             "restapi": {"listen": api, "connect_address": api},
             "etcd3": {"hosts": self.etcd},
             "watchdog": {"mode": "off"},
             "bootstrap": {
-                // Its driver takes the text of an SQL_ASCII database for bytes.
-                "initdb": ["data-checksums", {"encoding": "UTF8"}],
                 "dcs": {
                     "ttl": 20, "loop_wait": LOOP_WAIT.as_secs(), "retry_timeout": 3,
                     "primary_start_timeout": 0, "synchronous_mode": "quorum",
                 },
             },
             "postgresql": {
-                "listen": address, "connect_address": address, "bin_dir": self.postgres,
+                "listen": address, "connect_address": address, "bin_dir": self.seed.program.parent(),
                 "data_dir": self.home.join(name),
                 "pgpass": self.home.join(name).with_extension("pgpass"),
-                "authentication": {"superuser": account("postgres"), "replication": account("peer")},
+                "authentication": {"superuser": account, "replication": account},
                 "pg_hba": [
                     format!("host all all {HOST}/32 scram-sha-256"),
                     format!("host replication all {HOST}/32 scram-sha-256"),
                 ],
                 "basebackup": {"checkpoint": "fast"},
-                "parameters": {
-                    "unix_socket_directories": "", "shared_buffers": "32MB",
-                    "dynamic_shared_memory_type": "mmap",
-                },
             },
         }))
     }
 
     fn start_member(&self, name: &str) -> Result<Member> {
-        let address = Address { host: HOST.into(), port: free_port()? };
-        let file = format!("{name}.yml");
-        fs::write(self.home.join(&file), self.settings(name, &address)?.to_string())?;
-        let (username, password) = ("postgres".into(), self.password.clone());
-        let login = Login { engine: Engine::Postgres, address, username, password };
+        let (login, file) = (self.seed.new_login()?, format!("{name}.yml"));
+        fs::write(self.home.join(&file), self.settings(name, &login.address)?.to_string())?;
 
         // Patroni orphans its server, and takes it for alive until somebody has reaped it.
         set_child_subreaper(Some(getpid()))?;
@@ -129,17 +119,17 @@ impl Deployment<'_> {
     }
 }
 
-/// Measures one fault on a new cluster. `postgres` is the server's program.
-pub fn measure(folder: &Folder, postgres: &Path, disruption: Disruption) -> Result<Cost> {
+/// Measures one fault on a new cluster.
+pub fn measure(seed: &Seed, disruption: Disruption, pace: Option<Pace>) -> Result<Cost> {
+    let folder = seed.folder;
     let deployment = Deployment {
-        folder,
+        seed,
         programs: quorate_harness::programs::install_patroni()?,
-        postgres: postgres.with_file_name(""),
         home: folder.file("patroni"),
         etcd: format!("{HOST}:{}", free_port()?),
-        password: uuid::Uuid::new_v4().simple().to_string(),
     };
     fs::create_dir(&deployment.home)?;
+    seed.copy_to(&deployment.home.join("n0"))?;
     let etcd = deployment.start_etcd()?;
     let members = [
         deployment.start_member("n0")?,
@@ -147,9 +137,10 @@ pub fn measure(folder: &Folder, postgres: &Path, disruption: Disruption) -> Resu
         deployment.start_member("n2")?,
     ];
     deployment.await_quorum()?;
+    rustix::fs::syncfs(fs::File::open(&deployment.home)?)?;
 
     let logs = || format!("{:#?}", members.each_ref().map(|member| member.patroni.printed()));
-    let cost = inject(&deployment, &members, disruption).with_context(logs)?;
+    let cost = inject(&deployment, &members, disruption, pace).with_context(logs)?;
     drop((members, etcd));
     // Patroni may have started the old primary's server again.
     let left =
@@ -171,9 +162,10 @@ fn inject(
     deployment: &Deployment,
     [primary, others @ ..]: &[Member; 3],
     how: Disruption,
+    pace: Option<Pace>,
 ) -> Result<Cost> {
     let mut standbys = [others[0].login.connect()?, others[1].login.connect()?];
-    let probe = Probe::start(primary.login.clone())?;
+    let probe = Probe::start(primary.login.clone(), pace)?;
     // Or the fault would always fall on the same moment of Patroni's loop.
     thread::sleep(LOOP_WAIT.mul_f64(rand::random()));
     let (patroni, family) = (primary.patroni.process(), primary.server.family());

@@ -20,9 +20,7 @@ pub fn yes_or_no(met: bool) -> &'static str {
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut all = Vec::from_iter(values);
-    all.sort_by(f64::total_cmp);
-    all[(all.len() - 1) / 2].midpoint(all[all.len() / 2])
+    quorate_drill::median(values).unwrap_or(f64::NAN)
 }
 
 pub fn table(header: &[&str]) -> Table {
@@ -42,14 +40,16 @@ pub struct Series {
     /// Shortest first.
     gaps: Vec<Duration>,
     pub lost: usize,
+    errors: Vec<f64>,
 }
 
 impl Series {
     /// Adds a run, and gives its gap.
-    pub fn add(&mut self, Cost { gap, lost }: Cost) -> Duration {
+    pub fn add(&mut self, Cost { gap, lost, errors }: Cost) -> Duration {
         self.gaps.push(gap);
         self.gaps.sort();
         self.lost += lost;
+        self.errors.extend(errors.map(|count| count as f64));
         gap
     }
 
@@ -63,35 +63,31 @@ impl Series {
         ensure!(cluster.settle()?.primary != Some(old), "the primary was not replaced");
         let gap = ledger.longest_gap().context("too few rows were acknowledged")?;
         let lost = ledger.missing_from(&cluster.read_write()?.connect()?.rows()?).len();
-        Ok(self.add(Cost { gap, lost }))
+        Ok(self.add(Cost { gap, lost, errors: None }))
     }
 
     pub fn median(&self) -> Duration {
         Duration::from_secs_f64(median(self.gaps.iter().map(Duration::as_secs_f64)))
     }
 
+    pub fn worst(&self) -> Duration {
+        self.gaps[self.gaps.len() - 1]
+    }
+
+    /// The median of the clients' errors in a run.
+    pub fn errors(&self) -> String {
+        quorate_drill::median(self.errors.clone())
+            .map_or("-".to_owned(), |count| format!("{count:.0}"))
+    }
+
     /// The title, the median, shortest and longest gap in seconds, and the rows lost.
     pub fn cells(&self, title: &str) -> Vec<String> {
-        let gaps = [self.median(), self.gaps[0], self.gaps[self.gaps.len() - 1]].map(seconds);
+        let gaps = [self.median(), self.gaps[0], self.worst()].map(seconds);
         [&[title.to_owned()], &gaps[..], &[self.lost.to_string()]].concat()
     }
 
     /// The target, and whether the median meets it.
     pub fn verdict(&self, target: Duration) -> Vec<String> {
         vec![seconds(target), yes_or_no(self.median() <= target).to_owned()]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_median_is_the_middle_gap_or_the_mean_of_the_middle_two() {
-        let median = |seconds: &[u64]| {
-            let gaps = seconds.iter().copied().map(Duration::from_secs).collect();
-            Series { gaps, lost: 0 }.median().as_secs()
-        };
-        assert_eq!([median(&[5]), median(&[1, 2, 9]), median(&[1, 2, 4, 9])], [5, 2, 3]);
     }
 }

@@ -42,7 +42,7 @@ fn write_at_full_speed(login: &Login, time: Duration) -> Result<f64> {
 }
 
 /// Compares the same servers with Quorate's processes stopped, running, and in the path.
-pub fn throughput(binary: &Path, engine: Engine, rounds: u16) -> Result<()> {
+pub fn overhead(binary: &Path, engine: Engine, rounds: u16) -> Result<()> {
     let _lock = lock_binary(binary)?;
     let rates = Folder::with(binary, engine, |folder| {
         let cluster = folder.create("bench", &[])?;

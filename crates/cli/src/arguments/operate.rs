@@ -192,6 +192,6 @@ fn amount(text: &str) -> Result<(String, Quantity), String> {
     Ok((name.to_owned(), quantity(amount)?))
 }
 
-fn quantity(text: &str) -> Result<Quantity, String> {
+pub(super) fn quantity(text: &str) -> Result<Quantity, String> {
     Scalar::Text(text.to_owned()).try_into()
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use clap::ValueEnum;
-use quorate_api::{DatabaseCluster, DatabaseOperation, Durability, Key, OperationSpec};
+use quorate_api::{DatabaseCluster, DatabaseOperation, Durability, Key, OperationSpec, Quantity};
 use quorate_drill::load::{Client, Load};
-use quorate_drill::{Error as DrillError, Fault, Host, Report, Runner};
+use quorate_drill::{Error as DrillError, Fault, Findings, Host, Report, Runner, Summary};
 use quorate_engines::{ClientError, Dialect, DrillClient, Trust};
 use quorate_operator::{Access, Store};
 use serde_json::json;
@@ -27,7 +27,7 @@ use crate::wait::{self, Goal};
 use crate::{lookup, plan, render};
 
 pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
-    let Drill { name, faults, rounds, html, timeout, output } = arguments;
+    let Drill { name, faults, rounds, load, html, timeout, output } = arguments;
     let (target, stored) = session.cluster(&name).await?;
     let target = &*target;
     let cluster = &lookup::with_accepted_spec(&stored);
@@ -36,6 +36,7 @@ pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
         Error::Refused(format!("a drill writes SQL, and {name} runs {}", profile.title))
     })?;
     let faults = choose_faults(cluster, faults)?;
+    let mix_bytes = load.map(|size| check_load(cluster, &size)).transpose()?;
     session.require_reconciled(target, cluster).await?;
     check_ready(cluster)?;
     target.check_member_access(cluster).await?;
@@ -43,7 +44,8 @@ pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
         Durability::Required => "",
         _ => " Its durability is not \"required\", so their acknowledged writes may be lost too.",
     };
-    let list = Vec::from_iter(faults.iter().map(Fault::to_string)).join(", ");
+    let harms = mix_bytes.map(|_| "full load".to_owned()).into_iter();
+    let list = Vec::from_iter(harms.chain(faults.iter().map(Fault::to_string))).join(", ");
     confirm(
         session.yes,
         &format!(
@@ -65,7 +67,8 @@ pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
     } else {
         None
     };
-    let client = &Client { dialect, address: address.into(), user, password, trust };
+    let client =
+        &Client { dialect, address: address.into(), user, password, trust, errors: 0.into() };
     let mut interrupts = Interrupts::catch()?;
     let load = Load::begin(client).await.map_err(|why| match why {
         ClientError::Exists => Error::Refused(format!(
@@ -78,8 +81,8 @@ pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
     let started_at = jiff::Timestamp::now();
     let host = DrillHost { target, cluster };
     let runner = Runner::new(&host, cluster, client, load, timeout.limit());
-    let (outcomes, failures) =
-        runner.run(faults.repeat(rounds.into()), async || interrupts.next().await).await;
+    let Findings { pace, outcomes, errors: failures } =
+        runner.run(faults.repeat(rounds.into()), mix_bytes, async || interrupts.next().await).await;
     let report = Report {
         cluster: name,
         engine: profile.title.to_owned(),
@@ -87,6 +90,8 @@ pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
         durability: cluster.spec.durability(),
         route,
         started_at,
+        load: pace,
+        summary: Summary::of(&outcomes),
         faults: outcomes,
         failure: (!failures.is_empty()).then(|| failures.join("\n")),
     };
@@ -96,16 +101,35 @@ pub async fn drill(session: &Session, arguments: Drill) -> Result<(), Error> {
     let printed = match output.format {
         Format::Json => print(format!("{:#}", json!(report))),
         Format::Text if report.faults.is_empty() => Ok(()),
-        Format::Text => print(format!(
-            "{}\n\nWrites went through {route}.\n{}",
-            render::table(Report::HEADER, report.rows()),
-            report.verdict()
-        )),
+        Format::Text => print(as_text(&report)),
     };
     let mut problems = Vec::from_iter((report.lost() > 0).then(|| report.verdict()));
     problems.extend(failures);
     problems.extend(save_error.map(|error| error.to_string()));
     if problems.is_empty() { printed } else { Err(Error::Failed(problems.join("\n"))) }
+}
+
+fn as_text(report: &Report) -> String {
+    let mut text = render::table(Report::HEADER, report.rows());
+    if report.summary.len() < report.faults.len() {
+        let rows = report.summary.iter().map(Summary::row);
+        text += &format!("\n\n{}", render::table(Summary::HEADER, rows));
+    }
+    let load = report.load.map(|pace| format!(" The load was {pace}.")).unwrap_or_default();
+    format!("{text}\n\nWrites went through {}.{load}\n{}", report.route, report.verdict())
+}
+
+/// The load's size in bytes. A member needs room for that data, its log and a fresh copy.
+fn check_load(cluster: &DatabaseCluster, size: &Quantity) -> Result<u64, Error> {
+    let allowed = 1_000_000..=cluster.spec.volume_size().units() / 4;
+    if allowed.contains(&size.units()) {
+        return Ok(size.units());
+    }
+    Err(Error::Refused(format!(
+        "--load: {} is not between 1M and {}M, which is a quarter of a member's volume",
+        size.as_str(),
+        allowed.end() / 1_000_000
+    )))
 }
 
 /// The faults that were asked for, or else all that the cluster allows.

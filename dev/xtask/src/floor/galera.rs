@@ -8,7 +8,7 @@ use quorate_api::Address;
 use quorate_harness::{Engine, Folder, Login, Running, eventually};
 
 use super::{HOST, free_port};
-use crate::probe::{Cost, Probe};
+use crate::probe::{self, Cost, Probe};
 
 /// As durable as a cluster's members.
 const SETTINGS: [&str; 8] = [
@@ -80,7 +80,8 @@ pub fn measure(folder: &Folder, mariadbd: &Path, tools: &Path) -> Result<Cost> {
     }
 
     let survivor = &servers[1].1;
-    let probe = Probe::start(survivor.clone())?;
+    probe::prepare(survivor, None)?;
+    let probe = Probe::start(survivor.clone(), None)?;
     servers[0].0.process().kill()?;
     let cost = probe.finish()?;
     drop(servers);

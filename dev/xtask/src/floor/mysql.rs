@@ -2,69 +2,55 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use quorate_api::Address;
-use quorate_harness::{Engine, Folder, Login, Running, Session, eventually};
+use quorate_drill::mix::Pace;
+use quorate_harness::{Login, Running, Session, eventually};
 
-use super::{HOST, free_port};
-use crate::probe::{Cost, Probe};
+use super::{Seed, USER};
+use crate::probe::{self, Cost, Probe};
 
-const USER: &str = "floor";
-
-/// As durable as a cluster's members.
-const SETTINGS: [&str; 14] = [
+const EVERY_SERVER: [&str; 6] = [
     "--bind-address=127.0.0.1",
+    "--socket=socket",
     "--mysqlx=OFF",
     "--performance-schema=OFF",
     "--gtid-mode=ON",
     "--enforce-gtid-consistency=ON",
-    "--sync-binlog=1",
-    "--sync-relay-log=1",
-    "--innodb-flush-log-at-trx-commit=1",
+];
+
+const SEMI_SYNCHRONOUS: [&str; 4] = [
     "--skip-replica-start=ON",
     "--super-read-only=ON",
     "--plugin-load-add=semisync_source.so;semisync_replica.so",
     "--rpl-semi-sync-replica-enabled=ON",
-    "--rpl-semi-sync-source-wait-point=AFTER_SYNC",
-    "--rpl-semi-sync-source-timeout=4294967295",
 ];
 
-struct Server {
+/// What the vendor's defaults lack to be as durable as a cluster's members.
+const DURABLE: [&str; 2] = ["--sync-relay-log=1", "--rpl-semi-sync-source-timeout=4294967295"];
+
+pub struct Server {
     running: Running,
-    login: Login,
+    pub login: Login,
+}
+
+fn mysqld(seed: &Seed, data: &Path) -> Command {
+    let mut command = seed.folder.command(&seed.program);
+    // Only root is asked for a user, and any other ignores it.
+    command.args(["--no-defaults", "--user=root"]).arg("--datadir").arg(data);
+    command.args(seed.sizes.iter().map(|(name, size)| format!("--{name}={size}")));
+    command
 }
 
 impl Server {
-    fn start(folder: &Folder, mysqld: &Path, home: &Path, id: u8, password: &str) -> Result<Self> {
-        fs::create_dir_all(home)?;
-        let command = || {
-            let mut command = folder.command(mysqld);
-            // Only root is asked for a user, and any other ignores it.
-            command.args(["--no-defaults", "--user=root"]).arg("--datadir").arg(home.join("data"));
-            command
-        };
-        let account = home.join("account.sql");
-        let statements = format!(
-            "CREATE USER {USER} IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO {USER};\n\
-             ALTER USER root@localhost ACCOUNT LOCK;\n"
-        );
-        fs::write(&account, statements)?;
-        Running::start(command().arg("--initialize-insecure").arg("--init-file").arg(account))?
-            .finish()?
-            .success()?;
-
-        let port = free_port()?;
-        let own = [format!("--port={port}"), format!("--server-id={id}"), "--socket=socket".into()];
-        let running = Running::start(command().args(SETTINGS).args(own))?;
-        let address = Address { host: HOST.into(), port };
-        let login = Login {
-            engine: Engine::MySql,
-            address,
-            username: USER.into(),
-            password: password.into(),
-        };
+    fn start(seed: &Seed, data: &Path, settings: &[&str]) -> Result<Self> {
+        let login = seed.new_login()?;
+        let own = ["port", "server-id"].map(|name| format!("--{name}={}", login.address.port));
+        let running =
+            Running::start(mysqld(seed, data).args(EVERY_SERVER).args(settings).args(own))?;
         Ok(Self { running, login })
     }
 
@@ -74,29 +60,58 @@ impl Server {
     }
 }
 
-/// Measures one promotion on new servers, because a crashed primary cannot simply rejoin.
-pub fn measure(folder: &Folder, mysqld: &Path) -> Result<Cost> {
-    let home = folder.file("floor");
-    let password = uuid::Uuid::new_v4().simple().to_string();
-    let start = |id: u8| Server::start(folder, mysqld, &home.join(id.to_string()), id, &password);
-    let servers = [start(1)?, start(2)?, start(3)?];
-    let [primary, first, second] = &servers;
+pub(super) fn create_seed(seed: &Seed, mix_bytes: Option<u64>) -> Result<()> {
+    let (data, account, password) = (seed.data(), seed.folder.file("account.sql"), &seed.password);
+    let statements = format!(
+        "CREATE USER {USER} IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO {USER};\n\
+         ALTER USER root@localhost ACCOUNT LOCK;\n"
+    );
+    fs::write(&account, statements)?;
+    let mut initialise = mysqld(seed, &data);
+    initialise.arg("--initialize-insecure").arg("--init-file").arg(account);
+    Running::start(&mut initialise)?.finish()?.success()?;
 
-    let mut leader = primary.session()?;
-    lead(&mut leader)?;
-    let mut replicas = [(first, first.session()?), (second, second.session()?)];
-    for (_, session) in &mut replicas {
+    let server = Server::start(seed, &data, &["--skip-log-bin"])?;
+    let mut session = server.session()?;
+    probe::prepare(&server.login, mix_bytes)?;
+    session.execute("SHUTDOWN")?;
+    server.running.finish()?;
+    // Each copy then draws a UUID of its own.
+    Ok(fs::remove_file(data.join("auto.cnf"))?)
+}
+
+/// Runs `work` on three new servers, of which the first is the primary.
+pub(super) fn with_servers<T>(
+    seed: &Seed,
+    settings: &[&str],
+    work: impl FnOnce(&[Server; 3]) -> Result<T>,
+) -> Result<T> {
+    let home = tempfile::tempdir_in(seed.folder.file(""))?;
+    let start = |name: &str| {
+        let data = home.path().join(name);
+        seed.copy_to(&data)?;
+        Server::start(seed, &data, &[&SEMI_SYNCHRONOUS, settings].concat())
+    };
+    let servers = [start("0")?, start("1")?, start("2")?];
+    let [primary, replicas @ ..] = &servers;
+    lead(&mut primary.session()?)?;
+    for replica in replicas {
+        let mut session = replica.session()?;
         session.execute("CHANGE REPLICATION SOURCE TO SOURCE_AUTO_POSITION = 1")?;
-        follow(session, &primary.login)?;
+        follow(&mut session, &primary.login)?;
     }
+    work(&servers)
+}
 
-    let probe = Probe::start(primary.login.clone())?;
-    primary.running.process().kill()?;
-    promote(&mut replicas, &probe)?;
-    let cost = probe.finish()?;
-    drop(servers);
-    fs::remove_dir_all(home)?;
-    Ok(cost)
+/// Measures one promotion.
+pub fn measure(seed: &Seed, pace: Option<Pace>) -> Result<Cost> {
+    with_servers(seed, &DURABLE, |[primary, first, second]| {
+        let probe = Probe::start(primary.login.clone(), pace)?;
+        let mut replicas = [(first, first.session()?), (second, second.session()?)];
+        primary.running.process().kill()?;
+        promote(&mut replicas, &probe)?;
+        probe.finish()
+    })
 }
 
 fn promote(replicas: &mut [(&Server, Session); 2], probe: &Probe) -> Result<()> {
@@ -109,7 +124,7 @@ fn promote(replicas: &mut [(&Server, Session); 2], probe: &Probe) -> Result<()> 
     thread::scope(|scope| {
         let repointing = scope.spawn(|| follow(other, &winner.login));
         winning.execute(&format!("DO WAIT_FOR_EXECUTED_GTID_SET('{}')", held[0]))?;
-        winning.execute("STOP REPLICA; RESET REPLICA ALL")?;
+        // The applier stays, because stopping it in a half-received transaction takes a minute.
         lead(winning)?;
         probe.redirect(winner.login.address.clone());
         repointing.join().map_err(|_| anyhow!("re-pointing the other replica panicked"))?

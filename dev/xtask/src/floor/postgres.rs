@@ -1,43 +1,35 @@
 //! Promoting one of three plain PostgreSQL servers.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use quorate_api::Address;
-use quorate_harness::{Engine, Folder, Login, Running, Session, eventually};
+use quorate_drill::mix::Pace;
+use quorate_harness::{Folder, Login, Running, Session, eventually};
 use rustix::process::Signal;
 
-use super::{HOST, free_port};
-use crate::probe::{Cost, Probe};
+use super::{HOST, Seed, USER};
+use crate::probe::{self, Cost, Probe};
 
-const USER: &str = "floor";
-
-/// As durable as a cluster's members, and as slow to log in to.
-const SETTINGS: &str = "\
+const EVERY_SERVER: &str = "\
 listen_addresses = '127.0.0.1'
 unix_socket_directories = ''
-synchronous_standby_names = 'ANY 1 (*)'
-wal_keep_size = 512MB
-shared_buffers = 32MB
 dynamic_shared_memory_type = mmap
 ";
+
+/// With this, the vendor's defaults are as durable as a cluster's members.
+const SYNCHRONOUS: [&str; 2] = ["--synchronous_standby_names=ANY 1 (*)", "--wal_keep_size=512MB"];
+
+const POLL: Duration = Duration::from_millis(2);
 
 /// How the primary goes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum End {
     Crash,
     Shutdown,
-}
-
-struct PlainServers<'a> {
-    folder: &'a Folder,
-    programs: PathBuf,
-    home: PathBuf,
-    password: String,
 }
 
 /// PostgreSQL refuses to run as root, and another user could not reach root's cache.
@@ -51,86 +43,117 @@ pub fn unprivileged(folder: &Folder, program: &Path) -> Command {
     command
 }
 
-impl PlainServers<'_> {
-    fn start(&self, program: &str, arguments: &[&str]) -> Result<Running> {
-        let mut command = unprivileged(self.folder, &self.programs.join(program));
-        command.current_dir(&self.home).env("PGPASSWORD", &self.password);
-        Running::start(command.args(arguments))
-    }
+fn start(seed: &Seed, program: &str, data: &Path, arguments: &[&str]) -> Result<Running> {
+    let mut command = unprivileged(seed.folder, &seed.program.with_file_name(program));
+    Running::start(command.env("PGPASSWORD", &seed.password).arg("-D").arg(data).args(arguments))
+}
 
-    fn serve(&self, data: &str) -> Result<(Running, Login, Session)> {
-        let port = free_port()?;
-        let running = self.start("postgres", &["-D", data, "-p", &port.to_string()])?;
-        let (address, password) = (Address { host: HOST.into(), port }, self.password.clone());
-        let login = Login { engine: Engine::Postgres, address, username: USER.into(), password };
+pub struct Server {
+    running: Running,
+    pub login: Login,
+    session: Session,
+}
+
+impl Server {
+    fn start(seed: &Seed, data: &Path, settings: &[&str]) -> Result<Self> {
+        let login = seed.new_login()?;
+        let port = login.address.port.to_string();
+        let running = start(seed, "postgres", data, &[&["-p", &port], settings].concat())?;
         let session = eventually("a plain server to start", || login.connect());
         let session = session.with_context(|| format!("{:?}", running.printed()))?;
-        Ok((running, login, session))
+        Ok(Self { running, login, session })
     }
+
+    /// Signals the server, unless it has exited, and waits for its exit.
+    fn stop(&self, signal: Signal) -> Result<()> {
+        self.running.process().signal(signal).ok();
+        self.running.process().wait_for_exit()
+    }
+}
+
+pub(super) fn create_seed(seed: &Seed, mix_bytes: Option<u64>) -> Result<()> {
+    let data = seed.data();
+    seed.folder.save("password", &seed.password)?;
+    let options = [
+        "--data-checksums",
+        "--auth=scram-sha-256",
+        "--pwfile=password",
+        "--encoding=UTF8",
+        "-U",
+        USER,
+    ];
+    start(seed, "initdb", &data, &options)?.finish()?.success()?;
+    let sizes = seed.sizes.iter().map(|(name, size)| format!("{name} = {size}\n"));
+    fs::write(data.join("postgresql.conf"), String::from_iter(sizes) + EVERY_SERVER)?;
+    let server = Server::start(seed, &data, &[])?;
+    probe::prepare(&server.login, mix_bytes)?;
+    server.stop(Signal::INT)
+}
+
+/// Runs `work` on a new primary and its two standbys.
+pub(super) fn with_servers<T>(
+    seed: &Seed,
+    work: impl FnOnce(&mut Server, &mut [Server; 2]) -> Result<T>,
+) -> Result<T> {
+    let home = tempfile::tempdir_in(seed.folder.file(""))?;
+    let copy = |name: &str| {
+        let data = home.path().join(name);
+        seed.copy_to(&data).map(|()| data)
+    };
+    let mut primary = Server::start(seed, &copy("0")?, &SYNCHRONOUS)?;
+    let start_standby = |name| {
+        let data = copy(name)?;
+        fs::write(data.join("standby.signal"), "")?;
+        let mut standby = Server::start(seed, &data, &SYNCHRONOUS)?;
+        follow(&mut standby.session, &conninfo(&primary.login)).map(|()| standby)
+    };
+    let mut standbys = [start_standby("1")?, start_standby("2")?];
+    let outcome = work(&mut primary, &mut standbys)
+        .with_context(|| format!("{:?}", standbys.each_ref().map(|each| each.running.printed())));
+    standbys.iter().chain([&primary]).try_for_each(|server| server.stop(Signal::QUIT))?;
+    outcome
 }
 
 fn conninfo(login: &Login) -> String {
     format!("host={HOST} port={} user={USER}", login.address.port)
 }
 
-/// Measures one promotion on new servers.
-pub fn measure(folder: &Folder, postgres: &Path, end: End) -> Result<Cost> {
-    let (programs, home) = (postgres.with_file_name(""), folder.file("floor"));
-    let password = uuid::Uuid::new_v4().simple().to_string();
-    fs::create_dir(&home)?;
-    fs::write(home.join("password"), &password)?;
-    let servers = PlainServers { folder, programs, home, password };
-    let accounts =
-        ["--data-checksums", "--auth=scram-sha-256", "--pwfile=password", "-U", USER, "0"];
-    servers.start("initdb", &accounts)?.finish()?.success()?;
-    fs::write(servers.home.join("0/postgresql.conf"), SETTINGS)?;
-
-    let (primary, login, mut leader) = servers.serve("0")?;
-    let mut replicas = Vec::new();
-    for data in ["1", "2"] {
-        let copy =
-            ["--checkpoint=fast", "--write-recovery-conf", "-d", &conninfo(&login), "-D", data];
-        servers.start("pg_basebackup", &copy)?.finish()?.success()?;
-        replicas.push(servers.serve(data)?);
-    }
-
-    let probe = Probe::start(login)?;
-    if end == End::Shutdown {
-        leader.execute("CHECKPOINT")?;
-        primary.process().signal(Signal::INT)?;
-        primary.finish()?;
-    } else {
-        // A backend that outlived it would wait on its input for ever. Some end by themselves.
-        primary.process().family().into_iter().for_each(|process| drop(process.kill()));
-    }
-    promote(&mut replicas, &probe)?;
-    let logs =
-        || format!("{:?}", Vec::from_iter(replicas.iter().map(|(server, ..)| server.printed())));
-    let cost = probe.finish().with_context(logs)?;
-    for (running, ..) in replicas {
-        running.process().signal(Signal::QUIT)?;
-        running.finish()?;
-    }
-    fs::remove_dir_all(servers.home)?;
-    Ok(cost)
+/// Measures one promotion.
+pub fn measure(seed: &Seed, end: End, pace: Option<Pace>) -> Result<Cost> {
+    with_servers(seed, |primary, standbys| {
+        let probe = Probe::start(primary.login.clone(), pace)?;
+        let process = primary.running.process();
+        if end == End::Shutdown {
+            // The second writes what has changed during the first.
+            primary.session.execute("CHECKPOINT; CHECKPOINT")?;
+            process.signal(Signal::INT)?;
+            while !process.has_exited() {
+                thread::sleep(POLL);
+            }
+        } else {
+            // A backend that outlived it would wait on its input for ever. Some end by themselves.
+            process.family().into_iter().for_each(|process| drop(process.kill()));
+        }
+        promote(standbys, &probe)?;
+        probe.finish()
+    })
 }
 
-fn promote(replicas: &mut [(Running, Login, Session)], probe: &Probe) -> Result<()> {
-    replicas.iter_mut().try_for_each(|(.., session)| follow(session, ""))?;
+fn promote(standbys: &mut [Server; 2], probe: &Probe) -> Result<()> {
+    standbys.iter_mut().try_for_each(|standby| follow(&mut standby.session, ""))?;
     let mut received = Vec::new();
-    for (.., session) in replicas.iter_mut() {
+    for Server { session, .. } in standbys.iter_mut() {
         wait_for(session, "NOT EXISTS (SELECT FROM pg_stat_wal_receiver)")?;
         received.push(session.value::<u64>("SELECT pg_last_wal_receive_lsn() - '0/0'")?);
     }
     if received[1] > received[0] {
-        replicas.swap(0, 1);
+        standbys.swap(0, 1);
     }
-    let (_, winner, winning) = &mut replicas[0];
-    winning.execute("SELECT pg_promote(false)")?;
-    wait_for(winning, "NOT pg_is_in_recovery()")?;
-    let winner = winner.clone();
-    probe.redirect(winner.address.clone());
-    follow(&mut replicas[1].2, &conninfo(&winner))
+    let [winner, other] = standbys;
+    winner.session.execute("SELECT pg_promote(false)")?;
+    wait_for(&mut winner.session, "NOT pg_is_in_recovery()")?;
+    probe.redirect(winner.login.address.clone());
+    follow(&mut other.session, &conninfo(&winner.login))
 }
 
 fn follow(session: &mut Session, conninfo: &str) -> Result<()> {
@@ -140,7 +163,7 @@ fn follow(session: &mut Session, conninfo: &str) -> Result<()> {
 
 fn wait_for(session: &mut Session, condition: &str) -> Result<()> {
     while !session.value::<bool>(&format!("SELECT {condition}"))? {
-        thread::sleep(Duration::from_millis(2));
+        thread::sleep(POLL);
     }
     Ok(())
 }

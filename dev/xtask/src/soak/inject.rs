@@ -4,7 +4,7 @@ use std::thread;
 
 use anyhow::{Result, bail};
 use quorate_harness::kubernetes::Namespace;
-use quorate_harness::{Cluster, Folder, Platform, Process};
+use quorate_harness::{Cluster, Engine, Folder, Platform, Process, ROWS_TABLE};
 use rustix::process::Signal;
 
 use super::plan::{Fault, Kind, Spec};
@@ -12,6 +12,8 @@ use super::plan::{Fault, Kind, Spec};
 /// A fault that is ready to inject. It says whether it took effect: an earlier fault may have ended its
 /// process, or a command may be refused. An error is a fault that could not be undone.
 pub type Injection<'a> = Box<dyn FnOnce() -> Result<bool> + Send + 'a>;
+
+const LARGE_MEGABYTES: u32 = 30;
 
 /// The faults that differ between platforms.
 pub trait SoakPlatform: Platform + Sync {
@@ -109,6 +111,26 @@ pub fn prepare<'a, P: SoakPlatform>(
         Kind::ChangeSpec => Box::new(move || {
             cluster.edit(&[&spec.lines(cluster.platform().engine())]).map(|()| true)
         }),
+        Kind::LagReplica if cluster.platform().engine() == Engine::Postgres => {
+            freeze(Some(cluster.replay_process(member)?), None)
+        }
+        Kind::LagReplica => {
+            let mut reader = cluster.direct(member)?.connect()?;
+            Box::new(move || {
+                let is_locked = reader.execute(&format!("LOCK TABLES {ROWS_TABLE} READ")).is_ok();
+                thread::sleep(fault.lasts);
+                Ok(is_locked)
+            })
+        }
+        Kind::LargeTransaction => {
+            let mut session = cluster.read_write()?.connect()?;
+            session.remove_large_rows()?;
+            Box::new(move || {
+                // One that another fault breaks off counts too.
+                session.add_rows_in_one_transaction(LARGE_MEGABYTES).ok();
+                Ok(true)
+            })
+        }
         _ => cluster.platform().prepare(fault, member)?,
     })
 }

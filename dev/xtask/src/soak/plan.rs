@@ -18,6 +18,15 @@ pub enum Kind {
     Switchover,
     RestartOperator,
     ChangeSpec,
+    LagReplica,
+    LargeTransaction,
+    HangDisk,
+    FillDisk,
+    SlowDisk,
+    /// One member loses its power, and with it all that it has not flushed.
+    PowerLoss,
+    /// All members lose their power at once.
+    Blackout,
     Partition,
     KillNode,
     DeletePod,
@@ -34,7 +43,13 @@ impl Kind {
         Self::Switchover,
         Self::RestartOperator,
         Self::ChangeSpec,
+        Self::LagReplica,
+        Self::LargeTransaction,
     ];
+
+    /// The faults that need a disk of its own for each member.
+    pub const OF_DISKS: &[Self] =
+        &[Self::HangDisk, Self::FillDisk, Self::SlowDisk, Self::PowerLoss, Self::Blackout];
 
     /// Partitions are what only Kubernetes can show, so they come more often.
     pub const KUBERNETES: &[Self] = &[
@@ -49,7 +64,13 @@ impl Kind {
         Self::Partition,
         Self::KillNode,
         Self::DeletePod,
+        Self::LargeTransaction,
     ];
+
+    /// A power loss freezes the operator while it remounts a disk, so these must not overlap.
+    fn signals_operator(self) -> bool {
+        matches!(self, Self::RestartOperator | Self::PowerLoss | Self::Blackout)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,7 +101,12 @@ impl Spec {
 
     pub fn lines(self, engine: Engine) -> String {
         let settings = self.settings(engine).map(|(name, value)| format!("{name}: {value}"));
-        format!("members: {}\n  parameters: {{{}}}", self.members, settings.join(", "))
+        // The size is below that of the harness's disks, so that old logs are purged in time.
+        format!(
+            "members: {}\n  storage: {{size: 600Mi}}\n  parameters: {{{}}}",
+            self.members,
+            settings.join(", ")
+        )
     }
 }
 
@@ -97,12 +123,30 @@ impl Round {
     pub fn replaces_primary(&self, detect_after: Duration) -> bool {
         let [fault] = self.faults[..] else { return false };
         match fault.kind {
-            Kind::Switchover => true,
-            Kind::FreezeAgent | Kind::RestartOperator | Kind::ChangeSpec => false,
+            Kind::Switchover | Kind::Blackout => true,
+            Kind::FreezeAgent | Kind::ChangeSpec => false,
+            _ if self.keeps_primary() => false,
+            Kind::HangDisk | Kind::FillDisk => {
+                fault.victim == 0 && fault.lasts > Duration::from_secs(10)
+            }
             Kind::FreezeServer | Kind::FreezeBoth | Kind::Partition => {
                 fault.victim == 0 && fault.lasts > detect_after + Duration::from_millis(1500)
             }
             _ => fault.victim == 0,
+        }
+    }
+
+    /// Whether a new epoch would be needless: the primary is at most slow, and at most one replica fails.
+    pub fn keeps_primary(&self) -> bool {
+        let is_mild = |fault: &&Fault| {
+            use Kind::{LagReplica, LargeTransaction, RestartOperator, SlowDisk};
+            matches!(fault.kind, LagReplica | LargeTransaction | RestartOperator | SlowDisk)
+        };
+        match Vec::from_iter(self.faults.iter().filter(|fault| !is_mild(fault)))[..] {
+            [] => true,
+            [Fault { kind: Kind::Switchover | Kind::ChangeSpec | Kind::Blackout, .. }] => false,
+            [fault] => fault.victim != 0,
+            _ => false,
         }
     }
 }
@@ -113,7 +157,7 @@ pub fn rounds(seed: u64, kinds: &[Kind], most_members: u16) -> impl Iterator<Ite
     std::iter::repeat_with(move || {
         let count = if random.random_ratio(3, 4) { 2 } else { 1 };
         let mut chosen = Vec::from_iter(kinds.sample(&mut random, count).copied());
-        chosen.dedup();
+        chosen.dedup_by(|a, b| a == b || a.signals_operator() && b.signals_operator());
         if chosen.contains(&Kind::ChangeSpec) {
             match random.random_range(0..3) {
                 0 => spec.members = if spec.members == 3 { most_members } else { 3 },
@@ -124,11 +168,16 @@ pub fn rounds(seed: u64, kinds: &[Kind], most_members: u16) -> impl Iterator<Ite
         }
         let fault = |kind| Fault {
             kind,
-            victim: if random.random() { 0 } else { random.random_range(1..3) },
+            victim: if kind != Kind::LagReplica && random.random() {
+                0
+            } else {
+                random.random_range(1..3)
+            },
             // A failover takes a fraction of this, and a second fault should often fall into it.
             after: Duration::from_millis(random.random_range(0..400)),
             lasts: Duration::from_millis(match kind {
                 Kind::Partition => random.random_range(1000..10_000),
+                Kind::HangDisk | Kind::FillDisk => random.random_range(1000..12_000),
                 _ => random.random_range(100..4000),
             }),
         };
