@@ -87,7 +87,7 @@ scenarios! {
         .then([Write(0), Receive(1), Write(0), Crash(0)])
         .until(is_promoting)
         .chances([maybe(Crash(1)), any(Write)])
-        .within(1, 3);
+        .within(1, 4);
 
     a_primary_that_is_wrongly_suspected_commits_nothing_more [
         ReadPositionBeforeStopping => ServedWithoutWrite,
