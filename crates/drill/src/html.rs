@@ -75,7 +75,7 @@ fn timeline(outcome: &FaultOutcome) -> String {
 
 /// Renders `report` as one HTML page, which loads nothing and has no script.
 pub fn html(report: &Report) -> String {
-    let Report { members, route, started_at, .. } = report;
+    let Report { members, started_at, .. } = report;
     let cluster = escape(&report.cluster);
     let engine = escape(&report.engine);
     let durability = format!("{:?}", report.durability).to_lowercase();
@@ -102,14 +102,14 @@ pub fn html(report: &Report) -> String {
 <title>Drill of {cluster}</title>
 <style>{style}</style>
 <h1>Drill of {cluster}</h1>
-<p>{engine}, {members} members, durability {durability}, at {started_at:.0}. Writes went through {route}.{load}</p>
+<p>{engine}, {members} members, durability {durability}, at {started_at:.0}. {method}</p>
 <p class="verdict{verdict_class}">{verdict}{failure}</p>
 <div class="wide"><table>{table}</table></div>
 <p class="key">Each fault starts at 0 s. {key}</p>
 {timelines}</html>
 "#,
         style = include_str!("html.css"),
-        load = report.load.map(|pace| format!(" The load was {pace}.")).unwrap_or_default(),
+        method = report.method(),
         verdict = report.verdict(),
         failure = failure.unwrap_or_default(),
         timelines = String::from_iter(report.faults.iter().map(timeline)),

@@ -60,6 +60,12 @@ impl Report {
         self.faults.iter().map(row)
     }
 
+    /// The sentences that say how the drill wrote.
+    pub fn method(&self) -> String {
+        let load = self.load.map(|pace| format!(" The load was {pace}.")).unwrap_or_default();
+        format!("Writes went through {}.{load}", self.route)
+    }
+
     /// One sentence that says whether any write was lost.
     pub fn verdict(&self) -> String {
         let all: usize = self.faults.iter().map(|outcome| outcome.acknowledged).sum();

@@ -115,8 +115,7 @@ fn as_text(report: &Report) -> String {
         let rows = report.summary.iter().map(Summary::row);
         text += &format!("\n\n{}", render::table(Summary::HEADER, rows));
     }
-    let load = report.load.map(|pace| format!(" The load was {pace}.")).unwrap_or_default();
-    format!("{text}\n\nWrites went through {}.{load}\n{}", report.route, report.verdict())
+    format!("{text}\n\n{}\n{}", report.method(), report.verdict())
 }
 
 /// The load's size in bytes. A member needs room for that data, its log and a fresh copy.

@@ -234,9 +234,7 @@ fn primary_trouble(cluster: &str, context: &Context) -> Option<Trouble> {
     } else if context.is_starved() {
         starved_primary(cluster, context, primary)
     } else if !context.is_serving() {
-        let has_backlog = (record.term().zip(context.position(primary)))
-            .is_some_and(|(term, position)| !position.applied.contains(&term.base));
-        progress(if has_backlog {
+        progress(if context.primary_has_backlog() {
             format!("{name} applies what it has received, and then takes writes.")
         } else {
             format!("{name} takes writes once enough replicas follow it.")

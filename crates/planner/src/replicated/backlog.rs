@@ -21,8 +21,7 @@ pub(super) fn reason_to_choose_again(facts: &Facts) -> Option<Cause> {
     let term = facts.record.term()?;
     // A failover chooses again at most once, so that it ends.
     let is_first_choice = cause.is_failure() && !matches!(cause, Cause::Backlog { .. });
-    let is_slow = facts.view.stage_age > PATIENCE
-        && !facts.position(term.member)?.applied.contains(&term.base);
+    let is_slow = facts.view.stage_age > PATIENCE && facts.primary_has_backlog();
     if !is_first_choice || !is_slow || !facts.record.quorum.is_lossless() {
         return None;
     }

@@ -95,6 +95,14 @@ impl<'a> Facts<'a> {
         matches!(self.primary_activity(), Some(Activity::Leading { starved: true, .. }))
     }
 
+    /// Whether the primary reports that it has not yet applied all that it was chosen with.
+    pub fn primary_has_backlog(&self) -> bool {
+        self.record.term().is_some_and(|term| {
+            self.position(term.member)
+                .is_some_and(|position| !position.applied.contains(&term.base))
+        })
+    }
+
     /// The current term, and the least that its primary holds. Returns `None` until the primary has
     /// reported in this epoch.
     pub fn primary_history(&self) -> Option<(&'a Term, History)> {
